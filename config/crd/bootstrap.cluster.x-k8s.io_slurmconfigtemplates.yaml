@@ -1,0 +1,153 @@
+# Generated from sluice/resources by hack/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: slurmconfigtemplates.bootstrap.cluster.x-k8s.io
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+spec:
+  group: bootstrap.cluster.x-k8s.io
+  scope: Namespaced
+  names:
+    kind: SlurmConfigTemplate
+    listKind: SlurmConfigTemplateList
+    plural: slurmconfigtemplates
+    singular: slurmconfigtemplate
+    categories:
+    - sluice
+    - cluster-api
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources: {}
+    additionalPrinterColumns:
+    - name: Role
+      type: string
+      jsonPath: .spec.template.spec.role
+      priority: 0
+    - name: Features
+      type: string
+      jsonPath: .spec.template.spec.features
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        description: The pattern for the SlurmConfigs of a MachineDeployment.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              template:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels for the objects made from this template.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Annotations for the objects made from this template.
+                    type: object
+                    description: Metadata of each SlurmConfig.
+                  spec:
+                    properties:
+                      installPackages:
+                        default: IfMissing
+                        description: Whether to install Slurm from the host's own repositories when it
+                          is not there.
+                        enum:
+                        - IfMissing
+                        - Never
+                        type: string
+                      files:
+                        description: Files to write first.
+                        items:
+                          properties:
+                            path:
+                              description: Where to write the file.
+                              maxLength: 1024
+                              pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                              type: string
+                            content:
+                              description: Its text, written as it stands.
+                              maxLength: 131072
+                              type: string
+                            permissions:
+                              default: '0644'
+                              description: Its mode, in octal.
+                              pattern: ^0?[0-7]{3}$
+                              type: string
+                          required:
+                          - path
+                          - content
+                          type: object
+                        maxItems: 64
+                        type: array
+                      preCommands:
+                        description: Shell commands to run as root before Slurm is set up. The first failure
+                          stops the rest.
+                        items:
+                          maxLength: 16384
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      postCommands:
+                        description: Shell commands to run as root afterwards. The first failure stops
+                          the rest.
+                        items:
+                          maxLength: 16384
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      role:
+                        enum:
+                        - Compute
+                        - Controller
+                        type: string
+                        default: Compute
+                        description: What the machine does. A SlurmControlPlane makes the Controller configs
+                          itself.
+                      features:
+                        description: The node's Slurm features, which partitions and `--constraint` select
+                          by.
+                        items:
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                          type: string
+                        maxItems: 64
+                        type: array
+                      cpus:
+                        maximum: 65533
+                        minimum: 1
+                        type: integer
+                        description: CPUs that the node offers. By default, all that slurmd finds.
+                      memoryMiB:
+                        minimum: 1
+                        type: integer
+                        description: Memory that the node offers. By default, all that slurmd finds.
+                    type: object
+                    description: Spec of each SlurmConfig.
+                type: object
+                description: What each SlurmConfig starts as.
+            required:
+            - template
+            type: object
+            description: The pattern.
+        required:
+        - spec
+        type: object

@@ -1,0 +1,406 @@
+# Generated from sluice/resources by hack/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: slurmcontrolplanes.controlplane.cluster.x-k8s.io
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+spec:
+  group: controlplane.cluster.x-k8s.io
+  scope: Namespaced
+  names:
+    kind: SlurmControlPlane
+    listKind: SlurmControlPlaneList
+    plural: slurmcontrolplanes
+    singular: slurmcontrolplane
+    categories:
+    - sluice
+    - cluster-api
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Cluster
+      type: string
+      jsonPath: .metadata.labels.cluster\.x-k8s\.io/cluster-name
+      priority: 0
+    - name: Slurm
+      type: string
+      jsonPath: .status.slurmVersion
+      priority: 0
+    - name: Controllers
+      type: integer
+      jsonPath: .status.readyReplicas
+      priority: 0
+    - name: Configured
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Configured")].status
+      priority: 0
+    - name: Available
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Available")].status
+      priority: 0
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Available")].reason
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Available")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        description: A Slurm cluster's controller Machines, keys and slurm.conf.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          status:
+            properties:
+              conditions:
+                description: What holds now, and why.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      default: ''
+                      description: The cause, as one word for programs.
+                      type: string
+                    message:
+                      default: ''
+                      description: The cause and the remedy, for people.
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                type: integer
+                description: The last generation that was reconciled to the end.
+              initialization:
+                properties:
+                  controlPlaneInitialized:
+                    type: boolean
+                    description: True once slurmctld has answered. It never goes back.
+                type: object
+                description: Progress as Cluster API reads it.
+              externalManagedControlPlane:
+                type: boolean
+                description: 'Always true: without it, Cluster API leaves the Nodes of deleted Machines
+                  behind.'
+              selector:
+                type: string
+                description: Selects the controller Machines.
+              replicas:
+                type: integer
+                description: Controller Machines that exist.
+              readyReplicas:
+                type: integer
+                description: Controller Machines that are Ready.
+              availableReplicas:
+                type: integer
+                description: Controller Machines that are Available.
+              upToDateReplicas:
+                type: integer
+                description: Controller Machines that match the spec.
+              controllers:
+                items:
+                  properties:
+                    host:
+                      description: Host name or IP address.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    port:
+                      description: TCP port.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                  required: &id001
+                  - host
+                  - port
+                  type: object
+                type: array
+                description: The controllers that are serving, the primary first.
+              slurmVersion:
+                type: string
+                description: The controller's Slurm release.
+            type: object
+            description: What Sluice last saw.
+          spec:
+            properties:
+              replicas:
+                default: 1
+                description: How many controller Machines to run.
+                maximum: 1
+                minimum: 1
+                type: integer
+              machineTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels for the objects made from this template.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Annotations for the objects made from this template.
+                    type: object
+                    description: Metadata of each controller Machine.
+                  spec:
+                    properties:
+                      infrastructureRef:
+                        properties:
+                          apiGroup:
+                            description: API group of the template.
+                            type: string
+                          kind:
+                            description: Kind of the template, such as SluiceMachineTemplate.
+                            pattern: ^[A-Za-z0-9]+Template$
+                            type: string
+                          name:
+                            description: Name of the template.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                        description: Any infrastructure provider's machine template.
+                      deletion:
+                        properties:
+                          nodeDrainTimeoutSeconds:
+                            minimum: 0
+                            type: integer
+                            description: How long Cluster API may spend on evicting pods. It does not
+                              limit the wait for jobs.
+                          nodeVolumeDetachTimeoutSeconds:
+                            minimum: 0
+                            type: integer
+                            description: How long Cluster API may wait for volumes to detach.
+                          nodeDeletionTimeoutSeconds:
+                            minimum: 0
+                            type: integer
+                            description: How long Cluster API may try to delete the Node.
+                        type: object
+                        description: Timeouts for the Machines' deletion.
+                    required:
+                    - infrastructureRef
+                    type: object
+                    description: Spec of each controller Machine.
+                required:
+                - spec
+                type: object
+                description: The controller Machines.
+              controller:
+                properties:
+                  installPackages:
+                    default: IfMissing
+                    description: Whether to install Slurm from the host's own repositories when it is
+                      not there.
+                    enum:
+                    - IfMissing
+                    - Never
+                    type: string
+                  files:
+                    description: Files to write first.
+                    items:
+                      properties:
+                        path:
+                          description: Where to write the file.
+                          maxLength: 1024
+                          pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                          type: string
+                        content:
+                          description: Its text, written as it stands.
+                          maxLength: 131072
+                          type: string
+                        permissions:
+                          default: '0644'
+                          description: Its mode, in octal.
+                          pattern: ^0?[0-7]{3}$
+                          type: string
+                      required:
+                      - path
+                      - content
+                      type: object
+                    maxItems: 64
+                    type: array
+                  preCommands:
+                    description: Shell commands to run as root before Slurm is set up. The first failure
+                      stops the rest.
+                    items:
+                      maxLength: 16384
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  postCommands:
+                    description: Shell commands to run as root afterwards. The first failure stops the
+                      rest.
+                    items:
+                      maxLength: 16384
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                description: Files and commands for the controller Machines.
+              partitions:
+                description: The partitions. By default, one named `batch` holds every node.
+                items:
+                  properties:
+                    name:
+                      description: Name of the partition.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    default:
+                      type: boolean
+                      default: false
+                      description: Whether jobs and pods that name no partition go here. If none says
+                        so, the first is.
+                    feature:
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                      description: Take only the nodes with this feature. By default, take all.
+                    settings:
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                      description: Further partition settings of slurm.conf, such as MaxTime.
+                      maxProperties: 256
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              settings:
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+                description: Further settings of slurm.conf. They apply in place; those that Slurm rejects
+                  are rolled back and reported in the Configured condition.
+                maxProperties: 256
+                type: object
+              mounts:
+                description: Shared file systems, which each machine mounts when it is bootstrapped.
+                items:
+                  properties:
+                    path:
+                      description: Where the file system appears on every machine.
+                      maxLength: 1024
+                      pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                      type: string
+                    source:
+                      description: What to mount, such as `nfs.example.org:/export/home`.
+                      maxLength: 1024
+                      pattern: ^[-A-Za-z0-9_.:/@,=+\[\]]+$
+                      type: string
+                    type:
+                      default: nfs
+                      description: File system type.
+                      maxLength: 32
+                      pattern: ^[a-z0-9_.]+$
+                      type: string
+                    options:
+                      default: defaults
+                      description: Mount options.
+                      maxLength: 1024
+                      pattern: ^[-A-Za-z0-9_.:/@,=+]+$
+                      type: string
+                  required:
+                  - path
+                  - source
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
+              pods:
+                properties:
+                  accounts:
+                    additionalProperties:
+                      maxLength: 64
+                      pattern: ^[A-Za-z_][-A-Za-z0-9_.@]*$
+                      type: string
+                    description: The Unix account that each namespace's pods run as; "*" stands for every
+                      other namespace. Pods of an unmapped namespace are refused, and so is root.
+                    maxProperties: 10000
+                    type: object
+                  spoolDir:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: A folder that all nodes share, for pods' logs and images. By default,
+                      `.sluice` in each account's home, which must then be shared.
+                type: object
+                description: Who may run pods on this cluster, and as whom.
+              controlPlaneEndpoint:
+                properties:
+                  host:
+                    description: Host name or IP address.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  port:
+                    description: TCP port.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                required: *id001
+                type: object
+                description: Where slurmctld answers. Sluice writes this.
+            required:
+            - machineTemplate
+            type: object
+            description: The cluster that is wanted.
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: use a name of at most 50 characters
+          rule: size(self.metadata.name) <= 50

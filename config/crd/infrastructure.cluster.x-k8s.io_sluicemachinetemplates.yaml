@@ -1,0 +1,114 @@
+# Generated from sluice/resources by hack/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sluicemachinetemplates.infrastructure.cluster.x-k8s.io
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  scope: Namespaced
+  names:
+    kind: SluiceMachineTemplate
+    listKind: SluiceMachineTemplateList
+    plural: sluicemachinetemplates
+    singular: sluicemachinetemplate
+    categories:
+    - sluice
+    - cluster-api
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources: {}
+    additionalPrinterColumns:
+    - name: Selector
+      type: string
+      jsonPath: .spec.template.spec.hostSelector.matchLabels
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        description: The pattern for the SluiceMachines of a MachineDeployment or a control plane.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              template:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels for the objects made from this template.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Annotations for the objects made from this template.
+                    type: object
+                    description: Metadata of each SluiceMachine.
+                  spec:
+                    properties:
+                      hostSelector:
+                        properties:
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that must all be present with these values.
+                            type: object
+                          matchExpressions:
+                            description: Requirements that must all hold.
+                            items:
+                              properties:
+                                key:
+                                  description: The label to test.
+                                  type: string
+                                operator:
+                                  description: How to test it.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values for In and NotIn.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                        type: object
+                        description: Which Hosts of the namespace may be claimed. Empty means any.
+                      bootstrapTimeoutSeconds:
+                        default: 1800
+                        description: How long the bootstrap data may run before it is stopped and counted
+                          as failed.
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                    type: object
+                    description: Spec of each SluiceMachine.
+                type: object
+                description: What each SluiceMachine starts as.
+            required:
+            - template
+            type: object
+            description: The pattern.
+        required:
+        - spec
+        type: object

@@ -1,0 +1,238 @@
+# Generated from sluice/resources by hack/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hosts.sluice.dev
+  labels:
+    clusterctl.cluster.x-k8s.io/move-hierarchy: ''
+spec:
+  group: sluice.dev
+  scope: Namespaced
+  names:
+    kind: Host
+    listKind: HostList
+    plural: hosts
+    singular: host
+    categories:
+    - sluice
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Address
+      type: string
+      jsonPath: .spec.address
+      priority: 0
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 0
+    - name: Cluster
+      type: string
+      jsonPath: .spec.claim.cluster
+      priority: 0
+    - name: Machine
+      type: string
+      jsonPath: .spec.claim.machine
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: OS
+      type: string
+      jsonPath: .status.facts.os
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        description: A machine that Sluice can reach by SSH and lend to one cluster at a time.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          status:
+            properties:
+              conditions:
+                description: What holds now, and why.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      default: ''
+                      description: The cause, as one word for programs.
+                      type: string
+                    message:
+                      default: ''
+                      description: The cause and the remedy, for people.
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                type: integer
+                description: The last generation that was reconciled to the end.
+              phase:
+                enum:
+                - Unavailable
+                - Available
+                - Claimed
+                - Cleaning
+                - Quarantined
+                type: string
+                description: Where the Host is in its life cycle. Only an Available Host can be claimed.
+              facts:
+                properties:
+                  hostname:
+                    description: The machine's own short name, which Slurm and the kubelet use.
+                    type: string
+                  addresses:
+                    description: The IP address that the machine was reached at.
+                    items:
+                      type: string
+                    type: array
+                  os:
+                    description: Distribution and release.
+                    type: string
+                  architecture:
+                    description: Processor architecture, in Kubernetes' spelling.
+                    type: string
+                  cpus:
+                    description: Logical processors.
+                    type: integer
+                  memoryMiB:
+                    description: Memory.
+                    type: integer
+                  python:
+                    description: Version of python3.
+                    type: string
+                  claimID:
+                    type: string
+                    description: The claim that the machine itself has on record.
+                required:
+                - hostname
+                - os
+                - architecture
+                - cpus
+                - memoryMiB
+                - python
+                type: object
+                description: What the last successful check found.
+            type: object
+            description: What Sluice last saw.
+          spec:
+            properties:
+              address:
+                description: Host name or IP address, which the manager and the other hosts can reach.
+                maxLength: 253
+                pattern: ^[A-Za-z0-9:][-A-Za-z0-9.:]*$
+                type: string
+              port:
+                default: 22
+                description: SSH port.
+                maximum: 65535
+                minimum: 1
+                type: integer
+              user:
+                default: root
+                description: SSH account. Any account but root needs sudo without a password.
+                maxLength: 64
+                pattern: ^[A-Za-z_][-A-Za-z0-9_.@]*$
+                type: string
+              sshKeySecretRef:
+                properties:
+                  name:
+                    description: Name of a Secret in the Host's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  key:
+                    default: ssh-privatekey
+                    description: The entry that holds the private key, which must have no passphrase.
+                    type: string
+                required:
+                - name
+                type: object
+                description: The private key to log in with.
+              hostKey:
+                maxLength: 4096
+                type: string
+                description: The public host key, as `ssh-ed25519 AAAA...`. If unset, it is pinned on
+                  first contact.
+              site:
+                maxLength: 63
+                type: string
+                description: The failure domain that the Host stands in.
+              claim:
+                properties:
+                  id:
+                    description: Identifies this claim on the machine itself. Unlike a UID, it survives
+                      `clusterctl move`.
+                    pattern: ^[a-z0-9]{8,32}$
+                    type: string
+                  machine:
+                    description: The SluiceMachine that holds the Host.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  cluster:
+                    default: ''
+                    description: The Cluster that the machine belongs to.
+                    type: string
+                  released:
+                    default: false
+                    description: The machine has let go. The claim ends once the Host is verified clean.
+                    type: boolean
+                  quarantine:
+                    type: string
+                    description: Why cleaning failed. Remove this field to clean again.
+                required:
+                - id
+                - machine
+                type: object
+                description: Who holds the Host. Sluice writes this.
+            required:
+            - address
+            - sshKeySecretRef
+            type: object
+            description: How to reach the machine, and who holds it.
+        required:
+        - spec
+        type: object

@@ -1,0 +1,193 @@
+# Generated from sluice/resources by hack/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: slurmbridges.sluice.dev
+  labels: {}
+spec:
+  group: sluice.dev
+  scope: Namespaced
+  names:
+    kind: SlurmBridge
+    listKind: SlurmBridgeList
+    plural: slurmbridges
+    singular: slurmbridge
+    categories:
+    - sluice
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Slurm
+      type: string
+      jsonPath: .status.slurmVersion
+      priority: 0
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        description: How to reach one Slurm cluster, and who may run pods on it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          status:
+            properties:
+              conditions:
+                description: What holds now, and why.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      default: ''
+                      description: The cause, as one word for programs.
+                      type: string
+                    message:
+                      default: ''
+                      description: The cause and the remedy, for people.
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                type: integer
+                description: The last generation that was reconciled to the end.
+              slurmVersion:
+                type: string
+                description: The Slurm release that the bridge found.
+              nodes:
+                type: integer
+                description: How many compute nodes Slurm has.
+            type: object
+            description: What Sluice last saw.
+          spec:
+            properties:
+              endpoints:
+                description: Where the bridge may answer. The first that does is used.
+                items:
+                  properties:
+                    host:
+                      description: Host name or IP address.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    port:
+                      description: TCP port.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                  required:
+                  - host
+                  - port
+                  type: object
+                maxItems: 4
+                minItems: 1
+                type: array
+              tlsSecretRef:
+                properties:
+                  name:
+                    description: Name of a Secret in the same namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                description: A Secret with ca.crt, tls.crt and tls.key, for mutual TLS.
+              pods:
+                properties:
+                  accounts:
+                    additionalProperties:
+                      maxLength: 64
+                      pattern: ^[A-Za-z_][-A-Za-z0-9_.@]*$
+                      type: string
+                    description: The Unix account that each namespace's pods run as; "*" stands for every
+                      other namespace. Pods of an unmapped namespace are refused, and so is root.
+                    maxProperties: 10000
+                    type: object
+                  spoolDir:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: A folder that all nodes share, for pods' logs and images. By default,
+                      `.sluice` in each account's home, which must then be shared.
+                type: object
+                description: Who may run pods, and as whom.
+              machines:
+                description: The Cluster API Machines behind this cluster. A SlurmControlPlane writes
+                  this.
+                items:
+                  properties:
+                    name:
+                      description: The machine's host name, which is its name in Slurm.
+                      type: string
+                    providerID:
+                      description: The providerID that its virtual Node carries.
+                      type: string
+                    role:
+                      enum:
+                      - Compute
+                      - Controller
+                      type: string
+                      description: What the machine does.
+                  required:
+                  - name
+                  - providerID
+                  - role
+                  type: object
+                type: array
+            required:
+            - endpoints
+            - tlsSecretRef
+            type: object
+            description: The connection and the policy.
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: use a name of at most 50 characters
+          rule: size(self.metadata.name) <= 50

@@ -1,0 +1,51 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sluice-manager
+  namespace: sluice-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-manager}
+subjects:
+  - {kind: ServiceAccount, name: sluice-manager, namespace: sluice-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-manager
+rules:
+  - apiGroups: [sluice.dev]
+    resources: [hosts, hosts/status]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [sluice.dev]
+    resources: [slurmbridges]
+    verbs: [get, list, watch, create, patch, delete]
+  # A control plane may clone any infrastructure provider's template.
+  - apiGroups:
+      - infrastructure.cluster.x-k8s.io
+      - bootstrap.cluster.x-k8s.io
+      - controlplane.cluster.x-k8s.io
+    resources: ["*"]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines, machines/status]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [sluice-node-access]
+    verbs: [create]

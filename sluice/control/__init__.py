@@ -1,0 +1,1 @@
+"""The level-triggered control loop: watches feed a cache and keyed work queues."""

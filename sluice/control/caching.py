@@ -1,0 +1,67 @@
+"""The last known state of the watched objects."""
+
+import collections
+from collections.abc import Callable, Iterable
+
+from sluice.resources.kinds import Json, Key
+
+# Called with the old and the new body. One of them is None for a creation or a deletion.
+Listener = Callable[[Json | None, Json | None], None]
+
+_REMEMBERED_DELETIONS = 4096
+
+
+class Store:
+    """The objects of one kind. Watches, lists and write replies may feed it in any order."""
+
+    def __init__(self) -> None:
+        self._bodies: dict[Key, Json] = {}
+        self._listeners: list[Listener] = []
+        # Stops a late reply or event from bringing a deleted object back.
+        self._deleted: collections.OrderedDict[str, None] = collections.OrderedDict()
+
+    def subscribe(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def get(self, key: Key) -> Json | None:
+        return self._bodies.get(key)
+
+    def all(self, namespace: str | None = None) -> list[Json]:
+        return [body for key, body in self._bodies.items() if namespace in (None, key.namespace)]
+
+    def put(self, body: Json) -> None:
+        key = Key.of(body)
+        old = self._bodies.get(key)
+        if body["metadata"]["uid"] in self._deleted or (old and _version(old) >= _version(body)):
+            return
+        body["metadata"].pop("managedFields", None)
+        self._bodies[key] = body
+        self._tell(old, body)
+
+    def remove(self, body: Json) -> None:
+        key, uid = Key.of(body), body["metadata"]["uid"]
+        self._deleted[uid] = None
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            self._deleted.popitem(last=False)
+        old = self._bodies.get(key)
+        if old and old["metadata"]["uid"] == uid:
+            del self._bodies[key]
+            self._tell(old, None)
+
+    def replace(self, bodies: Iterable[Json], listed_at: str) -> None:
+        """Take a full list, keeping whatever has been learnt since it was made."""
+        listed = {Key.of(body): body for body in bodies}
+        for key, old in list(self._bodies.items()):
+            if key not in listed and _version(old) <= int(listed_at):
+                self.remove(old)
+        for body in listed.values():
+            self.put(body)
+
+    def _tell(self, old: Json | None, new: Json | None) -> None:
+        for listener in self._listeners:
+            listener(old, new)
+
+
+def _version(body: Json) -> int:
+    # Within one kind, resource versions are integers that only grow.
+    return int(body["metadata"]["resourceVersion"])

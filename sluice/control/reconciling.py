@@ -1,0 +1,201 @@
+"""The frame around each kind's reconcile function: pause, finalizer, conditions and status."""
+
+import abc
+import contextlib
+from collections.abc import Iterator
+from typing import ClassVar, Generic, TypeVar
+
+from sluice import names
+from sluice.control.runtime import Runtime
+from sluice.kube import events
+from sluice.kube.client import ApiError, Conflict, NotFound, merge_patch
+from sluice.resources import base, kinds
+from sluice.resources.kinds import Json, Key
+
+R = TypeVar("R", bound=base.Resource)
+
+_INTENT_FIELDS = (
+    "uid",
+    "generation",
+    "labels",
+    "annotations",
+    "ownerReferences",
+    "deletionTimestamp",
+)
+
+
+class Waiting(Exception):
+    """Ends a reconcile early and says why. A watch or the `retry` delay starts the next one."""
+
+    def __init__(self, reason: str, message: str, *, retry: float | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.retry = retry
+
+
+class Problem(Waiting):
+    """A wait that needs a person, so it also posts a warning event."""
+
+
+class Reconciler(abc.ABC, Generic[R]):
+    model: type[R]
+    # The condition that tells of a wait.
+    summary: ClassVar[str] = "Ready"
+    uses_finalizer: ClassVar[bool] = True
+    concurrency: ClassVar[int] = 64
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.api = runtime.api
+        self.kind = self.model.KIND
+        self.store = runtime.store(self.kind)
+        self.queue = runtime.queue(self.kind.name, self._run, concurrency=self.concurrency)
+        # Our own status writes must not wake us, or a retry delay would mean nothing.
+        runtime.watch(self.kind, self.queue, lambda body: [Key.of(body)], intent)
+
+    @abc.abstractmethod
+    async def reconcile(self, resource: R) -> float | None:
+        """Move the world towards the spec. Return the seconds until the next look, if any."""
+
+    async def finalize(self, resource: R) -> None:
+        """Undo what `reconcile` did. Returning lets the object go."""
+
+    async def forget(self, key: Key) -> None:
+        """Drop whatever is held in memory for an object that is gone."""
+
+    def pause_reason(self, resource: R) -> str | None:
+        for annotation in (names.PAUSED_ANNOTATION, names.DELETE_FOR_MOVE_ANNOTATION):
+            if annotation in resource.metadata.annotations:
+                return f"The annotation {annotation} is set."
+        return None
+
+    def manages(self, resource: R) -> bool:
+        wanted = self.runtime.scope.watch_filter
+        return not wanted or resource.metadata.labels.get(names.WATCH_FILTER_LABEL) == wanted
+
+    async def update(self, resource: R, patch: Json) -> None:
+        """Patch metadata or spec, provided that nobody else has since `resource` was read."""
+        version = {"resourceVersion": resource.metadata.resource_version}
+        patch = patch | {"metadata": patch.get("metadata", {}) | version}
+        fresh = self.model.model_validate(await self.api.patch(self.kind, resource.key, patch))
+        for field in self.model.model_fields.keys() - {"status"}:
+            setattr(resource, field, getattr(fresh, field))
+
+    async def event(self, resource: R, reason: str, message: str, *, warning: bool = False) -> None:
+        metadata = resource.metadata.to_json()
+        await events.post(self.api, self.kind, metadata, reason, message, warning=warning)
+
+    async def publish(self, resource: R) -> None:
+        """Write the status, if it has changed. Call it before a slow step to show that step."""
+        stored = self.store.get(resource.key)
+        if stored is None or stored["metadata"]["uid"] != resource.metadata.uid:
+            return
+        if patch := merge_patch(stored.get("status", {}), resource.status.to_json()):
+            body = {"metadata": {"uid": resource.metadata.uid}, "status": patch}
+            with contextlib.suppress(NotFound):
+                fresh = await self.api.patch(self.kind, resource.key, body, subresource="status")
+                # Keep the precondition of `update` honest: skip only our own write.
+                if intent(fresh) == intent(stored) and _same_version(stored, resource):
+                    resource.metadata.finalizers = fresh["metadata"].get("finalizers", [])
+                    resource.metadata.resource_version = fresh["metadata"]["resourceVersion"]
+
+    async def _run(self, key: Key) -> float | None:
+        # A live read: acting on a stale spec could touch a machine that is no longer ours.
+        body = await self.api.find(self.kind, key)
+        if body is None:
+            await self.forget(key)
+            return None
+        self.store.put(body)
+        resource = self.model.model_validate(body)
+        if not self.manages(resource):
+            return None
+        try:
+            return await self._step(resource)
+        except Waiting as wait:
+            news = resource.set_condition(self.summary, False, wait.reason, wait.message)
+            if news and isinstance(wait, Problem):
+                await self.event(resource, wait.reason, wait.message, warning=True)
+            return wait.retry
+        except Conflict:
+            raise
+        except Exception as error:
+            refused = isinstance(error, ApiError) and 400 <= error.status < 500
+            message = str(error) if refused else "Sluice is retrying; its log has the cause."
+            resource.set_condition(self.summary, None, "InternalError", message)
+            raise
+        finally:
+            await self.publish(resource)
+
+    async def _step(self, resource: R) -> float | None:
+        paused = self.pause_reason(resource)
+        resource.set_condition(
+            "Paused", paused is not None, "Paused" if paused else "NotPaused", paused or ""
+        )
+        if paused:
+            return None
+        held = names.FINALIZER in resource.metadata.finalizers
+        if resource.deleting:
+            if held:
+                await self.finalize(resource)
+                await self.update(resource, without_finalizer(resource.metadata.finalizers))
+            return None
+        if self.uses_finalizer and not held:
+            finalizers = [*resource.metadata.finalizers, names.FINALIZER]
+            await self.update(resource, {"metadata": {"finalizers": finalizers}})
+        delay = await self.reconcile(resource)
+        resource.status.observed_generation = resource.metadata.generation
+        return delay
+
+
+class ClusterReconciler(Reconciler[R]):
+    """A reconciler of objects that belong to a Cluster, and pause when it does."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self.clusters = runtime.store(kinds.CLUSTER)
+        runtime.watch(kinds.CLUSTER, self.queue, self._parts_of, _cluster_state)
+
+    def cluster_key(self, resource: R) -> Key | None:
+        name = resource.metadata.labels.get(names.CLUSTER_NAME_LABEL)
+        return resource.key.sibling(name) if name else resource.owner(kinds.CLUSTER)
+
+    def find_cluster(self, resource: R) -> Json | None:
+        key = self.cluster_key(resource)
+        return self.clusters.get(key) if key else None
+
+    def cluster(self, resource: R) -> Json:
+        cluster = self.find_cluster(resource)
+        if cluster is None:
+            raise Waiting("WaitingForCluster", f"No Cluster refers to this {self.kind.name} yet.")
+        return cluster
+
+    def pause_reason(self, resource: R) -> str | None:
+        cluster = self.find_cluster(resource)
+        if cluster and cluster.get("spec", {}).get("paused"):
+            return f"Cluster {cluster['metadata']['name']} is paused."
+        return super().pause_reason(resource)
+
+    def _parts_of(self, cluster: Json) -> Iterator[Key]:
+        key = Key.of(cluster)
+        for body in self.store.all(key.namespace):
+            if self.cluster_key(self.model.model_validate(body)) == key:
+                yield Key.of(body)
+
+
+def without_finalizer(finalizers: list[str]) -> Json:
+    return {"metadata": {"finalizers": [item for item in finalizers if item != names.FINALIZER]}}
+
+
+def intent(body: Json) -> list[object]:
+    """What changes with an object's spec or metadata, and not with its status."""
+    return [body["metadata"].get(field) for field in _INTENT_FIELDS]
+
+
+def _same_version(body: Json, resource: base.Resource) -> bool:
+    return bool(body["metadata"]["resourceVersion"] == resource.metadata.resource_version)
+
+
+def _cluster_state(cluster: Json) -> list[object]:
+    # A Cluster's conditions change with every Machine; only these fields concern its parts.
+    return [*intent(cluster), cluster.get("status", {}).get("initialization")]

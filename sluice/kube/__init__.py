@@ -1,0 +1,1 @@
+"""A thin Kubernetes client that works on raw JSON."""

@@ -1,0 +1,61 @@
+"""Finds the API server and the identity to use there."""
+
+import os
+import pathlib
+import ssl
+from typing import Any
+
+from sluice.errors import SluiceError
+
+
+class Credentials:
+    """A kubeconfig or a service account, read by the official client so that plugins work."""
+
+    def __init__(self, kubeconfig: pathlib.Path | dict[str, Any] | None = None) -> None:
+        """Take a path, a parsed kubeconfig, or None for the usual places."""
+        import kubernetes.config  # Slow to import, and most commands never need it.
+
+        self._config = kubernetes.client.Configuration()
+        options = {"client_configuration": self._config}
+        try:
+            if isinstance(kubeconfig, dict):
+                kubernetes.config.load_kube_config_from_dict(kubeconfig, **options)
+            elif kubeconfig is None and _in_cluster():
+                kubernetes.config.load_incluster_config(**options)
+            else:
+                path = str(kubeconfig) if kubeconfig else None
+                kubernetes.config.load_kube_config(path, **options)
+        except Exception as error:  # The loader lets YAML, key and file errors through alike.
+            # The loader's own message may quote the file, which holds secrets.
+            source = f" {kubeconfig}" if isinstance(kubeconfig, pathlib.Path) else ""
+            raise SluiceError(
+                f"The kubeconfig{source} is missing or invalid. "
+                "Pass --kubeconfig, set KUBECONFIG, or run `sluice lab up`."
+            ) from error
+        self.server: str = self._config.host.rstrip("/")
+        self.ca_file: str | None = self._config.ssl_ca_cert
+        self.certificate_file: str | None = self._config.cert_file
+        self.key_file: str | None = self._config.key_file
+        self.insecure = not self._config.verify_ssl
+
+    def authorization(self) -> str | None:
+        """The Authorization header, refreshed when it has expired."""
+        # The official client renamed this entry in version 36.
+        read = self._config.get_api_key_with_prefix
+        header: str | None = read("BearerToken") or read("authorization")
+        return header
+
+    def ssl_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.ca_file)
+        # Clusters made by older tools lack certificate extensions that Python 3.13 insists on.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if self.insecure:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        if self.certificate_file:
+            context.load_cert_chain(self.certificate_file, self.key_file)
+        return context
+
+
+def _in_cluster() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ

@@ -1,0 +1,47 @@
+"""Every label, annotation, taint and finalizer that Sluice reads or writes."""
+
+# Holds a resource until Sluice has undone what it did for it.
+FINALIZER = "sluice.dev/cleanup"
+
+# On a virtual Node: its role (one of the values below), and the SlurmBridge that it belongs to.
+NODE_ROLE_LABEL = "sluice.dev/virtual-node"
+PARTITION_ROLE = "partition"
+MACHINE_ROLE = "machine"
+BRIDGE_LABEL = "sluice.dev/bridge"
+BRIDGE_NAMESPACE_LABEL = "sluice.dev/bridge-namespace"
+# On a partition's Node, for pods to select.
+PARTITION_LABEL = "sluice.dev/partition"
+# On a virtual Node: Slurm's own name for it, which need not be a valid label value.
+SLURM_NAME_ANNOTATION = "sluice.dev/slurm-name"
+
+# Keeps ordinary pods off virtual Nodes. The RuntimeClass tolerates the partition value alone.
+VIRTUAL_NODE_TAINT = "sluice.dev/virtual-node"
+# Steers pods that select no partition to Slurm's default one.
+NON_DEFAULT_PARTITION_TAINT = "sluice.dev/non-default-partition"
+# Keeps pods waiting while a partition has no node, as Slurm would refuse their jobs.
+NO_NODES_TAINT = "sluice.dev/no-nodes"
+
+# The whole opt-in of a pod.
+RUNTIME_CLASS = "slurm"
+# On a pod: the id of its Slurm job.
+JOB_ID_ANNOTATION = "sluice.dev/job-id"
+# A pod's condition: Slurm has taken its job.
+SUBMITTED_CONDITION = "sluice.dev/Submitted"
+
+# On a Slurm Machine. Deleting a Cluster skips pre-drain hooks, but never pre-terminate ones.
+SLURM_DRAIN_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/sluice-slurm"
+
+# Cluster API's own names.
+CLUSTER_NAME_LABEL = "cluster.x-k8s.io/cluster-name"
+CONTROL_PLANE_LABEL = "cluster.x-k8s.io/control-plane"
+CONTROL_PLANE_NAME_LABEL = "cluster.x-k8s.io/control-plane-name"
+DEPLOYMENT_NAME_LABEL = "cluster.x-k8s.io/deployment-name"
+WATCH_FILTER_LABEL = "cluster.x-k8s.io/watch-filter"
+CONTRACT_LABEL = "cluster.x-k8s.io/v1beta2"
+PAUSED_ANNOTATION = "cluster.x-k8s.io/paused"
+MANAGED_BY_ANNOTATION = "cluster.x-k8s.io/managed-by"
+CLONED_FROM_NAME_ANNOTATION = "cluster.x-k8s.io/cloned-from-name"
+CLONED_FROM_KIND_ANNOTATION = "cluster.x-k8s.io/cloned-from-groupkind"
+DELETE_FOR_MOVE_ANNOTATION = "clusterctl.cluster.x-k8s.io/delete-for-move"
+MOVE_HIERARCHY_LABEL = "clusterctl.cluster.x-k8s.io/move-hierarchy"
+CLUSTER_SECRET_TYPE = "cluster.x-k8s.io/secret"

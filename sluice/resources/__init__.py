@@ -1,0 +1,1 @@
+"""The resource models. They are the one source of the CRDs in config/crd."""

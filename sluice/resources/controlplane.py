@@ -1,0 +1,138 @@
+"""The control-plane provider's resource."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from sluice.resources import base, bridges
+from sluice.resources.base import Column
+from sluice.resources.bootstrap import HostSetup, SlurmWord
+from sluice.resources.kinds import Kind
+
+GROUP = "controlplane.cluster.x-k8s.io"
+
+Settings = Annotated[dict[str, int | str], Field(max_length=256)]
+Seconds = Annotated[int, Field(ge=0)]
+
+
+class InfrastructureReference(base.Model):
+    api_group: str
+    """API group of the template."""
+    kind: Annotated[str, Field(pattern=r"^[A-Za-z0-9]+Template$")]
+    """Kind of the template, such as SluiceMachineTemplate."""
+    name: base.ObjectName
+    """Name of the template."""
+
+
+class MachineDeletion(base.Model):
+    node_drain_timeout_seconds: Seconds | None = None
+    """How long Cluster API may spend on evicting pods. It does not limit the wait for jobs."""
+    node_volume_detach_timeout_seconds: Seconds | None = None
+    """How long Cluster API may wait for volumes to detach."""
+    node_deletion_timeout_seconds: Seconds | None = None
+    """How long Cluster API may try to delete the Node."""
+
+
+class MachineTemplateSpec(base.Model):
+    infrastructure_ref: InfrastructureReference
+    """Any infrastructure provider's machine template."""
+    deletion: MachineDeletion | None = None
+    """Timeouts for the Machines' deletion."""
+
+
+class MachineTemplate(base.Model):
+    metadata: base.TemplateMetadata | None = None
+    """Metadata of each controller Machine."""
+    spec: MachineTemplateSpec
+    """Spec of each controller Machine."""
+
+
+class Partition(base.Model):
+    name: SlurmWord
+    """Name of the partition."""
+    default: bool = False
+    """Whether jobs and pods that name no partition go here. If none says so, the first is."""
+    feature: SlurmWord | None = None
+    """Take only the nodes with this feature. By default, take all."""
+    settings: Settings = Field(default_factory=dict)
+    """Further partition settings of slurm.conf, such as MaxTime."""
+
+
+class Mount(base.Model):
+    path: base.AbsolutePath
+    """Where the file system appears on every machine."""
+    source: Annotated[str, Field(pattern=r"^[-A-Za-z0-9_.:/@,=+\[\]]+$", max_length=1024)]
+    """What to mount, such as `nfs.example.org:/export/home`."""
+    type: Annotated[str, Field(pattern=r"^[a-z0-9_.]+$", max_length=32)] = "nfs"
+    """File system type."""
+    options: Annotated[str, Field(pattern=r"^[-A-Za-z0-9_.:/@,=+]+$", max_length=1024)] = "defaults"
+    """Mount options."""
+
+
+class SlurmControlPlaneSpec(base.Model):
+    replicas: Annotated[int, Field(ge=1, le=1)] = 1
+    """How many controller Machines to run."""
+    machine_template: MachineTemplate
+    """The controller Machines."""
+    controller: HostSetup = Field(default_factory=HostSetup)
+    """Files and commands for the controller Machines."""
+    partitions: list[Partition] = Field(
+        default_factory=list, max_length=128, json_schema_extra=base.keyed_by("name")
+    )
+    """The partitions. By default, one named `batch` holds every node."""
+    settings: Settings = Field(default_factory=dict)
+    """Further settings of slurm.conf. They apply in place; those that Slurm rejects are rolled
+    back and reported in the Configured condition."""
+    mounts: list[Mount] = Field(
+        default_factory=list, max_length=32, json_schema_extra=base.keyed_by("path")
+    )
+    """Shared file systems, which each machine mounts when it is bootstrapped."""
+    pods: bridges.PodPolicy = Field(default_factory=bridges.PodPolicy)
+    """Who may run pods on this cluster, and as whom."""
+    control_plane_endpoint: base.Endpoint | None = None
+    """Where slurmctld answers. Sluice writes this."""
+
+
+class Initialization(base.Model):
+    control_plane_initialized: bool | None = None
+    """True once slurmctld has answered. It never goes back."""
+
+
+class SlurmControlPlaneStatus(base.Status):
+    initialization: Initialization | None = None
+    """Progress as Cluster API reads it."""
+    external_managed_control_plane: bool | None = None
+    """Always true: without it, Cluster API leaves the Nodes of deleted Machines behind."""
+    selector: str | None = None
+    """Selects the controller Machines."""
+    replicas: int | None = None
+    """Controller Machines that exist."""
+    ready_replicas: int | None = None
+    """Controller Machines that are Ready."""
+    available_replicas: int | None = None
+    """Controller Machines that are Available."""
+    up_to_date_replicas: int | None = None
+    """Controller Machines that match the spec."""
+    controllers: list[base.Endpoint] | None = None
+    """The controllers that are serving, the primary first."""
+    slurm_version: str | None = None
+    """The controller's Slurm release."""
+
+
+class SlurmControlPlane(base.Resource):
+    """A Slurm cluster's controller Machines, keys and slurm.conf."""
+
+    KIND = Kind(GROUP, base.VERSION, "SlurmControlPlane")
+    COLUMNS = (
+        base.CLUSTER_COLUMN,
+        Column("Slurm", ".status.slurmVersion"),
+        Column("Controllers", ".status.readyReplicas", "integer"),
+        Column("Configured", '.status.conditions[?(@.type=="Configured")].status'),
+        *base.condition_columns("Available"),
+    )
+    model_config = {"json_schema_extra": bridges.SHORT_NAME}  # noqa: RUF012
+
+    spec: SlurmControlPlaneSpec
+    """The cluster that is wanted."""
+    status: SlurmControlPlaneStatus = Field(default_factory=SlurmControlPlaneStatus)
+    """What Sluice last saw."""

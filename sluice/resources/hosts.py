@@ -1,0 +1,100 @@
+"""Host: one machine of the pool."""
+
+import enum
+from typing import Annotated
+
+from pydantic import Field
+
+from sluice.resources import base
+from sluice.resources.base import Column
+from sluice.resources.kinds import Kind
+
+
+class KeySecretReference(base.Model):
+    name: base.ObjectName
+    """Name of a Secret in the Host's namespace."""
+    key: str = "ssh-privatekey"
+    """The entry that holds the private key, which must have no passphrase."""
+
+
+class Claim(base.Model):
+    id: Annotated[str, Field(pattern=r"^[a-z0-9]{8,32}$")]
+    """Identifies this claim on the machine itself. Unlike a UID, it survives `clusterctl move`."""
+    machine: base.ObjectName
+    """The SluiceMachine that holds the Host."""
+    cluster: str = ""
+    """The Cluster that the machine belongs to."""
+    released: bool = False
+    """The machine has let go. The claim ends once the Host is verified clean."""
+    quarantine: str | None = None
+    """Why cleaning failed. Remove this field to clean again."""
+
+
+class HostSpec(base.Model):
+    address: base.Address
+    """Host name or IP address, which the manager and the other hosts can reach."""
+    port: base.Port = 22
+    """SSH port."""
+    user: base.UnixName = "root"
+    """SSH account. Any account but root needs sudo without a password."""
+    ssh_key_secret_ref: KeySecretReference
+    """The private key to log in with."""
+    host_key: Annotated[str, Field(max_length=4096)] | None = None
+    """The public host key, as `ssh-ed25519 AAAA...`. If unset, it is pinned on first contact."""
+    site: Annotated[str, Field(max_length=63)] | None = None
+    """The failure domain that the Host stands in."""
+    claim: Claim | None = None
+    """Who holds the Host. Sluice writes this."""
+
+
+class HostPhase(enum.StrEnum):
+    UNAVAILABLE = "Unavailable"
+    AVAILABLE = "Available"
+    CLAIMED = "Claimed"
+    CLEANING = "Cleaning"
+    QUARANTINED = "Quarantined"
+
+
+class Facts(base.Model):
+    hostname: str
+    """The machine's own short name, which Slurm and the kubelet use."""
+    addresses: list[str] = Field(default_factory=list)
+    """The IP address that the machine was reached at."""
+    os: str
+    """Distribution and release."""
+    architecture: str
+    """Processor architecture, in Kubernetes' spelling."""
+    cpus: int
+    """Logical processors."""
+    memory_mib: int = Field(alias="memoryMiB")
+    """Memory."""
+    python: str
+    """Version of python3."""
+    claim_id: str | None = Field(default=None, alias="claimID")
+    """The claim that the machine itself has on record."""
+
+
+class HostStatus(base.Status):
+    phase: HostPhase | None = None
+    """Where the Host is in its life cycle. Only an Available Host can be claimed."""
+    facts: Facts | None = None
+    """What the last successful check found."""
+
+
+class Host(base.Resource):
+    """A machine that Sluice can reach by SSH and lend to one cluster at a time."""
+
+    KIND = Kind("sluice.dev", base.VERSION, "Host")
+    COLUMNS = (
+        Column("Address", ".spec.address"),
+        Column("Phase", ".status.phase"),
+        Column("Cluster", ".spec.claim.cluster"),
+        Column("Machine", ".spec.claim.machine"),
+        *base.condition_columns("Ready"),
+        Column("OS", ".status.facts.os", wide=True),
+    )
+
+    spec: HostSpec
+    """How to reach the machine, and who holds it."""
+    status: HostStatus = Field(default_factory=HostStatus)
+    """What Sluice last saw."""

@@ -1,0 +1,117 @@
+"""The infrastructure provider's resources."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sluice.resources import base
+from sluice.resources.base import Column
+from sluice.resources.kinds import Kind
+from sluice.resources.selectors import Selector
+
+GROUP = "infrastructure.cluster.x-k8s.io"
+
+
+class Initialization(base.Model):
+    provisioned: bool | None = None
+    """True once the first provisioning has finished. It never goes back."""
+
+
+class SluiceClusterSpec(base.Model):
+    control_plane_endpoint: base.Endpoint | None = None
+    """Where the control plane answers. A SlurmControlPlane supplies its own."""
+
+
+class SluiceClusterStatus(base.Status):
+    initialization: Initialization | None = None
+    """Progress as Cluster API reads it."""
+
+
+class SluiceCluster(base.Resource):
+    """The infrastructure of a Cluster that is built from the Hosts of its namespace."""
+
+    KIND = Kind(GROUP, base.VERSION, "SluiceCluster")
+    COLUMNS = (base.CLUSTER_COLUMN, *base.condition_columns("Ready"))
+
+    spec: SluiceClusterSpec = Field(default_factory=SluiceClusterSpec)
+    """What the Cluster needs."""
+    status: SluiceClusterStatus = Field(default_factory=SluiceClusterStatus)
+    """What Sluice last saw."""
+
+
+class MachineSettings(base.Model):
+    host_selector: Selector = Field(default_factory=Selector)
+    """Which Hosts of the namespace may be claimed. Empty means any."""
+    bootstrap_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 1800
+    """How long the bootstrap data may run before it is stopped and counted as failed."""
+
+
+class HostReference(base.Model):
+    name: base.ObjectName
+    """Name of the Host."""
+    claim_id: str = Field(alias="claimID")
+    """The claim that this machine has, or is about to take, on the Host."""
+
+
+class SluiceMachineSpec(MachineSettings):
+    host: HostReference | None = None
+    """The Host that was chosen. Sluice writes this."""
+    provider_id: Annotated[str, Field(min_length=1, max_length=512)] | None = Field(
+        default=None, alias="providerID"
+    )
+    """Ties the machine to its Node, and is new for each claim. Sluice writes this."""
+
+
+class MachineAddress(base.Model):
+    type: Literal["Hostname", "InternalIP", "ExternalIP", "InternalDNS", "ExternalDNS"]
+    """What kind of address this is."""
+    address: str
+    """The name or IP address."""
+
+
+class SluiceMachineStatus(base.Status):
+    initialization: Initialization | None = None
+    """Progress as Cluster API reads it."""
+    addresses: list[MachineAddress] | None = None
+    """The Host's name and addresses."""
+    failure_domain: str | None = None
+    """The Host's site."""
+
+
+class SluiceMachine(base.Resource):
+    """Claims a Host, applies a Machine's cloud-config to it once, and has it cleaned afterwards."""
+
+    KIND = Kind(GROUP, base.VERSION, "SluiceMachine")
+    COLUMNS = (
+        base.CLUSTER_COLUMN,
+        Column("Host", ".spec.host.name"),
+        *base.condition_columns("Ready"),
+        Column("ProviderID", ".spec.providerID", wide=True),
+    )
+
+    spec: SluiceMachineSpec = Field(default_factory=SluiceMachineSpec)
+    """Which Host to take, and which was taken."""
+    status: SluiceMachineStatus = Field(default_factory=SluiceMachineStatus)
+    """What Sluice last saw."""
+
+
+class MachineTemplateBody(base.Model):
+    metadata: base.TemplateMetadata | None = None
+    """Metadata of each SluiceMachine."""
+    spec: MachineSettings = Field(default_factory=MachineSettings)
+    """Spec of each SluiceMachine."""
+
+
+class SluiceMachineTemplateSpec(base.Model):
+    template: MachineTemplateBody
+    """What each SluiceMachine starts as."""
+
+
+class SluiceMachineTemplate(base.Object):
+    """The pattern for the SluiceMachines of a MachineDeployment or a control plane."""
+
+    KIND = Kind(GROUP, base.VERSION, "SluiceMachineTemplate")
+    COLUMNS = (Column("Selector", ".spec.template.spec.hostSelector.matchLabels"),)
+
+    spec: SluiceMachineTemplateSpec
+    """The pattern."""
