@@ -1,0 +1,97 @@
+"""Starts the bridge."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import pathlib
+import socket
+import ssl
+from collections.abc import AsyncIterator
+
+import grpclib.server
+
+from slurm_bridge import wellknown
+from slurm_bridge.server.configuring import Configurator
+from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.ledger import Ledger
+from slurm_bridge.server.membership import Membership
+from slurm_bridge.server.monitor import Monitor
+from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.service import Service
+from slurm_bridge.server.slurm import Slurm
+from slurm_bridge.server.spools import Spools
+
+_MAX_RINGS = 1024
+
+
+class Doorbell(asyncio.DatagramProtocol):
+    """Hears from runners. Past its limit it drops datagrams, which the next tick makes up for."""
+
+    def __init__(self, pods: Pods) -> None:
+        self._pods = pods
+        self._rings: set[asyncio.Task[None]] = set()
+
+    def datagram_received(self, data: bytes, addr: object) -> None:
+        if len(self._rings) < _MAX_RINGS:
+            ring = asyncio.create_task(self._pods.ring(data))
+            self._rings.add(ring)
+            ring.add_done_callback(self._rings.discard)
+
+
+@contextlib.asynccontextmanager
+async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Service]:
+    feed, spools = Feed(), Spools()
+    monitor = Monitor(slurm, feed)
+    pods = Pods(slurm, spools, Ledger(options.state / "pods"), feed, options.port)
+    configurator = Configurator(options.state, pathlib.Path("/etc/slurm"))
+    service = Service(pods, spools, monitor, feed, Membership(slurm, monitor), configurator)
+    server = grpclib.server.Server([service])
+    await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
+    doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(
+        lambda: Doorbell(pods), sock=_bound(options, socket.SOCK_DGRAM)
+    )
+    try:
+        yield service
+    finally:
+        doorbell.close()
+        server.close()
+        await spools.close()
+
+
+def _bound(options: argparse.Namespace, kind: socket.SocketKind) -> socket.socket:
+    dual = not options.address and socket.has_dualstack_ipv6()
+    listener = socket.socket(socket.AF_INET6 if dual else socket.AF_INET, kind)
+    if dual:
+        listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    if kind is socket.SOCK_STREAM:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.bind((options.address, options.port))
+    return listener
+
+
+def _context(folder: pathlib.Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=str(folder / "ca.crt"))
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+    context.set_alpn_protocols(["h2"])
+    return context
+
+
+async def _run(options: argparse.Namespace) -> None:
+    async with serving(options, Slurm()) as service:
+        await service.monitor.run(service.pods.observe)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="sluice-bridge")
+    parser.add_argument("--address", default="", help="where to listen; by default, everywhere")
+    parser.add_argument("--port", type=int, default=wellknown.PORT, help="TCP and UDP")
+    parser.add_argument("--tls", type=pathlib.Path, default=wellknown.TLS_FOLDER)
+    parser.add_argument("--state", type=pathlib.Path, required=True)
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    logging.getLogger("grpclib").setLevel(logging.WARNING)
+    asyncio.run(_run(parser.parse_args()))

@@ -1,0 +1,91 @@
+"""The one place that polls Slurm: a batched query each tick, whatever the number of pods."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from slurm_bridge.server import parsing
+from slurm_bridge.server.errors import Outage
+from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.slurm import Slurm
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+_TICK_SECONDS = 2.0
+_HURRIED_SECONDS = 0.5
+_NODE_SECONDS = 5.0
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(self, slurm: Slurm, feed: Feed) -> None:
+        self.cluster = pb.Cluster(error="The bridge is starting")
+        self.jobs: list[parsing.Job] = []
+        self._slurm = slurm
+        self._feed = feed
+        self._nodes_seen = -_NODE_SECONDS
+        self._turn = asyncio.Lock()
+        self._hurry = asyncio.Event()
+
+    def hurry(self) -> None:
+        """Bring the next tick forward, as something is about to change."""
+        self._hurry.set()
+
+    async def run(self, on_jobs: Callable[[list[parsing.Job], float], Awaitable[None]]) -> None:
+        """Hand each list of jobs to `on_jobs`, with the time at which it was asked for."""
+        while True:
+            self._hurry.clear()
+            asked = time.monotonic()
+            with contextlib.suppress(Outage):
+                await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS)
+                await on_jobs(self.jobs, asked)
+            await asyncio.sleep(_HURRIED_SECONDS)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._hurry.wait(), _TICK_SECONDS - _HURRIED_SECONDS)
+
+    async def refresh(self, *, nodes: bool = True) -> None:
+        async with self._turn:
+            cluster = pb.Cluster()
+            cluster.CopyFrom(self.cluster)
+            try:
+                if nodes or cluster.error:
+                    cluster = await self._read_cluster()
+                # After the nodes: a node that was drained by then has started its last job.
+                self.jobs = await self._slurm.jobs()
+                _attach_jobs(cluster, self.jobs)
+            except Outage as error:
+                cluster.CopyFrom(self.cluster)
+                cluster.error = str(error)
+                raise
+            finally:
+                self._publish(cluster)
+
+    async def _read_cluster(self) -> pb.Cluster:
+        self._nodes_seen = time.monotonic()
+        steady = not self.cluster.error
+        return pb.Cluster(
+            known=True,
+            nodes=await self._slurm.nodes(),
+            partitions=await self._slurm.partitions(),
+            slurm_version=self.cluster.slurm_version if steady else await self._slurm.version(),
+        )
+
+    def _publish(self, cluster: pb.Cluster) -> None:
+        if cluster.error != self.cluster.error:
+            log.info("%s", cluster.error or "Slurm answers")
+        if cluster != self.cluster:
+            self.cluster = cluster
+            self._feed.cluster_changed()
+
+
+def _attach_jobs(cluster: pb.Cluster, jobs: list[parsing.Job]) -> None:
+    holders = collections.defaultdict(list)
+    for job in jobs:
+        for name in () if job.ended else job.nodes:
+            holders[name].append(job.id)
+    for node in cluster.nodes:
+        node.job_ids[:] = sorted(holders[node.name], key=lambda id_: (len(id_), id_))

@@ -1,0 +1,57 @@
+"""Runs a program to its end, with a clean environment and a deadline."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from slurm_bridge.server.accounts import Account
+from slurm_bridge.server.errors import Outage
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    code: int
+    output: str
+    errors: str
+
+
+async def run(
+    *argv: str,
+    stdin: str = "",
+    account: Account | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float = 60,
+) -> Result:
+    # Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables.
+    environment = {"PATH": os.environ.get("PATH", _PATH), "LANG": "C.UTF-8", **(env or {})}
+    if "SLURM_CONF" in os.environ:
+        environment.setdefault("SLURM_CONF", os.environ["SLURM_CONF"])
+    identity: dict[str, Any] = {}
+    if account is not None:
+        environment.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
+        if account.uid != os.geteuid():
+            identity = {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
+    pipe = asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd="/", **identity
+        )
+    except OSError as error:
+        raise Outage(f"Cannot run {argv[0]}: {error.strerror}") from error
+    try:
+        output, errors = await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
+    except asyncio.TimeoutError:
+        raise Outage(f"{argv[0]} gave no answer within {timeout:.0f} s") from None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+    code = await process.wait()
+    return Result(code, output.decode(errors="replace"), errors.decode(errors="replace").strip())

@@ -1,0 +1,125 @@
+"""The gRPC methods, and who may call them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+import grpclib
+import grpclib.const
+import grpclib.server
+
+from slurm_bridge import wellknown
+from slurm_bridge.server import logs
+from slurm_bridge.server.configuring import Configurator
+from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.membership import Membership
+from slurm_bridge.server.monitor import Monitor
+from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.spools import Spools
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+HEARTBEAT_SECONDS = 5
+_CALLERS = {"Bridge": (wellknown.VKUBELET, wellknown.MANAGER), "Admin": (wellknown.MANAGER,)}
+
+Stream = grpclib.server.Stream[Any, Any]
+
+
+@dataclasses.dataclass
+class Service:
+    """Has one method for each in bridge.proto, under the same name."""
+
+    pods: Pods
+    spools: Spools
+    monitor: Monitor
+    feed: Feed
+    membership: Membership
+    configurator: Configurator
+
+    async def Watch(self, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
+        records = self.pods.records
+        with self.feed.subscribe(request.owner) as changes:
+            changes.pods = {uid for uid, item in records.items() if item.owner == request.owner}
+            while True:
+                update = pb.Update(
+                    cluster=self.monitor.cluster if changes.cluster else None,
+                    pods=[records[uid].message() for uid in changes.pods if uid in records],
+                    forgotten_pods=changes.pods - records.keys(),
+                )
+                changes.pods, changes.cluster = set(), False
+                changes.news.clear()
+                yield update
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(changes.news.wait(), HEARTBEAT_SECONDS)
+
+    async def Submit(self, request: pb.SubmitRequest) -> pb.Pod:
+        return (await self.pods.submit(request)).message()
+
+    async def Cancel(self, request: pb.CancelRequest) -> pb.Empty:
+        await self.pods.cancel(request)
+        self.monitor.hurry()
+        return pb.Empty()
+
+    async def Forget(self, request: pb.PodReference) -> pb.Empty:
+        await self.pods.forget(request.uid)
+        return pb.Empty()
+
+    async def Logs(self, request: pb.LogsRequest) -> AsyncGenerator[pb.LogChunk, None]:
+        record = self.pods.records.get(request.uid)
+        if record is None:
+            raise Refusal("The bridge has no record of this pod, so it has no log.")
+        async for data in logs.stream(self.spools, record, request):
+            yield pb.LogChunk(data=data)
+
+    async def Configure(self, request: pb.ConfigureRequest) -> pb.Empty:
+        await self.configurator.apply(dict(request.files))
+        return pb.Empty()
+
+    async def SyncNodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
+        return await self.membership.sync(request)
+
+    def __mapping__(self) -> dict[str, grpclib.const.Handler]:
+        """grpclib's table of methods."""
+        shapes = grpclib.const.Cardinality
+        table = {}
+        for service in pb.DESCRIPTOR.services_by_name.values():
+            for method in service.methods:
+                streams = method.server_streaming
+                table[f"/{service.full_name}/{method.name}"] = grpclib.const.Handler(
+                    _handler(getattr(self, method.name), _CALLERS[service.name], streams),
+                    shapes.UNARY_STREAM if streams else shapes.UNARY_UNARY,
+                    getattr(pb, method.input_type.name),
+                    getattr(pb, method.output_type.name),
+                )
+        return table
+
+
+def _handler(
+    method: Callable[[Any], Any], callers: tuple[str, ...], streams: bool
+) -> Callable[[Stream], Awaitable[None]]:
+    async def handle(stream: Stream) -> None:
+        subject = (stream.peer.cert() or {}).get("subject", ())
+        if not any((("commonName", name),) in subject for name in callers):
+            message = f"Only the certificates named {' and '.join(callers)} may call this."
+            raise grpclib.GRPCError(grpclib.Status.PERMISSION_DENIED, message)
+        result = method(await stream.recv_message())
+        try:
+            if streams:
+                async for item in result:
+                    await stream.send_message(item)
+            else:
+                # A caller that goes away must not leave a submit or a rollback half done.
+                await stream.send_message(await asyncio.shield(result))
+        except Refusal as error:
+            raise grpclib.GRPCError(grpclib.Status.FAILED_PRECONDITION, str(error)) from None
+        except Outage as error:
+            raise grpclib.GRPCError(grpclib.Status.ABORTED, str(error)) from None
+        finally:
+            if streams:
+                await result.aclose()
+
+    return handle

@@ -1,0 +1,96 @@
+"""Talks to Slurm through its commands."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from slurm_bridge.server import parsing, processes
+from slurm_bridge.server.accounts import Account
+from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+T = TypeVar("T")
+
+# After these, the request may have been carried out, or may succeed later.
+_TRANSIENT = re.compile(
+    "unable to contact|timed out|connection|zero bytes|temporarily|try again|standby mode"
+    "|communication|socket|munge|authentication error|rate limit|configuration source",
+    re.IGNORECASE,
+)
+
+
+class Slurm:
+    async def version(self) -> str:
+        return (await _query("scontrol", "--version")).split()[-1]
+
+    async def jobs(self) -> list[parsing.Job]:
+        separator = f"|{secrets.token_hex(6)}|"
+        options = ("--all", "--states=all", "--noheader")
+        text = await _query("squeue", *options, f"--format={parsing.job_format(separator)}")
+        return _parsed(lambda: parsing.jobs(text, separator))
+
+    async def nodes(self) -> list[pb.Node]:
+        text = await _query("scontrol", "--all", "show", "nodes")
+        return _parsed(lambda: parsing.nodes(text))
+
+    async def partitions(self) -> list[pb.Partition]:
+        text = await _query("scontrol", "--all", "show", "partitions")
+        return _parsed(lambda: parsing.partitions(text))
+
+    async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
+        """Options are whole arguments, never #SBATCH lines."""
+        flags = [f"--{name}={value}" for name, value in options.items()]
+        # A requeued job would start the pod's containers again under the same id.
+        fixed = ("--parsable", "--no-requeue")
+        output = await _change("sbatch", *fixed, *flags, stdin=script, account=account)
+        found = re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)
+        if found is None:
+            raise Outage("sbatch printed no job id")
+        return found.group(1)
+
+    async def cancel(self, account: Account, job_name: str, only_if_pending: bool) -> None:
+        """By name, which also catches a job whose id was lost, and never hits a reused id."""
+        filters = [f"--name={job_name}", f"--user={account.name}"]
+        filters += ["--state=PENDING"] if only_if_pending else []
+        await _change("scancel", *filters, account=account)
+
+    async def drain(self, node: str, reason: str) -> None:
+        await _change("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+
+    async def resume(self, node: str) -> None:
+        await _change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+    async def delete_node(self, node: str) -> None:
+        await _change("scontrol", "delete", f"NodeName={node}")
+
+
+async def _query(*argv: str) -> str:
+    result = await processes.run(*argv, env={"SLURM_TIME_FORMAT": "%s"})
+    if result.code:
+        raise Outage(f"Slurm does not answer: {_summary(result)}")
+    return result.output
+
+
+async def _change(*argv: str, stdin: str = "", account: Account | None = None) -> str:
+    result = await processes.run(*argv, stdin=stdin, account=account)
+    if result.code == 0:
+        return result.output
+    message = _summary(result)
+    if result.code < 0 or _TRANSIENT.search(message):
+        raise Outage(f"Slurm does not answer: {message}")
+    raise Refusal(message)
+
+
+def _summary(result: processes.Result) -> str:
+    lines = (result.errors or result.output).strip().splitlines()
+    return "; ".join(dict.fromkeys(lines))[-800:]
+
+
+def _parsed(parse: Callable[[], T]) -> T:
+    try:
+        return parse()
+    except (ValueError, KeyError) as error:
+        raise Outage(f"Cannot read Slurm's answer: {error!r}") from error

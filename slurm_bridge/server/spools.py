@@ -1,0 +1,88 @@
+"""The bridge's side of the spool workers: one process for each account."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import json
+import pathlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from slurm_bridge import wellknown
+from slurm_bridge.server import spool_worker
+from slurm_bridge.server.accounts import Account
+from slurm_bridge.server.errors import Outage, Refusal
+
+T = TypeVar("T")
+
+_TIMEOUT = 20
+_ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[2])
+_START = (
+    f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
+)
+
+
+def pod_folder(account: Account, spool_dir: str, uid: str) -> str:
+    if not spool_dir:
+        return f"{account.home}/.sluice/pods/{uid}"
+    # Where root may not write here, the admin makes the folder, and the worker says if not.
+    with contextlib.suppress(OSError):
+        pathlib.Path(spool_dir).mkdir()
+        pathlib.Path(spool_dir).chmod(0o1777)
+    return f"{spool_dir}/{account.name}/pods/{uid}"
+
+
+class Spools:
+    def __init__(self) -> None:
+        self._workers: dict[str, asyncio.subprocess.Process] = {}
+        self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+
+    async def call(self, account: Account, operation: Callable[..., T], *arguments: object) -> T:
+        """Run one of spool_worker's functions as the account."""
+        request = json.dumps([operation.__name__, arguments]).encode() + b"\n"
+        # Shielded, so that a caller who gives up leaves no reply behind for the next one.
+        reply = await asyncio.shield(self._exchange(account, request))
+        if "error" in reply:
+            message = f"The account {account.name} cannot use its spool: {reply['error']}"
+            if reply["lasting"]:
+                raise Refusal(f"{message}. Mend that, or set spec.pods.spoolDir.")
+            raise Outage(message)
+        return cast(T, reply["result"])
+
+    async def close(self) -> None:
+        for name in list(self._workers):
+            await self._end(name).wait()
+
+    async def _exchange(self, account: Account, request: bytes) -> Any:
+        async with self._turns[account.name]:
+            worker = self._workers.get(account.name)
+            if worker is None or worker.returncode is not None:
+                worker = self._workers[account.name] = await _start(account)
+            assert worker.stdin is not None and worker.stdout is not None
+            try:
+                worker.stdin.write(request)
+                return json.loads(await asyncio.wait_for(worker.stdout.readline(), _TIMEOUT))
+            except (asyncio.TimeoutError, OSError, ValueError):
+                self._end(account.name)
+                return {"error": "the file system does not answer", "lasting": False}
+
+    def _end(self, name: str) -> asyncio.subprocess.Process:
+        worker = self._workers.pop(name)
+        with contextlib.suppress(ProcessLookupError):
+            worker.kill()
+        return worker
+
+
+async def _start(account: Account) -> asyncio.subprocess.Process:
+    identity = json.dumps([account.uid, account.gid, account.groups])
+    pipe = asyncio.subprocess.PIPE
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-c", _START, identity, _ROOT),
+        stdin=pipe,
+        stdout=pipe,
+        cwd="/",
+        limit=wellknown.MAX_MESSAGE_BYTES,
+    )
