@@ -1,0 +1,1 @@
+"""The Host inventory, and the infrastructure, bootstrap and control-plane providers."""

@@ -1,0 +1,63 @@
+"""Describes the host. The SSH check sends this file alone, so it imports no other."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pathlib
+import platform
+import socket
+from typing import Any
+
+CLAIM_FILE = pathlib.Path("/var/lib/sluice/claim/claim.json")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+def gather() -> dict[str, Any]:
+    machine = platform.machine()
+    return {
+        "hostname": socket.gethostname().split(".")[0],
+        "os": _release(),
+        "architecture": _ARCHITECTURES.get(machine, machine),
+        "cpus": os.cpu_count(),
+        "memoryMiB": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+        "python": platform.python_version(),
+        "claimID": claim_id(),
+        "systemd": pathlib.Path("/run/systemd/system").is_dir(),
+        "schedulers": schedulers(),
+    }
+
+
+def claim_id() -> str | None:
+    try:
+        return str(json.loads(CLAIM_FILE.read_text())["id"])
+    except FileNotFoundError:
+        return None
+
+
+def schedulers() -> list[str]:
+    """The daemons that show the host to be serving some cluster already."""
+    running = set()
+    for name in pathlib.Path("/proc").glob("[0-9]*/comm"):
+        with contextlib.suppress(OSError):
+            if name.stat().st_uid == 0 or name.read_text() == "slurmctld\n":
+                running.add(name.read_text().strip())
+    # Packages start these daemons before they have any configuration.
+    slurm = any(map(os.path.exists, ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")))
+    found = running & {"slurmd", "slurmctld", "slurmstepd"} if slurm else set()
+    if pathlib.Path("/etc/kubernetes/kubelet.conf").exists():
+        found.add("kubelet")
+    return sorted(found)
+
+
+def _release() -> str:
+    with contextlib.suppress(OSError):
+        for line in pathlib.Path("/etc/os-release").read_text().splitlines():
+            if line.startswith("PRETTY_NAME="):
+                return line.partition("=")[2].strip('"')
+    return platform.system()
+
+
+if __name__ == "__main__":
+    print(json.dumps(gather()))

@@ -1,0 +1,30 @@
+"""Reads one request from standard input, and prints its result. Both are JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any
+
+from capi_provider.agent import bootstrapping, claims, cleaning, facts, system
+
+
+def _handle(request: dict[str, Any]) -> dict[str, Any]:
+    if system.load(facts.CLAIM_FILE, {}).get("version", claims.VERSION) != claims.VERSION:
+        raise OSError("the host was claimed by a newer Sluice; upgrade Sluice again")
+    if request["action"] == "bootstrap":
+        return bootstrapping.request(request["claim"], request["plan"], request["patience"])
+    return cleaning.request(request["claim"], force=request["force"])
+
+
+def main() -> None:
+    os.umask(0o077)
+    os.chdir("/")
+    if sys.argv[1:] == ["execute"]:
+        bootstrapping.execute()
+        return
+    try:
+        print(json.dumps(_handle(json.load(sys.stdin))))
+    except OSError as error:
+        sys.exit(str(error))

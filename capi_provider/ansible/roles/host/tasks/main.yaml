@@ -1,0 +1,5 @@
+# Both values are base64, so nothing that a user wrote is ever read as a template.
+- name: Run the agent
+  sluice_agent:
+    program: "{{ sluice_program }}"
+    request: "{{ sluice_request }}"

@@ -1,0 +1,1 @@
+"""The infrastructure provider: Hosts, claims, and cloud-config applied over SSH."""

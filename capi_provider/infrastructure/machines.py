@@ -1,0 +1,245 @@
+"""Reconciles SluiceMachines: claim a Host, bootstrap it once, and release it."""
+
+import asyncio
+import ipaddress
+import secrets
+from collections.abc import Iterator
+
+from capi_provider.agent import claims
+from capi_provider.infrastructure import choosing, cloud_config, ssh
+from capi_provider.infrastructure.playbooks import Agents
+from sluice import names
+from sluice.control.reconciling import ClusterReconciler, Problem, Waiting, intent
+from sluice.control.runtime import Runtime
+from sluice.resources import infrastructure, kinds
+from sluice.resources.hosts import Claim, Host, HostPhase
+from sluice.resources.infrastructure import MachineAddress, SluiceMachine
+from sluice.resources.kinds import Json, Key
+
+# How long one Ansible run waits for the bootstrap. It bounds how late a deletion is noticed.
+_PATIENCE_SECONDS = 20
+_RETRY_SECONDS = 5
+_FAILED = "BootstrapFailed"
+
+
+class MachineReconciler(ClusterReconciler[SluiceMachine]):
+    model = SluiceMachine
+    concurrency = 256
+
+    def __init__(self, runtime: Runtime, agents: Agents) -> None:
+        super().__init__(runtime)
+        self._agents = agents
+        self._hosts = runtime.store(Host.KIND)
+        self._machines = runtime.store(kinds.MACHINE)
+        # Only saves retries. The API server's version checks are what make claims safe.
+        self._choosing = asyncio.Lock()
+        runtime.watch(Host.KIND, self.queue, self._interested_in)
+        runtime.watch(kinds.MACHINE, self.queue, _infrastructure_of, intent)
+
+    async def reconcile(self, machine: SluiceMachine) -> None:
+        if machine.spec.provider_id is None:
+            await self._provision(machine)
+        host = await self._hold_claim(machine)
+        if host is None:
+            message = "The Host is gone, or has another claim. Delete the Machine to replace it."
+            raise Problem("HostLost", message)
+        # Rebuilt from the spec each time, since `clusterctl move` drops the status.
+        machine.status.initialization = infrastructure.Initialization(provisioned=True)
+        machine.status.addresses = _addresses(host) or machine.status.addresses
+        machine.status.failure_domain = host.spec.site
+        _require_reachable(host)
+        machine.set_condition("Ready", True, "Provisioned")
+
+    async def finalize(self, machine: SluiceMachine) -> None:
+        host = await self._find_host(machine)
+        if host is None or not _holds(machine, host.spec.claim):
+            return
+        name = host.metadata.name
+        if host.spec.claim and not host.spec.claim.released:
+            await self._patch_host(host, {"released": True})
+        elif host.status.phase is HostPhase.QUARANTINED:
+            message = f"Host {name} could not be verified clean, and stays out of the pool."
+            await self.event(machine, "HostQuarantined", message, warning=True)
+            return
+        raise Waiting("Cleaning", f"Host {name} is being cleaned.")
+
+    async def _provision(self, machine: SluiceMachine) -> None:
+        ready = machine.status.condition("Ready")
+        if ready and ready.reason == _FAILED:
+            raise Problem(ready.reason, ready.message)
+        owner = self._owner(machine)
+        data = await self._bootstrap_data(machine, owner)
+        while (host := await self._hold_claim(machine)) is None:
+            # Before taking a Host, so that bad data never ties one up.
+            _plan(data, _meta_data(machine, "host", "0.0.0.0", "claim"))
+            await self._choose(machine, owner)
+        _require_reachable(host)
+        assert host.spec.claim and host.status.facts
+        facts, claim = host.status.facts, host.spec.claim.id
+        meta_data = _meta_data(machine, facts.hostname, facts.addresses[0], claim)
+        await self._bootstrap(machine, host, claim, _plan(data, meta_data))
+        await self.update(machine, {"spec": {"providerID": meta_data["provider_id"]}})
+        await self.event(machine, "Provisioned", f"Bootstrapped Host {host.metadata.name}.")
+
+    def _owner(self, machine: SluiceMachine) -> Json:
+        key = machine.owner(kinds.MACHINE)
+        owner = self._machines.get(key) if key else None
+        if owner is None:
+            raise Waiting("WaitingForMachine", "No Machine owns this SluiceMachine yet.")
+        if owner["metadata"].get("deletionTimestamp"):
+            raise Waiting("Deleting", "The Machine is being deleted.")
+        progress = self.cluster(machine).get("status", {}).get("initialization", {})
+        if not progress.get("infrastructureProvisioned"):
+            raise Waiting("WaitingForCluster", "The Cluster's infrastructure is not ready yet.")
+        return owner
+
+    async def _bootstrap_data(self, machine: SluiceMachine, owner: Json) -> dict[str, bytes]:
+        name = owner["spec"]["bootstrap"].get("dataSecretName")
+        if not name:
+            raise Waiting("WaitingForBootstrapData", "The bootstrap provider has no data yet.")
+        data = await self.api.read_secret(machine.key.sibling(name))
+        if data is None:
+            message = f"There is no Secret {name}. Create it, or correct the Machine."
+            raise Problem("BootstrapDataMissing", message, retry=_RETRY_SECONDS)
+        return data
+
+    async def _choose(self, machine: SluiceMachine, owner: Json) -> None:
+        """Write the choice into the machine before the claim, so it can never hold two Hosts."""
+        namespace = machine.metadata.namespace
+        wish = choosing.Wish(machine.spec.host_selector, owner["spec"].get("failureDomain"))
+        if machine.spec.host:
+            await self.update(machine, {"spec": {"host": None}})
+        try:
+            async with self._choosing:
+                hosts = [Host.model_validate(body) for body in self._hosts.all(namespace)]
+                host = choosing.choose(hosts, wish, self._spoken_for(namespace))
+                choice = {"name": host.metadata.name, "claimID": secrets.token_hex(6)}
+                await self.update(machine, {"spec": {"host": choice}})
+        except Waiting as wait:
+            raise Problem(wait.reason, wait.message, retry=_RETRY_SECONDS) from None
+
+    def _spoken_for(self, namespace: str) -> set[str]:
+        live = (b for b in self.store.all(namespace) if not b["metadata"].get("deletionTimestamp"))
+        return set(filter(None, map(_chosen_host, live)))
+
+    async def _find_host(self, machine: SluiceMachine) -> Host | None:
+        if machine.spec.host is None:
+            return None
+        body = await self.api.find(Host.KIND, machine.key.sibling(machine.spec.host.name))
+        if body is None:
+            return None
+        self._hosts.put(body)
+        return Host.model_validate(body)
+
+    async def _hold_claim(self, machine: SluiceMachine) -> Host | None:
+        """Take, or confirm, the claim on the chosen Host. None means that it cannot be had."""
+        host = await self._find_host(machine)
+        if host is None or machine.spec.host is None:
+            return None
+        if host.spec.claim is None and not host.deleting:
+            cluster = machine.metadata.labels.get(names.CLUSTER_NAME_LABEL, "")
+            claim = Claim(id=machine.spec.host.claim_id, machine=machine.key.name, cluster=cluster)
+            host = await self._patch_host(host, claim.to_json())
+            await self.event(machine, "Claimed", f"Claimed Host {host.metadata.name}.")
+        held = host.spec.claim
+        return host if held and _holds(machine, held) and not held.released else None
+
+    async def _patch_host(self, host: Host, claim: Json) -> Host:
+        version = {"resourceVersion": host.metadata.resource_version}
+        patch = {"metadata": version, "spec": {"claim": claim}}
+        return Host.model_validate(await self.api.patch(Host.KIND, host.key, patch))
+
+    async def _bootstrap(
+        self, machine: SluiceMachine, host: Host, claim: str, plan: cloud_config.Plan
+    ) -> None:
+        """Safe to repeat: the host itself refuses to run a claim's plan twice."""
+        running = Waiting("Bootstrapping", f"Bootstrapping Host {host.metadata.name}.", retry=0)
+        machine.set_condition("Ready", False, running.reason, running.message)
+        await self.publish(machine)
+        steps = {**plan.steps, "timeout": machine.spec.bootstrap_timeout_seconds}
+        request = {"action": "bootstrap", "claim": claim, "patience": _PATIENCE_SECONDS}
+        try:
+            target = await ssh.Target.of(self.api, host)
+            reply = await self._agents.ask(target, {**request, "plan": steps})
+        except ssh.SshError as error:
+            raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
+        if reply["state"] == "running":
+            raise running
+        ending = " | ".join(plan.redact(reply.get("output", "")).strip().splitlines()[-6:])[-600:]
+        output = f" The output ends: {ending}" if ending else ""
+        if reply["state"] == "failed":
+            raise Problem(
+                _FAILED,
+                f"{reply['cause']} on Host {host.metadata.name} (see {claims.OUTPUT} there). Mend "
+                f"the cause, then delete the Machine: a claim is bootstrapped only once.{output}",
+            )
+        if reply["warning"]:
+            await self.event(machine, "CommandFailed", f"{reply['warning']}.{output}", warning=True)
+
+    def _interested_in(self, host: Json) -> Iterator[Key]:
+        key = Key.of(host)
+        for body in self.store.all(key.namespace):
+            if _chosen_host(body) in (None, key.name):
+                yield Key.of(body)
+
+
+def _chosen_host(body: Json) -> str | None:
+    name: str | None = body.get("spec", {}).get("host", {}).get("name")
+    return name
+
+
+def _infrastructure_of(machine: Json) -> Iterator[Key]:
+    reference = machine["spec"]["infrastructureRef"]
+    if reference["kind"] == SluiceMachine.KIND.name:
+        yield Key.of(machine).sibling(reference["name"])
+
+
+def _holds(machine: SluiceMachine, claim: Claim | None) -> bool:
+    chosen = machine.spec.host
+    if claim is None or chosen is None:
+        return False
+    return (claim.id, claim.machine) == (chosen.claim_id, machine.metadata.name)
+
+
+def _require_reachable(host: Host) -> None:
+    ready = host.status.condition("Ready")
+    if ready is None or host.status.facts is None:
+        raise Waiting("WaitingForHost", f"Host {host.metadata.name} has not been checked yet.")
+    if ready.status == "False" and not host.deleting:
+        raise Problem(
+            f"Host{ready.reason.removeprefix('Host')}", f"Host {host.key.name}: {ready.message}"
+        )
+
+
+def _meta_data(machine: SluiceMachine, hostname: str, address: str, claim: str) -> dict[str, str]:
+    host = machine.spec.host.name if machine.spec.host else hostname
+    return {
+        "name": machine.metadata.name,
+        "hostname": hostname,
+        "local_hostname": hostname,
+        "local_ipv4": address,
+        "instance_id": claim,
+        "uuid": claim,
+        # New for each claim, so that a reused Host never matches an old Node.
+        "provider_id": f"sluice://{machine.metadata.namespace}/{host}/{claim}",
+    }
+
+
+def _plan(data: dict[str, bytes], meta_data: dict[str, str]) -> cloud_config.Plan:
+    try:
+        return cloud_config.read(data, meta_data)
+    except cloud_config.InvalidBootstrapData as error:
+        raise Problem(error.reason, str(error), retry=6 * _RETRY_SECONDS) from None
+
+
+def _addresses(host: Host) -> list[MachineAddress]:
+    facts = host.status.facts
+    if facts is None:
+        return []
+    found = [MachineAddress(type="Hostname", address=facts.hostname)]
+    found += [MachineAddress(type="InternalIP", address=item) for item in facts.addresses]
+    try:
+        ipaddress.ip_address(host.spec.address)
+    except ValueError:
+        found.append(MachineAddress(type="InternalDNS", address=host.spec.address))
+    return found

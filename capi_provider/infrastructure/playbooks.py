@@ -1,0 +1,113 @@
+"""Sends requests to the agent on a host, through ansible-runner."""
+
+import asyncio
+import base64
+import concurrent.futures
+import functools
+import json
+import os
+import pathlib
+import shlex
+import shutil
+import sysconfig
+import tempfile
+import threading
+
+import ansible_runner
+
+from capi_provider.infrastructure.ssh import SshError, Target
+from sluice.resources.kinds import Json
+from slurm_bridge import archives
+
+_PLAYBOOK = pathlib.Path(__file__).parents[1] / "ansible/host.yaml"
+_TIMEOUT = 900
+_PREFIX = "run-"
+
+
+class Agents:
+    def __init__(self, work_dir: pathlib.Path, parallel: int) -> None:
+        self._work_dir = work_dir
+        # Its own threads: a pool shared with other work would starve that work silently.
+        self._pool = concurrent.futures.ThreadPoolExecutor(parallel, "ansible")
+        self._closing = threading.Event()
+        work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A manager that was killed leaves keys here.
+        for stale in work_dir.glob(f"{_PREFIX}*"):
+            shutil.rmtree(stale, ignore_errors=True)
+
+    def close(self) -> None:
+        """End the playbooks. What they started on the hosts goes on."""
+        self._closing.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    async def ask(self, target: Target, request: Json) -> Json:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._pool, self._play, target, request
+        )
+
+    def _play(self, target: Target, request: Json) -> Json:
+        results: list[Json] = []
+
+        def collect(event: Json) -> bool:
+            if event.get("event", "").startswith("runner_on_") and "res" in event["event_data"]:
+                results.append(event["event_data"]["res"])
+            return False  # Keeps the event off the disk.
+
+        with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=self._work_dir) as name:
+            folder = pathlib.Path(name)
+            (folder / "inventory.json").write_text(json.dumps(_inventory(target, request)))
+            run = ansible_runner.run(
+                private_data_dir=name,
+                playbook=str(_PLAYBOOK),
+                inventory=str(folder / "inventory.json"),
+                envvars=_environment(target, folder),
+                settings={"pexpect_timeout": 1},
+                event_handler=collect,
+                cancel_callback=self._closing.is_set,
+                timeout=_TIMEOUT,
+                quiet=True,
+                suppress_env_files=True,
+            )
+            if results and "reply" in results[-1]:
+                reply: Json = json.loads(base64.b64decode(results[-1]["reply"]))
+                return reply
+            with run.stdout as output:
+                cause = results[-1].get("msg") if results else output.read()[-300:]
+        reason = "Unreachable" if results and results[-1].get("unreachable") else "AgentFailed"
+        raise SshError(reason, f"Ansible failed on {target.address}: {cause or run.status}".strip())
+
+
+def _inventory(target: Target, request: Json) -> Json:
+    variables = {
+        "ansible_host": target.address,
+        "ansible_port": target.port,
+        "ansible_user": target.user,
+        "ansible_become": target.user != "root",
+        "ansible_python_interpreter": "python3",
+        "sluice_program": _program(),
+        "sluice_request": base64.b64encode(json.dumps(request).encode()).decode(),
+    }
+    return {"all": {"hosts": {"host": variables}}}
+
+
+def _environment(target: Target, folder: pathlib.Path) -> dict[str, str]:
+    (folder / "ansible.cfg").touch()
+    return {
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+        "LC_ALL": "C.UTF-8",
+        "ANSIBLE_CONFIG": str(folder / "ansible.cfg"),
+        "ANSIBLE_HOME": str(folder),
+        "ANSIBLE_SSH_ARGS": shlex.join(target.openssh_options(folder)),
+        "ANSIBLE_HOST_KEY_CHECKING": "True",
+        # One connection, and no secret in a file on the host.
+        "ANSIBLE_PIPELINING": "True",
+        "ANSIBLE_NOCOLOR": "True",
+        "ANSIBLE_INVENTORY_ENABLED": "yaml",
+        "ANSIBLE_TIMEOUT": "30",
+    }
+
+
+@functools.cache
+def _program() -> str:
+    archive = archives.pack(["capi_provider.agent"], "capi_provider.agent.main")
+    return base64.b64encode(archive).decode()

@@ -1,0 +1,189 @@
+"""Checks a host over SSH, and holds what is needed to reach it."""
+
+import base64
+import contextlib
+import dataclasses
+import hashlib
+import inspect
+import io
+import json
+import pathlib
+import re
+import socket
+from collections.abc import Iterator
+
+import paramiko
+
+from capi_provider.agent import facts
+from sluice.errors import SluiceError
+from sluice.kube.client import Client
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json
+
+_TIMEOUT = 10
+_MAX_OUTPUT = 1 << 16
+_PUBLIC_KEY = re.compile(r"(?:^|\s)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([A-Za-z0-9+/]+=*)")
+_ALGORITHMS = {"ssh-rsa": ("rsa-sha2-512", "rsa-sha2-256")}
+_ALIAS = "sluice-host"
+
+
+class SshError(SluiceError):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    address: str
+    port: int
+    user: str
+    private_key: str = dataclasses.field(repr=False)
+    host_key: str | None
+
+    @classmethod
+    async def of(cls, api: Client, host: Host) -> "Target":
+        spec, source = host.spec, host.spec.ssh_key_secret_ref
+        data = await api.read_secret(host.key.sibling(source.name))
+        if data is None or source.key not in data:
+            raise SshError(
+                "KeyMissing",
+                f"There is no Secret {source.name} with the entry {source.key}. "
+                "Create it, or correct spec.sshKeySecretRef.",
+            )
+        host_key = parse_host_key(spec.host_key) if spec.host_key else None
+        return cls(spec.address, spec.port, spec.user, tidy_key(data[source.key]), host_key)
+
+    def openssh_options(self, folder: pathlib.Path) -> list[str]:
+        """Write the keys into a private folder, and return the options that make ssh use them."""
+        if self.host_key is None:
+            raise SshError("NotChecked", "The Host's key is not pinned yet. See its conditions.")
+        (folder / "key").touch(mode=0o600)
+        (folder / "key").write_text(self.private_key)
+        (folder / "known_hosts").write_text(f"{_ALIAS} {self.host_key}\n")
+        settings = {
+            "IdentityFile": f'"{folder}/key"',
+            "IdentitiesOnly": "yes",
+            "IdentityAgent": "none",
+            "UserKnownHostsFile": f'"{folder}/known_hosts"',
+            "GlobalKnownHostsFile": "/dev/null",
+            "HostKeyAlias": _ALIAS,
+            "StrictHostKeyChecking": "yes",
+            "UpdateHostKeys": "no",
+            "BatchMode": "yes",
+            "ConnectTimeout": _TIMEOUT,
+            "ServerAliveInterval": _TIMEOUT,
+            "LogLevel": "ERROR",
+        }
+        return ["-F", "/dev/null", *(f"-o{name}={value}" for name, value in settings.items())]
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    host_key: str
+    facts: Json
+
+
+def tidy_key(data: bytes) -> str:
+    """OpenSSH rejects a key with CRLF, a BOM, or no final newline."""
+    lines = data.decode("utf-8-sig", errors="replace").splitlines()
+    return "".join(f"{line.strip()}\n" for line in lines if line.strip())
+
+
+def parse_host_key(text: str) -> str:
+    """Take a .pub file's line or a known_hosts line, and keep the type and the key."""
+    found = _PUBLIC_KEY.search(text.lstrip("\ufeff"))
+    if found is None or len(found[2]) % 4:
+        raise SshError(
+            "InvalidHostKey",
+            "spec.hostKey is not a public key. Copy the line in the host's "
+            "/etc/ssh/ssh_host_ed25519_key.pub, or remove the field to pin on first contact.",
+        )
+    return f"{found[1]} {found[2]}"
+
+
+def fingerprint(key: str) -> str:
+    digest = hashlib.sha256(base64.b64decode(key.split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+
+def check(target: Target) -> Findings:
+    """Log in, become root, and gather facts. This blocks."""
+    key = _load_private_key(target.private_key)
+    with _connect(target) as transport:
+        offered = transport.get_remote_server_key()
+        host_key = f"{offered.get_name()} {offered.get_base64()}"
+        if target.host_key not in (None, host_key):
+            raise _changed(f"the host key {fingerprint(host_key)}", target)
+        try:
+            transport.auth_publickey(target.user, key)
+        except paramiko.AuthenticationException:
+            raise SshError(
+                "AuthenticationFailed",
+                f"{target.address} does not accept the key for user {target.user}. Add its public "
+                "key to that user's authorized_keys, or correct the Secret.",
+            ) from None
+        found = _gather(transport, target)
+        return Findings(host_key, {**found, "addresses": [transport.getpeername()[0]]})
+
+
+@contextlib.contextmanager
+def _connect(target: Target) -> Iterator[paramiko.Transport]:
+    try:
+        link = socket.create_connection((target.address, target.port), _TIMEOUT)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with link, paramiko.Transport(link) as transport:
+            if target.host_key:
+                kind = target.host_key.split()[0]
+                transport.get_security_options().key_types = _ALGORITHMS.get(kind, (kind,))
+            transport.start_client(timeout=_TIMEOUT)
+            yield transport
+    except (OSError, EOFError, paramiko.SSHException) as error:
+        if target.host_key and "no acceptable host key" in str(error):
+            raise _changed("no host key of the pinned type", target) from None
+        cause = getattr(error, "strerror", None) or str(error) or "the connection was closed"
+        raise SshError(
+            "Unreachable",
+            f"Cannot reach {target.address} port {target.port} by SSH: {cause}. "
+            "Check that the machine is on, and that spec.address and spec.port are right.",
+        ) from error
+
+
+def _changed(offer: str, target: Target) -> SshError:
+    return SshError(
+        "HostKeyChanged",
+        f"{target.address} offers {offer}, but {fingerprint(target.host_key or '')} is pinned. "
+        "If the machine was reinstalled, set spec.hostKey to its new key, or remove the field.",
+    )
+
+
+def _load_private_key(text: str) -> paramiko.PKey:
+    for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
+        # paramiko's parsers fail in many ways on a key of another type.
+        with contextlib.suppress(Exception):
+            return kind.from_private_key(io.StringIO(text))
+    raise SshError(
+        "InvalidKey",
+        "The Secret holds no private key that can be used. "
+        "Store an Ed25519, ECDSA or RSA key in OpenSSH format, without a passphrase.",
+    )
+
+
+def _gather(transport: paramiko.Transport, target: Target) -> Json:
+    with transport.open_session(timeout=_TIMEOUT) as session:
+        session.settimeout(3 * _TIMEOUT)
+        session.exec_command("python3 -I -" if target.user == "root" else "sudo -n python3 -I -")
+        with contextlib.suppress(OSError):
+            session.sendall(inspect.getsource(facts).encode())
+            session.shutdown_write()
+        output = session.makefile("rb").read(_MAX_OUTPUT).decode(errors="replace")
+        errors = session.makefile_stderr("rb").read(_MAX_OUTPUT).decode(errors="replace")
+    # A login script may print before the facts do.
+    with contextlib.suppress(ValueError, IndexError):
+        if isinstance(found := json.loads(output.strip().splitlines()[-1]), dict):
+            return found
+    cause = " ".join(errors.split())[-300:]
+    if "sudo" in errors and "python3" not in errors:
+        remedy = f"Let {target.user} use sudo without a password, or set spec.user to root."
+        raise SshError("SudoRefused", f"Cannot become root: {cause}. {remedy}")
+    raise SshError("PythonMissing", f"Cannot run python3: {cause}. Install Python 3.9 or later.")

@@ -1,0 +1,1 @@
+"""The Slurm bootstrap and control-plane providers. They work over any infrastructure provider."""

@@ -1,0 +1,125 @@
+"""Creates a control plane's controller Machines, on any infrastructure provider."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+
+from capi_provider.slurm.members import Member
+from sluice import names
+from sluice.control.reconciling import Problem
+from sluice.kube.client import Client, Conflict
+from sluice.resources import base, kinds
+from sluice.resources.bootstrap import Role, SlurmConfig
+from sluice.resources.controlplane import SlurmControlPlane
+from sluice.resources.kinds import Json, Key, Kind
+
+# On a controller Machine: a digest of the settings that only a new Machine can take.
+_REVISION = "sluice.dev/controller-revision"
+
+
+def revision(plane: SlurmControlPlane) -> str:
+    spec = plane.spec
+    parts = [spec.machine_template.spec.infrastructure_ref, spec.controller, *spec.mounts]
+    # Without defaults, so that a release that adds a field replaces no controller.
+    fields = [part.model_dump(mode="json", exclude_defaults=True) for part in parts]
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def is_up_to_date(plane: SlurmControlPlane, member: Member) -> bool:
+    return bool(member.body["metadata"].get("annotations", {}).get(_REVISION) == revision(plane))
+
+
+def selector(cluster: Key) -> str:
+    return f"{names.CLUSTER_NAME_LABEL}={cluster.name},{names.CONTROL_PLANE_LABEL}"
+
+
+async def create(
+    api: Client, plane: SlurmControlPlane, cluster: Key, existing: Sequence[Member]
+) -> str:
+    """The name follows from the state, so a retry after a crash finishes the same Machine."""
+    taken = {member.key.name for member in existing}
+    candidates = (f"{plane.key.name}-{revision(plane)[:5]}-{n}" for n in itertools.count())
+    name = next(item for item in candidates if item not in taken)
+    metadata = _metadata(plane, cluster, name) | {"ownerReferences": [plane.reference()]}
+    kind, template = await _template(api, plane)
+    setup = {**plane.spec.controller.to_json(), "role": Role.CONTROLLER}
+    with contextlib.suppress(Conflict):
+        await api.create(kind, _clone(template, metadata))
+    with contextlib.suppress(Conflict):
+        await api.create(SlurmConfig.KIND, {"metadata": metadata, "spec": setup})
+    machine = _in_place_fields(plane, cluster, name)
+    machine["metadata"]["annotations"][_REVISION] = revision(plane)
+    machine["metadata"]["ownerReferences"] = [plane.reference(controller=True)]
+    machine["spec"] |= {
+        "clusterName": cluster.name,
+        "bootstrap": {"configRef": _reference(SlurmConfig.KIND, name)},
+        "infrastructureRef": _reference(kind, name),
+    }
+    await api.create(kinds.MACHINE, machine)
+    return name
+
+
+async def update_in_place(
+    api: Client, plane: SlurmControlPlane, cluster: Key, member: Member
+) -> None:
+    """Labels, annotations and timeouts reach a Machine without replacing it."""
+    await api.apply(kinds.MACHINE, _in_place_fields(plane, cluster, member.key.name))
+
+
+def _in_place_fields(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
+    deletion = plane.spec.machine_template.spec.deletion
+    timeouts = deletion.to_json() if deletion else {}
+    spec = {"deletion": timeouts} if timeouts else {}
+    return {"metadata": _metadata(plane, cluster, name), "spec": spec}
+
+
+def _metadata(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
+    wanted = plane.spec.machine_template.metadata or base.TemplateMetadata()
+    labels = {
+        **(wanted.labels or {}),
+        names.CLUSTER_NAME_LABEL: cluster.name,
+        names.CONTROL_PLANE_LABEL: "",
+        names.CONTROL_PLANE_NAME_LABEL: plane.key.name,
+    }
+    if watch_filter := plane.metadata.labels.get(names.WATCH_FILTER_LABEL):
+        labels[names.WATCH_FILTER_LABEL] = watch_filter
+    key = cluster.sibling(name)
+    return {**key._asdict(), "labels": labels, "annotations": dict(wanted.annotations or {})}
+
+
+async def _template(api: Client, plane: SlurmControlPlane) -> tuple[Kind, Json]:
+    """The template, and the kind that it makes, at the version that its CRD names for v1beta2."""
+    reference = plane.spec.machine_template.spec.infrastructure_ref
+    plural = Kind(reference.api_group, "", reference.kind).plural
+    crd = await api.find(kinds.CRD, Key("", f"{plural}.{reference.api_group}"))
+    versions = crd["metadata"].get("labels", {}).get(names.CONTRACT_LABEL) if crd else None
+    if not versions:
+        message = f"No provider with the v1beta2 contract serves {reference.kind}. Install one."
+        raise Problem("ProviderMissing", message, retry=10)
+    kind = Kind(reference.api_group, versions.split("_")[-1], reference.kind)
+    template = await api.find(kind, plane.key.sibling(reference.name))
+    if template is None:
+        message = f"There is no {reference.kind} {reference.name}. Create it."
+        raise Problem("TemplateMissing", message, retry=2)
+    return Kind(kind.group, kind.version, kind.name.removesuffix("Template")), template
+
+
+def _clone(template: Json, metadata: Json) -> Json:
+    pattern = template["spec"]["template"]
+    inherited = pattern.get("metadata", {})
+    group = template["apiVersion"].split("/")[0]
+    origin = {
+        names.CLONED_FROM_NAME_ANNOTATION: template["metadata"]["name"],
+        names.CLONED_FROM_KIND_ANNOTATION: f"{template['kind']}.{group}",
+    }
+    merged = {
+        "labels": inherited.get("labels", {}) | metadata["labels"],
+        "annotations": inherited.get("annotations", {}) | metadata["annotations"] | origin,
+    }
+    return {"metadata": metadata | merged, "spec": pattern.get("spec", {})}
+
+
+def _reference(kind: Kind, name: str) -> Json:
+    return {"apiGroup": kind.group, "kind": kind.name, "name": name}

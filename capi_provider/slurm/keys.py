@@ -1,0 +1,119 @@
+"""The Secrets of a Slurm Cluster: its keys, the bridge's client certificate, and the kubeconfig."""
+
+import base64
+import dataclasses
+import os
+import pathlib
+import time
+from collections.abc import Mapping
+
+from sluice import clock, names, pki
+from sluice.control.reconciling import Problem, without_finalizer
+from sluice.kube import kubeconfigs
+from sluice.kube.client import Client, secret_data
+from sluice.resources import kinds
+from sluice.resources.controlplane import SlurmControlPlane
+from sluice.resources.kinds import Json, Key
+from slurm_bridge import wellknown
+from slurm_bridge.client import Identity
+
+_NODE_ACCESS = "sluice-node-access"
+_TOKEN_SECONDS = 7 * 86400
+_RENEW_AFTER = "sluice.dev/renew-after"
+
+
+@dataclasses.dataclass(frozen=True)
+class Keys:
+    munge: bytes = dataclasses.field(repr=False)
+    authority: pki.KeyPair
+
+    @classmethod
+    def from_secret(cls, data: Mapping[str, bytes]) -> "Keys":
+        return cls(data["munge.key"], pki.KeyPair(data["ca.crt"].decode(), data["ca.key"].decode()))
+
+    def identity(self, name: str) -> Identity:
+        pair = pki.issue(self.authority, name)
+        pems = (self.authority.certificate, pair.certificate, pair.key)
+        return Identity(*(pem.encode() for pem in pems))
+
+
+def keys_secret(cluster: Key) -> Key:
+    return cluster.sibling(f"{cluster.name}-slurm-keys")
+
+
+def bridge_secret(cluster: Key) -> Key:
+    return cluster.sibling(f"{cluster.name}-slurm-bridge")
+
+
+def secret_body(key: Key, cluster: Key, owner: Json, data: Mapping[str, bytes]) -> Json:
+    return {
+        "type": names.CLUSTER_SECRET_TYPE,
+        "metadata": {
+            **key._asdict(),
+            "labels": {names.CLUSTER_NAME_LABEL: cluster.name},
+            "ownerReferences": [owner],
+        },
+        "data": {name: base64.b64encode(value).decode() for name, value in data.items()},
+    }
+
+
+class Keeper:
+    def __init__(self, api: Client, plane: SlurmControlPlane, cluster: Key) -> None:
+        self._api = api
+        self._cluster = cluster
+        self._owner = plane.reference(controller=True)
+
+    async def ensure_keys(self, *, in_use: bool) -> Keys:
+        key = keys_secret(self._cluster)
+        data = await self._api.read_secret(key)
+        if data is None and in_use:
+            message = f"Secret {key.name} is gone, but Machines use its keys. Restore it."
+            raise Problem("KeysLost", message, retry=10)
+        if data is None:
+            authority = pki.new_authority(f"sluice {self._cluster}")
+            pems = {"ca.crt": authority.certificate.encode(), "ca.key": authority.key.encode()}
+            data = {"munge.key": os.urandom(128), **pems}
+            body = secret_body(key, self._cluster, self._owner, data)
+            # Draining needs the keys, even while the garbage collector deletes the Cluster's parts.
+            body["metadata"]["finalizers"] = [names.FINALIZER]
+            await self._api.create(kinds.SECRET, body)
+        return Keys.from_secret(data)
+
+    async def release_keys(self) -> None:
+        key = keys_secret(self._cluster)
+        if secret := await self._api.find(kinds.SECRET, key):
+            patch = without_finalizer(secret["metadata"].get("finalizers", []))
+            await self._api.patch(kinds.SECRET, key, patch)
+
+    async def ensure_bridge_certificate(self, keys: Keys) -> None:
+        key = bridge_secret(self._cluster)
+        data = await self._api.read_secret(key)
+        if data is None or pki.past_half_life(data["tls.crt"].decode()):
+            new = keys.identity(wellknown.VKUBELET)
+            data = {"ca.crt": new.ca, "tls.crt": new.certificate, "tls.key": new.key}
+            await self._api.apply(kinds.SECRET, secret_body(key, self._cluster, self._owner, data))
+
+    async def ensure_kubeconfig(self, system_namespace: str) -> None:
+        """Point Cluster API at the management cluster, where the virtual Nodes are."""
+        key = self._cluster.sibling(f"{self._cluster.name}-kubeconfig")
+        credentials = self._api.credentials
+        ca = pathlib.Path(credentials.ca_file).read_text() if credentials.ca_file else ""
+        secret = await self._api.find(kinds.SECRET, key)
+        if secret and _is_current(secret, credentials.server, ca):
+            return
+        path = kinds.SERVICE_ACCOUNT.path(system_namespace, _NODE_ACCESS, "token")
+        request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
+        issued = (await self._api.request("POST", path, request))["status"]
+        text = kubeconfigs.render(self._cluster.name, credentials.server, ca, issued["token"])
+        body = secret_body(key, self._cluster, self._owner, {"value": text.encode()})
+        half_life = (time.time() + clock.parse_time(issued["expirationTimestamp"])) / 2
+        body["metadata"]["annotations"] = {_RENEW_AFTER: clock.format_time(half_life)}
+        await self._api.apply(kinds.SECRET, body)
+
+
+def _is_current(secret: Json, server: str, ca: str) -> bool:
+    """False too for a kubeconfig that `clusterctl move` brought from another cluster."""
+    renew_after = secret["metadata"].get("annotations", {}).get(_RENEW_AFTER, "")
+    text = secret_data(secret).get("value", b"")
+    ours = server.encode() in text and base64.b64encode(ca.encode()) in text
+    return ours and clock.now() < renew_after
