@@ -1,0 +1,1 @@
+"""Virtual Nodes for Slurm, and the pods that run on them as jobs."""

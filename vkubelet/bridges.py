@@ -1,0 +1,112 @@
+"""Reconciles SlurmBridges: keeps the connection, and the virtual Nodes that mirror it."""
+
+from collections.abc import Callable
+
+from sluice.control.reconciling import Problem, Reconciler, Waiting
+from sluice.control.runtime import Runtime
+from sluice.resources import kinds
+from sluice.resources.bridges import SlurmBridge
+from sluice.resources.kinds import Json, Key
+from slurm_bridge.client import BridgeError, Identity
+from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet import nodes
+from vkubelet.links import Link
+from vkubelet.node_writer import NodeWriter
+
+# Secrets are not watched, so this is how soon a renewed certificate is used.
+_RESYNC_SECONDS = 60.0
+
+
+class BridgeReconciler(Reconciler[SlurmBridge]):
+    model = SlurmBridge
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        writer: NodeWriter,
+        links: dict[Key, Link],
+        on_pod: Callable[[Link, pb.Pod], None],
+    ) -> None:
+        super().__init__(runtime)
+        self._writer = writer
+        self._links = links
+        self._on_pod = on_pod
+        self._owner = ""
+        runtime.watch(kinds.NODE, self.queue, _bridge_of)
+
+    async def reconcile(self, bridge: SlurmBridge) -> float:
+        link = await self._connect(bridge)
+        if link.connected is None:
+            raise Waiting("Connecting", f"{link.outage}.")
+        if link.cluster.known:
+            await self._writer.sync(bridge.key, nodes.desired(bridge, link.cluster, link.outage))
+            bridge.status.slurm_version = link.cluster.slurm_version
+            bridge.status.nodes = len(link.cluster.nodes)
+        else:
+            await self._writer.mark_unreachable(bridge.key, link.outage)
+        if link.outage:
+            advice = "Running jobs are not affected. Check slurmctld and sluice-bridge."
+            wait = Problem if bridge.status.slurm_version else Waiting
+            raise wait("SlurmUnreachable", f"{link.outage}. {advice}", retry=_RESYNC_SECONDS)
+        bridge.set_condition("Ready", True, "Connected")
+        return _RESYNC_SECONDS
+
+    async def finalize(self, bridge: SlurmBridge) -> None:
+        try:
+            link = await self._connect(bridge)
+        except Problem:
+            link = None
+        if link and link.connected is None:
+            raise Waiting("Connecting", f"{link.outage}.")
+        if link and not link.outage:
+            await _wind_down(link)
+        await self._writer.sync(bridge.key, [])
+
+    async def forget(self, key: Key) -> None:
+        if link := self._links.pop(key, None):
+            link.close()
+        await self._writer.sync(key, [])
+
+    async def _connect(self, bridge: SlurmBridge) -> Link:
+        if not self._owner:
+            system = await self.api.get(kinds.NAMESPACE, Key("", "kube-system"))
+            self._owner = system["metadata"]["uid"]
+        name = bridge.spec.tls_secret_ref.name
+        try:
+            identity = Identity.from_secret(
+                await self.api.read_secret(bridge.key.sibling(name)) or {}
+            )
+        except KeyError:
+            if bridge.key in self._links:
+                return self._links[bridge.key]
+            message = f"There is no Secret {name} with ca.crt, tls.crt and tls.key. Create it."
+            raise Problem("CertificateMissing", message, retry=5) from None
+        if bridge.key not in self._links:
+            self._links[bridge.key] = Link(bridge.key, self._owner, self._changed, self._on_pod)
+        link = self._links[bridge.key]
+        link.connect(bridge.spec.endpoints, identity)
+        return link
+
+    def _changed(self, link: Link) -> None:
+        self.queue.add(link.key)
+
+
+async def _wind_down(link: Link) -> None:
+    """Wait for running jobs, cancel queued ones, and leave no spool behind."""
+    live = [pod for pod in link.pods.values() if not pod.job.ended]
+    try:
+        for pod in live:
+            if pod.job.state in ("", "PENDING"):
+                await link.client.cancel(pod.uid, 0, only_if_pending=True)
+        for uid in () if live else list(link.pods):
+            await link.client.forget(uid)
+    except BridgeError as error:
+        raise Waiting("Deleting", f"{error}.", retry=2) from None
+    if live:
+        jobs = ", ".join(f"{pod.job.id} ({pod.namespace}/{pod.name})" for pod in live[:10])
+        raise Waiting("Deleting", f"Waiting for jobs {jobs}.", retry=1)
+
+
+def _bridge_of(node: Json) -> list[Key]:
+    key = nodes.bridge_of(node)
+    return [key] if key else []

@@ -1,0 +1,107 @@
+"""The live connection to one bridge, and what it has told us."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+
+from sluice.resources.base import Endpoint
+from sluice.resources.kinds import Key
+from slurm_bridge.client import BridgeError, Client, Identity
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+# The bridge sends something every 5 s, so a longer silence is a dead connection.
+_SILENCE_SECONDS = 20
+_RECONNECT_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+class Link:
+    def __init__(
+        self,
+        key: Key,
+        owner: str,
+        on_cluster: Callable[["Link"], None],
+        on_pod: Callable[["Link", pb.Pod], None],
+    ) -> None:
+        self.key = key
+        self.owner = owner
+        # Both outlast an outage.
+        self.cluster = pb.Cluster()
+        self.pods: dict[str, pb.Pod] = {}
+        # The pods whose jobs have been told to stop.
+        self.cancelled: set[str] = set()
+        # None until the first attempt has succeeded or failed.
+        self.connected: bool | None = None
+        self._client: Client | None = None
+        self._failure = "The virtual kubelet is still connecting to the bridge"
+        self._on_cluster = on_cluster
+        self._on_pod = on_pod
+        self._settings: object = None
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def outage(self) -> str:
+        """Why Slurm cannot be used now, or nothing."""
+        return self.cluster.error if self.connected else self._failure
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            raise BridgeError(self._failure)
+        return self._client
+
+    def connect(self, endpoints: Sequence[Endpoint], identity: Identity) -> None:
+        if self._settings != (endpoints, identity):
+            self.close()
+            self._settings = (endpoints, identity)
+            self._task = asyncio.create_task(self._follow(endpoints, identity))
+
+    def close(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+        self._client = self.connected = None
+
+    async def _follow(self, endpoints: Sequence[Endpoint], identity: Identity) -> None:
+        for endpoint in itertools.cycle(endpoints):
+            bridge = Client(endpoint.host, identity, endpoint.port)
+            try:
+                await self._watch(bridge)
+            except (BridgeError, TimeoutError, StopAsyncIteration) as error:
+                self._client = None
+                # One endpoint's failure stands for all, so that the text does not alternate.
+                if self.connected or endpoint is endpoints[-1]:
+                    self._lost(str(error) or f"The bridge at {endpoint.host} has gone silent")
+            finally:
+                await bridge.close()
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _watch(self, bridge: Client) -> None:
+        async with contextlib.aclosing(bridge.watch(self.owner)) as updates:
+            snapshot = await asyncio.wait_for(anext(updates), _SILENCE_SECONDS)
+            log.info("SlurmBridge %s: connected to %s", self.key, bridge.host)
+            self._client, self.connected, self.pods = bridge, True, {}
+            self._absorb(snapshot)
+            while True:
+                self._absorb(await asyncio.wait_for(anext(updates), _SILENCE_SECONDS))
+
+    def _absorb(self, update: pb.Update) -> None:
+        for uid in update.forgotten_pods:
+            self.pods.pop(uid, None)
+            self.cancelled.discard(uid)
+        for pod in update.pods:
+            self.pods[pod.uid] = pod
+            self._on_pod(self, pod)
+        if update.HasField("cluster"):
+            if update.cluster.known:
+                self.cluster = update.cluster
+            else:
+                self.cluster.error = update.cluster.error
+            self._on_cluster(self)
+
+    def _lost(self, failure: str) -> None:
+        if (self.connected, self._failure) != (False, failure):
+            log.warning("SlurmBridge %s: %s", self.key, failure)
+            self.connected, self._failure = False, failure
+            self._on_cluster(self)

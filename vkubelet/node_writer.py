@@ -1,0 +1,131 @@
+"""Writes virtual Nodes to the API, changing only Sluice's own fields, and renews their Leases."""
+
+import asyncio
+import logging
+
+from kubernetes.utils import parse_quantity
+
+from sluice import clock, names
+from sluice.control.reconciling import Problem
+from sluice.control.runtime import Runtime
+from sluice.kube.client import ApiError
+from sluice.resources import kinds
+from sluice.resources.kinds import Json, Key
+from vkubelet import conditions, nodes
+
+_LEASE_SECONDS = 40
+_RENEW_SECONDS = 10
+log = logging.getLogger(__name__)
+
+
+class NodeWriter:
+    def __init__(self, runtime: Runtime, address: str, port: int) -> None:
+        self._api = runtime.api
+        self._store = runtime.store(kinds.NODE)
+        self._kubelet = {
+            "addresses": [{"type": "InternalIP", "address": address}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        }
+
+    def owned_by(self, bridge: Key) -> list[Json]:
+        return [node for node in self._store.all() if nodes.bridge_of(node) == bridge]
+
+    async def sync(self, bridge: Key, wanted: list[nodes.VirtualNode]) -> None:
+        by_name = {node.name: node for node in wanted}
+        for body in self.owned_by(bridge):
+            node = by_name.get(body["metadata"]["name"])
+            # A providerID cannot change, so a host's next claim gets a new Node.
+            current = body["spec"].get("providerID")
+            if node is None or (current and node.provider_id not in ("", current)):
+                await self._api.delete(kinds.NODE, Key.of(body), uid=body["metadata"]["uid"])
+                self._store.remove(body)
+        taken = []
+        for node in wanted:
+            existing = self._store.get(Key("", node.name))
+            if existing is None:
+                await self._create(node)
+            elif nodes.bridge_of(existing) == bridge:
+                await self._update(existing, node)
+            else:
+                taken.append(node.name)
+        if taken:
+            message = f"Node {taken[0]} exists and is not this bridge's. Rename one of the two."
+            raise Problem("NodeNameTaken", message, retry=30)
+
+    async def mark_unreachable(self, bridge: Key, outage: str) -> None:
+        for body in self.owned_by(bridge):
+            await self._update_status(body, {}, [nodes.reachability(outage)])
+
+    async def renew_leases(self) -> None:
+        while True:
+            pause = asyncio.create_task(asyncio.sleep(_RENEW_SECONDS))
+            try:
+                await asyncio.gather(*map(self._renew, filter(nodes.bridge_of, self._store.all())))
+            except ApiError as error:
+                log.warning("Could not renew the Nodes' Leases: %s", error)
+            await pause
+
+    async def _create(self, node: nodes.VirtualNode) -> None:
+        status = {
+            **self._kubelet,
+            "capacity": node.capacity,
+            "allocatable": node.capacity,
+            "conditions": conditions.changed([], node.conditions),
+            # No kubeletVersion: one that differs from the Machine's makes it out of date.
+            "nodeInfo": {"operatingSystem": "linux"},
+        }
+        spec = {"taints": node.taints, "providerID": node.provider_id}
+        body = {"metadata": {"name": node.name, **_metadata(node)}, "spec": spec, "status": status}
+        await self._renew(await self._api.create(kinds.NODE, body))
+
+    async def _update(self, body: Json, node: nodes.VirtualNode) -> None:
+        metadata, spec = body["metadata"], body["spec"]
+        old = spec.get("taints", [])
+        own = [taint for taint in old if taint["key"] in nodes.OWN_TAINTS]
+        wanted = _metadata(node)
+        labelled = all(wanted[f].items() <= metadata.get(f, {}).items() for f in wanted)
+        identified = spec.get("providerID") or not node.provider_id
+        if not (labelled and identified and own == node.taints):
+            taints = [*node.taints, *(taint for taint in old if taint not in own)]
+            patch = {
+                # Taints are one list, so the version guards those that others have just added.
+                "metadata": {"resourceVersion": metadata["resourceVersion"], **wanted},
+                "spec": {"taints": taints, "providerID": spec.get("providerID", node.provider_id)},
+            }
+            body = await self._api.patch(kinds.NODE, Key.of(body), patch)
+        resized = _amounts(body["status"].get("capacity", {})) != _amounts(node.capacity)
+        sizes = {"capacity": node.capacity, "allocatable": node.capacity} if resized else {}
+        await self._update_status(body, sizes, node.conditions)
+
+    async def _update_status(self, body: Json, fields: Json, wanted: list[Json]) -> None:
+        status = body["status"]
+        if moved := {name: v for name, v in self._kubelet.items() if status.get(name) != v}:
+            await self._api.patch(kinds.NODE, Key.of(body), {"status": moved}, subresource="status")
+        changed = conditions.changed(status.get("conditions", []), wanted)
+        if fields or changed:
+            patch = {"status": {**fields, "conditions": changed}}
+            await self._api.patch(
+                kinds.NODE, Key.of(body), patch, subresource="status", strategic=True
+            )
+
+    async def _renew(self, node: Json) -> None:
+        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
+        lease = {
+            "metadata": {"name": name, "namespace": "kube-node-lease", "ownerReferences": [owner]},
+            "spec": {
+                "holderIdentity": name,
+                "leaseDurationSeconds": _LEASE_SECONDS,
+                "renewTime": clock.now_micro(),
+            },
+        }
+        await self._api.apply(kinds.LEASE, lease)
+
+
+def _metadata(node: nodes.VirtualNode) -> Json:
+    return {"labels": node.labels, "annotations": {names.SLURM_NAME_ANNOTATION: node.slurm_name}}
+
+
+def _amounts(resources: dict[str, str]) -> Json:
+    """The API server respells quantities: 1024Mi comes back as 1Gi."""
+    return {name: parse_quantity(value) for name, value in resources.items()}

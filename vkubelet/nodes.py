@@ -1,0 +1,135 @@
+"""What the virtual Nodes of one Slurm cluster should look like."""
+
+import dataclasses
+import hashlib
+import re
+
+from sluice import names
+from sluice.resources.bootstrap import Role
+from sluice.resources.bridges import BridgedMachine, SlurmBridge
+from sluice.resources.kinds import Json, Key
+from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet.conditions import condition
+
+# Queueing is Slurm's job, so the scheduler must never find a partition full.
+_UNBOUNDED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
+# Cluster API calls a Node healthy only if it has all of these.
+_PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+OWN_TAINTS = (names.VIRTUAL_NODE_TAINT, names.NON_DEFAULT_PARTITION_TAINT, names.NO_NODES_TAINT)
+
+
+@dataclasses.dataclass
+class VirtualNode:
+    name: str
+    slurm_name: str
+    labels: dict[str, str]
+    taints: list[Json]
+    capacity: dict[str, str]
+    conditions: list[Json]
+    provider_id: str = ""
+
+
+def bridge_of(node: Json) -> Key | None:
+    labels = node["metadata"].get("labels", {})
+    if names.BRIDGE_LABEL not in labels or names.BRIDGE_NAMESPACE_LABEL not in labels:
+        return None
+    return Key(labels[names.BRIDGE_NAMESPACE_LABEL], labels[names.BRIDGE_LABEL])
+
+
+def partition_of(node: Json) -> str | None:
+    if node["metadata"].get("labels", {}).get(names.NODE_ROLE_LABEL) != names.PARTITION_ROLE:
+        return None
+    name: str | None = node["metadata"].get("annotations", {}).get(names.SLURM_NAME_ANNOTATION)
+    return name
+
+
+def node_name(bridge: Key, role: str, slurm_name: str) -> str:
+    """Node names span all namespaces, so a bridge outside `default` adds its own."""
+    infix = "partition" if role == names.PARTITION_ROLE else "node"
+    suffix = "" if bridge.namespace == "default" else f".{bridge.namespace}"
+    return f"{bridge.name}-{infix}-{_dns_label(slurm_name)}{suffix}"
+
+
+def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
+    machines = {machine.name: machine for machine in bridge.spec.machines}
+    found = [_partition(bridge.key, partition, cluster) for partition in cluster.partitions]
+    found += [_compute(bridge.key, node, machines.get(node.name)) for node in cluster.nodes]
+    others = (machine for machine in machines.values() if machine.role is not Role.COMPUTE)
+    found += [_service(bridge.key, machine) for machine in others]
+    for node in found:
+        node.conditions += [condition(type_, False, "NotMeasured") for type_ in _PRESSURES]
+        node.conditions.append(reachability(outage))
+    return found
+
+
+def reachability(outage: str) -> Json:
+    """Apart from Ready, so that an outage evicts no pod and sets off no health check."""
+    return condition("SlurmReachable", not outage, "NoAnswer" if outage else "Answers", outage)
+
+
+def _partition(bridge: Key, partition: pb.Partition, cluster: pb.Cluster) -> VirtualNode:
+    ready = condition("Ready", True, "PartitionExists", f"The partition is {partition.state}.")
+    node = _node(bridge, names.PARTITION_ROLE, partition.name, _UNBOUNDED, [ready])
+    node.labels |= {
+        names.PARTITION_LABEL: _label_value(partition.name),
+        "kubernetes.io/os": "linux",
+    }
+    if not partition.is_default:
+        node.taints.append({"key": names.NON_DEFAULT_PARTITION_TAINT, "effect": "PreferNoSchedule"})
+    if not any(partition.name in item.partitions for item in cluster.nodes):
+        node.taints.append({"key": names.NO_NODES_TAINT, "effect": "NoSchedule"})
+    return node
+
+
+def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> VirtualNode:
+    flags = {
+        "SlurmDown": "DOWN" in node.states,
+        "SlurmNotResponding": "NOT_RESPONDING" in node.states,
+        "SlurmDrain": "DRAIN" in node.states,
+    }
+    # A drain is somebody's decision, not a fault, so it leaves the Node Ready.
+    faults = [type_ for type_ in ("SlurmDown", "SlurmNotResponding") if flags[type_]]
+    ready = condition("Ready", not faults, [*faults, "SlurmUp"][0], node.reason if faults else "")
+    conditions = [
+        condition(type_, value, "ReportedBySlurm", node.reason if value else "")
+        for type_, value in flags.items()
+    ]
+    capacity = {"cpu": str(node.cpus), "memory": f"{node.memory_mib}Mi", "pods": "0"}
+    virtual = _node(bridge, names.MACHINE_ROLE, node.name, capacity, [ready, *conditions])
+    virtual.provider_id = machine.provider_id if machine else ""
+    return virtual
+
+
+def _service(bridge: Key, machine: BridgedMachine) -> VirtualNode:
+    ready = condition("Ready", True, "Provisioned", f"This is a {machine.role} machine.")
+    node = _node(bridge, names.MACHINE_ROLE, machine.name, {"pods": "0"}, [ready])
+    node.provider_id = machine.provider_id
+    return node
+
+
+def _node(
+    bridge: Key, role: str, slurm_name: str, capacity: dict[str, str], conditions: list[Json]
+) -> VirtualNode:
+    name = node_name(bridge, role, slurm_name)
+    labels = {
+        names.NODE_ROLE_LABEL: role,
+        names.BRIDGE_LABEL: bridge.name,
+        names.BRIDGE_NAMESPACE_LABEL: bridge.namespace,
+        "kubernetes.io/hostname": _label_value(name),
+        "node.kubernetes.io/exclude-from-external-load-balancers": "",
+    }
+    taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
+    return VirtualNode(name, slurm_name, labels, [taint], capacity, conditions)
+
+
+def _label_value(text: str) -> str:
+    valid = re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", text, re.ASCII)
+    return text if valid else _dns_label(text)
+
+
+def _dns_label(text: str) -> str:
+    """A digest keeps names apart that differ only in what had to be dropped."""
+    plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    if plain == text and 0 < len(text) <= 63:
+        return text
+    return f"{plain[:54]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")
