@@ -1,0 +1,1 @@
+"""The `sluice` command. Each subcommand imports what it needs when it runs, to start fast."""

@@ -1,0 +1,34 @@
+"""The entry point."""
+
+import importlib.metadata
+import sys
+
+import typer
+
+from sluice.errors import SluiceError
+from sluice_cli import daemons, lab, ssh
+
+app = typer.Typer(
+    help="Slurm and Kubernetes from one pool of hosts.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(lab.app, name="lab")
+app.command()(ssh.ssh)
+app.command()(daemons.manager)
+app.command()(daemons.vkubelet)
+
+
+@app.command()
+def version() -> None:
+    """Print Sluice's version."""
+    print(importlib.metadata.version("cluster-api-provider-sluice"))
+
+
+def main() -> None:
+    try:
+        app(prog_name="sluice")
+    except SluiceError as error:
+        print(f"sluice: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""A local lab of real parts: Kubernetes, Cluster API, and systemd hosts with SSH."""

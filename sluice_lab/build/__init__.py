@@ -1,0 +1,1 @@
+"""Downloads and builds what the lab runs, once for each version of its inputs."""

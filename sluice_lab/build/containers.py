@@ -1,0 +1,99 @@
+"""The container images that the lab's registry serves, made from Debian packages."""
+
+import gzip
+import hashlib
+import io
+import json
+import pathlib
+import shutil
+import tarfile
+
+from sluice.resources.kinds import Json
+from sluice_lab import commands
+from sluice_lab.build import debian
+from sluice_lab.build.cache import cached
+
+_OCI = "application/vnd.oci.image"
+# Each image: its tag, the tree that it is made from, and its default command.
+IMAGES = (
+    ("busybox:1", "busybox", ["sh"]),
+    ("pause:1", "busybox", ["sleep", "inf"]),
+    ("python:3", "python", ["python3"]),
+)
+_PASSWD = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
+
+
+def layout() -> pathlib.Path:
+    """An OCI image layout that holds every image under its tag."""
+    return cached("images", "Building container images", [debian.SUITE, IMAGES], _build)
+
+
+def _build(folder: pathlib.Path) -> None:
+    python, busybox = folder / "python", folder / "busybox"
+    debian.mmdebstrap(python, "extract", "python3 busybox-static")
+    for unneeded in ("usr/share/doc", "usr/share/man", "usr/share/locale", "var", "dev", "etc/apt"):
+        shutil.rmtree(python / unneeded, ignore_errors=True)
+    (busybox / "bin").mkdir(parents=True)
+    shutil.copy(python / "usr/bin/busybox", busybox / "bin")
+    for name in ("bin", "lib", "lib64"):
+        if not (python / name).exists():
+            (python / name).symlink_to(f"usr/{name}")
+    (python / "usr/bin/python").symlink_to("python3")
+    layers = {tree.name: _layer(folder, _furnish(tree)) for tree in (python, busybox)}
+    manifests = [_image(folder, tag, *layers[tree], command) for tag, tree, command in IMAGES]
+    (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
+    (folder / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
+    shutil.rmtree(python)
+    shutil.rmtree(busybox)
+
+
+def _furnish(tree: pathlib.Path) -> pathlib.Path:
+    for applet in commands.run(tree / "bin/busybox", "--list").split():
+        if not (tree / "bin" / applet).exists():
+            (tree / "bin" / applet).symlink_to("busybox")
+    for name in ("etc", "root", "tmp"):
+        (tree / name).mkdir(exist_ok=True)
+    (tree / "tmp").chmod(0o1777)
+    (tree / "etc/passwd").write_text(_PASSWD)
+    (tree / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
+    return tree
+
+
+def _layer(folder: pathlib.Path, tree: pathlib.Path) -> tuple[Json, str]:
+    """The layer's descriptor, and the digest of its uncompressed form."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for entry in sorted(tree.iterdir()):
+            archive.add(entry, arcname=entry.name)
+    plain = buffer.getvalue()
+    return _blob(folder, "layer.v1.tar+gzip", gzip.compress(plain, 3)), _digest(plain)
+
+
+def _image(folder: pathlib.Path, tag: str, layer: Json, diff_id: str, command: list[str]) -> Json:
+    path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    config = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Env": [path], "Cmd": command},
+        "rootfs": {"type": "layers", "diff_ids": [diff_id]},
+    }
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": f"{_OCI}.manifest.v1+json",
+        "config": _blob(folder, "config.v1+json", json.dumps(config).encode()),
+        "layers": [layer],
+    }
+    descriptor = _blob(folder, "manifest.v1+json", json.dumps(manifest).encode())
+    return descriptor | {"annotations": {"org.opencontainers.image.ref.name": tag}}
+
+
+def _blob(folder: pathlib.Path, media_type: str, data: bytes) -> Json:
+    digest = _digest(data)
+    path = folder / "blobs" / digest.replace(":", "/")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return {"mediaType": f"{_OCI}.{media_type}", "digest": digest, "size": len(data)}
+
+
+def _digest(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"

@@ -1,0 +1,135 @@
+"""The Debian 13 trees: a stock host, a prepared host, an apt repository, and the lab's servers."""
+
+import dataclasses
+import pathlib
+import shutil
+
+from sluice_lab import commands, layout
+from sluice_lab.build import programs
+from sluice_lab.build.cache import cached
+
+SUITE = "trixie"
+_STOCK = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates iproute2 procps"
+# What the lab's repository offers, and a prepared host has already.
+_POOL = (
+    "munge slurmd slurmctld slurm-client slurmdbd slurm-wlm-mysql-plugin mariadb-server "
+    "containerd containernetworking-plugins iptables conntrack"
+)
+_SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
+_DAEMONS = "munge slurmd slurmctld slurmdbd mariadb containerd"
+_APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
+
+# Binds each pair of folders that comes before "--" into the tree, and runs what follows there.
+_CHROOT = """
+root=$1; shift
+mount -t proc proc "$root/proc" || exit
+until [ "$1" = -- ]; do mount --bind "$1" "$root$2" || exit; shift 2; done; shift
+exec chroot "$root" "$@"
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Trees:
+    stock: pathlib.Path
+    prepared: pathlib.Path
+    repository: pathlib.Path
+    servers: pathlib.Path
+
+
+def trees() -> Trees:
+    stock = cached("stock", "Building a stock Debian 13 host", [SUITE, _STOCK], _build_stock)
+    servers = cached(
+        "servers",
+        "Installing etcd and the registry",
+        [stock, _SERVERS],
+        lambda folder: _build_servers(folder, stock),
+    )
+    repository = cached(
+        "repository",
+        "Filling the apt repository with Slurm, Apptainer and containerd",
+        [servers, _POOL, programs.APPTAINER_VERSION],
+        lambda folder: _build_repository(folder, stock, servers),
+    )
+    prepared = cached(
+        "prepared",
+        "Building a prepared host",
+        [repository],
+        lambda folder: _build_prepared(folder, stock, repository),
+    )
+    return Trees(stock, prepared, repository, servers)
+
+
+def chroot(root: pathlib.Path, binds: dict[str, pathlib.Path] | None = None) -> list[str]:
+    """The prefix that runs a command in a tree. Its mounts end when the command does."""
+    pairs = [str(word) for inside, outside in (binds or {}).items() for word in (outside, inside)]
+    unshare = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]
+    return [*unshare, "sh", "-c", _CHROOT, "sh", str(root), *pairs, "--"]
+
+
+def mmdebstrap(target: pathlib.Path, variant: str, packages: str) -> None:
+    options = (f"--variant={variant}", f"--include={packages}", "--dpkgopt=force-unsafe-io")
+    # In its own mount namespace, so that an interrupted build leaves nothing mounted.
+    commands.run("unshare", "--mount", "mmdebstrap", "--mode=root", *options, SUITE, target)
+
+
+def _apt(root: pathlib.Path, *words: str, binds: dict[str, pathlib.Path] | None = None) -> None:
+    quiet = {"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C", "TMPDIR": "/tmp"}
+    commands.run(*chroot(root, binds), *_APT, *words, env=quiet)
+
+
+def _copy(source: pathlib.Path, target: pathlib.Path) -> None:
+    commands.run("cp", "--archive", "--reflink=auto", f"{source}/.", target)
+
+
+def _build_stock(folder: pathlib.Path) -> None:
+    mmdebstrap(folder, "minbase", _STOCK)
+    for key in folder.glob("etc/ssh/ssh_host_*"):
+        key.unlink()
+
+
+def _build_servers(folder: pathlib.Path, stock: pathlib.Path) -> None:
+    _copy(stock, folder)
+    _apt(folder, "update")
+    # Fetched while the tree is still stock, so that the repository has every dependency.
+    (folder / "srv/pool/partial").mkdir(parents=True)
+    archives = "Dir::Cache::Archives=/srv/pool"
+    _apt(folder, "install", "--download-only", "-o", archives, *_POOL.split())
+    _apt(folder, "install", *_SERVERS.split())
+    _apt(folder, "clean")
+
+
+def _build_repository(folder: pathlib.Path, stock: pathlib.Path, servers: pathlib.Path) -> None:
+    for package in servers.glob("srv/pool/*.deb"):
+        # apt escapes a version's colon in file names, which a web server would unescape.
+        shutil.copy(package, folder / package.name.replace("%3a", "."))
+    _package_apptainer(folder, stock)
+    inside = chroot(servers, {"/mnt": folder})
+    index = commands.run(*inside, "env", "--chdir=/mnt", "apt-ftparchive", "packages", ".")
+    (folder / "Packages").write_text(index)
+
+
+def _package_apptainer(folder: pathlib.Path, stock: pathlib.Path) -> None:
+    """Debian has no Apptainer, so the lab wraps conda-forge's in a package, as a site would."""
+    tree = folder / "apptainer"
+    prefix = tree / programs.APPTAINER_PREFIX.lstrip("/")
+    prefix.mkdir(parents=True)
+    spec = f"apptainer={programs.APPTAINER_VERSION}"
+    programs.conda([spec], prefix, runs_at=programs.APPTAINER_PREFIX)
+    shutil.copytree(layout.DATA / "apptainer", tree, dirs_exist_ok=True)
+    commands.run("chmod", "-R", "a+rX,go-w", tree)
+    (tree / "usr/bin/apptainer").chmod(0o755)
+    with (tree / "DEBIAN/control").open("a") as control:
+        control.write(f"Version: {programs.APPTAINER_VERSION}\n")
+    build = ("dpkg-deb", "-Zzstd", "-z1", "--build", "/mnt/apptainer", "/mnt/apptainer.deb")
+    commands.run(*chroot(stock, {"/mnt": folder}), *build, env={"TMPDIR": "/tmp"})
+    shutil.rmtree(tree)
+
+
+def _build_prepared(folder: pathlib.Path, stock: pathlib.Path, repository: pathlib.Path) -> None:
+    _copy(stock, folder)
+    (folder / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/mnt ./\n")
+    _apt(folder, "update", binds={"/mnt": repository})
+    _apt(folder, "install", "apptainer", *_POOL.split(), binds={"/mnt": repository})
+    # A host runs none of these until a claim says which, and shares no key with another host.
+    commands.run(*chroot(folder), "systemctl", "disable", *_DAEMONS.split())
+    (folder / "etc/munge/munge.key").unlink()

@@ -1,0 +1,15 @@
+#!/bin/sh
+# Boots one lab host. Runs in a mount namespace of its own, so its mounts end when it does.
+set -eu
+name=$1 image=$2 disk=$3 shared=$4 network=$5 programs=$6
+
+mkdir -p /run/systemd
+mount -t tmpfs tmpfs /run/systemd
+mount -t overlay overlay -o "lowerdir=$image,upperdir=$disk/upper,workdir=$disk/work" "$disk/root"
+
+export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0
+exec systemd-nspawn --boot --quiet --register=no --keep-unit --console=passive \
+  --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
+  --link-journal=no --resolv-conf=off --timezone=off \
+  --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf' \
+  --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes"

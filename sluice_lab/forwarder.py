@@ -1,0 +1,48 @@
+"""Publishes the lab's API server on a loopback port: the only way in from outside."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import pathlib
+import socket
+import sys
+
+from sluice_lab import layout, network
+
+_CLONE_NEWNET = 0x40000000
+
+
+def enter_lab_network() -> None:
+    """Move the calling thread. Sockets that are open already stay where they were made."""
+    with network.path().open() as namespace:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+
+
+async def _forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        answers, requests = await asyncio.open_connection(layout.ADDRESS, layout.API_PORT)
+        await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
+
+
+async def _serve(port_file: pathlib.Path) -> None:
+    port = int(port_file.read_text()) if port_file.exists() else 0
+    listener = socket.create_server(("127.0.0.1", port))
+    enter_lab_network()
+    server = await asyncio.start_server(_forward, sock=listener)
+    draft = port_file.with_suffix(".new")
+    draft.write_text(str(listener.getsockname()[1]))
+    draft.rename(port_file)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(pathlib.Path(sys.argv[1])))

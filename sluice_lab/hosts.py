@@ -1,0 +1,139 @@
+"""The lab's hosts: Debian systems under systemd-nspawn, each with its own disk and keys."""
+
+import os
+import pathlib
+import shutil
+import uuid
+
+from sluice.errors import SluiceError
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json
+from sluice_lab import certificates, commands, kubectl, layout, network, services
+
+_DISKS = layout.STATE / "hosts"
+_ADMIN_ID = 1000
+# Hosts share the machine's kernel, and have no network but the lab's.
+_MASKED = (
+    "systemd-sysctl.service",
+    "systemd-modules-load.service",
+    "systemd-binfmt.service",
+    "console-getty.service",
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "fstrim.timer",
+)
+
+
+def create_shared() -> None:
+    """A bind mount stands in for a shared file system."""
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", layout.SSH_KEY)
+    for folder in (layout.SHARED, layout.SHARED / "home"):
+        folder.mkdir()
+    layout.SHARED.chmod(0o1777)
+    for account, uid in layout.ACCOUNTS.items():
+        home = layout.SHARED / "home" / account
+        home.mkdir(mode=0o700)
+        os.chown(home, uid, uid)
+
+
+def index_of(name: str) -> int:
+    if not (_DISKS / name / "upper").is_dir():
+        raise SluiceError(f"The lab has no host named {name!r}. `sluice lab status` lists them.")
+    return int(name.removeprefix("host-"))
+
+
+def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
+    """Give the host a new disk, with a new host key, and start it."""
+    name = layout.host_name(index)
+    disk = _DISKS / name
+    if disk.exists():
+        services.kill(name)
+        shutil.rmtree(disk)
+    for part in ("upper", "work", "root"):
+        (disk / part).mkdir(parents=True)
+    _personalize(disk / "upper", image, index)
+    link = network.path(layout.host_namespace(index))
+    script: list[commands.Word] = ["sh", layout.DATA / "boot-host.sh", name, image, disk, layout.SHARED, link, programs]
+    services.start(name, ["unshare", "--mount", *script], namespace=layout.host_namespace(index))
+
+
+def wait(index: int) -> None:
+    scan = [*network.enter(), "ssh-keyscan", "-T", "2", "-t", "ed25519", layout.host_address(index)]
+    services.wait_until_ready(layout.host_name(index), lambda: commands.run(*scan))
+
+
+def register(count: int) -> None:
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "kubernetes.io/ssh-auth",
+        "metadata": {"name": layout.SSH_SECRET},
+        "stringData": {"ssh-privatekey": layout.SSH_KEY.read_text()},
+    }
+    kubectl.apply([secret, *map(manifest, range(count))])
+
+
+def manifest(index: int) -> Json:
+    name = layout.host_name(index)
+    return {
+        "apiVersion": Host.KIND.api_version,
+        "kind": Host.KIND.name,
+        "metadata": {"name": name, "labels": {"sluice.dev/pool": "lab", "sluice.dev/host": name}},
+        "spec": {
+            "address": layout.host_address(index),
+            "user": layout.SSH_USER,
+            "sshKeySecretRef": {"name": layout.SSH_SECRET},
+        },
+    }
+
+
+def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
+    shutil.copytree(layout.DATA / "host", root, dirs_exist_ok=True)
+    for path, text in (_identity(image, index) | _accounts(image)).items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    commands.run("chmod", "-R", "a+rX,go-w", root)
+    (root / "etc/shadow").chmod(0o600)
+    (root / "etc/sudoers.d/lab").chmod(0o440)
+    commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
+    key = root / "etc/ssh/ssh_host_ed25519_key"
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
+    (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)
+    for unit in _MASKED:
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+
+
+def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
+    peers = [f"{layout.host_address(i)} {layout.host_name(i)}" for i in range(layout.MAX_HOSTS)]
+    known = ["127.0.0.1 localhost", f"{layout.ADDRESS} {layout.DOMAIN}", *peers, ""]
+    bundle = "etc/ssl/certs/ca-certificates.crt"
+    authority = certificates.CA.read_text()
+    return {
+        "etc/hostname": f"{layout.host_name(index)}\n",
+        "etc/machine-id": f"{uuid.uuid4().hex}\n",
+        "etc/hosts": "\n".join(known),
+        "etc/resolv.conf": "nameserver 127.0.0.1\n",
+        "etc/apt/sources.list": f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT} ./\n",
+        "usr/local/share/ca-certificates/lab.crt": authority,
+        bundle: (image / bundle).read_text() + authority,
+    }
+
+
+def _accounts(image: pathlib.Path) -> dict[str, str]:
+    admin = layout.SSH_USER
+    files = {name: (image / name).read_text() for name in ("etc/passwd", "etc/group", "etc/shadow")}
+    for name, uid in {admin: _ADMIN_ID, **layout.ACCOUNTS}.items():
+        home = f"/home/{name}" if name == admin else f"/shared/home/{name}"
+        files["etc/passwd"] += f"{name}:x:{uid}:{uid}::{home}:/bin/bash\n"
+        files["etc/group"] += f"{name}:x:{uid}:\n"
+        files["etc/shadow"] += f"{name}:*:20000::::::\n"
+    return files | {
+        "etc/sudoers.d/lab": f"{admin} ALL=(ALL:ALL) NOPASSWD: ALL\n",
+        f"home/{admin}/.ssh/authorized_keys": layout.SSH_KEY.with_suffix(".pub").read_text(),
+    }
+
+
+def reimage(name: str, image: pathlib.Path, programs: pathlib.Path) -> None:
+    index = index_of(name)
+    boot(index, image, programs)
+    wait(index)

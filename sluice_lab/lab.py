@@ -1,0 +1,148 @@
+"""Brings the whole lab up and down."""
+
+import contextlib
+import fcntl
+import pathlib
+import shutil
+import sys
+from collections.abc import Iterator
+
+from sluice.errors import SluiceError
+from sluice_lab import (
+    certificates,
+    cgroups,
+    cluster_api,
+    commands,
+    control_plane,
+    hosts,
+    kubectl,
+    layout,
+    network,
+    preflight,
+    providers,
+    registry,
+    services,
+)
+from sluice_lab.build import containers, debian, programs
+
+_LOCK = pathlib.Path("/run/lock") / layout.NAME
+# Written last, so a lab without it was interrupted while it started.
+_COMPLETE = layout.STATE / "complete"
+
+
+def up(count: int | None = None, stock: int = 0) -> None:
+    """Start the lab, or mend a running one. The last `stock` hosts have no packages installed."""
+    if not 0 <= stock <= (count or layout.DEFAULT_HOSTS):
+        raise SluiceError("--stock cannot exceed the number of hosts.")
+    preflight.check()
+    with _locked():
+        if is_up():
+            _mend(count)
+            return
+        _remove()
+        preflight.install_programs()
+        try:
+            _create(count or layout.DEFAULT_HOSTS, stock)
+        except BaseException:
+            # The logs stay, to show why.
+            cgroups.remove()
+            network.remove()
+            raise
+
+
+def down() -> None:
+    preflight.require_root()
+    with _locked():
+        _remove()
+
+
+def is_up() -> bool:
+    return _COMPLETE.exists() and network.path().exists() and bool(cgroups.processes())
+
+
+def require_up() -> None:
+    preflight.require_root()
+    if not is_up():
+        raise SluiceError("The lab is down. Start it with `sluice lab up`.")
+
+
+def status() -> dict[str, bool]:
+    """Whether each part is running."""
+    require_up()
+    return {name: services.running(name) for name in services.names()}
+
+
+def reimage(name: str, *, stock: bool) -> None:
+    require_up()
+    trees = debian.trees()
+    hosts.reimage(name, trees.stock if stock else trees.prepared, programs.kubernetes())
+
+
+def _create(count: int, stock: int) -> None:
+    layout.STATE.mkdir(mode=0o700, parents=True)
+    # First, because a kernel without bridges should fail before the long builds.
+    network.create(count)
+    kubernetes, trees, images = programs.kubernetes(), debian.trees(), containers.layout()
+    managers = programs.cluster_api()
+    kubectl.PROGRAM.parent.mkdir()
+    kubectl.PROGRAM.symlink_to(kubernetes / "kubectl")
+    kubectl.PROGRAM.with_name("clusterctl").symlink_to(managers / "bin/clusterctl")
+    certificates.create_authority()
+    with commands.step(f"Starting Kubernetes and {count} hosts"):
+        hosts.create_shared()
+        for index in range(count):
+            hosts.boot(index, trees.prepared if index < count - stock else trees.stock, kubernetes)
+        registry.start(trees)
+        control_plane.start(kubernetes, trees.servers)
+    with commands.step("Starting Cluster API and Sluice"):
+        cluster_api.start(managers)
+        providers.install()
+        providers.start()
+        registry.fill(images)
+        control_plane.wait_for_controllers()
+        cluster_api.wait()
+    with commands.step("Checking the hosts"):
+        for index in range(count):
+            hosts.wait(index)
+        hosts.register(count)
+        services.wait_until_ready("manager", _hosts_available)
+    _COMPLETE.write_text(str(count))
+
+
+def _hosts_available() -> bool:
+    found = kubectl.get("hosts")["items"]
+    return all(host.get("status", {}).get("phase") == "Available" for host in found)
+
+
+def _mend(count: int | None) -> None:
+    running = int(_COMPLETE.read_text())
+    if count not in (None, running):
+        raise SluiceError(f"The lab is up with {running} hosts. Run `sluice lab down` first.")
+    for name in services.names():
+        services.resume(name)
+    services.wait_until_ready("kube-apiserver", lambda: kubectl.run("get", "--raw=/readyz"))
+    cluster_api.wait()
+    if sys.executable not in services.command("manager"):
+        with commands.step("Switching the running lab to this installation of Sluice"):
+            providers.install()
+            providers.start()
+
+
+def _remove() -> None:
+    cgroups.remove()
+    network.remove()
+    if layout.STATE.exists():
+        shutil.rmtree(layout.STATE)
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[None]:
+    _LOCK.parent.mkdir(exist_ok=True)
+    with _LOCK.open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SluiceError(
+                "Another `sluice lab up` or `down` is running. Wait for it."
+            ) from None
+        yield

@@ -1,0 +1,46 @@
+"""Where the lab keeps its files, and the names and addresses of its parts."""
+
+import pathlib
+
+NAME = "sluice-lab"
+STATE = pathlib.Path("/var/lib") / NAME
+CACHE = pathlib.Path("/var/cache") / NAME
+LOGS = STATE / "logs"
+PKI = STATE / "pki"
+SHARED = STATE / "shared"
+KUBECONFIG = STATE / "kubeconfig"
+SSH_KEY = STATE / "ssh-key"
+
+DATA = pathlib.Path(__file__).parent / "data"
+
+# The management side: Kubernetes, Cluster API, Sluice, the registry and the apt repository.
+DOMAIN = "lab.test"
+ADDRESS = "10.77.0.1"
+API_PORT = 6443
+APT_PORT = 8080
+SERVER = f"https://{ADDRESS}:{API_PORT}"
+
+DEFAULT_HOSTS = 6
+MAX_HOSTS = 64
+SSH_USER = "admin"
+SSH_SECRET = "lab-ssh-key"
+ACCOUNTS = {"lab1": 2001, "lab2": 2002}
+
+
+def host_name(index: int) -> str:
+    return f"host-{index}"
+
+
+def host_address(index: int) -> str:
+    return f"10.77.0.{10 + index}"
+
+
+def host_namespace(index: int) -> str:
+    return f"{NAME}-{index}"
+
+
+def shipped(name: str) -> pathlib.Path:
+    """config/ or examples/: inside an installed package, or at the top of a checkout."""
+    package = pathlib.Path(__file__).parent
+    packaged = package / "shipped" / name
+    return packaged if packaged.is_dir() else package.parent / name

@@ -1,0 +1,48 @@
+"""The lab's network namespaces: one bridge between them, and no route out."""
+
+import pathlib
+
+from sluice.errors import SluiceError
+from sluice_lab import commands, layout
+
+_NAMESPACES = pathlib.Path("/run/netns")
+
+
+def path(namespace: str = layout.NAME) -> pathlib.Path:
+    return _NAMESPACES / namespace
+
+
+def enter(namespace: str = layout.NAME) -> list[str]:
+    """The prefix that runs a command inside a namespace."""
+    return ["nsenter", f"--net={path(namespace)}"]
+
+
+def create(hosts: int) -> None:
+    try:
+        _add(layout.NAME, ["link add br0 type bridge", *_raise("br0", layout.ADDRESS)])
+        for index in range(hosts):
+            _connect(index)
+    except SluiceError as error:
+        raise SluiceError(f"The lab needs the kernel's bridge and veth drivers. {error}") from error
+
+
+def remove() -> None:
+    for namespace in _NAMESPACES.glob(f"{layout.NAME}*"):
+        commands.run("ip", "netns", "delete", namespace.name)
+
+
+def _connect(index: int) -> None:
+    port = f"port{index}"
+    pair = f"link add eth0 type veth peer name {port} netns {layout.NAME}"
+    _add(layout.host_namespace(index), [pair, *_raise("eth0", layout.host_address(index))])
+    commands.run("ip", "-netns", layout.NAME, "link", "set", port, "master", "br0", "up")
+
+
+def _add(namespace: str, setup: list[str]) -> None:
+    commands.run("ip", "netns", "add", namespace)
+    script = "\n".join(["link set lo up", *setup, ""])
+    commands.run("ip", "-netns", namespace, "-batch", "-", stdin=script)
+
+
+def _raise(device: str, address: str) -> list[str]:
+    return [f"address add {address}/24 dev {device}", f"link set {device} up"]
