@@ -53,7 +53,16 @@ def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
         (disk / part).mkdir(parents=True)
     _personalize(disk / "upper", image, index)
     link = network.path(layout.host_namespace(index))
-    script: list[commands.Word] = ["sh", layout.DATA / "boot-host.sh", name, image, disk, layout.SHARED, link, programs]
+    script: list[commands.Word] = [
+        "sh",
+        layout.DATA / "boot-host.sh",
+        name,
+        image,
+        disk,
+        layout.SHARED,
+        link,
+        programs,
+    ]
     services.start(name, ["unshare", "--mount", *script], namespace=layout.host_namespace(index))
 
 

@@ -179,7 +179,8 @@ class PodReconciler:
             return False
         if job_id and not statuses.was_submitted(pod):
             await self._event(pod, "Submitted", _submitted_note(pod, job_id))
-        if patch.get("phase") == "Failed" and status["reason"]:
+        expected = "deletionTimestamp" in pod["metadata"]
+        if patch.get("phase") == "Failed" and status["reason"] and not expected:
             await self._event(pod, status["reason"], status["message"], warning=True)
         return True
 

@@ -31,9 +31,10 @@ _DEFAULTS = {
 _RESOURCES = ("cpu", "memory")
 _TOKEN_VOLUME = re.compile(r"kube-api-access-[a-z0-9]{5}")
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+_HOME = re.compile(r"/[-\w./]*")
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Apptainer takes these as orders to edit PATH.
-_RESERVED_NAMES = ("PREPEND_PATH", "APPEND_PATH")
+# Apptainer starts a container through a shell, which drops these or takes them as orders.
+_RESERVED_NAMES = ("PREPEND_PATH", "APPEND_PATH", "IFS", "UID", "EUID", "GID", "OPTIND", "PWD")
 MAX_WORKLOAD_BYTES = 1 << 20
 
 
@@ -109,6 +110,8 @@ def _in_container(container: Json, place: str) -> Iterator[str]:
         yield from _others(variable, {"name", "value"}, f"{place}.env[{variable['name']}]")
         if not _SHELL_NAME.fullmatch(variable["name"]) or variable["name"] in _RESERVED_NAMES:
             yield f"the variable name {variable['name']!r} in {place}.env"
+        if variable["name"] == "HOME" and not _HOME.fullmatch(variable.get("value", "")):
+            yield f"a HOME that is not a plain absolute path in {place}.env"
     for port in container.get("ports", []):
         if port.get("hostPort", port["containerPort"]) != port["containerPort"]:
             yield f"{place}.ports[{port['containerPort']}].hostPort"

@@ -33,6 +33,8 @@ class Journal:
         path = path.resolve()
         self.make_folders(path.parent)
         appending = append and path.exists()
+        if appending and not data:
+            return
         if appending:
             data = data if path.read_bytes()[-1:] in (b"", b"\n") else b"\n" + data
             self._note(kind="appended", path=str(path), data=base64.b64encode(data).decode())
@@ -76,11 +78,8 @@ class Journal:
             except OSError as error:
                 failures.append(f"{entry.get('path') or entry['name']} ({error.strerror or error})")
                 continue
-            self._entries.remove(entry)
-            # Undoing an append twice could cut someone else's line. The rest can be repeated.
-            if entry["kind"] == "appended":
-                system.save(self._file, self._entries)
-        if failures:
+            self._entries = [item for item in self._entries if item is not entry]
+            # Struck off at once: undoing an append twice could cut someone else's line.
             system.save(self._file, self._entries)
         return failures
 

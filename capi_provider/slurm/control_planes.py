@@ -129,7 +129,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
                 initialized = scope.plane.status.initialization is not None
                 reason = "SlurmUnreachable" if initialized else "Starting"
                 cause = f"slurmctld cannot start: {rejection}" if rejection else error
-                message = f"{cause}. See `journalctl -u slurmctld -u sluice-bridge` on {controller.node_name}."
+                logs = "`journalctl -u slurmctld -u sluice-bridge`"
+                message = f"{cause}. See {logs} on {controller.node_name}."
                 retry = 5.0 if rejection else _BUSY_SECONDS if initialized else 0.3
                 scope.outage = (Problem if initialized else Waiting)(reason, message, retry=retry)
         waits = await draining.settle(self.api, scope.machines, scope.reply, scope.outage.message)

@@ -20,6 +20,7 @@ _HEALTHY_SECONDS = 600
 # A kubelet pulls for ever, but here each attempt holds an allocation that others wait for.
 _PULL_DELAYS = (10, 20)
 START_ERROR = 128
+_APPTAINER_FAILED = 255
 
 
 def should_restart(policy: str, code: int) -> bool:
@@ -121,11 +122,15 @@ class Supervisor:
             finally:
                 os.close(writing)
             self._report({"running": {"startedAt": started}})
+            beginning = b""
             while data := output.read(formats.MAX_RECORD_TEXT):
+                beginning = beginning or data
                 # A full disk costs log lines, not the container.
                 with contextlib.suppress(OSError):
                     os.write(log, formats.encode_log(data))
         code = self._process.wait()
+        if code == _APPTAINER_FAILED and beginning.startswith(b"FATAL:"):
+            raise OSError(" ".join(beginning[6:1000].decode(errors="replace").split()))
         return 128 - code if code < 0 else code
 
     def _log(self, attempt: int) -> pathlib.Path:

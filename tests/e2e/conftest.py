@@ -1,0 +1,32 @@
+"""The tests run in file order on one lab. Each leaves the demo's clusters as it found them."""
+
+import pytest
+
+from sluice_lab import commands, lab, layout, services
+from tests.e2e import harness as h
+
+
+@pytest.fixture(scope="module", autouse=True)
+def demo_clusters():
+    # Fails rather than skips: a run without the real parts has tested nothing.
+    lab.require_up()
+    lab.up()
+    h.run("apply", "--filename", layout.shipped("examples"))
+    for deployment in h.items("machinedeployments"):
+        h.settled(deployment["metadata"]["name"])
+    yield
+    if lab.is_up():
+        lab.up()
+        # So that the job of a failed test does not fail the next file too.
+        h.slurm("scancel --user=lab1")
+        h.run("delete", "pods,machines,secrets", "-A", "--selector=test=e2e", "--timeout=90s")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    report = yield
+    if report.failed and lab.is_up():
+        for name in ("manager", "vkubelet"):
+            report.sections.append((name, commands.tail(services.log_file(name).read_text(), 30)))
+        report.sections.append(("resources", h.run("get", "sluice,machines,nodes", "-o", "wide")))
+    return report

@@ -1,0 +1,245 @@
+"""What the end-to-end tests drive the lab with."""
+
+import base64
+import contextlib
+import json
+import pathlib
+import shlex
+import subprocess
+import sys
+
+import yaml
+
+from sluice.errors import SluiceError
+from sluice_lab import commands, kubectl, layout, network
+
+SLUICE = pathlib.Path(sys.executable).with_name("sluice")
+INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
+
+run = kubectl.run
+get = kubectl.get
+
+
+def until(what, probe, timeout=90):
+    def attempt():
+        with contextlib.suppress(KeyError, IndexError):
+            return probe()
+
+    return commands.wait_for(what, attempt, timeout)
+
+
+def items(kind, *selectors):
+    return get(kind, *selectors)["items"]
+
+
+def exists(kind, name):
+    return bool(run("get", kind, name, "--ignore-not-found", "--output=name"))
+
+
+def apply(*objects):
+    run("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+
+
+def patch(kind, name, body):
+    run("patch", kind, name, "--type=merge", "--patch", json.dumps(body))
+
+
+def condition(body, type_):
+    conditions = body.get("status", {}).get("conditions", [])
+    return next((item for item in conditions if item["type"] == type_), {})
+
+
+def until_condition(kind, name, type_="Ready", timeout=90, **wanted):
+    """Wait for a condition to have these fields, and return it."""
+    seen = {}
+
+    def probe():
+        seen.update(condition(get(kind, name), type_))
+        return wanted.items() <= seen.items()
+
+    try:
+        until(f"{type_} of {kind} {name} to have {wanted}", probe, timeout)
+    except SluiceError as error:
+        raise AssertionError(f"{error} It is {seen}.") from None
+    return seen
+
+
+def event_messages(name, reason):
+    selector = f"--field-selector=involvedObject.name={name},reason={reason}"
+    return [event["message"] for event in items("events", selector)]
+
+
+def secret(name):
+    return {key: base64.b64decode(value) for key, value in get("secret", name)["data"].items()}
+
+
+def sluice(*words, check=True, timeout=180):
+    done = subprocess.run(
+        [SLUICE, *map(str, words)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "COLUMNS": "200"},
+    )
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+def on(host, script, user="root"):
+    """Run a script on a lab host by plain SSH, so that the check does not rest on Sluice."""
+    address = layout.host_address(int(host.removeprefix("host-")))
+    options = ["-F/dev/null", "-oUserKnownHostsFile=/dev/null", "-oStrictHostKeyChecking=no"]
+    login = ["ssh", *options, "-oLogLevel=ERROR", "-i", layout.SSH_KEY, f"admin@{address}"]
+    remote = shlex.join(["sudo", "-H", "-u", user, "sh", "-ec", f"cd /shared; {script}"])
+    return commands.run(*network.enter(), *login, remote, timeout=120).strip()
+
+
+def hosts_of(selector):
+    """The Hosts of the provisioned machines with this label, oldest first."""
+    machines = items("sluicemachines", f"--selector={selector}")
+    machines.sort(key=lambda item: item["metadata"]["creationTimestamp"])
+    return [item["spec"]["host"]["name"] for item in machines if "providerID" in item["spec"]]
+
+
+def hosts_in(deployment):
+    return hosts_of(f"cluster.x-k8s.io/deployment-name={deployment}")
+
+
+def controller():
+    return hosts_of("cluster.x-k8s.io/cluster-name=hpc,cluster.x-k8s.io/control-plane")[0]
+
+
+def free_hosts():
+    found = [host for host in items("hosts") if host.get("status", {}).get("phase") == "Available"]
+    return [host["metadata"]["name"] for host in found if "claim" not in host["spec"]]
+
+
+def machine_on(host):
+    return get("host", host)["spec"]["claim"]["machine"]
+
+
+def slurm(script, user="root"):
+    return on(controller(), script, user)
+
+
+def slurm_nodes():
+    return dict(line.split() for line in slurm("sinfo -hN -o '%N %T'").splitlines())
+
+
+def job_state(job):
+    return slurm(f"squeue -h -t all -j {job} -o %T")
+
+
+class Gate:
+    """A Slurm job that runs until the test lets it end."""
+
+    def __init__(self, options=""):
+        self._file = slurm("mktemp -u /shared/gate.XXXXXX")
+        script = f"until [ -e {self._file} ]; do sleep 0.1; done"
+        self.id = slurm(f"sbatch --parsable -o /dev/null {options} --wrap '{script}'", "lab1")
+
+    def wait(self, state):
+        until(f"job {self.id} to be {state}", lambda: job_state(self.id) == state)
+        return self
+
+    def open(self):
+        (layout.SHARED / pathlib.Path(self._file).name).touch()
+
+
+def scale(deployment, replicas):
+    run("scale", "machinedeployment", deployment, f"--replicas={replicas}")
+
+
+def settled(deployment, timeout=150):
+    """Wait until a MachineDeployment has exactly its replicas, all ready and up to date."""
+
+    def probe():
+        body = get("machinedeployment", deployment)
+        status, wanted = body["status"], body["spec"]["replicas"]
+        counts = {status.get(name, 0) for name in ("replicas", "readyReplicas", "upToDateReplicas")}
+        return status["observedGeneration"] == body["metadata"]["generation"] and counts == {wanted}
+
+    until(f"{deployment} to settle", probe, timeout)
+
+
+def pod(name, *command, namespace="default", spec=None, **container):
+    main = {"name": "main", "image": "lab.test/busybox:1", "command": list(command), **container}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": namespace, "labels": {"test": "e2e"}},
+        "spec": {
+            "runtimeClassName": "slurm",
+            "restartPolicy": "Never",
+            "containers": [main],
+            **(spec or {}),
+        },
+    }
+
+
+def until_phase(name, *phases, namespace="default"):
+    def probe():
+        body = get("pod", name, f"--namespace={namespace}")
+        return body["status"]["phase"] in phases and body
+
+    return until(f"pod {name} to be {' or '.join(phases)}", probe)
+
+
+def finish(manifest):
+    """Create a pod, and return it once it has ended."""
+    apply(manifest)
+    name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
+    return until_phase(name, "Succeeded", "Failed", namespace=namespace)
+
+
+def job_of(body):
+    return body["metadata"]["annotations"]["sluice.dev/job-id"]
+
+
+def plain_machine(name, cloud_config, host=None, **settings):
+    """A Machine of the Cluster `plain`, with bootstrap data written by hand."""
+    selector = {"matchLabels": {"sluice.dev/host": host}} if host else {}
+    metadata = {"name": name, "labels": {"test": "e2e"}}
+    machine = {
+        "clusterName": "plain",
+        "bootstrap": {"dataSecretName": name},
+        "infrastructureRef": {"apiGroup": INFRASTRUCTURE, "kind": "SluiceMachine", "name": name},
+    }
+    core = {"apiVersion": "cluster.x-k8s.io/v1beta2"}
+    ours = {"apiVersion": f"{INFRASTRUCTURE}/v1alpha1"}
+    reference = {"apiGroup": INFRASTRUCTURE, "kind": "SluiceCluster", "name": "plain"}
+    plain = {"metadata": {"name": "plain"}}
+    apply(
+        {**core, **plain, "kind": "Cluster", "spec": {"infrastructureRef": reference}},
+        {**ours, **plain, "kind": "SluiceCluster"},
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": metadata,
+            "stringData": {"value": cloud_config},
+        },
+        {
+            **ours,
+            "kind": "SluiceMachine",
+            "metadata": metadata,
+            "spec": {"hostSelector": selector, **settings},
+        },
+        {**core, "kind": "Machine", "metadata": metadata, "spec": machine},
+    )
+
+
+def residue(host):
+    """Look for a past owner's traces, independently of Sluice's own verification."""
+    return on(
+        host,
+        """
+        ps -eo user=,comm= | grep -E '^lab[12]|slurm|munge|kubelet|containerd|sackd|maria' || true
+        ls -d /etc/munge/munge.key /etc/slurm/slurm*.conf /etc/sluice /opt/sluice \
+          /var/lib/sluice/claim /var/lib/sluice/slurm/* /etc/kubernetes/*.conf \
+          /etc/kubernetes/pki /var/lib/kubelet/* /etc/systemd/system/sl[u]* \
+          /etc/systemd/system/multi-user.target.wants/slurm* 2>/dev/null || true
+        find /tmp /var/tmp /dev/shm -mindepth 1 ! -name '.*-unix' ! -path '*systemd-private*'
+        grep -E 'kubelet|containerd|netns|/data' /proc/mounts /etc/fstab || true
+        """,
+    )

@@ -1,0 +1,44 @@
+"""Scaling Slurm up and down, on prepared and on stock hosts."""
+
+from sluice_lab import lab
+from tests.e2e import harness as h
+
+
+def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
+    stock = h.free_hosts()[0]
+    lab.reimage(stock, stock=True)
+    assert h.on(stock, "command -v slurmd apptainer munged || true") == ""
+    h.run("annotate", "host", stock, "test=reimaged", "--overwrite")
+    h.until_condition("host", stock, reason="HostKeyChanged")
+    h.patch("host", stock, {"spec": {"hostKey": None}})
+    h.until_condition("host", stock, status="True")
+
+    h.scale("hpc-compute", 4)
+    h.settled("hpc-compute")
+    hosts = sorted(h.hosts_in("hpc-compute"))
+    h.until("four idle nodes", lambda: h.slurm_nodes() == dict.fromkeys(hosts, "idle"))
+    assert sorted(h.slurm("srun -N4 hostname", "lab1").split()) == hosts
+    assert stock in hosts
+    assert "apptainer version" in h.slurm(f"srun -w {stock} apptainer --version", "lab1")
+
+
+def test_scaling_down_waits_for_the_running_job_and_names_it():
+    hosts = h.hosts_in("hpc-compute")
+    job = h.Gate(f"-N{len(hosts)}").wait("RUNNING")
+    h.scale("hpc-compute", 1)
+
+    def waiting():
+        messages = [h.condition(m, "SlurmDrained").get("message", "") for m in h.items("machines")]
+        return sum(f"job {job.id} (lab1" in message for message in messages) == len(hosts) - 1
+
+    h.until("the Machines to wait for the job", waiting)
+    assert list(h.slurm_nodes().values()).count("draining") == len(hosts) - 1
+    assert h.job_state(job.id) == "RUNNING"
+    job.open()
+    h.settled("hpc-compute")
+    assert h.job_state(job.id) == "COMPLETED"
+    (kept,) = h.slurm_nodes()
+    for host in set(hosts) - {kept}:
+        h.until(f"{host} to be free", lambda host=host: host in h.free_hosts())
+        assert h.residue(host) == ""
+        assert not h.exists("node", f"hpc-node-{host}")

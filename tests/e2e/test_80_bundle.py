@@ -1,0 +1,52 @@
+"""What Sluice sends to hosts runs on the oldest Python that it promises."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from sluice_lab import commands
+from sluice_lab.build import cache, programs
+from slurm_bridge import archives, bundle
+from slurm_bridge.client import BridgeError, Client
+from tests.support import Authority, free_port
+
+
+@pytest.fixture(scope="module")
+def python():
+    specs = ["python=3.9"]
+    folder = cache.cached(
+        "python", "Downloading Python 3.9", [specs], lambda f: programs.conda(specs, f)
+    )
+    return folder / "bin/python3.9"
+
+
+async def test_the_bridge_serves_grpc_on_python_3_9_with_nothing_installed(python, tmp_path):
+    authority, port = Authority(tmp_path), free_port()
+    (tmp_path / "bridge.pyz").write_bytes(bundle.build())
+    flags = ["--address=127.0.0.1", f"--port={port}", f"--tls={tmp_path}", f"--state={tmp_path}"]
+    command = [python, "-I", "-S", tmp_path / "bridge.pyz", *flags]
+    server = await asyncio.create_subprocess_exec(*command, env={"PATH": str(tmp_path)})
+    client = Client("127.0.0.1", authority.identity("vkubelet"), port)
+    try:
+        async with asyncio.timeout(30):
+            while server.returncode is None:
+                with contextlib.suppress(BridgeError):
+                    async for update in client.watch("nobody"):
+                        if "Cannot run scontrol" in update.cluster.error:
+                            return
+                await asyncio.sleep(0.1)
+        pytest.fail("the bridge ended")
+    finally:
+        await client.close()
+        server.kill()
+        await server.wait()
+
+
+@pytest.mark.parametrize("package", ["slurm_bridge.runner", "capi_provider.agent"])
+def test_the_runner_and_the_agent_load_on_python_3_9(python, package, tmp_path):
+    (tmp_path / "program.pyz").write_bytes(archives.pack([package], f"{package}.main"))
+    script = (
+        f"import sys; sys.path[:0] = ['program.pyz']; import {package}.main as m; print(m.main)"
+    )
+    assert "function main" in commands.run(python, "-I", "-S", "-c", script, cwd=tmp_path)

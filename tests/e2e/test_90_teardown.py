@@ -1,0 +1,43 @@
+"""Deleting the Cluster, and then the lab."""
+
+import pathlib
+
+from sluice_lab import cgroups, layout, services
+from tests.e2e import harness as h
+
+
+def test_deleting_the_cluster_waits_for_jobs_then_leaves_every_host_clean():
+    job = h.Gate().wait("RUNNING")
+    machine = h.machine_on(h.slurm(f"squeue -h -j {job.id} -o %N"))
+    h.run("delete", "clusters", "--all", "--wait=false")
+    found = h.until_condition("machine", machine, "SlurmDrained", reason="WaitingForJobs")
+    assert f"job {job.id}" in found["message"]
+    assert h.job_state(job.id) == "RUNNING"
+    job.open()
+    h.until("the Clusters to go", lambda: not h.items("clusters"), 180)
+
+    everyone = [layout.host_name(index) for index in range(layout.DEFAULT_HOSTS)]
+    h.until("every Host to be free", lambda: h.free_hosts() == everyone)
+    assert {host: h.residue(host) for host in everyone} == dict.fromkeys(everyone, "")
+    assert h.items("nodes") == h.items("slurmbridges,sluicemachines,slurmconfigs") == []
+    h.until("the keys to go", lambda: not h.exists("secret", "hpc-slurm-keys"))
+    assert not list(layout.SHARED.glob("sluice/*/pods/*"))
+
+
+def test_down_leaves_nothing_behind_after_a_crash():
+    processes = cgroups.processes()
+    services.kill("etcd")
+    (layout.STATE / "complete").unlink()
+    h.sluice("lab", "down")
+
+    def alive(pid):
+        try:
+            return ") Z " not in pathlib.Path(f"/proc/{pid}/stat").read_text()
+        except OSError:
+            return False
+
+    assert len(processes) > 20 and not list(filter(alive, processes))
+    assert layout.NAME not in pathlib.Path("/proc/mounts").read_text()
+    assert not list(pathlib.Path("/sys/fs/cgroup").rglob(layout.NAME))
+    assert not layout.STATE.exists()
+    assert "The lab is down" in h.sluice("lab", "status", check=False).stderr

@@ -1,0 +1,24 @@
+"""What unit and end-to-end tests share."""
+
+import socket
+
+from capi_provider.slurm.keys import Keys
+from sluice import pki
+from slurm_bridge import wellknown
+
+
+class Authority:
+    """A cluster's authority, with the bridge's own files written into a folder."""
+
+    def __init__(self, folder):
+        authority = pki.new_authority("test")
+        server = pki.issue(authority, "bridge", serves=[wellknown.SERVER_NAME])
+        (folder / "ca.crt").write_text(authority.certificate)
+        (folder / "tls.crt").write_text(server.certificate)
+        (folder / "tls.key").write_text(server.key)
+        self.identity = Keys(b"", authority).identity
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

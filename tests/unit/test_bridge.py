@@ -1,0 +1,206 @@
+"""The real server, client, TLS, ledger and spool workers, over a fake Slurm."""
+
+import argparse
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+import os
+import socket
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurm_bridge import bundle, installer
+from slurm_bridge.client import BridgeError, Client, Refused
+from slurm_bridge.runner import formats
+from slurm_bridge.server import accounts, main, parsing, spool_worker
+from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.ledger import Ledger
+from slurm_bridge.server.pods import Pods
+from slurm_bridge.v1 import bridge_pb2 as pb
+from tests.support import Authority, free_port
+
+REQUEST = pb.SubmitRequest(uid="0123-4567", name="p", owner="us", account="user", workload=b"{}")
+
+
+class FakeSlurm:
+    def __init__(self):
+        self.listed, self.submitted, self.fault = [], 0, None
+
+    async def jobs(self):
+        return list(self.listed)
+
+    async def submit(self, account, options, script):
+        if self.fault == "refuse":
+            raise Refusal("Invalid partition")
+        if self.fault != "lose request":
+            self.submitted += 1
+            job = (str(self.submitted), account.name, "PENDING", "", (), 0, options["job-name"])
+            self.listed.append(parsing.Job(*job))
+        if self.fault:
+            raise Outage("Socket timed out")
+        return str(self.submitted)
+
+    async def cancel(self, account, job_name, only_if_pending):
+        self.become("CANCELLED")
+
+    def become(self, state):
+        self.listed = [j if j.ended else dataclasses.replace(j, state=state) for j in self.listed]
+
+
+class FakeSpools:
+    """Runs the worker's functions in this process."""
+
+    async def call(self, account, operation, *arguments):
+        return operation(*arguments)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    account = accounts.Account("user", os.getuid(), os.getgid(), (), str(tmp_path / "home"))
+    monkeypatch.setattr(accounts, "look_up", lambda name: account)
+    previous = os.umask(0o077)
+    yield tmp_path / "home"
+    os.umask(previous)
+
+
+@pytest.fixture
+async def bridge(tmp_path, home):
+    authority, slurm, clients = Authority(tmp_path), FakeSlurm(), []
+    options = argparse.Namespace(
+        address="127.0.0.1", port=free_port(), tls=tmp_path, state=tmp_path
+    )
+
+    def connect(name="vkubelet", identity=None):
+        clients.append(Client("127.0.0.1", identity or authority.identity(name), options.port))
+        return clients[-1]
+
+    async with main.serving(options, slurm) as service:
+        yield argparse.Namespace(**locals())
+        for client in clients:
+            await client.close()
+
+
+STEPS = st.sampled_from(["submit", "lose reply", "lose request", "restart", "run", "age", "tick"])
+folders = itertools.count()
+
+
+@settings(max_examples=60)
+@given(st.lists(STEPS, max_size=10))
+def test_one_pod_gets_one_job_whatever_fails_in_between(home, steps):
+    async def play():
+        slurm, state = FakeSlurm(), home / str(next(folders))
+        spool = home / ".sluice/pods" / REQUEST.uid
+        spool_worker.remove(str(spool))
+        for step in ["restart", *steps, "submit", "tick"]:
+            slurm.fault = step if step.startswith("lose") else None
+            if step == "restart":
+                pods = Pods(slurm, FakeSpools(), Ledger(state), Feed(), 0)
+            elif step == "run" and slurm.listed:
+                (spool / formats.STARTED).touch()
+                (spool / formats.JOURNAL).write_text('{"outcome": "Succeeded"}\n')
+                slurm.become("COMPLETED")
+            elif step == "age":
+                slurm.listed = [job for job in slurm.listed if not job.ended]
+            elif step == "tick":
+                await pods.observe(slurm.listed, time.monotonic())
+            elif step != "run":
+                with contextlib.suppress(Outage):
+                    await pods.submit(REQUEST)
+        record, ran = pods.records[REQUEST.uid], (spool / formats.STARTED).exists()
+        assert slurm.submitted == 1
+        assert (record.ended, "Succeeded" in record.report) == (ran, ran)
+
+    asyncio.run(play())
+
+
+async def test_a_list_made_before_the_submit_does_not_lose_the_job(bridge):
+    asked = time.monotonic()
+    await bridge.connect().submit(REQUEST)
+    await bridge.service.pods.observe([], asked)
+    assert not bridge.service.pods.records[REQUEST.uid].ended
+
+
+async def test_a_refusal_leaves_neither_record_nor_spool(bridge, home):
+    bridge.slurm.fault = "refuse"
+    with pytest.raises(Refused, match="Slurm refused the job: Invalid partition"):
+        await bridge.connect().submit(REQUEST)
+    assert not bridge.service.pods.records and not list(home.glob(".sluice/pods/*"))
+
+
+async def test_a_pod_that_had_a_job_never_gets_another_when_the_record_is_lost(bridge):
+    with pytest.raises(Refused, match="lost its record"):
+        await bridge.connect().submit(pb.SubmitRequest(uid=REQUEST.uid, must_exist=True))
+
+
+async def test_a_uid_cannot_name_a_path(bridge):
+    with pytest.raises(Refused, match="not a pod's UID"):
+        await bridge.connect().submit(pb.SubmitRequest(uid="../../etc/cron.d"))
+
+
+async def test_watchers_get_their_own_pods_until_these_are_forgotten(bridge, home):
+    client = bridge.connect()
+    await client.submit(REQUEST)
+    assert not (await anext(client.watch("them"))).pods
+    updates = client.watch("us")
+    assert (await anext(updates)).pods[0].job.state == "PENDING"
+    with pytest.raises(Refused, match="has not ended"):
+        await client.forget(REQUEST.uid)
+    await client.cancel(REQUEST.uid, 5)
+    await bridge.service.pods.observe(bridge.slurm.listed, time.monotonic())
+    assert (await anext(updates)).pods[0].job.ended
+    await client.forget(REQUEST.uid)
+    assert (await anext(updates)).forgotten_pods == [REQUEST.uid]
+    assert not list(home.glob(".sluice/pods/*"))
+
+
+async def test_only_the_runners_own_token_rings_the_doorbell(bridge, home):
+    pods = bridge.service.pods
+    await bridge.connect().submit(REQUEST)
+    record = pods.records[REQUEST.uid]
+    (home / ".sluice/pods" / record.uid / formats.JOURNAL).write_text("{}\n")
+    await pods.ring(f"{record.uid} wrong".encode())
+    assert record.report == ""
+    await pods.ring(f"{record.uid} {record.token}".encode())
+    assert record.report == "{}"
+
+
+async def test_the_vkubelet_cannot_configure_slurm(bridge):
+    with pytest.raises(Refused, match="named manager"):
+        await bridge.connect("vkubelet").configure({"slurm.conf": ""})
+
+
+async def test_another_clusters_certificate_is_turned_away(bridge, home):
+    ours, theirs = bridge.authority.identity("manager"), Authority(home).identity("manager")
+    with pytest.raises(BridgeError, match="does not answer"):
+        await bridge.connect(identity=dataclasses.replace(theirs, ca=ours.ca)).submit(REQUEST)
+    assert bridge.slurm.submitted == 0
+
+
+@pytest.mark.parametrize("name", ["root", "no such\0"])
+def test_root_and_unknown_accounts_are_refused(name):
+    with pytest.raises(Refusal, match="Map the namespace"):
+        accounts.look_up(name)
+
+
+async def test_the_installer_takes_the_managers_bundle_once_and_nobody_elses(tmp_path):
+    authority, folder = Authority(tmp_path), tmp_path / "bundles"
+
+    async def deliver(name):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            serving = asyncio.to_thread(
+                lambda: installer.serve(listener.accept()[0], tmp_path, folder, ["true"])
+            )
+            port = listener.getsockname()[1]
+            offering = bundle.deliver("127.0.0.1", authority.identity(name), port)
+            return (await asyncio.gather(offering, serving, return_exceptions=True))[0]
+
+    assert isinstance(await deliver("vkubelet"), BridgeError) and not folder.exists()
+    assert [await deliver("manager"), await deliver("manager")] == [True, False]
+    assert (folder / "current/slurm_bridge/server/main.py").exists()
+    assert not list(folder.rglob("*.so"))

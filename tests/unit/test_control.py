@@ -1,0 +1,109 @@
+import asyncio
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sluice.control.caching import Store
+from sluice.control.queueing import WorkQueue
+from sluice.errors import SluiceError
+from sluice.kube.client import merge_patch
+from sluice.resources import crds, kinds
+from sluice.resources.kinds import Key
+
+
+def body(version, uid="u"):
+    return {"metadata": {"name": "a", "uid": uid, "resourceVersion": str(version)}}
+
+
+@given(st.permutations(range(1, 12)))
+def test_the_store_keeps_the_newest_in_any_order(versions):
+    store = Store()
+    for version in versions:
+        store.put(body(version))
+    assert store.all() == [body(11)]
+
+
+@given(st.permutations([("put", 1, "u"), ("put", 2, "u"), ("remove", 3, "u"), ("put", 4, "new")]))
+def test_a_late_event_neither_revives_an_object_nor_removes_its_successor(steps):
+    store = Store()
+    for method, version, uid in steps:
+        getattr(store, method)(body(version, uid))
+    assert store.all() == [body(4, "new")]
+
+
+def test_a_list_removes_only_what_it_is_new_enough_to_judge():
+    store = Store()
+    store.put(body(10))
+    store.replace([], listed_at="9")
+    assert store.get(Key("", "a"))
+    store.replace([], listed_at="11")
+    assert store.all() == []
+
+
+async def test_a_key_never_runs_twice_at_once_and_no_add_is_lost():
+    entered, release, finished = asyncio.Queue(), asyncio.Queue(), []
+
+    async def work(key):
+        entered.put_nowait(key)
+        finished.append(await release.get())
+
+    queue = WorkQueue("test", work)
+    queue.start()
+    queue.add("a")
+    assert await entered.get() == "a"
+    for key in "aab":
+        queue.add(key)
+    assert await entered.get() == "b"
+    release.put_nowait("first a")
+    assert await entered.get() == "a"
+    assert finished == ["first a"] and entered.empty()
+
+
+async def test_a_failure_is_retried_and_a_delay_is_honoured():
+    outcomes, done = [SluiceError("no"), ValueError("bug"), 0.01], asyncio.Event()
+
+    async def work(key):
+        if not outcomes:
+            return done.set()
+        if isinstance(outcome := outcomes.pop(0), Exception):
+            raise outcome
+        return outcome
+
+    queue = WorkQueue("test", work)
+    queue.add("a")
+    queue.start()
+    assert await asyncio.wait_for(done.wait(), 30)
+
+
+OBJECTS = st.recursive(
+    st.dictionaries(st.sampled_from("abc"), st.integers(0, 2) | st.lists(st.integers(0, 1))),
+    lambda inner: st.dictionaries(st.sampled_from("abc"), inner),
+)
+
+
+@given(OBJECTS, OBJECTS)
+def test_a_merge_patch_turns_the_old_into_the_new(old, new):
+    def merged(target, patch):
+        if not isinstance(patch, dict):
+            return patch
+        target = target if isinstance(target, dict) else {}
+        changed = {name: merged(target.get(name), value) for name, value in patch.items()}
+        return {name: value for name, value in (target | changed).items() if value is not None}
+
+    assert merged(old, merge_patch(old, new)) == new
+
+
+def test_a_name_cannot_leave_its_place_in_a_url():
+    assert kinds.POD.path("ns", "../x", "status") == "/api/v1/namespaces/ns/pods/..%2Fx/status"
+
+
+def test_every_field_of_every_crd_has_a_description():
+    def undescribed(schema, path):
+        for name, field in schema.get("properties", {}).items():
+            if "description" not in field and (path or name in ("spec", "status")):
+                yield f"{path}.{name}"
+            yield from undescribed(field.get("items", field), f"{path}.{name}")
+
+    for model in crds.MODELS:
+        schema = crds.definition(model)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        assert list(undescribed(schema, "")) == []

@@ -1,0 +1,63 @@
+import base64
+import io
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_bridge.runner import formats
+from slurm_bridge.server import logs, spool_worker
+
+CHUNKS = st.lists(st.binary(min_size=1, max_size=20) | st.sampled_from([b"\n", b"a\nb", b" F x\n"]))
+
+
+def read_from(path, offset, **options):
+    decoder, output = logs.Decoder(**options), b""
+    while records := base64.b64decode(spool_worker.read(str(path), offset)):
+        offset += len(records)
+        output += decoder.decode(records)
+    return output
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool_worker, "CHUNK_BYTES", 150)
+
+    def write(chunks, unfinished=b""):
+        (tmp_path / "log").write_bytes(b"".join(map(formats.encode_log, chunks)) + unfinished)
+        return tmp_path / "log"
+
+    return write
+
+
+@given(CHUNKS)
+def test_any_output_comes_back_byte_for_byte(log, chunks):
+    assert read_from(log(chunks), 0) == b"".join(chunks)
+
+
+@given(CHUNKS, st.integers(0, 6), st.sampled_from([b"", b"2026-01-"]))
+def test_tail_counts_lines_not_records(log, chunks, count, unfinished):
+    path, lines = log(chunks, unfinished), io.BytesIO(b"".join(chunks)).readlines()
+    expected = b"".join(lines[-count:]) if count else b""
+    assert read_from(path, spool_worker.tail_offset(str(path), count)) == expected
+
+
+def test_a_line_in_pieces_gets_one_timestamp(log):
+    assert read_from(log([b"a", b"b\n"]), 0, timestamps=True)[formats.TIME_WIDTH :] == b" ab\n"
+
+
+def test_since_drops_older_records(log):
+    assert read_from(log([b"a\n"]), 0, since="2000-01-01T00:00:00Z") == b"a\n"
+    assert read_from(log([b"a\n"]), 0, since="2999-01-01T00:00:00Z") == b""
+
+
+def test_a_fifo_in_a_logs_place_does_not_hang_the_worker(tmp_path):
+    os.mkfifo(tmp_path / "log")
+    with pytest.raises(PermissionError, match="not a regular file"):
+        spool_worker.read(str(tmp_path / "log"), 0)
+
+
+def test_a_torn_journal_line_is_passed_over(tmp_path):
+    (tmp_path / formats.JOURNAL).write_text('\n{"n": 1}\n\n{"n": \n\n{"n": 3}')
+    assert spool_worker.reports([str(tmp_path), str(tmp_path / "none")]) == ['{"n": 1}', ""]

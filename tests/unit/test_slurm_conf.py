@@ -1,0 +1,67 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capi_provider.slurm import conf
+from tests.unit.builders import plane_spec
+
+CONTROLLERS = [conf.Controller("head", "10.0.0.1")]
+
+
+def lines(**spec):
+    return conf.render("my-hpc", plane_spec(**spec), CONTROLLERS)["slurm.conf"].splitlines()
+
+
+def test_by_default_one_partition_holds_every_node():
+    assert "PartitionName=batch Nodes=ALL Default=YES" in lines()
+    assert {"SlurmctldHost=head(10.0.0.1)", "ClusterName=my_hpc"} <= set(lines())
+
+
+def test_a_partition_selects_by_feature():
+    gpu = {"name": "gpu", "feature": "a100", "default": True, "settings": {"MaxTime": "1:00"}}
+    assert lines(partitions=[{"name": "cpu"}, gpu])[-3:] == [
+        "NodeSet=with_a100 Feature=a100",
+        "PartitionName=cpu Nodes=ALL Default=NO",
+        "PartitionName=gpu Nodes=with_a100 Default=YES MaxTime=1:00",
+    ]
+
+
+def test_settings_replace_defaults_in_any_letter_case_and_add_to_required_lists():
+    found = lines(settings={"maxnodecount": 9, "slurmctldparameters": "rl_enable"})
+    assert [line for line in found if "nodecount" in line.lower()] == ["maxnodecount=9"]
+    assert "SlurmctldParameters=enable_configless,rl_enable" in found
+
+
+def test_a_per_node_default_replaces_the_per_cpu_one():
+    assert not [line for line in lines(settings={"DefMemPerNode": 9}) if "PerCPU" in line]
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"settings": {"slurmuser": "root"}}, "Sluice sets it"),
+        ({"settings": {"Include": "/etc/passwd"}}, "cannot be set"),
+        ({"settings": {"A=1 B": "2"}}, "not a setting's name"),
+        ({"settings": {"KillWait": 1, "killwait": 2}}, "twice"),
+        ({"settings": {"KillWait": ""}}, "needs a value"),
+        ({"partitions": [{"name": "a", "settings": {"Nodes": "x"}}]}, "partition a"),
+        ({"partitions": [{"name": "default"}]}, "reserves"),
+        ({"partitions": [{"name": n, "default": True} for n in "ab"]}, "both default"),
+    ],
+)
+def test_bad_settings_are_refused_with_the_remedy(spec, cause):
+    with pytest.raises(conf.InvalidSetting, match=cause):
+        lines(**spec)
+
+
+@given(st.text() | st.text('ab =#"\\\n\t'))
+def test_a_value_is_one_value_or_is_refused(value):
+    try:
+        added = set(lines(settings={"MailDomain": value})) - set(lines())
+    except conf.InvalidSetting:
+        return
+    (line,) = added
+    found = re.fullmatch(r'MailDomain=(?:"((?:[^"#\\]|\\#)*)"|([^\s"#\\]+))', line)
+    assert (found[1] or found[2]).replace("\\#", "#") == value.strip()

@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_bridge.server import parsing
+
+SEPARATOR = "|0a1b2c|"
+NODES = """\
+NodeName=host-1 Arch=x86_64 CoresPerSocket=1
+   CPUAlloc=0 CPUEfctv=8 CPUTot=8 CPULoad=0.00
+   AvailableFeatures=a,b
+   NodeAddr=10.77.0.11 NodeHostName=host-1 Version=24.11.5
+   OS=Linux 6.1.0 #1 SMP State=WRONG
+   RealMemory=16384 AllocMem=0 FreeMem=N/A Sockets=8 Boards=1
+   State=IDLE+DRAIN+DYNAMIC_NORM ThreadsPerCore=1 TmpDisk=0 Weight=1
+   Partitions=batch,debug
+   Reason={reason} [root@1798200000]
+
+NodeName=host-2 CoresPerSocket=1
+   CPUAlloc=0 CPUTot=2
+   AvailableFeatures=(null)
+   RealMemory=1 AllocMem=0
+   State=DOWN*+DYNAMIC ThreadsPerCore=1
+"""
+
+
+def line(*fields):
+    return "".join(field + SEPARATOR for field in fields) + "\n"
+
+
+@given(st.lists(st.text() | st.just("x\n9|root|COMPLETED|"), max_size=4))
+def test_no_job_name_can_forge_or_hide_a_job(names):
+    rows = [line(str(n), "u", "RUNNING", "None", "h", "N/A", name) for n, name in enumerate(names)]
+    jobs = parsing.jobs("".join(rows), SEPARATOR)
+    assert [(job.id, job.name) for job in jobs] == [(str(n), name) for n, name in enumerate(names)]
+
+
+def test_node_lists_expand():
+    (job,) = parsing.jobs(line("1", "u", "RUNNING", "", "n[08-10],x", "17", "j"), SEPARATOR)
+    assert (job.nodes, job.ends_at) == (("n08", "n09", "n10", "x"), 17)
+
+
+def test_output_that_is_cut_short_is_not_an_empty_queue():
+    with pytest.raises(ValueError, match="cut short"):
+        parsing.jobs(line("1", "u", "RUNNING"), SEPARATOR)
+
+
+@pytest.mark.parametrize("state", ["COMPLETING", "SPECIAL_EXIT", "REQUEUED", "EXPEDITING"])
+def test_a_flag_or_an_unknown_state_is_not_an_end(state):
+    assert not parsing.jobs(line("1", "u", state, "", "", "", ""), SEPARATOR)[0].ended
+
+
+@given(st.text("ab =[]@", min_size=1).map(str.strip).filter(bool) | st.just("State=IDLE CPUTot=1"))
+def test_a_drain_reason_is_text(reason):
+    first, second = parsing.nodes(NODES.format(reason=reason))
+    assert (first.reason, first.states, first.cpus) == (
+        reason,
+        ["IDLE", "DRAIN", "DYNAMIC_NORM"],
+        8,
+    )
+    assert (first.features, first.partitions) == (["a", "b"], ["batch", "debug"])
+    assert (second.states, second.features) == (["DOWN", "NOT_RESPONDING", "DYNAMIC"], [])
+
+
+def test_a_cluster_without_nodes():
+    assert parsing.nodes("No nodes in the system\n") == []

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sluice.resources.bridges import SlurmBridge
+from sluice.resources.kinds import Key
+from slurm_bridge.server import parsing
+from slurm_bridge.v1 import bridge_pb2 as pb
+from tests.unit.builders import pod
+from vkubelet import conditions, nodes, statuses
+
+RUNNING = {"running": {"startedAt": "2026-01-01T00:00:00Z"}}
+STATES = sorted({*parsing.ENDED, "GONE", "PENDING", "RUNNING", "COMPLETING", "SPECIAL_EXIT", "NEW"})
+
+
+def status(job_state, state=None, outcome=None, report=None, reason=""):
+    containers = {"main": {"state": state, "lastState": {}, "restartCount": 0}} if state else {}
+    report = report or json.dumps({"outcome": outcome, "containers": containers}).encode()
+    job = pb.Job(
+        id="7", state=job_state, ended=job_state in {*parsing.ENDED, "GONE"}, reason=reason
+    )
+    return statuses.compute(pod(), pb.Pod(job=job, report=report))
+
+
+@given(
+    st.sampled_from(STATES),
+    st.sampled_from([None, RUNNING, {"terminated": {"exitCode": 0}}]),
+    st.sampled_from([None, "Succeeded", "Failed", "Stopped"]),
+)
+def test_only_the_runner_can_say_succeeded_and_only_an_end_ends_a_pod(job, state, outcome):
+    found = status(job, state, outcome)
+    assert (found["phase"] == "Succeeded") == (outcome == "Succeeded")
+    over = outcome in ("Succeeded", "Failed") or job in {*parsing.ENDED, "GONE"}
+    assert (found["phase"] in statuses.ENDED_PHASES) == over
+    assert not (over and "running" in found["containerStatuses"][0]["state"])
+
+
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [("TIMEOUT", "DeadlineExceeded"), ("GONE", "JobLost"), ("COMPLETED", "RunnerFailed")],
+)
+def test_a_job_that_ends_under_its_container_gives_slurms_reason(job, reason):
+    found = status(job, RUNNING)
+    assert found["reason"] == reason
+    assert (
+        found["containerStatuses"][0]["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
+    )
+
+
+def test_a_queued_pod_tells_why():
+    assert status("PENDING", reason="Priority")["message"] == "Slurm job 7 is queued: Priority."
+
+
+@given(st.binary(min_size=1) | st.just(b'{"containers": {"main": {"state": {"evil": 1}}}}'))
+def test_a_garbled_report_counts_as_none(report):
+    assert status("RUNNING", report=report)["phase"] == "Pending"
+
+
+def test_a_transition_time_moves_only_with_the_status():
+    old = [conditions.condition("Ready", True, "A") | {"lastTransitionTime": "then"}]
+    assert conditions.changed(old, [conditions.condition("Ready", True, "A")]) == []
+    (reworded,) = conditions.changed(old, [conditions.condition("Ready", True, "B")])
+    (flipped,) = conditions.changed(old, [conditions.condition("Ready", False, "A")])
+    assert reworded["lastTransitionTime"] == "then" != flipped["lastTransitionTime"]
+
+
+@pytest.mark.parametrize(
+    ("states", "outage", "ready"),
+    [
+        (["IDLE", "DRAIN"], "", "True"),
+        (["MIXED"], "no answer", "True"),
+        (["DOWN"], "", "False"),
+        (["IDLE", "NOT_RESPONDING"], "", "False"),
+    ],
+)
+def test_only_a_fault_of_the_node_itself_makes_it_unready(states, outage, ready):
+    spec = {"endpoints": [{"host": "h", "port": 1}], "tlsSecretRef": {"name": "s"}}
+    bridge = SlurmBridge.model_validate({"metadata": {"name": "b"}, "spec": spec})
+    (node,) = nodes.desired(bridge, pb.Cluster(nodes=[pb.Node(name="n", states=states)]), outage)
+    found = {item["type"]: item["status"] for item in node.conditions}
+    assert (found["Ready"], found["PIDPressure"]) == (ready, "False")
+
+
+@given(st.sets(st.text("aA_-.0é", min_size=1, max_size=70), min_size=2, max_size=5))
+def test_every_slurm_name_gets_a_valid_node_name_of_its_own(slurm_names):
+    found = {nodes.node_name(Key("default", "hpc"), "machine", name) for name in slurm_names}
+    assert len(found) == len(slurm_names)
+    assert all(name[-1] != "-" and set(name) <= set("abcdefghnop-0123456789") for name in found)
