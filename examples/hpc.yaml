@@ -32,6 +32,8 @@ spec:
     spec:
       infrastructureRef:
         {apiGroup: infrastructure.cluster.x-k8s.io, kind: SluiceMachineTemplate, name: hpc}
+  # On a shared file system, so that the controller can be replaced or have a backup.
+  stateDir: /shared/slurm-state
   partitions:
     - name: batch
   settings:

@@ -9,7 +9,10 @@ def format_time(seconds: float) -> str:
 
 
 def parse_time(text: str) -> float:
-    return datetime.datetime.fromisoformat(text).timestamp()
+    moment = datetime.datetime.fromisoformat(text.strip().upper())
+    if moment.tzinfo is None:
+        raise ValueError(f"{text!r} has no time zone")
+    return moment.timestamp()
 
 
 def now() -> str:

@@ -31,6 +31,18 @@ SUBMITTED_CONDITION = "sluice.dev/Submitted"
 # On a Slurm Machine. Deleting a Cluster skips pre-drain hooks, but never pre-terminate ones.
 SLURM_DRAIN_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/sluice-slurm"
 
+# On a Slurm Machine: whether it is empty, and if not, what it waits for.
+DRAINED_CONDITION = "SlurmDrained"
+# On a Slurm Machine that is draining: when the jobs that still run are requeued (RFC 3339).
+DRAIN_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline"
+# On a Machine, or a real Node: the id of the move that is draining it.
+DRAIN_ANNOTATION = "sluice.dev/drain-for-move"
+# On a MachineDeployment, followed by a move's id: its replicas have been changed for that move.
+SCALED_ANNOTATION_PREFIX = "moves.sluice.dev/"
+# On a virtual Node: its jobs' ids, and when their time limits will have ended them all.
+JOBS_ANNOTATION = "sluice.dev/jobs"
+FREE_AT_ANNOTATION = "sluice.dev/free-at"
+
 # Cluster API's own names.
 CLUSTER_NAME_LABEL = "cluster.x-k8s.io/cluster-name"
 CONTROL_PLANE_LABEL = "cluster.x-k8s.io/control-plane"
@@ -45,3 +57,6 @@ CLONED_FROM_KIND_ANNOTATION = "cluster.x-k8s.io/cloned-from-groupkind"
 DELETE_FOR_MOVE_ANNOTATION = "clusterctl.cluster.x-k8s.io/delete-for-move"
 MOVE_HIERARCHY_LABEL = "clusterctl.cluster.x-k8s.io/move-hierarchy"
 CLUSTER_SECRET_TYPE = "cluster.x-k8s.io/secret"
+DELETE_MACHINE_ANNOTATION = "cluster.x-k8s.io/delete-machine"
+DRAIN_LABEL = "cluster.x-k8s.io/drain"
+TOPOLOGY_OWNED_LABEL = "topology.cluster.x-k8s.io/owned"

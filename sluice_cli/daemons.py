@@ -30,6 +30,12 @@ def manager(
     work_dir: Annotated[
         pathlib.Path, typer.Option(help="A private folder, which holds keys while Ansible runs.")
     ] = pathlib.Path("~/.cache/sluice"),
+    reset_hook: Annotated[
+        pathlib.Path | None,
+        typer.Option(
+            exists=True, help="A program to run on Hosts with `reset: Hook` between owners."
+        ),
+    ] = None,
     system_namespace: Annotated[
         str, typer.Option(help="Where Sluice's service accounts are.")
     ] = "sluice-system",
@@ -45,6 +51,7 @@ def manager(
         Scope(namespace, watch_filter),
         work_dir=work_dir.expanduser().resolve(),
         parallel_hosts=parallel_hosts,
+        reset_hook=reset_hook and reset_hook.resolve(),
         system_namespace=system_namespace,
     )
     asyncio.run(running)

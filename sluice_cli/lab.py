@@ -107,7 +107,7 @@ def reimage(
     host: str,
     stock: Annotated[bool, typer.Option("--stock", help="Without Slurm's packages.")] = False,
 ) -> None:
-    """Reinstall a host. It comes back with a new SSH host key."""
+    """Reinstall a host. It comes back with a new SSH host key, which is printed."""
     from sluice_lab import lab
 
-    lab.reimage(host, stock=stock)
+    print(lab.reimage(host, stock=stock))

@@ -87,7 +87,7 @@ def _legacy_parents() -> list[pathlib.Path]:
     parents = []
     for line in pathlib.Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        parent = _MOUNT / controllers.removeprefix("name=") / path.lstrip("/")
+        parent = _MOUNT / controllers.removeprefix("name=") / path.split(layout.NAME)[0].strip("/")
         if controllers and not controllers.startswith("name=") and parent.is_dir():
             parents.append(parent)
     return parents

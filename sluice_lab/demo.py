@@ -28,7 +28,7 @@ _RECORD_FIELDS = (
 def run() -> None:
     lab.up()
     examples = layout.shipped("examples")
-    with commands.step("Building the Slurm cluster `hpc` from examples/"):
+    with commands.step("Building a Slurm cluster and a Kubernetes worker from examples/"):
         kubectl.run("delete", "pod", _POD, "--ignore-not-found")
         kubectl.run("apply", "--filename", examples)
         _wait("the Machines to be ready", _machines_ready)
@@ -40,7 +40,7 @@ def run() -> None:
     job = pod["metadata"]["annotations"][names.JOB_ID_ANNOTATION]
     record = commands.wait_for("Slurm to record the job's end", lambda: _record(job))
     _show(f"sluice ssh hpc -- scontrol show job {job}", record)
-    _show("kubectl get hosts", kubectl.run("get", "hosts"))
+    _show("sluice status", _sluice("status"))
     print(_next_steps())
 
 
@@ -63,9 +63,13 @@ def _ended_pod() -> Json | None:
     return pod if pod["status"]["phase"] in ("Succeeded", "Failed") else None
 
 
+def _sluice(command: str, *words: str) -> str:
+    options = (command, f"--kubeconfig={layout.KUBECONFIG}")
+    return commands.run(sys.executable, "-m", "sluice_cli", *options, *words)
+
+
 def _record(job: str) -> str | None:
-    ssh = [sys.executable, "-m", "sluice_cli", "ssh", f"--kubeconfig={layout.KUBECONFIG}", "hpc"]
-    text = commands.run(*ssh, "--", "scontrol", "show", "job", job)
+    text = _sluice("ssh", "hpc", "--", "scontrol", "show", "job", job)
     lines = (line for line in text.splitlines() if line.strip().startswith(_RECORD_FIELDS))
     return "\n".join(lines) if "JobState=COMPLETED" in text else None
 
@@ -82,4 +86,5 @@ def _next_steps() -> str:
           {sluice} lab kubectl scale machinedeployment hpc-compute --replicas=4
           {sluice} ssh hpc -- sinfo
           {sluice} ssh hpc --user lab1 -- srun -N4 hostname
+          {sluice} move --count 1 --to cloud-workers
           {sluice} lab down""")

@@ -1,5 +1,6 @@
 """The lab's hosts: Debian systems under systemd-nspawn, each with its own disk and keys."""
 
+import json
 import os
 import pathlib
 import shutil
@@ -107,6 +108,9 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
     key = root / "etc/ssh/ssh_host_ed25519_key"
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
+    (root / "usr/local/sbin/with-cgroups").chmod(0o755)
+    for program in ("kubeadm", "kubelet"):
+        (root / "usr/local/sbin" / program).symlink_to(f"/opt/kubernetes/{program}")
     (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)
     for unit in _MASKED:
         (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
@@ -124,8 +128,16 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
         "etc/apt/sources.list": f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT} ./\n",
         "usr/local/share/ca-certificates/lab.crt": authority,
+        "etc/cni/net.d/lab.conflist": json.dumps(_pod_network(index)),
         bundle: (image / bundle).read_text() + authority,
     }
+
+
+def _pod_network(index: int) -> Json:
+    """Pods can reach their own host, and no further."""
+    addresses = {"type": "host-local", "subnet": f"10.78.{index}.0/24"}
+    bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipam": addresses}
+    return {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
 
 
 def _accounts(image: pathlib.Path) -> dict[str, str]:
@@ -142,7 +154,9 @@ def _accounts(image: pathlib.Path) -> dict[str, str]:
     }
 
 
-def reimage(name: str, image: pathlib.Path, programs: pathlib.Path) -> None:
+def reimage(name: str, image: pathlib.Path, programs: pathlib.Path) -> str:
+    """Return the new public host key."""
     index = index_of(name)
     boot(index, image, programs)
     wait(index)
+    return (_DISKS / name / "upper/etc/ssh/ssh_host_ed25519_key.pub").read_text().strip()

@@ -11,6 +11,7 @@ from sluice.errors import SluiceError
 from sluice_lab import (
     certificates,
     cgroups,
+    cloud,
     cluster_api,
     commands,
     control_plane,
@@ -72,10 +73,10 @@ def status() -> dict[str, bool]:
     return {name: services.running(name) for name in services.names()}
 
 
-def reimage(name: str, *, stock: bool) -> None:
+def reimage(name: str, *, stock: bool) -> str:
     require_up()
     trees = debian.trees()
-    hosts.reimage(name, trees.stock if stock else trees.prepared, programs.kubernetes())
+    return hosts.reimage(name, trees.stock if stock else trees.prepared, programs.kubernetes())
 
 
 def _create(count: int, stock: int) -> None:
@@ -96,6 +97,7 @@ def _create(count: int, stock: int) -> None:
         control_plane.start(kubernetes, trees.servers)
     with commands.step("Starting Cluster API and Sluice"):
         cluster_api.start(managers)
+        cloud.install()
         providers.install()
         providers.start()
         registry.fill(images)

@@ -1,5 +1,6 @@
 """Sluice itself, run in the lab under the RBAC that it ships."""
 
+import shlex
 import sys
 
 from sluice_lab import certificates, kubectl, layout, services
@@ -16,7 +17,11 @@ def install() -> None:
 def start() -> None:
     certificate, key = certificates.issue("vkubelet", serves=[layout.ADDRESS])
     kubelet_api = [f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"]
-    _start("manager", f"--work-dir={layout.STATE}/manager")
+    hook = layout.STATE / "bin/reset-hook"
+    reimage = f'{shlex.quote(sys.executable)} -m sluice_cli lab reimage "$SLUICE_HOST"'
+    hook.write_text(f"#!/bin/sh\nexec {reimage}\n")
+    hook.chmod(0o755)
+    _start("manager", f"--work-dir={layout.STATE}/manager", f"--reset-hook={hook}")
     _start("vkubelet", f"--address={layout.ADDRESS}", *kubelet_api)
 
 

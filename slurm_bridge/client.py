@@ -74,8 +74,8 @@ class Client:
     async def forget(self, uid: str) -> None:
         await self._call("Bridge/Forget", pb.PodReference(uid=uid), pb.Empty)
 
-    async def configure(self, files: Mapping[str, str]) -> None:
-        await self._call("Admin/Configure", pb.ConfigureRequest(files=files), pb.Empty)
+    async def configure(self, request: pb.ConfigureRequest) -> None:
+        await self._call("Admin/Configure", request, pb.Empty)
 
     async def sync_nodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
         return await self._call("Admin/SyncNodes", request, pb.SyncNodesReply)

@@ -2,6 +2,7 @@
 
 PORT = 6850
 INSTALLER_PORT = 6851
+SLURMDBD_PORT = 6819
 
 # The names in the certificates. The server's is fixed, so that it holds at any address.
 SERVER_NAME = "bridge.sluice.dev"
@@ -12,6 +13,13 @@ TLS_FOLDER = "/etc/sluice/bridge"
 
 # A drain is Sluice's own only if it has one of these reasons.
 JOINING = "sluice:joining"
+CORDONED = "sluice:cordoned"
 LEAVING = "sluice:leaving"
+
+# Starts the name of each placeholder node.
+SPARE_PREFIX = "spare-"
+
+# Installs packages, among other things. The bootstrap data carries it.
+SETUP_SCRIPT = "/opt/sluice/slurm-setup.sh"
 
 MAX_MESSAGE_BYTES = 64 << 20

@@ -22,3 +22,12 @@ class Authority:
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def merged(target, patch):
+    """Apply a JSON merge patch."""
+    if not isinstance(patch, dict):
+        return patch
+    target = target if isinstance(target, dict) else {}
+    changed = {name: merged(target.get(name), value) for name, value in patch.items()}
+    return {name: value for name, value in (target | changed).items() if value is not None}

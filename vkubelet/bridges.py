@@ -41,7 +41,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if link.cluster.known:
             await self._writer.sync(bridge.key, nodes.desired(bridge, link.cluster, link.outage))
             bridge.status.slurm_version = link.cluster.slurm_version
-            bridge.status.nodes = len(link.cluster.nodes)
+            bridge.status.nodes = len(nodes.present(link.cluster))
         else:
             await self._writer.mark_unreachable(bridge.key, link.outage)
         if link.outage:

@@ -5,7 +5,7 @@ import logging
 
 from kubernetes.utils import parse_quantity
 
-from sluice import clock, names
+from sluice import clock
 from sluice.control.reconciling import Problem
 from sluice.control.runtime import Runtime
 from sluice.kube.client import ApiError
@@ -123,7 +123,7 @@ class NodeWriter:
 
 
 def _metadata(node: nodes.VirtualNode) -> Json:
-    return {"labels": node.labels, "annotations": {names.SLURM_NAME_ANNOTATION: node.slurm_name}}
+    return {"labels": node.labels, "annotations": node.annotations}
 
 
 def _amounts(resources: dict[str, str]) -> Json:

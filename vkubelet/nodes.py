@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import re
 
-from sluice import names
+from sluice import clock, names
 from sluice.resources.bootstrap import Role
 from sluice.resources.bridges import BridgedMachine, SlurmBridge
 from sluice.resources.kinds import Json, Key
@@ -21,7 +21,7 @@ OWN_TAINTS = (names.VIRTUAL_NODE_TAINT, names.NON_DEFAULT_PARTITION_TAINT, names
 @dataclasses.dataclass
 class VirtualNode:
     name: str
-    slurm_name: str
+    annotations: dict[str, str]
     labels: dict[str, str]
     taints: list[Json]
     capacity: dict[str, str]
@@ -53,13 +53,18 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
 def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
     machines = {machine.name: machine for machine in bridge.spec.machines}
     found = [_partition(bridge.key, partition, cluster) for partition in cluster.partitions]
-    found += [_compute(bridge.key, node, machines.get(node.name)) for node in cluster.nodes]
-    others = (machine for machine in machines.values() if machine.role is not Role.COMPUTE)
+    found += [_compute(bridge.key, node, machines.get(node.name)) for node in present(cluster)]
+    others = (machine for machine in machines.values() if machine.role is Role.CONTROLLER)
     found += [_service(bridge.key, machine) for machine in others]
     for node in found:
         node.conditions += [condition(type_, False, "NotMeasured") for type_ in _PRESSURES]
         node.conditions.append(reachability(outage))
     return found
+
+
+def present(cluster: pb.Cluster) -> list[pb.Node]:
+    """Placeholders stand for no machine, so they get no Node."""
+    return [node for node in cluster.nodes if "FUTURE" not in node.states]
 
 
 def reachability(outage: str) -> Json:
@@ -97,6 +102,11 @@ def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> Virt
     capacity = {"cpu": str(node.cpus), "memory": f"{node.memory_mib}Mi", "pods": "0"}
     virtual = _node(bridge, names.MACHINE_ROLE, node.name, capacity, [ready, *conditions])
     virtual.provider_id = machine.provider_id if machine else ""
+    ends = [job.ends_at for job in node.jobs]
+    virtual.annotations |= {
+        names.JOBS_ANNOTATION: ",".join(job.id for job in node.jobs),
+        names.FREE_AT_ANNOTATION: clock.format_time(max(ends)) if ends and all(ends) else "",
+    }
     return virtual
 
 
@@ -119,7 +129,8 @@ def _node(
         "node.kubernetes.io/exclude-from-external-load-balancers": "",
     }
     taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
-    return VirtualNode(name, slurm_name, labels, [taint], capacity, conditions)
+    annotations = {names.SLURM_NAME_ANNOTATION: slurm_name}
+    return VirtualNode(name, annotations, labels, [taint], capacity, conditions)
 
 
 def _label_value(text: str) -> str:

@@ -33,7 +33,6 @@ _UNKNOWN_END = {
     "message": "The job ended before the container's exit was recorded.",
 }
 
-Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -41,8 +40,8 @@ class _Detail(base.Model):
     reason: Annotated[str, Field(max_length=100)] | None = None
     message: Annotated[str, Field(max_length=4096)] | None = None
     exit_code: Count | None = None
-    started_at: Time | None = None
-    finished_at: Time | None = None
+    started_at: base.Time | None = None
+    finished_at: base.Time | None = None
 
 
 _State = Annotated[dict[Literal["waiting", "running", "terminated"], _Detail], Field(max_length=1)]

@@ -24,6 +24,7 @@ def gather() -> dict[str, Any]:
         "memoryMiB": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
         "python": platform.python_version(),
         "claimID": claim_id(),
+        "bootID": pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
         "systemd": pathlib.Path("/run/systemd/system").is_dir(),
         "schedulers": schedulers(),
     }

@@ -17,7 +17,6 @@ UNITS = (
     "slurmd.service",
     "slurmctld.service",
     "slurmdbd.service",
-    "sackd.service",
     "munge.service",
     "containerd.service",
 )
@@ -26,6 +25,10 @@ FILES = (
     "/etc/munge/munge.key",
     "/etc/slurm/slurm.conf",
     "/etc/slurm/slurmdbd.conf",
+    "/etc/slurm/prolog",
+    "/etc/slurm/epilog",
+    "/etc/slurm/.sluice-good.json",
+    "/etc/slurm/.sluice-trial",
     "/etc/slurm/cgroup.conf",
     "/etc/slurm/gres.conf",
 )

@@ -15,6 +15,10 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
         raise OSError("the host was claimed by a newer Sluice; upgrade Sluice again")
     if request["action"] == "bootstrap":
         return bootstrapping.request(request["claim"], request["plan"], request["patience"])
+    if request["action"] == "reboot":
+        # Just after this answer has gone out.
+        timer = ("--on-active=1", "--timer-property=AccuracySec=100ms")
+        return {"error": system.run("systemd-run", "--quiet", *timer, "systemctl", "reboot").stderr}
     return cleaning.request(request["claim"], force=request["force"])
 
 

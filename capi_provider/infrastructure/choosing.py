@@ -2,20 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Sequence
 
-from sluice.control.reconciling import Waiting
+from sluice import names
+from sluice.control.reconciling import Problem, Waiting
 from sluice.resources.hosts import Host, HostPhase
-from sluice.resources.selectors import Selector
-
-
-@dataclasses.dataclass(frozen=True)
-class Wish:
-    selector: Selector
-    site: str | None = None
-
-    def matches(self, host: Host) -> bool:
-        return self.selector.matches(host.metadata.labels) and self.site in (None, host.spec.site)
+from sluice.resources.infrastructure import NO_FREE_HOST, SluiceMachine
 
 
 def is_free(host: Host) -> bool:
@@ -25,38 +18,99 @@ def is_free(host: Host) -> bool:
     return checked and available and host.spec.claim is None and not host.deleting
 
 
-def choose(hosts: Sequence[Host], wish: Wish, spoken_for: Collection[str]) -> Host:
-    """`spoken_for` names the Hosts that other machines are about to claim."""
-    matching = [host for host in hosts if wish.matches(host)]
-    if not matching:
-        site = f" in site {wish.site}" if wish.site else ""
-        raise Waiting(
-            "NoMatchingHost",
-            f"No Host{site} in this namespace matches spec.hostSelector. "
-            "Add one, or correct the selector.",
+def group_of(machine: SluiceMachine) -> str | None:
+    return machine.metadata.labels.get(names.DEPLOYMENT_NAME_LABEL)
+
+
+def is_open_to(host: Host, machine: SluiceMachine) -> bool:
+    """A Host that is being moved is kept for the group that it moves to."""
+    move = host.spec.move
+    return move is None or (move.committed and move.to == group_of(machine))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    hosts: Sequence[Host]
+    # The namespace's machines that are not being deleted.
+    machines: Sequence[SluiceMachine]
+
+    def choose(self, machine: SluiceMachine, site: str | None = None) -> Host:
+        matching = [h for h in self.hosts if _selects(machine, h) and site in (None, h.spec.site)]
+        if not matching:
+            where = f" in site {site}" if site else ""
+            remedy = "Add one, or correct the selector."
+            message = f"No Host{where} in this namespace matches spec.hostSelector. {remedy}"
+            raise Problem("NoMatchingHost", message)
+        obstacles = {host.key: self._obstacle(host, machine) for host in matching}
+        free = sorted((host for host in matching if not obstacles[host.key]), key=_preference)
+        if free and free[0].spec.move:
+            return free[0]
+        if incoming := self._awaited(machine, matching):
+            raise Waiting("WaitingForMove", f"Waiting for {', '.join(incoming)} to move here.")
+        if free:
+            return free[0]
+        counts = collections.Counter(obstacles.values())
+        detail = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+        message = f"No matching Host is free ({detail}). Add a Host, or scale another group down."
+        raise Problem(NO_FREE_HOST, message)
+
+    @functools.cached_property
+    def _chosen(self) -> dict[str, SluiceMachine]:
+        """By Host: the machine that has claimed it, or is about to."""
+        return {item.spec.host.name: item for item in self.machines if item.spec.host}
+
+    @functools.cached_property
+    def _names_in_use(self) -> set[str]:
+        return {_hostname(h) for h in self.hosts if h.spec.claim or h.key.name in self._chosen}
+
+    @functools.cached_property
+    def _starved_controllers(self) -> list[SluiceMachine]:
+        def starved(machine: SluiceMachine) -> bool:
+            ready = machine.status.condition("Ready")
+            return machine.spec.host is None and ready is not None and ready.reason == NO_FREE_HOST
+
+        return [item for item in self.machines if _is_control_plane(item) and starved(item)]
+
+    def _obstacle(self, host: Host, machine: SluiceMachine) -> str:
+        if host.status.phase in (HostPhase.CLEANING, HostPhase.QUARANTINED):
+            return host.status.phase.lower()
+        if host.spec.claim or host.key.name in self._chosen:
+            return "claimed"
+        if not is_free(host):
+            return "unavailable"
+        # Two nodes of one name would be one node to Slurm, and two Hosts may be one machine.
+        if _hostname(host) in self._names_in_use:
+            return "with the host name of a claimed one"
+        if not is_open_to(host, machine):
+            return "moving elsewhere"
+        needed = any(_selects(other, host) for other in self._starved_controllers)
+        if needed and not _is_control_plane(machine) and host.spec.move is None:
+            return "kept for a control plane"
+        return ""
+
+    def _awaited(self, machine: SluiceMachine, matching: Sequence[Host]) -> list[str]:
+        """The Hosts on their way to this group, if there is one for each machine that waits."""
+        group = group_of(machine)
+        arrived = {name for name, item in self._chosen.items() if group_of(item) == group}
+        moving = (
+            host.key.name for host in matching if host.spec.move and is_open_to(host, machine)
         )
-    # Two nodes of one name would be one node to Slurm, and two Hosts may be one machine.
-    taken = {_hostname(h) for h in hosts if h.spec.claim or h.metadata.name in spoken_for}
-    free = [host for host in matching if is_free(host) and _hostname(host) not in taken]
-    if free:
-        return min(free, key=lambda host: (len(host.metadata.name), host.metadata.name))
-    counts = collections.Counter(_obstacle(host) for host in matching)
-    detail = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
-    raise Waiting(
-        "NoFreeHost",
-        f"No matching Host is free ({detail}). Add a Host, or scale another group down.",
-    )
+        incoming = sorted(set(moving) - arrived)
+        waiting = sum(group_of(item) == group and not item.spec.host for item in self.machines)
+        return incoming if waiting <= len(incoming) else []
+
+
+def _selects(machine: SluiceMachine, host: Host) -> bool:
+    return machine.spec.host_selector.matches(host.metadata.labels)
+
+
+def _is_control_plane(machine: SluiceMachine) -> bool:
+    return names.CONTROL_PLANE_LABEL in machine.metadata.labels
+
+
+def _preference(host: Host) -> tuple[bool, int, str]:
+    return host.spec.move is None, len(host.key.name), host.key.name
 
 
 def _hostname(host: Host) -> str:
-    return host.status.facts.hostname if host.status.facts else host.metadata.name
-
-
-def _obstacle(host: Host) -> str:
-    if is_free(host):
-        return "being claimed, or with the host name of a claimed one"
-    if host.status.phase is HostPhase.AVAILABLE and host.spec.claim:
-        return "claimed"
-    if host.status.phase in (None, HostPhase.AVAILABLE):
-        return "unavailable"
-    return str(host.status.phase).lower()
+    return host.status.facts.hostname if host.status.facts else host.key.name

@@ -24,6 +24,7 @@ from sluice.resources.kinds import Json
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 16
 _TOKEN = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _SECRET_WORD = re.compile(r"[-\w+/]{16,}=*")
 _INSTALL = """set -e
 if command -v apt-get >/dev/null; then
@@ -136,7 +137,7 @@ class Plan:
 
     def redact(self, text: str) -> str:
         """Hide what the commands may have echoed of join tokens and private files."""
-        text = _TOKEN.sub("[redacted]", text)
+        text = _TOKEN.sub("[redacted]", _COLOUR.sub("", text))
         return _SECRET_WORD.sub(lambda m: "[redacted]" if m[0] in self.secrets else m[0], text)
 
 

@@ -3,21 +3,25 @@
 import asyncio
 import concurrent.futures
 import dataclasses
+import pathlib
 import random
 import time
+from typing import NoReturn
 
-from capi_provider.infrastructure import ssh
+from capi_provider.infrastructure import reset_hook, ssh
 from capi_provider.infrastructure.playbooks import Agents
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.control.runtime import Runtime
+from sluice.errors import SluiceError
 from sluice.resources.hosts import Claim, Facts, Host, HostPhase
-from sluice.resources.kinds import Key
+from sluice.resources.kinds import Json, Key
 
 _HEALTHY_SECONDS = 60
 _RETRY_SECONDS = 5
 # Repeated failed logins get an address banned, so a refused key is tried again only when it
 # changes, or after this long.
 _REFUSED_SECONDS = 120
+_RETRYING = ("CannotClean", "JobsRunning")
 _MIN_PYTHON = (3, 9)
 
 
@@ -32,15 +36,18 @@ class HostReconciler(Reconciler[Host]):
     model = Host
     concurrency = 256
 
-    def __init__(self, runtime: Runtime, agents: Agents) -> None:
+    def __init__(self, runtime: Runtime, agents: Agents, hook: pathlib.Path | None) -> None:
         super().__init__(runtime)
         self._agents = agents
+        self._hook = hook
+        # The boot that each Host has been told to end.
+        self._rebooting: dict[Key, str] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(32, "ssh")
         self._checks: dict[Key, _Check] = {}
 
     async def reconcile(self, host: Host) -> float:
         if host.spec.claim and host.spec.claim.released:
-            await self._clean(host, host.spec.claim)
+            await self._end_claim(host, host.spec.claim)
         host.status.phase = HostPhase.CLAIMED if host.spec.claim else HostPhase.UNAVAILABLE
         findings = await self._check(host)
         if host.spec.claim is None:
@@ -58,10 +65,12 @@ class HostReconciler(Reconciler[Host]):
                 "Claimed",
                 f"The Host is in use by {claim.machine}. It goes once that Machine is deleted.",
             )
-        await self._clean(host, claim)
+        if not claim.reset_from:
+            await self._end_claim(host, claim)
 
     async def forget(self, key: Key) -> None:
         self._checks.pop(key, None)
+        self._rebooting.pop(key, None)
 
     async def _check(self, host: Host) -> ssh.Findings:
         try:
@@ -94,40 +103,93 @@ class HostReconciler(Reconciler[Host]):
             raise check.outcome.with_traceback(None)
         return check.outcome
 
-    async def _clean(self, host: Host, claim: Claim) -> None:
-        """End the claim, or raise. A host that cannot be verified stays claimed, so unusable."""
+    async def _end_claim(self, host: Host, claim: Claim) -> None:
+        """Return once the claim is gone. A Host that cannot be verified keeps it."""
         if claim.quarantine:
             host.status.phase = HostPhase.QUARANTINED
             raise Problem("Quarantined", claim.quarantine)
-        if host.status.phase is not HostPhase.QUARANTINED:
-            host.status.phase = HostPhase.CLEANING
-            host.set_condition("Ready", False, "Cleaning", f"Cleaning up after {claim.machine}.")
-            await self.publish(host)
+        change: Json = {"claim": None}
+        boot = claim.reset_from or await self._clean(host, claim)
+        if host.spec.reset and not claim.force and not host.deleting:
+            if not claim.reset_from:
+                await self._patch_claim(host, claim, {"claim": {"resetFrom": boot}})
+            if host.spec.reset == "Reboot":
+                await self._reboot(host, boot)
+            elif key := await self._run_hook(host):
+                change["hostKey"] = key
+        await self.forget(host.key)
+        await self._patch_claim(host, claim, change)
+        if claim.force:
+            await self.event(host, "ForceReleased", "Released without verifying.", warning=True)
+        else:
+            await self.event(host, "Cleaned", f"Verified clean after {claim.machine}.")
+
+    async def _clean(self, host: Host, claim: Claim) -> str:
+        """Return the id of the boot in which the Host was found clean."""
+        ready = host.status.condition("Ready")
+        if ready is None or ready.reason not in _RETRYING:
+            await self._show(host, "Cleaning", f"Cleaning up after {claim.machine}.")
         try:
-            await self._check(host)
-            request = {"action": "clean", "claim": claim.id, "force": False}
+            boot = str((await self._check(host)).facts["bootID"])
+            request = {"action": "clean", "claim": claim.id, "force": bool(claim.force)}
             reply = await self._agents.ask(await ssh.Target.of(self.api, host), request)
         except (Problem, ssh.SshError) as error:
+            if claim.force:
+                return ""
             host.status.phase = HostPhase.QUARANTINED
             message = f"The Host is cleaned as soon as it can be. {error}"
-            raise Problem(error.reason, message, retry=_RETRY_SECONDS) from None
-        await self.forget(host.key)
+            raise Problem("CannotClean", message, retry=_RETRY_SECONDS) from None
         if reply["state"] == "busy":
-            raise Waiting("JobsRunning", f"{reply['cause']}. Cleaning waits for them.", retry=15)
+            host.status.phase = HostPhase.CLEANING
+            raise Waiting("JobsRunning", f"{reply['cause']}. Cleaning waits for them.", retry=10)
         if reply["state"] == "dirty":
-            await self._quarantine(host, reply["residue"])
-        await self.update(host, {"spec": {"claim": None}})
-        await self.event(host, "Cleaned", f"Verified clean after {claim.machine}.")
+            residue = reply["residue"]
+            more = f" and {len(residue) - 8} more" if len(residue) > 8 else ""
+            await self._quarantine(host, f"Cleaning left {', '.join(residue[:8])[:1200]}{more}")
+        return boot
 
-    async def _quarantine(self, host: Host, residue: list[str]) -> None:
-        more = f" and {len(residue) - 8} more" if len(residue) > 8 else ""
-        message = (
-            f"Cleaning left {', '.join(residue[:8])}{more}. "
-            f"Remove the cause, then run `sluice host retry {host.metadata.name}`."
+    async def _reboot(self, host: Host, boot: str) -> None:
+        host.status.phase = HostPhase.CLEANING
+        self._checks.pop(host.key, None)
+        try:
+            if (await self._check(host)).facts["bootID"] != boot:
+                return
+            if self._rebooting.get(host.key) != boot:
+                target = await ssh.Target.of(self.api, host)
+                if error := (await self._agents.ask(target, {"action": "reboot"}))["error"]:
+                    raise ssh.SshError("RebootFailed", error)
+                self._rebooting[host.key] = boot
+            cause = ""
+        except (Problem, ssh.SshError) as failure:
+            cause = f" {failure}"
+        raise Waiting(
+            "Rebooting", f"Waiting for the Host to come back from a reboot.{cause}", retry=2
         )
-        await self.update(host, {"spec": {"claim": {"quarantine": message}}})
+
+    async def _run_hook(self, host: Host) -> str | None:
+        await self._show(host, "Resetting", "The reset hook is running.")
+        try:
+            return await reset_hook.run(self._hook, host)
+        except SluiceError as error:
+            await self._quarantine(host, str(error))
+
+    async def _show(self, host: Host, reason: str, message: str) -> None:
+        host.status.phase = HostPhase.CLEANING
+        host.set_condition("Ready", False, reason, message)
+        await self.publish(host)
+
+    async def _quarantine(self, host: Host, cause: str) -> NoReturn:
+        message = f"{cause}. Remove the cause, then run `sluice host retry {host.key.name}`."
+        await self.api.patch(Host.KIND, host.key, {"spec": {"claim": {"quarantine": message}}})
         host.status.phase = HostPhase.QUARANTINED
         raise Problem("Quarantined", message)
+
+    async def _patch_claim(self, host: Host, claim: Claim, change: Json) -> None:
+        """Slow work came before, so read again: a mere status write must not repeat that work."""
+        latest = Host.model_validate(await self.api.get(Host.KIND, host.key))
+        if latest.spec.claim and latest.spec.claim.id == claim.id:
+            await self.update(latest, {"spec": change})
+        host.metadata, host.spec = latest.metadata, latest.spec
 
 
 def _require_supported(findings: ssh.Findings) -> None:

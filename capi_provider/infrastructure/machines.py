@@ -3,12 +3,13 @@
 import asyncio
 import ipaddress
 import secrets
+import time
 from collections.abc import Iterator
 
 from capi_provider.agent import claims
-from capi_provider.infrastructure import choosing, cloud_config, ssh
+from capi_provider.infrastructure import choosing, cloud_config, ssh, workload_nodes
 from capi_provider.infrastructure.playbooks import Agents
-from sluice import names
+from sluice import clock, names
 from sluice.control.reconciling import ClusterReconciler, Problem, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import infrastructure, kinds
@@ -19,7 +20,7 @@ from sluice.resources.kinds import Json, Key
 # How long one Ansible run waits for the bootstrap. It bounds how late a deletion is noticed.
 _PATIENCE_SECONDS = 20
 _RETRY_SECONDS = 5
-_FAILED = "BootstrapFailed"
+_NODE_RETRY_SECONDS = 1.0
 
 
 class MachineReconciler(ClusterReconciler[SluiceMachine]):
@@ -36,7 +37,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         runtime.watch(Host.KIND, self.queue, self._interested_in)
         runtime.watch(kinds.MACHINE, self.queue, _infrastructure_of, intent)
 
-    async def reconcile(self, machine: SluiceMachine) -> None:
+    async def reconcile(self, machine: SluiceMachine) -> float | None:
         if machine.spec.provider_id is None:
             await self._provision(machine)
         host = await self._hold_claim(machine)
@@ -49,23 +50,46 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         machine.status.failure_domain = host.spec.site
         _require_reachable(host)
         machine.set_condition("Ready", True, "Provisioned")
+        await self.publish(machine)
+        return await self._identify_node(machine)
 
     async def finalize(self, machine: SluiceMachine) -> None:
         host = await self._find_host(machine)
-        if host is None or not _holds(machine, host.spec.claim):
-            return
-        name = host.metadata.name
-        if host.spec.claim and not host.spec.claim.released:
+        claim = host.spec.claim if host and _holds(machine, host.spec.claim) else None
+        if host and claim and not claim.released:
             await self._patch_host(host, {"released": True})
-        elif host.status.phase is HostPhase.QUARANTINED:
-            message = f"Host {name} could not be verified clean, and stays out of the pool."
+        if host and claim and claim.released and host.status.phase is HostPhase.QUARANTINED:
+            message = (
+                f"Host {host.key.name} could not be verified clean, and stays out of the pool."
+            )
             await self.event(machine, "HostQuarantined", message, warning=True)
-            return
-        raise Waiting("Cleaning", f"Host {name} is being cleaned.")
+        elif host and claim and not claim.reset_from:
+            raise Waiting("Cleaning", f"Host {host.key.name} is being cleaned.")
+        cluster = self.cluster_key(machine)
+        if cluster and machine.spec.provider_id:
+            await workload_nodes.remove(
+                self.api, cluster, _node_names(machine), machine.spec.provider_id
+            )
+
+    async def _identify_node(self, machine: SluiceMachine) -> float | None:
+        """Return when to try again. A Slurm machine's Node gets its providerID from the bridge."""
+        key, cluster = machine.owner(kinds.MACHINE), self.cluster_key(machine)
+        owner = self._machines.get(key) if key else None
+        if owner is None or cluster is None or "nodeRef" in owner.get("status", {}):
+            return None
+        if names.SLURM_DRAIN_HOOK in owner["metadata"].get("annotations", {}):
+            return None
+        provider_id = machine.spec.provider_id or ""
+        if await workload_nodes.identify(self.api, cluster, _node_names(machine), provider_id):
+            return None
+        # Ever more slowly, as some bootstrap data makes no Node at all.
+        ready = machine.status.condition("Ready")
+        since = clock.parse_time(ready.last_transition_time or "") if ready else 0
+        return min(max(_NODE_RETRY_SECONDS, (time.time() - since) / 10), 60)
 
     async def _provision(self, machine: SluiceMachine) -> None:
         ready = machine.status.condition("Ready")
-        if ready and ready.reason == _FAILED:
+        if ready and ready.reason == infrastructure.BOOTSTRAP_FAILED:
             raise Problem(ready.reason, ready.message)
         owner = self._owner(machine)
         data = await self._bootstrap_data(machine, owner)
@@ -106,21 +130,19 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     async def _choose(self, machine: SluiceMachine, owner: Json) -> None:
         """Write the choice into the machine before the claim, so it can never hold two Hosts."""
         namespace = machine.metadata.namespace
-        wish = choosing.Wish(machine.spec.host_selector, owner["spec"].get("failureDomain"))
         if machine.spec.host:
             await self.update(machine, {"spec": {"host": None}})
-        try:
-            async with self._choosing:
-                hosts = [Host.model_validate(body) for body in self._hosts.all(namespace)]
-                host = choosing.choose(hosts, wish, self._spoken_for(namespace))
-                choice = {"name": host.metadata.name, "claimID": secrets.token_hex(6)}
-                await self.update(machine, {"spec": {"host": choice}})
-        except Waiting as wait:
-            raise Problem(wait.reason, wait.message, retry=_RETRY_SECONDS) from None
-
-    def _spoken_for(self, namespace: str) -> set[str]:
-        live = (b for b in self.store.all(namespace) if not b["metadata"].get("deletionTimestamp"))
-        return set(filter(None, map(_chosen_host, live)))
+        async with self._choosing:
+            hosts = [Host.model_validate(body) for body in self._hosts.all(namespace)]
+            machines = map(SluiceMachine.model_validate, self.store.all(namespace))
+            pool = choosing.Pool(hosts, [item for item in machines if not item.deleting])
+            try:
+                host = pool.choose(machine, owner["spec"].get("failureDomain"))
+            except Waiting as wait:
+                wait.retry = _RETRY_SECONDS
+                raise
+            choice = {"name": host.metadata.name, "claimID": secrets.token_hex(6)}
+            await self.update(machine, {"spec": {"host": choice}})
 
     async def _find_host(self, machine: SluiceMachine) -> Host | None:
         if machine.spec.host is None:
@@ -136,7 +158,9 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         host = await self._find_host(machine)
         if host is None or machine.spec.host is None:
             return None
-        if host.spec.claim is None and not host.deleting:
+        # A provisioned machine whose claim was lost, to `kubectl replace` say, takes it back.
+        offered = choosing.is_open_to(host, machine) and not host.deleting
+        if host.spec.claim is None and (offered or machine.spec.provider_id):
             cluster = machine.metadata.labels.get(names.CLUSTER_NAME_LABEL, "")
             claim = Claim(id=machine.spec.host.claim_id, machine=machine.key.name, cluster=cluster)
             host = await self._patch_host(host, claim.to_json())
@@ -169,7 +193,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         output = f" The output ends: {ending}" if ending else ""
         if reply["state"] == "failed":
             raise Problem(
-                _FAILED,
+                infrastructure.BOOTSTRAP_FAILED,
                 f"{reply['cause']} on Host {host.metadata.name} (see {claims.OUTPUT} there). Mend "
                 f"the cause, then delete the Machine: a claim is bootstrapped only once.{output}",
             )
@@ -230,6 +254,13 @@ def _plan(data: dict[str, bytes], meta_data: dict[str, str]) -> cloud_config.Pla
         return cloud_config.read(data, meta_data)
     except cloud_config.InvalidBootstrapData as error:
         raise Problem(error.reason, str(error), retry=6 * _RETRY_SECONDS) from None
+
+
+def _node_names(machine: SluiceMachine) -> list[str]:
+    """What kubeadm calls the Node by default, and with `name: '{{ ds.meta_data.name }}'`."""
+    addresses = machine.status.addresses or []
+    hostnames = [item.address for item in addresses if item.type in ("Hostname", "InternalDNS")]
+    return [*map(str.lower, hostnames), machine.key.name]
 
 
 def _addresses(host: Host) -> list[MachineAddress]:

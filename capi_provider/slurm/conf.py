@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from capi_provider.slurm import paths
 from sluice.errors import SluiceError
-from sluice.resources.controlplane import Partition, SlurmControlPlaneSpec
+from sluice.resources.bootstrap import Role, SlurmConfigSpec
+from sluice.resources.controlplane import ExternalDatabase, Partition, SlurmControlPlaneSpec
 
 _KEY = re.compile(r"[A-Za-z][A-Za-z0-9]*")
 _UNQUOTABLE = re.compile(r'["\\]|[^ -~]')
@@ -23,7 +24,11 @@ _DEFAULTS = {
     "ReturnToService": "1",
 }
 # Lists to which the user's items are added.
-_REQUIRED_ITEMS = {"SlurmctldParameters": "enable_configless", "DebugFlags": "NO_CONF_HASH"}
+_REQUIRED_ITEMS = {
+    "SlurmctldParameters": "enable_configless",
+    "DebugFlags": "NO_CONF_HASH",
+    "GresTypes": "gpu",
+}
 _INSTEAD = {
     "partitionname": "use spec.partitions",
     "nodeset": "use spec.partitions",
@@ -34,6 +39,7 @@ _INSTEAD = {
     "controlmachine": "controllers come from spec.replicas",
     "slurmctldhost": "controllers come from spec.replicas",
 }
+_COMPUTE = "compute"
 _OWNED = "Sluice sets it"
 _HOST_SETTINGS = {"proctracktype", "taskplugin"}
 
@@ -48,33 +54,57 @@ class Controller:
     address: str
 
 
-def render(
-    cluster: str, spec: SlurmControlPlaneSpec, controllers: Sequence[Controller]
-) -> dict[str, str]:
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """What the configuration needs besides the spec."""
+
+    cluster: str
+    state: str
+    controllers: Sequence[Controller]
+    database_login: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
+
+
+def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
     """The configuration files, by name."""
+    scripts = {"prolog": spec.prolog, "epilog": spec.epilog}
+    files = {name: _script(text) for name, text in scripts.items() if text}
     fixed = {
-        "ClusterName": cluster_name(cluster),
+        "ClusterName": cluster_name(site.cluster),
         "SlurmUser": "slurm",
         "AuthType": "auth/munge",
         "SelectType": "select/cons_tres",
         "SlurmctldPort": str(paths.SLURMCTLD_PORT),
-        "StateSaveLocation": f"{paths.LOCAL_STATE}/slurmctld",
+        "StateSaveLocation": f"{site.state}/slurmctld",
         "SlurmdSpoolDir": paths.SLURMD_SPOOL,
+        # Named without a path, so that Slurm sends them to the nodes.
+        **{name.title(): name for name in files},
     }
+    required = dict(_REQUIRED_ITEMS)
+    if spec.accounting:
+        fixed["AccountingStorageType"] = "accounting_storage/slurmdbd"
+        hosts = ("AccountingStorageHost", "AccountingStorageBackupHost")
+        fixed |= {key: item.address for key, item in zip(hosts, site.controllers, strict=False)}
+        required["AccountingStorageTRES"] = "gres/gpu"
+        files["slurmdbd.conf"] = _slurmdbd(spec.accounting.external_database, site)
     chosen = _checked(spec.settings, "spec.settings", fixed)
     lines = [
         "# Written by Sluice from the SlurmControlPlane. Change that, not this file.",
-        *(f"SlurmctldHost={item.name}({item.address})" for item in controllers),
-        *_pairs(fixed | _with_defaults(chosen)),
+        *(f"SlurmctldHost={item.name}({item.address})" for item in site.controllers),
+        *_pairs(fixed | _with_defaults(chosen, required)),
     ]
-    # Each machine's bootstrap wrote what that machine can confine jobs with.
+    # Each machine's bootstrap wrote the parts that depend on the machine.
     if not _HOST_SETTINGS & set(map(str.lower, chosen)):
         lines.append(f"Include {paths.SETTINGS}/confinement.conf")
     lines += _partitions(spec.partitions or [Partition(name="batch")])
-    return {
-        "slurm.conf": "".join(f"{line}\n" for line in lines),
-        "cgroup.conf": f"Include {paths.SETTINGS}/cgroup.conf\n",
-    }
+    local = {name: f"Include {paths.SETTINGS}/{name}\n" for name in ("cgroup.conf", "gres.conf")}
+    return {"slurm.conf": _text(lines), **local, **files}
+
+
+def node_features(config: SlurmConfigSpec) -> list[str]:
+    """A login node runs slurmd only to be sent the configuration, so it is in no partition."""
+    if config.role is not Role.COMPUTE:
+        return []
+    return list(dict.fromkeys([_COMPUTE, *config.features]))
 
 
 def cluster_name(name: str) -> str:
@@ -82,12 +112,43 @@ def cluster_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "_", name)[:40]
 
 
-def _with_defaults(chosen: dict[str, str]) -> dict[str, str]:
+def _slurmdbd(database: ExternalDatabase | None, site: Site) -> str:
+    settings = {
+        "AuthType": "auth/munge",
+        "SlurmUser": "slurm",
+        "PidFile": "/run/slurmdbd/slurmdbd.pid",
+        "StorageType": "accounting_storage/mysql",
+        "StorageUser": "slurm",
+    }
+    hosts = zip(("DbdHost", "DbdBackupHost"), site.controllers, strict=False)
+    settings |= {key: item.name for key, item in hosts}
+    if database:
+        secret = database.credentials_secret_ref.name
+        login = {k: v.decode("utf-8-sig", "replace") for k, v in site.database_login.items()}
+        if not {"username", "password"} <= login.keys():
+            raise InvalidSetting(f"There is no Secret {secret} with `username` and `password`.")
+        named = {"StorageUser": login["username"], "StoragePass": login["password"]}
+        settings |= _checked(named, f"Secret {secret}", {})
+        settings |= {"StorageHost": database.host, "StoragePort": str(database.port)}
+        settings["StorageLoc"] = database.name
+    return _text(_pairs(settings))
+
+
+def _script(text: str) -> str:
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").lstrip()
+    return text if text.startswith("#!") else f"#!/bin/sh\n{text}"
+
+
+def _text(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _with_defaults(chosen: dict[str, str], required: dict[str, str]) -> dict[str, str]:
     spelling = {key.lower(): key for key in chosen}
     if "defmempernode" in spelling or "defmempergpu" in spelling:
         spelling["defmempercpu"] = ""
     settings = {k: v for k, v in _DEFAULTS.items() if k.lower() not in spelling} | chosen
-    for key, item in _REQUIRED_ITEMS.items():
+    for key, item in required.items():
         added = settings.pop(spelling.get(key.lower(), key), None)
         settings[key] = f"{item},{added}" if added else item
     return settings
@@ -97,14 +158,14 @@ def _partitions(partitions: Sequence[Partition]) -> list[str]:
     defaults = [item.name for item in partitions if item.default] or [partitions[0].name]
     if len(defaults) > 1:
         raise InvalidSetting(f"Partitions {' and '.join(defaults)} are both default. Choose one.")
-    features = sorted({item.feature for item in partitions if item.feature})
+    features = sorted({item.feature or _COMPUTE for item in partitions})
     lines = [f"NodeSet=with_{feature} Feature={feature}" for feature in features]
     for item in partitions:
         if item.name.upper() == "DEFAULT":
             raise InvalidSetting("Slurm reserves the partition name DEFAULT. Choose another.")
         fixed = {
             "PartitionName": item.name,
-            "Nodes": f"with_{item.feature}" if item.feature else "ALL",
+            "Nodes": f"with_{item.feature or _COMPUTE}",
             "Default": "YES" if item.name in defaults else "NO",
         }
         settings = _checked(item.settings, f"the settings of partition {item.name}", fixed)

@@ -71,7 +71,10 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         if secret is None:
             raise Waiting("WaitingForControlPlane", waiting, retry=5)
         found = keys.Keys.from_secret(secret)
-        return bootstrap_data.ClusterFacts(plane.spec, found.munge, found.authority, addresses)
+        state = found.state_folder(key, plane.spec.state_dir)
+        return bootstrap_data.ClusterFacts(
+            plane.spec, found.munge, found.authority, addresses, state
+        )
 
     def _without_data(self, plane: Json) -> Iterator[Key]:
         for body in self.store.all(Key.of(plane).namespace):

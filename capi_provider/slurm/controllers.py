@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Sequence
 
+from capi_provider.slurm import rollouts
 from capi_provider.slurm.members import Member
 from sluice import names
 from sluice.control.reconciling import Problem
@@ -13,6 +14,7 @@ from sluice.kube.client import Client, Conflict
 from sluice.resources import base, kinds
 from sluice.resources.bootstrap import Role, SlurmConfig
 from sluice.resources.controlplane import SlurmControlPlane
+from sluice.resources.infrastructure import NO_FREE_HOST
 from sluice.resources.kinds import Json, Key, Kind
 
 # On a controller Machine: a digest of the settings that only a new Machine can take.
@@ -28,7 +30,18 @@ def revision(plane: SlurmControlPlane) -> str:
 
 
 def is_up_to_date(plane: SlurmControlPlane, member: Member) -> bool:
-    return bool(member.body["metadata"].get("annotations", {}).get(_REVISION) == revision(plane))
+    return member.annotations.get(_REVISION) == revision(plane)
+
+
+def state(plane: SlurmControlPlane, member: Member) -> rollouts.Controller:
+    return rollouts.Controller(
+        name=member.key.name,
+        provisioned=bool(member.provider_id),
+        up_to_date=is_up_to_date(plane, member),
+        deleting=member.deleting,
+        starved=member.condition("InfrastructureReady").get("reason") == NO_FREE_HOST,
+        unhealthy=member.condition("OwnerRemediated").get("status") == "False",
+    )
 
 
 def selector(cluster: Key) -> str:

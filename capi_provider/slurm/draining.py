@@ -1,60 +1,105 @@
-"""Holds a deleted compute Machine until Slurm has no job on it, and says what it waits for."""
+"""Holds a Machine that is leaving until Slurm has no job on it, and says what it waits for."""
 
+import contextlib
+import time
 from collections.abc import Sequence
 
 from capi_provider.slurm import members
 from capi_provider.slurm.members import Member
 from sluice import clock, names
+from sluice.control.caching import Store
 from sluice.kube import events
 from sluice.kube.client import Client
 from sluice.resources import kinds
-from sluice.resources.bootstrap import Role
+from sluice.resources.kinds import Key
 from slurm_bridge.v1 import bridge_pb2 as pb
 
-CONDITION = "SlurmDrained"
 _LISTED_JOBS = 10
 
 
-def request(machines: Sequence[Member]) -> pb.SyncNodesRequest:
-    nodes = [member for member in machines if member.role is Role.COMPUTE and member.provisioned]
-    return pb.SyncNodesRequest(
-        members=[member.node_name for member in nodes if not member.deleting],
-        leaving=[member.node_name for member in nodes if member.deleting],
-    )
+def request(workers: Sequence[Member], nodes: Store) -> pb.SyncNodesRequest:
+    wishes = [
+        pb.Member(node=member.node_name, intent=_intent(member, nodes), evict=_overdue(member))
+        for member in workers
+        if member.provisioned
+    ]
+    return pb.SyncNodesRequest(members=wishes, expecting=len(wishes) < len(workers))
 
 
 async def settle(
-    api: Client, machines: Sequence[Member], reply: pb.SyncNodesReply | None, outage: str
+    api: Client, workers: Sequence[Member], reply: pb.SyncNodesReply | None, outage: str
 ) -> list[str]:
     """Let go of the Machines that Slurm is done with. Return what the others wait for."""
     departures = {item.node: item for item in reply.departures} if reply else {}
     waits = []
-    for member in machines:
-        if not member.deleting or member.role is Role.CONTROLLER:
-            continue
+    for member in workers:
+        await _report_evictions(api, member, reply)
+        if not member.deleting and not member.asked_to_drain:
+            if member.condition(names.DRAINED_CONDITION):
+                await members.set_condition(api, member, names.DRAINED_CONDITION, False, "Serving")
         # A machine without a providerID was never admitted, so it never had a job.
-        if member.role is not Role.COMPUTE or not member.provider_id:
-            await members.let_go(api, member)
-        elif reply is None or not member.provisioned:
+        elif member.provider_id and (reply is None or not member.provisioned):
             waits.append(await hold(api, member, "SlurmUnreachable", _unknown(outage)))
-        elif departure := departures.get(member.node_name):
+        elif member.provider_id and (departure := departures.get(member.node_name)):
             reason = "WaitingForJobs" if departure.jobs else "WaitingForSlurm"
-            waits.append(await hold(api, member, reason, describe(departure)))
+            waits.append(await hold(api, member, reason, _describe(departure) + _deadline(member)))
         else:
-            await members.set_condition(api, member, CONDITION, True, "Drained")
-            await members.let_go(api, member)
+            await members.set_condition(api, member, names.DRAINED_CONDITION, True, "Drained")
+            if member.deleting:
+                await members.let_go(api, member)
     return waits
 
 
 async def hold(api: Client, member: Member, reason: str, message: str) -> str:
-    if await members.set_condition(api, member, CONDITION, False, reason, message):
+    if await members.set_condition(api, member, names.DRAINED_CONDITION, False, reason, message):
         await events.post(api, kinds.MACHINE, member.body["metadata"], reason, message)
     return message
 
 
-def describe(departure: pb.Departure) -> str:
+def _intent(member: Member, nodes: Store) -> pb.Member.Intent:
+    if member.deleting:
+        return pb.Member.LEAVE
+    if member.asked_to_drain:
+        return pb.Member.DRAIN
+    node = nodes.get(Key("", member.node))
+    return pb.Member.CORDON if node and node["spec"].get("unschedulable") else pb.Member.SERVE
+
+
+def _deadline_of(member: Member) -> float | None:
+    """A time that cannot be read, or has no zone, ends no job."""
+    with contextlib.suppress(ValueError):
+        return clock.parse_time(member.annotations.get(names.DRAIN_DEADLINE_ANNOTATION, ""))
+    return None
+
+
+def _overdue(member: Member) -> bool:
+    deadline = _deadline_of(member)
+    return deadline is not None and deadline <= time.time()
+
+
+def _deadline(member: Member) -> str:
+    if (deadline := _deadline_of(member)) is not None:
+        return f" Jobs that still run at {clock.format_time(deadline)} are requeued."
+    if names.DRAIN_DEADLINE_ANNOTATION in member.annotations:
+        return f" {names.DRAIN_DEADLINE_ANNOTATION} is ignored; write it as 2030-01-31T12:00:00Z."
+    return ""
+
+
+async def _report_evictions(api: Client, member: Member, reply: pb.SyncNodesReply | None) -> None:
+    for eviction in reply.evictions if reply else ():
+        if eviction.node == member.node_name:
+            reason = "JobRequeued" if eviction.requeued else "JobCancelled"
+            fate = "requeued" if eviction.requeued else "cancelled, as Slurm cannot requeue it"
+            message = (
+                f"The deadline for {eviction.node} has passed. Job {eviction.job_id} was {fate}."
+            )
+            metadata = member.body["metadata"]
+            await events.post(api, kinds.MACHINE, metadata, reason, message, warning=True)
+
+
+def _describe(departure: pb.Departure) -> str:
     if not departure.jobs:
-        return f"Slurm cannot remove node {departure.node} yet: {departure.obstacle}."
+        return f"Slurm cannot let node {departure.node} go yet: {departure.obstacle}."
     listed = ", ".join(map(_job, departure.jobs[:_LISTED_JOBS]))
     hidden = len(departure.jobs) - _LISTED_JOBS
     more = f" and {hidden} more" if hidden > 0 else ""

@@ -2,11 +2,13 @@
 
 import base64
 import dataclasses
+import hashlib
 import os
 import pathlib
 import time
 from collections.abc import Mapping
 
+from capi_provider.slurm import paths
 from sluice import clock, names, pki
 from sluice.control.reconciling import Problem, without_finalizer
 from sluice.kube import kubeconfigs
@@ -30,6 +32,11 @@ class Keys:
     @classmethod
     def from_secret(cls, data: Mapping[str, bytes]) -> "Keys":
         return cls(data["munge.key"], pki.KeyPair(data["ca.crt"].decode(), data["ca.key"].decode()))
+
+    def state_folder(self, cluster: Key, state_dir: str | None) -> str:
+        """Named after the keys, so that a new cluster of an old name gets no old queue."""
+        digest = hashlib.sha256(self.authority.certificate.encode()).hexdigest()[:8]
+        return f"{state_dir}/{cluster.name}-{digest}" if state_dir else paths.LOCAL_STATE
 
     def identity(self, name: str) -> Identity:
         pair = pki.issue(self.authority, name)

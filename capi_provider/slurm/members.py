@@ -24,9 +24,27 @@ class Member:
         return Key.of(self.body)
 
     @property
+    def cluster(self) -> Key:
+        return self.key.sibling(self.body["spec"]["clusterName"])
+
+    @property
+    def node(self) -> str:
+        """The name of the Machine's Node in Kubernetes, once it has one."""
+        return str(self.body.get("status", {}).get("nodeRef", {}).get("name", ""))
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        found: dict[str, str] = self.body["metadata"].get("annotations", {})
+        return found
+
+    @property
+    def asked_to_drain(self) -> bool:
+        return names.DRAIN_ANNOTATION in self.annotations
+
+    @property
     def role(self) -> Role:
         """The drain hook's value. Unlike the SlurmConfig, it lasts as long as it is needed."""
-        value = self.body["metadata"].get("annotations", {}).get(names.SLURM_DRAIN_HOOK)
+        value = self.annotations.get(names.SLURM_DRAIN_HOOK)
         if names.CONTROL_PLANE_LABEL in self.body["metadata"].get("labels", {}):
             return Role.CONTROLLER
         return Role(value) if value in list(Role) else Role.COMPUTE
@@ -34,7 +52,7 @@ class Member:
     @property
     def held(self) -> bool:
         """Whether Cluster API still waits for Sluice before it takes the machine away."""
-        return names.SLURM_DRAIN_HOOK in self.body["metadata"].get("annotations", {})
+        return names.SLURM_DRAIN_HOOK in self.annotations
 
     @property
     def deleting(self) -> bool:
@@ -82,7 +100,7 @@ def of_cluster(machines: Store, cluster: Key) -> list[Member]:
 
 def what_matters(machine: Json) -> list[object]:
     member = Member(machine)
-    states = [member.is_true(type_) for type_ in ("Ready", "Available")]
+    states = [member.is_true(type_) for type_ in ("Ready", "Available", "HealthCheckSucceeded")]
     waits_for = member.condition("InfrastructureReady").get("message")
     return [*intent(machine), member.node_name, member.address, *states, waits_for]
 

@@ -118,6 +118,7 @@ spec:
                         enum:
                         - Compute
                         - Controller
+                        - Login
                         type: string
                         default: Compute
                         description: What the machine does. A SlurmControlPlane makes the Controller configs
@@ -140,6 +141,42 @@ spec:
                         minimum: 1
                         type: integer
                         description: Memory that the node offers. By default, all that slurmd finds.
+                      gpus:
+                        properties:
+                          count:
+                            description: How many GPUs the node has.
+                            maximum: 64
+                            minimum: 1
+                            type: integer
+                          type:
+                            maxLength: 63
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            type: string
+                            description: Their type, for `--gres=gpu:TYPE:N`.
+                          devicePrefix:
+                            default: /dev/nvidia
+                            description: The device files are this, followed by a number.
+                            maxLength: 1024
+                            pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                            type: string
+                          firstDevice:
+                            default: 0
+                            description: The number of the first, such as 128 with /dev/dri/renderD.
+                            minimum: 0
+                            type: integer
+                        required:
+                        - count
+                        type: object
+                        description: The node's GPUs, which it offers as generic resources.
+                      confinement:
+                        default: Auto
+                        description: 'Whether cgroups hold jobs to their cores, memory and GPUs. Auto:
+                          where the host can.'
+                        enum:
+                        - Auto
+                        - Always
+                        - Never
+                        type: string
                     type: object
                     description: Spec of each SlurmConfig.
                 type: object

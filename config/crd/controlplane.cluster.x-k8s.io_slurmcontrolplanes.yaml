@@ -164,10 +164,68 @@ spec:
             properties:
               replicas:
                 default: 1
-                description: How many controller Machines to run.
-                maximum: 1
+                description: How many controller Machines to run. The second is a backup.
+                maximum: 2
                 minimum: 1
                 type: integer
+              stateDir:
+                maxLength: 1024
+                pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                type: string
+                description: A folder on a shared file system, where root may write, for the queue. Without
+                  it the queue is on the controller's own disk, and the controller cannot be replaced.
+              accounting:
+                properties:
+                  externalDatabase:
+                    properties:
+                      host:
+                        description: The MariaDB or MySQL server.
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9:][-A-Za-z0-9.:]*$
+                        type: string
+                      port:
+                        default: 3306
+                        description: Its port.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      name:
+                        default: slurm_acct_db
+                        description: The database, on which the user needs every privilege.
+                        maxLength: 64
+                        pattern: ^\w+$
+                        type: string
+                      credentialsSecretRef:
+                        properties:
+                          name:
+                            description: Name of a Secret in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: A Secret with `username` and `password`.
+                    required:
+                    - host
+                    - credentialsSecretRef
+                    type: object
+                    description: By default, the controller runs a MariaDB of its own, beside Slurm's
+                      state.
+                type: object
+                description: Runs slurmdbd. Use `{}` for the defaults.
+              prolog:
+                maxLength: 65536
+                minLength: 1
+                type: string
+                description: A script that root runs on each node before a job. If it fails, Slurm drains
+                  the node.
+              epilog:
+                maxLength: 65536
+                minLength: 1
+                type: string
+                description: A script that root runs on each node after a job. If it fails, Slurm drains
+                  the node.
               machineTemplate:
                 properties:
                   metadata:
@@ -397,6 +455,14 @@ spec:
             required:
             - machineTemplate
             type: object
+            x-kubernetes-validations:
+            - message: a backup controller needs a shared stateDir
+              rule: self.replicas == 1 || has(self.stateDir)
+            - message: with a backup controller, accounting needs an externalDatabase
+              rule: self.replicas == 1 || !has(self.accounting) || has(self.accounting.externalDatabase)
+            - message: stateDir cannot change, as the queue would be lost; build a new cluster
+              rule: has(self.stateDir) == has(oldSelf.stateDir) && (!has(self.stateDir) || self.stateDir
+                == oldSelf.stateDir)
             description: The cluster that is wanted.
         required:
         - spec

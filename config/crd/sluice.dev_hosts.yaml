@@ -38,6 +38,10 @@ spec:
       type: string
       jsonPath: .spec.claim.machine
       priority: 0
+    - name: Moving to
+      type: string
+      jsonPath: .spec.move.to
+      priority: 0
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -109,6 +113,36 @@ spec:
               observedGeneration:
                 type: integer
                 description: The last generation that was reconciled to the end.
+              move:
+                properties:
+                  id:
+                    description: The request that this describes.
+                    type: string
+                  to:
+                    description: Its MachineDeployment.
+                    type: string
+                  phase:
+                    enum:
+                    - Waiting
+                    - Draining
+                    - Releasing
+                    - Cleaning
+                    - Joining
+                    - Done
+                    - Cancelled
+                    - Failed
+                    type: string
+                    description: How far it has come.
+                  message:
+                    default: ''
+                    description: What it waits for, or how it ended.
+                    type: string
+                required:
+                - id
+                - to
+                - phase
+                type: object
+                description: The move that is under way, or else the last one.
               phase:
                 enum:
                 - Unavailable
@@ -200,6 +234,13 @@ spec:
                 maxLength: 63
                 type: string
                 description: The failure domain that the Host stands in.
+              reset:
+                enum:
+                - Reboot
+                - Hook
+                type: string
+                description: 'What follows cleaning: a reboot, or the manager''s --reset-hook, which may
+                  reimage.'
               claim:
                 properties:
                   id:
@@ -223,11 +264,55 @@ spec:
                   quarantine:
                     type: string
                     description: Why cleaning failed. Remove this field to clean again.
+                  force:
+                    type: boolean
+                    description: End the claim even if the Host cannot be verified clean.
+                  resetFrom:
+                    type: string
+                    description: The boot in which the Host was verified clean. The claim ends in the
+                      next one.
                 required:
                 - id
                 - machine
                 type: object
                 description: Who holds the Host. Sluice writes this.
+              move:
+                properties:
+                  id:
+                    description: Identifies this request, so that each side is scaled for it exactly once.
+                    pattern: ^[a-z0-9]{8,32}$
+                    type: string
+                  to:
+                    description: The MachineDeployment to move to.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  deadline:
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                    type: string
+                    description: When Slurm jobs that still run are requeued. Without it, they are waited
+                      for.
+                  committed:
+                    default: false
+                    description: Draining is over, so the move can no longer be cancelled. Sluice writes
+                      this.
+                    type: boolean
+                  source:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The MachineDeployment that gives the Host up. Sluice writes this.
+                  machine:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The Machine that gives the Host up. Sluice writes this.
+                required:
+                - id
+                - to
+                type: object
+                description: A request to move the Host. Removing it cancels the move; Sluice removes
+                  it at the end.
             required:
             - address
             - sshKeySecretRef

@@ -172,6 +172,7 @@ spec:
                       enum:
                       - Compute
                       - Controller
+                      - Login
                       type: string
                       description: What the machine does.
                   required:

@@ -71,8 +71,7 @@ class Reconciler(abc.ABC, Generic[R]):
         return None
 
     def manages(self, resource: R) -> bool:
-        wanted = self.runtime.scope.watch_filter
-        return not wanted or resource.metadata.labels.get(names.WATCH_FILTER_LABEL) == wanted
+        return self.runtime.scope.covers(resource)
 
     async def update(self, resource: R, patch: Json) -> None:
         """Patch metadata or spec, provided that nobody else has since `resource` was read."""
@@ -88,17 +87,17 @@ class Reconciler(abc.ABC, Generic[R]):
 
     async def publish(self, resource: R) -> None:
         """Write the status, if it has changed. Call it before a slow step to show that step."""
-        stored = self.store.get(resource.key)
-        if stored is None or stored["metadata"]["uid"] != resource.metadata.uid:
+        patch = merge_patch(*resource.take_status_change())
+        if not patch:
             return
-        if patch := merge_patch(stored.get("status", {}), resource.status.to_json()):
-            body = {"metadata": {"uid": resource.metadata.uid}, "status": patch}
-            with contextlib.suppress(NotFound):
-                fresh = await self.api.patch(self.kind, resource.key, body, subresource="status")
-                # Keep the precondition of `update` honest: skip only our own write.
-                if intent(fresh) == intent(stored) and _same_version(stored, resource):
-                    resource.metadata.finalizers = fresh["metadata"].get("finalizers", [])
-                    resource.metadata.resource_version = fresh["metadata"]["resourceVersion"]
+        body = {"metadata": {"uid": resource.metadata.uid}, "status": patch}
+        with contextlib.suppress(NotFound):
+            written = await self.api.patch(self.kind, resource.key, body, subresource="status")
+            fresh = base.Metadata.model_validate(written["metadata"])
+            # If only statuses have changed, `update` need not fail on our own write.
+            aside = {"resource_version": fresh.resource_version}
+            if fresh == resource.metadata.model_copy(update=aside):
+                resource.metadata = fresh
 
     async def _run(self, key: Key) -> float | None:
         # A live read: acting on a stale spec could touch a machine that is no longer ours.
@@ -154,7 +153,7 @@ class ClusterReconciler(Reconciler[R]):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.clusters = runtime.store(kinds.CLUSTER)
-        runtime.watch(kinds.CLUSTER, self.queue, self._parts_of, _cluster_state)
+        runtime.watch(kinds.CLUSTER, self.queue, lambda c: self.parts_of(Key.of(c)), _cluster_state)
 
     def cluster_key(self, resource: R) -> Key | None:
         name = resource.metadata.labels.get(names.CLUSTER_NAME_LABEL)
@@ -176,10 +175,9 @@ class ClusterReconciler(Reconciler[R]):
             return f"Cluster {cluster['metadata']['name']} is paused."
         return super().pause_reason(resource)
 
-    def _parts_of(self, cluster: Json) -> Iterator[Key]:
-        key = Key.of(cluster)
-        for body in self.store.all(key.namespace):
-            if self.cluster_key(self.model.model_validate(body)) == key:
+    def parts_of(self, cluster: Key) -> Iterator[Key]:
+        for body in self.store.all(cluster.namespace):
+            if self.cluster_key(self.model.model_validate(body)) == cluster:
                 yield Key.of(body)
 
 
@@ -190,10 +188,6 @@ def without_finalizer(finalizers: list[str]) -> Json:
 def intent(body: Json) -> list[object]:
     """What changes with an object's spec or metadata, and not with its status."""
     return [body["metadata"].get(field) for field in _INTENT_FIELDS]
-
-
-def _same_version(body: Json, resource: base.Resource) -> bool:
-    return bool(body["metadata"]["resourceVersion"] == resource.metadata.resource_version)
 
 
 def _cluster_state(cluster: Json) -> list[object]:

@@ -9,9 +9,11 @@ from typing import Any
 
 import kopf
 
+from sluice import names
 from sluice.control.caching import Store
 from sluice.control.queueing import K, WorkQueue
 from sluice.kube.client import ApiError, Client, NotFound
+from sluice.resources import base
 from sluice.resources.kinds import Json, Key, Kind
 
 # kopf reports no deletion that happens while its watch is broken; a fresh list finds those.
@@ -25,6 +27,10 @@ class Scope:
 
     namespace: str = ""
     watch_filter: str = ""
+
+    def covers(self, resource: base.Object) -> bool:
+        label = resource.metadata.labels.get(names.WATCH_FILTER_LABEL)
+        return not self.watch_filter or label == self.watch_filter
 
 
 class Runtime:

@@ -15,6 +15,7 @@ MAX_MESSAGE_LENGTH = 2000
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 Address = Annotated[str, Field(pattern=r"^[A-Za-z0-9:][-A-Za-z0-9.:]*$", max_length=253)]
+Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 UnixName = Annotated[str, Field(pattern=r"^[A-Za-z_][-A-Za-z0-9_.@]*$", max_length=64)]
 AbsolutePath = Annotated[str, Field(pattern=r"^(/[-A-Za-z0-9_.+@]+)+$", max_length=1024)]
@@ -153,6 +154,16 @@ class Resource(Object):
     """An object with conditions."""
 
     status: Status = Field(default_factory=Status)
+    # The status as last read or written. Only what differs from it is written next.
+    _published: Json = pydantic.PrivateAttr(default_factory=dict)
+
+    def model_post_init(self, context: Any) -> None:
+        self._published = self.status.to_json()
+
+    def take_status_change(self) -> tuple[Json, Json]:
+        """The status before and after the changes since the last call."""
+        before, self._published = self._published, self.status.to_json()
+        return before, self._published
 
     def set_condition(self, type_: str, value: bool | None, reason: str, message: str = "") -> bool:
         """Return whether the condition now says something new."""

@@ -18,6 +18,7 @@ Command = Annotated[str, Field(min_length=1, max_length=16384)]
 class Role(enum.StrEnum):
     COMPUTE = "Compute"
     CONTROLLER = "Controller"
+    LOGIN = "Login"
 
 
 class File(base.Model):
@@ -40,6 +41,21 @@ class HostSetup(base.Model):
     """Shell commands to run as root afterwards. The first failure stops the rest."""
 
 
+class Gpus(base.Model):
+    count: Annotated[int, Field(ge=1, le=64)]
+    """How many GPUs the node has."""
+    type: SlurmWord | None = None
+    """Their type, for `--gres=gpu:TYPE:N`."""
+    device_prefix: base.AbsolutePath = "/dev/nvidia"
+    """The device files are this, followed by a number."""
+    first_device: Annotated[int, Field(ge=0)] = 0
+    """The number of the first, such as 128 with /dev/dri/renderD."""
+
+    @property
+    def gres(self) -> str:
+        return ":".join(filter(None, ["gpu", self.type, str(self.count)]))
+
+
 class SlurmConfigSpec(HostSetup):
     role: Role = Role.COMPUTE
     """What the machine does. A SlurmControlPlane makes the Controller configs itself."""
@@ -49,6 +65,10 @@ class SlurmConfigSpec(HostSetup):
     """CPUs that the node offers. By default, all that slurmd finds."""
     memory_mib: Annotated[int, Field(ge=1)] | None = Field(default=None, alias="memoryMiB")
     """Memory that the node offers. By default, all that slurmd finds."""
+    gpus: Gpus | None = None
+    """The node's GPUs, which it offers as generic resources."""
+    confinement: Literal["Auto", "Always", "Never"] = "Auto"
+    """Whether cgroups hold jobs to their cores, memory and GPUs. Auto: where the host can."""
 
 
 class Initialization(base.Model):

@@ -12,6 +12,7 @@ from sluice.resources.kinds import Kind
 GROUP = "controlplane.cluster.x-k8s.io"
 
 Settings = Annotated[dict[str, int | str], Field(max_length=256)]
+Script = Annotated[str, Field(min_length=1, max_length=65536)]
 Seconds = Annotated[int, Field(ge=0)]
 
 
@@ -69,9 +70,50 @@ class Mount(base.Model):
     """Mount options."""
 
 
+class ExternalDatabase(base.Model):
+    host: base.Address
+    """The MariaDB or MySQL server."""
+    port: base.Port = 3306
+    """Its port."""
+    name: Annotated[str, Field(pattern=r"^\w+$", max_length=64)] = "slurm_acct_db"
+    """The database, on which the user needs every privilege."""
+    credentials_secret_ref: bridges.SecretReference
+    """A Secret with `username` and `password`."""
+
+
+class Accounting(base.Model):
+    external_database: ExternalDatabase | None = None
+    """By default, the controller runs a MariaDB of its own, beside Slurm's state."""
+
+
+_SPEC_RULES = base.rules(
+    ("self.replicas == 1 || has(self.stateDir)", "a backup controller needs a shared stateDir"),
+    (
+        "self.replicas == 1 || !has(self.accounting) || has(self.accounting.externalDatabase)",
+        "with a backup controller, accounting needs an externalDatabase",
+    ),
+    (
+        "has(self.stateDir) == has(oldSelf.stateDir)"
+        " && (!has(self.stateDir) || self.stateDir == oldSelf.stateDir)",
+        "stateDir cannot change, as the queue would be lost; build a new cluster",
+    ),
+)
+
+
 class SlurmControlPlaneSpec(base.Model):
-    replicas: Annotated[int, Field(ge=1, le=1)] = 1
-    """How many controller Machines to run."""
+    model_config = {"json_schema_extra": _SPEC_RULES}  # noqa: RUF012
+
+    replicas: Annotated[int, Field(ge=1, le=2)] = 1
+    """How many controller Machines to run. The second is a backup."""
+    state_dir: base.AbsolutePath | None = None
+    """A folder on a shared file system, where root may write, for the queue. Without it the
+    queue is on the controller's own disk, and the controller cannot be replaced."""
+    accounting: Accounting | None = None
+    """Runs slurmdbd. Use `{}` for the defaults."""
+    prolog: Script | None = None
+    """A script that root runs on each node before a job. If it fails, Slurm drains the node."""
+    epilog: Script | None = None
+    """A script that root runs on each node after a job. If it fails, Slurm drains the node."""
     machine_template: MachineTemplate
     """The controller Machines."""
     controller: HostSetup = Field(default_factory=HostSetup)

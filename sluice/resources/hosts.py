@@ -1,7 +1,7 @@
 """Host: one machine of the pool."""
 
 import enum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -28,6 +28,25 @@ class Claim(base.Model):
     """The machine has let go. The claim ends once the Host is verified clean."""
     quarantine: str | None = None
     """Why cleaning failed. Remove this field to clean again."""
+    force: bool | None = None
+    """End the claim even if the Host cannot be verified clean."""
+    reset_from: str | None = None
+    """The boot in which the Host was verified clean. The claim ends in the next one."""
+
+
+class Move(base.Model):
+    id: Annotated[str, Field(pattern=r"^[a-z0-9]{8,32}$")]
+    """Identifies this request, so that each side is scaled for it exactly once."""
+    to: base.ObjectName
+    """The MachineDeployment to move to."""
+    deadline: base.Time | None = None
+    """When Slurm jobs that still run are requeued. Without it, they are waited for."""
+    committed: bool = False
+    """Draining is over, so the move can no longer be cancelled. Sluice writes this."""
+    source: base.ObjectName | None = None
+    """The MachineDeployment that gives the Host up. Sluice writes this."""
+    machine: base.ObjectName | None = None
+    """The Machine that gives the Host up. Sluice writes this."""
 
 
 class HostSpec(base.Model):
@@ -43,8 +62,12 @@ class HostSpec(base.Model):
     """The public host key, as `ssh-ed25519 AAAA...`. If unset, it is pinned on first contact."""
     site: Annotated[str, Field(max_length=63)] | None = None
     """The failure domain that the Host stands in."""
+    reset: Literal["Reboot", "Hook"] | None = None
+    """What follows cleaning: a reboot, or the manager's --reset-hook, which may reimage."""
     claim: Claim | None = None
     """Who holds the Host. Sluice writes this."""
+    move: Move | None = None
+    """A request to move the Host. Removing it cancels the move; Sluice removes it at the end."""
 
 
 class HostPhase(enum.StrEnum):
@@ -74,7 +97,35 @@ class Facts(base.Model):
     """The claim that the machine itself has on record."""
 
 
+class MovePhase(enum.StrEnum):
+    WAITING = "Waiting"
+    DRAINING = "Draining"
+    RELEASING = "Releasing"
+    CLEANING = "Cleaning"
+    JOINING = "Joining"
+    DONE = "Done"
+    CANCELLED = "Cancelled"
+    FAILED = "Failed"
+
+    @property
+    def final(self) -> bool:
+        return self in (MovePhase.DONE, MovePhase.CANCELLED, MovePhase.FAILED)
+
+
+class MoveStatus(base.Model):
+    id: str
+    """The request that this describes."""
+    to: str
+    """Its MachineDeployment."""
+    phase: MovePhase
+    """How far it has come."""
+    message: str = ""
+    """What it waits for, or how it ended."""
+
+
 class HostStatus(base.Status):
+    move: MoveStatus | None = None
+    """The move that is under way, or else the last one."""
     phase: HostPhase | None = None
     """Where the Host is in its life cycle. Only an Available Host can be claimed."""
     facts: Facts | None = None
@@ -90,6 +141,7 @@ class Host(base.Resource):
         Column("Phase", ".status.phase"),
         Column("Cluster", ".spec.claim.cluster"),
         Column("Machine", ".spec.claim.machine"),
+        Column("Moving to", ".spec.move.to"),
         *base.condition_columns("Ready"),
         Column("OS", ".status.facts.os", wide=True),
     )

@@ -11,6 +11,11 @@ from sluice.resources.selectors import Selector
 
 GROUP = "infrastructure.cluster.x-k8s.io"
 
+# The reason of a machine that has matching Hosts, all of them taken.
+NO_FREE_HOST = "NoFreeHost"
+# The reason of a machine that will never be provisioned.
+BOOTSTRAP_FAILED = "BootstrapFailed"
+
 
 class Initialization(base.Model):
     provisioned: bool | None = None

@@ -63,3 +63,4 @@ CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", namespaced=
 CLUSTER = Kind("cluster.x-k8s.io", "v1beta2", "Cluster")
 MACHINE = Kind("cluster.x-k8s.io", "v1beta2", "Machine")
 MACHINE_DEPLOYMENT = Kind("cluster.x-k8s.io", "v1beta2", "MachineDeployment")
+DRAIN_RULE = Kind("cluster.x-k8s.io", "v1beta2", "MachineDrainRule")

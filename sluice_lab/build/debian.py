@@ -12,11 +12,12 @@ SUITE = "trixie"
 _STOCK = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates iproute2 procps"
 # What the lab's repository offers, and a prepared host has already.
 _POOL = (
-    "munge slurmd slurmctld slurm-client slurmdbd slurm-wlm-mysql-plugin mariadb-server "
+    "munge slurmd slurmctld slurm-client slurmdbd slurm-wlm-mysql-plugin "
+    "mariadb-server-core mariadb-client-core "
     "containerd containernetworking-plugins iptables conntrack"
 )
 _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
-_DAEMONS = "munge slurmd slurmctld slurmdbd mariadb containerd"
+_DAEMONS = "munge slurmd slurmctld slurmdbd containerd"
 _APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
 
 # Binds each pair of folders that comes before "--" into the tree, and runs what follows there.

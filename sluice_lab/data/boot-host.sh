@@ -8,8 +8,15 @@ mount -t tmpfs tmpfs /run/systemd
 mount -t overlay overlay -o "lowerdir=$image,upperdir=$disk/upper,workdir=$disk/work" "$disk/root"
 
 export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0
-exec systemd-nspawn --boot --quiet --register=no --keep-unit --console=passive \
-  --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
-  --link-journal=no --resolv-conf=off --timezone=off \
-  --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf' \
-  --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes"
+# Network settings belong to the host's own namespace, and its pod network must change them.
+export SYSTEMD_NSPAWN_API_VFS_WRITABLE=network
+REBOOT=133
+while :; do
+  status=0
+  systemd-nspawn --boot --quiet --register=no --keep-unit --console=passive \
+    --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
+    --link-journal=no --resolv-conf=off --timezone=off \
+    --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf' \
+    --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" || status=$?
+  [ $status = $REBOOT ] || exit $status
+done

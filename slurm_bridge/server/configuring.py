@@ -3,122 +3,157 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import dataclasses
 import json
 import pathlib
 import re
+import shutil
+import socket
 import tempfile
-import time
 
-from slurm_bridge.server import processes
+from slurm_bridge.server import daemons, processes
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import write_durably
+from slurm_bridge.server.monitor import Monitor
+from slurm_bridge.v1 import bridge_pb2 as pb
 
-_FILE_NAME = re.compile(r"[a-z_]+\.conf")
-_COMPLAINT = re.compile(r"\b(?:error|fatal): (.*)")
-_START_SECONDS = 20
+_FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log")
+_DATABASE = "slurmdbd.conf"
 
-Files = dict[str, str]
+
+@dataclasses.dataclass(frozen=True)
+class Configuration:
+    files: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    local_database: bool = False
+
+    def values(self, key: str) -> list[str]:
+        return re.findall(rf"^{key}=([^\s(]+)", self.files.get("slurm.conf", ""), re.MULTILINE)
+
+    @property
+    def controllers(self) -> list[str]:
+        return re.findall(r"^SlurmctldHost=(.*)", self.files.get("slurm.conf", ""), re.MULTILINE)
+
+    @property
+    def is_primary(self) -> bool:
+        return self.values("SlurmctldHost")[:1] == [socket.gethostname().split(".")[0]]
+
+    @property
+    def accounting(self) -> tuple[str | None, bool]:
+        return self.files.get(_DATABASE), self.local_database
 
 
 class Configurator:
-    def __init__(self, state: pathlib.Path, folder: pathlib.Path) -> None:
-        self._good = state / "configuration.json"
-        # Exists while the files on disk may be other than the good ones.
-        self._trial = state / "configuration.trial"
+    def __init__(self, folder: pathlib.Path, monitor: Monitor, active: asyncio.Event) -> None:
         self._folder = folder
-        self._rejected: tuple[Files, str] | None = None
+        self._good = folder / ".sluice-good.json"
+        # Exists while the files on disk may be other than the good ones.
+        self._trial = folder / ".sluice-trial"
+        self._monitor = monitor
+        self._active = active
+        self._rejected: tuple[Configuration, str] | None = None
         self._turn = asyncio.Lock()
 
-    async def apply(self, files: Files) -> None:
+    async def apply(self, request: pb.ConfigureRequest) -> None:
         """An unchanged configuration starts nothing: an admin may have stopped slurmctld."""
-        if not all(map(_FILE_NAME.fullmatch, files)) or "slurm.conf" not in files:
+        new = Configuration(dict(request.files), request.local_database)
+        if not all(map(_FILE_NAME.fullmatch, new.files)) or "slurm.conf" not in new.files:
             raise Refusal("A configuration is slurm.conf and other files named like it.")
         async with self._turn:
-            good = json.loads(self._good.read_text())["files"] if self._good.exists() else {}
-            if files == good and not self._trial.exists():
+            good = self._load()
+            if new == good and not self._trial.exists():
                 self._rejected = None
                 return
             # Each attempt disturbs slurmctld, so a working cluster tries a bad one only once.
-            if good and self._rejected and self._rejected[0] == files:
+            if good.files and self._rejected and self._rejected[0] == new:
                 raise Refusal(self._rejected[1])
-            complaint = await _check_syntax(files) or await self._switch(files, good)
-            if complaint:
-                self._rejected = (files, complaint)
-                raise Refusal(complaint)
-            write_durably(self._good, json.dumps({"version": 1, "files": files}))
-            self._trial.unlink()
+            await self._require_safe(new, good)
+            try:
+                await _check_syntax(new)
+                await self._switch(new, good)
+            except Refusal as error:
+                self._rejected = (new, str(error))
+                raise
 
-    async def _switch(self, files: Files, good: Files) -> str:
-        running = bool(good) and await _answers()
-        if good and not running and not self._trial.exists():
-            raise Outage("slurmctld does not answer, so its configuration stays as it is")
-        began = time.time()
+    def _load(self) -> Configuration:
+        if not self._good.exists():
+            return Configuration()
+        saved = json.loads(self._good.read_text())
+        return Configuration(saved["files"], saved["local_database"])
+
+    async def _require_safe(self, new: Configuration, good: Configuration) -> None:
+        if not good.files:
+            if len(new.controllers) == 1 and not self._active.is_set():
+                raise Outage("Another controller still holds the state folder; stop that machine")
+            return
+        same_controllers = new.controllers == good.controllers
+        if same_controllers and not self._trial.exists() and not await daemons.slurmctld_runs():
+            raise Outage("slurmctld is stopped, so its configuration stays as it is")
+        if removed := set(good.values("PartitionName")) - set(new.values("PartitionName")):
+            # Slurm would end them.
+            await self._monitor.refresh()
+            jobs = [j.id for j in self._monitor.jobs if not j.ended and removed & set(j.partitions)]
+            if jobs:
+                names = ", ".join(sorted(removed))
+                raise Refusal(f"Partition {names} cannot go while it has jobs, such as {jobs[0]}")
+
+    async def _switch(self, new: Configuration, good: Configuration) -> None:
+        interrupted = self._trial.exists()
         write_durably(self._trial, "")
-        self._install(files, replacing=good)
         try:
-            if await (_reconfigure() if running else _restart()):
-                return ""
-        except Outage:
-            pass
-        complaint = await _journal_since(began)
-        self._install(good, replacing=files)
-        if not good:
-            await processes.run("systemctl", "stop", "slurmctld")
-        elif not await _answers():
-            await _restart()
+            await self._activate(new, Configuration() if interrupted else good)
+        except (Refusal, Outage):
+            await self._roll_back(good, new)
+            self._trial.unlink()
+            raise
+        write_durably(self._good, json.dumps({"version": 1, **dataclasses.asdict(new)}))
         self._trial.unlink()
-        return complaint
 
-    def _install(self, files: Files, *, replacing: Files) -> None:
-        for name, text in files.items():
-            write_durably(self._folder / name, text, 0o644)
-        for name in replacing.keys() - files.keys():
+    async def _activate(self, new: Configuration, old: Configuration) -> None:
+        self._write(new, old)
+        await _switch_accounting(new, old)
+        # A backup takes no reconfigure request, and no slurmctld changes its rank without a start.
+        if new.controllers != old.controllers or not new.is_primary:
+            await daemons.restart("slurmctld")
+        # Also after a start: this is how running nodes learn of a new controller.
+        if new.is_primary:
+            await daemons.reconfigure()
+
+    async def _roll_back(self, good: Configuration, bad: Configuration) -> None:
+        self._write(good, bad)
+        with contextlib.suppress(Refusal, Outage):
+            await _switch_accounting(good, bad)
+            if not good.files:
+                await daemons.stop("slurmctld")
+            elif not await daemons.slurmctld_runs():
+                await daemons.restart("slurmctld")
+
+    def _write(self, new: Configuration, old: Configuration) -> None:
+        for name, text in new.files.items():
+            mode = 0o600 if name == _DATABASE else 0o644 if name.endswith(".conf") else 0o755
+            write_durably(self._folder / name, text, mode)
+        if _DATABASE in new.files:
+            shutil.chown(self._folder / _DATABASE, "slurm")
+        for name in old.files.keys() - new.files.keys():
             (self._folder / name).unlink(missing_ok=True)
 
 
-async def _check_syntax(files: Files) -> str:
+async def _switch_accounting(new: Configuration, old: Configuration) -> None:
+    if new.accounting == old.accounting:
+        return
+    await daemons.stop("slurmdbd", *([] if new.local_database else ["sluice-mariadb"]))
+    if _DATABASE in new.files:
+        await daemons.prepare_accounting(local_database=new.local_database)
+        await daemons.restart("slurmdbd")
+
+
+async def _check_syntax(new: Configuration) -> None:
     """Any Slurm command parses the file first, and this one then asks no daemon."""
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in files.items():
+        for name, text in new.files.items():
             pathlib.Path(folder, name).write_text(text)
         where = {"SLURM_CONF": f"{folder}/slurm.conf"}
         result = await processes.run("scontrol", "show", "hostnames", "x", env=where)
-    complaint = _complaints(result.errors.replace(f"{folder}/", ""))
-    return complaint or (result.errors if result.code else "")
-
-
-async def _answers() -> bool:
-    return (await processes.run("scontrol", "ping")).code == 0
-
-
-async def _reconfigure() -> bool:
-    return (await processes.run("scontrol", "reconfigure")).code == 0 and await _comes_up()
-
-
-async def _restart() -> bool:
-    await processes.run("systemctl", "reset-failed", "slurmctld")
-    started = await processes.run("systemctl", "restart", "slurmctld")
-    return started.code == 0 and await _comes_up()
-
-
-async def _comes_up() -> bool:
-    deadline = time.monotonic() + _START_SECONDS
-    while not await _answers():
-        active = await processes.run("systemctl", "is-active", "--quiet", "slurmctld")
-        if active.code or time.monotonic() > deadline:
-            return False
-        await asyncio.sleep(0.1)
-    return True
-
-
-async def _journal_since(began: float) -> str:
-    await processes.run("journalctl", "--sync")
-    options = ("--unit=slurmctld", f"--since=@{began:.6f}", "--output=cat", "--no-pager")
-    text = (await processes.run("journalctl", *options)).output
-    # Later lines come from the old slurmctld, which carries on.
-    cause = "".join(re.split(r"(fatal: .*)", text, maxsplit=1)[:2])
-    return _complaints(cause) or "slurmctld did not start; see `journalctl -u slurmctld`"
-
-
-def _complaints(text: str) -> str:
-    return "; ".join(list(dict.fromkeys(_COMPLAINT.findall(text)))[-4:])[:1000]
+    complaint = daemons.complaints(result.errors.replace(f"{folder}/", ""))
+    if complaint or result.code:
+        raise Refusal(complaint or result.errors)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
+import fcntl
 import logging
 import pathlib
 import socket
@@ -46,8 +47,10 @@ async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Se
     feed, spools = Feed(), Spools()
     monitor = Monitor(slurm, feed)
     pods = Pods(slurm, spools, Ledger(options.state / "pods"), feed, options.port)
-    configurator = Configurator(options.state, pathlib.Path("/etc/slurm"))
-    service = Service(pods, spools, monitor, feed, Membership(slurm, monitor), configurator)
+    active = asyncio.Event()
+    configurator = Configurator(pathlib.Path("/etc/slurm"), monitor, active)
+    membership = Membership(slurm, monitor, options.state)
+    service = Service(pods, spools, monitor, feed, membership, configurator, active)
     server = grpclib.server.Server([service])
     await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
     doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(
@@ -83,7 +86,12 @@ def _context(folder: pathlib.Path) -> ssl.SSLContext:
 
 async def _run(options: argparse.Namespace) -> None:
     async with serving(options, Slurm()) as service:
-        await service.monitor.run(service.pods.observe)
+        # Held until this process ends. Controllers share the folder, so one bridge is active.
+        with (options.state / "lock").open("w") as lock:
+            await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
+            service.pods.load()
+            service.active.set()
+            await service.monitor.run(service.pods.observe)
 
 
 def main() -> None:

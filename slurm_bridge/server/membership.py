@@ -1,113 +1,111 @@
-"""Admits nodes to Slurm and takes them out again, without ever ending a job."""
+"""Admits nodes to Slurm and takes them out again. It ends no job before a deadline."""
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
-import enum
+import json
 import logging
+import pathlib
 
-from slurm_bridge import wellknown
+from slurm_bridge.server import node_plans
 from slurm_bridge.server.errors import Refusal
+from slurm_bridge.server.ledger import write_durably
 from slurm_bridge.server.monitor import Monitor
+from slurm_bridge.server.node_plans import Action, Verb
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
 
-# Only these base states show that a node is empty. UNKNOWN, and any new state, do not.
-_EMPTY = ("IDLE", "DOWN")
 log = logging.getLogger(__name__)
 
 
-class Verb(enum.Enum):
-    ADMIT = "Admitting"
-    DRAIN = "Draining"
-    REMOVE = "Removing"
-
-
-@dataclasses.dataclass(frozen=True)
-class Action:
-    verb: Verb
-    node: str
-
-
-def plan(cluster: pb.Cluster, request: pb.SyncNodesRequest) -> list[Action]:
-    if cluster.error or not cluster.known:
-        return []
-    members, leaving = set(request.members), set(request.leaving)
-    actions = []
-    for node in cluster.nodes:
-        drained = "DRAIN" in node.states
-        joining = drained and node.reason == wellknown.JOINING
-        if node.name in leaving:
-            if not drained:
-                actions.append(Action(Verb.DRAIN, node.name))
-            elif _is_empty(node):
-                actions.append(Action(Verb.REMOVE, node.name))
-        elif joining and node.name in members:
-            actions.append(Action(Verb.ADMIT, node.name))
-        elif joining and "NOT_RESPONDING" in node.states and _is_empty(node):
-            # It registered while its Machine was already being deleted.
-            actions.append(Action(Verb.REMOVE, node.name))
-    return actions
-
-
-def _is_empty(node: pb.Node) -> bool:
-    return node.states[0] in _EMPTY and "COMPLETING" not in node.states and not node.job_ids
-
-
 class Membership:
-    def __init__(self, slurm: Slurm, monitor: Monitor) -> None:
+    def __init__(self, slurm: Slurm, monitor: Monitor, state: pathlib.Path) -> None:
         self._slurm = slurm
         self._monitor = monitor
+        self._drains_file = state / "past-drains.json"
         self._turn = asyncio.Lock()
 
     async def sync(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
-        """Raises Outage rather than report a node as gone on an old view."""
+        """Raises Outage rather than report a node as empty, or gone, on an old view."""
         async with self._turn:
+            reply = pb.SyncNodesReply()
             obstacles: dict[str, str] = {}
             if self._unsettled(request):
                 await self._monitor.refresh()
                 # Two rounds: a node is removed only after it has been seen drained and empty.
                 for _ in range(2):
-                    actions = plan(self._monitor.cluster, request)
+                    actions = [a for a in self._plan(request) if a.node not in obstacles]
                     for action in actions:
-                        obstacles[action.node] = await self._perform(action)
+                        try:
+                            await self._perform(action, request, reply)
+                        except Refusal as error:
+                            log.warning("Slurm refuses that: %s", error)
+                            obstacles[action.node] = str(error)
                     if actions:
                         await self._monitor.refresh()
-            cluster = self._monitor.cluster
-            departures = [
-                self._departure(node, obstacles.get(node.name, ""))
-                for node in cluster.nodes
-                if node.name in request.leaving
-            ]
-            return pb.SyncNodesReply(departures=departures, cluster=cluster)
+            reply.cluster.CopyFrom(self._monitor.cluster)
+            intents = {member.node: member.intent for member in request.members}
+            for node in reply.cluster.nodes:
+                if _is_departing(node, intents.get(node.name)):
+                    reply.departures.append(_departure(node, obstacles.get(node.name)))
+            return reply
+
+    def _plan(self, request: pb.SyncNodesRequest) -> list[Action]:
+        return node_plans.plan(self._monitor.cluster, request, self._past_drains())
 
     def _unsettled(self, request: pb.SyncNodesRequest) -> bool:
-        cluster = self._monitor.cluster
-        missing = set(request.members) - {node.name for node in cluster.nodes}
-        return bool(cluster.error or request.leaving or missing or plan(cluster, request))
+        known = {node.name for node in self._monitor.cluster.nodes}
+        moving = any(
+            m.intent in node_plans.DEPARTING or m.node not in known for m in request.members
+        )
+        return bool(self._monitor.cluster.error or moving or self._plan(request))
 
-    async def _perform(self, action: Action) -> str:
-        """Return Slurm's objection, if it has one."""
-        log.info("%s node %s", action.verb.value, action.node)
-        try:
-            if action.verb is Verb.ADMIT:
-                await self._slurm.resume(action.node)
-            elif action.verb is Verb.DRAIN:
-                await self._slurm.drain(action.node, wellknown.LEAVING)
-            else:
-                await self._slurm.delete_node(action.node)
-        except Refusal as error:
-            return str(error)
-        return ""
+    async def _perform(
+        self, action: Action, request: pb.SyncNodesRequest, reply: pb.SyncNodesReply
+    ) -> None:
+        if action.verb is Verb.EVICT and action.detail in [e.job_id for e in reply.evictions]:
+            return
+        log.info("%s %s %s", action.verb.name, action.node, action.detail)
+        if action.verb is Verb.ADD_PLACEHOLDER:
+            spare = next(s for s in request.spares if node_plans.placeholder_name(s) == action.node)
+            await self._slurm.create_placeholder(action.node, spare)
+        elif action.verb is Verb.DRAIN:
+            await self._slurm.drain(action.node, action.detail)
+        elif action.verb is Verb.UNDRAIN:
+            await self._slurm.resume(action.node)
+        elif action.verb is Verb.EVICT:
+            requeued = await self._slurm.evict(action.detail)
+            reply.evictions.add(node=action.node, job_id=action.detail, requeued=requeued)
+        else:
+            self._remember_drain(action.node)
+            await self._slurm.delete_node(action.node)
+        if action.verb is Verb.DRAIN and action.node in self._past_drains():
+            self._save_drains({k: v for k, v in self._past_drains().items() if k != action.node})
 
-    def _departure(self, node: pb.Node, obstacle: str) -> pb.Departure:
-        jobs = [
-            pb.RunningJob(id=job.id, user=job.user, ends_at=job.ends_at)
-            for job in self._monitor.jobs
-            if not job.ended and node.name in job.nodes
-        ]
-        if "RESERVED" in node.states:
-            obstacle = "it is in a reservation; take it out with `scontrol update reservation`"
-        state = f"its state is {'+'.join(node.states)}"
-        return pb.Departure(node=node.name, jobs=jobs, obstacle="" if jobs else obstacle or state)
+    def _remember_drain(self, name: str) -> None:
+        """Removing a node would otherwise undo an admin's drain, once the host came back."""
+        node = next(item for item in self._monitor.cluster.nodes if item.name == name)
+        if reason := node_plans.admins_drain(node):
+            self._save_drains({**self._past_drains(), name: reason})
+
+    def _past_drains(self) -> dict[str, str]:
+        if not self._drains_file.exists():
+            return {}
+        drains: dict[str, str] = json.loads(self._drains_file.read_text())["drains"]
+        return drains
+
+    def _save_drains(self, drains: dict[str, str]) -> None:
+        write_durably(self._drains_file, json.dumps({"version": 1, "drains": drains}))
+
+
+def _is_departing(node: pb.Node, intent: int | None) -> bool:
+    emptied = "DRAIN" in node.states and node_plans.is_empty(node) and "RESERVED" not in node.states
+    return intent == pb.Member.LEAVE or (intent == pb.Member.DRAIN and not emptied)
+
+
+def _departure(node: pb.Node, refusal: str | None) -> pb.Departure:
+    if node.jobs:
+        return pb.Departure(node=node.name, jobs=node.jobs)
+    if "RESERVED" in node.states:
+        refusal = "it is in a reservation; take it out with `scontrol update reservation`"
+    return pb.Departure(node=node.name, obstacle=refusal or f"it is {'+'.join(node.states)}")

@@ -86,6 +86,7 @@ def _attach_jobs(cluster: pb.Cluster, jobs: list[parsing.Job]) -> None:
     holders = collections.defaultdict(list)
     for job in jobs:
         for name in () if job.ended else job.nodes:
-            holders[name].append(job.id)
+            holders[name].append(pb.RunningJob(id=job.id, user=job.user, ends_at=job.ends_at))
     for node in cluster.nodes:
-        node.job_ids[:] = sorted(holders[node.name], key=lambda id_: (len(id_), id_))
+        del node.jobs[:]
+        node.jobs.extend(sorted(holders[node.name], key=lambda job: (len(job.id), job.id)))

@@ -24,7 +24,7 @@ ENDED = frozenset(
         "TIMEOUT",
     }
 )
-_JOB_FIELDS = ("%A", "%u", "%T", "%r", "%N", "%e", "%j")
+_JOB_FIELDS = ("%A", "%u", "%T", "%r", "%N", "%e", "%j", "%P")
 # These hold free text, up to the end of their line.
 _TEXT_FIELDS = ("Reason", "Comment", "Extra", "OS")
 _REASON_STAMP = re.compile(r" \[[^\[\]]*@[^\[\]]*\]$")
@@ -39,6 +39,7 @@ class Job:
     nodes: tuple[str, ...]
     ends_at: int
     name: str
+    partitions: tuple[str, ...] = ()
 
     @property
     def ended(self) -> bool:
@@ -57,9 +58,10 @@ def jobs(text: str, separator: str) -> list[Job]:
         raise ValueError("squeue's output is cut short")
     found = []
     for start in range(0, len(fields), width):
-        id_, user, state, reason, hosts, end, name = fields[start : start + width]
+        id_, user, state, reason, hosts, end, name, partition = fields[start : start + width]
         ends_at = int(end) if end.isdecimal() else 0
-        found.append(Job(id_.strip(), user, state, reason, _expand(hosts), ends_at, name))
+        places = tuple(_names(partition))
+        found.append(Job(id_.strip(), user, state, reason, _expand(hosts), ends_at, name, places))
     return found
 
 

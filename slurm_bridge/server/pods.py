@@ -37,7 +37,7 @@ class Pods:
     def __init__(
         self, slurm: Slurm, spool: spools.Spools, ledger: Ledger, feed: Feed, doorbell_port: int
     ) -> None:
-        self.records = ledger.load()
+        self.records: dict[str, Record] = {}
         self._slurm = slurm
         self._spool = spool
         self._ledger = ledger
@@ -47,6 +47,9 @@ class Pods:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         # A list of jobs that was asked for before this time may rightly lack the pod's job.
         self._listed_from: dict[str, float] = {}
+
+    def load(self) -> None:
+        self.records.update(self._ledger.load())
 
     async def submit(self, request: pb.SubmitRequest) -> Record:
         if not _UID.fullmatch(request.uid):

@@ -39,6 +39,8 @@ class Service:
     feed: Feed
     membership: Membership
     configurator: Configurator
+    # Set once this bridge, and no other controller's, holds the state folder.
+    active: asyncio.Event
 
     async def Watch(self, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
         records = self.pods.records
@@ -76,7 +78,7 @@ class Service:
             yield pb.LogChunk(data=data)
 
     async def Configure(self, request: pb.ConfigureRequest) -> pb.Empty:
-        await self.configurator.apply(dict(request.files))
+        await self.configurator.apply(request)
         return pb.Empty()
 
     async def SyncNodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
@@ -89,8 +91,10 @@ class Service:
         for service in pb.DESCRIPTOR.services_by_name.values():
             for method in service.methods:
                 streams = method.server_streaming
+                # Each controller has a slurm.conf of its own, but only one may keep the records.
+                gate = None if method.name == "Configure" else self.active
                 table[f"/{service.full_name}/{method.name}"] = grpclib.const.Handler(
-                    _handler(getattr(self, method.name), _CALLERS[service.name], streams),
+                    _handler(getattr(self, method.name), _CALLERS[service.name], streams, gate),
                     shapes.UNARY_STREAM if streams else shapes.UNARY_UNARY,
                     getattr(pb, method.input_type.name),
                     getattr(pb, method.output_type.name),
@@ -99,13 +103,20 @@ class Service:
 
 
 def _handler(
-    method: Callable[[Any], Any], callers: tuple[str, ...], streams: bool
+    method: Callable[[Any], Any],
+    callers: tuple[str, ...],
+    streams: bool,
+    gate: asyncio.Event | None,
 ) -> Callable[[Stream], Awaitable[None]]:
     async def handle(stream: Stream) -> None:
         subject = (stream.peer.cert() or {}).get("subject", ())
         if not any((("commonName", name),) in subject for name in callers):
             message = f"Only the certificates named {' and '.join(callers)} may call this."
             raise grpclib.GRPCError(grpclib.Status.PERMISSION_DENIED, message)
+        if gate is not None and not gate.is_set():
+            raise grpclib.GRPCError(
+                grpclib.Status.ABORTED, "This controller's bridge is on standby"
+            )
         result = method(await stream.recv_message())
         try:
             if streams:

@@ -33,7 +33,7 @@ class Slurm:
         return _parsed(lambda: parsing.jobs(text, separator))
 
     async def nodes(self) -> list[pb.Node]:
-        text = await _query("scontrol", "--all", "show", "nodes")
+        text = await _query("scontrol", "--all", "--future", "show", "nodes")
         return _parsed(lambda: parsing.nodes(text))
 
     async def partitions(self) -> list[pb.Partition]:
@@ -62,6 +62,27 @@ class Slurm:
 
     async def resume(self, node: str) -> None:
         await _change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+    async def create_placeholder(self, name: str, spare: pb.Spare) -> None:
+        shape = {
+            "CPUs": spare.cpus,
+            "RealMemory": spare.memory_mib,
+            "Feature": ",".join(spare.features),
+            "Gres": spare.gres,
+        }
+        settings = [f"{key}={value}" for key, value in shape.items() if value]
+        await _change("scontrol", "create", f"NodeName={name}", "State=FUTURE", *settings)
+
+    async def evict(self, job_id: str) -> bool:
+        """Requeue a job and return True or, where Slurm does not allow that, cancel it."""
+        try:
+            await _change("scontrol", "requeue", job_id)
+        except Refusal:
+            # The filter spares a job that has been requeued, or has ended, meanwhile.
+            for state in ("RUNNING", "SUSPENDED"):
+                await _change("scancel", "--quiet", f"--state={state}", job_id)
+            return False
+        return True
 
     async def delete_node(self, node: str) -> None:
         await _change("scontrol", "delete", f"NodeName={node}")

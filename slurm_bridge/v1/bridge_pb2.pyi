@@ -1,4 +1,5 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -41,7 +42,7 @@ class Cluster(_message.Message):
     def __init__(self, slurm_version: _Optional[str] = ..., error: _Optional[str] = ..., known: _Optional[bool] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "job_ids")
+    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
@@ -50,7 +51,7 @@ class Node(_message.Message):
     MEMORY_MIB_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
-    JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     states: _containers.RepeatedScalarFieldContainer[str]
@@ -59,8 +60,8 @@ class Node(_message.Message):
     memory_mib: int
     features: _containers.RepeatedScalarFieldContainer[str]
     partitions: _containers.RepeatedScalarFieldContainer[str]
-    job_ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., job_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ...) -> None: ...
 
 class Partition(_message.Message):
     __slots__ = ("name", "is_default", "state")
@@ -173,7 +174,7 @@ class LogChunk(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class ConfigureRequest(_message.Message):
-    __slots__ = ("files",)
+    __slots__ = ("files", "local_database")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -182,24 +183,64 @@ class ConfigureRequest(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_DATABASE_FIELD_NUMBER: _ClassVar[int]
     files: _containers.ScalarMap[str, str]
-    def __init__(self, files: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    local_database: bool
+    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., local_database: _Optional[bool] = ...) -> None: ...
 
 class SyncNodesRequest(_message.Message):
-    __slots__ = ("members", "leaving")
+    __slots__ = ("members", "spares", "expecting")
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
-    LEAVING_FIELD_NUMBER: _ClassVar[int]
-    members: _containers.RepeatedScalarFieldContainer[str]
-    leaving: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, members: _Optional[_Iterable[str]] = ..., leaving: _Optional[_Iterable[str]] = ...) -> None: ...
+    SPARES_FIELD_NUMBER: _ClassVar[int]
+    EXPECTING_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedCompositeFieldContainer[Member]
+    spares: _containers.RepeatedCompositeFieldContainer[Spare]
+    expecting: bool
+    def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., spares: _Optional[_Iterable[_Union[Spare, _Mapping]]] = ..., expecting: _Optional[bool] = ...) -> None: ...
+
+class Member(_message.Message):
+    __slots__ = ("node", "intent", "evict")
+    class Intent(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        SERVE: _ClassVar[Member.Intent]
+        CORDON: _ClassVar[Member.Intent]
+        DRAIN: _ClassVar[Member.Intent]
+        LEAVE: _ClassVar[Member.Intent]
+    SERVE: Member.Intent
+    CORDON: Member.Intent
+    DRAIN: Member.Intent
+    LEAVE: Member.Intent
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    INTENT_FIELD_NUMBER: _ClassVar[int]
+    EVICT_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    intent: Member.Intent
+    evict: bool
+    def __init__(self, node: _Optional[str] = ..., intent: _Optional[_Union[Member.Intent, str]] = ..., evict: _Optional[bool] = ...) -> None: ...
+
+class Spare(_message.Message):
+    __slots__ = ("node", "cpus", "memory_mib", "features", "gres")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_MIB_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    GRES_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    cpus: int
+    memory_mib: int
+    features: _containers.RepeatedScalarFieldContainer[str]
+    gres: str
+    def __init__(self, node: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., gres: _Optional[str] = ...) -> None: ...
 
 class SyncNodesReply(_message.Message):
-    __slots__ = ("departures", "cluster")
+    __slots__ = ("departures", "cluster", "evictions")
     DEPARTURES_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    EVICTIONS_FIELD_NUMBER: _ClassVar[int]
     departures: _containers.RepeatedCompositeFieldContainer[Departure]
     cluster: Cluster
-    def __init__(self, departures: _Optional[_Iterable[_Union[Departure, _Mapping]]] = ..., cluster: _Optional[_Union[Cluster, _Mapping]] = ...) -> None: ...
+    evictions: _containers.RepeatedCompositeFieldContainer[Eviction]
+    def __init__(self, departures: _Optional[_Iterable[_Union[Departure, _Mapping]]] = ..., cluster: _Optional[_Union[Cluster, _Mapping]] = ..., evictions: _Optional[_Iterable[_Union[Eviction, _Mapping]]] = ...) -> None: ...
 
 class Departure(_message.Message):
     __slots__ = ("node", "jobs", "obstacle")
@@ -210,6 +251,16 @@ class Departure(_message.Message):
     jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
     obstacle: str
     def __init__(self, node: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., obstacle: _Optional[str] = ...) -> None: ...
+
+class Eviction(_message.Message):
+    __slots__ = ("node", "job_id", "requeued")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEUED_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    job_id: str
+    requeued: bool
+    def __init__(self, node: _Optional[str] = ..., job_id: _Optional[str] = ..., requeued: _Optional[bool] = ...) -> None: ...
 
 class RunningJob(_message.Message):
     __slots__ = ("id", "user", "ends_at")

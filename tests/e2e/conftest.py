@@ -19,7 +19,13 @@ def demo_clusters():
         lab.up()
         # So that the job of a failed test does not fail the next file too.
         h.slurm("scancel --user=lab1")
-        h.run("delete", "pods,machines,secrets", "-A", "--selector=test=e2e", "--timeout=90s")
+        h.run(
+            "delete",
+            "deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
+            "-A",
+            "--selector=test=e2e",
+            "--timeout=90s",
+        )
 
 
 @pytest.hookimpl(wrapper=True)

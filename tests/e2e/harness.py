@@ -163,6 +163,30 @@ def settled(deployment, timeout=150):
     until(f"{deployment} to settle", probe, timeout)
 
 
+def plane(**spec):
+    """Change the SlurmControlPlane, and return its Configured condition for that change."""
+    patch("slurmcontrolplane", "hpc", {"spec": spec})
+    generation = get("slurmcontrolplane", "hpc")["metadata"]["generation"]
+    return until_condition("slurmcontrolplane", "hpc", "Configured", observedGeneration=generation)
+
+
+def drain_reason(host):
+    return slurm(f"sinfo -h -n {host} -o %E")
+
+
+def web(name, host):
+    """A Deployment whose one pod may run only on this host's real kubelet."""
+    spec = pod(name, "sh", "-c", "trap exit TERM; touch /tmp/up; sleep 9999 & wait")["spec"]
+    spec = {"containers": spec["containers"], "nodeSelector": {"kubernetes.io/hostname": host}}
+    template = {"metadata": {"labels": {"app": name}}, "spec": spec}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "labels": {"test": "e2e"}},
+        "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+    }
+
+
 def pod(name, *command, namespace="default", spec=None, **container):
     main = {"name": "main", "image": "lab.test/busybox:1", "command": list(command), **container}
     return {
@@ -234,10 +258,10 @@ def residue(host):
     return on(
         host,
         """
-        ps -eo user=,comm= | grep -E '^lab[12]|slurm|munge|kubelet|containerd|sackd|maria' || true
+        ps -eo user=,comm= | grep -E '^lab[12]|slurm|munge|kubelet|containerd|maria' || true
         ls -d /etc/munge/munge.key /etc/slurm/slurm*.conf /etc/sluice /opt/sluice \
           /var/lib/sluice/claim /var/lib/sluice/slurm/* /etc/kubernetes/*.conf \
-          /etc/kubernetes/pki /var/lib/kubelet/* /etc/systemd/system/sl[u]* \
+          /etc/kubernetes/pki /var/lib/kubelet/* /etc/systemd/system/sl[u]* /etc/slurm/*log \
           /etc/systemd/system/multi-user.target.wants/slurm* 2>/dev/null || true
         find /tmp /var/tmp /dev/shm -mindepth 1 ! -name '.*-unix' ! -path '*systemd-private*'
         grep -E 'kubelet|containerd|netns|/data' /proc/mounts /etc/fstab || true

@@ -24,6 +24,13 @@ def test_machines_are_running_and_ready_on_nodes_of_their_own():
     assert h.get("cluster", "hpc")["status"]["phase"] == "Provisioned"
 
 
+def test_a_stock_kubeadm_worker_joins_with_its_provider_id():
+    (host,) = h.hosts_in("cloud-workers")
+    node, machine = h.get("node", host), h.get("machine", h.machine_on(host))
+    assert node["spec"]["providerID"] == machine["spec"]["providerID"]
+    assert node["status"]["nodeInfo"]["containerRuntimeVersion"].startswith("containerd://")
+
+
 def test_compute_nodes_are_configless_and_dynamic():
     for host in h.hosts_in("hpc-compute"):
         assert h.on(host, "test ! -e /etc/slurm/slurm.conf && sinfo -ho %P") == "batch*"
@@ -63,15 +70,13 @@ def test_sluice_ssh_reaches_a_cluster_or_a_host_and_keeps_words_whole():
 )
 def test_an_invalid_setting_is_reported_and_slurm_goes_on(settings, cause):
     before = h.slurm("cat /etc/slurm/slurm.conf")
-    h.patch("slurmcontrolplane", "hpc", {"spec": {"settings": settings}})
+    found = h.plane(settings=settings)
     try:
-        found = h.until_condition("slurmcontrolplane", "hpc", "Configured", status="False")
-        assert cause in found["message"]
+        assert found["status"] == "False" and cause in found["message"]
         assert h.slurm("cat /etc/slurm/slurm.conf") == before
         assert h.slurm("srun echo fine", "lab1") == "fine"
     finally:
-        h.patch("slurmcontrolplane", "hpc", {"spec": {"settings": dict.fromkeys(settings)}})
-    h.until_condition("slurmcontrolplane", "hpc", "Configured", status="True")
+        assert h.plane(settings=dict.fromkeys(settings))["status"] == "True"
 
 
 def test_the_api_server_rejects_a_malformed_resource():

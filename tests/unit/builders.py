@@ -2,6 +2,7 @@
 
 from sluice.resources.controlplane import SlurmControlPlaneSpec
 from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import SluiceMachine
 
 
 def plane_spec(**fields):
@@ -29,6 +30,18 @@ def host(name, phase="Available", labels=None, hostname=None, annotations=None, 
             },
         }
     )
+
+
+def machine(name="m", group=None, chosen=None, selector=None, starved_controller=False):
+    labels = {"cluster.x-k8s.io/deployment-name": group} if group else {}
+    spec = {"hostSelector": selector or {}, "host": chosen and {"name": chosen, "claimID": "0"}}
+    body = {"metadata": {"name": name, "labels": labels}, "spec": spec}
+    if starved_controller:
+        labels["cluster.x-k8s.io/control-plane"] = ""
+        body["status"] = {
+            "conditions": [{"type": "Ready", "status": "False", "reason": "NoFreeHost"}]
+        }
+    return SluiceMachine.model_validate(body)
 
 
 def pod(spec=None, **container):

@@ -14,7 +14,9 @@ AUTHORITY = pki.new_authority("test")
 
 
 def render(plane=None, **config):
-    facts = bootstrap_data.ClusterFacts(plane or plane_spec(), b"\0key", AUTHORITY, ["10.0.0.1"])
+    facts = bootstrap_data.ClusterFacts(
+        plane or plane_spec(), b"\0key", AUTHORITY, ["10.0.0.1"], "/state"
+    )
     return bootstrap_data.render(SlurmConfigSpec.model_validate(config), facts)
 
 
@@ -33,7 +35,7 @@ def test_no_machine_gets_the_authoritys_key(role):
 def test_a_compute_node_joins_drained_with_its_shape():
     options = files(render(cpus=4, features=["a", "b"]))["/etc/sluice/slurm/slurmd.env"].decode()
     assert "--conf-server 10.0.0.1" in options
-    assert "'State=DRAIN Reason=sluice:joining CPUs=4 Feature=a,b'" in options
+    assert "'State=DRAIN Reason=sluice:joining CPUs=4 Feature=compute,a,b'" in options
 
 
 def test_users_files_are_never_templates():
@@ -47,7 +49,7 @@ def test_daemons_wait_for_the_shared_mounts():
         ["nfs:/home", "/home", "nfs", "defaults,nofail", "0", "0"]
     ]
     assert (
-        b"RequiresMountsFor=/home"
+        b"RequiresMountsFor=/var/lib/sluice/slurm /home"
         in files(text)["/etc/systemd/system/slurmd.service.d/sluice.conf"]
     )
 

@@ -81,6 +81,7 @@ async def bridge(tmp_path, home):
         return clients[-1]
 
     async with main.serving(options, slurm) as service:
+        service.active.set()
         yield argparse.Namespace(**locals())
         for client in clients:
             await client.close()
@@ -101,6 +102,7 @@ def test_one_pod_gets_one_job_whatever_fails_in_between(home, steps):
             slurm.fault = step if step.startswith("lose") else None
             if step == "restart":
                 pods = Pods(slurm, FakeSpools(), Ledger(state), Feed(), 0)
+                pods.load()
             elif step == "run" and slurm.listed:
                 (spool / formats.STARTED).touch()
                 (spool / formats.JOURNAL).write_text('{"outcome": "Succeeded"}\n')
@@ -170,9 +172,15 @@ async def test_only_the_runners_own_token_rings_the_doorbell(bridge, home):
     assert record.report == "{}"
 
 
+async def test_a_bridge_on_standby_takes_no_pod(bridge):
+    bridge.service.active.clear()
+    with pytest.raises(BridgeError, match="standby"):
+        await bridge.connect().submit(REQUEST)
+
+
 async def test_the_vkubelet_cannot_configure_slurm(bridge):
     with pytest.raises(Refused, match="named manager"):
-        await bridge.connect("vkubelet").configure({"slurm.conf": ""})
+        await bridge.connect("vkubelet").configure(pb.ConfigureRequest())
 
 
 async def test_another_clusters_certificate_is_turned_away(bridge, home):

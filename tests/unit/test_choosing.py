@@ -6,22 +6,27 @@ from capi_provider.infrastructure import choosing, ssh
 from sluice.control.reconciling import Waiting
 from sluice.resources.hosts import HostPhase
 from sluice.resources.selectors import Selector
-from tests.unit.builders import host
+from tests.unit.builders import host, machine
 
-ANY = choosing.Wish(Selector())
 CLAIM = {"id": "0123456789", "machine": "other"}
+MOVE = {"id": "0123456789", "to": "gpu", "committed": True}
+
+
+def choose(hosts, chooser=None, others=(), site=None):
+    chooser = chooser or machine()
+    return choosing.Pool(hosts, [chooser, *others]).choose(chooser, site).metadata.name
 
 
 @given(st.lists(st.tuples(st.sampled_from(HostPhase), st.booleans(), st.booleans()), max_size=6))
 def test_only_an_available_unclaimed_host_is_ever_chosen(states):
     hosts = [host(f"h{n}", p, claim=CLAIM if c else None) for n, (p, c, _) in enumerate(states)]
-    spoken_for = {f"h{n}" for n, state in enumerate(states) if state[2]}
+    others = [machine(f"m{n}", chosen=f"h{n}") for n, state in enumerate(states) if state[2]]
     free = [f"h{n}" for n, state in enumerate(states) if state == ("Available", False, False)]
     if free:
-        assert choosing.choose(hosts, ANY, spoken_for).metadata.name == free[0]
+        assert choose(hosts, others=others) == free[0]
     else:
         with pytest.raises(Waiting):
-            choosing.choose(hosts, ANY, spoken_for)
+            choose(hosts, others=others)
 
 
 def test_a_host_whose_spec_changed_since_its_check_is_not_free():
@@ -32,19 +37,37 @@ def test_a_host_whose_spec_changed_since_its_check_is_not_free():
 
 def test_two_hosts_of_one_name_are_never_both_claimed():
     hosts = [host("a", hostname="same", claim=CLAIM), host("b", hostname="same"), host("c")]
-    assert choosing.choose(hosts, ANY, ()).metadata.name == "c"
+    assert choose(hosts) == "c"
 
 
 def test_the_selector_and_the_site_both_count():
-    hosts = [
-        host("a", labels={"gpu": "1"}),
-        host("b", site="x"),
-        host("c", labels={"gpu": "2"}, site="x"),
-    ]
-    selector = Selector.model_validate({"matchExpressions": [{"key": "gpu", "operator": "Exists"}]})
-    assert choosing.choose(hosts, choosing.Wish(selector, "x"), ()).metadata.name == "c"
+    gpu = {"gpu": "1"}
+    hosts = [host("a", labels=gpu), host("b", site="x"), host("c", labels=gpu, site="x")]
+    chooser = machine(selector={"matchLabels": gpu})
+    assert choose(hosts, chooser, site="x") == "c"
     with pytest.raises(Waiting, match="No Host in site y"):
-        choosing.choose(hosts, choosing.Wish(selector, "y"), ())
+        choose(hosts, chooser, site="y")
+
+
+def test_a_moving_host_goes_to_its_group_and_to_no_other():
+    hosts = [host("a"), host("b", move=MOVE)]
+    assert choose(hosts, machine(group="gpu")) == "b"
+    with pytest.raises(Waiting, match="1 moving elsewhere"):
+        choose(hosts[1:], machine(group="cpu"))
+
+
+def test_a_machine_waits_for_the_moving_host_unless_its_group_needs_more():
+    hosts = [host("a"), host("b", "Cleaning", claim=CLAIM, move=MOVE)]
+    with pytest.raises(Waiting, match="Waiting for b"):
+        choose(hosts, machine(group="gpu"))
+    assert choose(hosts, machine(group="gpu"), [machine("second", "gpu")]) == "a"
+
+
+def test_a_control_plane_that_waits_gets_the_next_free_host():
+    controller, worker = machine("controller", starved_controller=True), machine()
+    with pytest.raises(Waiting, match="kept for a control plane"):
+        choose([host("a")], worker, [controller])
+    assert choose([host("a")], controller, [worker]) == "a"
 
 
 @pytest.mark.parametrize(

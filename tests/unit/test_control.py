@@ -9,6 +9,7 @@ from sluice.errors import SluiceError
 from sluice.kube.client import merge_patch
 from sluice.resources import crds, kinds
 from sluice.resources.kinds import Key
+from tests.support import merged
 
 
 def body(version, uid="u"):
@@ -83,13 +84,6 @@ OBJECTS = st.recursive(
 
 @given(OBJECTS, OBJECTS)
 def test_a_merge_patch_turns_the_old_into_the_new(old, new):
-    def merged(target, patch):
-        if not isinstance(patch, dict):
-            return patch
-        target = target if isinstance(target, dict) else {}
-        changed = {name: merged(target.get(name), value) for name, value in patch.items()}
-        return {name: value for name, value in (target | changed).items() if value is not None}
-
     assert merged(old, merge_patch(old, new)) == new
 
 

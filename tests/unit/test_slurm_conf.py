@@ -8,22 +8,48 @@ from capi_provider.slurm import conf
 from tests.unit.builders import plane_spec
 
 CONTROLLERS = [conf.Controller("head", "10.0.0.1")]
+EXTERNAL = {"externalDatabase": {"host": "db", "credentialsSecretRef": {"name": "login"}}}
+
+
+def files(login=None, **spec):
+    return conf.render(plane_spec(**spec), conf.Site("my-hpc", "/state", CONTROLLERS, login or {}))
 
 
 def lines(**spec):
-    return conf.render("my-hpc", plane_spec(**spec), CONTROLLERS)["slurm.conf"].splitlines()
+    return files(**spec)["slurm.conf"].splitlines()
+
+
+def test_a_prolog_saved_on_windows_still_runs():
+    assert files(prolog="\ufeff#!/bin/bash\r\ntrue\r\n")["prolog"] == "#!/bin/bash\ntrue\n"
+    assert files(epilog="true")["epilog"] == "#!/bin/sh\ntrue"
+
+
+def test_the_database_password_is_text_and_only_slurmdbd_gets_it():
+    found = files({"username": b"me\r\n", "password": b"p#ss word\n"}, accounting=EXTERNAL)
+    assert {"StorageUser=me", r'StoragePass="p\#ss word"'} <= set(
+        found["slurmdbd.conf"].split("\n")
+    )
+    assert "word" not in found["slurm.conf"]
+
+
+@pytest.mark.parametrize("login", [{}, {"username": b"me", "password": b'SE"CRET'}])
+def test_a_bad_database_secret_is_named_but_not_quoted(login):
+    with pytest.raises(conf.InvalidSetting, match="Secret login") as caught:
+        files(login, accounting=EXTERNAL)
+    assert "CRET" not in str(caught.value)
 
 
 def test_by_default_one_partition_holds_every_node():
-    assert "PartitionName=batch Nodes=ALL Default=YES" in lines()
+    assert "PartitionName=batch Nodes=with_compute Default=YES" in lines()
     assert {"SlurmctldHost=head(10.0.0.1)", "ClusterName=my_hpc"} <= set(lines())
 
 
 def test_a_partition_selects_by_feature():
     gpu = {"name": "gpu", "feature": "a100", "default": True, "settings": {"MaxTime": "1:00"}}
-    assert lines(partitions=[{"name": "cpu"}, gpu])[-3:] == [
+    assert lines(partitions=[{"name": "cpu"}, gpu])[-4:] == [
         "NodeSet=with_a100 Feature=a100",
-        "PartitionName=cpu Nodes=ALL Default=NO",
+        "NodeSet=with_compute Feature=compute",
+        "PartitionName=cpu Nodes=with_compute Default=NO",
         "PartitionName=gpu Nodes=with_a100 Default=YES MaxTime=1:00",
     ]
 

@@ -1,11 +1,12 @@
 #!/bin/sh
 # Turns a Debian-family or RHEL-family machine into part of a Slurm cluster.
-# Usage: slurm-setup.sh ROLE IfMissing|Never [MOUNT-POINT...]
+# Usage: slurm-setup.sh Controller|Compute|Login, and on a controller later Accounting|Database
 set -eu
-role=$1 install=$2
-shift 2
+umask 022
+role=$1
 settings=/etc/sluice/slurm
-state=/var/lib/sluice/slurm
+# Sets install, confinement, state and mounts.
+. $settings/setup.env
 
 fail() {
   echo "$*" >&2
@@ -26,8 +27,12 @@ list_needs() {
   need sbatch slurm-client slurm
   case $role in
     Controller) need slurmctld slurmctld slurm-slurmctld ;;
-    Compute) need slurmd slurmd slurm-slurmd ;;
+    Compute | Login) need slurmd slurmd slurm-slurmd ;;
+    Accounting | Database) need slurmdbd "slurmdbd slurm-wlm-mysql-plugin" slurm-slurmdbd ;;
   esac
+  if [ "$role" = Database ]; then
+    need mariadb-install-db "mariadb-server-core mariadb-client-core" mariadb-server
+  fi
   if findmnt --fstab --types nfs,nfs4 >/dev/null; then need mount.nfs nfs-common nfs-utils; fi
 }
 
@@ -55,7 +60,7 @@ install_packages() {
 }
 
 mount_shared() {
-  for path; do
+  for path in $mounts; do
     mountpoint -q "$path" || mount "$path" || fail "Could not mount $path. Check spec.mounts."
   done
 }
@@ -74,13 +79,13 @@ can_confine() {
 }
 
 write_confinement() {
-  if can_confine; then
+  if [ "$confinement" = Always ] || { [ "$confinement" = Auto ] && can_confine; }; then
     printf '%s\n' ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup,task/affinity \
       >$settings/confinement.conf
     printf '%s=yes\n' ConstrainCores ConstrainRAMSpace ConstrainSwapSpace ConstrainDevices \
       >$settings/cgroup.conf
   else
-    echo "This machine offers no cgroup controllers, so jobs are not confined."
+    [ "$confinement" = Never ] || echo "This machine cannot confine jobs with cgroups."
     printf '%s\n' ProctrackType=proctrack/linuxproc TaskPlugin=task/none >$settings/confinement.conf
     # Slurm before 24.05 has no such value, and needs none.
     case $(sbatch --version) in
@@ -95,26 +100,67 @@ install_munge_key() {
   rm $settings/munge.key
 }
 
+make_state_folder() {
+  mkdir -p "$state"
+  # Whoever owns a folder on the way can swap the queue, and so run jobs as anyone.
+  for folder in "$state" "${state%/*}"; do
+    [ "$(stat -c %u "$folder")" = 0 ] || fail "$folder must belong to root. Check spec.stateDir."
+  done
+  install -d -o slurm -g slurm -m 0700 "$state/slurmctld"
+}
+
+enable() { SYSTEMCTL_SKIP_SYSV=1 systemctl enable --quiet "$@"; }
+
+start() {
+  systemctl restart "$1" || {
+    journalctl --no-pager --output=cat --lines=8 --unit="$1" >&2
+    fail "$1 did not start."
+  }
+}
+
+join_cluster() {
+  mount_shared
+  # Debian's uid, so that machines of both families agree.
+  getent passwd slurm >/dev/null || useradd --system --uid 64030 --shell /sbin/nologin slurm
+  mkdir -p /var/lib/sluice/slurm /etc/slurm
+  write_confinement
+  install_munge_key
+}
+
+create_database() {
+  [ ! -d "$state/mariadb" ] || return 0
+  draft=$state/mariadb.new
+  rm -rf "$draft"
+  install -d -o slurm -g slurm -m 0700 "$draft"
+  runuser -u slurm -- mariadb-install-db --no-defaults --datadir="$draft" --skip-test-db \
+    --skip-name-resolve --auth-root-authentication-method=socket --auth-root-socket-user=slurm
+  mv "$draft" "$state/mariadb"
+}
+
 list_needs
 install_packages
-mount_shared "$@"
-# Debian's uid, so that machines of both families agree.
-getent passwd slurm >/dev/null || useradd --system --uid 64030 --shell /sbin/nologin slurm
-install -d -m 0755 $state /etc/slurm
-write_confinement
-install_munge_key
-
 case $role in
   Controller)
-    install -d -o slurm -g slurm -m 0700 $state/slurmctld
+    join_cluster
+    make_state_folder
     # The bridge starts slurmctld, once the manager has sent it slurm.conf.
-    later="slurmctld sluice-bridge" now=sluice-bridge-installer.socket
+    enable munge slurmctld sluice-bridge sluice-bridge-installer.socket
+    start munge
+    start sluice-bridge-installer.socket
     ;;
-  Compute) later= now=slurmd ;;
+  Compute | Login)
+    join_cluster
+    enable munge slurmd
+    start munge
+    start slurmd
+    ;;
+  Accounting)
+    systemctl disable --quiet sluice-mariadb
+    enable slurmdbd
+    ;;
+  Database)
+    create_database
+    enable slurmdbd sluice-mariadb
+    start sluice-mariadb
+    ;;
 esac
-SYSTEMCTL_SKIP_SYSV=1 systemctl enable --quiet munge $later $now
-systemctl restart munge
-systemctl restart $now || {
-  journalctl --no-pager --output=cat --lines=8 --unit=$now
-  fail "$now did not start."
-}

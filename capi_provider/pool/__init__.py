@@ -1,0 +1,1 @@
+"""The pool as a whole: who holds each Host, and moving Hosts between MachineDeployments."""

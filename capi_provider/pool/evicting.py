@@ -1,0 +1,67 @@
+"""Empties a kubelet's Node ahead of its Machine's deletion, while that can still be called off."""
+
+import contextlib
+
+from sluice import names
+from sluice.kube.client import ApiError, Client, NotFound
+from sluice.resources import kinds
+from sluice.resources.kinds import Json, Key
+
+_LISTED_PODS = 5
+
+
+async def pods_on(api: Client, node: str) -> list[Json]:
+    """The pods that a drain must wait for, as Cluster API counts them."""
+    pods = await api.items(kinds.POD, fieldSelector=f"spec.nodeName={node}")
+    return [pod for pod in pods if not _stays(pod["metadata"])]
+
+
+async def cordon(api: Client, name: str, move: str) -> None:
+    node = await api.find(kinds.NODE, Key("", name))
+    if node and not node["spec"].get("unschedulable"):
+        await _set_cordon(api, node, move)
+
+
+async def uncordon(api: Client, name: str) -> None:
+    """Only where Sluice cordoned: an admin's cordon stays."""
+    node = await api.find(kinds.NODE, Key("", name))
+    if node and names.DRAIN_ANNOTATION in node["metadata"].get("annotations", {}):
+        await _set_cordon(api, node, None)
+
+
+async def evict(api: Client, node: str) -> str | None:
+    """Ask each pod to go. Return what is waited for, or None once the Node is empty."""
+    waits = [await _evict(api, pod) for pod in await pods_on(api, node)]
+    more = f"; and {len(waits) - _LISTED_PODS} more" if len(waits) > _LISTED_PODS else ""
+    return f"Waiting for {'; '.join(waits[:_LISTED_PODS])}{more}." if waits else None
+
+
+async def _evict(api: Client, pod: Json) -> str:
+    key, metadata = Key.of(pod), pod["metadata"]
+    finished = pod["status"]["phase"] in ("Succeeded", "Failed")
+    if metadata.get("labels", {}).get(names.DRAIN_LABEL) == "wait-completed" and not finished:
+        return f"pod {key} to complete"
+    if "deletionTimestamp" not in metadata:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": key._asdict()}
+        try:
+            with contextlib.suppress(NotFound):
+                await api.request("POST", kinds.POD.path(*key, "eviction"), eviction)
+        except ApiError as error:
+            cause = "its PodDisruptionBudget allows no eviction" if error.status == 429 else error
+            return f"pod {key}, as {cause}"
+    return f"pod {key} to stop"
+
+
+async def _set_cordon(api: Client, node: Json, move: str | None) -> None:
+    version = node["metadata"]["resourceVersion"]
+    metadata = {"resourceVersion": version, "annotations": {names.DRAIN_ANNOTATION: move}}
+    patch = {"metadata": metadata, "spec": {"unschedulable": move is not None}}
+    await api.patch(kinds.NODE, Key.of(node), patch)
+
+
+def _stays(metadata: Json) -> bool:
+    return (
+        "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+        or metadata.get("labels", {}).get(names.DRAIN_LABEL) == "skip"
+        or any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", []))
+    )

@@ -1,0 +1,220 @@
+"""Carries out the move that a Host's spec asks for.
+
+A Machine's deletion cannot be undone, so the Host is drained first, while the move can still be
+cancelled. Only then is the move committed, and the two MachineDeployments scaled.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from capi_provider.pool import evicting, snapshots
+from capi_provider.pool.snapshots import Snapshot
+from capi_provider.slurm.members import Member
+from sluice import names
+from sluice.control.runtime import Runtime
+from sluice.kube import events, workloads
+from sluice.kube.client import ApiError, Conflict, NotFound
+from sluice.resources import kinds
+from sluice.resources.hosts import Host, HostPhase, Move, MovePhase, MoveStatus
+from sluice.resources.infrastructure import BOOTSTRAP_FAILED
+from sluice.resources.kinds import Json, Key
+
+# Pods and paused Clusters are not watched from here.
+_POLL_SECONDS = 1.0
+
+Progress = tuple[MovePhase, str]
+
+
+class MoveReconciler:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._api = runtime.api
+        self._hosts = runtime.store(Host.KIND)
+        for kind in snapshots.KINDS:
+            runtime.store(kind)
+        queue = runtime.queue("Move", self._reconcile)
+        runtime.watch(Host.KIND, queue, _if_ever_moved)
+        runtime.watch(kinds.MACHINE, queue, self._moving_hosts)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        body = self._hosts.get(key)
+        if body is None:
+            return None
+        host = Host.model_validate(body)
+        if not self._runtime.scope.covers(host) or host.status.is_true("Paused"):
+            return None
+        move = host.spec.move
+        if move is None:
+            await self._tidy(host)
+            return None
+        phase, message = await (self._advance if move.committed else self._prepare)(host, move)
+        await self._report(host, MoveStatus(id=move.id, to=move.to, phase=phase, message=message))
+        if phase.final:
+            await self._withdraw(host, move)
+        return _POLL_SECONDS
+
+    def _pool(self, host: Host) -> Snapshot:
+        return Snapshot.cached(self._runtime, host.key.namespace)
+
+    async def _prepare(self, host: Host, move: Move) -> Progress:
+        pool = self._pool(host)
+        if objection := pool.objection(host, move.to):
+            return MovePhase.FAILED, objection
+        holder = pool.holder(host)
+        leaving = holder if holder and not holder.deleting else None
+        source = snapshots.group_of(leaving) if leaving else None
+        if leaving and (wait := await self._drain(leaving, move)):
+            return MovePhase.DRAINING, wait
+        if wait := pool.delay(move.to) or pool.delay(source or "") or _unusable(host, holder):
+            return MovePhase.WAITING, wait
+        commit = {"committed": True, "source": source, "machine": leaving and leaving.key.name}
+        # Conditional on the Host as it was read, so that either this or a cancel wins.
+        version = {"resourceVersion": host.metadata.resource_version}
+        await self._api.patch(Host.KIND, host.key, {"metadata": version, "spec": {"move": commit}})
+        return MovePhase.RELEASING, "The Host is empty."
+
+    async def _drain(self, machine: Member, move: Move) -> str | None:
+        """Return what is waited for, or None once nothing runs on the Machine."""
+        wanted = {names.DRAIN_ANNOTATION: move.id, names.DRAIN_DEADLINE_ANNOTATION: move.deadline}
+        if any(machine.annotations.get(name) != value for name, value in wanted.items()):
+            await self._annotate(machine, wanted)
+        if snapshots.is_slurm(machine.body["spec"]) and machine.provider_id:
+            drained = machine.condition(names.DRAINED_CONDITION)
+            done = drained.get("status") == "True"
+            return None if done else drained.get("message") or "Draining in Slurm."
+        if not machine.node:
+            return None
+        try:
+            async with workloads.connect(self._api, machine.cluster) as workload:
+                await evicting.cordon(workload, machine.node, move.id)
+                # Such rules are Cluster API's to apply, when it deletes the Machine.
+                if await self._api.items(kinds.DRAIN_RULE, machine.key.namespace):
+                    return None
+                return await evicting.evict(workload, machine.node)
+        except Conflict:
+            raise
+        except ApiError as error:
+            return f"It is not known whether pods run here. {error}."
+
+    async def _advance(self, host: Host, move: Move) -> Progress:
+        pool = self._pool(host)
+        old = pool.machines.get(move.machine or "")
+        if move.source and old and not Member(old).deleting:
+            if wait := pool.delay(move.source):
+                return MovePhase.WAITING, wait
+            await self._remove(Member(old), pool.groups.get(move.source), move)
+        if objection := pool.objection_to_group(move.to):
+            return MovePhase.FAILED, objection
+        if not _scaled(pool.groups[move.to], move):
+            if wait := pool.delay(move.to):
+                return MovePhase.WAITING, wait
+            await self._scale(pool.groups[move.to], move, +1)
+        return _progress(host, move, pool)
+
+    async def _remove(self, machine: Member, group: Json | None, move: Move) -> None:
+        if names.DELETE_MACHINE_ANNOTATION not in machine.annotations:
+            await self._annotate(machine, {names.DELETE_MACHINE_ANNOTATION: move.id})
+        if group and not _scaled(group, move):
+            await self._scale(group, move, -1)
+        # The annotation only ranks, and others may rank as high. Deleting leaves no choice.
+        await self._api.delete(kinds.MACHINE, machine.key, uid=machine.body["metadata"]["uid"])
+
+    async def _scale(self, group: Json, move: Move, change: int) -> None:
+        """One write changes the replicas and records that, so a crash can repeat neither."""
+        metadata = {
+            "resourceVersion": group["metadata"]["resourceVersion"],
+            "annotations": {names.SCALED_ANNOTATION_PREFIX + move.id: f"{change:+}"},
+        }
+        spec = {"replicas": max(0, group["spec"]["replicas"] + change)}
+        await self._api.patch(
+            kinds.MACHINE_DEPLOYMENT, Key.of(group), {"metadata": metadata, "spec": spec}
+        )
+
+    async def _tidy(self, host: Host) -> None:
+        """Take away the marks of a move that has ended, however it did."""
+        pool = self._pool(host)
+        holder, last = pool.holder(host), host.status.move
+        if holder and holder.asked_to_drain and not holder.deleting:
+            if holder.node and not snapshots.is_slurm(holder.body["spec"]):
+                async with workloads.connect(self._api, holder.cluster) as workload:
+                    await evicting.uncordon(workload, holder.node)
+            marks = (names.DRAIN_ANNOTATION, names.DRAIN_DEADLINE_ANNOTATION)
+            await self._annotate(holder, dict.fromkeys(marks))
+        if last and not last.phase.final:
+            ending = {"phase": MovePhase.CANCELLED, "message": "The request was withdrawn."}
+            await self._report(host, last.model_copy(update=ending))
+        moves = (body["spec"].get("move", {}).get("id") for body in self._hosts.all())
+        live = {f"{names.SCALED_ANNOTATION_PREFIX}{id_}" for id_ in moves}
+        for group in pool.groups.values():
+            notes = group["metadata"].get("annotations", {})
+            if spent := {n for n in notes if n.startswith(names.SCALED_ANNOTATION_PREFIX)} - live:
+                patch = {"metadata": {"annotations": dict.fromkeys(spent)}}
+                await self._api.patch(kinds.MACHINE_DEPLOYMENT, Key.of(group), patch)
+
+    async def _report(self, host: Host, status: MoveStatus) -> None:
+        old = host.status.move
+        if status == old:
+            return
+        patch = {"status": {"move": status.to_json()}}
+        await self._api.patch(Host.KIND, host.key, patch, subresource="status")
+        if old is None or (old.id, old.phase) != (status.id, status.phase):
+            reason, message = f"Move{status.phase}", f"To {status.to}: {status.message}"
+            failed = status.phase is MovePhase.FAILED
+            metadata = host.metadata.to_json()
+            await events.post(self._api, Host.KIND, metadata, reason, message, warning=failed)
+
+    async def _withdraw(self, host: Host, move: Move) -> None:
+        latest = self._hosts.get(host.key)
+        if latest and latest["spec"].get("move", {}).get("id") == move.id:
+            version = {"resourceVersion": latest["metadata"]["resourceVersion"]}
+            await self._api.patch(
+                Host.KIND, host.key, {"metadata": version, "spec": {"move": None}}
+            )
+
+    async def _annotate(self, machine: Member, annotations: Mapping[str, str | None]) -> None:
+        with contextlib.suppress(NotFound):
+            await self._api.patch(
+                kinds.MACHINE, machine.key, {"metadata": {"annotations": annotations}}
+            )
+
+    def _moving_hosts(self, machine: Json) -> Iterator[Key]:
+        name = machine["spec"]["infrastructureRef"]["name"]
+        for body in self._hosts.all(Key.of(machine).namespace):
+            concerned = "move" in body["spec"] or Member(machine).asked_to_drain
+            if concerned and body["spec"].get("claim", {}).get("machine") == name:
+                yield Key.of(body)
+
+
+def _if_ever_moved(host: Json) -> list[Key]:
+    return [Key.of(host)] if "move" in host["spec"] or "move" in host.get("status", {}) else []
+
+
+def _scaled(group: Json, move: Move) -> bool:
+    return names.SCALED_ANNOTATION_PREFIX + move.id in group["metadata"].get("annotations", {})
+
+
+def _unusable(host: Host, holder: Member | None) -> str | None:
+    ready = host.status.condition("Ready")
+    if host.spec.claim and not host.spec.claim.released and holder is None:
+        return f"The Host is claimed by {host.spec.claim.machine}, which has no Machine."
+    if ready is None or (ready.status != "True" and host.status.phase is not HostPhase.CLEANING):
+        return f"The Host is not ready. {ready.message if ready else ''}"
+    return None
+
+
+def _progress(host: Host, move: Move, pool: Snapshot) -> Progress:
+    holder, ready = pool.holder(host), host.status.condition("Ready")
+    if holder is None and host.spec.claim and host.spec.claim.released:
+        return MovePhase.CLEANING, ready.message if ready and ready.message else "Cleaning."
+    if holder is None:
+        return MovePhase.JOINING, _unusable(host, None) or f"Waiting for a Machine of {move.to}."
+    name = holder.key.name
+    if holder.deleting or snapshots.group_of(holder) != move.to:
+        return MovePhase.RELEASING, f"Cluster API is deleting Machine {name}."
+    infrastructure = holder.condition("InfrastructureReady")
+    if infrastructure.get("reason") == BOOTSTRAP_FAILED:
+        return MovePhase.FAILED, f"Machine {name}: {infrastructure['message']}"
+    if holder.is_true("Ready"):
+        return MovePhase.DONE, f"The Host is Machine {name}."
+    step = "is waiting for its Node" if holder.provider_id else "is being bootstrapped"
+    return MovePhase.JOINING, f"Machine {name} {step}."

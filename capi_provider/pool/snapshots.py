@@ -1,0 +1,127 @@
+"""The objects of one namespace that say who holds each Host."""
+
+import asyncio
+import dataclasses
+import functools
+
+from capi_provider.slurm.members import Member
+from sluice import names
+from sluice.control.runtime import Runtime
+from sluice.kube.client import Client
+from sluice.resources import kinds
+from sluice.resources.bootstrap import SlurmConfig, SlurmConfigTemplate
+from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import SluiceMachine, SluiceMachineTemplate
+from sluice.resources.kinds import Json, Key
+
+KINDS = (
+    Host.KIND,
+    kinds.MACHINE,
+    kinds.MACHINE_DEPLOYMENT,
+    SluiceMachineTemplate.KIND,
+    kinds.CLUSTER,
+)
+_AUTOSCALER = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
+
+
+def is_slurm(machine_spec: Json) -> bool:
+    kind = machine_spec["bootstrap"].get("configRef", {}).get("kind")
+    return kind in (SlurmConfig.KIND.name, SlurmConfigTemplate.KIND.name)
+
+
+def group_of(machine: Member) -> str | None:
+    name: str | None = machine.body["metadata"].get("labels", {}).get(names.DEPLOYMENT_NAME_LABEL)
+    return name
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """Each field holds the objects of one of KINDS, by name."""
+
+    hosts: dict[str, Json]
+    machines: dict[str, Json]
+    groups: dict[str, Json]
+    templates: dict[str, Json]
+    clusters: dict[str, Json]
+
+    @classmethod
+    async def read(cls, api: Client, namespace: str) -> "Snapshot":
+        lists = await asyncio.gather(*(api.items(kind, namespace) for kind in KINDS))
+        return cls(*map(_by_name, lists))
+
+    @classmethod
+    def cached(cls, runtime: Runtime, namespace: str) -> "Snapshot":
+        return cls(*(_by_name(runtime.store(kind).all(namespace)) for kind in KINDS))
+
+    def holder(self, host: Host) -> Member | None:
+        """The Machine that has the Host, unless it has let go."""
+        claim = host.spec.claim
+        body = self._by_infrastructure.get(claim.machine) if claim and not claim.released else None
+        return Member(body) if body else None
+
+    def objection(self, host: Host, to: str) -> str | None:
+        """Why a Host can never move to a group, as things are."""
+        holder, name = self.holder(host), host.key.name
+        if refusal := self.objection_to_group(to):
+            return refusal
+        if holder and not holder.deleting:
+            source = group_of(holder)
+            if source == to:
+                return f"{name} is in {to} already."
+            if source is None:
+                return f"{name} is Machine {holder.key.name}, of no MachineDeployment."
+            if refusal := self._not_ours_to_scale(source):
+                return refusal
+        template = SluiceMachineTemplate.model_validate(self._template(to))
+        if not template.spec.template.spec.host_selector.matches(host.metadata.labels):
+            return f"{name} does not match the hostSelector of {template.key.name}. Label it first."
+        site = self.groups[to]["spec"]["template"]["spec"].get("failureDomain")
+        if site not in (None, host.spec.site):
+            return f"{to} takes only Hosts of site {site}, and {name} is not one."
+        return f"{name} is being deleted." if host.deleting else None
+
+    def objection_to_group(self, to: str) -> str | None:
+        if to not in self.groups or self.groups[to]["metadata"].get("deletionTimestamp"):
+            known = ", ".join(sorted(self.groups)) or "none"
+            return f"There is no MachineDeployment {to}. There are: {known}."
+        if self._template(to) is None:
+            return f"{to} takes no Hosts, as it has no SluiceMachineTemplate."
+        return self._not_ours_to_scale(to)
+
+    def delay(self, group: str) -> str | None:
+        """Why a group cannot be scaled just now."""
+        body = self.groups.get(group)
+        if body is None:
+            return None
+        cluster = self.clusters.get(body["spec"]["clusterName"], {})
+        annotated = names.PAUSED_ANNOTATION in body["metadata"].get("annotations", {})
+        if annotated or body["spec"].get("paused") or cluster.get("spec", {}).get("paused"):
+            return f"{group} is paused."
+        # Cluster API might take the replica from another MachineSet, and so another Host.
+        if Member(body).is_true("RollingOut"):
+            return f"{group} is rolling out."
+        return None
+
+    def _template(self, group: str) -> Json | None:
+        reference = self.groups[group]["spec"]["template"]["spec"]["infrastructureRef"]
+        ours = reference["kind"] == SluiceMachineTemplate.KIND.name
+        return self.templates.get(reference["name"]) if ours else None
+
+    def _not_ours_to_scale(self, group: str) -> str | None:
+        metadata = self.groups.get(group, {}).get("metadata", {})
+        if names.TOPOLOGY_OWNED_LABEL in metadata.get("labels", {}):
+            return f"{group} is sized by its Cluster's topology. Change the replicas there."
+        if _AUTOSCALER in metadata.get("annotations", {}):
+            return f"{group} is sized by the cluster autoscaler, which would undo the move."
+        return None
+
+    @functools.cached_property
+    def _by_infrastructure(self) -> dict[str, Json]:
+        references = ((body["spec"]["infrastructureRef"], body) for body in self.machines.values())
+        return {
+            ref["name"]: body for ref, body in references if ref["kind"] == SluiceMachine.KIND.name
+        }
+
+
+def _by_name(bodies: list[Json]) -> dict[str, Json]:
+    return {Key.of(body).name: body for body in bodies}

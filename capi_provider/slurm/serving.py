@@ -1,0 +1,105 @@
+"""Keeps a running Slurm in step with its spec and its Machines, through its bridges."""
+
+import dataclasses
+
+from capi_provider.slurm import conf, draining, keys
+from capi_provider.slurm.links import Links
+from capi_provider.slurm.members import Member
+from capi_provider.slurm.scope import Scope
+from capi_provider.slurm.spares import Spares
+from sluice.control.reconciling import Problem, Waiting
+from sluice.control.runtime import Runtime
+from sluice.resources import kinds
+from slurm_bridge.client import BridgeError, Client, Refused
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+
+@dataclasses.dataclass
+class Outcome:
+    # Why Slurm could not be asked, while `reply` is None.
+    outage: Waiting
+    reply: pb.SyncNodesReply | None = None
+    # Why the configuration was not taken, or empty if it was, or None if that is not known.
+    rejection: str | None = None
+    drains: list[str] = dataclasses.field(default_factory=list)
+    # Something is about to change, so look again soon.
+    busy: bool = False
+
+
+class Server:
+    def __init__(self, runtime: Runtime) -> None:
+        self._api = runtime.api
+        self._nodes = runtime.store(kinds.NODE)
+        self._spares = Spares(runtime)
+
+    async def serve(self, scope: Scope, links: Links, cluster_keys: keys.Keys) -> Outcome:
+        await links.keep_only(scope.serving)
+        outcome = Outcome(_waiting_for_controller(scope))
+        request = draining.request(scope.workers, self._nodes)
+        request.spares.extend(self._spares.of(scope.cluster))
+        for controller in scope.serving:
+            try:
+                bridge = await links.open(controller, cluster_keys)
+                # A bad setting, or one that cannot be tried now, must not hold up a drain.
+                postponed = await self._configure(scope, bridge, cluster_keys, outcome)
+                outcome.busy |= postponed is not None
+                try:
+                    outcome.reply = outcome.reply or await bridge.sync_nodes(request)
+                except BridgeError as error:
+                    raise postponed or error from None
+            except BridgeError as error:
+                outcome.busy |= outcome.reply is None
+                if controller is scope.serving[0]:
+                    outcome.outage = _outage(scope, controller, error, outcome.rejection)
+        reply = outcome.reply
+        outcome.drains = await draining.settle(
+            self._api, scope.workers, reply, outcome.outage.message
+        )
+        known = {node.name for node in reply.cluster.nodes} if reply else set()
+        joining = any(member.node not in known for member in request.members)
+        outcome.busy |= joining or bool(outcome.drains)
+        return outcome
+
+    async def _configure(
+        self, scope: Scope, bridge: Client, cluster_keys: keys.Keys, outcome: Outcome
+    ) -> BridgeError | None:
+        try:
+            await bridge.configure(await self._render(scope, cluster_keys))
+            outcome.rejection = outcome.rejection or ""
+        except (conf.InvalidSetting, Refused) as error:
+            outcome.rejection = str(error)
+        except BridgeError as error:
+            return error
+        return None
+
+    async def _render(self, scope: Scope, cluster_keys: keys.Keys) -> pb.ConfigureRequest:
+        spec = scope.plane.spec
+        external = spec.accounting.external_database if spec.accounting else None
+        login = None
+        if external:
+            name = external.credentials_secret_ref.name
+            login = await self._api.read_secret(scope.cluster.sibling(name))
+        site = conf.Site(
+            cluster=scope.cluster.name,
+            state=cluster_keys.state_folder(scope.cluster, spec.state_dir),
+            controllers=[conf.Controller(m.node_name, m.address) for m in scope.ranked],
+            database_login=login or {},
+        )
+        local = spec.accounting is not None and external is None
+        return pb.ConfigureRequest(files=conf.render(spec, site), local_database=local)
+
+
+def _outage(scope: Scope, controller: Member, error: BridgeError, rejection: str | None) -> Waiting:
+    logs = f"See `journalctl -u slurmctld -u sluice-bridge` on {controller.node_name}."
+    if scope.plane.status.initialization:
+        return Problem("SlurmUnreachable", f"{error}. {logs}", retry=5 if rejection else 1)
+    if rejection:
+        return Problem("InvalidConfiguration", f"slurmctld cannot start: {rejection}", retry=5)
+    return Waiting("Starting", f"{error}. {logs}", retry=0.3)
+
+
+def _waiting_for_controller(scope: Scope) -> Waiting:
+    for member in scope.controllers:
+        cause = member.condition("InfrastructureReady").get("message", "")
+        return Waiting("WaitingForController", f"Waiting for Machine {member.key.name}. {cause}")
+    return Waiting("WaitingForController", "There is no controller Machine yet.")

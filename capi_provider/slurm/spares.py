@@ -1,0 +1,68 @@
+"""The Hosts that a Slurm cluster could get, so that Slurm accepts jobs which need them."""
+
+from collections.abc import Iterator
+
+from capi_provider.slurm import conf
+from capi_provider.slurm.members import Member
+from sluice import names
+from sluice.control.runtime import Runtime
+from sluice.resources import kinds
+from sluice.resources.bootstrap import Role, SlurmConfigSpec, SlurmConfigTemplate
+from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import SluiceMachineTemplate
+from sluice.resources.kinds import Key
+from sluice.resources.selectors import Selector
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+
+class Spares:
+    def __init__(self, runtime: Runtime) -> None:
+        self._hosts = runtime.store(Host.KIND)
+        self._machines = runtime.store(kinds.MACHINE)
+        self._deployments = runtime.store(kinds.MACHINE_DEPLOYMENT)
+        self._configs = runtime.store(SlurmConfigTemplate.KIND)
+        self._templates = runtime.store(SluiceMachineTemplate.KIND)
+
+    def of(self, cluster: Key) -> list[pb.Spare]:
+        """One for each Host that matches a compute group. The first such group gives its shape."""
+        groups, fixed = list(self._groups(cluster)), self._fixed_machines(cluster.namespace)
+        found = []
+        for host in map(Host.model_validate, self._hosts.all(cluster.namespace) if groups else []):
+            configs = [config for wanted, config in groups if wanted.matches(host.metadata.labels)]
+            facts, claim = host.status.facts, host.spec.claim
+            if not configs or facts is None or (claim and claim.machine in fixed):
+                continue
+            features = {feature for config in configs for feature in conf.node_features(config)}
+            spare = pb.Spare(
+                node=facts.hostname,
+                cpus=configs[0].cpus or facts.cpus,
+                memory_mib=configs[0].memory_mib or facts.memory_mib,
+                features=sorted(features),
+                gres=next((config.gpus.gres for config in configs if config.gpus), ""),
+            )
+            found.append(spare)
+        return found
+
+    def _groups(self, cluster: Key) -> Iterator[tuple[Selector, SlurmConfigSpec]]:
+        for deployment in sorted(self._deployments.all(cluster.namespace), key=Key.of):
+            spec = deployment["spec"]["template"]["spec"]
+            references = spec["bootstrap"].get("configRef", {}), spec["infrastructureRef"]
+            wanted = [SlurmConfigTemplate.KIND.name, SluiceMachineTemplate.KIND.name]
+            if spec["clusterName"] != cluster.name or [r.get("kind") for r in references] != wanted:
+                continue
+            config = self._configs.get(cluster.sibling(references[0]["name"]))
+            template = self._templates.get(cluster.sibling(references[1]["name"]))
+            if config and template:
+                node = SlurmConfigTemplate.model_validate(config).spec.template.spec
+                machine = SluiceMachineTemplate.model_validate(template).spec.template.spec
+                if node.role is Role.COMPUTE:
+                    yield machine.host_selector, node
+
+    def _fixed_machines(self, namespace: str) -> set[str]:
+        """Control planes and login nodes keep their Hosts."""
+        return {
+            body["spec"]["infrastructureRef"]["name"]
+            for body in self._machines.all(namespace)
+            if names.DEPLOYMENT_NAME_LABEL not in body["metadata"].get("labels", {})
+            or Member(body).role is Role.LOGIN
+        }

@@ -1,0 +1,106 @@
+"""Decides what to do to Slurm's nodes. A pure function, from a view and a wish to actions."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import hashlib
+from collections.abc import Iterator
+
+from slurm_bridge import wellknown
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+OWN_REASONS = (wellknown.JOINING, wellknown.CORDONED, wellknown.LEAVING)
+DEPARTING = (pb.Member.DRAIN, pb.Member.LEAVE)
+# Only these base states show that a node is empty. UNKNOWN, and any new state, do not.
+_EMPTY = ("IDLE", "DOWN")
+
+
+class Verb(enum.IntEnum):
+    """In the order in which they are carried out."""
+
+    # First: Slurm holds a queued job for good if, even briefly, no known node fits it.
+    ADD_PLACEHOLDER = 1
+    DRAIN = 2
+    UNDRAIN = 3
+    EVICT = 4
+    REMOVE = 5
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Action:
+    verb: Verb
+    node: str
+    # The reason for DRAIN, or the job for EVICT.
+    detail: str = ""
+
+
+def plan(
+    cluster: pb.Cluster, request: pb.SyncNodesRequest, past_drains: dict[str, str]
+) -> list[Action]:
+    """`past_drains` has the reasons for which admins had drained nodes that then left."""
+    if cluster.error or not cluster.known:
+        return []
+    members = {member.node: member for member in request.members}
+    actions = list(_placeholders(cluster, request, members))
+    for node in cluster.nodes:
+        if node.name in members:
+            actions += _for_member(node, members[node.name], past_drains.get(node.name))
+        elif _drained_for(node, wellknown.JOINING) and is_empty(node) and not request.expecting:
+            # It registered while its Machine was already being deleted.
+            actions.append(Action(Verb.REMOVE, node.name))
+    return sorted(actions)
+
+
+def placeholder_name(spare: pb.Spare) -> str:
+    """The shape is in the name, so that a new shape can be added before the old one goes."""
+    shape = repr((spare.cpus, spare.memory_mib, list(spare.features), spare.gres))
+    # The last letter keeps Slurm from reading the digest as a node's number.
+    return f"{wellknown.SPARE_PREFIX}{spare.node}-{hashlib.sha256(shape.encode()).hexdigest()[:4]}x"
+
+
+def is_empty(node: pb.Node) -> bool:
+    return node.states[0] in _EMPTY and "COMPLETING" not in node.states and not node.jobs
+
+
+def admins_drain(node: pb.Node) -> str | None:
+    return node.reason if "DRAIN" in node.states and node.reason not in OWN_REASONS else None
+
+
+def _drained_for(node: pb.Node, *reasons: str) -> bool:
+    return "DRAIN" in node.states and node.reason in reasons
+
+
+def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Iterator[Action]:
+    if past_drain and _drained_for(node, wellknown.JOINING):
+        yield Action(Verb.DRAIN, node.name, past_drain)
+    elif member.intent == pb.Member.SERVE:
+        if _drained_for(node, *OWN_REASONS):
+            yield Action(Verb.UNDRAIN, node.name)
+    elif "DRAIN" not in node.states:
+        yield Action(Verb.DRAIN, node.name, _reason(node, member))
+    elif member.intent == pb.Member.LEAVE and is_empty(node):
+        yield Action(Verb.REMOVE, node.name)
+    elif member.intent in DEPARTING and member.evict and "COMPLETING" not in node.states:
+        yield from (Action(Verb.EVICT, node.name, job.id) for job in node.jobs)
+
+
+def _reason(node: pb.Node, member: pb.Member) -> str:
+    if member.intent != pb.Member.CORDON:
+        return wellknown.LEAVING
+    # A node that an admin has set down keeps the admin's reason.
+    set_down = "DOWN" in node.states and "NOT_RESPONDING" not in node.states
+    return node.reason if set_down and node.reason else wellknown.CORDONED
+
+
+def _placeholders(
+    cluster: pb.Cluster, request: pb.SyncNodesRequest, members: dict[str, pb.Member]
+) -> Iterator[Action]:
+    known = {node.name for node in cluster.nodes}
+    staying = known & {name for name, m in members.items() if m.intent != pb.Member.LEAVE}
+    wanted = {placeholder_name(spare) for spare in request.spares if spare.node not in staying}
+    yield from (Action(Verb.ADD_PLACEHOLDER, name) for name in wanted - known)
+    for node in cluster.nodes:
+        ours = node.name.startswith(wellknown.SPARE_PREFIX) and "FUTURE" in node.states
+        if ours and node.name not in wanted:
+            yield Action(Verb.REMOVE, node.name)

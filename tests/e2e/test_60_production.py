@@ -1,0 +1,261 @@
+"""What an admin expects of a Slurm cluster."""
+
+import pathlib
+
+import pytest
+
+from sluice_lab import layout, services
+from tests.e2e import harness as h
+
+BATCH = {"name": "batch"}
+HYBRID_CGROUPS = pathlib.Path("/sys/fs/cgroup/memory").is_dir()
+
+
+def group(name, replicas=1, **config):
+    """Add a MachineDeployment to the Cluster `hpc`."""
+    metadata = {"name": name, "labels": {"test": "e2e"}}
+    template = h.get("machinedeployment", "hpc-compute")["spec"]["template"]["spec"]
+    template["bootstrap"]["configRef"]["name"] = name
+    spec = {
+        "clusterName": "hpc",
+        "replicas": replicas,
+        "selector": {},
+        "template": {"spec": template},
+    }
+    h.apply(
+        {
+            "apiVersion": "bootstrap.cluster.x-k8s.io/v1alpha1",
+            "kind": "SlurmConfigTemplate",
+            "metadata": metadata,
+            "spec": {"template": {"spec": config}},
+        },
+        {
+            "apiVersion": "cluster.x-k8s.io/v1beta2",
+            "kind": "MachineDeployment",
+            "metadata": metadata,
+            "spec": spec,
+        },
+    )
+
+
+def remove(*groups):
+    h.run("delete", "machinedeployment", *groups, "--timeout=90s")
+
+
+def test_partitions_prolog_and_epilog_change_in_place_under_a_job():
+    machines, job = h.hosts_of("cluster.x-k8s.io/cluster-name=hpc"), h.Gate().wait("RUNNING")
+    scripts = {name: f"echo {name} >>/shared/hooks.$SLURM_JOB_ID" for name in ("prolog", "epilog")}
+    debug = {"name": "debug", "settings": {"MaxTime": 5}}
+    assert h.plane(partitions=[BATCH, debug], **scripts)["status"] == "True"
+    assert h.slurm("sinfo -h -p debug -o %l") == "5:00"
+
+    body = h.finish(
+        h.pod("in-debug", "true", spec={"nodeSelector": {"sluice.dev/partition": "debug"}})
+    )
+    assert h.slurm(f"squeue -h -t all -j {h.job_of(body)} -o %P") == "debug"
+    hooks = layout.SHARED / f"hooks.{h.job_of(body)}"
+    h.until("the epilog", lambda: hooks.read_text() == "prolog\nepilog\n")
+
+    blocker = h.Gate("-p debug").wait("RUNNING")
+    assert "while it has jobs" in h.plane(partitions=[BATCH], prolog=None, epilog=None)["message"]
+    blocker.open()
+    h.until_condition("slurmcontrolplane", "hpc", "Configured", status="True")
+    assert h.job_state(job.id) == "RUNNING"
+    assert h.hosts_of("cluster.x-k8s.io/cluster-name=hpc") == machines
+    job.open()
+
+
+@pytest.fixture(scope="module")
+def special_nodes():
+    """A login node, and a node with two fake GPUs (device files with nothing behind them)."""
+    setup = [
+        f"[ -e /dev/fake-gpu{n} ] || mknod -m 666 /dev/fake-gpu{n} c 1 {7 + n}" for n in range(2)
+    ]
+    # Hybrid cgroups reach a lab host's daemons only through this wrapper.
+    wrapper = "[Service]\nExecStart=\nExecStart=with-cgroups slurmd --systemd $SLURMD_OPTIONS\n"
+    confined = {
+        "confinement": "Always",
+        "files": [{"path": "/etc/systemd/system/slurmd.service.d/lab.conf", "content": wrapper}],
+    }
+    gpus = {"count": 2, "type": "fake", "devicePrefix": "/dev/fake-gpu"}
+    group("gpu", 0, gpus=gpus, preCommands=setup, **(confined if HYBRID_CGROUPS else {}))
+    group("login", role="Login")
+    early = h.until("Slurm to accept a GPU job", lambda: h.Gate("--gres=gpu:fake:2"))
+    h.scale("gpu", 1)
+    early.wait("RUNNING").open()
+    h.settled("login")
+    return h.hosts_in("gpu")[0], h.hosts_in("login")[0]
+
+
+def test_gpus_are_generic_resources_and_a_login_node_submits_but_runs_nothing(special_nodes):
+    gpu, login = special_nodes
+    show = "sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'"
+    assert h.on(login, f"srun --gres=gpu:2 {show}", "lab1") == f"{gpu} 0,1"
+    assert login not in h.slurm_nodes()
+
+
+@pytest.mark.skipif(not HYBRID_CGROUPS, reason="Slurm cannot manage cgroup v2 inside a lab host")
+def test_cgroups_hold_a_job_to_its_memory_and_its_gpus(special_nodes):
+    srun = f"srun -w {special_nodes[0]} --mem=64M"
+    greedy = "python3 -c 'b\"x\" * 500_000_000'"
+    assert "Out Of Memory" in h.slurm(f"{srun} {greedy} 2>&1 || true", "lab1")
+    readable = (
+        "sh -c 'for d in /dev/fake-gpu?; do head -c1 $d >/dev/null 2>&1 && echo $d; done; true'"
+    )
+    assert h.slurm(f"{srun} --gres=gpu:1 {readable}", "lab1") == "/dev/fake-gpu0"
+
+
+def test_accounting_records_jobs_in_mariadb():
+    assert h.plane(accounting={})["status"] == "True"
+    job = h.slurm("sbatch --parsable -o /dev/null --wrap 'exit 3'", "lab1")
+    record = f"sacct -nXP -j {job} -o User,State,ExitCode"
+    h.until("the record", lambda: h.slurm(record) == "lab1|FAILED|3:0")
+
+
+def test_replacing_the_controller_in_a_full_pool_keeps_the_queue_and_the_books(special_nodes):
+    assert not h.free_hosts()
+    h.apply(h.pod("steady", "sleep", "600"))
+    pod_job = h.job_of(h.until_phase("steady", "Running"))
+    running, queued = h.Gate().wait("RUNNING"), h.Gate("--hold")
+    books, old = (
+        h.slurm("sacct -anXP -s F -S now-1hour -E now -o JobID"),
+        h.machine_on(h.controller()),
+    )
+    h.patch("slurmcontrolplane", "hpc", {"spec": {"controller": {"postCommands": ["true"]}}})
+    h.until("the old controller to go", lambda: not h.exists("machine", old))
+    h.until_condition("slurmcontrolplane", "hpc", "Available", status="True")
+    assert [h.job_state(id_) for id_ in (pod_job, running.id, queued.id)] == [
+        "RUNNING",
+        "RUNNING",
+        "PENDING",
+    ]
+    assert books and h.slurm("sacct -anXP -s F -S now-1hour -E now -o JobID") == books
+    running.open()
+    running.wait("COMPLETED")
+    h.run("delete", "pod", "steady", "--timeout=60s")
+    h.slurm(f"scancel {queued.id}")
+
+
+def test_accounting_can_use_an_external_database(special_nodes):
+    server = special_nodes[1]
+    grant = "CREATE USER books IDENTIFIED BY 'p#ss word'; GRANT ALL ON slurm_acct_db.* TO books;"
+    h.on(
+        server,
+        f"""mkdir /tmp/db; echo "FLUSH PRIVILEGES; {grant}" >/tmp/init.sql
+        options='--no-defaults --user=lab2 --datadir=/tmp/db --skip-name-resolve'
+        mariadb-install-db $options --skip-test-db >/dev/null
+        systemd-run -q --collect --unit=db -p Type=notify \
+          mariadbd $options --socket=/tmp/db/s --init-file=/tmp/init.sql""",
+    )
+    address = h.get("host", server)["spec"]["address"]
+    external = {"externalDatabase": {"host": address, "credentialsSecretRef": {"name": "books"}}}
+    assert "no Secret books" in h.plane(accounting=external)["message"]
+    h.run(
+        "create",
+        "secret",
+        "generic",
+        "books",
+        "--from-literal=username=books",
+        "--from-literal=password=p#ss word",
+    )
+    h.run("label", "secret", "books", "test=e2e")
+    h.until_condition("slurmcontrolplane", "hpc", "Configured", status="True")
+    job = h.slurm("sbatch --parsable -o /dev/null --wrap true", "lab1")
+    query = (
+        "mariadb --no-defaults -S /tmp/db/s -Ne 'SELECT id_job FROM slurm_acct_db.hpc_job_table'"
+    )
+    h.until("the row", lambda: job in h.on(server, query).split())
+    assert h.plane(accounting=None)["status"] == "True"
+    h.on(server, "systemctl stop db")
+    remove("gpu", "login")
+
+
+def test_a_backup_controller_takes_over_and_then_becomes_the_primary():
+    primary, job = h.controller(), h.Gate().wait("RUNNING")
+    h.plane(replicas=2, settings={"SlurmctldTimeout": 3})
+    h.until("both controllers", lambda: h.slurm("scontrol ping").count("is UP") == 2)
+    h.until_condition("slurmcontrolplane", "hpc", "Available", status="True")
+    node = h.hosts_in("hpc-compute")[0]
+    h.until("the nodes to know both", lambda: h.on(node, "scontrol ping").count("is UP") == 2)
+    h.on(primary, "systemctl stop slurmctld sluice-bridge")
+    h.until("the takeover", lambda: h.on(node, f"squeue -h -j {job.id} -o %T") == "RUNNING")
+    assert h.finish(h.pod("via-backup", "true"))["status"]["phase"] == "Succeeded"
+
+    h.run("delete", "machine", h.machine_on(primary), "--wait=false")
+    h.patch(
+        "slurmcontrolplane",
+        "hpc",
+        {"spec": {"replicas": 1, "settings": {"SlurmctldTimeout": None}}},
+    )
+    h.until(
+        "one controller", lambda: len(h.items("machines", "-lcluster.x-k8s.io/control-plane")) == 1
+    )
+    assert h.controller() != primary
+    h.until(
+        "the nodes to follow",
+        lambda: h.on(node, "scontrol ping") == f"Slurmctld(primary) at {h.controller()} is UP",
+    )
+    h.on(node, "systemctl restart slurmd")
+    job.open()
+    job.wait("COMPLETED")
+
+
+def test_a_template_change_rolls_through_a_full_pool_without_ending_a_job():
+    h.scale("cloud-workers", 3)
+    h.settled("cloud-workers")
+    assert not h.free_hosts()
+    job = h.Gate("-N2").wait("RUNNING")
+    group("renewed", 0, features=["renewed"], cpus=8, memoryMiB=16384)
+    h.patch(
+        "machinedeployment",
+        "hpc-compute",
+        {"spec": {"template": {"spec": {"bootstrap": {"configRef": {"name": "renewed"}}}}}},
+    )
+    found = h.until_condition("slurmcontrolplane", "hpc", "Draining", status="True")
+    assert f"job {job.id}" in found["message"]
+    job.open()
+    h.settled("hpc-compute")
+    assert h.job_state(job.id) == "COMPLETED"
+    assert len(h.slurm("srun -N2 -C renewed hostname", "lab1").split()) == 2
+    h.scale("cloud-workers", 1)
+    h.settled("cloud-workers")
+
+
+def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
+    drained, doomed = h.hosts_in("hpc-compute")
+    machines = [h.machine_on(drained), h.machine_on(doomed)]
+    unhealthy = [{"type": "Ready", "status": s, "timeoutSeconds": 1} for s in ("False", "Unknown")]
+    selector = {"matchLabels": {"cluster.x-k8s.io/deployment-name": "hpc-compute"}}
+    checks = {"nodeStartupTimeoutSeconds": 0, "unhealthyNodeConditions": unhealthy}
+    h.apply(
+        {
+            "apiVersion": "cluster.x-k8s.io/v1beta2",
+            "kind": "MachineHealthCheck",
+            "metadata": {"name": "hpc", "labels": {"test": "e2e"}},
+            "spec": {"clusterName": "hpc", "selector": selector, "checks": checks},
+        }
+    )
+    h.slurm(f"scontrol update node={drained} state=drain reason='bad fan'")
+    h.run("cordon", f"hpc-node-{drained}", f"hpc-node-{doomed}")
+    h.until("the cordon", lambda: h.drain_reason(doomed) == "sluice:cordoned")
+    h.run("uncordon", f"hpc-node-{drained}", f"hpc-node-{doomed}")
+    h.until("the uncordon", lambda: h.drain_reason(doomed) == "none")
+    h.until_condition("node", f"hpc-node-{drained}", "SlurmDrain", message="bad fan")
+
+    h.slurm("systemctl stop slurmctld")
+    h.until_condition("node", f"hpc-node-{drained}", "SlurmReachable", status="False")
+    assert {h.condition(n, "Ready")["status"] for n in h.items("nodes")} == {"True"}
+    h.slurm("systemctl start slurmctld")
+    h.plane(settings={"SlurmdTimeout": 10})
+    assert [h.machine_on(drained), h.machine_on(doomed)] == machines
+
+    services.kill(doomed)
+    h.until("the dead node's Machine to go", lambda: not h.exists("machine", machines[1]), 150)
+    h.settled("hpc-compute")
+    assert h.machine_on(drained) == machines[0] and h.drain_reason(drained) == "bad fan"
+    assert h.get("host", doomed)["status"]["phase"] == "Quarantined"
+    services.resume(doomed)
+    h.until("the Host to be cleaned on its return", lambda: doomed in h.free_hosts())
+    assert h.residue(doomed) == ""
+    h.slurm(f"scontrol update node={drained} state=resume")
+    h.plane(settings={"SlurmdTimeout": None})
