@@ -92,9 +92,10 @@ def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> Virt
         "SlurmNotResponding": "NOT_RESPONDING" in node.states,
         "SlurmDrain": "DRAIN" in node.states,
     }
-    # A drain is somebody's decision, not a fault, so it leaves the Node Ready.
-    faults = [type_ for type_ in ("SlurmDown", "SlurmNotResponding") if flags[type_]]
-    ready = condition("Ready", not faults, [*faults, "SlurmUp"][0], node.reason if faults else "")
+    # A drain is a decision, not a fault. And every node is briefly "not responding" after a
+    # resume or a restart of slurmctld; Slurm sets it down if that lasts for SlurmdTimeout.
+    down = flags["SlurmDown"]
+    ready = condition("Ready", not down, "SlurmDown" if down else "SlurmUp", node.reason if down else "")
     conditions = [
         condition(type_, value, "ReportedBySlurm", node.reason if value else "")
         for type_, value in flags.items()

@@ -165,7 +165,7 @@ def _add_user(journal: Journal, user: dict[str, Any]) -> None:
                 grp.getgrnam(group)
                 continue
             subprocess.run(["groupadd", "--", group], check=True)
-        journal.add_user(name, user["options"])
+        journal.add_user(name, user["home"], user["options"])
         if user["password"]:
             line = f"{name}:{user['password']}\n".encode()
             subprocess.run(["chpasswd", "--encrypted"], input=line, check=True)

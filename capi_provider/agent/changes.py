@@ -12,6 +12,7 @@ from typing import Any
 
 from capi_provider.agent import system
 
+_NO_SUCH_USER = 6
 _UNIT_FOLDER = "/etc/systemd/system"
 
 
@@ -53,9 +54,10 @@ class Journal:
                 folder.mkdir()
                 folder.chmod(0o755)
 
-    def add_user(self, name: str, options: list[str]) -> None:
-        self._note(kind="user", name=name)
-        subprocess.run(["useradd", "--create-home", *options, "--", name], check=True)
+    def add_user(self, name: str, home: str, options: list[str]) -> None:
+        # useradd adopts a home that exists, and that one is somebody's data.
+        self._note(kind="user", name=name, home=None if os.path.lexists(home) else home)
+        subprocess.run(["useradd", "-m", "--home-dir", home, *options, "--", name], check=True)
 
     def units(self) -> list[str]:
         """The systemd units that exist only because of these changes."""
@@ -89,10 +91,11 @@ class Journal:
 
     def _undo(self, entry: dict[str, Any]) -> None:
         if entry["kind"] == "user":
-            done = system.run("userdel", "--force", "--remove", "--", entry["name"])
-            # 6: no such user. 12: the home could not be removed.
-            if done.returncode not in (0, 6):
+            done = system.run("userdel", "--force", "--", entry["name"])
+            if done.returncode not in (0, _NO_SUCH_USER):
                 raise OSError(done.stderr.strip())
+            if entry["home"] and not system.is_shared(entry["home"]):
+                system.remove(pathlib.Path(entry["home"]))
             return
         path = pathlib.Path(entry["path"])
         if entry["kind"] == "mount":

@@ -32,7 +32,7 @@ def request(claim: str, *, force: bool) -> dict[str, Any]:
             if residue and not force:
                 return {"state": "dirty", "residue": residue}
         claims.end(claim)
-        return {"state": "clean"}
+        return {"state": "foreign" if facts.claim_id() or facts.schedulers() else "clean"}
 
 
 def _is_job(process: system.Process) -> bool:

@@ -100,7 +100,6 @@ class _User(_Section):
             groups = groups.replace(",", " ").split()
         options = {
             "comment": self.gecos,
-            "home-dir": self.homedir,
             "shell": self.shell,
             "gid": self.primary_group,
             "groups": ",".join(groups),
@@ -109,6 +108,7 @@ class _User(_Section):
         sudo = [self.sudo] if isinstance(self.sudo, str) else self.sudo
         return {
             "name": self.name,
+            "home": self.homedir or f"/home/{self.name}",
             "options": [f"--{name}={value}" for name, value in options.items() if value],
             "groups": [*groups, *filter(None, [self.primary_group])],
             "password": self.passwd and ("!" if self.lock_passwd else "") + self.passwd,

@@ -110,7 +110,7 @@ class HostReconciler(Reconciler[Host]):
             raise Problem("Quarantined", claim.quarantine)
         change: Json = {"claim": None}
         boot = claim.reset_from or await self._clean(host, claim)
-        if host.spec.reset and not claim.force and not host.deleting:
+        if boot and host.spec.reset and not claim.force and not host.deleting:
             if not claim.reset_from:
                 await self._patch_claim(host, claim, {"claim": {"resetFrom": boot}})
             if host.spec.reset == "Reboot":
@@ -125,7 +125,7 @@ class HostReconciler(Reconciler[Host]):
             await self.event(host, "Cleaned", f"Verified clean after {claim.machine}.")
 
     async def _clean(self, host: Host, claim: Claim) -> str:
-        """Return the id of the boot in which the Host was found clean."""
+        """Return the id of the boot in which the Host was found clean, if it is ours to reset."""
         ready = host.status.condition("Ready")
         if ready is None or ready.reason not in _RETRYING:
             await self._show(host, "Cleaning", f"Cleaning up after {claim.machine}.")
@@ -146,7 +146,7 @@ class HostReconciler(Reconciler[Host]):
             residue = reply["residue"]
             more = f" and {len(residue) - 8} more" if len(residue) > 8 else ""
             await self._quarantine(host, f"Cleaning left {', '.join(residue[:8])[:1200]}{more}")
-        return boot
+        return "" if reply["state"] == "foreign" else boot
 
     async def _reboot(self, host: Host, boot: str) -> None:
         host.status.phase = HostPhase.CLEANING

@@ -54,6 +54,10 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         return await self._identify_node(machine)
 
     async def finalize(self, machine: SluiceMachine) -> None:
+        # Deleting this directly, or by a foreground cascade, must not get round the drain.
+        if _is_held(self._find_owner(machine)):
+            message = "The Host is kept until its Machine is deleted and Slurm has let it go."
+            raise Waiting("WaitingForDrain", message)
         host = await self._find_host(machine)
         claim = host.spec.claim if host and _holds(machine, host.spec.claim) else None
         if host and claim and not claim.released:
@@ -73,11 +77,8 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
 
     async def _identify_node(self, machine: SluiceMachine) -> float | None:
         """Return when to try again. A Slurm machine's Node gets its providerID from the bridge."""
-        key, cluster = machine.owner(kinds.MACHINE), self.cluster_key(machine)
-        owner = self._machines.get(key) if key else None
-        if owner is None or cluster is None or "nodeRef" in owner.get("status", {}):
-            return None
-        if names.SLURM_DRAIN_HOOK in owner["metadata"].get("annotations", {}):
+        owner, cluster = self._find_owner(machine), self.cluster_key(machine)
+        if not owner or not cluster or _is_held(owner) or "nodeRef" in owner.get("status", {}):
             return None
         provider_id = machine.spec.provider_id or ""
         if await workload_nodes.identify(self.api, cluster, _node_names(machine), provider_id):
@@ -105,9 +106,12 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         await self.update(machine, {"spec": {"providerID": meta_data["provider_id"]}})
         await self.event(machine, "Provisioned", f"Bootstrapped Host {host.metadata.name}.")
 
-    def _owner(self, machine: SluiceMachine) -> Json:
+    def _find_owner(self, machine: SluiceMachine) -> Json | None:
         key = machine.owner(kinds.MACHINE)
-        owner = self._machines.get(key) if key else None
+        return self._machines.get(key) if key else None
+
+    def _owner(self, machine: SluiceMachine) -> Json:
+        owner = self._find_owner(machine)
         if owner is None:
             raise Waiting("WaitingForMachine", "No Machine owns this SluiceMachine yet.")
         if owner["metadata"].get("deletionTimestamp"):
@@ -205,6 +209,10 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         for body in self.store.all(key.namespace):
             if _chosen_host(body) in (None, key.name):
                 yield Key.of(body)
+
+
+def _is_held(owner: Json | None) -> bool:
+    return owner is not None and names.SLURM_DRAIN_HOOK in owner["metadata"].get("annotations", {})
 
 
 def _chosen_host(body: Json) -> str | None:

@@ -109,6 +109,8 @@ class MoveReconciler:
             if wait := pool.delay(move.to):
                 return MovePhase.WAITING, wait
             await self._scale(pool.groups[move.to], move, +1)
+        elif _is_unwanted(host, move, pool):
+            return MovePhase.FAILED, f"{move.to} was scaled down again, so the Host stays free."
         return _progress(host, move, pool)
 
     async def _remove(self, machine: Member, group: Json | None, move: Move) -> None:
@@ -191,6 +193,15 @@ def _if_ever_moved(host: Json) -> list[Key]:
 
 def _scaled(group: Json, move: Move) -> bool:
     return names.SCALED_ANNOTATION_PREFIX + move.id in group["metadata"].get("annotations", {})
+
+
+def _is_unwanted(host: Host, move: Move, pool: Snapshot) -> bool:
+    """Whether the group has all the Hosts that it wants without this one."""
+    if host.spec.claim:
+        return False
+    holders = filter(None, (pool.holder(Host.model_validate(body)) for body in pool.hosts.values()))
+    held = sum(snapshots.group_of(item) == move.to and not item.deleting for item in holders)
+    return bool(held >= pool.groups[move.to]["spec"]["replicas"])
 
 
 def _unusable(host: Host, holder: Member | None) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from capi_provider.slurm import controllers, draining, keys, members, paths, rollouts, serving
 from capi_provider.slurm.links import Links
 from capi_provider.slurm.scope import Scope
+from capi_provider.slurm.spares import Spares
 from sluice import names
 from sluice.control.reconciling import ClusterReconciler, Waiting
 from sluice.control.runtime import Runtime
@@ -32,7 +33,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         self._system_namespace = system_namespace
         self._machines = runtime.store(kinds.MACHINE)
         self._bridges = runtime.store(SlurmBridge.KIND)
-        self._server = serving.Server(runtime)
+        self._spares = Spares(runtime)
+        self._server = serving.Server(runtime, self._spares)
         self._links: dict[Key, Links] = collections.defaultdict(Links)
         runtime.watch(kinds.MACHINE, self.queue, self._plane_of, members.what_matters)
         runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
@@ -131,7 +133,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
                     await draining.hold(self.api, member, "HoldsTheQueue", _HOLDS_THE_QUEUE)
                 else:
                     await members.let_go(self.api, member)
-        states = [controllers.state(plane, member) for member in scope.controllers]
+        states = controllers.states(scope, self._spares)
         # A new controller has no good configuration to fall back on.
         replaceable = shared and plane.status.is_true("Configured")
         _report_rollout(plane, states, replaceable)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from capi_provider.slurm import rollouts
 from capi_provider.slurm.members import Member
+from capi_provider.slurm.scope import Scope
+from capi_provider.slurm.spares import Spares
 from sluice import names
 from sluice.control.reconciling import Problem
 from sluice.kube.client import Client, Conflict
@@ -33,13 +35,21 @@ def is_up_to_date(plane: SlurmControlPlane, member: Member) -> bool:
     return member.annotations.get(_REVISION) == revision(plane)
 
 
-def state(plane: SlurmControlPlane, member: Member) -> rollouts.Controller:
+def states(scope: Scope, spares: Spares) -> list[rollouts.Controller]:
+    old = [m for m in scope.controllers if m.provider_id and not m.deleting]
+    return [
+        _state(scope.plane, member, bool(old) and spares.would_inherit(member, old[0]))
+        for member in scope.controllers
+    ]
+
+
+def _state(plane: SlurmControlPlane, member: Member, inherits: bool) -> rollouts.Controller:
     return rollouts.Controller(
         name=member.key.name,
         provisioned=bool(member.provider_id),
         up_to_date=is_up_to_date(plane, member),
         deleting=member.deleting,
-        starved=member.condition("InfrastructureReady").get("reason") == NO_FREE_HOST,
+        starved=inherits and member.condition("InfrastructureReady").get("reason") == NO_FREE_HOST,
         unhealthy=member.condition("OwnerRemediated").get("status") == "False",
     )
 

@@ -11,7 +11,7 @@ class Controller:
     provisioned: bool
     up_to_date: bool
     deleting: bool = False
-    # Its infrastructure would match a host, but every such host is taken.
+    # Every host that it could use is taken, and the oldest controller has one of them.
     starved: bool = False
     # A MachineHealthCheck asks for it to be replaced.
     unhealthy: bool = False

@@ -27,10 +27,10 @@ class Outcome:
 
 
 class Server:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, spares: Spares) -> None:
         self._api = runtime.api
         self._nodes = runtime.store(kinds.NODE)
-        self._spares = Spares(runtime)
+        self._spares = spares
 
     async def serve(self, scope: Scope, links: Links, cluster_keys: keys.Keys) -> Outcome:
         await links.keep_only(scope.serving)

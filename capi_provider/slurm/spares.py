@@ -9,7 +9,7 @@ from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.bootstrap import Role, SlurmConfigSpec, SlurmConfigTemplate
 from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachineTemplate
+from sluice.resources.infrastructure import SluiceMachine, SluiceMachineTemplate
 from sluice.resources.kinds import Key
 from sluice.resources.selectors import Selector
 from slurm_bridge.v1 import bridge_pb2 as pb
@@ -19,6 +19,7 @@ class Spares:
     def __init__(self, runtime: Runtime) -> None:
         self._hosts = runtime.store(Host.KIND)
         self._machines = runtime.store(kinds.MACHINE)
+        self._infrastructure = runtime.store(SluiceMachine.KIND)
         self._deployments = runtime.store(kinds.MACHINE_DEPLOYMENT)
         self._configs = runtime.store(SlurmConfigTemplate.KIND)
         self._templates = runtime.store(SluiceMachineTemplate.KIND)
@@ -42,6 +43,21 @@ class Spares:
             )
             found.append(spare)
         return found
+
+    def would_inherit(self, waiting: Member, holder: Member) -> bool:
+        """Whether a Machine that waits for a Host could use the one that another has."""
+        wish, had = (
+            self._infrastructure.get(
+                item.key.sibling(item.body["spec"]["infrastructureRef"]["name"])
+            )
+            for item in (waiting, holder)
+        )
+        chosen = SluiceMachine.model_validate(had).spec.host if had else None
+        host = self._hosts.get(holder.key.sibling(chosen.name)) if chosen else None
+        if wish is None or host is None:
+            return False
+        selector = SluiceMachine.model_validate(wish).spec.host_selector
+        return selector.matches(host["metadata"].get("labels", {}))
 
     def _groups(self, cluster: Key) -> Iterator[tuple[Selector, SlurmConfigSpec]]:
         for deployment in sorted(self._deployments.all(cluster.namespace), key=Key.of):

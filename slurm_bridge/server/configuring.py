@@ -39,16 +39,33 @@ class Configuration:
         return self.values("SlurmctldHost")[:1] == [socket.gethostname().split(".")[0]]
 
     @property
+    def partition_lines(self) -> dict[str, str]:
+        """By the first word of each."""
+        lines = self.files.get("slurm.conf", "").splitlines()
+        return {x.split()[0]: x for x in lines if x.startswith(("NodeSet=", "PartitionName="))}
+
+    def keeping(self, earlier: dict[str, str]) -> Configuration:
+        """The same, with those of the earlier partitions that it lacks."""
+        kept = (line for name, line in earlier.items() if name not in self.partition_lines)
+        extra = "".join(f"{line.replace('Default=YES', 'Default=NO')}\n" for line in kept)
+        files = {**self.files, "slurm.conf": self.files["slurm.conf"] + extra}
+        return dataclasses.replace(self, files=files)
+
+    @property
     def accounting(self) -> tuple[str | None, bool]:
         return self.files.get(_DATABASE), self.local_database
 
 
 class Configurator:
-    def __init__(self, folder: pathlib.Path, monitor: Monitor, active: asyncio.Event) -> None:
+    def __init__(
+        self, folder: pathlib.Path, state: pathlib.Path, monitor: Monitor, active: asyncio.Event
+    ) -> None:
         self._folder = folder
         self._good = folder / ".sluice-good.json"
         # Exists while the files on disk may be other than the good ones.
         self._trial = folder / ".sluice-trial"
+        # Beside the queue, for a controller that takes it over.
+        self._partitions = state / "partitions.json"
         self._monitor = monitor
         self._active = active
         self._rejected: tuple[Configuration, str] | None = None
@@ -61,6 +78,9 @@ class Configurator:
             raise Refusal("A configuration is slurm.conf and other files named like it.")
         async with self._turn:
             good = self._load()
+            # Slurm would end the jobs of a missing partition. The next request removes it safely.
+            if not good.files and self._partitions.exists():
+                new = new.keeping(json.loads(self._partitions.read_text())["lines"])
             if new == good and not self._trial.exists():
                 self._rejected = None
                 return
@@ -82,9 +102,9 @@ class Configurator:
         return Configuration(saved["files"], saved["local_database"])
 
     async def _require_safe(self, new: Configuration, good: Configuration) -> None:
+        if new.is_primary and not good.is_primary and not self._active.is_set():
+            raise Outage("Another controller still holds the state folder; stop that machine")
         if not good.files:
-            if len(new.controllers) == 1 and not self._active.is_set():
-                raise Outage("Another controller still holds the state folder; stop that machine")
             return
         same_controllers = new.controllers == good.controllers
         if same_controllers and not self._trial.exists() and not await daemons.slurmctld_runs():
@@ -107,6 +127,10 @@ class Configurator:
             self._trial.unlink()
             raise
         write_durably(self._good, json.dumps({"version": 1, **dataclasses.asdict(new)}))
+        if new.is_primary:
+            write_durably(
+                self._partitions, json.dumps({"version": 1, "lines": new.partition_lines})
+            )
         self._trial.unlink()
 
     async def _activate(self, new: Configuration, old: Configuration) -> None:

@@ -48,7 +48,7 @@ async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Se
     monitor = Monitor(slurm, feed)
     pods = Pods(slurm, spools, Ledger(options.state / "pods"), feed, options.port)
     active = asyncio.Event()
-    configurator = Configurator(pathlib.Path("/etc/slurm"), monitor, active)
+    configurator = Configurator(pathlib.Path("/etc/slurm"), options.state, monitor, active)
     membership = Membership(slurm, monitor, options.state)
     service = Service(pods, spools, monitor, feed, membership, configurator, active)
     server = grpclib.server.Server([service])

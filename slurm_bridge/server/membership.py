@@ -72,7 +72,7 @@ class Membership:
         elif action.verb is Verb.DRAIN:
             await self._slurm.drain(action.node, action.detail)
         elif action.verb is Verb.UNDRAIN:
-            await self._slurm.resume(action.node)
+            await self._slurm.undrain(action.node)
         elif action.verb is Verb.EVICT:
             requeued = await self._slurm.evict(action.detail)
             reply.evictions.add(node=action.node, job_id=action.detail, requeued=requeued)
@@ -82,10 +82,12 @@ class Membership:
         if action.verb is Verb.DRAIN and action.node in self._past_drains():
             self._save_drains({k: v for k, v in self._past_drains().items() if k != action.node})
 
+    def _node(self, name: str) -> pb.Node:
+        return next(node for node in self._monitor.cluster.nodes if node.name == name)
+
     def _remember_drain(self, name: str) -> None:
         """Removing a node would otherwise undo an admin's drain, once the host came back."""
-        node = next(item for item in self._monitor.cluster.nodes if item.name == name)
-        if reason := node_plans.admins_drain(node):
+        if reason := node_plans.admins_drain(self._node(name)):
             self._save_drains({**self._past_drains(), name: reason})
 
     def _past_drains(self) -> dict[str, str]:

@@ -24,7 +24,8 @@ ENDED = frozenset(
         "TIMEOUT",
     }
 )
-_JOB_FIELDS = ("%A", "%u", "%T", "%r", "%N", "%e", "%j", "%P")
+# %i names one task of an array. Its %A may be the array's own id, which means every task.
+_JOB_FIELDS = ("%i", "%u", "%T", "%r", "%N", "%e", "%j", "%P")
 # These hold free text, up to the end of their line.
 _TEXT_FIELDS = ("Reason", "Comment", "Extra", "OS")
 _REASON_STAMP = re.compile(r" \[[^\[\]]*@[^\[\]]*\]$")

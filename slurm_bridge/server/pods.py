@@ -30,6 +30,7 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 GONE = "GONE"
 _UID = re.compile(r"[0-9a-f][-0-9a-f]{7,63}")
 _CONCURRENT_SUBMITS = 8
+_LOST_ACCOUNT_SECONDS = 3600
 log = logging.getLogger(__name__)
 
 
@@ -47,6 +48,7 @@ class Pods:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         # A list of jobs that was asked for before this time may rightly lack the pod's job.
         self._listed_from: dict[str, float] = {}
+        self._refused_since: dict[str, float] = {}
 
     def load(self) -> None:
         self.records.update(self._ledger.load())
@@ -136,7 +138,13 @@ class Pods:
             log.warning("%s", error)
             return
         except Refusal as error:
+            # An account is also unknown while its directory server is down.
+            since = self._refused_since.setdefault(name, time.monotonic())
+            if time.monotonic() - since < _LOST_ACCOUNT_SECONDS:
+                return
             outputs = {record.uid: str(error) for record, _ in pairs}
+        else:
+            self._refused_since.pop(name, None)
         for record, job in pairs:
             self._change(
                 record,

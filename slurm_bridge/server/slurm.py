@@ -60,7 +60,8 @@ class Slurm:
     async def drain(self, node: str, reason: str) -> None:
         await _change("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
 
-    async def resume(self, node: str) -> None:
+    async def undrain(self, node: str) -> None:
+        # RESUME would also bring up a node that an admin has set down.
         await _change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
 
     async def create_placeholder(self, name: str, spare: pb.Spare) -> None:

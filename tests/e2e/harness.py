@@ -171,7 +171,9 @@ def plane(**spec):
 
 
 def drain_reason(host):
-    return slurm(f"sinfo -h -n {host} -o %E")
+    """Slurm may go on showing the reason of a drain that has ended."""
+    state, reason = slurm(f"sinfo -h -n {host} -o '%T %E'").split(" ", 1)
+    return reason if state.startswith("drain") else "none"
 
 
 def web(name, host):

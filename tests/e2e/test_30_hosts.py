@@ -88,7 +88,10 @@ def test_cloud_config_is_applied_as_cloud_init_would_and_undone(host):
             {"path": "/etc/shells.extra", "content": "two\n", "append": True},
             {"path": "/etc/new/key", "content": "aGk=", "encoding": "b64", "permissions": "0400"},
         ],
-        users=[{"name": "guest", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": ["k"]}],
+        users=[
+            {"name": "guest", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": ["k"]},
+            {"name": "lodger", "homedir": "/shared/data"},
+        ],
         mounts=[["/shared/data", "/data", "none", "bind"]],
     )
     h.plain_machine("generic", text, host)

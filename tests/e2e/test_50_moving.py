@@ -74,7 +74,7 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     assert h.job_state(job.id) == "COMPLETED"
     assert (replicas(), h.hosts_in("hpc-compute"), h.free_hosts()) == ([1, 2], [other], free)
     assert (
-        h.on(host, "pgrep -u lab1; ls /tmp/left /dev/shm/left /etc/munge/* 2>/dev/null || true")
+        h.on(host, "pgrep -u lab1 || ls /tmp/left /dev/shm/left /etc/munge/* 2>/dev/null || true")
         == ""
     )
     h.apply(h.web("web", host))
@@ -131,11 +131,13 @@ def test_cancelling_undoes_sluices_drain_and_not_an_admins():
 
 
 def test_past_the_deadline_a_job_is_requeued_with_an_event():
-    host = h.hosts_in("hpc-compute")[0]
-    machine, job = h.machine_on(host), h.Gate("-N2").wait("RUNNING")
+    job = h.Gate("--array=1-2 --exclusive").wait("RUNNING\nRUNNING")
+    # The last task has the array's own id, by which Slurm would requeue both.
+    host = h.slurm(f"squeue -h -j {job.id}_2 -o %N")
+    machine = h.machine_on(host)
     h.sluice("move", host, "--to", "cloud-workers", "--deadline", "2s")
-    assert h.job_state(job.id) == "PENDING"
-    assert f"Job {job.id} was requeued" in h.event_messages(machine, "JobRequeued")[0]
+    assert [h.job_state(f"{job.id}_{task}") for task in (1, 2)] == ["RUNNING", "PENDING"]
+    assert f"Job {job.id}_2 was requeued" in h.event_messages(machine, "JobRequeued")[0]
     h.slurm(f"scancel {job.id}")
 
 

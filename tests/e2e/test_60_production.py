@@ -80,7 +80,7 @@ def special_nodes():
     gpus = {"count": 2, "type": "fake", "devicePrefix": "/dev/fake-gpu"}
     group("gpu", 0, gpus=gpus, preCommands=setup, **(confined if HYBRID_CGROUPS else {}))
     group("login", role="Login")
-    early = h.until("Slurm to accept a GPU job", lambda: h.Gate("--gres=gpu:fake:2"))
+    early = h.until("Slurm to accept a GPU job", lambda: h.Gate("--gres=gpu:fake:2"), 30)
     h.scale("gpu", 1)
     early.wait("RUNNING").open()
     h.settled("login")

@@ -12,6 +12,9 @@ def test_deleting_the_cluster_waits_for_jobs_then_leaves_every_host_clean():
     h.run("delete", "clusters", "--all", "--wait=false")
     found = h.until_condition("machine", machine, "SlurmDrained", reason="WaitingForJobs")
     assert f"job {job.id}" in found["message"]
+    # As a foreground cascade would.
+    h.run("delete", "sluicemachine", h.machine_on(h.controller()), "--wait=false")
+    h.until_condition("sluicemachine", h.machine_on(h.controller()), reason="WaitingForDrain")
     assert h.job_state(job.id) == "RUNNING"
     job.open()
     h.until("the Clusters to go", lambda: not h.items("clusters"), 180)

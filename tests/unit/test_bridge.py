@@ -17,6 +17,7 @@ from slurm_bridge import bundle, installer
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, main, parsing, spool_worker
+from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.ledger import Ledger
@@ -24,7 +25,9 @@ from slurm_bridge.server.pods import Pods
 from slurm_bridge.v1 import bridge_pb2 as pb
 from tests.support import Authority, free_port
 
-REQUEST = pb.SubmitRequest(uid="0123-4567", name="p", owner="us", account="user", workload=b"{}")
+REQUEST = pb.SubmitRequest(
+    uid="0123-4567", name="p", owner="us", account="no-such-user", workload=b"{}"
+)
 
 
 class FakeSlurm:
@@ -62,7 +65,9 @@ class FakeSpools:
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
-    account = accounts.Account("user", os.getuid(), os.getgid(), (), str(tmp_path / "home"))
+    account = accounts.Account(
+        REQUEST.account, os.getuid(), os.getgid(), (), str(tmp_path / "home")
+    )
     monkeypatch.setattr(accounts, "look_up", lambda name: account)
     previous = os.umask(0o077)
     yield tmp_path / "home"
@@ -126,6 +131,21 @@ async def test_a_list_made_before_the_submit_does_not_lose_the_job(bridge):
     await bridge.connect().submit(REQUEST)
     await bridge.service.pods.observe([], asked)
     assert not bridge.service.pods.records[REQUEST.uid].ended
+
+
+async def test_an_outcome_waits_for_an_account_that_cannot_be_looked_up(bridge, monkeypatch):
+    await bridge.connect().submit(REQUEST)
+    monkeypatch.undo()
+    bridge.slurm.become("COMPLETED")
+    await bridge.service.pods.observe(bridge.slurm.listed, time.monotonic())
+    assert not bridge.service.pods.records[REQUEST.uid].ended
+
+
+def test_a_new_controller_starts_with_the_partitions_that_the_queue_had():
+    old = Configuration({"slurm.conf": "PartitionName=a Default=YES\nPartitionName=b X=1\n"})
+    new = Configuration({"slurm.conf": "PartitionName=b Default=YES\n"})
+    text = new.keeping(old.partition_lines).files["slurm.conf"]
+    assert text == "PartitionName=b Default=YES\nPartitionName=a Default=NO\n"
 
 
 async def test_a_refusal_leaves_neither_record_nor_spool(bridge, home):

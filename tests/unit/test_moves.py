@@ -136,6 +136,14 @@ def test_each_side_is_scaled_exactly_once_and_only_after_the_drain(crashes):
     asyncio.run(play())
 
 
+async def test_a_move_ends_when_its_group_no_longer_wants_the_host():
+    api = pool()
+    api.change(Host.KIND, "h", {"spec": {"claim": None}})
+    assert (await settle(api))["status"]["move"]["phase"] == "Joining"
+    api.change(kinds.MACHINE_DEPLOYMENT, "b", {"spec": {"replicas": 0}})
+    assert "move" not in (await settle(api))["spec"]
+
+
 async def test_cancelling_takes_the_drain_back():
     api = pool()
     await settle(api)
@@ -172,7 +180,7 @@ def test_hosts_that_come_free_soonest_sort_first_and_unknown_is_never_idle():
         HostView("no limit", "Claimed", "Slurm", work=["4"]),
         HostView("unknown", "Claimed", "Slurm", work=None),
     ]
-    assert sorted(views[::-1], key=lambda view: view.soonest) == views
+    assert all(a.soonest < b.soonest for a, b in itertools.pairwise(views))
 
 
 @pytest.mark.parametrize("text", ["1h30m", " 90M ", "5400s", "1970-01-01t02:30+01:00"])

@@ -72,7 +72,7 @@ def test_a_transition_time_moves_only_with_the_status():
         (["IDLE", "DRAIN"], "", "True"),
         (["MIXED"], "no answer", "True"),
         (["DOWN"], "", "False"),
-        (["IDLE", "NOT_RESPONDING"], "", "False"),
+        (["IDLE", "NOT_RESPONDING"], "", "True"),
     ],
 )
 def test_only_a_fault_of_the_node_itself_makes_it_unready(states, outage, ready):
