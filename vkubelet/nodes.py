@@ -95,7 +95,9 @@ def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> Virt
     # A drain is a decision, not a fault. And every node is briefly "not responding" after a
     # resume or a restart of slurmctld; Slurm sets it down if that lasts for SlurmdTimeout.
     down = flags["SlurmDown"]
-    ready = condition("Ready", not down, "SlurmDown" if down else "SlurmUp", node.reason if down else "")
+    ready = condition(
+        "Ready", not down, "SlurmDown" if down else "SlurmUp", node.reason if down else ""
+    )
     conditions = [
         condition(type_, value, "ReportedBySlurm", node.reason if value else "")
         for type_, value in flags.items()

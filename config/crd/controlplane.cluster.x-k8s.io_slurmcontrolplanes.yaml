@@ -191,7 +191,8 @@ spec:
                         type: integer
                       name:
                         default: slurm_acct_db
-                        description: The database, on which the user needs every privilege.
+                        description: The database. It must exist, and the user needs every privilege on
+                          it.
                         maxLength: 64
                         pattern: ^\w+$
                         type: string

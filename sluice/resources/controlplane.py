@@ -76,7 +76,7 @@ class ExternalDatabase(base.Model):
     port: base.Port = 3306
     """Its port."""
     name: Annotated[str, Field(pattern=r"^\w+$", max_length=64)] = "slurm_acct_db"
-    """The database, on which the user needs every privilege."""
+    """The database. It must exist, and the user needs every privilege on it."""
     credentials_secret_ref: bridges.SecretReference
     """A Secret with `username` and `password`."""
 

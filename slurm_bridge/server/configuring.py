@@ -11,6 +11,7 @@ import re
 import shutil
 import socket
 import tempfile
+import time
 
 from slurm_bridge.server import daemons, processes
 from slurm_bridge.server.errors import Outage, Refusal
@@ -19,6 +20,7 @@ from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 _FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log")
+_RETRY_SECONDS = 600
 _DATABASE = "slurmdbd.conf"
 
 
@@ -68,7 +70,7 @@ class Configurator:
         self._partitions = state / "partitions.json"
         self._monitor = monitor
         self._active = active
-        self._rejected: tuple[Configuration, str] | None = None
+        self._rejected: tuple[Configuration, str, float] | None = None
         self._turn = asyncio.Lock()
 
     async def apply(self, request: pb.ConfigureRequest) -> None:
@@ -84,15 +86,16 @@ class Configurator:
             if new == good and not self._trial.exists():
                 self._rejected = None
                 return
-            # Each attempt disturbs slurmctld, so a working cluster tries a bad one only once.
-            if good.files and self._rejected and self._rejected[0] == new:
-                raise Refusal(self._rejected[1])
+            # Each attempt disturbs slurmctld, so a working cluster tries a bad one only rarely.
+            tried, complaint, when = self._rejected or (None, "", 0.0)
+            if good.files and tried == new and time.monotonic() - when < _RETRY_SECONDS:
+                raise Refusal(complaint)
             await self._require_safe(new, good)
             try:
                 await _check_syntax(new)
                 await self._switch(new, good)
             except Refusal as error:
-                self._rejected = (new, str(error))
+                self._rejected = (new, str(error), time.monotonic())
                 raise
 
     def _load(self) -> Configuration:
@@ -169,6 +172,9 @@ async def _switch_accounting(new: Configuration, old: Configuration) -> None:
     if _DATABASE in new.files:
         await daemons.prepare_accounting(local_database=new.local_database)
         await daemons.restart("slurmdbd")
+        # Each database gives the cluster an id, and slurmctld will not start with another on file.
+        for folder in new.values("StateSaveLocation") if new.is_primary else ():
+            pathlib.Path(folder, "clustername").unlink(missing_ok=True)
 
 
 async def _check_syntax(new: Configuration) -> None:

@@ -12,12 +12,15 @@ from slurm_bridge.server import processes
 from slurm_bridge.server.errors import Refusal
 
 _COMPLAINT = re.compile(r"\b(?:error|fatal): (.*)")
+# Slurm logs these as errors at every start.
+_HARMLESS = re.compile("Configured MailProg|plugstack|not recommended values")
 _START_SECONDS = 40
 _INSTALL_SECONDS = 1800
 
 
 def complaints(text: str) -> str:
-    return "; ".join(list(dict.fromkeys(_COMPLAINT.findall(text)))[-4:])[:1000]
+    found = (line for line in _COMPLAINT.findall(text) if not _HARMLESS.search(line))
+    return "; ".join(list(dict.fromkeys(found))[-4:])[:1000]
 
 
 async def slurmctld_runs() -> bool:

@@ -139,8 +139,8 @@ class Gate:
         script = f"until [ -e {self._file} ]; do sleep 0.1; done"
         self.id = slurm(f"sbatch --parsable -o /dev/null {options} --wrap '{script}'", "lab1")
 
-    def wait(self, state):
-        until(f"job {self.id} to be {state}", lambda: job_state(self.id) == state)
+    def wait(self, state, timeout=45):
+        until(f"job {self.id} to be {state}", lambda: job_state(self.id) == state, timeout)
         return self
 
     def open(self):

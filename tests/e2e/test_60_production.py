@@ -141,11 +141,12 @@ def test_accounting_can_use_an_external_database(special_nodes):
     grant = "CREATE USER books IDENTIFIED BY 'p#ss word'; GRANT ALL ON slurm_acct_db.* TO books;"
     h.on(
         server,
-        f"""mkdir /tmp/db; echo "FLUSH PRIVILEGES; {grant}" >/tmp/init.sql
+        f"""mkdir /tmp/db
         options='--no-defaults --user=lab2 --datadir=/tmp/db --skip-name-resolve'
         mariadb-install-db $options --skip-test-db >/dev/null
         systemd-run -q --collect --unit=db -p Type=notify \
-          mariadbd $options --socket=/tmp/db/s --init-file=/tmp/init.sql""",
+          mariadbd $options --socket=/tmp/db/s
+        mariadb --no-defaults -S /tmp/db/s -e "CREATE DATABASE slurm_acct_db; {grant}" """,
     )
     address = h.get("host", server)["spec"]["address"]
     external = {"externalDatabase": {"host": address, "credentialsSecretRef": {"name": "books"}}}

@@ -162,5 +162,8 @@ case $role in
     create_database
     enable slurmdbd sluice-mariadb
     start sluice-mariadb
+    # slurmdbd would create it, but with some client libraries then fails on that connection.
+    runuser -u slurm -- mariadb --no-defaults --socket=/run/sluice-mariadb/socket \
+      --execute='CREATE DATABASE IF NOT EXISTS slurm_acct_db'
     ;;
 esac
