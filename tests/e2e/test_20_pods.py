@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from sluice.errors import SluiceError
-from sluice_lab import kubectl, layout, services
+from sluice_lab import commands, kubectl, layout, network, registry, services
 from tests.e2e import harness as h
 
 HOSTILE = "$(id) `id` $HOME \\ \"a\" 'b', c=d;\n#SBATCH --uid=0\né "
@@ -94,6 +94,20 @@ def test_an_image_supplies_its_own_command():
         h.pod("python", image="lab.test/python:3", args=["python3", "-c", "print(6*7)"])
     )
     assert (body["status"]["phase"], h.run("logs", "python")) == ("Succeeded", "42\n")
+
+
+@pytest.mark.parametrize("transport", ["docker-archive", "oci-archive"])
+def test_an_archive_loaded_into_the_lab_can_be_run(transport, tmp_path):
+    source, target = (
+        f"docker://{layout.ADDRESS}/busybox:1",
+        f"{transport}:/media/a.tar:{transport}:2",
+    )
+    save = ["skopeo", "--insecure-policy", "copy", "--src-cert-dir=/mnt/trust", source, target]
+    commands.run(*network.enter(), *registry.in_servers(*save, folder=tmp_path))
+    image = h.sluice("lab", "load", tmp_path / "a.tar").stdout.strip()
+    assert image == f"lab.test/{transport}:2"
+    assert h.finish(h.pod(transport, "true", image=image))["status"]["phase"] == "Succeeded"
+    assert "not an image archive" in h.sluice("lab", "load", __file__, check=False).stderr
 
 
 def test_init_containers_run_first_and_failures_restart():
@@ -188,3 +202,13 @@ def test_restarts_of_the_vkubelet_and_the_bridge_lose_no_outcome_and_leak_no_job
     assert state(h.until_phase("survivor", "Failed"))["terminated"]["exitCode"] == 138
     assert jobs_named_for(survivor) == [h.job_of(survivor)]
     h.until("the orphan's end", lambda: h.job_state(h.job_of(forced)) == "CANCELLED")
+
+
+def test_pods_run_again_after_the_api_server_has_crashed():
+    services.kill("kube-apiserver")
+    h.sluice("lab", "up")
+    assert h.finish(h.pod("afterwards", "true"))["status"]["phase"] == "Succeeded"
+    assert (
+        "Succeeded"
+        in h.sluice("lab", "kubectl", "-n", "default", "get", "pod/afterwards", "-oyaml").stdout
+    )

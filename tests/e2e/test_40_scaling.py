@@ -7,22 +7,27 @@ from sluice_lab import lab
 from tests.e2e import harness as h
 
 
-def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
-    stock = h.free_hosts()[0]
-    lab.reimage(stock, stock=True)
-    assert h.on(stock, "command -v slurmd apptainer munged || true") == ""
-    h.run("annotate", "host", stock, "test=reimaged", "--overwrite")
-    h.until_condition("host", stock, reason="HostKeyChanged")
-    h.patch("host", stock, {"spec": {"hostKey": None}})
-    h.until_condition("host", stock, status="True")
+STOCK = "host-5"
 
+
+def reimage(host, *, stock):
+    lab.reimage(host, stock=stock)
+    h.run("annotate", "host", host, f"stock={stock}", "--overwrite")
+    h.until_condition("host", host, reason="HostKeyChanged")
+    h.patch("host", host, {"spec": {"hostKey": None}})
+    h.until_condition("host", host, status="True")
+
+
+def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
+    reimage(STOCK, stock=True)
+    assert h.on(STOCK, "command -v slurmd apptainer munged || true") == ""
     h.scale("hpc-compute", 4)
     h.settled("hpc-compute")
     hosts = sorted(h.hosts_in("hpc-compute"))
     h.until("four idle nodes", lambda: h.slurm_nodes() == dict.fromkeys(hosts, "idle"))
     assert sorted(h.slurm("srun -N4 hostname", "lab1").split()) == hosts
-    assert stock in hosts
-    assert "apptainer version" in h.slurm(f"srun -w {stock} apptainer --version", "lab1")
+    assert STOCK in hosts
+    assert "apptainer version" in h.slurm(f"srun -w {STOCK} apptainer --version", "lab1")
 
 
 def test_scaling_down_waits_for_the_job_even_while_slurmctld_is_stopped():
@@ -58,6 +63,8 @@ def test_a_job_that_needs_more_hosts_than_slurm_holds_waits_for_them():
     h.scale("hpc-compute", 0)
     h.settled("hpc-compute")
     assert h.slurm_nodes() == {}
+    # The later files expect prepared hosts.
+    reimage(STOCK, stock=False)
     large, fitting = h.Gate("-N4").wait("PENDING"), h.Gate("-N2").wait("PENDING")
     with pytest.raises(SluiceError, match="Batch job submission failed"):
         h.Gate("-N6")
