@@ -6,7 +6,6 @@ from sluice.errors import SluiceError
 from sluice_lab import lab
 from tests.e2e import harness as h
 
-
 STOCK = "host-5"
 
 
