@@ -54,8 +54,8 @@ FOLDERS = (
     "/var/log/containers",
     "/run/kubeadm",
 )
-# The private /tmp of a running service, and the Ansible module that is running this.
-_IN_USE = ("systemd-private-", "ansible_sluice_agent_payload_")
+# The private /tmp of a running service.
+_IN_USE = "systemd-private-"
 
 
 def survey(journal: Journal) -> dict[str, Any]:

@@ -83,7 +83,6 @@ def _inventory(target: Target, request: Json) -> Json:
         "ansible_port": target.port,
         "ansible_user": target.user,
         "ansible_become": target.user != "root",
-        "ansible_python_interpreter": "python3",
         "sluice_program": _program(),
         "sluice_request": base64.b64encode(json.dumps(request).encode()).decode(),
     }
