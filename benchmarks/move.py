@@ -12,7 +12,7 @@ import time
 from benchmarks import work
 from sluice.resources.hosts import Host
 from sluice.resources.infrastructure import SluiceMachine
-from sluice_lab import kubectl, lab
+from sluice_lab import cgroups, kubectl, lab, layout
 from tests.e2e import harness as h
 
 LIMIT_SECONDS, LIMIT_RATIO = 30, 2
@@ -68,14 +68,20 @@ class Timeline:
         return chosen["name"], {"provisioned": new and "providerID" in body["spec"]}
 
 
+def cpu_seconds():
+    """Of the whole lab: the hosts, Kubernetes, Cluster API and Sluice."""
+    return int((cgroups.unified_root() / layout.NAME / "cpu.stat").read_text().split()[1]) / 1e6
+
+
 def measure(hosts, side):
-    """The phases of the host that was last to start work."""
+    """The phases of the host that was last to start work, and the CPU time until then."""
     work.submit(side, hosts)
     timeline = Timeline(hosts)
     with timeline.recording():
-        asked = time.time()
+        asked, used = time.time(), cpu_seconds()
         h.sluice("move", *hosts, "--to", side, "--no-wait")
         began = work.started(hosts)
+        used = cpu_seconds() - used
         work.clear(hosts)
     host = max(began, key=began.get)
     seen = timeline.seen[host]
@@ -84,7 +90,7 @@ def measure(hosts, side):
     # A kubelet can start a pod before Ansible has reported back.
     provisioned = min(seen["provisioned"], began[host])
     commands = min(last, provisioned) - first
-    return [
+    return used, [
         seen["committed"] - asked,
         seen["released"] - seen["committed"],
         seen["clean"] - seen["released"],
@@ -95,7 +101,7 @@ def measure(hosts, side):
     ]
 
 
-def report(runs):
+def report(runs, cpu):
     """Print the median run of each case, and return whether the targets are met."""
     medians = {case: sorted(found, key=sum)[len(found) // 2] for case, found in runs.items()}
 
@@ -113,6 +119,7 @@ def report(runs):
         )
     row("total", (f"{sum(phases):.1f}" for phases in medians.values()))
     row("range", (f"{min(map(sum, f)):.1f} to {max(map(sum, f)):.1f}" for f in runs.values()))
+    row("CPU seconds of the lab", (f"{statistics.median(cpu[case]):.1f}" for case in runs))
     met = True
     for side in (work.KUBERNETES, work.SLURM):
         one, four = (statistics.median(map(sum, runs[count, side])) for count in (1, 4))
@@ -126,13 +133,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     lab.require_up()
-    runs = collections.defaultdict(list)
+    runs, cpu = collections.defaultdict(list), collections.defaultdict(list)
     for count in (4, 1):
         hosts = work.arrange(count)
         for side in (work.KUBERNETES, work.SLURM) * rounds:
-            runs[count, side].append(measure(hosts, side))
-            print(f"{count} to {side}: {sum(runs[count, side][-1]):.1f} s", flush=True)
-    raise SystemExit(0 if report(dict(sorted(runs.items()))) else "A target was missed.")
+            used, phases = measure(hosts, side)
+            runs[count, side].append(phases)
+            cpu[count, side].append(used)
+            print(f"{count} to {side}: {sum(phases):.1f} s", flush=True)
+    raise SystemExit(0 if report(dict(sorted(runs.items())), cpu) else "A target was missed.")
 
 
 if __name__ == "__main__":
