@@ -1,0 +1,1 @@
+"""The wire protocols of exec, attach and port-forward on the kubelet port."""
