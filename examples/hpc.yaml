@@ -45,6 +45,9 @@ spec:
     accounts:
       "*": lab1
       team-b: lab2
+    sharedPaths:
+      - path: /shared
+    uncontainedNamespaces: [default]
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1alpha1
 kind: SlurmConfigTemplate

@@ -14,6 +14,9 @@ PARTITION_LABEL = "sluice.dev/partition"
 # On a virtual Node: Slurm's own name for it, which need not be a valid label value.
 SLURM_NAME_ANNOTATION = "sluice.dev/slurm-name"
 
+# metrics-server's own: where it finds this Node's figures on a port that serves many Nodes.
+METRICS_PATH_ANNOTATION = "metrics.k8s.io/resource-metrics-path"
+
 # Keeps ordinary pods off virtual Nodes. The RuntimeClass tolerates the partition value alone.
 VIRTUAL_NODE_TAINT = "sluice.dev/virtual-node"
 # Steers pods that select no partition to Slurm's default one.
@@ -25,6 +28,8 @@ NO_NODES_TAINT = "sluice.dev/no-nodes"
 RUNTIME_CLASS = "slurm"
 # On a pod: the id of its Slurm job.
 JOB_ID_ANNOTATION = "sluice.dev/job-id"
+# On a pod: run it with no container, after loading these environment modules (there may be none).
+MODULES_ANNOTATION = "sluice.dev/modules"
 # A pod's condition: Slurm has taken its job.
 SUBMITTED_CONDITION = "sluice.dev/Submitted"
 

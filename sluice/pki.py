@@ -51,6 +51,15 @@ def issue(
     return _pair(builder.sign(signer, hashes.SHA256()), key)
 
 
+def request(name: str, group: str, serves: Sequence[str]) -> tuple[str, str]:
+    """A signing request for a server certificate, and its new key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    alternatives = x509.SubjectAlternativeName([_general_name(item) for item in serves])
+    builder = x509.CertificateSigningRequestBuilder().subject_name(_subject(name, group))
+    signed = builder.add_extension(alternatives, critical=False).sign(key, hashes.SHA256())
+    return signed.public_bytes(serialization.Encoding.PEM).decode(), _private(key)
+
+
 def past_half_life(certificate: str) -> bool:
     parsed = x509.load_pem_x509_certificate(certificate.encode())
     start, end = parsed.not_valid_before_utc, parsed.not_valid_after_utc
@@ -110,8 +119,11 @@ def _builder(
 
 
 def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> KeyPair:
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-    )
-    return KeyPair(certificate.public_bytes(pem).decode(), private.decode())
+    return KeyPair(certificate.public_bytes(serialization.Encoding.PEM).decode(), _private(key))
+
+
+def _private(key: ec.EllipticCurvePrivateKey) -> str:
+    style = serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(
+        serialization.Encoding.PEM, style, serialization.NoEncryption()
+    ).decode()

@@ -64,18 +64,26 @@ def vkubelet(
     kubeconfig: Kubeconfig = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The kubelet port.")] = 10250,
     tls_cert_file: Annotated[
-        pathlib.Path | None, typer.Option(exists=True, help="By default, self-signed.")
+        pathlib.Path | None,
+        typer.Option(exists=True, help="By default, it asks the cluster for one."),
     ] = None,
     tls_private_key_file: Annotated[pathlib.Path | None, typer.Option(exists=True)] = None,
+    cert_dir: Annotated[
+        pathlib.Path | None,
+        typer.Option(
+            exists=True, file_okay=False, writable=True, help="Keeps that one across restarts."
+        ),
+    ] = None,
     verbose: Verbose = False,
 ) -> None:
     """Run the virtual kubelet for every SlurmBridge."""
     if (tls_cert_file is None) != (tls_private_key_file is None):
         raise SluiceError("Pass both --tls-cert-file and --tls-private-key-file, or neither.")
     _set_up(verbose)
-    from vkubelet import kubelet_api, main
+    from vkubelet import main
+    from vkubelet.api.certificates import Listener
 
-    listener = kubelet_api.Listener(address, port, tls_cert_file, tls_private_key_file)
+    listener = Listener(address, port, tls_cert_file, tls_private_key_file, cert_dir)
     asyncio.run(main.run(Credentials(kubeconfig), listener))
 
 

@@ -74,6 +74,7 @@ def _api_server_flags() -> list[str]:
         f"--tls-private-key-file={key}",
         f"--kubelet-client-certificate={client}",
         f"--kubelet-client-key={client_key}",
+        f"--kubelet-certificate-authority={certificates.CA}",
         "--kubelet-preferred-address-types=InternalIP",
         "--service-account-issuer=https://kubernetes.default.svc",
         f"--service-account-key-file={verifier}",

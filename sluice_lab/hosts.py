@@ -6,6 +6,7 @@ import pathlib
 import shutil
 import uuid
 
+from sluice import pki
 from sluice.errors import SluiceError
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
@@ -13,6 +14,7 @@ from sluice_lab import certificates, commands, kubectl, layout, network, service
 
 _DISKS = layout.STATE / "hosts"
 _ADMIN_ID = 1000
+_KUBELET_CERTIFICATE = "etc/ssl/kubelet.pem"
 # Hosts share the machine's kernel, and have no network but the lab's.
 _MASKED = (
     "systemd-sysctl.service",
@@ -103,7 +105,8 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
     commands.run("chmod", "-R", "a+rX,go-w", root)
-    (root / "etc/shadow").chmod(0o600)
+    for secret in ("etc/shadow", _KUBELET_CERTIFICATE):
+        (root / secret).chmod(0o600)
     (root / "etc/sudoers.d/lab").chmod(0o440)
     commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
     key = root / "etc/ssh/ssh_host_ed25519_key"
@@ -121,7 +124,9 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
     known = ["127.0.0.1 localhost", f"{layout.ADDRESS} {layout.DOMAIN}", *peers, ""]
     bundle = "etc/ssl/certs/ca-certificates.crt"
     authority = certificates.CA.read_text()
+    kubelet = pki.issue(certificates.authority(), "kubelet", serves=[layout.host_address(index)])
     return {
+        _KUBELET_CERTIFICATE: kubelet.certificate + kubelet.key,
         "etc/hostname": f"{layout.host_name(index)}\n",
         "etc/machine-id": f"{uuid.uuid4().hex}\n",
         "etc/hosts": "\n".join(known),

@@ -107,6 +107,7 @@ def _create(count: int, stock: int) -> None:
         for index in range(count):
             hosts.wait(index)
         hosts.register(count)
+        providers.approve_certificate()
         services.wait_until_ready("manager", _hosts_available)
     _COMPLETE.write_text(str(count))
 

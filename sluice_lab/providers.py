@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from sluice_lab import certificates, kubectl, layout, services
+from sluice_lab import kubectl, layout, services
 
 _NAMESPACE = "sluice-system"
 
@@ -15,14 +15,24 @@ def install() -> None:
 
 
 def start() -> None:
-    certificate, key = certificates.issue("vkubelet", serves=[layout.ADDRESS])
-    kubelet_api = [f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"]
     hook = layout.STATE / "bin/reset-hook"
     reimage = f'{shlex.quote(sys.executable)} -m sluice_cli lab reimage "$SLUICE_HOST"'
     hook.write_text(f"#!/bin/sh\nexec {reimage}\n")
     hook.chmod(0o755)
     _start("manager", f"--work-dir={layout.STATE}/manager", f"--reset-hook={hook}")
-    _start("vkubelet", f"--address={layout.ADDRESS}", *kubelet_api)
+    _start("vkubelet", f"--address={layout.ADDRESS}", f"--cert-dir={layout.PKI}")
+
+
+def approve_certificate() -> None:
+    """As an admin would, so that the API server can verify the virtual kubelet."""
+
+    def has_one() -> bool:
+        for request in kubectl.get("csr")["items"]:
+            if request["spec"]["username"].endswith(":sluice-vkubelet") and not request["status"]:
+                kubectl.run("certificate", "approve", request["metadata"]["name"])
+        return (layout.PKI / f"{layout.ADDRESS}.pem").exists()
+
+    services.wait_until_ready("vkubelet", has_one)
 
 
 def _start(name: str, *flags: str) -> None:

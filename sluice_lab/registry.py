@@ -6,7 +6,10 @@ import re
 import sys
 import tarfile
 
+import bcrypt
+
 from sluice.errors import SluiceError
+from sluice.resources.kinds import Json
 from sluice_lab import certificates, commands, layout, network, services
 from sluice_lab.build import containers, debian
 
@@ -31,8 +34,20 @@ def start(trees: debian.Trees) -> None:
     }
     (_FOLDER / "config.yml").write_text(json.dumps(config))
     services.start("registry", in_servers("docker-registry", "serve", "/mnt/config.yml"))
+    _start_private(config)
     serve = ["-m", "http.server", "--bind", layout.ADDRESS, "--directory", str(trees.repository)]
     services.start("apt", [sys.executable, *serve, str(layout.APT_PORT)])
+
+
+def _start_private(config: Json) -> None:
+    """The same images, behind a login, for trying pull Secrets."""
+    user, password = layout.REGISTRY_LOGIN
+    digest = bcrypt.hashpw(password.encode(), bcrypt.gensalt(4)).decode()
+    (_FOLDER / "logins").write_text(f"{user}:{digest}\n")
+    http = config["http"] | {"addr": f"{layout.ADDRESS}:{layout.PRIVATE_REGISTRY_PORT}"}
+    auth = {"htpasswd": {"realm": layout.NAME, "path": "/mnt/logins"}}
+    (_FOLDER / "private.yml").write_text(json.dumps(config | {"http": http, "auth": auth}))
+    services.start("private-registry", in_servers("docker-registry", "serve", "/mnt/private.yml"))
 
 
 def in_servers(*argv: str, folder: pathlib.Path | None = None) -> list[str]:

@@ -16,7 +16,7 @@ def pack(modules: Iterable[str], main: str, extra: dict[str, bytes] | None = Non
         parents = module.split(".")[:-1]
         for depth in range(len(parents)):
             files.setdefault("/".join([*parents[: depth + 1], "__init__.py"]), b"")
-        files.update(_sources(module))
+        files.update(sources(module))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
@@ -24,7 +24,7 @@ def pack(modules: Iterable[str], main: str, extra: dict[str, bytes] | None = Non
     return buffer.getvalue()
 
 
-def _sources(module: str) -> Iterator[tuple[str, bytes]]:
+def sources(module: str) -> Iterator[tuple[str, bytes]]:
     spec = importlib.util.find_spec(module)
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError(module)

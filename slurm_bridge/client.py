@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from typing import TypeVar
 
 import grpc
@@ -64,6 +64,32 @@ class Client:
 
     async def submit(self, request: pb.SubmitRequest) -> pb.Pod:
         return await self._call("Bridge/Submit", request, pb.Pod)
+
+    async def revise(self, uid: str, workload: bytes) -> None:
+        await self._call("Bridge/Revise", pb.ReviseRequest(uid=uid, workload=workload), pb.Empty)
+
+    async def usage(self, owner: str) -> Mapping[str, bytes]:
+        return (await self._call("Bridge/Usage", pb.WatchRequest(owner=owner), pb.UsageReply)).pods
+
+    async def connect(
+        self, uid: str, outgoing: AsyncIterator[bytes]
+    ) -> AsyncGenerator[bytes, None]:
+        """Send `outgoing` to a pod's runner, and yield what comes back."""
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield pb.TunnelChunk(uid=uid).SerializeToString()
+            async for data in outgoing:
+                yield pb.TunnelChunk(data=data).SerializeToString()
+
+        start: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
+        start = self._channel.stream_stream(_path("Bridge/Connect"))
+        call = start(chunks())
+        try:
+            with self._translated():
+                async for data in call:
+                    yield pb.TunnelChunk.FromString(data).data
+        finally:
+            call.cancel()
 
     async def cancel(self, uid: str, grace_seconds: int, *, only_if_pending: bool = False) -> None:
         request = pb.CancelRequest(

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from sluice.resources.base import Endpoint
 from sluice.resources.kinds import Key
@@ -30,8 +30,8 @@ class Link:
         # Both outlast an outage.
         self.cluster = pb.Cluster()
         self.pods: dict[str, pb.Pod] = {}
-        # The pods whose jobs have been told to stop.
-        self.cancelled: set[str] = set()
+        # The grace period of each pod whose job has been told to stop.
+        self._cancelled: dict[str, int] = {}
         # None until the first attempt has succeeded or failed.
         self.connected: bool | None = None
         self._client: Client | None = None
@@ -51,6 +51,15 @@ class Link:
         if self._client is None:
             raise BridgeError(self._failure)
         return self._client
+
+    async def cancel(self, uid: str, grace_seconds: int) -> None:
+        grace_seconds = min(grace_seconds, 2**31)
+        if grace_seconds < self._cancelled.get(uid, 2**32):
+            await self.client.cancel(uid, grace_seconds)
+            self._cancelled[uid] = grace_seconds
+
+    def tunnel(self, uid: str, outgoing: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+        return self.client.connect(uid, outgoing)
 
     def connect(self, endpoints: Sequence[Endpoint], identity: Identity) -> None:
         if self._settings != (endpoints, identity):
@@ -89,7 +98,7 @@ class Link:
     def _absorb(self, update: pb.Update) -> None:
         for uid in update.forgotten_pods:
             self.pods.pop(uid, None)
-            self.cancelled.discard(uid)
+            self._cancelled.pop(uid, None)
         for pod in update.pods:
             self.pods[pod.uid] = pod
             self._on_pod(self, pod)

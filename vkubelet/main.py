@@ -4,10 +4,12 @@ from sluice.control.runtime import Runtime, Scope
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
 from sluice.resources.kinds import Key
+from vkubelet.api.certificates import Listener
+from vkubelet.api.server import KubeletApi
 from vkubelet.bridges import BridgeReconciler
-from vkubelet.kubelet_api import KubeletApi, Listener
 from vkubelet.links import Link
 from vkubelet.node_writer import NodeWriter
+from vkubelet.placements import Placements
 from vkubelet.pods import PodReconciler
 
 
@@ -16,6 +18,8 @@ async def run(credentials: Credentials, listener: Listener) -> None:
         runtime = Runtime(api, Scope())
         links: dict[Key, Link] = {}
         writer = NodeWriter(runtime, listener.address, listener.port)
-        pods = PodReconciler(runtime, links)
+        placements = Placements(runtime, links)
+        pods = PodReconciler(runtime, placements)
         BridgeReconciler(runtime, writer, links, pods.record_changed)
-        await runtime.run(writer.renew_leases(), KubeletApi(runtime, links).serve(listener))
+        port = KubeletApi(api, placements).serve(listener)
+        await runtime.run(writer.renew_leases(), pods.sources.poll(), port)

@@ -132,7 +132,10 @@ def _node(
         "node.kubernetes.io/exclude-from-external-load-balancers": "",
     }
     taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
-    annotations = {names.SLURM_NAME_ANNOTATION: slurm_name}
+    annotations = {
+        names.SLURM_NAME_ANNOTATION: slurm_name,
+        names.METRICS_PATH_ANNOTATION: f"/nodes/{name}/metrics/resource",
+    }
     return VirtualNode(name, annotations, labels, [taint], capacity, conditions)
 
 

@@ -1,100 +1,50 @@
 """Works out a pod's status from its job and its runner's report. Nothing here guesses success."""
 
-from typing import Annotated, Literal
-
-import pydantic
-from pydantic import Field
-
-from sluice import names
-from sluice.resources import base
+from sluice import clock, names
 from sluice.resources.kinds import Json
 from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet import container_statuses, endings
 from vkubelet.conditions import condition
+from vkubelet.reports import Report
 
 ENDED_PHASES = ("Succeeded", "Failed")
-# Why a job ended before its containers did: the pod's reason, and what happened.
-_ENDINGS = {
-    "CANCELLED": ("Cancelled", "was cancelled"),
-    "TIMEOUT": ("DeadlineExceeded", "reached its partition's time limit"),
-    "DEADLINE": ("DeadlineExceeded", "missed its deadline"),
-    "OUT_OF_MEMORY": ("OOMKilled", "ran out of memory; raise the pod's memory"),
-    "NODE_FAIL": ("NodeFailure", "lost its node"),
-    "BOOT_FAIL": ("NodeFailure", "got a node that did not boot"),
-    "PREEMPTED": ("Preempted", "was preempted"),
-    "GONE": ("JobLost", "is no longer listed by Slurm, and left no outcome"),
-}
-_RUNNER_FAILED = (
-    "RunnerFailed",
-    "ended without a report; check that the node has python3 and can reach the spool",
-)
-_UNKNOWN_END = {
-    "exitCode": 137,
-    "reason": "ContainerStatusUnknown",
-    "message": "The job ended before the container's exit was recorded.",
-}
-
-Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-class _Detail(base.Model):
-    reason: Annotated[str, Field(max_length=100)] | None = None
-    message: Annotated[str, Field(max_length=4096)] | None = None
-    exit_code: Count | None = None
-    started_at: base.Time | None = None
-    finished_at: base.Time | None = None
+def compute(pod: Json, record: pb.Pod, report: Report) -> Json:
+    job = record.job
+    queued = "" if record.report else _queued(job)
+    ending = endings.of(job) if job.ended and report.outcome not in ENDED_PHASES else None
+    if ending:
+        verdict = {"outcome": "Failed", "reason": ending.reason, "message": ending.message(job)}
+        report = report.model_copy(update=verdict)
+    status = without_job(pod, report, queued)
+    status["conditions"].append(
+        condition(names.SUBMITTED_CONDITION, True, "", _whereabouts(record))
+    )
+    if ending and ending.disruption:
+        status["conditions"].append(
+            condition("DisruptionTarget", True, ending.reason, report.message)
+        )
+    if job.address:
+        addresses = [{"ip": job.address}]
+        status |= {"podIP": job.address, "podIPs": addresses}
+        status |= {"hostIP": job.address, "hostIPs": addresses}
+    return status
 
 
-_State = Annotated[dict[Literal["waiting", "running", "terminated"], _Detail], Field(max_length=1)]
-
-
-class _Container(base.Model):
-    state: _State
-    last_state: _State
-    restart_count: Count
-
-
-class Report(base.Model):
-    """The runner's report. Its account can write anything here, so it is checked."""
-
-    version: Literal[1] = 1
-    node: Annotated[str, Field(max_length=253)] = ""
-    outcome: Literal["Succeeded", "Failed", "Stopped"] | None = None
-    containers: dict[str, _Container] = Field(default_factory=dict)
-
-    @classmethod
-    def of(cls, record: pb.Pod) -> "Report":
-        try:
-            return cls.model_validate_json(record.report or b"{}")
-        except pydantic.ValidationError:
-            return cls()
-
-
-def compute(pod: Json, record: pb.Pod) -> Json:
-    spec, job, report = pod["spec"], record.job, Report.of(record)
-    over = job.ended or report.outcome in ENDED_PHASES
-    idle = "PodInitializing" if spec.get("initContainers") else "ContainerCreating"
-    inits = [_container(c, report, idle, over) for c in spec.get("initContainers", [])]
-    for item in inits:
-        item["ready"] = _exit_code(item) == 0
-    initialized = all(item["ready"] for item in inits)
-    mains = [_container(c, report, idle, over) for c in spec["containers"]]
-    phase, reason, message = _phase(job, report, mains)
-    ready = phase == "Running" and all(item["ready"] for item in mains)
-    unready = "" if ready else "PodCompleted" if phase == "Succeeded" else "ContainersNotReady"
+def without_job(pod: Json, report: Report, queued: str = "") -> Json:
+    over = report.outcome in ENDED_PHASES
+    found = container_statuses.compute(pod, report, queued, over=over)
+    running = all(map(container_statuses.has_run, found["containerStatuses"]))
+    phase = str(report.outcome) if over else "Running" if running else "Pending"
+    sandbox = condition("PodReadyToStartContainers", report.prepared and not over, "")
     return {
         "phase": phase,
-        "reason": reason,
-        "message": message,
-        "initContainerStatuses": inits,
-        "containerStatuses": mains,
-        "conditions": [
-            condition(
-                "Initialized", initialized, "" if initialized else "ContainersNotInitialized"
-            ),
-            condition("ContainersReady", ready, unready),
-            condition("Ready", ready, unready),
-            condition(names.SUBMITTED_CONDITION, True, "", _whereabouts(record, report)),
-        ],
+        "reason": report.reason if over else "",
+        "message": report.message if over else queued,
+        **({"startTime": report.started_at} if report.started_at else {}),
+        **found,
+        "conditions": [sandbox, _initialized(pod, found, phase), *_readiness(pod, found, phase)],
     }
 
 
@@ -109,47 +59,69 @@ def waiting(reason: str, message: str) -> Json:
 
 
 def was_submitted(pod: Json) -> bool:
-    conditions = pod["status"].get("conditions", [])
-    return any((c["type"], c["status"]) == (names.SUBMITTED_CONDITION, "True") for c in conditions)
+    return _conditions(pod).get(names.SUBMITTED_CONDITION) == "True"
 
 
-def _phase(job: pb.Job, report: Report, mains: list[Json]) -> tuple[str, str, str]:
-    if report.outcome in ENDED_PHASES:
-        stuck = (item["state"].get("waiting", {}) for item in _all(report))
-        cause: Json = next((state for state in stuck if state.get("message")), {})
-        return str(report.outcome), cause.get("reason", ""), cause.get("message", "")
-    if job.ended:
-        reason, what = _ENDINGS.get(job.state, _RUNNER_FAILED)
-        output = f" Its output ends: {job.output}" if job.output else ""
-        return "Failed", reason, f"Slurm job {job.id} {what}.{output}"
-    if all("waiting" not in item["state"] or item["lastState"] for item in mains):
-        return "Running", "", ""
-    queued = job.state == "PENDING" and not report.containers and job.reason not in ("", "None")
-    return "Pending", "", f"Slurm job {job.id} is queued: {job.reason}." if queued else ""
+def goes_on(pod: Json, now: Json | None) -> bool:
+    """Whether what now has the pod's name is that pod, and has not ended."""
+    if now is None or now["metadata"]["uid"] != pod["metadata"]["uid"]:
+        return False
+    return now["status"]["phase"] not in ENDED_PHASES
 
 
-def _all(report: Report) -> list[Json]:
-    return [item.to_json() for item in report.containers.values()]
+def readiness_inputs(pod: Json) -> list[str | None]:
+    """The conditions that others write. The node controller clears Ready while we are away."""
+    gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
+    return [_conditions(pod).get(type_) for type_ in ("Ready", *gates)]
 
 
-def _container(spec: Json, report: Report, idle: str, over: bool) -> Json:
-    reported = report.containers.get(spec["name"])
-    blank = {"state": {"waiting": {"reason": idle}}, "lastState": {}, "restartCount": 0}
-    status: Json = reported.to_json() if reported else blank
-    if over and "running" in status["state"]:
-        status["state"] = {"terminated": {**status["state"]["running"], **_UNKNOWN_END}}
-    running = "running" in status["state"]
-    identity = {"name": spec["name"], "image": spec["image"], "imageID": ""}
-    return {**identity, **status, "ready": running, "started": running}
+def _conditions(pod: Json) -> dict[str, str]:
+    return {item["type"]: item["status"] for item in pod["status"].get("conditions", [])}
 
 
-def _exit_code(status: Json) -> int | None:
-    code: int | None = status["state"].get("terminated", {}).get("exitCode")
-    return code
+def _initialized(pod: Json, found: dict[str, list[Json]], phase: str) -> Json:
+    if left := container_statuses.incomplete(pod, found):
+        message = f"containers with incomplete status: [{' '.join(left)}]"
+        return condition("Initialized", False, "ContainersNotInitialized", message)
+    return condition("Initialized", True, "PodCompleted" if phase == "Succeeded" else "")
 
 
-def _whereabouts(record: pb.Pod, report: Report) -> str:
-    node = record.job.node or report.node
-    return f"Slurm job {record.job.id} of account {record.account}" + (
-        f" on {node}." if node else "."
-    )
+def _readiness(pod: Json, found: dict[str, list[Json]], phase: str) -> list[Json]:
+    reason = message = ""
+    if phase in ENDED_PHASES:
+        reason = "PodCompleted" if phase == "Succeeded" else "PodFailed"
+    elif left := container_statuses.unready(pod, found):
+        reason, message = (
+            "ContainersNotReady",
+            f"containers with unready status: [{' '.join(left)}]",
+        )
+    containers = condition("ContainersReady", not reason, reason, message)
+    if not reason and (closed := _closed_gates(pod)):
+        reason, message = "ReadinessGatesNotReady", ", ".join(closed)
+    return [containers, condition("Ready", not reason, reason, message)]
+
+
+def _closed_gates(pod: Json) -> list[str]:
+    present, closed = _conditions(pod), []
+    for name in (gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])):
+        if name not in present:
+            closed.append(f'corresponding condition of pod readiness gate "{name}" does not exist.')
+        elif present[name] != "True":
+            closed.append(
+                f'the status of pod readiness gate "{name}" is not "True", but {present[name]}'
+            )
+    return closed
+
+
+def _queued(job: pb.Job) -> str:
+    if job.state != "PENDING" or job.reason in ("", "None"):
+        return ""
+    # To the minute, as Slurm's estimate shifts a little at each pass.
+    start = clock.format_time(job.starts_at - job.starts_at % 60)
+    estimate = f" Slurm expects it to start at {start}." if job.starts_at else ""
+    return f"Slurm job {job.id} is queued: {job.reason}.{estimate}"
+
+
+def _whereabouts(record: pb.Pod) -> str:
+    node = f" on {record.job.node}" if record.job.node else ""
+    return f"Slurm job {record.job.id} of account {record.account}{node}."

@@ -120,7 +120,7 @@ spec:
                       maximum: 65535
                       minimum: 1
                       type: integer
-                  required:
+                  required: &id001
                   - host
                   - port
                   type: object
@@ -155,6 +155,73 @@ spec:
                     type: string
                     description: A folder that all nodes share, for pods' logs and images. By default,
                       `.sluice` in each account's home, which must then be shared.
+                  scratchDir:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: A folder on each node's own disk, which every account can write, for
+                      emptyDir volumes and containers' changes. By default, the job's $TMPDIR, or /tmp.
+                  sharedPaths:
+                    description: Where hostPath volumes and PersistentVolumes may lead. By default, nowhere.
+                    items:
+                      properties:
+                        path:
+                          description: A folder that all nodes share. Pods may mount it, and what is below
+                            it.
+                          maxLength: 1024
+                          pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                          type: string
+                        readOnly:
+                          default: false
+                          description: Mount it read-only, whatever the pod asks.
+                          type: boolean
+                        namespaces:
+                          items:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          type: array
+                          description: The namespaces that may use it. By default, all.
+                        nfs:
+                          maxLength: 1024
+                          pattern: ^[^/]+:/.*$
+                          type: string
+                          description: The SERVER:/EXPORT that is mounted here, so that NFS volumes can
+                            be found.
+                      required:
+                      - path
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  uncontainedNamespaces:
+                    description: The namespaces whose pods may run with no container, or "*". Such a pod
+                      can do all that its account can.
+                    items:
+                      type: string
+                    maxItems: 10000
+                    type: array
+                  logLimitMiB:
+                    default: 50
+                    description: How much of a container's log is kept. The oldest lines go first.
+                    maximum: 1048576
+                    minimum: 1
+                    type: integer
+                  apiServer:
+                    properties:
+                      host:
+                        description: Host name or IP address.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      port:
+                        description: TCP port.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                    required: *id001
+                    type: object
+                    description: Where compute nodes reach the API server. By default, at the address
+                      that it advertises.
                 type: object
                 description: Who may run pods, and as whom.
               machines:

@@ -19,10 +19,20 @@ async def post(
     name, namespace = metadata["name"], metadata.get("namespace", "")
     level = logging.WARNING if warning else logging.INFO
     log.log(level, "%s %s: %s: %s", kind.name, kinds.Key(namespace, name), reason, message)
-    now = clock.now()
-    event = {
+    try:
+        event = describe(kind, metadata, f"{time.time_ns():x}", reason, message, warning=warning)
+        await api.create(kinds.EVENT, event)
+    except ApiError as error:
+        log.warning("Could not post an event on %s %s: %s", kind.name, name, error)
+
+
+def describe(
+    kind: Kind, metadata: Json, suffix: str, reason: str, message: str, *, warning: bool
+) -> Json:
+    name, namespace, now = metadata["name"], metadata.get("namespace", ""), clock.now()
+    return {
         "metadata": {
-            "name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}",
+            "name": f"{name[:200].rstrip('.-')}.{suffix}",
             "namespace": namespace or "default",
         },
         "involvedObject": {
@@ -40,7 +50,3 @@ async def post(
         "lastTimestamp": now,
         "count": 1,
     }
-    try:
-        await api.create(kinds.EVENT, event)
-    except ApiError as error:
-        log.warning("Could not post an event on %s %s: %s", kind.name, name, error)

@@ -14,11 +14,19 @@ from sluice_lab.build import debian
 from sluice_lab.build.cache import cached
 
 _OCI = "application/vnd.oci.image"
-# Each image: its tag, the tree that it is made from, and its default command.
-IMAGES = (
-    ("busybox:1", "busybox", ["sh"]),
-    ("pause:1", "busybox", ["sleep", "inf"]),
-    ("python:3", "python", ["python3"]),
+_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_WITH_ENTRYPOINT = {
+    "Entrypoint": ["echo", "entry"],
+    "Cmd": ["default"],
+    "WorkingDir": "/srv/work",
+    "Env": [_PATH, "FROM_IMAGE=image", 'TRICKY=a "b" $HOME `c`'],
+}
+# Each image: its tag, the tree that it is made from, and its configuration.
+IMAGES: tuple[tuple[str, str, Json], ...] = (
+    ("busybox:1", "busybox", {"Cmd": ["sh"]}),
+    ("pause:1", "busybox", {"Cmd": ["sleep", "inf"]}),
+    ("entrypoint:1", "busybox", _WITH_ENTRYPOINT),
+    ("python:3", "python", {"Cmd": ["python3"]}),
 )
 _PASSWD = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
 
@@ -40,7 +48,7 @@ def _build(folder: pathlib.Path) -> None:
             (python / name).symlink_to(f"usr/{name}")
     (python / "usr/bin/python").symlink_to("python3")
     layers = {tree.name: _layer(folder, _furnish(tree)) for tree in (python, busybox)}
-    manifests = [_image(folder, tag, *layers[tree], command) for tag, tree, command in IMAGES]
+    manifests = [_image(folder, tag, *layers[tree], config) for tag, tree, config in IMAGES]
     (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
     (folder / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
     shutil.rmtree(python)
@@ -69,12 +77,11 @@ def _layer(folder: pathlib.Path, tree: pathlib.Path) -> tuple[Json, str]:
     return _blob(folder, "layer.v1.tar+gzip", gzip.compress(plain, 3)), _digest(plain)
 
 
-def _image(folder: pathlib.Path, tag: str, layer: Json, diff_id: str, command: list[str]) -> Json:
-    path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+def _image(folder: pathlib.Path, tag: str, layer: Json, diff_id: str, settings: Json) -> Json:
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Env": [path], "Cmd": command},
+        "config": {"Env": [_PATH], **settings},
         "rootfs": {"type": "layers", "diff_ids": [diff_id]},
     }
     manifest = {

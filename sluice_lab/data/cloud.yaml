@@ -52,6 +52,9 @@ data:
     kind: KubeletConfiguration
     authentication:
       x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}
+    tlsCertFile: /etc/ssl/kubelet.pem
+    tlsPrivateKeyFile: /etc/ssl/kubelet.pem
+    maxPods: 200
     cgroupDriver: cgroupfs
     cgroupsPerQOS: false
     enforceNodeAllocatable: [none]

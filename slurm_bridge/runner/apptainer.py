@@ -1,100 +1,103 @@
-"""Pulls images into the account's cache, and builds the command that runs a container."""
+"""Has Apptainer mount an image, and hold it for as long as a container runs.
+
+Apptainer does not start the container's command: its shell would drop some variables and add
+others, and it cannot mount on a path under /dev. `sandboxes` starts it in Apptainer's namespaces.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import fcntl
-import hashlib
-import json
+import contextlib
 import os
-import pathlib
-import shutil
-import subprocess
-import tempfile
-from typing import Any
+import socket
+import struct
+from collections.abc import Callable
 
-from slurm_bridge.runner import formats
+from slurm_bridge.runner import processes
+from slurm_bridge.runner.errors import Blocked, StartError
 
-_PULL_SECONDS = 3600
-_ISOLATION = ("--containall", "--writable-tmpfs", "--no-eval", "--no-umask")
-
-
-class ImageError(Exception):
-    def __init__(self, reason: str, message: str, *, final: bool = False) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.final = final
-
-
-@dataclasses.dataclass(frozen=True)
-class Image:
-    path: pathlib.Path
-    # The image's own Entrypoint, Cmd and WorkingDir, which Apptainer's exec ignores.
-    config: dict[str, Any]
+_READY = b"sluice: mounted\n"
+# Apptainer's built-in shell reads this last, so the image needs no program of its own.
+_HOLD = 'echo "sluice: environment"; getallenv; echo "sluice: mounted"; read -r _; exit 0\n'
+_HOLD_PATH = "/.singularity.d/env/99-zz-sluice.sh"
+_FLAGS = (
+    *("--userns", "--contain", "--cleanenv", "--pid", "--no-init", "--no-eval"),
+    *("--no-mount=home,cwd,tmp,hostfs,bind-paths", "--cwd=/"),
+)
+_MOUNT_SECONDS = 300
+_CREDENTIALS = struct.Struct("3i")
+# These would mount more than the pod has asked for.
+_IGNORED = ("BIND", "BINDPATH", "MOUNT", "OVERLAY", "OVERLAYIMAGE")
 
 
-def fetch(cache: pathlib.Path, reference: str, policy: str) -> Image:
-    if not shutil.which("apptainer"):
+def program() -> str:
+    try:
+        return processes.find_program("apptainer", os.environ.get("PATH", ""))
+    except StartError:
         node = os.uname().nodename
         message = f"Apptainer is not installed on {node}. Install it on every compute node."
-        raise ImageError("RuntimeMissing", message, final=True)
-    cache.mkdir(exist_ok=True)
-    sif = cache / f"{hashlib.sha256(reference.encode()).hexdigest()}.sif"
-    config = sif.with_suffix(".json")
-    if policy == "Never" and not sif.exists():
-        message = f'Container image "{reference}" is not present with pull policy of Never'
-        raise ImageError("ErrImageNeverPull", message, final=True)
-    if policy == "Always" or not sif.exists():
-        with sif.with_suffix(".lock").open("w") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX)
-            if policy == "Always" or not sif.exists():
-                _pull(reference, sif, config)
-    return Image(sif, json.loads(config.read_text()))
+        raise Blocked("RuntimeMissing", message, final=True) from None
 
 
-def invocation(
-    container: formats.Container, image: Image, hostname: str
-) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment. Users' text only ever fills whole arguments and values."""
-    argv = entrypoint(container, image.config)
-    if not argv:
-        message = "Neither the container nor its image has a command. Set `command`."
-        raise ImageError("CreateContainerError", message, final=True)
-    variables = {"HOSTNAME": hostname, **container["env"]}
-    folder = container["workingDir"] or image.config.get("WorkingDir") or "/"
-    options = [*_ISOLATION, f"--hostname={hostname}", f"--cwd={folder}", "--no-mount=home,cwd"]
-    # Apptainer takes HOME only as an option. The rest stay out of the process list.
-    if "HOME" in variables:
-        options.append(f"--home={variables.pop('HOME')}")
-    environment = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
-    command = ["apptainer", "--silent", "exec", *options, str(image.path), *argv]
-    return command, {**os.environ, **environment}
+class Mounted:
+    """An image with a writable layer in `folder`, and with `binds` (target to source) in it."""
+
+    def __init__(
+        self, image: str, folder: str, binds: dict[str, str], enter: Callable[[], None]
+    ) -> None:
+        self.pid = 0
+        os.mkdir(f"{folder}/layer")
+        with open(f"{folder}/hold.sh", "w") as script:
+            script.write(_HOLD)
+        binds = {**binds, _HOLD_PATH: script.name}
+        mounts = [_mount_option(source, target) for target, source in binds.items()]
+        options = [*_FLAGS, f"--overlay={folder}/layer", *mounts]
+        # Out of the job's process tree, so that Slurm's TERM does not take the image away from a
+        # container that is still saving its work. It ends when the socket closes.
+        argv = ["setsid", "--fork", program(), "--quiet", "run", *options, image]
+        env = {k: v for k, v in os.environ.items() if k.partition("_")[2] not in _IGNORED}
+        env["APPTAINER_RUNSCRIPT_TIMEOUT"] = "1000000h"
+        self._socket, theirs = socket.socketpair()
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._socket.settimeout(_MOUNT_SECONDS)
+        try:
+            with theirs:
+                processes.Process(processes.Command(argv, env), theirs, enter).wait()
+            self.env = _variables(self._await_ready())
+        except BaseException:
+            self._socket.close()
+            raise
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def await_end(self) -> None:
+        self._socket.settimeout(5)
+        with self._socket, contextlib.suppress(OSError):
+            while self._socket.recv(4096):
+                pass
+
+    def _await_ready(self) -> bytes:
+        output = b""
+        while not output.endswith(_READY):
+            data, extras, _, _ = self._socket.recvmsg(65536, socket.CMSG_SPACE(_CREDENTIALS.size))
+            if not data or len(output) > 1 << 20:
+                cause = " ".join(output.replace(b"FATAL:", b"").decode(errors="replace").split())
+                raise StartError(f"Apptainer could not mount the image: {cause[-800:]}")
+            output += data
+            # The kernel names the sender as we see it, whatever its own PID namespace says.
+            self.pid = _CREDENTIALS.unpack(extras[0][2])[0]
+        return output
 
 
-def entrypoint(container: formats.Container, config: dict[str, Any]) -> list[str]:
-    if container["command"]:
-        return container["command"] + container["args"]
-    return [*(config.get("Entrypoint") or []), *(container["args"] or config.get("Cmd") or [])]
+def _mount_option(source: str, target: str) -> str:
+    """Apptainer reads it as a line of CSV."""
+    quoted = source.replace('"', '""')
+    return f'--mount=type=bind,"source={quoted}",destination={target}'
 
 
-def _pull(reference: str, sif: pathlib.Path, config: pathlib.Path) -> None:
-    with tempfile.TemporaryDirectory(dir=sif.parent) as folder:
-        draft, notes = pathlib.Path(folder, "image.sif"), pathlib.Path(folder, "config.json")
-        _apptainer(reference, "pull", "--disable-cache", str(draft), f"docker://{reference}")
-        rows = _apptainer(reference, "sif", "list", str(draft)).splitlines()
-        found = [row.split("|")[0].strip() for row in rows if "JSON.Generic" in row]
-        notes.write_text(_apptainer(reference, "sif", "dump", found[0], str(draft)))
-        notes.replace(config)
-        draft.replace(sif)
-
-
-def _apptainer(reference: str, *words: str) -> str:
-    command = ["apptainer", "--silent", *words]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_PULL_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise ImageError("ErrImagePull", f'Pulling "{reference}" took over an hour') from None
-    if done.returncode:
-        cause = " ".join(done.stderr.replace("FATAL:", "").split())[-600:]
-        raise ImageError("ErrImagePull", f'Failed to pull image "{reference}": {cause}')
-    return done.stdout
+def _variables(output: bytes) -> dict[str, str]:
+    lines = os.fsdecode(output).rpartition("sluice: environment\n")[2].splitlines()
+    pairs = (line.replace("\\u000A", "\n").partition("=") for line in lines)
+    shells_own = ("HOME", "PWD", "PS1", "UID", "GID", "OPTIND", "IFS")
+    return {name: value for name, found, value in pairs if found and name not in shells_own}

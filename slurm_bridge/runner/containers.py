@@ -1,140 +1,235 @@
-"""The life of one container: pull, run, log, and restart as the pod's policy says."""
+"""The life of one container: create it, run it, and restart it as the pod's policy says."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import pathlib
-import subprocess
+import functools
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import apptainer, formats
+from slurm_bridge.runner import formats, policies, threads
+from slurm_bridge.runner.consoles import Console, Log
+from slurm_bridge.runner.errors import Blocked, StartError
+from slurm_bridge.runner.health import Health
 from slurm_bridge.runner.reporting import Reporter
+from slurm_bridge.runner.runs import Run
+from slurm_bridge.runner.runtimes import Launch, Runtime
 
-# The kubelet's back-off: at once, then 10 s doubling to 5 minutes, forgotten after 10 good ones.
-_FIRST_DELAY = 10
-_LONGEST_DELAY = 300
-_HEALTHY_SECONDS = 600
-# A kubelet pulls for ever, but here each attempt holds an allocation that others wait for.
-_PULL_DELAYS = (10, 20)
+if TYPE_CHECKING:
+    from slurm_bridge.runner import shapes
+
 START_ERROR = 128
-_APPTAINER_FAILED = 255
+# A kubelet tries for ever, but here each minute holds an allocation that others wait for.
+PATIENCE_SECONDS = 600
+_RETRY_SECONDS = 10
 
 
-def should_restart(policy: str, code: int) -> bool:
-    return policy == "Always" or (policy == "OnFailure" and code != 0)
+class Container:
+    """Its fields change under `changed`, the one condition that the whole pod waits on."""
 
-
-class Supervisor:
     def __init__(
         self,
-        spec: formats.Container,
-        policy: str,
-        hostname: str,
-        spool: pathlib.Path,
+        spec: shapes.Container,
+        runtime: Runtime,
         reporter: Reporter,
-        stopping: threading.Event,
+        changed: threading.Condition,
     ) -> None:
-        self._spec = spec
-        self._policy = policy
-        self._hostname = hostname
-        self._spool = spool
-        self._reporter = reporter
-        self._stopping = stopping
-        self._process: subprocess.Popen[bytes] | None = None
-        self._last: dict[str, Any] = {}
-        self._restarts = 0
+        self.spec, self.name, self.role = spec, spec["name"], spec["role"]
+        self.tell = functools.partial(reporter.event, self.name)
+        # It has had its turn: it runs, has run, or has been found unable to.
+        self.tried = False
+        self.has_started = False
+        self.done = False
+        self.gave_up: Blocked | None = None
+        self.exit_code: int | None = None
+        # From before a run starts until its end has been reported.
+        self.busy = False
+        self._runtime, self._reporter, self._changed = runtime, reporter, changed
+        self._health: Health | None = None
+        self._stopping = False
+        self._logs: list[Log] = []
+        self._endings: list[shapes.Json] = []
+        self._runs = 0
+        self._image_id = ""
+        self._cleaners: list[threading.Thread] = []
 
-    def run(self) -> int:
-        """Return the last exit code."""
+    @property
+    def run(self) -> Run | None:
+        health = self._health
+        return health.run if health else None
+
+    def live(self) -> None:
         try:
-            command, environment = self._prepare()
-        except apptainer.ImageError as error:
-            self._report({"waiting": {"reason": error.reason, "message": str(error)}})
-            return START_ERROR
-        delay = 0
-        while not self._stopping.is_set():
-            began = time.monotonic()
-            ended = self._run_once(command, environment)
-            code: int = ended["terminated"]["exitCode"]
-            self._report(ended)
-            if not should_restart(self._policy, code) or self._stopping.is_set():
-                return code
-            if time.monotonic() - began > _HEALTHY_SECONDS:
-                delay = 0
-            self._last = ended
-            if delay:
-                message = f"back-off {delay}s restarting container {self._spec['name']}"
-                self._report({"waiting": {"reason": "CrashLoopBackOff", "message": message}})
-            if self._stopping.wait(delay or 1):
-                self._report(ended)
-                return code
-            delay = min(delay * 2 or _FIRST_DELAY, _LONGEST_DELAY)
-            self._restarts += 1
-        return START_ERROR
+            self._live()
+        except Blocked as error:
+            self.gave_up = error
+        finally:
+            with self._changed:
+                self.tried = self.done = True
+                self.busy = False
+                self._changed.notify_all()
 
-    def signal(self, number: int) -> None:
-        if self._process is not None:
-            self._process.send_signal(number)
+    def update(self, spec: shapes.Container) -> None:
+        with self._changed:
+            old, health = self.spec, self._health
+            self.spec = spec
+            self._changed.notify_all()
+        if health and spec["image"] != old["image"]:
+            why = f"Container {self.name} definition changed, will be restarted"
+            threads.start(health.stop, self._runtime.workload["graceSeconds"], why)
 
-    def _prepare(self) -> tuple[list[str], dict[str, str]]:
-        cache = self._spool.parents[1] / "images"
-        delays = list(_PULL_DELAYS)
-        while True:
-            try:
-                image = apptainer.fetch(cache, self._spec["image"], self._spec["pullPolicy"])
-                return apptainer.invocation(self._spec, image, self._hostname)
-            except OSError as error:
-                raise apptainer.ImageError("ErrImagePull", f"Cannot use {cache}: {error}") from None
-            except apptainer.ImageError as error:
-                if error.final or not delays:
-                    raise
-                self._report({"waiting": {"reason": error.reason, "message": str(error)}})
-                if self._stopping.wait(delays.pop(0)):
-                    raise
+    def forbid_restarts(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
 
-    def _run_once(self, command: list[str], environment: dict[str, str]) -> dict[str, Any]:
-        started = formats.timestamp()
-        # As on a kubelet, only the previous run's log is kept.
-        self._log(self._restarts - 2).unlink(missing_ok=True)
-        try:
-            with self._log(self._restarts).open("ab", buffering=0) as log:
-                code = self._execute(command, environment, log.fileno(), started)
-            result = {"exitCode": code, "reason": "Error" if code else "Completed"}
-        except (OSError, ValueError) as error:
-            result = {"exitCode": START_ERROR, "reason": "StartError", "message": str(error)}
-        return {"terminated": {**result, "startedAt": started, "finishedAt": formats.timestamp()}}
+    def stop(self, grace: float, await_turn: Callable[[float], object]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._health or not self.busy)
+            health = self._health
+        if health:
+            health.stop(grace, f"Stopping container {self.name}", await_turn)
+        with self._changed:
+            self._changed.wait_for(lambda: not self.busy)
+            if self._endings:
+                self._report_ending()
 
-    def _execute(self, command: list[str], env: dict[str, str], log: int, started: str) -> int:
-        reading, writing = os.pipe()
-        with open(reading, "rb", buffering=0) as output:  # noqa: PTH123
-            try:
-                self._process = subprocess.Popen(
-                    command,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=writing,
-                    stderr=writing,
-                    umask=0o022,
+    def await_cleaning(self) -> None:
+        for cleaner in self._cleaners:
+            cleaner.join()
+
+    def running(self, run: Run, *, started: bool, ready: bool) -> None:
+        with self._changed:
+            if self.run is run:
+                self.has_started |= started
+                state = {"running": {"startedAt": run.started_at}}
+                self._report(state, self._endings, started=started, ready=ready)
+
+    def _live(self) -> None:
+        back_off = policies.BackOff()
+        while launch := self._create():
+            began, image = time.monotonic(), self.spec["image"]
+            failed = self._run(launch)
+            policy = self._runtime.workload["restartPolicy"]
+            replaced = self.spec["image"] != image and self.role != "init"
+            if not (replaced or policies.should_restart(policy, self.role, failed=failed)):
+                return
+            # A kubelet takes a second to notice an exit.
+            if self._pause(1):
+                return
+            if not replaced and (delay := back_off.after(time.monotonic() - began)):
+                self.tell(
+                    "BackOff", f"Back-off restarting failed container {self.name}", warning=True
                 )
-            finally:
-                os.close(writing)
-            self._report({"running": {"startedAt": started}})
-            beginning = b""
-            while data := output.read(formats.MAX_RECORD_TEXT):
-                beginning = beginning or data
-                # A full disk costs log lines, not the container.
-                with contextlib.suppress(OSError):
-                    os.write(log, formats.encode_log(data))
-        code = self._process.wait()
-        if code == _APPTAINER_FAILED and beginning.startswith(b"FATAL:"):
-            raise OSError(" ".join(beginning[6:1000].decode(errors="replace").split()))
-        return 128 - code if code < 0 else code
+                self._wait(
+                    "CrashLoopBackOff", f"back-off {delay}s restarting container {self.name}"
+                )
+                self._pause(delay - 1, lambda: self.spec["image"] != image)  # noqa: B023
 
-    def _log(self, attempt: int) -> pathlib.Path:
-        return self._spool / formats.log_name(self._spec["name"], attempt)
+    def _create(self) -> Launch | None:
+        """None means that the pod is stopping."""
+        give_up, back_off = time.monotonic() + PATIENCE_SECONDS, policies.BackOff()
+        fresh_since = time.time() if self._runs else self._runtime.workload["createdAt"]
+        while not self._stopping:
+            spec = self.spec
+            try:
+                launch = Launch(self._runtime, spec, fresh_since, self.tell)
+            except Blocked as error:
+                self.tell("Failed", str(error), warning=True)
+                self._wait(error.reason, str(error))
+                # Once it has run, its trouble is no reason to end the pod's other containers.
+                if not self._runs and (error.final or time.monotonic() > give_up):
+                    raise
+                mended = functools.partial(lambda old: self.spec != old, spec)
+                self._pause(_RETRY_SECONDS, mended)
+                if error.reason == "ErrImagePull" and (delay := back_off.after()):
+                    self.tell("BackOff", f'Back-off pulling image "{spec["image"]}"')
+                    self._wait("ImagePullBackOff", f"Back-off pulling image: {error}")
+                    self._pause(delay, mended)
+                continue
+            with self._changed:
+                self.busy = not self._stopping
+                return launch if self.busy else None
+        return None
 
-    def _report(self, state: dict[str, Any]) -> None:
-        self._reporter.container(self._spec["name"], state, self._last, self._restarts)
+    def _run(self, launch: Launch) -> bool:
+        """Return whether the run has failed."""
+        self._runs += 1
+        self._image_id = launch.image.id
+        self.tell("Created", f"Created container: {self.name}")
+        health = None
+        ending: shapes.Json
+        try:
+            run = launch.start(self._new_console())
+        except (StartError, Blocked, OSError) as error:
+            self.tell("Failed", f"Error: {error}", warning=True)
+            times = dict.fromkeys(("startedAt", "finishedAt"), formats.timestamp())
+            ending = {
+                "exitCode": START_ERROR,
+                "reason": "StartError",
+                "message": str(error),
+                **times,
+            }
+        else:
+            self.tell("Started", f"Started container {self.name}")
+            grace = self._runtime.workload["graceSeconds"]
+            health = Health(run, self, self._runtime.facts.address, grace)
+            with self._changed:
+                self._health = health
+                self._changed.notify_all()
+            health.follow()
+            ending = run.finish(launch.message_file)
+        for log in self._logs:
+            log.close()
+        launch.release()
+        self._cleaners = [threads.start(launch.remove)]
+        with self._changed:
+            self._endings = [*self._endings[-1:], ending]
+            self._health, self.busy, self.exit_code = None, False, ending["exitCode"]
+            self._report_ending()
+        return bool(ending["exitCode"] or (health and health.condemned))
+
+    def _new_console(self) -> Console:
+        # As on a kubelet, only the previous run's log is kept.
+        if len(self._logs) == 2:
+            self._logs.pop(0).remove()
+        path = f"{self._runtime.spool}/{formats.log_name(self.name, self._runs - 1)}"
+        self._logs.append(Log(path, self._runtime.workload["logLimit"]))
+        return Console(self._logs[-1])
+
+    def _pause(self, seconds: float, or_until: Callable[[], bool] = bool) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._stopping or or_until(), seconds)
+            return self._stopping
+
+    def _wait(self, reason: str, message: str) -> None:
+        with self._changed:
+            if not self._stopping:
+                self._report({"waiting": {"reason": reason, "message": message}}, self._endings)
+
+    def _report_ending(self) -> None:
+        *earlier, last = self._endings
+        self._report(
+            {"terminated": last}, earlier, ready=self.role == "init" and not self.exit_code
+        )
+
+    def _report(
+        self,
+        state: shapes.Json,
+        earlier: list[shapes.Json],
+        *,
+        started: bool = False,
+        ready: bool = False,
+    ) -> None:
+        entry: shapes.ContainerReport = {
+            "state": state,
+            "lastState": {"terminated": earlier[-1]} if earlier else {},
+            "restartCount": max(0, self._runs - 1),
+            "started": started,
+            "ready": ready,
+            "imageID": self._image_id,
+        }
+        self._reporter.container(self.name, entry)
+        self.tried = True
+        self._changed.notify_all()

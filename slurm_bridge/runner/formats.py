@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Literal, TypedDict
 
 VERSION = 1
 
+# A shapes.Workload. The bridge replaces it when the pod, or what the pod refers to, changes.
 WORKLOAD = "workload.json"
 # Where to send the bridge a datagram, and the token that it must carry.
 DOORBELL = "doorbell.json"
-# One Report a line; the last counts. NFS shows an appended file afresh at each open, but may go
-# on showing the old one after a rename.
+# One shapes.Report a line; the last counts. NFS shows an appended file afresh at each open, but
+# may go on showing the old one after a rename.
 JOURNAL = "journal.jsonl"
-# Created by the first runner, so that a second job for the same pod runs nothing.
+# One shapes.Usage on the first line, which is overwritten in place.
+USAGE = "usage.json"
+# Created by the first runner, so that a second job for the same pod runs nothing. It holds the
+# path of the runner's socket.
 STARTED = "started"
-# The grace period in seconds, written before a job is cancelled.
+# Empty until the pod is to stop, and then the grace period in seconds.
 STOP = "stop"
-RUNNER = "runner.pyz"
 RUNNER_OUTPUT = "runner.out"
 
 # A log is a series of records: a time, a tag, and text up to a newline.
@@ -27,45 +29,13 @@ TIME_WIDTH = 30
 MAX_RECORD_TEXT = 16384
 
 
-class Container(TypedDict):
-    name: str
-    image: str
-    pullPolicy: str
-    command: list[str]
-    args: list[str]
-    env: dict[str, str]
-    workingDir: str
-
-
-class Workload(TypedDict):
-    version: int
-    hostname: str
-    restartPolicy: str
-    graceSeconds: int
-    initContainers: list[Container]
-    containers: list[Container]
-
-
-class ContainerReport(TypedDict):
-    # Both in the shape of Kubernetes' ContainerState.
-    state: dict[str, Any]
-    lastState: dict[str, Any]
-    restartCount: int
-
-
-# Stopped means that a signal ended the pod; Slurm knows why it was sent.
-Outcome = Literal["Succeeded", "Failed", "Stopped"]
-
-
-class Report(TypedDict):
-    version: int
-    node: str
-    outcome: Outcome | None
-    containers: dict[str, ContainerReport]
-
-
 def log_name(container: str, attempt: int) -> str:
     return f"{container}.{attempt}.log"
+
+
+def segment_path(log: str, offset: int) -> str:
+    """A long log goes on in files that are named for the offset at which they begin."""
+    return f"{log}.{offset}" if offset else log
 
 
 def timestamp(*, nanoseconds: bool = False) -> str:

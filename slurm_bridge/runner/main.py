@@ -1,76 +1,170 @@
-"""Runs one pod: its init containers in order, then the others side by side."""
+"""Runs one pod, and watches for what may change or end it: signals, the spool, its limits."""
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import json
 import os
-import pathlib
 import signal
 import sys
 import threading
+import time
+from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import containers, formats
+from slurm_bridge.runner import environment, formats, network, policies, processes, threads
+from slurm_bridge.runner.errors import StartError
+from slurm_bridge.runner.listening import Listener
+from slurm_bridge.runner.metering import Meter
+from slurm_bridge.runner.pods import Pod
 from slurm_bridge.runner.reporting import Reporter
+from slurm_bridge.runner.runtimes import Runtime
+
+if TYPE_CHECKING:
+    from slurm_bridge.runner import shapes
+
+# The bridge sends URG to say that the spool has news. Unlike most, it harms no process that has
+# not begun to wait for it. Slurm sends CONT just before TERM.
+_SIGNALS = {signal.SIGTERM, signal.SIGURG, signal.SIGCONT}
+_TICK_SECONDS = 2.0
+_FULL_DISK_SECONDS = 600
 
 
-class Pod:
-    def __init__(self, spool: pathlib.Path, workload: formats.Workload) -> None:
-        self._spool = spool
-        self._workload = workload
-        self._reporter = Reporter(spool)
-        self._stopping = threading.Event()
-        self._supervisors: list[containers.Supervisor] = []
+class Runner:
+    def __init__(self, spool: str, workload: shapes.Workload, reporter: Reporter) -> None:
+        self._spool, self._reporter = spool, reporter
+        facts = _facts(reporter.doorbell["host"])
+        self._runtime = Runtime(spool, workload, facts)
+        self._pod = Pod(self._runtime, reporter)
+        self._meter = Meter(spool, self._pod, self._runtime.volumes)
+        self.listener = Listener(self._runtime.volumes.disk, self._pod.find_run, facts.address)
+        self._began = time.monotonic()
+        self._edition: object = None
+        self._asked_grace: int | None = None
+        self._terminated = False
+        self._continued = float("-inf")
+        self._over = False
 
     def run(self) -> int:
-        """Return the first failing container's exit code, so that Slurm's record is true too."""
-        policy = self._workload["restartPolicy"]
-        init_policy = "OnFailure" if policy == "Always" else policy
-        stages = [([spec], init_policy) for spec in self._workload["initContainers"]]
-        code = 0
-        for specs, stage_policy in [*stages, (self._workload["containers"], policy)]:
-            code = code or self._run_together(specs, stage_policy)
-        if self._stopping.is_set():
-            self._reporter.finish("Stopped")
-        else:
-            self._reporter.finish("Failed" if code else "Succeeded")
-        return code
+        self._check_stop()
+        threads.start(self._live)
+        while self._await_signal(self._time_to_wait()):
+            self._check_stop()
+            self._reload()
+            self._meter.tick()
+            if self._time_to_wait() == 0:
+                self._pod.fail(*policies.DEADLINE_EXCEEDED)
+        # Where Slurm signals each process, a container may hear of the end before we do.
+        self._await_signal(max(0, self._continued + 1 - time.monotonic()))
+        self._report_outcome()
+        self.listener.let_sessions_end()
+        for container in self._pod.containers.values():
+            container.await_cleaning()
+        self._runtime.volumes.remove()
+        if self._asked_grace is not None and not self._terminated:
+            _cancel_own_job()
+        return self._pod.exit_code
 
-    def stop(self, *_: object) -> None:
-        if self._stopping.is_set():
-            return
-        self._stopping.set()
-        grace = self._workload["graceSeconds"]
-        with contextlib.suppress(OSError, ValueError):
-            grace = int((self._spool / formats.STOP).read_text())
-        self._signal(signal.SIGTERM)
-        deadline = threading.Timer(grace, self._signal, [signal.SIGKILL])
-        deadline.daemon = True
-        deadline.start()
+    def _live(self) -> None:
+        try:
+            self._pod.live()
+        finally:
+            self._over = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
-    def _run_together(self, specs: list[formats.Container], policy: str) -> int:
-        shared = (self._workload["hostname"], self._spool, self._reporter, self._stopping)
-        self._supervisors = [containers.Supervisor(spec, policy, *shared) for spec in specs]
-        with concurrent.futures.ThreadPoolExecutor(len(specs)) as pool:
-            codes = list(pool.map(containers.Supervisor.run, self._supervisors))
-        return next(filter(None, codes), 0)
+    def _await_signal(self, seconds: float) -> bool:
+        """Return whether the pod goes on."""
+        deadline = time.monotonic() + seconds
+        while found := signal.sigtimedwait(_SIGNALS, max(0, deadline - time.monotonic())):
+            if found.si_signo == signal.SIGCONT:
+                self._continued = time.monotonic()
+                continue
+            if found.si_signo == signal.SIGTERM and not self._terminated:
+                self._terminated = True
+                self._pod.stop(self._runtime.workload["graceSeconds"])
+            deadline = 0
+        return not self._over
 
-    def _signal(self, number: int) -> None:
-        for supervisor in self._supervisors:
-            supervisor.signal(number)
+    def _time_to_wait(self) -> float:
+        limit = self._runtime.workload["deadlineSeconds"]
+        if limit is None or self._pod.stopping:
+            return _TICK_SECONDS
+        return min(_TICK_SECONDS, max(0, self._began + limit - time.monotonic()))
+
+    def _check_stop(self) -> None:
+        with (
+            contextlib.suppress(OSError, ValueError),
+            open(f"{self._spool}/{formats.STOP}") as file,
+        ):
+            grace = int(file.read())
+            if grace != self._asked_grace:
+                self._asked_grace = grace
+                self._pod.stop(grace)
+
+    def _reload(self) -> None:
+        path = f"{self._spool}/{formats.WORKLOAD}"
+        with contextlib.suppress(OSError, ValueError), open(path) as file:
+            found = os.fstat(file.fileno())
+            if (edition := (found.st_ino, found.st_mtime_ns)) != self._edition:
+                workload = json.load(file)
+                self._edition = edition
+                if workload["version"] == formats.VERSION and workload != self._runtime.workload:
+                    self._pod.update(workload)
+
+    def _report_outcome(self) -> None:
+        outcome: shapes.Outcome = "Failed" if self._pod.exit_code else "Succeeded"
+        if self._terminated and self._asked_grace is None and not self._pod.failure:
+            outcome = "Stopped"
+        # A week's result is worth waiting a while for room on the disk.
+        give_up = time.monotonic() + _FULL_DISK_SECONDS
+        while not self._reporter.finish(outcome, *self._pod.failure or ()):
+            if time.monotonic() > give_up or self._terminated:
+                return
+            self._await_signal(_TICK_SECONDS)
 
 
-def main() -> None:
-    spool = pathlib.Path(sys.argv[1])
+def _facts(controller: str) -> environment.Facts:
+    cpus = int(os.environ.get("SLURM_CPUS_ON_NODE", 0)) or os.cpu_count() or 1
+    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+    mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu * cpus
+    memory = mebibytes << 20 or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return environment.Facts(network.own_address(controller), cpus, memory)
+
+
+def _cancel_own_job() -> None:
+    """So that Slurm records a deleted pod as cancelled, and not as failed."""
+    command = processes.Command(["scancel", os.environ.get("SLURM_JOB_ID", "")], dict(os.environ))
+    with contextlib.suppress(StartError):
+        processes.Process(command, processes.Streams()).wait()
+
+
+def _run(spool: str) -> int:
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     os.umask(0o077)
-    workload: formats.Workload = json.loads((spool / formats.WORKLOAD).read_text())
+    with open(f"{spool}/{formats.WORKLOAD}") as file:
+        workload: shapes.Workload = json.load(file)
     if workload["version"] != formats.VERSION:
         sys.exit(f"This runner cannot read workload version {workload['version']}. Upgrade Sluice.")
     try:
-        (spool / formats.STARTED).touch(exist_ok=False)
+        marker = os.open(f"{spool}/{formats.STARTED}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
         sys.exit("Another job has already run this pod.")
-    pod = Pod(spool, workload)
-    signal.signal(signal.SIGTERM, pod.stop)
-    sys.exit(pod.run())
+    reporter = Reporter(spool, len(workload["containers"]))
+    try:
+        runner = Runner(spool, workload, reporter)
+    except (OSError, StartError) as error:
+        advice = "Check the node, and spec.pods.scratchDir."
+        reporter.finish("Failed", "RunnerFailed", f"The pod cannot be set up: {error}. {advice}")
+        return 1
+    os.write(marker, os.fsencode(runner.listener.path))
+    os.close(marker)
+    return runner.run()
+
+
+def main() -> None:
+    spool, *mode = sys.argv[1:]
+    if mode == ["relay"]:
+        from slurm_bridge.runner import relay
+
+        relay.main(spool)
+    # Without the interpreter's own shutdown, which would only take time.
+    os._exit(0 if mode else _run(spool))

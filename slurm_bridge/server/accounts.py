@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import pwd
+from collections.abc import Iterable
 
 from slurm_bridge.server.errors import Refusal
 
@@ -33,3 +34,12 @@ def look_up(name: str) -> Account:
         raise Refusal(f"This bridge is not root, so it cannot act as {name!r}. {remedy}")
     groups = tuple(os.getgrouplist(name, entry.pw_gid))
     return Account(name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def require_ids(account: Account, user_ids: Iterable[int], group_ids: Iterable[int]) -> None:
+    if set(user_ids) - {account.uid} or set(group_ids) - {account.gid, *account.groups}:
+        raise Refusal(
+            f"The pod runs as {account.name} (uid {account.uid}, gid {account.gid}), but its "
+            "securityContext asks for other ids. Remove runAsUser, runAsGroup and "
+            "supplementalGroups, or give the account's own."
+        )

@@ -6,10 +6,13 @@ import dataclasses
 import json
 import os
 import pathlib
+from typing import TypeVar
 
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 VERSION = 1
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -29,10 +32,27 @@ class Record:
     node: str = ""
     output: str = ""
     report: str = ""
+    address: str = ""
+    starts_at: int = 0
+    # Why the job is being cancelled, where Slurm's record will not say it.
+    fate: str = ""
+    # When to cancel a job whose runner was asked to stop, in seconds since 1970.
+    cancel_at: float = 0
 
     @property
     def job_name(self) -> str:
         return f"pod-{self.uid}"
+
+    def file(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def reported(self, field: str, kind: type[T]) -> T:
+        """A field of the runner's report, which may hold anything. Else, the type's zero."""
+        try:
+            value = json.loads(self.report)[field]
+        except (ValueError, LookupError, TypeError):
+            return kind()
+        return value if isinstance(value, kind) else kind()
 
     def message(self) -> pb.Pod:
         job = pb.Job(
@@ -42,6 +62,8 @@ class Record:
             reason=self.reason,
             node=self.node,
             output=self.output,
+            address=self.address,
+            starts_at=self.starts_at,
         )
         return pb.Pod(
             uid=self.uid,
@@ -68,7 +90,9 @@ class Ledger:
         return records
 
     def save(self, record: Record) -> None:
-        text = json.dumps({"version": VERSION, **dataclasses.asdict(record)})
+        # A live job's report would be stale when loaded, and is in the spool anyway.
+        report = record.report if record.ended else ""
+        text = json.dumps({"version": VERSION, **vars(record), "report": report})
         write_durably(self._folder / f"{record.uid}.json", text)
 
     def remove(self, uid: str) -> None:

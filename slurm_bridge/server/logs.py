@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import json
 import re
 from collections.abc import AsyncIterator
 
@@ -35,7 +34,9 @@ class Decoder:
             if self._timestamps and not self._mid_line:
                 pieces.append(record[: width + 1])
             self._mid_line = record[width + 1 : width + 2] == formats.PARTIAL_LINE
-            pieces += [record[width + 3 :], b"" if self._mid_line else b"\n"]
+            text = record[width + 3 :]
+            # As containerd does, so that a terminal's lines read like any others.
+            pieces.append(text if self._mid_line else text.removesuffix(b"\r") + b"\n")
         return b"".join(pieces)
 
 
@@ -43,18 +44,19 @@ async def stream(spool: Spools, record: Record, request: pb.LogsRequest) -> Asyn
     if not _CONTAINER_NAME.fullmatch(request.container):
         raise Refusal(f"{request.container!r} is not a container's name.")
     account = accounts.look_up(record.account)
-    path = f"{record.folder}/{formats.log_name(request.container, request.attempt)}"
+    path = record.file(formats.log_name(request.container, request.attempt))
     decoder = Decoder(timestamps=request.timestamps, since=request.since)
     offset = 0
     if request.HasField("tail_lines"):
         offset = await spool.call(account, spool_worker.tail_offset, path, request.tail_lines)
+    if request.follow:
+        yield b""  # So that the client has its headers while the container is silent.
     while True:
         # Asked before the read, so that what a container wrote as it ended is not missed.
         more_may_come = request.follow and _is_running(record, request)
-        records = base64.b64decode(await spool.call(account, spool_worker.read, path, offset))
-        offset += len(records)
+        records, offset = await spool.call(account, spool_worker.read, path, offset)
         if records:
-            yield decoder.decode(records)
+            yield decoder.decode(base64.b64decode(records))
         elif more_may_come:
             await asyncio.sleep(_FOLLOW_SECONDS)
         else:
@@ -63,8 +65,8 @@ async def stream(spool: Spools, record: Record, request: pb.LogsRequest) -> Asyn
 
 def _is_running(record: Record, request: pb.LogsRequest) -> bool:
     try:
-        entry = json.loads(record.report)["containers"][request.container]
+        entry = record.reported("containers", dict)[request.container]
         current = entry["restartCount"] == request.attempt and "running" in entry["state"]
-    except (ValueError, LookupError, TypeError):
+    except (LookupError, TypeError):
         return False
     return bool(current) and not record.ended

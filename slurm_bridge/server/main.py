@@ -21,6 +21,7 @@ from slurm_bridge.server.ledger import Ledger
 from slurm_bridge.server.membership import Membership
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.relays import Relays
 from slurm_bridge.server.service import Service
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.server.spools import Spools
@@ -46,11 +47,15 @@ class Doorbell(asyncio.DatagramProtocol):
 async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Service]:
     feed, spools = Feed(), Spools()
     monitor = Monitor(slurm, feed)
-    pods = Pods(slurm, spools, Ledger(options.state / "pods"), feed, options.port)
+    pods = Pods(
+        slurm, spools, Ledger(options.state / "pods"), feed, options.port, monitor.address_of
+    )
     active = asyncio.Event()
     configurator = Configurator(pathlib.Path("/etc/slurm"), options.state, monitor, active)
-    membership = Membership(slurm, monitor, options.state)
-    service = Service(pods, spools, monitor, feed, membership, configurator, active)
+    membership = Membership(slurm, monitor, options.state, pods.evicting)
+    service = Service(
+        pods, spools, Relays(slurm, spools), monitor, feed, membership, configurator, active
+    )
     server = grpclib.server.Server([service])
     await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
     doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(

@@ -6,6 +6,7 @@ import asyncio
 import json
 import logging
 import pathlib
+from collections.abc import Callable
 
 from slurm_bridge.server import node_plans
 from slurm_bridge.server.errors import Refusal
@@ -19,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class Membership:
-    def __init__(self, slurm: Slurm, monitor: Monitor, state: pathlib.Path) -> None:
+    def __init__(
+        self, slurm: Slurm, monitor: Monitor, state: pathlib.Path, on_evict: Callable[[str], None]
+    ) -> None:
+        self._on_evict = on_evict
         self._slurm = slurm
         self._monitor = monitor
         self._drains_file = state / "past-drains.json"
@@ -74,6 +78,7 @@ class Membership:
         elif action.verb is Verb.UNDRAIN:
             await self._slurm.undrain(action.node)
         elif action.verb is Verb.EVICT:
+            self._on_evict(action.detail)
             requeued = await self._slurm.evict(action.detail)
             reply.evictions.add(node=action.node, job_id=action.detail, requeued=requeued)
         else:

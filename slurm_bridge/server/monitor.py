@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import ipaddress
 import logging
+import socket
 import time
 from collections.abc import Awaitable, Callable
 
@@ -34,6 +36,17 @@ class Monitor:
     def hurry(self) -> None:
         """Bring the next tick forward, as something is about to change."""
         self._hurry.set()
+
+    async def address_of(self, name: str) -> str:
+        """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
+        host = next((node.address or name for node in self.cluster.nodes if node.name == name), "")
+        with contextlib.suppress(ValueError):
+            return str(ipaddress.ip_address(host))
+        with contextlib.suppress(OSError, UnicodeError, asyncio.TimeoutError):
+            lookup = asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            found = [str(entry[4][0]) for entry in await asyncio.wait_for(lookup, 2)]
+            return min(found, key=lambda address: ":" in address)
+        return ""
 
     async def run(self, on_jobs: Callable[[list[parsing.Job], float], Awaitable[None]]) -> None:
         """Hand each list of jobs to `on_jobs`, with the time at which it was asked for."""

@@ -24,8 +24,21 @@ ENDED = frozenset(
         "TIMEOUT",
     }
 )
-# %i names one task of an array. Its %A may be the array's own id, which means every task.
-_JOB_FIELDS = ("%i", "%u", "%T", "%r", "%N", "%e", "%j", "%P")
+# JobArrayID names one task of an array. Its JobID may be the array's own, which means every task.
+_JOB_FIELDS = (
+    *("JobArrayID", "UserName", "State", "Reason", "NodeList", "EndTime", "Name", "Partition"),
+    *("StartTime", "RestartCnt"),
+)
+# What slurmstepd adds to the output of a job that it ends.
+_LAST_WORDS = re.compile(
+    r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+?))?(,.*)? \*\*\*"
+)
+_CAUSES = {
+    "TIME LIMIT": "TIMEOUT",
+    "PREEMPTION": "PREEMPTED",
+    "JOB REQUEUE": "REQUEUED",
+    "NODE FAILURE": "NODE_FAIL",
+}
 # These hold free text, up to the end of their line.
 _TEXT_FIELDS = ("Reason", "Comment", "Extra", "OS")
 _REASON_STAMP = re.compile(r" \[[^\[\]]*@[^\[\]]*\]$")
@@ -41,6 +54,8 @@ class Job:
     ends_at: int
     name: str
     partitions: tuple[str, ...] = ()
+    starts_at: int = 0
+    requeues: int = 0
 
     @property
     def ended(self) -> bool:
@@ -49,7 +64,7 @@ class Job:
 
 def job_format(separator: str) -> str:
     """Users choose job names, so the separator must be one that they cannot guess."""
-    return "".join(field + separator for field in _JOB_FIELDS)
+    return ",".join(f"{field}:{separator}" for field in _JOB_FIELDS)
 
 
 def jobs(text: str, separator: str) -> list[Job]:
@@ -59,11 +74,24 @@ def jobs(text: str, separator: str) -> list[Job]:
         raise ValueError("squeue's output is cut short")
     found = []
     for start in range(0, len(fields), width):
-        id_, user, state, reason, hosts, end, name, partition = fields[start : start + width]
-        ends_at = int(end) if end.isdecimal() else 0
-        places = tuple(_names(partition))
-        found.append(Job(id_.strip(), user, state, reason, _expand(hosts), ends_at, name, places))
+        *texts, name, partition, begin, requeues = fields[start : start + width]
+        id_, user, state, reason, hosts, end = texts
+        facts = (_expand(hosts), _number(end), name, tuple(_names(partition)))
+        found.append(Job(id_.strip(), user, state, reason, *facts, _number(begin), int(requeues)))
     return found
+
+
+def recorded_states(text: str) -> dict[tuple[str, str], str]:
+    """Parse sacct's JobID, State and JobName into the state of each ended job, by id and name."""
+    rows = (line.split("|", 2) for line in text.splitlines() if line.count("|") > 1)
+    states = {(id_, name): state.partition(" ")[0] for id_, state, name in rows}
+    return {job: state for job, state in states.items() if state in ENDED}
+
+
+def state_in_output(output: str) -> str | None:
+    """How a job ended, where Slurm has said so in its output."""
+    found = _LAST_WORDS.search(output)
+    return _CAUSES.get(found[1], "CANCELLED") if found else None
 
 
 def nodes(text: str) -> list[pb.Node]:
@@ -106,6 +134,10 @@ def _records(text: str, first_field: str) -> Iterator[dict[str, str]]:
                     name, _, value = word.partition("=")
                     fields.setdefault(name, value)
         yield fields
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
 
 
 def _names(text: str) -> list[str]:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import collections
 import contextlib
 import dataclasses
-import functools
 import hmac
 import json
 import logging
@@ -16,8 +14,8 @@ import secrets
 import shlex
 import time
 import weakref
+from collections.abc import Awaitable, Callable
 
-from slurm_bridge import archives
 from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, parsing, spool_worker, spools
 from slurm_bridge.server.errors import Outage, Refusal
@@ -28,6 +26,12 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 
 # A job that Slurm has dropped from its list. This says nothing of how it ended.
 GONE = "GONE"
+REQUEUED = "REQUEUED"
+EVICTED = "EVICTED"
+# What a runner may take beyond the grace period, before its job is cancelled under it.
+_STOPPING_SECONDS = 15
+# The other fields can be learnt again after a restart.
+_DURABLE = ("job_id", "ended", "fate", "cancel_at")
 _UID = re.compile(r"[0-9a-f][-0-9a-f]{7,63}")
 _CONCURRENT_SUBMITS = 8
 _LOST_ACCOUNT_SECONDS = 3600
@@ -36,7 +40,13 @@ log = logging.getLogger(__name__)
 
 class Pods:
     def __init__(
-        self, slurm: Slurm, spool: spools.Spools, ledger: Ledger, feed: Feed, doorbell_port: int
+        self,
+        slurm: Slurm,
+        spool: spools.Spools,
+        ledger: Ledger,
+        feed: Feed,
+        doorbell_port: int,
+        address_of: Callable[[str], Awaitable[str]],
     ) -> None:
         self.records: dict[str, Record] = {}
         self._slurm = slurm
@@ -44,6 +54,7 @@ class Pods:
         self._ledger = ledger
         self._feed = feed
         self._doorbell_port = doorbell_port
+        self._address_of = address_of
         self._submits = asyncio.Semaphore(_CONCURRENT_SUBMITS)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         # A list of jobs that was asked for before this time may rightly lack the pod's job.
@@ -73,7 +84,15 @@ class Pods:
                 raise
             return record
 
+    async def revise(self, uid: str, workload: bytes) -> None:
+        async with self._lock(uid):
+            record = self.records.get(uid)
+            if record and not record.ended:
+                account, path = accounts.look_up(record.account), record.file(formats.WORKLOAD)
+                await self._spool.call(account, spool_worker.replace, path, workload.decode())
+
     async def cancel(self, request: pb.CancelRequest) -> None:
+        """A pod that has started stops itself: Slurm's way has no hooks, and its own grace."""
         async with self._lock(request.uid):
             record = self.records.get(request.uid)
             if record is None or record.ended:
@@ -82,10 +101,18 @@ class Pods:
                 self._change(record, state=GONE, ended=True)
                 return
             account = accounts.look_up(record.account)
-            with contextlib.suppress(Refusal, Outage):
-                stop, grace = f"{record.folder}/{formats.STOP}", _encode(str(request.grace_seconds))
-                await self._spool.call(account, spool_worker.write, stop, grace)
-            await self._slurm.cancel(account, record.job_name, request.only_if_pending)
+            if not request.only_if_pending and await self._ask_to_stop(record, request):
+                deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
+                self._change(record, cancel_at=min(deadline, record.cancel_at or deadline))
+                with contextlib.suppress(Refusal):
+                    await self._slurm.alert(account, record.job_name)
+            else:
+                await self._slurm.cancel(account, record.job_name, request.only_if_pending)
+
+    def evicting(self, job_id: str) -> None:
+        for record in self.records.values():
+            if record.job_id == job_id:
+                self._change(record, fate=EVICTED)
 
     async def forget(self, uid: str) -> None:
         async with self._lock(uid):
@@ -109,6 +136,13 @@ class Pods:
                 job = listed.get((record.job_id, record.account, record.job_name))
                 by_account[record.account].append((record, job))
         await asyncio.gather(*(self._follow(name, pairs) for name, pairs in by_account.items()))
+        for record in list(self.records.values()):
+            if 0 < record.cancel_at <= time.time() and not record.ended:
+                with contextlib.suppress(Refusal):
+                    await self._slurm.cancel(
+                        accounts.look_up(record.account), record.job_name, False
+                    )
+                self._change(record, cancel_at=time.time() + _STOPPING_SECONDS)
 
     async def ring(self, datagram: bytes) -> None:
         """Read a runner's journal now, if the datagram is really from that runner."""
@@ -120,20 +154,17 @@ class Pods:
             account = accounts.look_up(record.account)
             (report,) = await self._spool.call(account, spool_worker.reports, [record.folder])
             self._change(record, report=report or record.report)
+            if not record.node:  # The next list of jobs has the last word.
+                await self._place(record, record.reported("node", str)[:253])
 
     async def _follow(self, name: str, pairs: list[tuple[Record, parsing.Job | None]]) -> None:
         # Journals are read after the list was made, so an ended job's is complete.
-        started = [record for record, job in pairs if job is None or job.state != "PENDING"]
-        folders = [record.folder for record in started]
-        reports, outputs = {}, {}
+        started = [r for r, job in pairs if job is None or job.state != "PENDING" or job.requeues]
+        ended = [record for record, job in pairs if job is None or job.ended]
         try:
             account = accounts.look_up(name)
-            found = await self._spool.call(account, spool_worker.reports, folders)
-            reports = dict(zip(folders, found))
-            for record, job in pairs:
-                if job is None or job.ended:
-                    output = await self._spool.call(account, spool_worker.output, record.folder)
-                    outputs[record.uid] = output
+            outputs = await self._spool.each(account, spool_worker.outputs, ended)
+            reports = await self._spool.each(account, spool_worker.reports, started)
         except Outage as error:
             log.warning("%s", error)
             return
@@ -142,22 +173,58 @@ class Pods:
             since = self._refused_since.setdefault(name, time.monotonic())
             if time.monotonic() - since < _LOST_ACCOUNT_SECONDS:
                 return
-            outputs = {record.uid: str(error) for record, _ in pairs}
+            reports, outputs = {}, {record.uid: str(error) for record in ended}
         else:
             self._refused_since.pop(name, None)
+        # At once: after any wait, a ring may have brought a newer one.
+        for record in started:
+            self._change(record, report=reports.get(record.uid) or record.report)
+        lost = [record.job_id for record, job in pairs if job is None and record.job_id]
+        recorded = await self._slurm.recorded_states(lost) if lost else {}
         for record, job in pairs:
-            self._change(
-                record,
-                state=job.state if job else GONE,
-                ended=job.ended if job else True,
-                reason=job.reason if job else "",
-                node=job.nodes[0] if job and job.nodes else record.node,
-                report=reports.get(record.folder) or record.report,
-                output=outputs.get(record.uid, ""),
+            output = outputs.get(record.uid, "")
+            if job is None:
+                state = recorded.get((record.job_id, record.job_name))
+                self._end(record, state or parsing.state_in_output(output) or GONE, output)
+            else:
+                await self._take(record, job, output)
+
+    async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
+        # Another run would have a new address and empty volumes, so it would be another pod.
+        if record.report and job.requeues > record.reported("requeues", int) and not record.fate:
+            self._change(record, fate=REQUEUED, cancel_at=time.time())
+        if job.nodes and not record.fate:
+            await self._place(record, job.nodes[0])
+        if job.ended:
+            self._end(record, job.state, output)
+        else:
+            starts_at = job.starts_at if job.state == "PENDING" else 0
+            self._change(record, state=job.state, reason=job.reason, starts_at=starts_at)
+
+    def _end(self, record: Record, state: str, output: str) -> None:
+        state = record.fate or state
+        self._change(record, state=state, ended=True, reason="", output=output, starts_at=0)
+
+    async def _place(self, record: Record, node: str) -> None:
+        if node and (node != record.node or not record.address):
+            self._change(record, node=node, address=await self._address_of(node))
+
+    async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
+        """Return whether a runner is there to hear it."""
+        account, grace = accounts.look_up(record.account), str(request.grace_seconds)
+        with contextlib.suppress(Refusal, Outage):
+            await self._spool.call(
+                account, spool_worker.overwrite, record.file(formats.STOP), grace
             )
+            started = await self._spool.call(
+                account, spool_worker.exists, record.file(formats.STARTED)
+            )
+            return started and record.state in ("PENDING", "RUNNING") and not record.fate
+        return False
 
     def _open(self, request: pb.SubmitRequest) -> Record:
         account = accounts.look_up(request.account)
+        accounts.require_ids(account, request.user_ids, request.group_ids)
         folder = spools.pod_folder(account, request.spool_dir, request.uid)
         identity = (request.uid, request.namespace, request.name, request.owner, account.name)
         record = Record(*identity, folder=folder, token=secrets.token_hex(16))
@@ -170,14 +237,13 @@ class Pods:
         account = accounts.look_up(record.account)
         bell = {"host": request.bridge_address, "port": self._doorbell_port, "token": record.token}
         files = {
-            formats.WORKLOAD: _encode(request.workload),
-            formats.DOORBELL: _encode(json.dumps(bell)),
-            formats.JOURNAL: "",
-            formats.RUNNER: _runner(),
+            formats.WORKLOAD: request.workload.decode(),
+            formats.DOORBELL: json.dumps(bell),
+            # Made now, as NFS remembers for a while that a file was missing.
+            **dict.fromkeys((formats.JOURNAL, formats.STOP, formats.USAGE), ""),
         }
-        await self._spool.call(account, spool_worker.create, record.folder, files)
-        runner = shlex.join(["python3", "-I", f"{record.folder}/{formats.RUNNER}", record.folder])
-        script = f"#!/bin/sh\nexec {runner}\n"
+        runner = await self._spool.call(account, spool_worker.create, record.folder, files)
+        script = f"#!/bin/sh\nexec {shlex.join([*spools.PYTHON, runner, record.folder])}\n"
         try:
             job_id = await self._slurm.submit(account, sbatch_options(record, request), script)
         except Refusal as error:
@@ -190,7 +256,7 @@ class Pods:
             if (job.name, job.user) == (record.job_name, record.account):
                 self._accept(record, job.id, job.state)
                 return True
-        account, marker = accounts.look_up(record.account), f"{record.folder}/{formats.STARTED}"
+        account, marker = accounts.look_up(record.account), record.file(formats.STARTED)
         if await self._spool.call(account, spool_worker.exists, marker):
             self._accept(record, "", GONE)
             return True
@@ -205,7 +271,7 @@ class Pods:
         if before.ended or record.uid not in self.records:
             return
         vars(record).update(fields)
-        if (record.job_id, record.ended) != (before.job_id, before.ended):
+        if any(getattr(record, name) != getattr(before, name) for name in _DURABLE):
             self._ledger.save(record)
         if record != before:
             self._feed.pod_changed(record)
@@ -239,13 +305,3 @@ def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
     if request.memory_mib:
         options["mem"] = f"{request.memory_mib}M"
     return options
-
-
-@functools.cache
-def _runner() -> str:
-    """Each pod gets its own copy, so that an upgrade never changes a queued or running job."""
-    return _encode(archives.pack(["slurm_bridge.runner"], "slurm_bridge.runner.main"))
-
-
-def _encode(data: str | bytes) -> str:
-    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()

@@ -1,4 +1,4 @@
-"""Runs a program to its end, with a clean environment and a deadline."""
+"""Runs programs, with a clean environment."""
 
 from __future__ import annotations
 
@@ -22,13 +22,9 @@ class Result:
     errors: str
 
 
-async def run(
-    *argv: str,
-    stdin: str = "",
-    account: Account | None = None,
-    env: Mapping[str, str] | None = None,
-    timeout: float = 60,
-) -> Result:
+async def start(
+    *argv: str, account: Account | None = None, env: Mapping[str, str] | None = None
+) -> asyncio.subprocess.Process:
     # Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables.
     environment = {"PATH": os.environ.get("PATH", _PATH), "LANG": "C.UTF-8", **(env or {})}
     if "SLURM_CONF" in os.environ:
@@ -40,11 +36,21 @@ async def run(
             identity = {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
     pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_exec(
+        return await asyncio.create_subprocess_exec(
             *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd="/", **identity
         )
     except OSError as error:
         raise Outage(f"Cannot run {argv[0]}: {error.strerror}") from error
+
+
+async def run(
+    *argv: str,
+    stdin: str = "",
+    account: Account | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float = 60,
+) -> Result:
+    process = await start(*argv, account=account, env=env)
     try:
         output, errors = await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
     except asyncio.TimeoutError:

@@ -11,20 +11,25 @@ from typing import Any
 import grpclib
 import grpclib.const
 import grpclib.server
+from grpclib.const import Cardinality
 
 from slurm_bridge import wellknown
-from slurm_bridge.server import logs
+from slurm_bridge.runner import frames
+from slurm_bridge.server import logs, usage
 from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.membership import Membership
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.relays import Relays
 from slurm_bridge.server.spools import Spools
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 HEARTBEAT_SECONDS = 5
 _CALLERS = {"Bridge": (wellknown.VKUBELET, wellknown.MANAGER), "Admin": (wellknown.MANAGER,)}
+_SHAPES = {(shape.client_streaming, shape.server_streaming): shape for shape in Cardinality}
 
 Stream = grpclib.server.Stream[Any, Any]
 
@@ -35,6 +40,7 @@ class Service:
 
     pods: Pods
     spools: Spools
+    relays: Relays
     monitor: Monitor
     feed: Feed
     membership: Membership
@@ -61,6 +67,10 @@ class Service:
     async def Submit(self, request: pb.SubmitRequest) -> pb.Pod:
         return (await self.pods.submit(request)).message()
 
+    async def Revise(self, request: pb.ReviseRequest) -> pb.Empty:
+        await self.pods.revise(request.uid, request.workload)
+        return pb.Empty()
+
     async def Cancel(self, request: pb.CancelRequest) -> pb.Empty:
         await self.pods.cancel(request)
         self.monitor.hurry()
@@ -71,11 +81,19 @@ class Service:
         return pb.Empty()
 
     async def Logs(self, request: pb.LogsRequest) -> AsyncGenerator[pb.LogChunk, None]:
-        record = self.pods.records.get(request.uid)
-        if record is None:
-            raise Refusal("The bridge has no record of this pod, so it has no log.")
-        async for data in logs.stream(self.spools, record, request):
+        async for data in logs.stream(self.spools, self._record(request.uid), request):
             yield pb.LogChunk(data=data)
+
+    async def Connect(self, chunks: Stream) -> AsyncGenerator[pb.TunnelChunk, None]:
+        first = await chunks.recv_message()
+        record, outgoing = self._record(first.uid if first else ""), (c.data async for c in chunks)
+        async with self.relays.open(record, outgoing) as relay:
+            while data := await relay.read(frames.WINDOW):
+                yield pb.TunnelChunk(data=data)
+
+    async def Usage(self, request: pb.WatchRequest) -> pb.UsageReply:
+        owned = [item for item in self.pods.records.values() if item.owner == request.owner]
+        return pb.UsageReply(pods=await usage.collect(self.spools, owned))
 
     async def Configure(self, request: pb.ConfigureRequest) -> pb.Empty:
         await self.configurator.apply(request)
@@ -84,18 +102,22 @@ class Service:
     async def SyncNodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
         return await self.membership.sync(request)
 
+    def _record(self, uid: str) -> Record:
+        if uid not in self.pods.records:
+            raise Refusal("The bridge has no record of this pod.")
+        return self.pods.records[uid]
+
     def __mapping__(self) -> dict[str, grpclib.const.Handler]:
         """grpclib's table of methods."""
-        shapes = grpclib.const.Cardinality
         table = {}
         for service in pb.DESCRIPTOR.services_by_name.values():
             for method in service.methods:
-                streams = method.server_streaming
+                shape = _SHAPES[method.client_streaming, method.server_streaming]
                 # Each controller has a slurm.conf of its own, but only one may keep the records.
                 gate = None if method.name == "Configure" else self.active
                 table[f"/{service.full_name}/{method.name}"] = grpclib.const.Handler(
-                    _handler(getattr(self, method.name), _CALLERS[service.name], streams, gate),
-                    shapes.UNARY_STREAM if streams else shapes.UNARY_UNARY,
+                    _handler(getattr(self, method.name), _CALLERS[service.name], shape, gate),
+                    shape,
                     getattr(pb, method.input_type.name),
                     getattr(pb, method.output_type.name),
                 )
@@ -105,9 +127,11 @@ class Service:
 def _handler(
     method: Callable[[Any], Any],
     callers: tuple[str, ...],
-    streams: bool,
+    shape: Cardinality,
     gate: asyncio.Event | None,
 ) -> Callable[[Stream], Awaitable[None]]:
+    streams = shape.server_streaming
+
     async def handle(stream: Stream) -> None:
         subject = (stream.peer.cert() or {}).get("subject", ())
         if not any((("commonName", name),) in subject for name in callers):
@@ -117,7 +141,7 @@ def _handler(
             raise grpclib.GRPCError(
                 grpclib.Status.ABORTED, "This controller's bridge is on standby"
             )
-        result = method(await stream.recv_message())
+        result = method(stream if shape.client_streaming else await stream.recv_message())
         try:
             if streams:
                 async for item in result:

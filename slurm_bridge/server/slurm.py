@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from slurm_bridge.server import parsing, processes
@@ -29,8 +30,18 @@ class Slurm:
     async def jobs(self) -> list[parsing.Job]:
         separator = f"|{secrets.token_hex(6)}|"
         options = ("--all", "--states=all", "--noheader")
-        text = await _query("squeue", *options, f"--format={parsing.job_format(separator)}")
+        text = await _query("squeue", *options, f"--Format={parsing.job_format(separator)}")
         return _parsed(lambda: parsing.jobs(text, separator))
+
+    async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
+        """What accounting knows of ended jobs. Without accounting, that is nothing."""
+        options = ("--allusers", "--allocations", "--noheader", "--parsable2")
+        fields = ("--format=JobID,State,JobName", f"--jobs={','.join(ids)}")
+        try:
+            result = await processes.run("sacct", *options, *fields, timeout=10)
+        except Outage:
+            return {}
+        return parsing.recorded_states(result.output)
 
     async def nodes(self) -> list[pb.Node]:
         text = await _query("scontrol", "--all", "--future", "show", "nodes")
@@ -56,6 +67,19 @@ class Slurm:
         filters = [f"--name={job_name}", f"--user={account.name}"]
         filters += ["--state=PENDING"] if only_if_pending else []
         await _change("scancel", *filters, account=account)
+
+    async def alert(self, account: Account, job_name: str) -> None:
+        """Signal the runner alone, so that it stops its containers in their order."""
+        filters = [f"--name={job_name}", f"--user={account.name}", "--state=RUNNING"]
+        await _change("scancel", "--batch", "--signal=URG", *filters, account=account)
+
+    async def start_step(
+        self, account: Account, job_id: str, argv: Sequence[str]
+    ) -> asyncio.subprocess.Process:
+        """Run a program beside a job's own, with Slurm carrying its standard streams."""
+        shape = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--job-name=sluice-tunnel")
+        options = (f"--jobid={job_id}", *shape, "--unbuffered", "--quiet", "--immediate=20")
+        return await processes.start("srun", *options, *argv, account=account)
 
     async def drain(self, node: str, reason: str) -> None:
         await _change("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")

@@ -7,7 +7,11 @@ system that squashes root. Requests and replies are lines of JSON.
 from __future__ import annotations
 
 import base64
+import bisect
 import contextlib
+import errno
+import functools
+import hashlib
 import json
 import os
 import pathlib
@@ -17,14 +21,18 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from slurm_bridge import archives
 from slurm_bridge.runner import formats
 
 CHUNK_BYTES = 256 << 10
 _OUTPUT_BYTES = 1024
+_USAGE_BYTES = 16 << 10
+_ENTRY = "start.py"
+_LASTING = (PermissionError, FileNotFoundError, NotADirectoryError)
 
 
-def create(folder: str, files: dict[str, str]) -> None:
-    """Make ACCOUNT/pods/UID. Files that are there stay, as a job may be reading them."""
+def create(folder: str, files: dict[str, str]) -> str:
+    """Make ACCOUNT/pods/UID, and return the runner. Files stay, as a job may be reading them."""
     pod = pathlib.Path(folder)
     account = pod.parents[1]
     account.mkdir(exist_ok=True)
@@ -32,15 +40,46 @@ def create(folder: str, files: dict[str, str]) -> None:
     if found.st_uid != os.getuid() or found.st_mode & 0o022:
         raise PermissionError(f"{account} must belong to the account, and be writable by it alone")
     pod.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        if not (pod / name).exists():
-            write(str(pod / name), data)
+    for name, text in files.items():
+        if name == formats.WORKLOAD or not (pod / name).exists():
+            replace(str(pod / name), text)
+    return runner(folder)
 
 
-def write(path: str, data: str) -> None:
+def runner(folder: str) -> str:
+    """Each release has a folder of its own, so an upgrade never changes a queued or running job.
+
+    It is not a zip file, as Python would then compile it anew for every job.
+    """
+    digest, sources = _runner_sources()
+    home = pathlib.Path(folder).parents[1] / "runners" / digest
+    if not (home / _ENTRY).exists():
+        for name, data in sources.items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            replace(str(home / name), data.decode())
+    return str(home / _ENTRY)
+
+
+@functools.cache
+def _runner_sources() -> tuple[str, dict[str, bytes]]:
+    """The entry comes last, so that it marks a whole copy."""
+    sources = dict(sorted(archives.sources("slurm_bridge.runner")))
+    sources["slurm_bridge/__init__.py"] = b""
+    sources[_ENTRY] = b"from slurm_bridge.runner.main import main\nmain()\n"
+    return hashlib.sha256(repr(sources).encode()).hexdigest()[:16], sources
+
+
+def replace(path: str, text: str) -> None:
     draft = pathlib.Path(f"{path}.new")
-    draft.write_bytes(base64.b64decode(data))
+    with _open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
+        file.write(text.encode())
     draft.replace(path)
+
+
+def overwrite(path: str, text: str) -> None:
+    """In place, which NFS shows to other nodes at once."""
+    with _open(pathlib.Path(path), os.O_WRONLY | os.O_TRUNC) as file:
+        file.write(text.encode())
 
 
 def remove(folder: str) -> None:
@@ -61,29 +100,50 @@ def reports(folders: list[str]) -> list[str]:
     return found
 
 
-def output(folder: str) -> str:
-    return _ending(pathlib.Path(folder, formats.RUNNER_OUTPUT), _OUTPUT_BYTES).strip()
+def outputs(folders: list[str]) -> list[str]:
+    paths = (pathlib.Path(folder, formats.RUNNER_OUTPUT) for folder in folders)
+    return [_ending(path, _OUTPUT_BYTES).strip() for path in paths]
 
 
-def read(path: str, offset: int) -> str:
-    """The whole log records that follow an offset."""
-    with contextlib.suppress(FileNotFoundError), _open(pathlib.Path(path)) as file:
-        file.seek(offset)
-        data = file.read(CHUNK_BYTES)
-        return base64.b64encode(data[: data.rfind(b"\n") + 1]).decode()
-    return ""
+def usages(folders: list[str]) -> list[str]:
+    paths = (pathlib.Path(folder, formats.USAGE) for folder in folders)
+    return [_ending(path, _USAGE_BYTES).partition("\n")[0] for path in paths]
 
 
-def tail_offset(path: str, lines: int) -> int:
+def read(log: str, offset: int) -> tuple[str, int]:
+    """The whole records that follow an offset, or the oldest that are left, and their end."""
+    starts = _segments(log)
+    for start in starts[max(0, bisect.bisect(starts, offset) - 1) :]:
+        offset = max(offset, start)
+        path = pathlib.Path(formats.segment_path(log, start))
+        with contextlib.suppress(FileNotFoundError), _open(path) as file:
+            file.seek(offset - start)
+            data = file.read(CHUNK_BYTES)
+            if size := data.rfind(b"\n") + 1:
+                return base64.b64encode(data[:size]).decode(), offset + size
+    return "", offset
+
+
+def tail_offset(log: str, lines: int) -> int:
     """Where the last lines of a log begin. A line may span several records."""
     tag = slice(formats.TIME_WIDTH + 1, formats.TIME_WIDTH + 2)
-    with contextlib.suppress(FileNotFoundError), _open(pathlib.Path(path)) as file:
-        for index, (end, record) in enumerate(_records_backwards(file)):
-            if index == 0 or record[tag] == formats.FULL_LINE:
-                if lines == 0:
-                    return end
-                lines -= 1
+    last = True
+    for start in reversed(_segments(log)):
+        path = pathlib.Path(formats.segment_path(log, start))
+        with contextlib.suppress(FileNotFoundError), _open(path) as file:
+            for end, record in _records_backwards(file):
+                if last or record[tag] == formats.FULL_LINE:
+                    if lines == 0:
+                        return start + end
+                    lines -= 1
+                last = False
     return 0
+
+
+def _segments(log: str) -> list[int]:
+    path = pathlib.Path(log)
+    suffixes = (found.suffix[1:] for found in path.parent.glob(f"{path.name}.*"))
+    return sorted({0, *(int(s) for s in suffixes if s.isdecimal() and len(s) < 19)})
 
 
 def _records_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -101,17 +161,23 @@ def _records_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
             end -= len(record) + 1
 
 
-def _open(path: pathlib.Path) -> BinaryIO:
+def _open(path: pathlib.Path, flags: int = os.O_RDONLY) -> BinaryIO:
     # Without O_NONBLOCK, a FIFO in a log's place would hang this worker.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
+    except OSError as error:
+        # One pod's loop of symlinks must not pass for an outage of the account's whole spool.
+        if error.errno in (errno.ELOOP, errno.ENXIO, errno.EISDIR, errno.ENAMETOOLONG):
+            raise PermissionError(f"{path} is not a regular file") from None
+        raise
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise PermissionError(f"{path} is not a regular file")
-    return os.fdopen(descriptor, "rb")
+    return os.fdopen(descriptor, "wb") if flags else os.fdopen(descriptor, "rb")
 
 
 def _ending(path: pathlib.Path, size: int) -> str:
-    with contextlib.suppress(FileNotFoundError, PermissionError), _open(path) as file:
+    with contextlib.suppress(*_LASTING), _open(path) as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - size))
         return file.read(size).decode(errors="replace")
     return ""
@@ -125,11 +191,24 @@ def _is_json(line: str) -> bool:
 
 
 _OPERATIONS: tuple[Callable[..., Any], ...]
-_OPERATIONS = (create, write, remove, exists, reports, output, read, tail_offset)
+_OPERATIONS = (
+    create,
+    runner,
+    replace,
+    overwrite,
+    remove,
+    exists,
+    reports,
+    outputs,
+    usages,
+    read,
+    tail_offset,
+)
 
 
 def main() -> None:
     uid, gid, groups = json.loads(sys.argv[1])
+    _runner_sources()  # While they can still be read.
     if os.geteuid() != uid:
         os.setgroups(groups)
         os.setgid(gid)
@@ -141,6 +220,5 @@ def main() -> None:
         try:
             reply = {"result": operations[name](*arguments)}
         except OSError as error:
-            lasting = isinstance(error, (PermissionError, FileNotFoundError, NotADirectoryError))
-            reply = {"error": str(error), "lasting": lasting}
+            reply = {"error": str(error), "lasting": isinstance(error, _LASTING)}
         print(json.dumps(reply), flush=True)

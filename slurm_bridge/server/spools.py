@@ -8,17 +8,21 @@ import contextlib
 import json
 import pathlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from slurm_bridge import wellknown
 from slurm_bridge.server import spool_worker
 from slurm_bridge.server.accounts import Account
 from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.ledger import Record
 
 T = TypeVar("T")
 
+# No site packages and no variables, but the script's own folder to import from.
+PYTHON = ("python3", "-E", "-S", "-X", "utf8")
 _TIMEOUT = 20
+_BATCH = 100
 _ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[2])
 _START = (
     f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
@@ -51,6 +55,16 @@ class Spools:
                 raise Refusal(f"{message}. Mend that, or set spec.pods.spoolDir.")
             raise Outage(message)
         return cast(T, reply["result"])
+
+    async def each(
+        self, account: Account, operation: Callable[[list[str]], list[str]], pods: Sequence[Record]
+    ) -> dict[str, str]:
+        """Read one thing for each pod, by uid. Batches keep each reply within its limit."""
+        batches = (
+            [pod.folder for pod in pods[n : n + _BATCH]] for n in range(0, len(pods), _BATCH)
+        )
+        found = [text for batch in batches for text in await self.call(account, operation, batch)]
+        return {pod.uid: text for pod, text in zip(pods, found)}
 
     async def close(self) -> None:
         for name in list(self._workers):

@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cslurm_bridge/v1/bridge.proto\x12\x10sluice.bridge.v1\"\x07\n\x05\x45mpty\"\x1d\n\x0cWatchRequest\x12\r\n\x05owner\x18\x01 \x01(\t\"q\n\x06Update\x12*\n\x07\x63luster\x18\x01 \x01(\x0b\x32\x19.sluice.bridge.v1.Cluster\x12#\n\x04pods\x18\x02 \x03(\x0b\x32\x15.sluice.bridge.v1.Pod\x12\x16\n\x0e\x66orgotten_pods\x18\x03 \x03(\t\"\x96\x01\n\x07\x43luster\x12\x15\n\rslurm_version\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\r\n\x05known\x18\x03 \x01(\x08\x12%\n\x05nodes\x18\x04 \x03(\x0b\x32\x16.sluice.bridge.v1.Node\x12/\n\npartitions\x18\x05 \x03(\x0b\x32\x1b.sluice.bridge.v1.Partition\"\xb9\x01\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0e\n\x06states\x18\x03 \x03(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0c\n\x04\x63pus\x18\x05 \x01(\r\x12\x12\n\nmemory_mib\x18\x06 \x01(\x04\x12\x10\n\x08\x66\x65\x61tures\x18\x07 \x03(\t\x12\x12\n\npartitions\x18\x08 \x03(\t\x12*\n\x04jobs\x18\t \x03(\x0b\x32\x1c.sluice.bridge.v1.RunningJob\"<\n\tPartition\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nis_default\x18\x02 \x01(\x08\x12\r\n\x05state\x18\x03 \x01(\t\"\x1b\n\x0cPodReference\x12\x0b\n\x03uid\x18\x01 \x01(\t\"L\n\rCancelRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x15\n\rgrace_seconds\x18\x02 \x01(\r\x12\x17\n\x0fonly_if_pending\x18\x03 \x01(\x08\"\xe3\x01\n\rSubmitRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x05 \x01(\t\x12\x11\n\tspool_dir\x18\x06 \x01(\t\x12\x11\n\tpartition\x18\x07 \x01(\t\x12\x0c\n\x04\x63pus\x18\x08 \x01(\r\x12\x12\n\nmemory_mib\x18\t \x01(\x04\x12\x10\n\x08workload\x18\n \x01(\x0c\x12\x16\n\x0e\x62ridge_address\x18\x0b \x01(\t\x12\x12\n\nmust_exist\x18\x0c \x01(\x08\"x\n\x03Pod\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x04 \x01(\t\x12\"\n\x03job\x18\x05 \x01(\x0b\x32\x15.sluice.bridge.v1.Job\x12\x0e\n\x06report\x18\x06 \x01(\x0c\"]\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x65nded\x18\x03 \x01(\x08\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x0e\n\x06output\x18\x06 \x01(\t\"\x99\x01\n\x0bLogsRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\x12\x12\n\ntimestamps\x18\x05 \x01(\x08\x12\x17\n\ntail_lines\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05since\x18\x07 \x01(\tB\r\n\x0b_tail_lines\"\x18\n\x08LogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x96\x01\n\x10\x43onfigureRequest\x12<\n\x05\x66iles\x18\x01 \x03(\x0b\x32-.sluice.bridge.v1.ConfigureRequest.FilesEntry\x12\x16\n\x0elocal_database\x18\x02 \x01(\x08\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"y\n\x10SyncNodesRequest\x12)\n\x07members\x18\x01 \x03(\x0b\x32\x18.sluice.bridge.v1.Member\x12\'\n\x06spares\x18\x02 \x03(\x0b\x32\x17.sluice.bridge.v1.Spare\x12\x11\n\texpecting\x18\x03 \x01(\x08\"\x8d\x01\n\x06Member\x12\x0c\n\x04node\x18\x01 \x01(\t\x12/\n\x06intent\x18\x02 \x01(\x0e\x32\x1f.sluice.bridge.v1.Member.Intent\x12\r\n\x05\x65vict\x18\x03 \x01(\x08\"5\n\x06Intent\x12\t\n\x05SERVE\x10\x00\x12\n\n\x06\x43ORDON\x10\x01\x12\t\n\x05\x44RAIN\x10\x02\x12\t\n\x05LEAVE\x10\x03\"W\n\x05Spare\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\r\x12\x12\n\nmemory_mib\x18\x03 \x01(\x04\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x03(\t\x12\x0c\n\x04gres\x18\x05 \x01(\t\"\x9c\x01\n\x0eSyncNodesReply\x12/\n\ndepartures\x18\x01 \x03(\x0b\x32\x1b.sluice.bridge.v1.Departure\x12*\n\x07\x63luster\x18\x02 \x01(\x0b\x32\x19.sluice.bridge.v1.Cluster\x12-\n\tevictions\x18\x03 \x03(\x0b\x32\x1a.sluice.bridge.v1.Eviction\"W\n\tDeparture\x12\x0c\n\x04node\x18\x01 \x01(\t\x12*\n\x04jobs\x18\x02 \x03(\x0b\x32\x1c.sluice.bridge.v1.RunningJob\x12\x10\n\x08obstacle\x18\x03 \x01(\t\":\n\x08\x45viction\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x10\n\x08requeued\x18\x03 \x01(\x08\"7\n\nRunningJob\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07\x65nds_at\x18\x03 \x01(\x03\x32\xdb\x02\n\x06\x42ridge\x12\x43\n\x05Watch\x12\x1e.sluice.bridge.v1.WatchRequest\x1a\x18.sluice.bridge.v1.Update0\x01\x12@\n\x06Submit\x12\x1f.sluice.bridge.v1.SubmitRequest\x1a\x15.sluice.bridge.v1.Pod\x12\x42\n\x06\x43\x61ncel\x12\x1f.sluice.bridge.v1.CancelRequest\x1a\x17.sluice.bridge.v1.Empty\x12\x41\n\x06\x46orget\x12\x1e.sluice.bridge.v1.PodReference\x1a\x17.sluice.bridge.v1.Empty\x12\x43\n\x04Logs\x12\x1d.sluice.bridge.v1.LogsRequest\x1a\x1a.sluice.bridge.v1.LogChunk0\x01\x32\xa4\x01\n\x05\x41\x64min\x12H\n\tConfigure\x12\".sluice.bridge.v1.ConfigureRequest\x1a\x17.sluice.bridge.v1.Empty\x12Q\n\tSyncNodes\x12\".sluice.bridge.v1.SyncNodesRequest\x1a .sluice.bridge.v1.SyncNodesReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cslurm_bridge/v1/bridge.proto\x12\x10sluice.bridge.v1\"\x07\n\x05\x45mpty\"\x1d\n\x0cWatchRequest\x12\r\n\x05owner\x18\x01 \x01(\t\"q\n\x06Update\x12*\n\x07\x63luster\x18\x01 \x01(\x0b\x32\x19.sluice.bridge.v1.Cluster\x12#\n\x04pods\x18\x02 \x03(\x0b\x32\x15.sluice.bridge.v1.Pod\x12\x16\n\x0e\x66orgotten_pods\x18\x03 \x03(\t\"\x96\x01\n\x07\x43luster\x12\x15\n\rslurm_version\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\r\n\x05known\x18\x03 \x01(\x08\x12%\n\x05nodes\x18\x04 \x03(\x0b\x32\x16.sluice.bridge.v1.Node\x12/\n\npartitions\x18\x05 \x03(\x0b\x32\x1b.sluice.bridge.v1.Partition\"\xb9\x01\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0e\n\x06states\x18\x03 \x03(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0c\n\x04\x63pus\x18\x05 \x01(\r\x12\x12\n\nmemory_mib\x18\x06 \x01(\x04\x12\x10\n\x08\x66\x65\x61tures\x18\x07 \x03(\t\x12\x12\n\npartitions\x18\x08 \x03(\t\x12*\n\x04jobs\x18\t \x03(\x0b\x32\x1c.sluice.bridge.v1.RunningJob\"<\n\tPartition\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nis_default\x18\x02 \x01(\x08\x12\r\n\x05state\x18\x03 \x01(\t\"\x1b\n\x0cPodReference\x12\x0b\n\x03uid\x18\x01 \x01(\t\"L\n\rCancelRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x15\n\rgrace_seconds\x18\x02 \x01(\r\x12\x17\n\x0fonly_if_pending\x18\x03 \x01(\x08\"\x88\x02\n\rSubmitRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x05 \x01(\t\x12\x11\n\tspool_dir\x18\x06 \x01(\t\x12\x11\n\tpartition\x18\x07 \x01(\t\x12\x0c\n\x04\x63pus\x18\x08 \x01(\r\x12\x12\n\nmemory_mib\x18\t \x01(\x04\x12\x10\n\x08workload\x18\n \x01(\x0c\x12\x16\n\x0e\x62ridge_address\x18\x0b \x01(\t\x12\x12\n\nmust_exist\x18\x0c \x01(\x08\x12\x10\n\x08user_ids\x18\r \x03(\x03\x12\x11\n\tgroup_ids\x18\x0e \x03(\x03\".\n\rReviseRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x10\n\x08workload\x18\x02 \x01(\x0c\"(\n\x0bTunnelChunk\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"o\n\nUsageReply\x12\x34\n\x04pods\x18\x01 \x03(\x0b\x32&.sluice.bridge.v1.UsageReply.PodsEntry\x1a+\n\tPodsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"x\n\x03Pod\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x04 \x01(\t\x12\"\n\x03job\x18\x05 \x01(\x0b\x32\x15.sluice.bridge.v1.Job\x12\x0e\n\x06report\x18\x06 \x01(\x0c\"\x81\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x65nded\x18\x03 \x01(\x08\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x0e\n\x06output\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x11\n\tstarts_at\x18\x08 \x01(\x03\"\x99\x01\n\x0bLogsRequest\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\x12\x12\n\ntimestamps\x18\x05 \x01(\x08\x12\x17\n\ntail_lines\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05since\x18\x07 \x01(\tB\r\n\x0b_tail_lines\"\x18\n\x08LogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x96\x01\n\x10\x43onfigureRequest\x12<\n\x05\x66iles\x18\x01 \x03(\x0b\x32-.sluice.bridge.v1.ConfigureRequest.FilesEntry\x12\x16\n\x0elocal_database\x18\x02 \x01(\x08\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"y\n\x10SyncNodesRequest\x12)\n\x07members\x18\x01 \x03(\x0b\x32\x18.sluice.bridge.v1.Member\x12\'\n\x06spares\x18\x02 \x03(\x0b\x32\x17.sluice.bridge.v1.Spare\x12\x11\n\texpecting\x18\x03 \x01(\x08\"\x8d\x01\n\x06Member\x12\x0c\n\x04node\x18\x01 \x01(\t\x12/\n\x06intent\x18\x02 \x01(\x0e\x32\x1f.sluice.bridge.v1.Member.Intent\x12\r\n\x05\x65vict\x18\x03 \x01(\x08\"5\n\x06Intent\x12\t\n\x05SERVE\x10\x00\x12\n\n\x06\x43ORDON\x10\x01\x12\t\n\x05\x44RAIN\x10\x02\x12\t\n\x05LEAVE\x10\x03\"W\n\x05Spare\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\r\x12\x12\n\nmemory_mib\x18\x03 \x01(\x04\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x03(\t\x12\x0c\n\x04gres\x18\x05 \x01(\t\"\x9c\x01\n\x0eSyncNodesReply\x12/\n\ndepartures\x18\x01 \x03(\x0b\x32\x1b.sluice.bridge.v1.Departure\x12*\n\x07\x63luster\x18\x02 \x01(\x0b\x32\x19.sluice.bridge.v1.Cluster\x12-\n\tevictions\x18\x03 \x03(\x0b\x32\x1a.sluice.bridge.v1.Eviction\"W\n\tDeparture\x12\x0c\n\x04node\x18\x01 \x01(\t\x12*\n\x04jobs\x18\x02 \x03(\x0b\x32\x1c.sluice.bridge.v1.RunningJob\x12\x10\n\x08obstacle\x18\x03 \x01(\t\":\n\x08\x45viction\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x10\n\x08requeued\x18\x03 \x01(\x08\"7\n\nRunningJob\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07\x65nds_at\x18\x03 \x01(\x03\x32\xb3\x04\n\x06\x42ridge\x12\x43\n\x05Watch\x12\x1e.sluice.bridge.v1.WatchRequest\x1a\x18.sluice.bridge.v1.Update0\x01\x12@\n\x06Submit\x12\x1f.sluice.bridge.v1.SubmitRequest\x1a\x15.sluice.bridge.v1.Pod\x12\x42\n\x06Revise\x12\x1f.sluice.bridge.v1.ReviseRequest\x1a\x17.sluice.bridge.v1.Empty\x12\x42\n\x06\x43\x61ncel\x12\x1f.sluice.bridge.v1.CancelRequest\x1a\x17.sluice.bridge.v1.Empty\x12\x41\n\x06\x46orget\x12\x1e.sluice.bridge.v1.PodReference\x1a\x17.sluice.bridge.v1.Empty\x12\x43\n\x04Logs\x12\x1d.sluice.bridge.v1.LogsRequest\x1a\x1a.sluice.bridge.v1.LogChunk0\x01\x12K\n\x07\x43onnect\x12\x1d.sluice.bridge.v1.TunnelChunk\x1a\x1d.sluice.bridge.v1.TunnelChunk(\x01\x30\x01\x12\x45\n\x05Usage\x12\x1e.sluice.bridge.v1.WatchRequest\x1a\x1c.sluice.bridge.v1.UsageReply2\xa4\x01\n\x05\x41\x64min\x12H\n\tConfigure\x12\".sluice.bridge.v1.ConfigureRequest\x1a\x17.sluice.bridge.v1.Empty\x12Q\n\tSyncNodes\x12\".sluice.bridge.v1.SyncNodesRequest\x1a .sluice.bridge.v1.SyncNodesReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'slurm_bridge.v1.bridge_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_USAGEREPLY_PODSENTRY']._loaded_options = None
+  _globals['_USAGEREPLY_PODSENTRY']._serialized_options = b'8\001'
   _globals['_CONFIGUREREQUEST_FILESENTRY']._loaded_options = None
   _globals['_CONFIGUREREQUEST_FILESENTRY']._serialized_options = b'8\001'
   _globals['_EMPTY']._serialized_start=50
@@ -50,37 +52,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CANCELREQUEST']._serialized_start=637
   _globals['_CANCELREQUEST']._serialized_end=713
   _globals['_SUBMITREQUEST']._serialized_start=716
-  _globals['_SUBMITREQUEST']._serialized_end=943
-  _globals['_POD']._serialized_start=945
-  _globals['_POD']._serialized_end=1065
-  _globals['_JOB']._serialized_start=1067
-  _globals['_JOB']._serialized_end=1160
-  _globals['_LOGSREQUEST']._serialized_start=1163
-  _globals['_LOGSREQUEST']._serialized_end=1316
-  _globals['_LOGCHUNK']._serialized_start=1318
-  _globals['_LOGCHUNK']._serialized_end=1342
-  _globals['_CONFIGUREREQUEST']._serialized_start=1345
-  _globals['_CONFIGUREREQUEST']._serialized_end=1495
-  _globals['_CONFIGUREREQUEST_FILESENTRY']._serialized_start=1451
-  _globals['_CONFIGUREREQUEST_FILESENTRY']._serialized_end=1495
-  _globals['_SYNCNODESREQUEST']._serialized_start=1497
-  _globals['_SYNCNODESREQUEST']._serialized_end=1618
-  _globals['_MEMBER']._serialized_start=1621
-  _globals['_MEMBER']._serialized_end=1762
-  _globals['_MEMBER_INTENT']._serialized_start=1709
-  _globals['_MEMBER_INTENT']._serialized_end=1762
-  _globals['_SPARE']._serialized_start=1764
-  _globals['_SPARE']._serialized_end=1851
-  _globals['_SYNCNODESREPLY']._serialized_start=1854
-  _globals['_SYNCNODESREPLY']._serialized_end=2010
-  _globals['_DEPARTURE']._serialized_start=2012
-  _globals['_DEPARTURE']._serialized_end=2099
-  _globals['_EVICTION']._serialized_start=2101
-  _globals['_EVICTION']._serialized_end=2159
-  _globals['_RUNNINGJOB']._serialized_start=2161
-  _globals['_RUNNINGJOB']._serialized_end=2216
-  _globals['_BRIDGE']._serialized_start=2219
-  _globals['_BRIDGE']._serialized_end=2566
-  _globals['_ADMIN']._serialized_start=2569
-  _globals['_ADMIN']._serialized_end=2733
+  _globals['_SUBMITREQUEST']._serialized_end=980
+  _globals['_REVISEREQUEST']._serialized_start=982
+  _globals['_REVISEREQUEST']._serialized_end=1028
+  _globals['_TUNNELCHUNK']._serialized_start=1030
+  _globals['_TUNNELCHUNK']._serialized_end=1070
+  _globals['_USAGEREPLY']._serialized_start=1072
+  _globals['_USAGEREPLY']._serialized_end=1183
+  _globals['_USAGEREPLY_PODSENTRY']._serialized_start=1140
+  _globals['_USAGEREPLY_PODSENTRY']._serialized_end=1183
+  _globals['_POD']._serialized_start=1185
+  _globals['_POD']._serialized_end=1305
+  _globals['_JOB']._serialized_start=1308
+  _globals['_JOB']._serialized_end=1437
+  _globals['_LOGSREQUEST']._serialized_start=1440
+  _globals['_LOGSREQUEST']._serialized_end=1593
+  _globals['_LOGCHUNK']._serialized_start=1595
+  _globals['_LOGCHUNK']._serialized_end=1619
+  _globals['_CONFIGUREREQUEST']._serialized_start=1622
+  _globals['_CONFIGUREREQUEST']._serialized_end=1772
+  _globals['_CONFIGUREREQUEST_FILESENTRY']._serialized_start=1728
+  _globals['_CONFIGUREREQUEST_FILESENTRY']._serialized_end=1772
+  _globals['_SYNCNODESREQUEST']._serialized_start=1774
+  _globals['_SYNCNODESREQUEST']._serialized_end=1895
+  _globals['_MEMBER']._serialized_start=1898
+  _globals['_MEMBER']._serialized_end=2039
+  _globals['_MEMBER_INTENT']._serialized_start=1986
+  _globals['_MEMBER_INTENT']._serialized_end=2039
+  _globals['_SPARE']._serialized_start=2041
+  _globals['_SPARE']._serialized_end=2128
+  _globals['_SYNCNODESREPLY']._serialized_start=2131
+  _globals['_SYNCNODESREPLY']._serialized_end=2287
+  _globals['_DEPARTURE']._serialized_start=2289
+  _globals['_DEPARTURE']._serialized_end=2376
+  _globals['_EVICTION']._serialized_start=2378
+  _globals['_EVICTION']._serialized_end=2436
+  _globals['_RUNNINGJOB']._serialized_start=2438
+  _globals['_RUNNINGJOB']._serialized_end=2493
+  _globals['_BRIDGE']._serialized_start=2496
+  _globals['_BRIDGE']._serialized_end=3059
+  _globals['_ADMIN']._serialized_start=3062
+  _globals['_ADMIN']._serialized_end=3226
 # @@protoc_insertion_point(module_scope)

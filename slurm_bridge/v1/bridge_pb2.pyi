@@ -90,7 +90,7 @@ class CancelRequest(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., grace_seconds: _Optional[int] = ..., only_if_pending: _Optional[bool] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist")
+    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "user_ids", "group_ids")
     UID_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +103,8 @@ class SubmitRequest(_message.Message):
     WORKLOAD_FIELD_NUMBER: _ClassVar[int]
     BRIDGE_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     MUST_EXIST_FIELD_NUMBER: _ClassVar[int]
+    USER_IDS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_IDS_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
@@ -115,7 +117,38 @@ class SubmitRequest(_message.Message):
     workload: bytes
     bridge_address: str
     must_exist: bool
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ...) -> None: ...
+    user_ids: _containers.RepeatedScalarFieldContainer[int]
+    group_ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., user_ids: _Optional[_Iterable[int]] = ..., group_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ReviseRequest(_message.Message):
+    __slots__ = ("uid", "workload")
+    UID_FIELD_NUMBER: _ClassVar[int]
+    WORKLOAD_FIELD_NUMBER: _ClassVar[int]
+    uid: str
+    workload: bytes
+    def __init__(self, uid: _Optional[str] = ..., workload: _Optional[bytes] = ...) -> None: ...
+
+class TunnelChunk(_message.Message):
+    __slots__ = ("uid", "data")
+    UID_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    uid: str
+    data: bytes
+    def __init__(self, uid: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class UsageReply(_message.Message):
+    __slots__ = ("pods",)
+    class PodsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    pods: _containers.ScalarMap[str, bytes]
+    def __init__(self, pods: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Pod(_message.Message):
     __slots__ = ("uid", "namespace", "name", "account", "job", "report")
@@ -134,20 +167,24 @@ class Pod(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., account: _Optional[str] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., report: _Optional[bytes] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "ended", "reason", "node", "output")
+    __slots__ = ("id", "state", "ended", "reason", "node", "output", "address", "starts_at")
     ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    STARTS_AT_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: str
     ended: bool
     reason: str
     node: str
     output: str
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., ended: _Optional[bool] = ..., reason: _Optional[str] = ..., node: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
+    address: str
+    starts_at: int
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., ended: _Optional[bool] = ..., reason: _Optional[str] = ..., node: _Optional[str] = ..., output: _Optional[str] = ..., address: _Optional[str] = ..., starts_at: _Optional[int] = ...) -> None: ...
 
 class LogsRequest(_message.Message):
     __slots__ = ("uid", "container", "attempt", "follow", "timestamps", "tail_lines", "since")

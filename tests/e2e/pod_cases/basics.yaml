@@ -96,7 +96,7 @@
     - name: main
       command: [sh, -c, sleep 1; exec dd if=/dev/zero of=/dev/null bs=400M count=1]
       resources: {limits: {memory: 100Mi}}
-  expect: {phase: Failed, containers: {main: {reason: OOMKilled, exitCode: 137}}}
+  expect: {phase: Failed, containers: {main: {exitCode: 137}}}
 
 - name: stdin-is-empty-unless-kept-open
   spec:

@@ -77,7 +77,7 @@
     volumes: *work
   expect:
     phase: Succeeded
-    containers: {main: {log: "/dev/shm/f\n/dev/termination-log\n/w/f\n"}}
+    containers: {main: {log: "/etc/hosts\n/dev/shm/f\n/dev/termination-log\n/w/f\n"}}
 
 - name: dev-shm-is-shared-unless-replaced
   spec:

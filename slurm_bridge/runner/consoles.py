@@ -1,0 +1,79 @@
+"""Takes a container's output to its log, and to whoever is attached."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Callable
+
+from slurm_bridge.runner import formats, frames
+
+# What a termination message may take from the log.
+_ENDING_BYTES, _ENDING_LINES = 2048, 80
+_SEGMENTS = 4
+
+
+class Log:
+    """Keeps about the last `limit` bytes. A full disk costs log lines, not the container."""
+
+    def __init__(self, path: str, limit: int) -> None:
+        self._path, self._segment_bytes = path, limit // _SEGMENTS
+        self._file = io.FileIO(path, "a")
+        self._starts = [0]
+        self._end = 0
+
+    def write(self, data: bytes) -> None:
+        records = formats.encode_log(data)
+        with contextlib.suppress(OSError):
+            used = self._end - self._starts[-1]
+            if used and used + len(records) > self._segment_bytes:
+                self._rotate()
+            written = self._file.write(records)
+            if written < len(records):
+                written = records.rfind(b"\n", 0, written) + 1
+                self._file.truncate(self._end - self._starts[-1] + written)
+            self._end += written
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def remove(self) -> None:
+        for start in self._starts:
+            self._drop(start)
+
+    def _rotate(self) -> None:
+        # Closed first, so that a reader who sees the next file has all of this one.
+        self.close()
+        if len(self._starts) == _SEGMENTS:
+            self._drop(self._starts.pop(0))
+        self._file = io.FileIO(formats.segment_path(self._path, self._end), "a")
+        self._starts.append(self._end)
+
+    def _drop(self, start: int) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(formats.segment_path(self._path, start))
+
+
+class Console:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        # Each is called with the kind of frame, and the data.
+        self.listeners: list[Callable[[int, bytes], None]] = []
+        self._ending = b""
+
+    def stdout(self, data: bytes) -> None:
+        self._write(frames.DATA, data)
+
+    def stderr(self, data: bytes) -> None:
+        self._write(frames.STDERR, data)
+
+    def ending(self) -> bytes:
+        return b"".join(io.BytesIO(self._ending).readlines()[-_ENDING_LINES:])
+
+    def _write(self, kind: int, data: bytes) -> None:
+        self.log.write(data)
+        self._ending = (self._ending + data)[-_ENDING_BYTES:]
+        for listener in list(self.listeners):
+            listener(kind, data)

@@ -1,0 +1,149 @@
+"""The JSON that the runner reads and writes. Only type checkers and the virtual kubelet load it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+Json = dict[str, Any]
+
+
+class Value(TypedDict, total=False):
+    """Has one of the first four."""
+
+    text: str
+    # Text with $(NAME) references.
+    template: str
+    base64: str
+    # What only the compute node knows.
+    fact: Literal["address", "cpu", "memory"]
+    divisor: float
+
+
+class File(TypedDict):
+    mode: int
+    value: Value
+
+
+class Volume(TypedDict, total=False):
+    # Why the volume cannot be made or updated now.
+    error: str
+    # For ConfigMaps and their like: the content, by path.
+    files: dict[str, File]
+    # For emptyDir.
+    inMemory: bool
+    sizeLimit: int
+    # For the shared file system: the path, and Kubernetes' hostPath type.
+    path: str
+    type: str
+    readOnly: bool
+
+
+class SharedPath(TypedDict):
+    path: str
+    readOnly: bool
+
+
+class Container(TypedDict):
+    name: str
+    role: Literal["init", "sidecar", "main", "ephemeral"]
+    # The reason and the message for which the container cannot be created now.
+    error: tuple[str, str] | None
+    image: str
+    pullPolicy: str
+    # User names and passwords for the image's registry, best match first.
+    logins: list[tuple[str, str]]
+    command: list[str]
+    args: list[str]
+    env: list[tuple[str, Value]]
+    workingDir: str
+    stdin: bool
+    stdinOnce: bool
+    tty: bool
+    readOnlyRoot: bool
+    memoryLimit: int
+    messagePath: str
+    messageFromLog: bool
+    # These three are in Kubernetes' own shapes, with ports as numbers.
+    mounts: list[Json]
+    probes: dict[str, Json]
+    hooks: dict[str, Json]
+
+
+class Workload(TypedDict):
+    version: int
+    createdAt: float
+    # Empty means the node's own.
+    hostname: str
+    # The pod's names in /etc/hosts, and the other lines there.
+    hostNames: list[str]
+    hostAliases: list[str]
+    # Kubernetes' dnsConfig, and whether it adds to the node's resolv.conf or replaces it.
+    dns: Json
+    inheritDns: bool
+    restartPolicy: str
+    graceSeconds: int
+    deadlineSeconds: int | None
+    shareProcesses: bool
+    # For a pod that runs with no container: the environment modules to load.
+    modules: list[str] | None
+    serviceEnv: dict[str, str]
+    volumes: dict[str, Volume]
+    containers: list[Container]
+    # The admin's policy.
+    sharedPaths: list[SharedPath]
+    scratchDir: str
+    logLimit: int
+
+
+class ContainerReport(TypedDict):
+    # Both in the shape of Kubernetes' ContainerState.
+    state: Json
+    lastState: Json
+    restartCount: int
+    started: bool
+    ready: bool
+    imageID: str
+
+
+class Event(TypedDict):
+    container: str
+    reason: str
+    message: str
+    warning: bool
+    count: int
+    lastAt: str
+
+
+# Stopped means that Slurm's signal ended the pod, and Slurm knows why it was sent.
+Outcome = Literal["Succeeded", "Failed", "Stopped"]
+
+
+class Report(TypedDict):
+    version: int
+    node: str
+    startedAt: str
+    # How often Slurm had requeued the job when the pod started.
+    requeues: int
+    # The pod's volumes are ready.
+    prepared: bool
+    outcome: Outcome | None
+    # Why the pod failed, where no container's exit says it.
+    reason: str
+    message: str
+    containers: dict[str, ContainerReport]
+    events: list[Event]
+
+
+class ContainerUsage(TypedDict):
+    startedAt: float
+    cpuSeconds: float
+    cores: float
+    memoryBytes: int
+
+
+class Usage(TypedDict):
+    version: int
+    time: float
+    # Of all runs of all containers, so that it never falls.
+    cpuSeconds: float
+    containers: dict[str, ContainerUsage]

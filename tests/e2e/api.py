@@ -1,0 +1,57 @@
+"""Requests straight to the lab's API server, where a kubectl for each would be too slow."""
+
+import functools
+import json
+
+import urllib3
+
+from sluice.errors import SluiceError
+from sluice.kube.credentials import Credentials
+from sluice_lab import layout
+
+
+@functools.cache
+def _connection():
+    credentials = Credentials(layout.KUBECONFIG)
+    pool = urllib3.PoolManager(ssl_context=credentials.ssl_context(), maxsize=32, retries=False)
+    return pool, credentials.server
+
+
+def raw(method, path, body=None, **options):
+    pool, server = _connection()
+    try:
+        response = pool.request(method, server + path, json=body, timeout=120, **options)
+    except urllib3.exceptions.HTTPError as error:
+        raise SluiceError(str(error)) from error
+    if response.status >= 400:
+        raise SluiceError(f"{response.status} {response.data.decode(errors='replace')}")
+    return response
+
+
+def request(method, path, body=None):
+    return json.loads(raw(method, path, body).data)
+
+
+def path(namespace, plural, name=""):
+    return f"/api/v1/namespaces/{namespace}/{plural}/{name}".rstrip("/")
+
+
+def create(namespace, body):
+    return request("POST", path(namespace, f"{body['kind'].lower()}s"), body)
+
+
+def pod(namespace, name):
+    return request("GET", path(namespace, "pods", name))
+
+
+def delete_pod(namespace, name, grace=1):
+    request("DELETE", f"{path(namespace, 'pods', name)}?gracePeriodSeconds={grace}")
+
+
+def log(namespace, name, query=""):
+    return raw("GET", f"{path(namespace, 'pods', name)}/log?{query}").data
+
+
+def events(namespace, name):
+    selector = f"fieldSelector=involvedObject.name={name}"
+    return request("GET", f"{path(namespace, 'events')}?{selector}")["items"]

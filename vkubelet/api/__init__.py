@@ -1,0 +1,1 @@
+"""The kubelet port, which the API server and monitoring call."""

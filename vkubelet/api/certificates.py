@@ -1,0 +1,109 @@
+"""The kubelet port's certificate: the admin's files, or one that the cluster signs."""
+
+import asyncio
+import base64
+import dataclasses
+import logging
+import pathlib
+import ssl
+import tempfile
+
+from sluice import pki
+from sluice.errors import SluiceError
+from sluice.kube.client import ApiError, Client
+from sluice.resources import kinds
+from sluice.resources.kinds import Key
+
+# The signer insists on a node's name and group. The certificate cannot log in: it only serves.
+_SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")
+_CLIENT_AUTHORITY = Key("kube-system", "extension-apiserver-authentication")
+_CHECK_SECONDS = 60
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Listener:
+    address: str
+    port: int
+    certificate: pathlib.Path | None = None
+    key: pathlib.Path | None = None
+    folder: pathlib.Path | None = None
+
+
+class Certificates:
+    def __init__(self, api: Client, listener: Listener) -> None:
+        self._api, self._listener = api, listener
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._kept = listener.folder / f"{listener.address}.pem" if listener.folder else None
+        self._signed = self._kept.read_text() if self._kept and self._kept.exists() else ""
+
+    async def load(self) -> None:
+        """Until the cluster has signed, the certificate is self-signed, as a kubelet's would be."""
+        try:
+            if self._listener.certificate:
+                self._use(self._given())
+            elif self._signed:
+                self._use(self._signed)
+            else:
+                authority = pki.new_authority("vkubelet")
+                pair = pki.issue(authority, "vkubelet", serves=[self._listener.address])
+                self._use(pair.certificate + pair.key)
+        except (OSError, UnicodeError) as error:
+            where = self._listener.certificate or self._kept
+            raise SluiceError(
+                f"{where} and its key are not a matching pair in PEM: {error}"
+            ) from None
+        await self._trust_clients()
+
+    async def keep_fresh(self) -> None:
+        while True:
+            try:
+                if self._listener.certificate:
+                    self._use(self._given())
+                elif not self._signed or pki.past_half_life(self._signed):
+                    await self._renew()
+                await self._trust_clients()
+            except (ApiError, OSError, UnicodeError) as error:
+                log.warning("Could not refresh the kubelet port's certificates: %s", error)
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    def _given(self) -> str:
+        files = filter(None, (self._listener.certificate, self._listener.key))
+        return "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
+
+    def _use(self, pem: str) -> None:
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(pem)
+            file.flush()
+            # Tried first, as a pair that is half replaced would spoil the live context.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(file.name)
+            self.context.load_cert_chain(file.name)
+
+    async def _trust_clients(self) -> None:
+        authority = (await self._api.get(kinds.CONFIG_MAP, _CLIENT_AUTHORITY))["data"]
+        if "client-ca-file" in authority:
+            self.context.load_verify_locations(cadata=authority["client-ca-file"])
+            self.context.verify_mode = ssl.CERT_OPTIONAL
+
+    async def _renew(self) -> None:
+        request, key = pki.request(*_SUBJECT, [self._listener.address])
+        spec = {
+            "request": base64.b64encode(request.encode()).decode(),
+            "signerName": "kubernetes.io/kubelet-serving",
+            "usages": ["digital signature", "server auth"],
+        }
+        metadata = {"generateName": "sluice-vkubelet-"}
+        body = await self._api.create(kinds.SIGNING_REQUEST, {"metadata": metadata, "spec": spec})
+        name, delay = Key.of(body), 0.2
+        log.warning("To let the API server verify us, run: kubectl certificate approve %s", name)
+        while "certificate" not in body.get("status", {}):
+            await asyncio.sleep(delay := min(delay * 1.1, 10))
+            body = await self._api.get(kinds.SIGNING_REQUEST, name)
+        self._signed = base64.b64decode(body["status"]["certificate"]).decode() + key
+        self._use(self._signed)
+        if self._kept:
+            draft = self._kept.with_suffix(".new")
+            draft.touch(mode=0o600)
+            draft.write_text(self._signed)
+            draft.replace(self._kept)
+        log.info("The kubelet port has its certificate")

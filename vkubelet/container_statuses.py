@@ -1,0 +1,78 @@
+"""The status of each of a pod's containers, as a kubelet would give it."""
+
+from sluice.resources.kinds import Json
+from vkubelet.reports import Report
+
+_UNKNOWN_END = {
+    "exitCode": 137,
+    "reason": "ContainerStatusUnknown",
+    "message": "The container could not be located when the pod was terminated",
+}
+_FIELDS = {
+    "initContainers": "initContainerStatuses",
+    "containers": "containerStatuses",
+    "ephemeralContainers": "ephemeralContainerStatuses",
+}
+
+
+def compute(pod: Json, report: Report, queued: str, *, over: bool) -> dict[str, list[Json]]:
+    spec = pod["spec"]
+    idle = {"reason": "PodInitializing" if spec.get("initContainers") else "ContainerCreating"}
+    waiting = {"reason": "Queued", "message": queued} if queued else idle
+    found = {
+        field: [_status(pod, container, report, waiting) for container in spec.get(group, [])]
+        for group, field in _FIELDS.items()
+    }
+    if over:
+        begun = not incomplete(pod, found)
+        for field, statuses in found.items():
+            for status in statuses:
+                due = field == "containerStatuses" and begun
+                _end(status, even_if_waiting=due or has_run(status))
+    return found
+
+
+def has_run(status: Json) -> bool:
+    return "waiting" not in status["state"] or bool(status["lastState"])
+
+
+def incomplete(pod: Json, found: dict[str, list[Json]]) -> list[str]:
+    """The init containers that the others still wait for."""
+    if any(map(has_run, found["containerStatuses"])):
+        return []
+    pairs = zip(pod["spec"].get("initContainers", []), found["initContainerStatuses"], strict=True)
+    return [s["name"] for c, s in pairs if not s["started" if _is_sidecar(c) else "ready"]]
+
+
+def unready(pod: Json, found: dict[str, list[Json]]) -> list[str]:
+    pairs = zip(pod["spec"].get("initContainers", []), found["initContainerStatuses"], strict=True)
+    sidecars = [status for container, status in pairs if _is_sidecar(container)]
+    return [item["name"] for item in (*sidecars, *found["containerStatuses"]) if not item["ready"]]
+
+
+def _is_sidecar(container: Json) -> bool:
+    return container.get("restartPolicy") == "Always"
+
+
+def _status(pod: Json, container: Json, report: Report, waiting: Json) -> Json:
+    name = container["name"]
+    blank = {"state": {"waiting": waiting}, "lastState": {}, "restartCount": 0, "imageID": ""}
+    reported = report.containers[name].to_json() if name in report.containers else blank
+    status = {
+        "name": name,
+        "image": container["image"],
+        "ready": False,
+        "started": False,
+        **reported,
+    }
+    if has_run(status):
+        status["containerID"] = (
+            f"apptainer://{pod['metadata']['uid']}-{name}-{status['restartCount']}"
+        )
+    return status
+
+
+def _end(status: Json, *, even_if_waiting: bool) -> None:
+    if "terminated" not in status["state"] and even_if_waiting:
+        status["state"] = {"terminated": status["state"].get("running", {}) | _UNKNOWN_END}
+        status["ready"] = status["started"] = False

@@ -1,0 +1,38 @@
+"""Why a job ended before its containers did."""
+
+from typing import NamedTuple
+
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+
+class Ending(NamedTuple):
+    reason: str
+    what: str
+    # The pod was not at fault, so a Job's podFailurePolicy may choose not to count it.
+    disruption: bool = False
+
+    def message(self, job: pb.Job) -> str:
+        output = f" Its output ends: {job.output}" if job.output else ""
+        return f"Slurm job {job.id} {self.what}.{output}"
+
+
+_BY_STATE = {
+    "CANCELLED": Ending("Cancelled", "was cancelled"),
+    "TIMEOUT": Ending("DeadlineExceeded", "reached its time limit"),
+    "DEADLINE": Ending("DeadlineExceeded", "missed its deadline"),
+    "OUT_OF_MEMORY": Ending("OOMKilled", "ran out of memory; raise the pod's memory"),
+    "NODE_FAIL": Ending("NodeFailure", "lost its node", True),
+    "BOOT_FAIL": Ending("NodeFailure", "got a node that did not boot", True),
+    "PREEMPTED": Ending("Preempted", "was preempted", True),
+    "REQUEUED": Ending("Requeued", "was requeued, and a pod cannot move to another node", True),
+    "EVICTED": Ending("Evicted", "was still running at its node's drain deadline", True),
+    "GONE": Ending("JobLost", "is no longer listed by Slurm, and left no outcome"),
+}
+_RUNNER_FAILED = Ending(
+    "RunnerFailed",
+    "ended without a report; check that the node has python3 and can reach the spool",
+)
+
+
+def of(job: pb.Job) -> Ending:
+    return _BY_STATE.get(job.state, _RUNNER_FAILED)

@@ -1,0 +1,44 @@
+"""Finds the virtual Node, the SlurmBridge and the link of a pod."""
+
+from collections.abc import Mapping
+
+from sluice.control.reconciling import Problem, Waiting
+from sluice.control.runtime import Runtime
+from sluice.resources import kinds
+from sluice.resources.bridges import PodPolicy, SlurmBridge
+from sluice.resources.kinds import Json, Key
+from slurm_bridge.client import BridgeError
+from vkubelet import nodes
+from vkubelet.links import Link
+
+
+class Placements:
+    def __init__(self, runtime: Runtime, links: Mapping[Key, Link]) -> None:
+        self.links = links
+        self.pods = runtime.store(kinds.POD)
+        self.nodes = runtime.store(kinds.NODE)
+        self._bridges = runtime.store(SlurmBridge.KIND)
+        self._policies: dict[Key, tuple[Json, PodPolicy]] = {}
+
+    def find(self, key: Key) -> tuple[Json, Json, Key] | None:
+        """The pod, its Node and its bridge, if it is on a virtual Node."""
+        pod = self.pods.get(key)
+        node = self.nodes.get(Key("", pod["spec"].get("nodeName", ""))) if pod else None
+        bridge = nodes.bridge_of(node) if node else None
+        return (pod, node, bridge) if pod and node and bridge else None
+
+    def link(self, bridge: Key) -> Link:
+        link = self.links.get(bridge)
+        if link is None or link.connected is None:
+            raise Waiting("Connecting", "", retry=0.2)
+        if not link.connected:
+            raise BridgeError(link.outage)
+        return link
+
+    def policy(self, key: Key, *, for_new_pod: bool = False) -> PodPolicy:
+        bridge = self._bridges.get(key)
+        if bridge is None or (for_new_pod and bridge["metadata"].get("deletionTimestamp")):
+            raise Problem("BridgeDeleted", f"SlurmBridge {key} is being deleted.")
+        if key not in self._policies or self._policies[key][0] is not bridge:
+            self._policies[key] = (bridge, PodPolicy.model_validate(bridge["spec"].get("pods", {})))
+        return self._policies[key][1]

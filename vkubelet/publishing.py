@@ -1,0 +1,122 @@
+"""Writes a pod's status and its events."""
+
+import contextlib
+import dataclasses
+import hashlib
+import logging
+
+from sluice import names
+from sluice.control.queueing import WorkQueue
+from sluice.control.runtime import Runtime
+from sluice.kube import events
+from sluice.kube.client import ApiError, Conflict, NotFound
+from sluice.resources import kinds
+from sluice.resources.kinds import Json, Key
+from vkubelet import conditions, statuses
+from vkubelet.reports import Event
+
+# Few, so that a burst of events never holds up a status.
+_EVENT_WRITERS = 2
+_REMEMBERED_EVENTS = 256
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class _Backlog:
+    pod: Json
+    unsent: dict[str, Event] = dataclasses.field(default_factory=dict)
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+class Publisher:
+    def __init__(self, runtime: Runtime) -> None:
+        self._api = runtime.api
+        self._backlogs: dict[str, _Backlog] = {}
+        self._pods = runtime.store(kinds.POD)
+        self._queue: WorkQueue[str] = runtime.queue("Event", self._send, concurrency=_EVENT_WRITERS)
+
+    async def status(self, pod: Json, status: Json, job_id: str = "") -> None:
+        """Write what differs."""
+        old = pod["status"]
+        patch = {k: v for k, v in status.items() if k != "conditions" and (v or None) != old.get(k)}
+        if changed := conditions.changed(old.get("conditions", []), status["conditions"]):
+            patch["conditions"] = changed
+        if not patch:
+            return
+        for field in patch.keys() & {"podIPs", "hostIPs"}:
+            patch[field] = [*patch[field], {"$patch": "replace"}]
+        metadata: Json = {"uid": pod["metadata"]["uid"]}
+        if job_id:
+            metadata["annotations"] = {names.JOB_ID_ANNOTATION: job_id}
+        body = {"metadata": metadata, "status": patch}
+        try:
+            await self._api.patch(
+                kinds.POD, Key.of(pod), body, subresource="status", strategic=True
+            )
+        except NotFound:
+            return
+        if job_id and not statuses.was_submitted(pod):
+            self.events(pod, [Event(reason="Submitted", message=f"The pod is Slurm job {job_id}.")])
+        expected = "deletionTimestamp" in pod["metadata"]
+        if patch.get("phase") == "Failed" and status["reason"] and not expected:
+            self.warn(pod, status["reason"], status["message"])
+
+    def warn(self, pod: Json, reason: str, message: str) -> None:
+        self.events(pod, [Event(reason=reason, message=message[:4096], warning=True)])
+
+    def events(self, pod: Json, told: list[Event]) -> None:
+        """Each is named for what it says, so one that is told again only has its count raised."""
+        uid = pod["metadata"]["uid"]
+        for event in told:
+            backlog = self._backlogs.setdefault(uid, _Backlog(pod))
+            identity = "\0".join((uid, event.container, event.reason, event.message))
+            suffix = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
+            if (
+                backlog.counts.get(suffix) != event.count
+                and len(backlog.unsent) < _REMEMBERED_EVENTS
+            ):
+                backlog.unsent[suffix] = event
+                self._queue.add(uid)
+
+    async def _send(self, uid: str) -> None:
+        backlog = self._backlogs.get(uid)
+        while backlog and backlog.unsent:
+            suffix = next(iter(backlog.unsent))
+            event, known = backlog.unsent.pop(suffix), backlog.counts.pop(suffix, None)
+            backlog.counts[suffix] = event.count
+            try:
+                await self._write(_describe(backlog.pod, suffix, event), exists=known is not None)
+            except ApiError as error:
+                log.warning("Could not post an event on Pod %s: %s", Key.of(backlog.pod), error)
+            if len(backlog.counts) > _REMEMBERED_EVENTS:
+                del backlog.counts[next(iter(backlog.counts))]
+        if backlog and not statuses.goes_on(backlog.pod, self._pods.get(Key.of(backlog.pod))):
+            del self._backlogs[uid]
+
+    def release(self, uid: str) -> None:
+        if uid in self._backlogs:
+            self._queue.add(uid)
+
+    async def _write(self, body: Json, *, exists: bool) -> None:
+        if not exists:
+            with contextlib.suppress(Conflict):
+                await self._api.create(kinds.EVENT, body)
+                return
+        try:
+            progress = {field: body[field] for field in ("count", "lastTimestamp")}
+            await self._api.patch(kinds.EVENT, Key.of(body), progress)
+        except NotFound:  # It has expired.
+            await self._api.create(kinds.EVENT, body)
+
+
+def _describe(pod: Json, suffix: str, event: Event) -> Json:
+    body = events.describe(
+        kinds.POD, pod["metadata"], suffix, event.reason, event.message, warning=event.warning
+    )
+    for group in ("initContainers", "containers", "ephemeralContainers"):
+        if any(item["name"] == event.container for item in pod["spec"].get(group, [])):
+            body["involvedObject"]["fieldPath"] = f"spec.{group}{{{event.container}}}"
+    times = (
+        dict.fromkeys(("firstTimestamp", "lastTimestamp"), event.last_at) if event.last_at else {}
+    )
+    return body | times | {"count": event.count}

@@ -1,0 +1,71 @@
+"""Keeps each submitted pod's workload current: its spec, its ConfigMaps and Secrets, its tokens."""
+
+import hashlib
+
+from sluice.control.reconciling import Waiting, intent
+from sluice.control.runtime import Runtime
+from sluice.resources import kinds
+from sluice.resources.bridges import PodPolicy
+from sluice.resources.kinds import Json, Key
+from slurm_bridge.client import BridgeError
+from vkubelet import statuses
+from vkubelet.placements import Placements
+from vkubelet.publishing import Publisher
+from vkubelet.sources import PodInputs, Sources
+from vkubelet.translation import workloads
+from vkubelet.translation.inputs import Refusal
+
+_RETRY_SECONDS = 2.0
+# For what no poll watches: the admin's policy, Services, and a token that was refused.
+_RESYNC_SECONDS = 60.0
+
+
+class Reviser:
+    def __init__(
+        self, runtime: Runtime, placements: Placements, sources: Sources, publisher: Publisher
+    ) -> None:
+        self._placements, self._sources, self._publisher = placements, sources, publisher
+        self._digests: dict[str, bytes] = {}
+        self.queue = runtime.queue("Workload", self._reconcile, concurrency=8)
+        runtime.watch(kinds.POD, self.queue, lambda pod: [Key.of(pod)], _what_matters)
+
+    async def translate(self, pod: Json, policy: PodPolicy) -> workloads.Translation:
+        try:
+            return await workloads.translate(
+                pod, policy, PodInputs(self._sources, pod, policy.api_server)
+            )
+        finally:
+            if not statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
+                self.release(pod["metadata"]["uid"])
+
+    def sent(self, uid: str, workload: bytes) -> None:
+        self._digests[uid] = hashlib.sha256(workload).digest()
+
+    def release(self, uid: str) -> None:
+        self._digests.pop(uid, None)
+        self._sources.release(uid)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if (found := self._placements.find(key)) is None:
+            return None
+        pod, _, bridge = found
+        uid = pod["metadata"]["uid"]
+        if not statuses.was_submitted(pod) or pod["status"]["phase"] in statuses.ENDED_PHASES:
+            return None
+        try:
+            link = self._placements.link(bridge)
+            workload = (await self.translate(pod, self._placements.policy(bridge))).encode()
+            if self._digests.get(uid) != hashlib.sha256(workload).digest():
+                await link.client.revise(uid, workload)
+                if statuses.goes_on(pod, self._placements.pods.get(key)):
+                    self.sent(uid, workload)
+        except (Waiting, BridgeError):
+            return _RETRY_SECONDS
+        except Refusal as error:
+            self._publisher.warn(pod, error.reason, str(error))
+        renewal = self._sources.next_renewal(uid)
+        return _RESYNC_SECONDS if renewal is None else min(renewal, _RESYNC_SECONDS)
+
+
+def _what_matters(pod: Json) -> list[object]:
+    return [*intent(pod), statuses.was_submitted(pod)]

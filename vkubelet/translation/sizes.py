@@ -1,0 +1,46 @@
+"""How much a pod asks for."""
+
+import functools
+import math
+
+from kubernetes.utils import parse_quantity
+
+from sluice.resources.kinds import Json
+
+# The runner and Apptainer count towards the job's memory too.
+LEAST_MEMORY_MIB = 64
+
+
+@functools.lru_cache(maxsize=1024)
+def quantity(text: str) -> float:
+    return float(parse_quantity(text))
+
+
+def cpus(spec: Json) -> int:
+    """Zero leaves it to Slurm."""
+    return min(math.ceil(round(amount(spec, "cpu"), 3)), 2**31)
+
+
+def memory_mib(spec: Json) -> int:
+    mebibytes = min(math.ceil(amount(spec, "memory") / 2**20), 2**62)
+    return mebibytes and max(mebibytes, LEAST_MEMORY_MIB)
+
+
+def stated(owner: Json, side: str, resource: str) -> float:
+    """One request or limit of a container or a pod, or zero."""
+    return quantity(owner.get("resources", {}).get(side, {}).get(resource, "0"))
+
+
+def amount(spec: Json, resource: str) -> float:
+    """What the pod may use at most. Slurm has one figure, so a limit wins over a request."""
+
+    def of(owner: Json) -> float:
+        return max(stated(owner, "requests", resource), stated(owner, "limits", resource))
+
+    sidecars = peak = 0.0
+    for container in spec.get("initContainers", []):
+        peak = max(peak, sidecars + of(container))
+        sidecars += of(container) if container.get("restartPolicy") == "Always" else 0
+    needed = max(peak, sidecars + sum(map(of, spec["containers"])), of(spec))
+    needed = stated(spec, "limits", resource) or needed
+    return needed + quantity(spec.get("overhead", {}).get(resource, "0"))

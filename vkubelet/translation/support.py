@@ -1,0 +1,126 @@
+"""Which fields can work on Slurm. Allow-lists, so that one which Kubernetes adds is refused too."""
+
+from collections.abc import Iterator
+
+from sluice import names
+from sluice.resources.kinds import Json
+
+_POD_FIELDS = {
+    *("containers", "initContainers", "ephemeralContainers", "volumes", "imagePullSecrets"),
+    *("restartPolicy", "terminationGracePeriodSeconds", "activeDeadlineSeconds", "readinessGates"),
+    *("hostname", "subdomain", "setHostnameAsFQDN", "hostAliases", "dnsPolicy", "dnsConfig"),
+    *("enableServiceLinks", "shareProcessNamespace", "securityContext", "resources", "overhead"),
+    # Containers always share their node's network and IPC, and always have a user namespace.
+    *("hostNetwork", "hostIPC", "hostUsers"),
+    # The API server and the scheduler have dealt with these.
+    *("runtimeClassName", "nodeName", "nodeSelector", "affinity", "tolerations", "schedulerName"),
+    *("priority", "priorityClassName", "preemptionPolicy", "topologySpreadConstraints", "os"),
+    *("serviceAccount", "serviceAccountName", "automountServiceAccountToken"),
+}
+_CONTAINER_FIELDS = {
+    *("name", "image", "imagePullPolicy", "command", "args", "workingDir", "env", "envFrom"),
+    *("ports", "resources", "resizePolicy", "volumeMounts", "securityContext", "lifecycle"),
+    *("startupProbe", "livenessProbe", "readinessProbe", "stdin", "stdinOnce", "tty"),
+    *("terminationMessagePath", "terminationMessagePolicy", "targetContainerName"),
+}
+_SECURITY_FIELDS = {
+    # The bridge checks these against the account.
+    *("runAsUser", "runAsGroup", "supplementalGroups", "supplementalGroupsPolicy"),
+    # These ask for no more than every pod gets.
+    *("runAsNonRoot", "allowPrivilegeEscalation", "fsGroup", "fsGroupChangePolicy"),
+    *("readOnlyRootFilesystem", "capabilities", "seccompProfile", "appArmorProfile"),
+}
+_VOLUME_FIELDS = {
+    *("name", "emptyDir", "configMap", "secret", "downwardAPI", "projected"),
+    *("hostPath", "nfs", "persistentVolumeClaim", "ephemeral"),
+}
+_PROJECTIONS = {"configMap", "secret", "downwardAPI", "serviceAccountToken"}
+_MOUNT_FIELDS = {"name", "mountPath", "readOnly", "subPath", "subPathExpr"}
+_VALUE_SOURCES = {"fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef"}
+_RESOURCES = {"cpu", "memory", "ephemeral-storage"}
+# Each means the same as leaving its field out.
+_DEFAULTS: dict[str, tuple[object, ...]] = {
+    "privileged": (False,),
+    "hostPID": (False,),
+    "procMount": ("Default",),
+    "mountPropagation": ("None", "HostToContainer"),
+    "recursiveReadOnly": ("Disabled", "IfPossible"),
+}
+_WHY = {
+    **dict.fromkeys(("privileged", "add", "sysctls", "hostPID"), "a job has no privileges"),
+    "hostPort": "a pod listens on its node's own ports, so it must equal containerPort",
+    "volumeMounts": "with no container, a volume is found through $SLUICE_VOLUME_<NAME>",
+}
+
+
+def unsupported_fields(pod: Json) -> Iterator[str]:
+    spec = pod["spec"]
+    yield from _others(spec, _POD_FIELDS, "spec")
+    yield from _in_security(spec, "spec")
+    yield from _in_resources(spec, "spec")
+    for volume in spec.get("volumes", []):
+        place = f"spec.volumes[{volume['name']}]"
+        yield from _others(volume, _VOLUME_FIELDS, place)
+        if volume.get("emptyDir", {}).get("medium", "") not in ("", "Memory"):
+            yield f"{place}.emptyDir.medium"
+        for source in volume.get("projected", {}).get("sources") or []:
+            yield from _others(source, _PROJECTIONS, f"{place}.projected")
+    for group in ("initContainers", "containers"):
+        for container in spec.get(group, []):
+            yield from in_container(pod, container, group)
+
+
+def in_container(pod: Json, container: Json, group: str) -> Iterator[str]:
+    place = f"spec.{group}[{container['name']}]"
+    sidecar = group == "initContainers" and container.get("restartPolicy") == "Always"
+    yield from _others(
+        container, _CONTAINER_FIELDS | ({"restartPolicy"} if sidecar else set()), place
+    )
+    yield from _in_security(container, place)
+    yield from _in_resources(container, place)
+    yield from _others(
+        container.get("lifecycle", {}), {"postStart", "preStop"}, f"{place}.lifecycle"
+    )
+    for variable in container.get("env", []):
+        where = f"{place}.env[{variable['name']}].valueFrom"
+        yield from _others(variable.get("valueFrom", {}), _VALUE_SOURCES, where)
+    for port in container.get("ports", []):
+        if port.get("hostPort", port["containerPort"]) != port["containerPort"]:
+            yield _explained(f"{place}.ports[{port['containerPort']}]", "hostPort")
+    uncontained = names.MODULES_ANNOTATION in pod["metadata"].get("annotations", {})
+    for mount in container.get("volumeMounts", []):
+        yield from _others(mount, _MOUNT_FIELDS, f"{place}.volumeMounts[{mount['name']}]")
+        if uncontained and not _needs_no_mounting(pod, mount):
+            yield _explained(place, "volumeMounts")
+
+
+def _needs_no_mounting(pod: Json, mount: Json) -> bool:
+    volume = next(item for item in pod["spec"]["volumes"] if item["name"] == mount["name"])
+    in_place = volume.get("hostPath", {}).get("path") == mount["mountPath"]
+    plain = not any(map(mount.get, ("subPath", "subPathExpr", "readOnly")))
+    return (in_place and plain) or bool(mount["name"].startswith("kube-api-access-"))
+
+
+def _in_security(owner: Json, place: str) -> Iterator[str]:
+    security, place = owner.get("securityContext", {}), f"{place}.securityContext"
+    yield from _others(security, _SECURITY_FIELDS, place)
+    yield from _others(security.get("capabilities", {}), {"drop"}, f"{place}.capabilities")
+    for profile in ("seccompProfile", "appArmorProfile"):
+        yield from _others(security.get(profile, {}), {"type"}, f"{place}.{profile}")
+
+
+def _in_resources(owner: Json, place: str) -> Iterator[str]:
+    resources = owner.get("resources", {})
+    yield from _others(resources, {"requests", "limits"}, f"{place}.resources")
+    for side in ("requests", "limits"):
+        yield from _others(resources.get(side, {}), _RESOURCES, f"{place}.resources.{side}")
+
+
+def _others(fields: Json, supported: set[str], place: str) -> Iterator[str]:
+    for name, value in fields.items():
+        if name not in supported and value not in ({}, [], *_DEFAULTS.get(name, ())):
+            yield _explained(place, name)
+
+
+def _explained(place: str, name: str) -> str:
+    return f"{place}.{name}" + (f" ({_WHY[name]})" if name in _WHY else "")

@@ -1,0 +1,128 @@
+"""A whole pod, as a workload for its runner and a request for its job."""
+
+import dataclasses
+import json
+
+from sluice import clock, names
+from sluice.resources.bridges import ANY_NAMESPACE, PodPolicy
+from sluice.resources.kinds import Json
+from slurm_bridge.runner import formats, shapes
+from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet.translation import containers, sizes, support, variables, volumes
+from vkubelet.translation.inputs import Inputs, Missing, Refusal
+
+MAX_WORKLOAD_BYTES = 16 << 20
+_CLUSTER_DOMAIN = "cluster.local"
+
+
+@dataclasses.dataclass
+class Translation:
+    workload: shapes.Workload
+    # These keep a pod from being submitted. One that has been goes on with the volumes that it has.
+    refusals: list[Refusal]
+
+    def encode(self) -> bytes:
+        encoded = json.dumps(self.workload).encode()
+        if len(encoded) > MAX_WORKLOAD_BYTES:
+            message = "The pod, with its ConfigMaps and Secrets, exceeds 16 MiB."
+            raise Refusal("PodTooLarge", f"{message} Move the data to the shared file system.")
+        return encoded
+
+
+def check(pod: Json, policy: PodPolicy) -> None:
+    if fields := list(dict.fromkeys(support.unsupported_fields(pod))):
+        raise Refusal(
+            "UnsupportedField",
+            f"Sluice cannot run {', '.join(fields[:12])} on Slurm. "
+            "Remove that, or run the pod without runtimeClassName: slurm.",
+        )
+    namespace = pod["metadata"]["namespace"]
+    if _modules(pod) is not None and not {namespace, ANY_NAMESPACE} & {
+        *policy.uncontained_namespaces
+    }:
+        raise Refusal(
+            "ContainerRequired",
+            f"Pods of namespace {namespace} must run in containers. Remove the annotation "
+            f"{names.MODULES_ANNOTATION}, or ask the admin for spec.pods.uncontainedNamespaces.",
+        )
+
+
+async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation:
+    metadata, spec, modules = pod["metadata"], pod["spec"], _modules(pod)
+    everyone = [
+        await containers.translate(pod, container, group, inputs)
+        for group in containers.ROLES
+        for container in spec.get(group, [])
+    ]
+    allowed = [
+        rule
+        for rule in policy.shared_paths
+        if rule.namespaces is None or metadata["namespace"] in rule.namespaces
+    ]
+    mounted = {mount["name"] for container in everyone for mount in container["mounts"]}
+    made: dict[str, shapes.Volume] = {}
+    refusals = []
+    for volume in spec.get("volumes", []):
+        try:
+            if volume["name"] in mounted or modules is not None:
+                made[volume["name"]] = await volumes.translate(pod, volume, allowed, inputs)
+        except (Missing, Refusal) as error:
+            made[volume["name"]] = {"error": str(error)}
+            refusals += [error] if isinstance(error, Refusal) else []
+    host_names = _host_names(pod)
+    aliases = ([item["ip"], *item.get("hostnames", [])] for item in spec.get("hostAliases", []))
+    hostname = host_names[0 if spec.get("setHostnameAsFQDN") else -1]
+    workload: shapes.Workload = {
+        "version": formats.VERSION,
+        "createdAt": clock.parse_time(metadata["creationTimestamp"]),
+        "hostname": "" if spec.get("hostNetwork") else hostname,
+        "hostNames": host_names,
+        "hostAliases": ["\t".join(words) for words in aliases],
+        "dns": spec.get("dnsConfig", {}),
+        "inheritDns": spec.get("dnsPolicy") != "None",
+        "restartPolicy": spec["restartPolicy"],
+        "graceSeconds": min(spec["terminationGracePeriodSeconds"], 2**31),
+        "deadlineSeconds": spec.get("activeDeadlineSeconds"),
+        "shareProcesses": spec.get("shareProcessNamespace", False) and modules is None,
+        "modules": modules,
+        "serviceEnv": await variables.of_services(pod, inputs),
+        "volumes": made,
+        "containers": everyone,
+        "sharedPaths": [{"path": rule.path, "readOnly": rule.read_only} for rule in allowed],
+        "scratchDir": policy.scratch_dir or "",
+        "logLimit": policy.log_limit_mib << 20,
+    }
+    return Translation(workload, refusals)
+
+
+def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
+    """The pod's own part of it."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    shared = spec.get("securityContext", {})
+    everyone = [*spec["containers"], *spec.get("initContainers", [])]
+    contexts = [shared | container.get("securityContext", {}) for container in everyone]
+    groups = [context["runAsGroup"] for context in contexts if "runAsGroup" in context]
+    return pb.SubmitRequest(
+        uid=metadata["uid"],
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        cpus=sizes.cpus(spec),
+        memory_mib=sizes.memory_mib(spec),
+        workload=workload,
+        user_ids=[context["runAsUser"] for context in contexts if "runAsUser" in context],
+        group_ids=[*groups, *shared.get("supplementalGroups", [])],
+    )
+
+
+def _modules(pod: Json) -> list[str] | None:
+    text: str | None = pod["metadata"].get("annotations", {}).get(names.MODULES_ANNOTATION)
+    return None if text is None else text.replace(",", " ").split()
+
+
+def _host_names(pod: Json) -> list[str]:
+    """The full name, if there is one, and the short."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    short = spec.get("hostname") or metadata["name"][:63].rstrip("-.")
+    if not spec.get("subdomain"):
+        return [short]
+    return [f"{short}.{spec['subdomain']}.{metadata['namespace']}.svc.{_CLUSTER_DOMAIN}", short]
