@@ -12,7 +12,7 @@ import time
 from benchmarks import work
 from sluice.resources.hosts import Host
 from sluice.resources.infrastructure import SluiceMachine
-from sluice_lab import cgroups, kubectl, lab, layout
+from sluice_lab import cgroups, kubectl, lab
 from tests.e2e import harness as h
 
 LIMIT_SECONDS, LIMIT_RATIO = 30, 2
@@ -68,20 +68,15 @@ class Timeline:
         return chosen["name"], {"provisioned": new and "providerID" in body["spec"]}
 
 
-def cpu_seconds():
-    """Of the whole lab: the hosts, Kubernetes, Cluster API and Sluice."""
-    return int((cgroups.unified_root() / layout.NAME / "cpu.stat").read_text().split()[1]) / 1e6
-
-
 def measure(hosts, side):
     """The phases of the host that was last to start work, and the CPU time until then."""
     work.submit(side, hosts)
     timeline = Timeline(hosts)
     with timeline.recording():
-        asked, used = time.time(), cpu_seconds()
+        asked, used = time.time(), cgroups.cpu_seconds()
         h.sluice("move", *hosts, "--to", side, "--no-wait")
         began = work.started(hosts)
-        used = cpu_seconds() - used
+        used = cgroups.cpu_seconds() - used
         work.clear(hosts)
     host = max(began, key=began.get)
     seen = timeline.seen[host]

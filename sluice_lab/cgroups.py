@@ -97,3 +97,8 @@ def _inherit_cpuset(group: pathlib.Path) -> None:
     for setting in ("cpuset.cpus", "cpuset.mems"):
         if (group / setting).exists() and not (group / setting).read_text().strip():
             (group / setting).write_text((group.parent / setting).read_text())
+
+
+def cpu_seconds(name: str = "") -> float:
+    """What one part has used, or the whole lab."""
+    return int((unified_root() / layout.NAME / name / "cpu.stat").read_text().split()[1]) / 1e6

@@ -26,7 +26,7 @@ _BY_STATE = {
     "PREEMPTED": Ending("Preempted", "was preempted", True),
     "REQUEUED": Ending("Requeued", "was requeued, and a pod cannot move to another node", True),
     "EVICTED": Ending("Evicted", "was still running at its node's drain deadline", True),
-    "GONE": Ending("JobLost", "is no longer listed by Slurm, and left no outcome"),
+    "GONE": Ending("JobLost", "is no longer listed by Slurm, and left no outcome", True),
 }
 _RUNNER_FAILED = Ending(
     "RunnerFailed",

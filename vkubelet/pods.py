@@ -86,7 +86,7 @@ class PodReconciler:
     async def _show(self, pod: Json, record: pb.Pod) -> None:
         report = Report.of(record)
         # A bridge that has just started has not read the journal yet.
-        if report.containers or record.job.ended or not _has_run(pod):
+        if report.containers or report.outcome or record.job.ended or not _has_run(pod):
             self._publisher.events(pod, report.events)
             await self._publisher.status(pod, statuses.compute(pod, record, report), record.job.id)
 

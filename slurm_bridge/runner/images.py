@@ -31,7 +31,11 @@ def is_local(reference: str) -> bool:
 
 
 def fetch(
-    cache: str, spec: shapes.Container, fresh_since: float, on_pull: Callable[[], None]
+    cache: str,
+    temporary: str,
+    spec: shapes.Container,
+    fresh_since: float,
+    on_pull: Callable[[], None],
 ) -> Image:
     """With the policy Always, a pull that began after `fresh_since` will do."""
     reference, policy = spec["image"], spec["pullPolicy"]
@@ -49,7 +53,7 @@ def fetch(
         os.makedirs(cache, exist_ok=True)
         with open(f"{entry}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return (_cached(entry, oldest) or _pull(spec, entry))._replace(pulled=True)
+            return (_cached(entry, oldest) or _pull(spec, entry, temporary))._replace(pulled=True)
     except OSError as error:
         raise Blocked("ErrImagePull", f"Cannot use the image cache {cache}: {error}") from None
 
@@ -78,7 +82,7 @@ def _cached(entry: str, oldest: float) -> Image | None:
     return None
 
 
-def _pull(spec: shapes.Container, entry: str) -> Image:
+def _pull(spec: shapes.Container, entry: str, temporary: str) -> Image:
     reference, cache, work, began = (
         spec["image"],
         os.path.dirname(entry),
@@ -89,7 +93,9 @@ def _pull(spec: shapes.Container, entry: str) -> Image:
     os.mkdir(work)
     try:
         draft = f"{work}/image.sif"
-        _download(spec, cache, draft)
+        _download(
+            spec, draft, {"APPTAINER_CACHEDIR": f"{cache}/layers", "APPTAINER_TMPDIR": temporary}
+        )
         digest, config = _digest(draft), _config(reference, draft)
         # Named for its content, as replacing a file would take it from jobs on other nodes.
         path = f"{cache}/{digest}.sif"
@@ -104,7 +110,7 @@ def _pull(spec: shapes.Container, entry: str) -> Image:
         scratch.remove(work)
 
 
-def _download(spec: shapes.Container, cache: str, draft: str) -> None:
+def _download(spec: shapes.Container, draft: str, folders: dict[str, str]) -> None:
     # Apptainer's own cache spares a tag that has not moved from being built again.
     flags = [] if spec["pullPolicy"] == "Always" else ["--disable-cache"]
     name, at, digest = spec["image"].partition("@")
@@ -115,7 +121,7 @@ def _download(spec: shapes.Container, cache: str, draft: str) -> None:
         {"APPTAINER_DOCKER_USERNAME": user, "APPTAINER_DOCKER_PASSWORD": password}
         for user, password in spec["logins"]
     ]
-    *others, last = [{"APPTAINER_CACHEDIR": f"{cache}/layers", **env} for env in logins or [{}]]
+    *others, last = [folders | env for env in logins or [{}]]
     for env in others:
         with contextlib.suppress(Blocked):
             _apptainer(spec["image"], words, env)

@@ -19,9 +19,10 @@ class Mount(NamedTuple):
     below: str
     target: str
     read_only: bool = False
-    # It is on the shared file system, and may have these paths below it covered up.
+    # It is on the shared file system, and may have paths below it covered up, or made read-only.
     shared: bool = False
     hidden: Sequence[str] = ()
+    frozen: Sequence[str] = ()
 
 
 class Plan:
@@ -78,8 +79,11 @@ class Plan:
         for path in mount.hidden:
             linux.mount_new("tmpfs", f"{mount.target}/{path}")
             linux.make_read_only(f"{mount.target}/{path}")
-        if mount.shared and mount.read_only:
-            for point in _mount_points(os.path.realpath(mount.target)):
+        frozen = [f"{mount.target}/{path}" for path in mount.frozen]
+        for path in frozen:
+            linux.bind(path, path)
+        for path in [mount.target] if mount.shared and mount.read_only else frozen:
+            for point in _mount_points(os.path.realpath(path)):
                 linux.make_read_only(point)
 
 

@@ -92,7 +92,9 @@ class Launch:
         def pulling() -> None:
             tell("Pulling", f'Pulling image "{name}"')
 
-        image = images.fetch(self._runtime.cache, self._spec, fresh_since, pulling)
+        image = images.fetch(
+            self._runtime.cache, self._runtime.volumes.disk, self._spec, fresh_since, pulling
+        )
         if image.pulled:
             tell("Pulled", f'Successfully pulled image "{name}" in {time.monotonic() - began:.3f}s')
         else:

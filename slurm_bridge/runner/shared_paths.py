@@ -34,7 +34,11 @@ def mount_of(path: str, allowed: Sequence[shapes.SharedPath], private: Sequence[
         raise PermissionError(f"{path} is not in spec.pods.sharedPaths, or is Sluice's own")
     root, read_only = max(covering, key=lambda rule: (len(rule[0]), not rule[1]))
     hidden = [os.path.relpath(folder, path) for folder in private if contains(path, folder)]
-    return Mount(root, os.path.relpath(path, root), "", read_only, True, hidden)
+    below = (
+        folder for folder, fixed in rules if fixed and folder != path and contains(path, folder)
+    )
+    frozen = [os.path.relpath(folder, path) for folder in below if os.path.exists(folder)]
+    return Mount(root, os.path.relpath(path, root), "", read_only, True, hidden, frozen)
 
 
 def prepare(path: str, kind: str, mount: Mount) -> None:

@@ -24,6 +24,8 @@ class Record:
     account: str
     folder: str
     token: str
+    # For sbatch.
+    options: dict[str, str] = dataclasses.field(default_factory=dict)
     # The record is saved before sbatch runs, so an empty id means "perhaps submitted".
     job_id: str = ""
     state: str = ""

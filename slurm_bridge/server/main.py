@@ -17,10 +17,12 @@ import grpclib.server
 from slurm_bridge import wellknown
 from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.following import Follower
 from slurm_bridge.server.ledger import Ledger
 from slurm_bridge.server.membership import Membership
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.records import Records
 from slurm_bridge.server.relays import Relays
 from slurm_bridge.server.service import Service
 from slurm_bridge.server.slurm import Slurm
@@ -32,13 +34,13 @@ _MAX_RINGS = 1024
 class Doorbell(asyncio.DatagramProtocol):
     """Hears from runners. Past its limit it drops datagrams, which the next tick makes up for."""
 
-    def __init__(self, pods: Pods) -> None:
-        self._pods = pods
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
         self._rings: set[asyncio.Task[None]] = set()
 
     def datagram_received(self, data: bytes, addr: object) -> None:
         if len(self._rings) < _MAX_RINGS:
-            ring = asyncio.create_task(self._pods.ring(data))
+            ring = asyncio.create_task(self._follower.ring(data))
             self._rings.add(ring)
             ring.add_done_callback(self._rings.discard)
 
@@ -47,19 +49,28 @@ class Doorbell(asyncio.DatagramProtocol):
 async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Service]:
     feed, spools = Feed(), Spools()
     monitor = Monitor(slurm, feed)
-    pods = Pods(
-        slurm, spools, Ledger(options.state / "pods"), feed, options.port, monitor.address_of
-    )
+    records = Records(Ledger(options.state / "pods"), feed)
+    pods = Pods(records, slurm, spools, options.port)
+    follower = Follower(records, pods, slurm, spools, monitor.address_of)
     active = asyncio.Event()
     configurator = Configurator(pathlib.Path("/etc/slurm"), options.state, monitor, active)
-    membership = Membership(slurm, monitor, options.state, pods.evicting)
+    membership = Membership(slurm, monitor, options.state, follower.evicting)
     service = Service(
-        pods, spools, Relays(slurm, spools), monitor, feed, membership, configurator, active
+        records,
+        follower,
+        pods,
+        spools,
+        Relays(slurm, spools),
+        monitor,
+        feed,
+        membership,
+        configurator,
+        active,
     )
     server = grpclib.server.Server([service])
     await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
     doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(
-        lambda: Doorbell(pods), sock=_bound(options, socket.SOCK_DGRAM)
+        lambda: Doorbell(follower), sock=_bound(options, socket.SOCK_DGRAM)
     )
     try:
         yield service
@@ -94,9 +105,9 @@ async def _run(options: argparse.Namespace) -> None:
         # Held until this process ends. Controllers share the folder, so one bridge is active.
         with (options.state / "lock").open("w") as lock:
             await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
-            service.pods.load()
+            service.records.load()
             service.active.set()
-            await service.monitor.run(service.pods.observe)
+            await service.monitor.run(service.follower.observe)
 
 
 def main() -> None:

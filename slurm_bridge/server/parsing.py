@@ -31,7 +31,7 @@ _JOB_FIELDS = (
 )
 # What slurmstepd adds to the output of a job that it ends.
 _LAST_WORDS = re.compile(
-    r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+?))?(,.*)? \*\*\*"
+    r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+(?: DUE (?:TO|to) ([A-Za-z ]+?))?(,.*)? \*\*\*"
 )
 _CAUSES = {
     "TIME LIMIT": "TIMEOUT",

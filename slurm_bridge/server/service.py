@@ -19,10 +19,12 @@ from slurm_bridge.server import logs, usage
 from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.following import Follower
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.membership import Membership
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.records import Records
 from slurm_bridge.server.relays import Relays
 from slurm_bridge.server.spools import Spools
 from slurm_bridge.v1 import bridge_pb2 as pb
@@ -38,6 +40,8 @@ Stream = grpclib.server.Stream[Any, Any]
 class Service:
     """Has one method for each in bridge.proto, under the same name."""
 
+    records: Records
+    follower: Follower
     pods: Pods
     spools: Spools
     relays: Relays
@@ -49,7 +53,7 @@ class Service:
     active: asyncio.Event
 
     async def Watch(self, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
-        records = self.pods.records
+        records = self.records.by_uid
         with self.feed.subscribe(request.owner) as changes:
             changes.pods = {uid for uid, item in records.items() if item.owner == request.owner}
             while True:
@@ -92,7 +96,7 @@ class Service:
                 yield pb.TunnelChunk(data=data)
 
     async def Usage(self, request: pb.WatchRequest) -> pb.UsageReply:
-        owned = [item for item in self.pods.records.values() if item.owner == request.owner]
+        owned = [item for item in self.records.by_uid.values() if item.owner == request.owner]
         return pb.UsageReply(pods=await usage.collect(self.spools, owned))
 
     async def Configure(self, request: pb.ConfigureRequest) -> pb.Empty:
@@ -103,9 +107,9 @@ class Service:
         return await self.membership.sync(request)
 
     def _record(self, uid: str) -> Record:
-        if uid not in self.pods.records:
+        if uid not in self.records.by_uid:
             raise Refusal("The bridge has no record of this pod.")
-        return self.pods.records[uid]
+        return self.records.by_uid[uid]
 
     def __mapping__(self) -> dict[str, grpclib.const.Handler]:
         """grpclib's table of methods."""

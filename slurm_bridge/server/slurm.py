@@ -43,6 +43,11 @@ class Slurm:
             return {}
         return parsing.recorded_states(result.output)
 
+    async def min_job_age(self) -> float:
+        """For how many seconds an ended job stays listed."""
+        found = re.search(r"^MinJobAge\s*= (\d+)", await _query("scontrol", "show", "config"), re.M)
+        return (int(found[1]) or float("inf")) if found else 0
+
     async def nodes(self) -> list[pb.Node]:
         text = await _query("scontrol", "--all", "--future", "show", "nodes")
         return _parsed(lambda: parsing.nodes(text))

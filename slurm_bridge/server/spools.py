@@ -22,7 +22,7 @@ T = TypeVar("T")
 # No site packages and no variables, but the script's own folder to import from.
 PYTHON = ("python3", "-E", "-S", "-X", "utf8")
 _TIMEOUT = 20
-_BATCH = 100
+BATCH = 100
 _ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[2])
 _START = (
     f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
@@ -60,9 +60,7 @@ class Spools:
         self, account: Account, operation: Callable[[list[str]], list[str]], pods: Sequence[Record]
     ) -> dict[str, str]:
         """Read one thing for each pod, by uid. Batches keep each reply within its limit."""
-        batches = (
-            [pod.folder for pod in pods[n : n + _BATCH]] for n in range(0, len(pods), _BATCH)
-        )
+        batches = ([pod.folder for pod in pods[n : n + BATCH]] for n in range(0, len(pods), BATCH))
         found = [text for batch in batches for text in await self.call(account, operation, batch)]
         return {pod.uid: text for pod, text in zip(pods, found)}
 

@@ -21,7 +21,7 @@ def demo_clusters():
         h.slurm("scancel --user=lab1")
         h.run(
             "delete",
-            "deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
+            "cronjobs,jobs,daemonsets,services,pvc,pv,deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
             "-A",
             "--selector=test=e2e",
             "--timeout=90s",

@@ -86,13 +86,13 @@ def sluice(*words, check=True, timeout=180):
     return done
 
 
-def on(host, script, user="root"):
+def on(host, script, user="root", timeout=120):
     """Run a script on a lab host by plain SSH, so that the check does not rest on Sluice."""
     address = layout.host_address(int(host.removeprefix("host-")))
     options = ["-F/dev/null", "-oUserKnownHostsFile=/dev/null", "-oStrictHostKeyChecking=no"]
     login = ["ssh", *options, "-oLogLevel=ERROR", "-i", layout.SSH_KEY, f"admin@{address}"]
     remote = shlex.join(["sudo", "-H", "-u", user, "sh", "-ec", f"cd /shared; {script}"])
-    return commands.run(*network.enter(), *login, remote, timeout=120).strip()
+    return commands.run(*network.enter(), *login, remote, timeout=timeout).strip()
 
 
 def hosts_of(selector):
@@ -119,8 +119,8 @@ def machine_on(host):
     return get("host", host)["spec"]["claim"]["machine"]
 
 
-def slurm(script, user="root"):
-    return on(controller(), script, user)
+def slurm(script, user="root", timeout=120):
+    return on(controller(), script, user, timeout)
 
 
 def slurm_nodes():
@@ -269,3 +269,43 @@ def residue(host):
         grep -E 'kubelet|containerd|netns|/data' /proc/mounts /etc/fstab || true
         """,
     )
+
+
+def container_state(body, index=0):
+    return body["status"]["containerStatuses"][index]["state"]
+
+
+def jobs_named_for(body):
+    return slurm(f"squeue -h -t all -n pod-{body['metadata']['uid']} -o %A").split()
+
+
+def spool_of(body, account="lab1"):
+    return layout.SHARED / "sluice" / account / "pods" / body["metadata"]["uid"]
+
+
+def shell(name, script, **fields):
+    return pod(name, "sh", "-c", script, **fields)
+
+
+def idle(name, **fields):
+    """A pod that runs until it is told to stop."""
+    return shell(name, "trap exit TERM; sleep 9999 & wait", **fields)
+
+
+def output_of(manifest):
+    """The log of a pod that must succeed."""
+    body = finish(manifest)
+    log = run("logs", body["metadata"]["name"], "-n", body["metadata"]["namespace"])
+    assert body["status"]["phase"] == "Succeeded", (log, body["status"])
+    return log
+
+
+def thing(kind, name, api_version="v1", **fields):
+    metadata = {"name": name, "labels": {"test": "e2e"}}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def pod_policy(**change):
+    patch("slurmcontrolplane", "hpc", {"spec": {"pods": change}})
+    wanted = get("slurmcontrolplane", "hpc")["spec"]["pods"]
+    until("the policy", lambda: get("slurmbridge", "hpc")["spec"]["pods"] == wanted)

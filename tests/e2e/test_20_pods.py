@@ -1,22 +1,14 @@
 """Pods as Slurm jobs."""
 
-import subprocess
+import json
 
 import pytest
 
 from sluice.errors import SluiceError
-from sluice_lab import commands, kubectl, layout, network, registry, services
+from sluice_lab import commands, layout, network, registry
 from tests.e2e import harness as h
 
 HOSTILE = "$(id) `id` $HOME \\ \"a\" 'b', c=d;\n#SBATCH --uid=0\né "
-
-
-def state(body, index=0):
-    return body["status"]["containerStatuses"][index]["state"]
-
-
-def jobs_named_for(body):
-    return h.slurm(f"squeue -h -t all -n pod-{body['metadata']['uid']} -o %A").split()
 
 
 def test_command_args_and_env_stay_text():
@@ -32,23 +24,6 @@ def test_cpu_and_memory_reach_slurm():
     resources = {"requests": {"cpu": "1500m", "memory": "100Mi"}, "limits": {"memory": "300Mi"}}
     job = h.job_of(h.finish(h.pod("sized", "true", resources=resources)))
     assert h.slurm(f"squeue -h -t all -j {job} -o '%C %m'") == "2 300M"
-
-
-@pytest.mark.parametrize(
-    ("name", "command", "code", "reason"),
-    [
-        ("exits", ["sh", "-c", "exit 137"], 137, "Error"),
-        ("killed", ["sh", "-c", "kill -9 $$$$"], 137, "Error"),
-        ("missing", ["no-such-program"], 128, "StartError"),
-    ],
-)
-def test_the_exit_code_is_true(name, command, code, reason):
-    body = h.finish(h.pod(name, *command))
-    assert body["status"]["phase"] == "Failed"
-    assert (state(body)["terminated"]["exitCode"], state(body)["terminated"]["reason"]) == (
-        code,
-        reason,
-    )
 
 
 def test_each_namespace_runs_as_its_account_and_keeps_its_spool_private():
@@ -89,13 +64,6 @@ def test_a_symlink_in_the_spool_does_not_make_the_bridge_read_as_root():
         h.run("logs", "linked")
 
 
-def test_an_image_supplies_its_own_command():
-    body = h.finish(
-        h.pod("python", image="lab.test/python:3", args=["python3", "-c", "print(6*7)"])
-    )
-    assert (body["status"]["phase"], h.run("logs", "python")) == ("Succeeded", "42\n")
-
-
 @pytest.mark.parametrize("transport", ["docker-archive", "oci-archive"])
 def test_an_archive_loaded_into_the_lab_can_be_run(transport, tmp_path):
     source, target = (
@@ -116,7 +84,9 @@ def test_init_containers_run_first_and_failures_restart():
     h.apply(h.pod("restarts", "sh", "-c", "echo again; exit 3", spec=spec))
     h.until(
         "back-off",
-        lambda: state(h.get("pod", "restarts"))["waiting"]["reason"] == "CrashLoopBackOff",
+        lambda: (
+            h.container_state(h.get("pod", "restarts"))["waiting"]["reason"] == "CrashLoopBackOff"
+        ),
     )
     status = h.get("pod", "restarts")["status"]
     assert (status["phase"], status["containerStatuses"][0]["restartCount"]) == ("Running", 1)
@@ -125,36 +95,22 @@ def test_init_containers_run_first_and_failures_restart():
     h.run("delete", "pod", "restarts")
 
 
-def test_logs_follow_and_deleting_the_pod_cancels_its_job():
-    h.apply(h.pod("long", "sh", "-c", "seq 5; exec sleep 600"))
+def test_deleting_a_pod_runs_its_hook_cancels_its_job_and_leaves_nothing():
+    script = "trap 'cat /w/hook > /w/last; exit' TERM; seq 5; sleep 600 & wait"
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > /w/hook"]}}}
+    spec = {"volumes": [{"name": "w", "hostPath": {"path": "/shared/goodbye"}}]}
+    mounts = [{"name": "w", "mountPath": "/w"}]
+    h.apply(h.shell("long", script, lifecycle=hook, volumeMounts=mounts, spec=spec))
     body = h.until_phase("long", "Running")
-    follow = kubectl.command("logs", "long", "--follow")
-    with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as follower:
-        assert [follower.stdout.readline() for _ in range(5)] == [f"{n}\n" for n in range(1, 6)]
-        assert h.run("logs", "long", "--tail=2") == "4\n5\n"
-        assert h.run("logs", "long", "--limit-bytes=3") == "1\n2"
-        h.run("delete", "pod", "long", "--timeout=25s")
-        follower.wait(10)
+    node = h.slurm(f"squeue -h -j {h.job_of(body)} -o %N")
+    assert h.run("logs", "long", "--tail=2") == "4\n5\n"
+    assert h.run("logs", "long", "--limit-bytes=3") == "1\n2"
+    h.run("delete", "pod", "long", "--timeout=25s")
+    assert (layout.SHARED / "goodbye/last").read_text() == "hook\n"
     assert h.job_state(h.job_of(body)) == "CANCELLED"
-    spool = layout.SHARED / "sluice/lab1/pods" / body["metadata"]["uid"]
-    h.until("the spool to go", lambda: not spool.exists())
-
-
-def test_scancel_fails_the_pod_with_the_reason():
-    h.apply(h.pod("cancelled", "sleep", "600"))
-    h.slurm(f"scancel {h.job_of(h.until_phase('cancelled', 'Running'))}")
-    assert h.until_phase("cancelled", "Failed")["status"]["reason"] == "Cancelled"
-
-
-def test_a_queued_pod_is_pending_with_slurms_reason():
-    gate = h.Gate("-N2 --exclusive").wait("RUNNING")
-    h.apply(h.pod("queued", "true"))
-    try:
-        h.until("the reason", lambda: "queued: " in h.get("pod", "queued")["status"]["message"])
-        assert h.get("pod", "queued")["status"]["phase"] == "Pending"
-    finally:
-        gate.open()
-    h.until_phase("queued", "Succeeded")
+    h.until("the spool to go", lambda: not h.spool_of(body).exists())
+    leftovers = "ps -o args= -u lab1 || true; find /tmp /dev/shm -maxdepth 1 -user lab1"
+    assert h.on(node, leftovers) == ""
 
 
 def test_a_refused_sbatch_fails_only_that_pod():
@@ -168,13 +124,18 @@ def test_a_refused_sbatch_fails_only_that_pod():
 def test_an_unsupported_field_fails_the_pod_by_name():
     body = h.finish(h.pod("privileged", "true", securityContext={"privileged": True}))
     assert body["status"]["reason"] == "UnsupportedField"
-    assert "spec.containers[main].securityContext" in body["status"]["message"]
-    assert not jobs_named_for(body)
+    assert (
+        "spec.containers[main].securityContext.privileged (a job has no"
+        in body["status"]["message"]
+    )
+    assert not h.jobs_named_for(body)
 
 
 def test_a_missing_image_gives_the_registrys_message():
     h.apply(h.pod("no-image", "true", image="lab.test/absent:1"))
-    message = h.until("the error", lambda: state(h.get("pod", "no-image"))["waiting"]["message"])
+    message = h.until(
+        "the error", lambda: h.container_state(h.get("pod", "no-image"))["waiting"]["message"]
+    )
     assert "manifest unknown" in message
     h.run("delete", "pod", "no-image")
 
@@ -183,32 +144,36 @@ def test_a_pod_that_merely_tolerates_everything_never_becomes_a_job():
     spec = {"nodeName": "hpc-partition-batch", "runtimeClassName": None}
     h.apply(h.pod("stray", "true", spec=spec))
     h.until_condition("pod", "stray", "sluice.dev/Submitted", reason="NotASlurmPod")
-    assert not jobs_named_for(h.get("pod", "stray"))
+    assert not h.jobs_named_for(h.get("pod", "stray"))
     h.run("delete", "pod", "stray", "--timeout=20s")
 
 
-def test_restarts_of_the_vkubelet_and_the_bridge_lose_no_outcome_and_leak_no_job():
-    h.apply(h.pod("survivor", "sleep", "601"), h.pod("forced", "sleep", "602"))
-    survivor, forced = (h.until_phase(name, "Running") for name in ("survivor", "forced"))
-    services.kill("vkubelet")
-    h.slurm("systemctl stop sluice-bridge")
-    h.run("delete", "pod", "forced", "--force", "--grace-period=0")
-    assert h.job_state(h.job_of(survivor)) == "RUNNING"
-    node = h.slurm(f"squeue -h -j {h.job_of(survivor)} -o %N")
-    h.on(node, "kill -USR1 $(pgrep -xf 'sleep 601|/bin/sleep 601')")
-    h.until("the job to end", lambda: h.job_state(h.job_of(survivor)) == "FAILED")
-    h.slurm("systemctl start sluice-bridge")
-    services.resume("vkubelet")
-    assert state(h.until_phase("survivor", "Failed"))["terminated"]["exitCode"] == 138
-    assert jobs_named_for(survivor) == [h.job_of(survivor)]
-    h.until("the orphan's end", lambda: h.job_state(h.job_of(forced)) == "CANCELLED")
+def test_a_pod_cannot_choose_its_user():
+    own = h.pod("own-id", "id", "-u", securityContext={"runAsUser": 2001, "runAsNonRoot": True})
+    assert h.output_of(own) == "2001\n"
+    for uid in (0, 2002):
+        status = h.finish(h.pod(f"id-{uid}", "id", securityContext={"runAsUser": uid}))["status"]
+        assert status["reason"] == "SubmitRefused" and "runs as lab1" in status["message"]
 
 
-def test_pods_run_again_after_the_api_server_has_crashed():
-    services.kill("kube-apiserver")
-    h.sluice("lab", "up")
-    assert h.finish(h.pod("afterwards", "true"))["status"]["phase"] == "Succeeded"
-    assert (
-        "Succeeded"
-        in h.sluice("lab", "kubectl", "-n", "default", "get", "pod/afterwards", "-oyaml").stdout
+def test_one_account_cannot_forge_anothers_status():
+    h.apply(h.idle("victim", namespace="team-b"), h.idle("forger"))
+    victim, forger = (
+        h.until_phase("victim", "Running", namespace="team-b"),
+        h.until_phase("forger", "Running"),
     )
+    uid = victim["metadata"]["uid"]
+    with pytest.raises(SluiceError, match="Permission denied"):
+        h.slurm(f"echo >> sluice/lab2/pods/{uid}/journal.jsonl", "lab1")
+    twin = h.Gate(f"-J pod-{uid}").wait("RUNNING")
+    twin.open()
+    twin.wait("COMPLETED")
+    # Nor can it give its own pod an address, or have the bridge write through a symlink.
+    lie = json.dumps({"node": "10.9.9.9", "outcome": "Failed", "reason": "Lied"})
+    spool = f"sluice/lab1/pods/{forger['metadata']['uid']}"
+    h.slurm(f"echo '{lie}' >> {spool}/journal.jsonl; ln -sf /etc/forged {spool}/stop", "lab1")
+    assert h.until_phase("forger", "Failed")["status"]["podIP"] == forger["status"]["podIP"]
+    h.run("delete", "pod", "forger", "--timeout=40s")
+    h.until("its job to end", lambda: h.job_state(h.job_of(forger)) == "CANCELLED")
+    assert h.slurm("ls /etc/forged 2>/dev/null || true") == ""
+    assert h.get("pod", "victim", "-n", "team-b")["status"] == victim["status"]

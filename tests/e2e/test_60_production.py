@@ -114,7 +114,7 @@ def test_accounting_records_jobs_in_mariadb():
 
 def test_replacing_the_controller_in_a_full_pool_keeps_the_queue_and_the_books(special_nodes):
     assert not h.free_hosts()
-    h.apply(h.pod("steady", "sleep", "600"))
+    h.apply(h.idle("steady"))
     pod_job = h.job_of(h.until_phase("steady", "Running"))
     running, queued = h.Gate().wait("RUNNING"), h.Gate("--hold")
     books, old = (

@@ -56,7 +56,12 @@ def pod(spec=None, **container):
         "volumeMounts": [{"name": "kube-api-access-x7k2p", "mountPath": "/var/run/secrets"}],
     }
     return {
-        "metadata": {"name": "p", "namespace": "default", "uid": "0123-4567"},
+        "metadata": {
+            "name": "p",
+            "namespace": "default",
+            "uid": "0123-4567",
+            "creationTimestamp": "2026-01-01T00:00:00Z",
+        },
         "spec": {
             "containers": [main | container],
             "restartPolicy": "Never",

@@ -20,8 +20,11 @@ from slurm_bridge.server import accounts, main, parsing, spool_worker
 from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.following import Follower
 from slurm_bridge.server.ledger import Ledger
 from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.records import Records
+from slurm_bridge.server.spools import Spools
 from slurm_bridge.v1 import bridge_pb2 as pb
 from tests.support import Authority, free_port
 
@@ -33,6 +36,7 @@ REQUEST = pb.SubmitRequest(
 class FakeSlurm:
     def __init__(self):
         self.listed, self.submitted, self.fault = [], 0, None
+        self.memory = self.alerts = 0
 
     async def jobs(self):
         return list(self.listed)
@@ -48,6 +52,15 @@ class FakeSlurm:
             raise Outage("Socket timed out")
         return str(self.submitted)
 
+    async def recorded_states(self, ids):
+        return {}
+
+    async def min_job_age(self):
+        return self.memory
+
+    async def alert(self, account, job_name):
+        self.alerts += 1
+
     async def cancel(self, account, job_name, only_if_pending):
         self.become("CANCELLED")
 
@@ -55,7 +68,7 @@ class FakeSlurm:
         self.listed = [j if j.ended else dataclasses.replace(j, state=state) for j in self.listed]
 
 
-class FakeSpools:
+class FakeSpools(Spools):
     """Runs the worker's functions in this process."""
 
     async def call(self, account, operation, *arguments):
@@ -106,8 +119,10 @@ def test_one_pod_gets_one_job_whatever_fails_in_between(home, steps):
         for step in ["restart", *steps, "submit", "tick"]:
             slurm.fault = step if step.startswith("lose") else None
             if step == "restart":
-                pods = Pods(slurm, FakeSpools(), Ledger(state), Feed(), 0)
-                pods.load()
+                records = Records(Ledger(state), Feed())
+                records.load()
+                pods = Pods(records, slurm, FakeSpools(), 0)
+                follower = Follower(records, pods, slurm, FakeSpools(), None)
             elif step == "run" and slurm.listed:
                 (spool / formats.STARTED).touch()
                 (spool / formats.JOURNAL).write_text('{"outcome": "Succeeded"}\n')
@@ -115,11 +130,11 @@ def test_one_pod_gets_one_job_whatever_fails_in_between(home, steps):
             elif step == "age":
                 slurm.listed = [job for job in slurm.listed if not job.ended]
             elif step == "tick":
-                await pods.observe(slurm.listed, time.monotonic())
+                await follower.observe(slurm.listed, time.monotonic())
             elif step != "run":
                 with contextlib.suppress(Outage):
                     await pods.submit(REQUEST)
-        record, ran = pods.records[REQUEST.uid], (spool / formats.STARTED).exists()
+        record, ran = records.by_uid[REQUEST.uid], (spool / formats.STARTED).exists()
         assert slurm.submitted == 1
         assert (record.ended, "Succeeded" in record.report) == (ran, ran)
 
@@ -129,16 +144,75 @@ def test_one_pod_gets_one_job_whatever_fails_in_between(home, steps):
 async def test_a_list_made_before_the_submit_does_not_lose_the_job(bridge):
     asked = time.monotonic()
     await bridge.connect().submit(REQUEST)
-    await bridge.service.pods.observe([], asked)
-    assert not bridge.service.pods.records[REQUEST.uid].ended
+    await bridge.service.follower.observe([], asked)
+    assert not bridge.service.records.by_uid[REQUEST.uid].ended
 
 
 async def test_an_outcome_waits_for_an_account_that_cannot_be_looked_up(bridge, monkeypatch):
     await bridge.connect().submit(REQUEST)
     monkeypatch.undo()
     bridge.slurm.become("COMPLETED")
-    await bridge.service.pods.observe(bridge.slurm.listed, time.monotonic())
-    assert not bridge.service.pods.records[REQUEST.uid].ended
+    await bridge.service.follower.observe(bridge.slurm.listed, time.monotonic())
+    assert not bridge.service.records.by_uid[REQUEST.uid].ended
+
+
+async def tick(bridge):
+    await bridge.service.follower.observe(bridge.slurm.listed, time.monotonic())
+    return bridge.service.records.by_uid[REQUEST.uid]
+
+
+def start_runner(home, report="{}"):
+    spool = home / ".sluice/pods" / REQUEST.uid
+    (spool / formats.STARTED).touch()
+    (spool / formats.JOURNAL).write_text(f"{report}\n")
+    return spool
+
+
+@pytest.mark.parametrize(
+    ("memory", "started", "jobs"), [(300, False, 2), (300, True, 1), (0, False, 1)]
+)
+async def test_only_a_job_that_slurm_surely_lost_unrun_is_submitted_again(
+    bridge, home, memory, started, jobs
+):
+    await bridge.connect().submit(REQUEST)
+    bridge.slurm.memory, bridge.slurm.listed = memory, []
+    if started:
+        start_runner(home)
+    assert (await tick(bridge)).ended == (memory == 0)
+    assert bridge.slurm.submitted == jobs
+
+
+async def test_a_twin_from_a_late_sbatch_is_followed_while_it_runs(bridge):
+    await bridge.connect().submit(REQUEST)
+    twin = dataclasses.replace(bridge.slurm.listed[0], id="9", state="RUNNING")
+    bridge.slurm.become("FAILED")
+    bridge.slurm.listed.append(twin)
+    record = await tick(bridge)
+    assert (record.job_id, record.ended) == ("9", False)
+
+
+async def test_a_runner_that_does_not_stop_has_its_job_cancelled(bridge, home):
+    client = bridge.connect()
+    await client.submit(REQUEST)
+    spool = start_runner(home)
+    await client.cancel(REQUEST.uid, 600)
+    record = await tick(bridge)
+    assert ((spool / formats.STOP).read_text(), bridge.slurm.alerts) == ("600", 1)
+    assert not bridge.slurm.listed[0].ended and record.cancel_at > time.time() + 600
+    record.cancel_at = 1
+    await tick(bridge)
+    assert bridge.slurm.listed[0].state == "CANCELLED"
+
+
+@pytest.mark.parametrize(
+    ("report", "state"), [('{"requeues": 0}', "REQUEUED"), ('{"requeues": 1}', "PENDING")]
+)
+async def test_a_requeue_ends_only_a_pod_that_had_started(bridge, home, report, state):
+    await bridge.connect().submit(REQUEST)
+    start_runner(home, report)
+    bridge.slurm.listed = [dataclasses.replace(bridge.slurm.listed[0], requeues=1)]
+    await tick(bridge)
+    assert (await tick(bridge)).state == state
 
 
 def test_a_new_controller_starts_with_the_partitions_that_the_queue_had():
@@ -152,7 +226,7 @@ async def test_a_refusal_leaves_neither_record_nor_spool(bridge, home):
     bridge.slurm.fault = "refuse"
     with pytest.raises(Refused, match="Slurm refused the job: Invalid partition"):
         await bridge.connect().submit(REQUEST)
-    assert not bridge.service.pods.records and not list(home.glob(".sluice/pods/*"))
+    assert not bridge.service.records.by_uid and not list(home.glob(".sluice/pods/*"))
 
 
 async def test_a_pod_that_had_a_job_never_gets_another_when_the_record_is_lost(bridge):
@@ -174,7 +248,7 @@ async def test_watchers_get_their_own_pods_until_these_are_forgotten(bridge, hom
     with pytest.raises(Refused, match="has not ended"):
         await client.forget(REQUEST.uid)
     await client.cancel(REQUEST.uid, 5)
-    await bridge.service.pods.observe(bridge.slurm.listed, time.monotonic())
+    await bridge.service.follower.observe(bridge.slurm.listed, time.monotonic())
     assert (await anext(updates)).pods[0].job.ended
     await client.forget(REQUEST.uid)
     assert (await anext(updates)).forgotten_pods == [REQUEST.uid]
@@ -182,13 +256,13 @@ async def test_watchers_get_their_own_pods_until_these_are_forgotten(bridge, hom
 
 
 async def test_only_the_runners_own_token_rings_the_doorbell(bridge, home):
-    pods = bridge.service.pods
+    follower = bridge.service.follower
     await bridge.connect().submit(REQUEST)
-    record = pods.records[REQUEST.uid]
+    record = bridge.service.records.by_uid[REQUEST.uid]
     (home / ".sluice/pods" / record.uid / formats.JOURNAL).write_text("{}\n")
-    await pods.ring(f"{record.uid} wrong".encode())
+    await follower.ring(f"{record.uid} wrong".encode())
     assert record.report == ""
-    await pods.ring(f"{record.uid} {record.token}".encode())
+    await follower.ring(f"{record.uid} {record.token}".encode())
     assert record.report == "{}"
 
 

@@ -25,7 +25,7 @@ NodeName=host-2 CoresPerSocket=1
 
 
 def line(*fields):
-    return "".join(field + SEPARATOR for field in (*fields, "batch")) + "\n"
+    return "".join(field + SEPARATOR for field in (*fields, "batch", "N/A", "0")) + "\n"
 
 
 @given(st.lists(st.text() | st.just("x\n9|root|COMPLETED|"), max_size=4))
@@ -64,3 +64,23 @@ def test_a_drain_reason_is_text(reason):
 
 def test_a_cluster_without_nodes():
     assert parsing.nodes("No nodes in the system\n") == []
+
+
+def test_accounting_tells_only_of_ended_jobs_and_names_them():
+    text = "7|CANCELLED by 0|pod-a\n8|RUNNING|pod-b\n9|TIMEOUT|a|b\nsacct: error\n"
+    assert parsing.recorded_states(text) == {("7", "pod-a"): "CANCELLED", ("9", "a|b"): "TIMEOUT"}
+
+
+@pytest.mark.parametrize(
+    ("cause", "state"),
+    [
+        ("", "CANCELLED"),
+        (" DUE to SIGNAL Terminated", "CANCELLED"),
+        (" DUE TO TIME LIMIT", "TIMEOUT"),
+        (" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS", "NODE_FAIL"),
+    ],
+)
+def test_a_jobs_output_tells_why_slurm_ended_it(cause, state):
+    output = f"slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T00:00:00{cause} ***"
+    assert parsing.state_in_output(output) == state
+    assert parsing.state_in_output("Traceback") is None

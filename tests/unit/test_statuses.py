@@ -10,18 +10,19 @@ from slurm_bridge.server import parsing
 from slurm_bridge.v1 import bridge_pb2 as pb
 from tests.unit.builders import pod
 from vkubelet import conditions, nodes, statuses
+from vkubelet.reports import Report
 
 RUNNING = {"running": {"startedAt": "2026-01-01T00:00:00Z"}}
 STATES = sorted({*parsing.ENDED, "GONE", "PENDING", "RUNNING", "COMPLETING", "SPECIAL_EXIT", "NEW"})
 
 
-def status(job_state, state=None, outcome=None, report=None, reason=""):
+def status(job_state, state=None, outcome=None, report=b"", **job):
     containers = {"main": {"state": state, "lastState": {}, "restartCount": 0}} if state else {}
-    report = report or json.dumps({"outcome": outcome, "containers": containers}).encode()
-    job = pb.Job(
-        id="7", state=job_state, ended=job_state in {*parsing.ENDED, "GONE"}, reason=reason
-    )
-    return statuses.compute(pod(), pb.Pod(job=job, report=report))
+    if state or outcome:
+        report = json.dumps({"outcome": outcome, "containers": containers}).encode()
+    job = pb.Job(id="7", state=job_state, ended=job_state in {*parsing.ENDED, "GONE"}, **job)
+    record = pb.Pod(job=job, report=report)
+    return statuses.compute(pod(), record, Report.of(record))
 
 
 @given(
@@ -51,6 +52,13 @@ def test_a_job_that_ends_under_its_container_gives_slurms_reason(job, reason):
 
 def test_a_queued_pod_tells_why():
     assert status("PENDING", reason="Priority")["message"] == "Slurm job 7 is queued: Priority."
+    assert "at 1970-01-01T00:01:00Z" in status("PENDING", reason="X", starts_at=119)["message"]
+
+
+@pytest.mark.parametrize("job", STATES)
+def test_only_what_is_not_the_pods_doing_is_a_disruption(job):
+    marked = "DisruptionTarget" in [item["type"] for item in status(job, RUNNING)["conditions"]]
+    assert marked == (job in ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "GONE"))
 
 
 @given(st.binary(min_size=1) | st.just(b'{"containers": {"main": {"state": {"evil": 1}}}}'))

@@ -1,32 +1,74 @@
+import asyncio
+import base64
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_bridge.runner import apptainer
+from sluice.resources.bridges import PodPolicy
 from tests.unit.builders import pod
-from vkubelet import translation
+from vkubelet import holds
+from vkubelet.translation import registries, sizes, workloads
+from vkubelet.translation.inputs import Refusal
 
-
-def sized(name, cpu, memory="0"):
-    return pod(name=name, resources={"requests": {"cpu": cpu, "memory": memory}})["spec"][
-        "containers"
-    ][0]
-
-
-def test_resources_are_the_larger_of_the_sum_and_any_init_container_rounded_up():
-    spec = {
-        "containers": [sized("a", "600m", "1"), sized("b", "500m", "1Mi")],
-        "initContainers": [sized("i", "1", "1G")],
+POLICY = PodPolicy.model_validate(
+    {
+        "sharedPaths": [
+            {"path": "/data", "nfs": "filer:/export"},
+            {"path": "/secret", "namespaces": ["other"]},
+        ]
     }
-    request = translation.translate(pod(spec))
-    assert (request.cpus, request.memory_mib) == (2, 954)
+)
 
 
-def test_a_pod_without_resources_leaves_them_to_slurm():
-    request = translation.translate(pod())
-    assert (request.cpus, request.memory_mib) == (0, 0)
+class FakeInputs:
+    def __init__(self, objects):
+        self._objects = objects
+
+    async def find(self, kind, name):
+        return self._objects.get(kind.name)
+
+    async def services(self):
+        return []
+
+    async def api_server(self):
+        return "10.0.0.1", 6443
+
+
+def translate(manifest, **objects):
+    return asyncio.run(workloads.translate(manifest, POLICY, FakeInputs(objects)))
+
+
+def with_volume(source):
+    return pod(
+        {"volumes": [{"name": "v", **source}]}, volumeMounts=[{"name": "v", "mountPath": "/v"}]
+    )
+
+
+def sized(cpu, memory="0", **fields):
+    return {"resources": {"requests": {"cpu": cpu, "memory": memory}}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("spec", "size"),
+    [
+        ({"containers": [{}]}, (0, 0)),
+        ({"containers": [sized("600m", "1"), sized("500m")]}, (2, 64)),
+        ({"containers": [sized("100m")] * 30}, (3, 0)),
+        ({"containers": [sized("1", "1Mi")], "initContainers": [sized("3", "1G")]}, (3, 954)),
+        (
+            {
+                "containers": [sized("1")],
+                "initContainers": [sized("2", restartPolicy="Always"), sized("2")],
+            },
+            (4, 0),
+        ),
+        ({"containers": [sized("1")], "resources": {"limits": {"cpu": "6"}}}, (6, 0)),
+    ],
+)
+def test_a_job_has_room_for_all_that_runs_at_once(spec, size):
+    assert (sizes.cpus(spec), sizes.memory_mib(spec)) == size
 
 
 @pytest.mark.parametrize(
@@ -34,69 +76,110 @@ def test_a_pod_without_resources_leaves_them_to_slurm():
     [
         (pod({"hostPID": True}), "spec.hostPID"),
         (pod({"aFieldOfTheFuture": 0}), "spec.aFieldOfTheFuture"),
-        (pod({"securityContext": {"runAsUser": 0}}), "spec.securityContext"),
-        (pod({"volumes": [{"name": "data", "emptyDir": {}}]}), "spec.volumes[data]"),
-        (pod({"dnsPolicy": "None"}), "spec.dnsPolicy"),
-        (pod(livenessProbe={"exec": {}}), "[main].livenessProbe"),
+        (pod({"securityContext": {"sysctls": [{}]}}), "spec.securityContext.sysctls"),
+        (pod(securityContext={"capabilities": {"add": ["X"]}}), "capabilities.add"),
+        (with_volume({"csi": {"driver": "x"}}), "spec.volumes[v].csi"),
         (pod(restartPolicy="Always"), "[main].restartPolicy"),
-        (pod(env=[{"name": "A", "valueFrom": {"fieldRef": {}}}]), "env[A].valueFrom"),
-        (pod(env=[{"name": "a.b"}]), "'a.b'"),
-        (pod(env=[{"name": "UID"}]), "'UID'"),
-        (pod(env=[{"name": "HOME", "value": "/etc:/mnt"}]), "HOME"),
-        (pod(resources={"limits": {"nvidia.com/gpu": "1"}}), "limits.nvidia.com/gpu"),
+        (pod(resources={"limits": {"hugepages-2Mi": "1"}}), "limits.hugepages-2Mi"),
         (pod(ports=[{"containerPort": 80, "hostPort": 81}]), "hostPort"),
     ],
 )
-def test_what_is_not_carried_over_is_refused_by_name(manifest, named):
-    with pytest.raises(translation.Unsupported) as caught:
-        translation.translate(manifest)
+def test_what_cannot_work_is_refused_by_name(manifest, named):
+    with pytest.raises(Refusal) as caught:
+        workloads.check(manifest, POLICY)
     assert named in str(caught.value)
 
 
+def test_a_restricted_pod_is_accepted_and_its_ids_go_to_the_bridge():
+    security = {
+        "runAsNonRoot": True,
+        "privileged": False,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+        "runAsUser": 7,
+    }
+    manifest = pod({"securityContext": {"runAsUser": 0, "runAsGroup": 8}}, securityContext=security)
+    workloads.check(manifest, POLICY)
+    request = workloads.request(manifest, b"")
+    assert (request.user_ids, request.group_ids) == ([7], [8])
+
+
 @pytest.mark.parametrize(
-    ("text", "expanded"),
+    ("source", "path"),
     [
-        ("$(A)$(A)", "11"),
-        ("$$(A)", "$(A)"),
-        ("$$$(A)", "$1"),
-        ("$(B) $A $(", "$(B) $A $("),
-        ("$(LOOP)", "$(A)"),
+        ({"hostPath": {"path": "//data/./a/"}}, "/data/a"),
+        ({"nfs": {"server": "Filer", "path": "/export/a"}}, "/data/a"),
+        ({"hostPath": {"path": "/data/../etc"}}, None),
+        ({"hostPath": {"path": "/database"}}, None),
+        ({"hostPath": {"path": "/secret"}}, None),
+        ({"nfs": {"server": "filer", "path": "/export/../etc"}}, None),
     ],
 )
-def test_references_expand_as_in_kubernetes(text, expanded):
-    assert translation.expand(text, {"A": "1", "LOOP": "$(A)"}) == expanded
+def test_a_path_must_be_one_that_the_namespace_may_use(source, path):
+    found = translate(with_volume(source))
+    assert found.workload["volumes"]["v"].get("path") == path
+    assert [refusal.reason for refusal in found.refusals] == ([] if path else ["PathNotAllowed"])
 
 
-@given(st.text("$()Ax "))
-def test_doubling_dollars_protects_any_text(text):
-    assert translation.expand(text.replace("$", "$$"), {"A": "1"}) == text
+@pytest.mark.parametrize(("owner", "held"), [("ours", False), ("theirs", True)])
+def test_a_claim_counts_only_if_its_volume_names_it(owner, held):
+    claim = {"metadata": {"uid": "ours"}, "spec": {"volumeName": "x"}, "status": {"phase": "Bound"}}
+    volume = {"spec": {"claimRef": {"uid": owner}, "local": {"path": "/data"}}}
+    manifest = with_volume({"persistentVolumeClaim": {"claimName": "c"}})
+    found = translate(manifest, PersistentVolumeClaim=claim, PersistentVolume=volume)
+    assert (holds.report(manifest, found.workload) is not None) == held
 
 
-def test_a_variable_sees_only_those_before_it():
-    env = [
-        {"name": "A", "value": "$(B)"},
-        {"name": "B", "value": "b"},
-        {"name": "C", "value": "$(B)"},
-    ]
-    (container,) = json.loads(translation.translate(pod(env=env)).workload)["containers"]
-    assert container["env"] == {"A": "$(B)", "B": "b", "C": "b"}
+def test_a_pod_is_held_only_if_it_could_start_nothing():
+    manifest = pod(envFrom=[{"secretRef": {"name": "absent"}}])
+    assert (
+        'secret "absent"' in holds.report(manifest, translate(manifest).workload).events[0].message
+    )
+    manifest["spec"]["initContainers"] = pod(name="first")["spec"]["containers"]
+    assert holds.report(manifest, translate(manifest).workload) is None
 
 
 def test_references_cannot_grow_without_limit():
     env = [{"name": "A", "value": "x"}, *[{"name": "A", "value": "$(A)" * 10}] * 12]
-    with pytest.raises(translation.Unsupported, match="exceed 1 MiB"):
-        translation.translate(pod(env=env))
+    assert "exceed 1 MiB" in translate(pod(env=env)).workload["containers"][0]["error"][1]
+
+
+def test_a_pod_has_a_size_limit():
+    found = translate(
+        with_volume({"configMap": {"name": "c"}}), ConfigMap={"data": {"a": "x" * (16 << 20)}}
+    )
+    with pytest.raises(Refusal, match="16 MiB"):
+        found.encode()
 
 
 @pytest.mark.parametrize(
-    ("command", "args", "argv"),
+    ("place", "image", "matches"),
     [
-        ([], [], ["entry", "cmd"]),
-        ([], ["a"], ["entry", "a"]),
-        (["c"], [], ["c"]),
-        (["c"], ["a"], ["c", "a"]),
+        ("https://index.docker.io/v1/", "busybox", True),
+        ("*.Example.org", "eu.example.org/a/b:1", True),
+        ("example.org/team", "example.org/team/app", True),
+        ("example.org/team", "example.org/other/app", False),
+        ("example.org", "example.org:5000/app", False),
+        ("*.example.org", "a.b.example.org/app", False),
+        ("example.org", "example.org.evil.test/app", False),
     ],
 )
-def test_the_entrypoint_rules(command, args, argv):
-    config = {"Entrypoint": ["entry"], "Cmd": ["cmd"]}
-    assert apptainer.entrypoint({"command": command, "args": args}, config) == argv
+def test_a_login_goes_only_to_its_own_registry(place, image, matches):
+    config = json.dumps({"auths": {place: {"auth": base64.b64encode(b"u:p:w").decode()}}}, indent=1)
+    saved_on_windows = config.replace("\n", "\r\n").encode("utf-8-sig")
+    assert registries.logins(registries.parse(saved_on_windows), image) == [("u", "p:w")] * matches
+
+
+JSON = st.recursive(
+    st.none() | st.integers() | st.text(max_size=4),
+    lambda inner: (
+        st.lists(inner)
+        | st.dictionaries(st.sampled_from(["auths", "auth", "username", "password"]), inner)
+    ),
+)
+
+
+@given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
+def test_a_garbled_pull_secret_gives_only_logins_of_text(config):
+    assert all(isinstance(word, str) for _, login in registries.parse(config) for word in login)

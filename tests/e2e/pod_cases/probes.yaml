@@ -41,8 +41,10 @@
       command: [sh, -c, touch /w/up; exec sleep 3600]
       livenessProbe: {<<: *fails-once-up, terminationGracePeriodSeconds: 1}
       volumeMounts: *w
+    # With no other container left, a kubelet stops the whole pod, in the pod's grace period.
+    - {name: other, command: [sleep, "3600"]}
     volumes: *work
-  expect: {phase: Failed, containers: {main: {reason: Error, exitCode: 137}}}
+  expect: {phase: Running, containers: {main: {reason: Error, exitCode: 137}}}
 
 # Runs 1 and 2 fail, run 3 resets the count, and runs 4 to 6 reach the threshold.
 - name: liveness-counts-consecutive-failures

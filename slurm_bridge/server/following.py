@@ -1,0 +1,156 @@
+"""Keeps each pod's record true to Slurm's list of jobs, and to its runner's journal."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import hmac
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Optional
+
+from slurm_bridge.server import accounts, parsing, spool_worker
+from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.ledger import Record
+from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.records import EVICTED, GONE, REQUEUED, Records
+from slurm_bridge.server.slurm import Slurm
+from slurm_bridge.server.spools import BATCH, Spools
+
+Pair = tuple[Record, Optional[parsing.Job]]
+
+_LOST_ACCOUNT_SECONDS = 3600
+# A runner that slurmctld has forgotten in a crash runs on until its node hears of that.
+_FORGOTTEN_SECONDS = 30
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(
+        self,
+        records: Records,
+        pods: Pods,
+        slurm: Slurm,
+        spool: Spools,
+        address_of: Callable[[str], Awaitable[str]],
+    ) -> None:
+        self._records, self._pods, self._slurm, self._spool = records, pods, slurm, spool
+        self._address_of = address_of
+        self._refused_since: dict[str, float] = {}
+        self._missing_since: dict[str, float] = {}
+
+    async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
+        """Take a list of all Slurm's jobs, with the time at which it was asked for."""
+        named, by_account = collections.defaultdict(list), collections.defaultdict(list)
+        for listed in jobs:
+            named[listed.user, listed.name].append(listed)
+        for record in self._records.live():
+            if record.state and self._records.alive_at.get(record.uid, 0) <= asked:
+                job = _job_of(record, named.get((record.account, record.job_name), ()))
+                by_account[record.account].append((record, job))
+                if job and not job.ended:
+                    self._records.alive_at[record.uid] = asked
+        await asyncio.gather(*(self._follow(name, pairs) for name, pairs in by_account.items()))
+        await self._pods.cancel_overdue()
+
+    async def ring(self, datagram: bytes) -> None:
+        """Read a runner's journal now, if the datagram is really from that runner."""
+        uid, _, token = datagram.partition(b" ")
+        record = self._records.by_uid.get(uid.decode(errors="replace"))
+        if record is None or not hmac.compare_digest(token, record.token.encode()):
+            return
+        with contextlib.suppress(Refusal, Outage):
+            await self._read_journals(accounts.look_up(record.account), [record])
+            if not record.node:  # The next list of jobs has the last word.
+                await self._place(record, record.reported("node", str)[:253])
+
+    def evicting(self, job_id: str) -> None:
+        for record in self._records.live():
+            if record.job_id == job_id:
+                self._records.change(record, fate=EVICTED)
+
+    async def _follow(self, name: str, pairs: list[Pair]) -> None:
+        started = [r for r, job in pairs if job is None or job.state != "PENDING" or job.requeues]
+        ended = [record for record, job in pairs if job is None or job.ended]
+        try:
+            account = accounts.look_up(name)
+            outputs = await self._spool.each(account, spool_worker.outputs, ended)
+            # After the list was made, so an ended job's is complete.
+            await self._read_journals(account, started)
+        except Outage as error:
+            log.warning("%s", error)
+            return
+        except Refusal as error:
+            # An account is also unknown while its directory server is down.
+            since = self._refused_since.setdefault(name, time.monotonic())
+            if time.monotonic() - since < _LOST_ACCOUNT_SECONDS:
+                return
+            outputs = {record.uid: str(error) for record in ended}
+        else:
+            self._refused_since.pop(name, None)
+        for record, job in pairs:
+            if job:
+                await self._take(record, job, outputs.get(record.uid, ""))
+        if missing := [record for record, job in pairs if job is None]:
+            await self._account_for(missing, outputs)
+
+    async def _read_journals(self, account: accounts.Account, records: list[Record]) -> None:
+        for start in range(0, len(records), BATCH):
+            batch = records[start : start + BATCH]
+            reports = await self._spool.each(account, spool_worker.reports, batch)
+            # At once, as after any wait a ring may have brought a newer one.
+            for record in batch:
+                self._records.change(record, report=reports[record.uid] or record.report)
+
+    async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
+        self._missing_since.pop(record.uid, None)
+        # Another run would have a new address and empty volumes, so it would be another pod.
+        moved = job.requeues and record.report and job.requeues > record.reported("requeues", int)
+        if moved and not record.fate:
+            self._records.change(record, fate=REQUEUED, cancel_at=time.time())
+        if job.nodes and not record.fate:
+            await self._place(record, job.nodes[0])
+        if job.ended:
+            self._end(record, job.state, output)
+        else:
+            starts_at = job.starts_at if job.state == "PENDING" else 0
+            news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
+            self._records.change(record, job_id=job.id, **news)
+
+    async def _account_for(self, missing: list[Record], outputs: dict[str, str]) -> None:
+        """A job leaves the list by growing old, or when slurmctld crashes before saving it."""
+        ids = [record.job_id for record in missing if record.job_id]
+        recorded = await self._slurm.recorded_states(ids) if ids else {}
+        memory = await self._slurm.min_job_age()
+        for record in missing:
+            now, output = time.monotonic(), outputs.get(record.uid, "")
+            state = recorded.get((record.job_id, record.job_name)) or parsing.state_in_output(
+                output
+            )
+            unseen = now - self._records.alive_at.get(record.uid, float("-inf"))
+            if state or record.cancel_at or record.reported("outcome", str):
+                self._end(record, state or GONE, output)
+            # Too soon to have ended and aged out, so this is a job that Slurm no longer has.
+            elif unseen < memory - 1 and await self._pods.submit_again(record):
+                log.warning("Slurm lost the job of pod %s, so it was submitted again", record.uid)
+            elif (
+                not record.report
+                or now - self._missing_since.setdefault(record.uid, now) > _FORGOTTEN_SECONDS
+            ):
+                self._end(record, GONE, output)
+
+    def _end(self, record: Record, state: str, output: str) -> None:
+        self._missing_since.pop(record.uid, None)
+        last = {"state": record.fate or state, "reason": "", "output": output, "starts_at": 0}
+        self._records.change(record, ended=True, **last)
+
+    async def _place(self, record: Record, node: str) -> None:
+        if node and (node != record.node or not record.address):
+            self._records.change(record, node=node, address=await self._address_of(node))
+
+
+def _job_of(record: Record, namesakes: Sequence[parsing.Job]) -> parsing.Job | None:
+    """An sbatch that timed out may have gone through late. The first to start runs the pod."""
+    return min(namesakes, key=lambda job: (job.ended, job.id != record.job_id), default=None)
