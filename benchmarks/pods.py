@@ -5,6 +5,7 @@ import collections
 import concurrent.futures
 import contextlib
 import json
+import random
 import re
 import statistics
 import time
@@ -86,10 +87,12 @@ def latency(image, rounds):
         "Sluice": lambda: pods(1),
         "kubelet": lambda: pods(1, runtimeClassName=None),
     }
-    times = collections.defaultdict(list)
+    times, jitter = collections.defaultdict(list), random.Random(0)
     for _ in range(rounds):
         for side, run in sides.items():
             h.until("an empty queue", lambda: not h.slurm("squeue -h"))
+            # Slurm and the kubelet work in ticks, and a steady rhythm would fall in with them.
+            time.sleep(jitter.random())
             times[side].append(run())
     clear()
     median = {side: statistics.median(values) for side, values in times.items()}

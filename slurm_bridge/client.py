@@ -31,6 +31,10 @@ class BridgeError(Exception):
     """The bridge, or Slurm behind it, gave no answer. Trying again may work."""
 
 
+class Busy(BridgeError):
+    """Slurm has no room for the request now."""
+
+
 class Refused(BridgeError):
     """The answer is no, and the same request will get it again."""
 
@@ -133,6 +137,8 @@ class Client:
             code, details = error.code(), error.details() or ""
             if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.PERMISSION_DENIED):
                 raise Refused(details) from None
+            if code is grpc.StatusCode.OUT_OF_RANGE:
+                raise Busy(details) from None
             if code is grpc.StatusCode.ABORTED:
                 raise BridgeError(details) from None
             # gRPC's own text changes with each attempt, which would churn conditions.

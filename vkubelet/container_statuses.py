@@ -57,6 +57,9 @@ def _is_sidecar(container: Json) -> bool:
 def _status(pod: Json, container: Json, report: Report, waiting: Json) -> Json:
     name = container["name"]
     blank = {"state": {"waiting": waiting}, "lastState": {}, "restartCount": 0, "imageID": ""}
+    # What has been published stands where a report is lost: the API server takes no step back.
+    published = (item for field in _FIELDS.values() for item in pod["status"].get(field, []))
+    blank = next((item for item in published if item["name"] == name and has_run(item)), blank)
     reported = report.containers[name].to_json() if name in report.containers else blank
     status = {
         "name": name,

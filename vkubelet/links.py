@@ -89,6 +89,10 @@ class Link:
     async def _watch(self, bridge: Client) -> None:
         async with contextlib.aclosing(bridge.watch(self.owner)) as updates:
             snapshot = await asyncio.wait_for(anext(updates), _SILENCE_SECONDS)
+            last = snapshot
+            while last.continued:
+                last = await asyncio.wait_for(anext(updates), _SILENCE_SECONDS)
+                snapshot.pods.extend(last.pods)
             log.info("SlurmBridge %s: connected to %s", self.key, bridge.host)
             self._client, self.connected, self.pods = bridge, True, {}
             self._absorb(snapshot)

@@ -5,7 +5,7 @@ from sluice.control.reconciling import Problem, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
-from slurm_bridge.client import BridgeError, Refused
+from slurm_bridge.client import BridgeError, Busy, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet import holds, nodes, statuses
 from vkubelet.links import Link
@@ -19,6 +19,7 @@ from vkubelet.translation import workloads
 from vkubelet.translation.inputs import Refusal
 
 _RETRY_SECONDS = 2.0
+_BUSY_SECONDS = 10.0
 _HELD_SECONDS = 30.0
 
 
@@ -81,14 +82,17 @@ class PodReconciler:
         record = link.pods.get(pod["metadata"]["uid"])
         if record is None or not record.HasField("job"):
             record = await self._submit(pod, partition, link)
-        await self._show(pod, record)
+        if not await self._show(pod, record):
+            raise Waiting("PutOff", "", retry=_BUSY_SECONDS)
 
-    async def _show(self, pod: Json, record: pb.Pod) -> None:
+    async def _show(self, pod: Json, record: pb.Pod) -> bool:
         report = Report.of(record)
         # A bridge that has just started has not read the journal yet.
         if report.containers or report.outcome or record.job.ended or not _has_run(pod):
             self._publisher.events(pod, report.events)
-            await self._publisher.status(pod, statuses.compute(pod, record, report), record.job.id)
+            status = statuses.compute(pod, record, report)
+            return await self._publisher.status(pod, status, record.job.id)
+        return True
 
     async def _submit(self, pod: Json, partition: str, link: Link) -> pb.Pod:
         uid = pod["metadata"]["uid"]
@@ -100,7 +104,10 @@ class PodReconciler:
             record = await link.client.submit(request)
         except Refused as error:
             raise Problem(refused, str(error)) from None
-        self._reviser.sent(uid, request.workload)
+        except Busy as error:
+            message = f"{error}. The pod waits for one of them to end."
+            raise Waiting("SubmitLimit", message, retry=_BUSY_SECONDS) from None
+        self._reviser.sent(pod, request.workload)
         # The stream may already have brought something newer.
         if uid not in link.pods or not link.pods[uid].HasField("job"):
             link.pods[uid] = record

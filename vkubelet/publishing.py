@@ -13,11 +13,15 @@ from sluice.kube.client import ApiError, Conflict, NotFound
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from vkubelet import conditions, statuses
+from vkubelet.pacing import Pacer
 from vkubelet.reports import Event
 
 # Few, so that a burst of events never holds up a status.
 _EVENT_WRITERS = 2
 _REMEMBERED_EVENTS = 256
+# With more pods than this, events no longer give way, as they might never be written.
+_MAX_BACKLOGS = 5000
+_NOT_BEGUN = {"Queued", "ContainerCreating", "PodInitializing"}
 log = logging.getLogger(__name__)
 
 
@@ -31,18 +35,23 @@ class _Backlog:
 class Publisher:
     def __init__(self, runtime: Runtime) -> None:
         self._api = runtime.api
+        self._pacer = Pacer()
         self._backlogs: dict[str, _Backlog] = {}
         self._pods = runtime.store(kinds.POD)
         self._queue: WorkQueue[str] = runtime.queue("Event", self._send, concurrency=_EVENT_WRITERS)
 
-    async def status(self, pod: Json, status: Json, job_id: str = "") -> None:
-        """Write what differs."""
+    async def status(self, pod: Json, status: Json, job_id: str = "") -> bool:
+        """Write what differs. Return False if that was a detail, which has been put off."""
         old = pod["status"]
         patch = {k: v for k, v in status.items() if k != "conditions" and (v or None) != old.get(k)}
         if changed := conditions.changed(old.get("conditions", []), status["conditions"]):
             patch["conditions"] = changed
         if not patch:
-            return
+            return True
+        if _has_begun(status) or not job_id:
+            self._pacer.note_urgent()
+        elif not self._pacer.allows():
+            return False
         for field in patch.keys() & {"podIPs", "hostIPs"}:
             patch[field] = [*patch[field], {"$patch": "replace"}]
         metadata: Json = {"uid": pod["metadata"]["uid"]}
@@ -54,12 +63,13 @@ class Publisher:
                 kinds.POD, Key.of(pod), body, subresource="status", strategic=True
             )
         except NotFound:
-            return
+            return True
         if job_id and not statuses.was_submitted(pod):
             self.events(pod, [Event(reason="Submitted", message=f"The pod is Slurm job {job_id}.")])
         expected = "deletionTimestamp" in pod["metadata"]
         if patch.get("phase") == "Failed" and status["reason"] and not expected:
             self.warn(pod, status["reason"], status["message"])
+        return True
 
     def warn(self, pod: Json, reason: str, message: str) -> None:
         self.events(pod, [Event(reason=reason, message=message[:4096], warning=True)])
@@ -81,6 +91,8 @@ class Publisher:
     async def _send(self, uid: str) -> None:
         backlog = self._backlogs.get(uid)
         while backlog and backlog.unsent:
+            if len(self._backlogs) < _MAX_BACKLOGS:
+                await self._pacer.turn()
             suffix = next(iter(backlog.unsent))
             event, known = backlog.unsent.pop(suffix), backlog.counts.pop(suffix, None)
             backlog.counts[suffix] = event.count
@@ -107,6 +119,13 @@ class Publisher:
             await self._api.patch(kinds.EVENT, Key.of(body), progress)
         except NotFound:  # It has expired.
             await self._api.create(kinds.EVENT, body)
+
+
+def _has_begun(status: Json) -> bool:
+    """Until then, a change only tells people how the wait is going."""
+    everyone = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    reasons = (item["state"].get("waiting", {}).get("reason") for item in everyone)
+    return status.get("phase") != "Pending" or not _NOT_BEGUN.issuperset(reasons)
 
 
 def _describe(pod: Json, suffix: str, event: Event) -> Json:

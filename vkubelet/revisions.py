@@ -38,8 +38,9 @@ class Reviser:
             if not statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
                 self.release(pod["metadata"]["uid"])
 
-    def sent(self, uid: str, workload: bytes) -> None:
-        self._digests[uid] = hashlib.sha256(workload).digest()
+    def sent(self, pod: Json, workload: bytes) -> None:
+        if statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
+            self._digests[pod["metadata"]["uid"]] = hashlib.sha256(workload).digest()
 
     def release(self, uid: str) -> None:
         self._digests.pop(uid, None)
@@ -50,15 +51,15 @@ class Reviser:
             return None
         pod, _, bridge = found
         uid = pod["metadata"]["uid"]
-        if not statuses.was_submitted(pod) or pod["status"]["phase"] in statuses.ENDED_PHASES:
+        submitted = uid in self._digests or statuses.was_submitted(pod)
+        if not submitted or pod["status"]["phase"] in statuses.ENDED_PHASES:
             return None
         try:
             link = self._placements.link(bridge)
             workload = (await self.translate(pod, self._placements.policy(bridge))).encode()
             if self._digests.get(uid) != hashlib.sha256(workload).digest():
                 await link.client.revise(uid, workload)
-                if statuses.goes_on(pod, self._placements.pods.get(key)):
-                    self.sent(uid, workload)
+                self.sent(pod, workload)
         except (Waiting, BridgeError):
             return _RETRY_SECONDS
         except Refusal as error:

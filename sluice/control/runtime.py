@@ -33,6 +33,19 @@ class Scope:
         return not self.watch_filter or label == self.watch_filter
 
 
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """kopf would copy every object twice, to find changes that nothing here asks for."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        pass
+
+
 class Runtime:
     def __init__(self, api: Client, scope: Scope) -> None:
         self.api = api
@@ -122,6 +135,7 @@ class Runtime:
             where = (kind.api_version, kind.plural)
             kopf.on.event(*where, id=kind.name, param=store, registry=registry)(_observe)
         settings = kopf.OperatorSettings()
+        settings.persistence.diffbase_storage = _NoDiffBase()
         settings.posting.enabled = False
         settings.scanning.disabled = True
         settings.watching.connect_timeout = 10

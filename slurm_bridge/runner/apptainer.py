@@ -16,14 +16,16 @@ from slurm_bridge.runner import processes
 from slurm_bridge.runner.errors import Blocked, StartError
 
 _READY = b"sluice: mounted\n"
-# Apptainer's built-in shell reads this last, so the image needs no program of its own.
-_HOLD = 'echo "sluice: environment"; getallenv; echo "sluice: mounted"; read -r _; exit 0\n'
-_HOLD_PATH = "/.singularity.d/env/99-zz-sluice.sh"
+SCRIPTS = "/.singularity.d/env"
+# Apptainer's built-in shell reads these, so the image needs no program of its own.
+_HOLD = 'echo "sluice: mounted"; read -r _; exit 0\n'
+_TELL = 'echo "sluice: environment"; getallenv; exit 0\n'
 _FLAGS = (
     *("--userns", "--contain", "--cleanenv", "--pid", "--no-init", "--no-eval"),
     *("--no-mount=home,cwd,tmp,hostfs,bind-paths", "--cwd=/"),
 )
 _MOUNT_SECONDS = 300
+_MAX_OUTPUT = 1 << 20
 _CREDENTIALS = struct.Struct("3i")
 # These would mount more than the pod has asked for.
 _IGNORED = ("BIND", "BINDPATH", "MOUNT", "OVERLAY", "OVERLAYIMAGE")
@@ -39,30 +41,37 @@ def program() -> str:
 
 
 class Mounted:
-    """An image with a writable layer in `folder`, and with `binds` (target to source) in it."""
+    """An image with `binds` (target to source) in it. Its own files go in `folder`."""
 
     def __init__(
-        self, image: str, folder: str, binds: dict[str, str], enter: Callable[[], None]
+        self,
+        image: str,
+        folder: str,
+        binds: dict[str, str],
+        enter: Callable[[], None] | None,
+        *,
+        writable: bool,
     ) -> None:
         self.pid = 0
-        os.mkdir(f"{folder}/layer")
-        with open(f"{folder}/hold.sh", "w") as script:
+        for name in ("layer", "scripts"):
+            os.makedirs(f"{folder}/{name}", exist_ok=True)
+        with open(f"{folder}/scripts/hold.sh", "w") as script:
             script.write(_HOLD)
-        binds = {**binds, _HOLD_PATH: script.name}
+        # In place of the image's own scripts, which would see all of every bind.
+        binds = {**binds, SCRIPTS: f"{folder}/scripts"}
         mounts = [_mount_option(source, target) for target, source in binds.items()]
-        options = [*_FLAGS, f"--overlay={folder}/layer", *mounts]
+        options = [*_FLAGS, *mounts] + ([f"--overlay={folder}/layer"] if writable else [])
         # Out of the job's process tree, so that Slurm's TERM does not take the image away from a
         # container that is still saving its work. It ends when the socket closes.
         argv = ["setsid", "--fork", program(), "--quiet", "run", *options, image]
-        env = {k: v for k, v in os.environ.items() if k.partition("_")[2] not in _IGNORED}
-        env["APPTAINER_RUNSCRIPT_TIMEOUT"] = "1000000h"
+        env = _environment() | {"APPTAINER_RUNSCRIPT_TIMEOUT": "1000000h"}
         self._socket, theirs = socket.socketpair()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._socket.settimeout(_MOUNT_SECONDS)
         try:
             with theirs:
-                processes.Process(processes.Command(argv, env), theirs, enter).wait()
-            self.env = _variables(self._await_ready())
+                _run(processes.Command(argv, env), theirs, enter)
+            self._await_ready()
         except BaseException:
             self._socket.close()
             raise
@@ -77,17 +86,28 @@ class Mounted:
             while self._socket.recv(4096):
                 pass
 
-    def _await_ready(self) -> bytes:
+    def _await_ready(self) -> None:
         output = b""
         while not output.endswith(_READY):
             data, extras, _, _ = self._socket.recvmsg(65536, socket.CMSG_SPACE(_CREDENTIALS.size))
-            if not data or len(output) > 1 << 20:
+            if not data or len(output) > _MAX_OUTPUT:
                 cause = " ".join(output.replace(b"FATAL:", b"").decode(errors="replace").split())
                 raise StartError(f"Apptainer could not mount the image: {cause[-800:]}")
             output += data
             # The kernel names the sender as we see it, whatever its own PID namespace says.
             self.pid = _CREDENTIALS.unpack(extras[0][2])[0]
-        return output
+
+
+def _run(
+    command: processes.Command, stdio: socket.socket, enter: Callable[[], None] | None
+) -> None:
+    if enter:
+        processes.Process(command, stdio, enter).wait()
+        return
+    # Much cheaper than forking this interpreter.
+    streams = [(os.POSIX_SPAWN_DUP2, stdio.fileno(), number) for number in range(3)]
+    name, argv = command.argv[0], list(command.argv)
+    os.waitpid(os.posix_spawnp(name, argv, command.env, file_actions=streams, setsigmask=[]), 0)
 
 
 def _mount_option(source: str, target: str) -> str:
@@ -96,8 +116,22 @@ def _mount_option(source: str, target: str) -> str:
     return f'--mount=type=bind,"source={quoted}",destination={target}'
 
 
-def _variables(output: bytes) -> dict[str, str]:
-    lines = os.fsdecode(output).rpartition("sluice: environment\n")[2].splitlines()
+def _environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k.partition("_")[2] not in _IGNORED}
+
+
+def scripted_variables(image: str, folder: str) -> dict[str, str]:
+    """What the scripts in a SIF file set. They run with nothing of the pod's in sight."""
+    with open(f"{folder}/tell.sh", "w") as script:
+        script.write(_TELL)
+    mount, output = _mount_option(script.name, f"{SCRIPTS}/99-zz-sluice.sh"), bytearray()
+    command = processes.Command([program(), "-s", "run", *_FLAGS, mount, image], _environment())
+
+    def keep(data: bytes) -> None:
+        output.extend(data[: _MAX_OUTPUT - len(output)])
+
+    processes.Process(command, processes.Streams(split=True)).finish(keep, lambda _: None)
+    lines = os.fsdecode(bytes(output)).partition("sluice: environment\n")[2].splitlines()
     pairs = (line.replace("\\u000A", "\n").partition("=") for line in lines)
     shells_own = ("HOME", "PWD", "PS1", "UID", "GID", "OPTIND", "IFS")
     return {name: value for name, found, value in pairs if found and name not in shells_own}

@@ -21,7 +21,7 @@ class Log:
         self._path, self._segment_bytes = path, limit // _SEGMENTS
         self._file = io.FileIO(path, "a")
         self._starts = [0]
-        self._end = 0
+        self._end = self._flushed = 0
 
     def write(self, data: bytes) -> None:
         records = formats.encode_log(data)
@@ -35,6 +35,13 @@ class Log:
                 self._file.truncate(self._end - self._starts[-1] + written)
             self._end += written
 
+    def flush(self) -> None:
+        """NFS would otherwise keep new lines from the bridge for half a minute."""
+        if self._flushed != (end := self._end):
+            with contextlib.suppress(OSError, ValueError):
+                os.fdatasync(self._file)
+                self._flushed = end
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
@@ -44,12 +51,12 @@ class Log:
             self._drop(start)
 
     def _rotate(self) -> None:
-        # Closed first, so that a reader who sees the next file has all of this one.
-        self.close()
-        if len(self._starts) == _SEGMENTS:
-            self._drop(self._starts.pop(0))
-        self._file = io.FileIO(formats.segment_path(self._path, self._end), "a")
+        self.flush()  # So that a reader who sees the next file has all of this one.
+        full, self._file = self._file, io.FileIO(formats.segment_path(self._path, self._end), "a")
         self._starts.append(self._end)
+        if len(self._starts) > _SEGMENTS:
+            self._drop(self._starts.pop(0))
+        full.close()
 
     def _drop(self, start: int) -> None:
         with contextlib.suppress(OSError):

@@ -64,20 +64,20 @@ class Container:
             self._live()
         except Blocked as error:
             self.gave_up = error
+        except Exception as error:
+            self.gave_up = Blocked("RunnerFailed", f"The runner lost {self.name}: {error!r}")
+            raise
         finally:
             with self._changed:
                 self.tried = self.done = True
-                self.busy = False
+                self._health, self.busy = None, False
                 self._changed.notify_all()
 
     def update(self, spec: shapes.Container) -> None:
         with self._changed:
-            old, health = self.spec, self._health
             self.spec = spec
             self._changed.notify_all()
-        if health and spec["image"] != old["image"]:
-            why = f"Container {self.name} definition changed, will be restarted"
-            threads.start(health.stop, self._runtime.workload["graceSeconds"], why)
+            self._stop_if_replaced()
 
     def forbid_restarts(self) -> None:
         with self._changed:
@@ -109,12 +109,10 @@ class Container:
     def _live(self) -> None:
         back_off = policies.BackOff()
         while launch := self._create():
-            began, image = time.monotonic(), self.spec["image"]
-            failed = self._run(launch)
-            policy = self._runtime.workload["restartPolicy"]
-            replaced = self.spec["image"] != image and self.role != "init"
-            if not (replaced or policies.should_restart(policy, self.role, failed=failed)):
+            began, image = time.monotonic(), launch.reference
+            if not self._run(launch):
                 return
+            replaced = self.spec["image"] != image
             # A kubelet takes a second to notice an exit.
             if self._pause(1):
                 return
@@ -154,7 +152,7 @@ class Container:
         return None
 
     def _run(self, launch: Launch) -> bool:
-        """Return whether the run has failed."""
+        """Return whether there is to be another run."""
         self._runs += 1
         self._image_id = launch.image.id
         self.tell("Created", f"Created container: {self.name}")
@@ -178,6 +176,7 @@ class Container:
             with self._changed:
                 self._health = health
                 self._changed.notify_all()
+                self._stop_if_replaced()
             health.follow()
             ending = run.finish(launch.message_file)
         for log in self._logs:
@@ -187,8 +186,22 @@ class Container:
         with self._changed:
             self._endings = [*self._endings[-1:], ending]
             self._health, self.busy, self.exit_code = None, False, ending["exitCode"]
-            self._report_ending()
-        return bool(ending["exitCode"] or (health and health.condemned))
+            policy, code = self._runtime.workload["restartPolicy"], ending["exitCode"]
+            usual = policies.should_restart(policy, self.role, failed=bool(code))
+            condemned = bool(health and health.condemned)
+            replaced = self.spec["image"] != launch.reference and self.role != "init"
+            again = usual or replaced or (condemned and policy != "Never")
+            # The API server lets no container come back from an exit that its policy makes final.
+            if again and not usual and not self._stopping:
+                self._wait("ContainerCreating", "The container is being restarted.")
+            else:
+                self._report_ending()
+            return again
+
+    def _stop_if_replaced(self) -> None:
+        if self._health and self._health.run.spec["image"] != self.spec["image"]:
+            why = f"Container {self.name} definition changed, will be restarted"
+            threads.start(self._health.stop, self._runtime.workload["graceSeconds"], why)
 
     def _new_console(self) -> Console:
         # As on a kubelet, only the previous run's log is kept.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import hashlib
 import json
 import os
 import time
@@ -41,7 +40,7 @@ def fetch(
     reference, policy = spec["image"], spec["pullPolicy"]
     if is_local(reference):
         return _local(reference)
-    entry = f"{cache}/{hashlib.sha256(reference.encode()).hexdigest()}"
+    entry = f"{cache}/{spec['imageKey']}"
     oldest = fresh_since if policy == "Always" else 0
     if image := _cached(entry, oldest):
         return image
@@ -142,6 +141,8 @@ def _config(reference: str, sif: str) -> shapes.Json | None:
 
 
 def _digest(path: str) -> str:
+    import hashlib  # Slow to load, and most pods pull nothing.
+
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while data := file.read(1 << 20):

@@ -11,7 +11,7 @@ NEW_UTS = 0x04000000
 NEW_USER = 0x10000000
 NEW_PID = 0x20000000
 
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 1 << 14, 1 << 18
 _NO_SUID_DEV_EXEC = 2 | 4 | 8
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL, _SET_NO_NEW_PRIVILEGES = 1, 38
@@ -32,6 +32,22 @@ def bind(source: str, target: str) -> None:
 
 def mount_new(kind: str, target: str) -> None:
     _mount(kind, target, kind, _NO_SUID_DEV_EXEC)
+
+
+def mount_overlay(target: str, options: str) -> None:
+    _mount("overlay", target, "overlay", 0, options.encode())
+
+
+def make_private(target: str) -> None:
+    _mount("", target, "", _PRIVATE)
+
+
+def change_root(folder: str) -> None:
+    """And let go of the old one."""
+    os.chdir(folder)
+    _call("pivot_root", b".", b".")
+    detach(".")
+    os.chdir("/")
 
 
 def make_read_only(target: str) -> None:
@@ -57,8 +73,8 @@ def _prctl(option: int, value: int) -> None:
     _call("prctl", option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
-def _mount(source: str, target: str, kind: str, flags: int) -> None:
-    _call("mount", *map(os.fsencode, (source, target, kind)), ctypes.c_ulong(flags), None)
+def _mount(source: str, target: str, kind: str, flags: int, options: bytes | None = None) -> None:
+    _call("mount", *map(os.fsencode, (source, target, kind)), ctypes.c_ulong(flags), options)
 
 
 def _call(name: str, *arguments: object) -> None:

@@ -67,6 +67,9 @@ class Runner:
     def _live(self) -> None:
         try:
             self._pod.live()
+        except Exception as error:
+            self._pod.failure = ("RunnerFailed", f"The runner lost the pod: {error!r}")
+            raise
         finally:
             self._over = True
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
@@ -80,7 +83,7 @@ class Runner:
                 continue
             if found.si_signo == signal.SIGTERM and not self._terminated:
                 self._terminated = True
-                self._pod.stop(self._runtime.workload["graceSeconds"])
+                self._pod.stop()
             deadline = 0
         return not self._over
 

@@ -1,4 +1,4 @@
-"""Writes what the pod uses to the spool, and ends a pod whose emptyDir outgrows its limit."""
+"""Keeps the logs and the figures in the spool fresh, and ends a pod whose emptyDir is too full."""
 
 from __future__ import annotations
 
@@ -28,10 +28,17 @@ class Meter:
         self._worker: threading.Thread | None = None
 
     def tick(self) -> None:
-        """On a thread of its own, as walking a large volume must not delay a signal."""
-        if time.monotonic() >= self._due and not (self._worker and self._worker.is_alive()):
+        """On a thread of its own, as a slow disk must not delay a signal."""
+        if not (self._worker and self._worker.is_alive()):
+            self._worker = threads.start(self._work)
+
+    def _work(self) -> None:
+        for container in self._pod.containers.values():
+            if run := container.run:
+                run.console.log.flush()
+        if time.monotonic() >= self._due:
             self._due = time.monotonic() + _PERIOD_SECONDS
-            self._worker = threads.start(self._measure)
+            self._measure()
 
     def _measure(self) -> None:
         runs = {name: item.run for name, item in self._pod.containers.items()}

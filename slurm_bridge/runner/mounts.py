@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_bridge.runner import linux
+from slurm_bridge.runner import layers, linux
 from slurm_bridge.runner.errors import StartError
 
 
@@ -40,11 +39,15 @@ class Plan:
         self._staged = {root: f"{self._stage}/{index}" for index, root in enumerate(roots)}
         self.binds = {staged: root for root, staged in self._staged.items()}
 
-    def apply(self, working_folder: str) -> None:
+    def apply(self, working_folder: str, layer: str | None) -> None:
+        """`layer` is for the root's changes, unless Apptainer sees to those. It is in a root."""
         if self._processes:
             linux.bind(self._staged[self._processes], "/proc")
         else:
             linux.mount_new("proc", "/proc")
+        if layer:
+            root, name = os.path.split(layer)
+            layers.add_writable(f"{self._staged[root]}/{name}")
         for mount in self._mounts:
             try:
                 self._mount(mount)
@@ -76,6 +79,8 @@ class Plan:
             os.makedirs(os.path.dirname(mount.target), exist_ok=True)
             os.close(os.open(mount.target, os.O_CREAT | os.O_WRONLY, 0o644))
         linux.bind(handle, mount.target)
+        # Or a workingDir under /proc/self/fd would lead back to the whole root.
+        os.close(descriptor)
         for path in mount.hidden:
             linux.mount_new("tmpfs", f"{mount.target}/{path}")
             linux.make_read_only(f"{mount.target}/{path}")
@@ -83,12 +88,5 @@ class Plan:
         for path in frozen:
             linux.bind(path, path)
         for path in [mount.target] if mount.shared and mount.read_only else frozen:
-            for point in _mount_points(os.path.realpath(path)):
+            for point in layers.mount_points(os.path.realpath(path)):
                 linux.make_read_only(point)
-
-
-def _mount_points(top: str) -> list[str]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        escaped = [line.split(b" ")[4] for line in table]
-    plain = (re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), path) for path in escaped)
-    return [path for path in map(os.fsdecode, plain) if f"{path}/".startswith(f"{top}/")]

@@ -28,6 +28,7 @@ class Pod:
         self._changed = threading.Condition()
         self._syncing = threading.Lock()
         self.stopping = False
+        self._stoppers: list[threading.Thread] = []
         self._prepared = False
         self._adopt(runtime.workload)
 
@@ -47,10 +48,14 @@ class Pod:
                 self._begin(container, lambda: container.tried)  # noqa: B023
             self._await(lambda: all(container.done for container in mains))
         if blocked := next((item.gave_up for item in self._needed() if item.gave_up), None):
-            self.fail(blocked.reason, str(blocked))
-        self.stop(self._runtime.workload["graceSeconds"]).join()
+            self.failure = self.failure or (blocked.reason, str(blocked))
+        self.stop()
+        while self._stoppers:
+            self._stoppers.pop().join()
 
     def update(self, workload: shapes.Workload) -> None:
+        # An annotation can change, but a pod must not leave its containers on a restart.
+        workload["modules"] = self._runtime.workload["modules"]
         self._runtime.workload = workload
         for failure in self._sync_volumes():
             self._reporter.event("", "FailedMount", failure, warning=True)
@@ -59,15 +64,18 @@ class Pod:
     def fail(self, reason: str, message: str) -> None:
         if not self.stopping:
             self.failure = (reason, message)
-            self.stop(self._runtime.workload["graceSeconds"])
+            self.stop()
 
-    def stop(self, grace: float) -> threading.Thread:
-        """Begin to stop every container. A later call can only bring the end forward."""
+    def stop(self, grace: float | None = None) -> None:
+        """Begin to stop every container. Only a later call with a grace period can hasten that."""
         with self._changed:
+            if self.stopping and grace is None:
+                return
             self.stopping = True
             for container in self.containers.values():
                 container.forbid_restarts()
-        return threads.start(self._stop, grace)
+            usual = self._runtime.workload["graceSeconds"]
+            self._stoppers.append(threads.start(self._stop, usual if grace is None else grace))
 
     def _stop(self, grace: float) -> None:
         """Sidecars wait for the other containers, and then for those declared after them."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from slurm_bridge.runner import shapes
 
 # How long each kind of news may wait for more. Each report costs a write to the API server.
-_STATE_SECONDS, _NEWS_SECONDS, _REPEAT_SECONDS = 0.1, 0.75, 15
+_STATE_SECONDS, _NEWS_SECONDS, _REPEAT_SECONDS = 0.15, 1, 15
 _MAX_EVENTS = 48
 _MAX_EVENT_TEXT = 700
 _MAX_JOURNAL_BYTES = 1 << 20

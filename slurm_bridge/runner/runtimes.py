@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import environment, images, mounts, sandboxes, scratch
+from slurm_bridge.runner import apptainer, environment, images, mounts, sandboxes, scratch
 from slurm_bridge.runner.consoles import Console
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.processes import Command
@@ -44,6 +44,7 @@ class Launch:
         tell: Callable[[str, str], None],
     ) -> None:
         self._runtime, self._spec = runtime, spec
+        self.reference = spec["image"]
         self._sandbox: sandboxes.Sandbox | None = None
         self._folder = f"{runtime.volumes.disk}/run-{os.urandom(6).hex()}"
         self.message_file = f"{self._folder}/termination-log"
@@ -70,10 +71,10 @@ class Launch:
             self._sandbox, env = self._in_its_image()
             folder = os.path.join("/", folder or self._config.get("WorkingDir") or "")
         else:
-            extra = {"SLUICE_TERMINATION_LOG": self.message_file}
-            modules = self._runtime.workload["modules"] or []
-            self._sandbox = sandboxes.OnNode(modules, self._runtime.volumes.variables() | extra)
-            env, folder = self._sandbox.env, folder or self._folder
+            self._sandbox = sandboxes.OnNode(self._runtime.workload["modules"] or [])
+            places = self._runtime.volumes.variables()
+            env = {**os.environ, **places, "SLUICE_TERMINATION_LOG": self.message_file}
+            folder = folder or self._folder
         command = Command(self._argv, env | self._env, folder)
         return Run(self._spec, self._sandbox, command, console, self._stop_signal())
 
@@ -120,9 +121,9 @@ class Launch:
         )
         given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.image.path}
         declared = dict(item.partition("=")[::2] for item in self._config.get("Env") or [])
-        # A SIF file may have a script for its environment, which Apptainer has run.
-        scripted = sandbox.env if images.is_local(spec["image"]) else {}
-        return sandbox, given | declared | scripted
+        if images.is_local(spec["image"]):
+            declared |= apptainer.scripted_variables(self.image.path, self._folder)
+        return sandbox, given | declared
 
     def _stop_signal(self) -> int:
         name = str(self._config.get("StopSignal") or "").upper()

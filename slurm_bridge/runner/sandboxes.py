@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import socket
 from collections.abc import Sequence
 from typing import Protocol
 
-from slurm_bridge.runner import apptainer, linux, mounts
+from slurm_bridge.runner import apptainer, layers, linux, mounts
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
 
@@ -18,9 +19,6 @@ _WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; ex
 
 
 class Sandbox(Protocol):
-    # The variables that the image, or the node, gives to every process.
-    env: dict[str, str]
-
     def start(self, command: Command, streams: Streams) -> Process:
         """Start the container's own command."""
 
@@ -79,22 +77,42 @@ class InImage:
         user: str,
         pause: Pause | None,
     ) -> None:
-        self._plan, self._hostname, self._user, self._pause = plan, hostname, user, pause
-        outer = pause.namespaces("mnt") if pause else []
-        self._mounted = apptainer.Mounted(image, folder, plan.binds, lambda: _join(outer))
-        self.env = self._mounted.env
-        self.release, self.await_end = self._mounted.release, self._mounted.await_end
+        self._image, self._folder, self._plan = image, folder, plan
+        self._hostname, self._user, self._pause = hostname, user, pause
+        self._mounted: list[apptainer.Mounted] = []
 
     def start(self, command: Command, streams: Streams) -> Process:
+        try:
+            return self._start(command, streams, self._folder)
+        except StartError as error:
+            if str(error) != layers.UNSUPPORTED:
+                raise
+        self.release()
+        return self._start(command, streams, None)
+
+    def release(self) -> None:
+        for mounted in self._mounted:
+            mounted.release()
+
+    def await_end(self) -> None:
+        for mounted in self._mounted:
+            mounted.await_end()
+
+    def _start(self, command: Command, streams: Streams, layer: str | None) -> Process:
         def enter() -> None:
-            self._enter(self._mounted.pid, ["mnt"])
-            linux.unshare(linux.NEW_UTS | (0 if self._pause else linux.NEW_PID))
+            self._enter(mounted.pid, ["mnt"])
+            linux.unshare(linux.NEW_MOUNTS | linux.NEW_UTS | (0 if self._pause else linux.NEW_PID))
             socket.sethostname(self._hostname)
 
         def settle() -> None:
-            self._plan.apply(command.folder)
+            self._plan.apply(command.folder, layer)
             self._settle(command)
 
+        outer = functools.partial(_join, self._pause.namespaces("mnt")) if self._pause else None
+        mounted = apptainer.Mounted(
+            self._image, self._folder, self._plan.binds, outer, writable=not layer
+        )
+        self._mounted.append(mounted)
         return Process(command, streams, enter, settle)
 
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
@@ -121,9 +139,8 @@ class InImage:
 class OnNode:
     """For sites that use environment modules: the node's own files, and no namespaces."""
 
-    def __init__(self, modules: Sequence[str], env: dict[str, str]) -> None:
+    def __init__(self, modules: Sequence[str]) -> None:
         self._prefix = ["/bin/bash", "-lc", _WITH_MODULES, "sluice", str(len(modules)), *modules]
-        self.env = {**os.environ, **env}
 
     def start(self, command: Command, streams: Streams) -> Process:
         return Process(command._replace(argv=[*self._prefix, *command.argv]), streams)

@@ -7,7 +7,8 @@ import fcntl
 import os
 import time
 
-_PREFIX = "sluice-pod-"
+# With the node's name, as on a shared file system a lock on a folder is not seen by other nodes.
+_PREFIX = f"sluice-pod-{os.uname().nodename}_"
 # A younger folder may belong to a runner that has not locked it yet.
 _ABANDONED_SECONDS = 60
 

@@ -49,6 +49,8 @@ class Container(TypedDict):
     # The reason and the message for which the container cannot be created now.
     error: tuple[str, str] | None
     image: str
+    # Its name in the cache.
+    imageKey: str
     pullPolicy: str
     # User names and passwords for the image's registry, best match first.
     logins: list[tuple[str, str]]

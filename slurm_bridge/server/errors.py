@@ -1,4 +1,4 @@
-"""The two ways in which a request fails."""
+"""The ways in which a request fails."""
 
 
 class Refusal(Exception):
@@ -7,3 +7,7 @@ class Refusal(Exception):
 
 class Outage(Exception):
     """Something did not answer, so the outcome is not known. Trying again may work."""
+
+
+class Busy(Outage):
+    """Slurm has no room for the request now, and has done nothing."""

@@ -21,6 +21,7 @@ from slurm_bridge.server.spools import BATCH, Spools
 
 Pair = tuple[Record, Optional[parsing.Job]]
 
+_PATIENCE_SECONDS = 2
 _LOST_ACCOUNT_SECONDS = 3600
 # A runner that slurmctld has forgotten in a crash runs on until its node hears of that.
 _FORGOTTEN_SECONDS = 30
@@ -38,6 +39,7 @@ class Follower:
     ) -> None:
         self._records, self._pods, self._slurm, self._spool = records, pods, slurm, spool
         self._address_of = address_of
+        self._busy: dict[str, asyncio.Task[None]] = {}
         self._refused_since: dict[str, float] = {}
         self._missing_since: dict[str, float] = {}
 
@@ -52,7 +54,16 @@ class Follower:
                 by_account[record.account].append((record, job))
                 if job and not job.ended:
                     self._records.alive_at[record.uid] = asked
-        await asyncio.gather(*(self._follow(name, pairs) for name, pairs in by_account.items()))
+        # Each account on its own, so that one hung home directory holds up no other.
+        self._busy = {name: task for name, task in self._busy.items() if not task.done()}
+        tasks = {
+            name: asyncio.create_task(self._follow_safely(name, pairs))
+            for name, pairs in by_account.items()
+            if name not in self._busy
+        }
+        self._busy |= tasks
+        if tasks:
+            await asyncio.wait(tasks.values(), timeout=_PATIENCE_SECONDS)
         await self._pods.cancel_overdue()
 
     async def ring(self, datagram: bytes) -> None:
@@ -63,13 +74,23 @@ class Follower:
             return
         with contextlib.suppress(Refusal, Outage):
             await self._read_journals(accounts.look_up(record.account), [record])
-            if not record.node:  # The next list of jobs has the last word.
-                await self._place(record, record.reported("node", str)[:253])
+            # Any name that Slurm knows will do, until the next list of jobs has the last word.
+            node = "" if record.node else record.reported("node", str)
+            if node and (address := await self._address_of(node)) and not record.node:
+                self._records.change(record, node=node, address=address)
 
     def evicting(self, job_id: str) -> None:
         for record in self._records.live():
             if record.job_id == job_id:
                 self._records.change(record, fate=EVICTED)
+
+    async def _follow_safely(self, name: str, pairs: list[Pair]) -> None:
+        try:
+            await self._follow(name, pairs)
+        except Outage as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("Could not follow the jobs of %s", name)
 
     async def _follow(self, name: str, pairs: list[Pair]) -> None:
         started = [r for r, job in pairs if job is None or job.state != "PENDING" or job.requeues]
@@ -79,14 +100,11 @@ class Follower:
             outputs = await self._spool.each(account, spool_worker.outputs, ended)
             # After the list was made, so an ended job's is complete.
             await self._read_journals(account, started)
-        except Outage as error:
-            log.warning("%s", error)
-            return
         except Refusal as error:
             # An account is also unknown while its directory server is down.
             since = self._refused_since.setdefault(name, time.monotonic())
             if time.monotonic() - since < _LOST_ACCOUNT_SECONDS:
-                return
+                pairs = [(record, job) for record, job in pairs if record.cancel_at]
             outputs = {record.uid: str(error) for record in ended}
         else:
             self._refused_since.pop(name, None)

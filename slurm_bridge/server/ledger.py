@@ -52,7 +52,7 @@ class Record:
         """A field of the runner's report, which may hold anything. Else, the type's zero."""
         try:
             value = json.loads(self.report)[field]
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             return kind()
         return value if isinstance(value, kind) else kind()
 
@@ -95,14 +95,16 @@ class Ledger:
         # A live job's report would be stale when loaded, and is in the spool anyway.
         report = record.report if record.ended else ""
         text = json.dumps({"version": VERSION, **vars(record), "report": report})
-        write_durably(self._folder / f"{record.uid}.json", text)
+        path = self._folder / f"{record.uid}.json"
+        # A record that is one step behind can catch up, but one that is missing cannot.
+        write_durably(path, text, settle=not path.exists())
 
     def remove(self, uid: str) -> None:
         (self._folder / f"{uid}.json").unlink(missing_ok=True)
 
 
-def write_durably(path: pathlib.Path, text: str, mode: int = 0o600) -> None:
-    """After a power cut, the file has either its old text or its new."""
+def write_durably(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: bool = True) -> None:
+    """After a power cut, the file has its new text or, without `settle`, perhaps its old."""
     draft = path.with_name(f".{path.name}.new")
     with draft.open("w") as file:
         os.fchmod(file.fileno(), mode)
@@ -110,6 +112,8 @@ def write_durably(path: pathlib.Path, text: str, mode: int = 0o600) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+    if not settle:
+        return
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

@@ -17,9 +17,10 @@ from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
 
-_TICK_SECONDS = 2.0
+# squeue makes two requests, and a look at the nodes three more. This keeps within one a second.
+_TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
-_NODE_SECONDS = 5.0
+_NODE_SECONDS = 11.0
 log = logging.getLogger(__name__)
 
 
@@ -40,6 +41,8 @@ class Monitor:
     async def address_of(self, name: str) -> str:
         """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
         host = next((node.address or name for node in self.cluster.nodes if node.name == name), "")
+        if not host:
+            return ""
         with contextlib.suppress(ValueError):
             return str(ipaddress.ip_address(host))
         with contextlib.suppress(OSError, UnicodeError, asyncio.TimeoutError):

@@ -13,7 +13,7 @@ import time
 
 from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, spool_worker, spools
-from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.records import GONE, Records
 from slurm_bridge.server.slurm import Slurm
@@ -23,6 +23,7 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 _STOPPING_SECONDS = 15
 _UID = re.compile(r"[0-9a-f][-0-9a-f]{7,63}")
 _CONCURRENT_SUBMITS = 8
+_FULL_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -35,21 +36,29 @@ class Pods:
         self._spool = spool
         self._doorbell_port = doorbell_port
         self._submits = asyncio.Semaphore(_CONCURRENT_SUBMITS)
+        self._made: set[str] = set()
+        self._full: dict[str, tuple[float, str]] = {}
 
     async def submit(self, request: pb.SubmitRequest) -> Record:
         if not _UID.fullmatch(request.uid):
             raise Refusal(f"{request.uid!r} is not a pod's UID.")
-        async with self._records.lock(request.uid), self._submits:
+        async with self._records.lock(request.uid):
             record = self._records.by_uid.get(request.uid)
             if record is None and request.must_exist:
                 raise Refusal("The bridge has lost its record of this pod's job.")
             if record is None:
+                self._require_room(request.account)
                 record = self._open(request)
             elif record.state or await self._recover(record):
                 return record
+            elif request.must_exist:  # A power cut has taken the job's id from the ledger.
+                self._records.accept(record, "", GONE)
+                return record
             try:
                 await self._start(record, request)
-            except Refusal:
+            except (Refusal, Busy) as error:
+                if isinstance(error, Busy):
+                    self._full[record.account] = (time.monotonic() + _FULL_SECONDS, str(error))
                 with contextlib.suppress(Refusal, Outage):
                     await self._remove_spool(record)
                 self._records.drop(record)
@@ -125,6 +134,12 @@ class Pods:
             return listening and await self._has_started(record)
         return False
 
+    def _require_room(self, account: str) -> None:
+        """Spares Slurm a refusal for each of the account's waiting pods."""
+        until, message = self._full.get(account, (0, ""))
+        if time.monotonic() < until:
+            raise Busy(message)
+
     def _open(self, request: pb.SubmitRequest) -> Record:
         account = accounts.look_up(request.account)
         accounts.require_ids(account, request.user_ids, request.group_ids)
@@ -144,6 +159,9 @@ class Pods:
             # Made now, as NFS remembers for a while that a file was missing.
             **dict.fromkeys((formats.JOURNAL, formats.STOP, formats.USAGE), ""),
         }
+        if request.spool_dir and request.spool_dir not in self._made:
+            await asyncio.to_thread(spools.make_shared_folder, request.spool_dir)
+            self._made.add(request.spool_dir)
         runner = await self._spool.call(account, spool_worker.create, record.folder, files)
         await self._sbatch(record, runner)
 
@@ -152,14 +170,17 @@ class Pods:
         runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
         script = f"#!/bin/sh\nexec {shlex.join([*spools.PYTHON, runner, record.folder])}\n"
         try:
-            job_id = await self._slurm.submit(account, record.options, script)
+            async with self._submits:
+                job_id = await self._slurm.submit(account, record.options, script)
         except Refusal as error:
             raise Refusal(f"Slurm refused the job: {error}") from error
         self._records.accept(record, job_id, "PENDING")
 
     async def _recover(self, record: Record) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
-        for job in await self._slurm.jobs():
+        async with self._submits:
+            jobs = await self._slurm.jobs()
+        for job in jobs:
             if (job.name, job.user) == (record.job_name, record.account):
                 self._records.accept(record, job.id, job.state)
                 return True

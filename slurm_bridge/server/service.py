@@ -17,7 +17,7 @@ from slurm_bridge import wellknown
 from slurm_bridge.runner import frames
 from slurm_bridge.server import logs, usage
 from slurm_bridge.server.configuring import Configurator
-from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.following import Follower
 from slurm_bridge.server.ledger import Record
@@ -30,6 +30,8 @@ from slurm_bridge.server.spools import Spools
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 HEARTBEAT_SECONDS = 5
+# Keeps a message within its limit, however large the reports.
+_PODS_A_MESSAGE = 64
 _CALLERS = {"Bridge": (wellknown.VKUBELET, wellknown.MANAGER), "Admin": (wellknown.MANAGER,)}
 _SHAPES = {(shape.client_streaming, shape.server_streaming): shape for shape in Cardinality}
 
@@ -57,14 +59,17 @@ class Service:
         with self.feed.subscribe(request.owner) as changes:
             changes.pods = {uid for uid, item in records.items() if item.owner == request.owner}
             while True:
-                update = pb.Update(
-                    cluster=self.monitor.cluster if changes.cluster else None,
-                    pods=[records[uid].message() for uid in changes.pods if uid in records],
-                    forgotten_pods=changes.pods - records.keys(),
-                )
+                uids, cluster = list(changes.pods), changes.cluster
                 changes.pods, changes.cluster = set(), False
                 changes.news.clear()
-                yield update
+                for start in range(0, max(1, len(uids)), _PODS_A_MESSAGE):
+                    part = uids[start : start + _PODS_A_MESSAGE]
+                    yield pb.Update(
+                        cluster=self.monitor.cluster if cluster and not start else None,
+                        pods=[records[uid].message() for uid in part if uid in records],
+                        forgotten_pods=[uid for uid in part if uid not in records],
+                        continued=start + _PODS_A_MESSAGE < len(uids),
+                    )
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(changes.news.wait(), HEARTBEAT_SECONDS)
 
@@ -155,6 +160,8 @@ def _handler(
                 await stream.send_message(await asyncio.shield(result))
         except Refusal as error:
             raise grpclib.GRPCError(grpclib.Status.FAILED_PRECONDITION, str(error)) from None
+        except Busy as error:
+            raise grpclib.GRPCError(grpclib.Status.OUT_OF_RANGE, str(error)) from None
         except Outage as error:
             raise grpclib.GRPCError(grpclib.Status.ABORTED, str(error)) from None
         finally:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from slurm_bridge.server import parsing, processes
 from slurm_bridge.server.accounts import Account
-from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 T = TypeVar("T")
@@ -21,6 +21,7 @@ _TRANSIENT = re.compile(
     "|communication|socket|munge|authentication error|rate limit|configuration source",
     re.IGNORECASE,
 )
+_FULL = re.compile(r"(Max|Grp)SubmitJob")
 
 
 class Slurm:
@@ -130,6 +131,8 @@ async def _change(*argv: str, stdin: str = "", account: Account | None = None) -
     if result.code == 0:
         return result.output
     message = _summary(result)
+    if _FULL.search(message):
+        raise Busy(f"The account has as many jobs as Slurm allows: {message}")
     if result.code < 0 or _TRANSIENT.search(message):
         raise Outage(f"Slurm does not answer: {message}")
     raise Refusal(message)

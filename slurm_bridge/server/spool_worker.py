@@ -28,6 +28,14 @@ CHUNK_BYTES = 256 << 10
 _OUTPUT_BYTES = 1024
 _USAGE_BYTES = 16 << 10
 _ENTRY = "start.py"
+# Importing makes no garbage, so looking for some would only slow each job's start.
+_START = """import gc
+gc.disable()
+from slurm_bridge.runner.main import main
+gc.freeze()
+gc.enable()
+main()
+"""
 _LASTING = (PermissionError, FileNotFoundError, NotADirectoryError)
 
 
@@ -37,7 +45,8 @@ def create(folder: str, files: dict[str, str]) -> str:
     account = pod.parents[1]
     account.mkdir(exist_ok=True)
     found = account.stat()
-    if found.st_uid != os.getuid() or found.st_mode & 0o022:
+    # Whoever owns a symlink here can point it elsewhere later.
+    if {found.st_uid, account.lstat().st_uid} != {os.getuid()} or found.st_mode & 0o022:
         raise PermissionError(f"{account} must belong to the account, and be writable by it alone")
     pod.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
@@ -65,7 +74,7 @@ def _runner_sources() -> tuple[str, dict[str, bytes]]:
     """The entry comes last, so that it marks a whole copy."""
     sources = dict(sorted(archives.sources("slurm_bridge.runner")))
     sources["slurm_bridge/__init__.py"] = b""
-    sources[_ENTRY] = b"from slurm_bridge.runner.main import main\nmain()\n"
+    sources[_ENTRY] = _START.encode()
     return hashlib.sha256(repr(sources).encode()).hexdigest()[:16], sources
 
 
@@ -94,6 +103,9 @@ def exists(path: str) -> bool:
 def reports(folders: list[str]) -> list[str]:
     """The last whole line of each pod's journal, or nothing where there is none to read."""
     found = []
+    # Raises where the file system is not mounted, which must not read as "no report".
+    for parent in {pathlib.Path(folder).parent for folder in folders}:
+        parent.stat()
     for folder in folders:
         lines = _ending(pathlib.Path(folder, formats.JOURNAL), CHUNK_BYTES).split("\n")[:-1]
         found.append(next((line for line in reversed(lines) if _is_json(line)), ""))

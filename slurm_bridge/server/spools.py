@@ -22,7 +22,7 @@ T = TypeVar("T")
 # No site packages and no variables, but the script's own folder to import from.
 PYTHON = ("python3", "-E", "-S", "-X", "utf8")
 _TIMEOUT = 20
-BATCH = 100
+BATCH = 40
 _ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[2])
 _START = (
     f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
@@ -32,11 +32,14 @@ _START = (
 def pod_folder(account: Account, spool_dir: str, uid: str) -> str:
     if not spool_dir:
         return f"{account.home}/.sluice/pods/{uid}"
-    # Where root may not write here, the admin makes the folder, and the worker says if not.
+    return f"{spool_dir}/{account.name}/pods/{uid}"
+
+
+def make_shared_folder(spool_dir: str) -> None:
+    """Where root may not write there, the admin makes it, and the worker says if not."""
     with contextlib.suppress(OSError):
         pathlib.Path(spool_dir).mkdir()
         pathlib.Path(spool_dir).chmod(0o1777)
-    return f"{spool_dir}/{account.name}/pods/{uid}"
 
 
 class Spools:

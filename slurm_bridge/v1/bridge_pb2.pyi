@@ -18,14 +18,16 @@ class WatchRequest(_message.Message):
     def __init__(self, owner: _Optional[str] = ...) -> None: ...
 
 class Update(_message.Message):
-    __slots__ = ("cluster", "pods", "forgotten_pods")
+    __slots__ = ("cluster", "pods", "forgotten_pods", "continued")
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
     PODS_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_PODS_FIELD_NUMBER: _ClassVar[int]
+    CONTINUED_FIELD_NUMBER: _ClassVar[int]
     cluster: Cluster
     pods: _containers.RepeatedCompositeFieldContainer[Pod]
     forgotten_pods: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, cluster: _Optional[_Union[Cluster, _Mapping]] = ..., pods: _Optional[_Iterable[_Union[Pod, _Mapping]]] = ..., forgotten_pods: _Optional[_Iterable[str]] = ...) -> None: ...
+    continued: bool
+    def __init__(self, cluster: _Optional[_Union[Cluster, _Mapping]] = ..., pods: _Optional[_Iterable[_Union[Pod, _Mapping]]] = ..., forgotten_pods: _Optional[_Iterable[str]] = ..., continued: _Optional[bool] = ...) -> None: ...
 
 class Cluster(_message.Message):
     __slots__ = ("slurm_version", "error", "known", "nodes", "partitions")

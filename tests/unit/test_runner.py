@@ -114,7 +114,7 @@ def test_the_most_specific_rule_decides_and_the_spool_is_hidden(tmp_path):
 def test_only_the_folder_of_a_dead_runner_is_swept(tmp_path):
     live, dead, kept = (
         scratch.create(str(tmp_path)),
-        tmp_path / "sluice-pod-dead",
+        tmp_path / f"sluice-pod-{os.uname().nodename}_dead",
         tmp_path / "kept",
     )
     (dead / "closed").mkdir(parents=True)

@@ -1,6 +1,7 @@
 """One container, as its runner needs it."""
 
 import copy
+import hashlib
 import posixpath
 from typing import Any
 
@@ -24,6 +25,7 @@ async def translate(pod: Json, container: Json, group: str, inputs: Inputs) -> s
         "role": role,
         "error": None,
         "image": container["image"],
+        "imageKey": hashlib.sha256(container["image"].encode()).hexdigest(),
         "pullPolicy": container["imagePullPolicy"],
         "logins": registries.logins(await registries.keyring(pod, inputs), container["image"]),
         "command": container.get("command", []),

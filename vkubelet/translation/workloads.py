@@ -37,9 +37,7 @@ def check(pod: Json, policy: PodPolicy) -> None:
             "Remove that, or run the pod without runtimeClassName: slurm.",
         )
     namespace = pod["metadata"]["namespace"]
-    if _modules(pod) is not None and not {namespace, ANY_NAMESPACE} & {
-        *policy.uncontained_namespaces
-    }:
+    if _modules(pod) is not None and not _may_go_uncontained(pod, policy):
         raise Refusal(
             "ContainerRequired",
             f"Pods of namespace {namespace} must run in containers. Remove the annotation "
@@ -48,7 +46,9 @@ def check(pod: Json, policy: PodPolicy) -> None:
 
 
 async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation:
-    metadata, spec, modules = pod["metadata"], pod["spec"], _modules(pod)
+    metadata, spec = pod["metadata"], pod["spec"]
+    # Checked again, as the annotation may have been added since the pod was submitted.
+    modules = _modules(pod) if _may_go_uncontained(pod, policy) else None
     everyone = [
         await containers.translate(pod, container, group, inputs)
         for group in containers.ROLES
@@ -112,6 +112,10 @@ def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
         user_ids=[context["runAsUser"] for context in contexts if "runAsUser" in context],
         group_ids=[*groups, *shared.get("supplementalGroups", [])],
     )
+
+
+def _may_go_uncontained(pod: Json, policy: PodPolicy) -> bool:
+    return bool({pod["metadata"]["namespace"], ANY_NAMESPACE} & {*policy.uncontained_namespaces})
 
 
 def _modules(pod: Json) -> list[str] | None:
