@@ -1,4 +1,4 @@
-"""In a burst of pods, lets the writes that controllers wait for go before those that only inform."""
+"""In a burst of pods, lets the writes that controllers wait for go before those that inform."""
 
 import asyncio
 import collections

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
-from sluice.resources.bridges import PodPolicy, SlurmBridge
+from sluice.resources.bridges import SlurmBridge
 from sluice.resources.kinds import Json, Key
+from sluice.resources.pods import PodPolicy
 from slurm_bridge.client import BridgeError
 from vkubelet import nodes
 from vkubelet.links import Link

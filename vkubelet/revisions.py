@@ -5,8 +5,8 @@ import hashlib
 from sluice.control.reconciling import Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
-from sluice.resources.bridges import PodPolicy
 from sluice.resources.kinds import Json, Key
+from sluice.resources.pods import PodPolicy
 from slurm_bridge.client import BridgeError
 from vkubelet import statuses
 from vkubelet.placements import Placements

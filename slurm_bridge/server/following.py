@@ -8,12 +8,13 @@ import contextlib
 import hmac
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Optional
 
 from slurm_bridge.server import accounts, parsing, spool_worker
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import Record
+from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
 from slurm_bridge.server.records import EVICTED, GONE, REQUEUED, Records
 from slurm_bridge.server.slurm import Slurm
@@ -35,10 +36,10 @@ class Follower:
         pods: Pods,
         slurm: Slurm,
         spool: Spools,
-        address_of: Callable[[str], Awaitable[str]],
+        monitor: Monitor,
     ) -> None:
         self._records, self._pods, self._slurm, self._spool = records, pods, slurm, spool
-        self._address_of = address_of
+        self._monitor = monitor
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._refused_since: dict[str, float] = {}
         self._missing_since: dict[str, float] = {}
@@ -74,9 +75,14 @@ class Follower:
             return
         with contextlib.suppress(Refusal, Outage):
             await self._read_journals(accounts.look_up(record.account), [record])
+            # The pod's end now waits for Slurm's word.
+            if (outcome := record.reported("outcome", str)) == "Stopped" or (
+                outcome and record.cancel_at
+            ):
+                self._monitor.hurry()
             # Any name that Slurm knows will do, until the next list of jobs has the last word.
             node = "" if record.node else record.reported("node", str)
-            if node and (address := await self._address_of(node)) and not record.node:
+            if node and (address := await self._monitor.address_of(node)) and not record.node:
                 self._records.change(record, node=node, address=address)
 
     def evicting(self, job_id: str) -> None:
@@ -166,7 +172,7 @@ class Follower:
 
     async def _place(self, record: Record, node: str) -> None:
         if node and (node != record.node or not record.address):
-            self._records.change(record, node=node, address=await self._address_of(node))
+            self._records.change(record, node=node, address=await self._monitor.address_of(node))
 
 
 def _job_of(record: Record, namesakes: Sequence[parsing.Job]) -> parsing.Job | None:

@@ -51,7 +51,7 @@ async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Se
     monitor = Monitor(slurm, feed)
     records = Records(Ledger(options.state / "pods"), feed)
     pods = Pods(records, slurm, spools, options.port)
-    follower = Follower(records, pods, slurm, spools, monitor.address_of)
+    follower = Follower(records, pods, slurm, spools, monitor)
     active = asyncio.Event()
     configurator = Configurator(pathlib.Path("/etc/slurm"), options.state, monitor, active)
     membership = Membership(slurm, monitor, options.state, follower.evicting)

@@ -20,6 +20,7 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 # squeue makes two requests, and a look at the nodes three more. This keeps within one a second.
 _TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
+_HURRY_SECONDS = 1.0
 _NODE_SECONDS = 11.0
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,11 @@ class Monitor:
         self._nodes_seen = -_NODE_SECONDS
         self._turn = asyncio.Lock()
         self._hurry = asyncio.Event()
+        self._hurried_until = 0.0
 
     def hurry(self) -> None:
-        """Bring the next tick forward, as something is about to change."""
+        """Bring the next few ticks forward, as something is about to change."""
+        self._hurried_until = time.monotonic() + _HURRY_SECONDS
         self._hurry.set()
 
     async def address_of(self, name: str) -> str:
@@ -54,8 +57,9 @@ class Monitor:
     async def run(self, on_jobs: Callable[[list[parsing.Job], float], Awaitable[None]]) -> None:
         """Hand each list of jobs to `on_jobs`, with the time at which it was asked for."""
         while True:
-            self._hurry.clear()
             asked = time.monotonic()
+            if asked > self._hurried_until:
+                self._hurry.clear()
             with contextlib.suppress(Outage):
                 await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS)
                 await on_jobs(self.jobs, asked)

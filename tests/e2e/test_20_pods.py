@@ -97,15 +97,19 @@ def test_init_containers_run_first_and_failures_restart():
 
 def test_deleting_a_pod_runs_its_hook_cancels_its_job_and_leaves_nothing():
     script = "trap 'cat /w/hook > /w/last; exit' TERM; seq 5; sleep 600 & wait"
-    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > /w/hook"]}}}
-    spec = {"volumes": [{"name": "w", "hostPath": {"path": "/shared/goodbye"}}]}
+    # The hook outlasts the pod's own grace period, but not the one that it is deleted with.
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "sleep 2.5; echo hook > /w/hook"]}}}
+    spec = {
+        "terminationGracePeriodSeconds": 1,
+        "volumes": [{"name": "w", "hostPath": {"path": "/shared/goodbye"}}],
+    }
     mounts = [{"name": "w", "mountPath": "/w"}]
     h.apply(h.shell("long", script, lifecycle=hook, volumeMounts=mounts, spec=spec))
     body = h.until_phase("long", "Running")
     node = h.slurm(f"squeue -h -j {h.job_of(body)} -o %N")
     assert h.run("logs", "long", "--tail=2") == "4\n5\n"
     assert h.run("logs", "long", "--limit-bytes=3") == "1\n2"
-    h.run("delete", "pod", "long", "--timeout=25s")
+    h.run("delete", "pod", "long", "--grace-period=60", "--timeout=25s")
     assert (layout.SHARED / "goodbye/last").read_text() == "hook\n"
     assert h.job_state(h.job_of(body)) == "CANCELLED"
     h.until("the spool to go", lambda: not h.spool_of(body).exists())

@@ -12,6 +12,17 @@ from tests.e2e import harness as h
 
 PYTHON = "lab.test/python:3"
 TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+# As from a definition file: no OCI configuration, but scripts.
+BUILD_SIF = r"""
+export APPTAINER_TMPDIR=$(mktemp -d); cd $APPTAINER_TMPDIR; trap 'rm -rf $APPTAINER_TMPDIR' EXIT
+apptainer -s build --disable-cache --sandbox tree docker://lab.test/busybox:1
+cat > tree/.singularity.d/env/91-own.sh <<'END'
+export SAID="set by a script that saw nothing"
+for place in /.sluice-*/*/sluice; do [ -e $place ] && echo > $place/../seen; done
+END
+printf '#!/bin/sh\necho $SAID; ls /v/seen 2>/dev/null; true' > tree/.singularity.d/runscript
+apptainer -s build -F /shared/local.sif tree
+"""
 WHO_AM_I = """
 import json, os, ssl, urllib.request
 folder = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -154,13 +165,14 @@ def test_a_pull_secret_opens_a_private_registry_and_the_cache_fills_once():
 
 
 def test_a_local_sif_runs_and_a_mended_image_name_is_picked_up():
-    pull = "apptainer -s pull -F --disable-cache local.sif docker://lab.test/entrypoint:1"
-    h.on(h.hosts_in("hpc-compute")[0], pull, "lab1")
-    h.apply(h.pod("local", image="/shared/absent.sif"))
+    h.on(h.hosts_in("hpc-compute")[0], BUILD_SIF, "lab1")
+    manifest = mounting("local", "", {"hostPath": {"path": "/shared"}})
+    manifest["spec"]["containers"][0] |= {"image": "/shared/absent.sif", "command": []}
+    h.apply(manifest)
     assert "no SIF file" in h.until("the error", lambda: waiting("local")["message"])
     h.run("set", "image", "pod/local", "main=/shared/local.sif")
     h.until_phase("local", "Succeeded")
-    assert h.run("logs", "local") == "entry default\n"
+    assert h.run("logs", "local") == "set by a script that saw nothing\n"
 
 
 def test_a_pod_can_run_with_modules_and_no_container():
@@ -241,3 +253,34 @@ def test_jobs_and_cron_jobs_complete_and_daemon_sets_never_become_jobs():
         "pod", daemon["metadata"]["name"], "sluice.dev/Submitted", reason="NotASlurmPod"
     )
     assert not h.jobs_named_for(daemon)
+
+
+def test_a_pod_has_no_way_round_its_container():
+    source = {"hostPath": {"path": "/shared/inner"}}
+    manifest = mounting("back-door", "ls ..", source)
+    main = manifest["spec"]["containers"][0]
+    manifest["spec"]["containers"] = [
+        main | {"name": f"fd-{n}", "workingDir": f"/proc/self/fd/{n}"} for n in range(3, 9)
+    ]
+    ends = [
+        item["state"]["terminated"] for item in h.finish(manifest)["status"]["containerStatuses"]
+    ]
+    assert {end["reason"] for end in ends} == {"StartError"}
+    script = "command -v sbatch; echo contained; trap exit TERM; sleep 999 & wait"
+    h.apply(h.shell("turncoat", script, spec={"restartPolicy": "Always"}))
+    spool = h.spool_of(h.until_phase("turncoat", "Running"))
+    h.run("annotate", "pod", "turncoat", "sluice.dev/modules=")
+    h.until("the revision", lambda: '"modules": []' in (spool / "workload.json").read_text())
+    h.run("set", "image", "pod/turncoat", "main=lab.test/entrypoint:1")
+    h.until("a restart", lambda: (spool / "main.1.log").exists())
+    assert h.until("its log", lambda: h.run("logs", "turncoat")) == "contained\n"
+
+
+def test_the_root_is_writable_also_where_the_kernel_has_no_overlay_for_the_scratch_folder():
+    script = "rm -r /root; mkdir /root; grep -m1 ' / ' /proc/mounts | cut -d' ' -f3"
+    # A lab host's /var/tmp is itself on an overlay, which cannot hold another.
+    h.pod_policy(scratchDir="/var/tmp")
+    try:
+        assert h.output_of(h.shell("by-fuse", script)) == "fuse.fuse-overlayfs\n"
+    finally:
+        h.pod_policy(scratchDir=None)

@@ -14,11 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_bridge import bundle, installer
+from slurm_bridge import client as bridge_client
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, main, parsing, spool_worker
 from slurm_bridge.server.configuring import Configuration
-from slurm_bridge.server.errors import Outage, Refusal
+from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.following import Follower
 from slurm_bridge.server.ledger import Ledger
@@ -44,6 +45,9 @@ class FakeSlurm:
     async def submit(self, account, options, script):
         if self.fault == "refuse":
             raise Refusal("Invalid partition")
+        if self.fault == "full":
+            self.fault = None
+            raise Busy("QOSMaxSubmitJobPerUserLimit")
         if self.fault != "lose request":
             self.submitted += 1
             job = (str(self.submitted), account.name, "PENDING", "", (), 0, options["job-name"])
@@ -213,6 +217,37 @@ async def test_a_requeue_ends_only_a_pod_that_had_started(bridge, home, report, 
     bridge.slurm.listed = [dataclasses.replace(bridge.slurm.listed[0], requeues=1)]
     await tick(bridge)
     assert (await tick(bridge)).state == state
+
+
+async def test_an_account_at_its_limit_waits_without_asking_slurm_each_time(bridge):
+    bridge.slurm.fault = "full"
+    for _ in range(2):
+        with pytest.raises(bridge_client.Busy, match="MaxSubmitJob"):
+            await bridge.connect().submit(REQUEST)
+    assert not bridge.service.records.by_uid and not bridge.slurm.submitted
+
+
+async def test_an_outcome_waits_for_a_spool_that_is_not_mounted(bridge, home):
+    await bridge.connect().submit(REQUEST)
+    start_runner(home, '{"outcome": "Succeeded"}')
+    bridge.slurm.become("COMPLETED")
+    (home / ".sluice").rename(home / "away")
+    assert not (await tick(bridge)).ended
+    (home / "away").rename(home / ".sluice")
+    assert "Succeeded" in (await tick(bridge)).report
+
+
+@pytest.mark.parametrize(
+    "report",
+    ['{"node": "\\ud800"}', '{"node":' + "[" * 985 + "]" * 985 + "}"],
+    ids=["surrogate", "deep"],
+)
+async def test_a_forged_report_does_not_stop_the_feed(bridge, home, report):
+    await bridge.connect().submit(REQUEST)
+    start_runner(home, report)
+    record = bridge.service.records.by_uid[REQUEST.uid]
+    await bridge.service.follower.ring(f"{record.uid} {record.token}".encode())
+    assert (await anext(bridge.connect().watch("us"))).pods[0].job.node == ""
 
 
 def test_a_new_controller_starts_with_the_partitions_that_the_queue_had():

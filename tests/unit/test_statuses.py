@@ -96,3 +96,10 @@ def test_every_slurm_name_gets_a_valid_node_name_of_its_own(slurm_names):
     found = {nodes.node_name(Key("default", "hpc"), "machine", name) for name in slurm_names}
     assert len(found) == len(slurm_names)
     assert all(name[-1] != "-" and set(name) <= set("abcdefghnop-0123456789") for name in found)
+
+
+def test_a_lost_report_takes_no_container_back():
+    ended = status("RUNNING", {"terminated": {"exitCode": 3}})
+    record = pb.Pod(job=pb.Job(state="GONE", ended=True))
+    later = statuses.compute(pod() | {"status": ended}, record, Report())
+    assert later["containerStatuses"] == ended["containerStatuses"]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sluice.resources.bridges import PodPolicy
+from sluice.resources.pods import PodPolicy
 from tests.unit.builders import pod
 from vkubelet import holds
 from vkubelet.translation import registries, sizes, workloads

@@ -3,8 +3,8 @@
 import posixpath
 
 from sluice.resources import kinds
-from sluice.resources.bridges import SharedPath
 from sluice.resources.kinds import Json, Kind
+from sluice.resources.pods import SharedPath
 from slurm_bridge.runner import shapes, shared_paths
 from vkubelet.translation import downward, sizes
 from vkubelet.translation.inputs import Inputs, Missing, Refusal

@@ -4,8 +4,8 @@ import dataclasses
 import json
 
 from sluice import clock, names
-from sluice.resources.bridges import ANY_NAMESPACE, PodPolicy
 from sluice.resources.kinds import Json
+from sluice.resources.pods import ANY_NAMESPACE, PodPolicy
 from slurm_bridge.runner import formats, shapes
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.translation import containers, sizes, support, variables, volumes

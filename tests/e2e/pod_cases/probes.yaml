@@ -288,3 +288,19 @@
       volumeMounts: [{name: other, mountPath: /w}]
     volumes: [{name: w, emptyDir: {}}, {name: other, emptyDir: {}}]
   expect: {phase: Failed, containers: {tcp: {exitCode: 9}, grpc: {exitCode: 9}}}
+
+- name: container-is-ready-again-after-a-liveness-kill-and-a-clean-exit
+  spec:
+    restartPolicy: OnFailure
+    containers:
+    - name: main
+      command: [sh, -c]
+      args: ['trap "touch /w/killed; exit 0" TERM; touch /w/up; sleep 3600 & wait']
+      livenessProbe:
+        exec: {command: [sh, -c, '[ ! -f /w/up ] || [ -f /w/killed ]']}
+        periodSeconds: 1
+        timeoutSeconds: 20
+        failureThreshold: 1
+      volumeMounts: *w
+    volumes: *work
+  expect: {phase: Running, containers: {main: {state: running, restarts: 1, ready: true}}}
