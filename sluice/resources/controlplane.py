@@ -8,6 +8,7 @@ from sluice.resources import base, bridges
 from sluice.resources.base import Column
 from sluice.resources.bootstrap import HostSetup, SlurmWord
 from sluice.resources.kinds import Kind
+from sluice.resources.pods import PodPolicy
 
 GROUP = "controlplane.cluster.x-k8s.io"
 
@@ -129,7 +130,7 @@ class SlurmControlPlaneSpec(base.Model):
         default_factory=list, max_length=32, json_schema_extra=base.keyed_by("path")
     )
     """Shared file systems, which each machine mounts when it is bootstrapped."""
-    pods: bridges.PodPolicy = Field(default_factory=bridges.PodPolicy)
+    pods: PodPolicy = Field(default_factory=PodPolicy)
     """Who may run pods on this cluster, and as whom."""
     control_plane_endpoint: base.Endpoint | None = None
     """Where slurmctld answers. Sluice writes this."""

@@ -248,7 +248,8 @@ def test_jobs_and_cron_jobs_complete_and_daemon_sets_never_become_jobs():
     h.run("create", "job", "tonight", "--from=cronjob/nightly")
     h.run("wait", "--for=condition=Complete", "job/ranks", "job/tonight", "--timeout=60s")
     assert sorted(h.run("logs", "-l", "app=ranks").splitlines()) == ["rank 0", "rank 1", "rank 2"]
-    (daemon,) = h.items("pods", "-l", "app=daemon")
+    placed = ("pods", "-l", "app=daemon", "--field-selector=spec.nodeName=hpc-partition-batch")
+    (daemon,) = h.until("its pod", lambda: h.items(*placed))
     h.until_condition(
         "pod", daemon["metadata"]["name"], "sluice.dev/Submitted", reason="NotASlurmPod"
     )
