@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
+  - admission.yaml
   - crd/bootstrap.cluster.x-k8s.io_slurmconfigs.yaml
   - crd/bootstrap.cluster.x-k8s.io_slurmconfigtemplates.yaml
   - crd/controlplane.cluster.x-k8s.io_slurmcontrolplanes.yaml

@@ -1,5 +1,7 @@
 """Every label, annotation, taint and finalizer that Sluice reads or writes."""
 
+import re
+
 # Holds a resource until Sluice has undone what it did for it.
 FINALIZER = "sluice.dev/cleanup"
 
@@ -11,6 +13,9 @@ BRIDGE_LABEL = "sluice.dev/bridge"
 BRIDGE_NAMESPACE_LABEL = "sluice.dev/bridge-namespace"
 # On a partition's Node, for pods to select.
 PARTITION_LABEL = "sluice.dev/partition"
+# On a partition's Node, followed by a feature or a GPU type that some node of it has: "true".
+FEATURE_LABEL_PREFIX = "feature.sluice.dev/"
+GPU_TYPE_LABEL_PREFIX = "gpu.sluice.dev/"
 # On a virtual Node: Slurm's own name for it, which need not be a valid label value.
 SLURM_NAME_ANNOTATION = "sluice.dev/slurm-name"
 
@@ -30,6 +35,12 @@ RUNTIME_CLASS = "slurm"
 JOB_ID_ANNOTATION = "sluice.dev/job-id"
 # On a pod: run it with no container, after loading these environment modules (there may be none).
 MODULES_ANNOTATION = "sluice.dev/modules"
+# On a pod or its workload, followed by the long name of an sbatch option.
+SBATCH_PREFIX = "slurm.sluice.dev/"
+# Other bridges' annotations, which are read too.
+INTERLINK_PREFIX = "slurm-job.vk.io/"
+SLINKY_PREFIX = "slurmjob.slinky.slurm.net/"
+OLD_SLINKY_PREFIX = "slinky.slurm.net/"
 # A pod's condition: Slurm has taken its job.
 SUBMITTED_CONDITION = "sluice.dev/Submitted"
 
@@ -65,3 +76,8 @@ CLUSTER_SECRET_TYPE = "cluster.x-k8s.io/secret"
 DELETE_MACHINE_ANNOTATION = "cluster.x-k8s.io/delete-machine"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 TOPOLOGY_OWNED_LABEL = "topology.cluster.x-k8s.io/owned"
+
+
+def is_label_text(text: str) -> bool:
+    """Whether it can be a label's value, or its name after the prefix."""
+    return bool(re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", text, re.ASCII))

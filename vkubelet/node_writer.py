@@ -84,6 +84,9 @@ class NodeWriter:
         own = [taint for taint in old if taint["key"] in nodes.OWN_TAINTS]
         wanted = _metadata(node)
         labelled = all(wanted[f].items() <= metadata.get(f, {}).items() for f in wanted)
+        ours = (key for key in metadata["labels"] if key.startswith(nodes.OWN_LABEL_PREFIXES))
+        if stale := dict.fromkeys(key for key in ours if key not in node.labels):
+            labelled, wanted["labels"] = False, stale | node.labels
         identified = spec.get("providerID") or not node.provider_id
         if not (labelled and identified and own == node.taints):
             taints = [*node.taints, *(taint for taint in old if taint not in own)]
@@ -94,7 +97,9 @@ class NodeWriter:
             }
             body = await self._api.patch(kinds.NODE, Key.of(body), patch)
         resized = _amounts(body["status"].get("capacity", {})) != _amounts(node.capacity)
-        sizes = {"capacity": node.capacity, "allocatable": node.capacity} if resized else {}
+        # A null removes a resource that the Node no longer has.
+        capacity = dict.fromkeys(body["status"].get("capacity", {})) | node.capacity
+        sizes = {"capacity": capacity, "allocatable": capacity} if resized else {}
         await self._update_status(body, sizes, node.conditions)
 
     async def _update_status(self, body: Json, fields: Json, wanted: list[Json]) -> None:

@@ -10,12 +10,14 @@ from sluice.resources.bridges import BridgedMachine, SlurmBridge
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.conditions import condition
+from vkubelet.translation import gpus
 
 # Queueing is Slurm's job, so the scheduler must never find a partition full.
 _UNBOUNDED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
 # Cluster API calls a Node healthy only if it has all of these.
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 OWN_TAINTS = (names.VIRTUAL_NODE_TAINT, names.NON_DEFAULT_PARTITION_TAINT, names.NO_NODES_TAINT)
+OWN_LABEL_PREFIXES = (names.FEATURE_LABEL_PREFIX, names.GPU_TYPE_LABEL_PREFIX)
 
 
 @dataclasses.dataclass
@@ -52,7 +54,7 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
 
 def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
     machines = {machine.name: machine for machine in bridge.spec.machines}
-    found = [_partition(bridge.key, partition, cluster) for partition in cluster.partitions]
+    found = [_partition(bridge, partition, cluster) for partition in cluster.partitions]
     found += [_compute(bridge.key, node, machines.get(node.name)) for node in present(cluster)]
     others = (machine for machine in machines.values() if machine.role is Role.CONTROLLER)
     found += [_service(bridge.key, machine) for machine in others]
@@ -72,16 +74,23 @@ def reachability(outage: str) -> Json:
     return condition("SlurmReachable", not outage, "NoAnswer" if outage else "Answers", outage)
 
 
-def _partition(bridge: Key, partition: pb.Partition, cluster: pb.Cluster) -> VirtualNode:
+def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster) -> VirtualNode:
     ready = condition("Ready", True, "PartitionExists", f"The partition is {partition.state}.")
-    node = _node(bridge, names.PARTITION_ROLE, partition.name, _UNBOUNDED, [ready])
+    members = [item for item in cluster.nodes if partition.name in item.partitions]
+    types = gpus.types_in(cluster, partition.name)
+    vendors = {gpus.vendor_of(type_, bridge.spec.pods.gpu_vendors) for type_ in types}
+    capacity = _UNBOUNDED | {gpus.RESOURCES[vendor]: "1M" for vendor in vendors}
+    node = _node(bridge.key, names.PARTITION_ROLE, partition.name, capacity, [ready])
+    features = {feature for item in members for feature in item.features}
+    for prefix, words in zip(OWN_LABEL_PREFIXES, (features, types), strict=True):
+        node.labels |= {prefix + word: "true" for word in words if names.is_label_text(word)}
     node.labels |= {
         names.PARTITION_LABEL: _label_value(partition.name),
         "kubernetes.io/os": "linux",
     }
     if not partition.is_default:
         node.taints.append({"key": names.NON_DEFAULT_PARTITION_TAINT, "effect": "PreferNoSchedule"})
-    if not any(partition.name in item.partitions for item in cluster.nodes):
+    if not members:
         node.taints.append({"key": names.NO_NODES_TAINT, "effect": "NoSchedule"})
     return node
 
@@ -140,8 +149,7 @@ def _node(
 
 
 def _label_value(text: str) -> str:
-    valid = re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", text, re.ASCII)
-    return text if valid else _dns_label(text)
+    return text if names.is_label_text(text) else _dns_label(text)
 
 
 def _dns_label(text: str) -> str:

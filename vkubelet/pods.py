@@ -9,13 +9,15 @@ from slurm_bridge.client import BridgeError, Busy, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet import holds, nodes, statuses
 from vkubelet.links import Link
+from vkubelet.mapping import jobs
 from vkubelet.orphans import Reaper
+from vkubelet.owners import Owners
 from vkubelet.placements import Placements
 from vkubelet.publishing import Publisher
 from vkubelet.reports import Report
 from vkubelet.revisions import Reviser
 from vkubelet.sources import Sources
-from vkubelet.translation import workloads
+from vkubelet.translation import gpus, workloads
 from vkubelet.translation.inputs import Refusal
 
 _RETRY_SECONDS = 2.0
@@ -28,6 +30,7 @@ class PodReconciler:
         self._api = runtime.api
         self._placements = placements
         self.sources = Sources(runtime, self._source_changed)
+        self._owners = Owners(runtime.api)
         self._publisher = Publisher(runtime)
         self._reviser = Reviser(runtime, placements, self.sources, self._publisher)
         self._reaper = Reaper(runtime, placements.links)
@@ -77,11 +80,11 @@ class PodReconciler:
         return None
 
     async def _run(self, pod: Json, node: Json, bridge: Key) -> None:
-        partition = _partition_for(pod, node)
+        _require_slurm_pod(pod, node)
         link = self._placements.link(bridge)
         record = link.pods.get(pod["metadata"]["uid"])
         if record is None or not record.HasField("job"):
-            record = await self._submit(pod, partition, link)
+            record = await self._submit(pod, node, link)
         if not await self._show(pod, record):
             raise Waiting("PutOff", "", retry=_BUSY_SECONDS)
 
@@ -94,12 +97,12 @@ class PodReconciler:
             return await self._publisher.status(pod, status, record.job.id)
         return True
 
-    async def _submit(self, pod: Json, partition: str, link: Link) -> pb.Pod:
+    async def _submit(self, pod: Json, node: Json, link: Link) -> pb.Pod:
         uid = pod["metadata"]["uid"]
         if statuses.was_submitted(pod):
             request, refused = pb.SubmitRequest(uid=uid, must_exist=True), "JobLost"
         else:
-            request, refused = await self._request(pod, partition, link), "SubmitRefused"
+            request, refused = await self._request(pod, node, link), "SubmitRefused"
         try:
             record = await link.client.submit(request)
         except Refused as error:
@@ -113,7 +116,7 @@ class PodReconciler:
             link.pods[uid] = record
         return link.pods[uid]
 
-    async def _request(self, pod: Json, partition: str, link: Link) -> pb.SubmitRequest:
+    async def _request(self, pod: Json, node: Json, link: Link) -> pb.SubmitRequest:
         policy = self._placements.policy(link.key, for_new_pod=True)
         namespace = pod["metadata"]["namespace"]
         account = policy.account_of(namespace)
@@ -121,6 +124,11 @@ class PodReconciler:
             remedy = f"Ask the admin to add it to spec.pods.accounts of {link.key}."
             raise Problem("NamespaceNotMapped", f"Namespace {namespace} has no account. {remedy}")
         workloads.check(pod, policy)
+        partition = nodes.partition_of(node) or ""
+        place = jobs.Place(node, partition, gpus.types_in(link.cluster, partition))
+        job = jobs.plan(pod, await self._owners.of(pod), policy, place)
+        for warning in job.warnings:
+            self._publisher.warn(pod, "OptionIgnored", warning)
         translation = await self._reviser.translate(pod, policy)
         if translation.refusals:
             raise translation.refusals[0]
@@ -132,6 +140,7 @@ class PodReconciler:
         request.owner, request.bridge_address = link.owner, link.client.host
         request.account, request.spool_dir = account, policy.spool_dir or ""
         request.partition = partition
+        request.options.update(job.options)
         return request
 
     async def _hold(self, pod: Json, held: Report) -> None:
@@ -178,7 +187,7 @@ def _could_have_job(pod: Json, node: Json) -> bool:
     return opted_in and "DaemonSet" not in owners and nodes.partition_of(node) is not None
 
 
-def _partition_for(pod: Json, node: Json) -> str:
+def _require_slurm_pod(pod: Json, node: Json) -> None:
     # Left Pending, not failed: its controller would only make another, for ever.
     if not _could_have_job(pod, node):
         raise Waiting(
@@ -186,7 +195,6 @@ def _partition_for(pod: Json, node: Json) -> str:
             "Only pods with runtimeClassName: slurm run here, on a partition's Node, and no "
             f"DaemonSet's. Keep this pod off Nodes with the label {names.NODE_ROLE_LABEL}.",
         )
-    return nodes.partition_of(node) or ""
 
 
 def _what_matters(pod: Json) -> list[object]:

@@ -222,6 +222,55 @@ spec:
                     type: object
                     description: Where compute nodes reach the API server. By default, at the address
                       that it advertises.
+                  sbatch:
+                    additionalProperties:
+                      properties:
+                        defaults:
+                          additionalProperties:
+                            x-kubernetes-int-or-string: true
+                          type: object
+                          description: 'sbatch options for pods that do not set them, such as `account:
+                            physics`.'
+                        allow:
+                          items:
+                            type: string
+                          maxItems: 1000
+                          type: array
+                          description: 'What annotations may set: an option''s name, NAME=VALUE for one
+                            value of it, "standard" for those that shape only the pod''s own job, or "*".
+                            By default, "standard".'
+                        priorityClasses:
+                          additionalProperties:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          type: object
+                          description: The options that each PriorityClass stands for, such as a `qos`.
+                        flavors:
+                          additionalProperties:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          type: object
+                          description: Sets of options that a pod can pick with interLink's `flavor` annotation.
+                        requestTmp:
+                          type: boolean
+                          description: Turn ephemeral-storage into `--tmp`. Slurm refuses that unless
+                            nodes declare TmpDisk.
+                      type: object
+                    maxProperties: 10000
+                    type: object
+                    description: Default and allowed sbatch options, by namespace. A namespace's entry
+                      adds to that of "*", but its `allow` replaces the other.
+                  gpuVendors:
+                    additionalProperties:
+                      enum:
+                      - nvidia
+                      - amd
+                      type: string
+                    type: object
+                    description: The vendor of each of Slurm's GPU types, or of "*". By default, AMD for
+                      names such as mi250, and otherwise NVIDIA.
                 type: object
                 description: Who may run pods, and as whom.
               machines:

@@ -1,10 +1,14 @@
 """The admin's policy for the pods of one Slurm cluster."""
 
+from typing import Literal, NamedTuple
+
 from pydantic import Field
 
 from sluice.resources import base
 
 ANY_NAMESPACE = "*"
+# By the long name of each, without its dashes.
+SbatchOptions = dict[str, str | int]
 
 
 class SharedPath(base.Model):
@@ -16,6 +20,33 @@ class SharedPath(base.Model):
     """The namespaces that may use it. By default, all."""
     nfs: str | None = Field(default=None, pattern=r"^[^/]+:/.*$", max_length=1024)
     """The SERVER:/EXPORT that is mounted here, so that NFS volumes can be found."""
+
+
+class SbatchPolicy(base.Model):
+    defaults: SbatchOptions | None = None
+    """sbatch options for pods that do not set them, such as `account: physics`."""
+    allow: list[str] | None = Field(default=None, max_length=1000)
+    """What annotations may set: an option's name, NAME=VALUE for one value of it, "standard" for
+    those that shape only the pod's own job, or "*". By default, "standard"."""
+    priority_classes: dict[str, SbatchOptions] | None = None
+    """The options that each PriorityClass stands for, such as a `qos`."""
+    flavors: dict[str, SbatchOptions] | None = None
+    """Sets of options that a pod can pick with interLink's `flavor` annotation."""
+    request_tmp: bool | None = None
+    """Turn ephemeral-storage into `--tmp`. Slurm refuses that unless nodes declare TmpDisk."""
+
+
+_NO_ENTRY = SbatchPolicy()
+
+
+class SbatchRules(NamedTuple):
+    """What holds in one namespace."""
+
+    defaults: SbatchOptions
+    allow: list[str] | None
+    priority_classes: dict[str, SbatchOptions]
+    flavors: dict[str, SbatchOptions]
+    request_tmp: bool
 
 
 class PodPolicy(base.Model):
@@ -37,6 +68,23 @@ class PodPolicy(base.Model):
     """How much of a container's log is kept. The oldest lines go first."""
     api_server: base.Endpoint | None = None
     """Where compute nodes reach the API server. By default, at the address that it advertises."""
+    sbatch: dict[str, SbatchPolicy] | None = Field(default=None, max_length=10000)
+    """Default and allowed sbatch options, by namespace. A namespace's entry adds to that of "*",
+    but its `allow` replaces the other."""
+    gpu_vendors: dict[str, Literal["nvidia", "amd"]] | None = None
+    """The vendor of each of Slurm's GPU types, or of "*". By default, AMD for names such as mi250,
+    and otherwise NVIDIA."""
+
+    def sbatch_of(self, namespace: str) -> SbatchRules:
+        entries = self.sbatch or {}
+        common, own = (entries.get(name, _NO_ENTRY) for name in (ANY_NAMESPACE, namespace))
+        return SbatchRules(
+            (common.defaults or {}) | (own.defaults or {}),
+            common.allow if own.allow is None else own.allow,
+            (common.priority_classes or {}) | (own.priority_classes or {}),
+            (common.flavors or {}) | (own.flavors or {}),
+            bool(common.request_tmp if own.request_tmp is None else own.request_tmp),
+        )
 
     def account_of(self, namespace: str) -> str | None:
         return self.accounts.get(namespace) or self.accounts.get(ANY_NAMESPACE)

@@ -10,7 +10,7 @@ import contextlib
 import os
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from slurm_bridge.runner import processes
 from slurm_bridge.runner.errors import Blocked, StartError
@@ -51,6 +51,7 @@ class Mounted:
         enter: Callable[[], None] | None,
         *,
         writable: bool,
+        flags: Sequence[str],
     ) -> None:
         self.pid = 0
         for name in ("layer", "scripts"):
@@ -60,7 +61,7 @@ class Mounted:
         # In place of the image's own scripts, which would see all of every bind.
         binds = {**binds, SCRIPTS: f"{folder}/scripts"}
         mounts = [_mount_option(source, target) for target, source in binds.items()]
-        options = [*_FLAGS, *mounts] + ([f"--overlay={folder}/layer"] if writable else [])
+        options = [*_FLAGS, *flags, *mounts] + ([f"--overlay={folder}/layer"] if writable else [])
         # Out of the job's process tree, so that Slurm's TERM does not take the image away from a
         # container that is still saving its work. It ends when the socket closes.
         argv = ["setsid", "--fork", program(), "--quiet", "run", *options, image]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import apptainer, environment, images, mounts, sandboxes, scratch
+from slurm_bridge.runner import apptainer, environment, gpus, images, mounts, sandboxes, scratch
 from slurm_bridge.runner.consoles import Console
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.processes import Command
@@ -50,6 +50,7 @@ class Launch:
         self.message_file = f"{self._folder}/termination-log"
         if spec["error"]:
             raise Blocked(*spec["error"])
+        self._gpus = gpus.share(spec, runtime.workload, os.environ)
         self._in_image = runtime.workload["modules"] is None
         self.image = self._fetch(fresh_since, tell) if self._in_image else images.Image("", "", {})
         self._config = self.image.config or {}
@@ -75,7 +76,8 @@ class Launch:
             places = self._runtime.volumes.variables()
             env = {**os.environ, **places, "SLUICE_TERMINATION_LOG": self.message_file}
             folder = folder or self._folder
-        command = Command(self._argv, env | self._env, folder)
+        env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
+        command = Command(self._argv, env, folder)
         return Run(self._spec, self._sandbox, command, console, self._stop_signal())
 
     def release(self) -> None:
@@ -118,6 +120,7 @@ class Launch:
             hostname=hostname,
             user=self._config.get("User") or "",
             pause=runtime.pause,
+            flags=self._gpus.flags,
         )
         given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.image.path}
         declared = dict(item.partition("=")[::2] for item in self._config.get("Env") or [])

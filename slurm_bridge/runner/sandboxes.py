@@ -76,7 +76,9 @@ class InImage:
         hostname: str,
         user: str,
         pause: Pause | None,
+        flags: Sequence[str],
     ) -> None:
+        self._flags = flags
         self._image, self._folder, self._plan = image, folder, plan
         self._hostname, self._user, self._pause = hostname, user, pause
         self._mounted: list[apptainer.Mounted] = []
@@ -110,7 +112,12 @@ class InImage:
 
         outer = functools.partial(_join, self._pause.namespaces("mnt")) if self._pause else None
         mounted = apptainer.Mounted(
-            self._image, self._folder, self._plan.binds, outer, writable=not layer
+            self._image,
+            self._folder,
+            self._plan.binds,
+            outer,
+            writable=not layer,
+            flags=self._flags,
         )
         self._mounted.append(mounted)
         return Process(command, streams, enter, settle)

@@ -43,6 +43,13 @@ class SharedPath(TypedDict):
     readOnly: bool
 
 
+class Gpus(TypedDict):
+    vendor: str
+    # Which of the job's GPUs, counted from zero.
+    first: int
+    count: int
+
+
 class Container(TypedDict):
     name: str
     role: Literal["init", "sidecar", "main", "ephemeral"]
@@ -63,6 +70,8 @@ class Container(TypedDict):
     tty: bool
     readOnlyRoot: bool
     memoryLimit: int
+    # Absent from a workload that an older release wrote.
+    gpus: Gpus | None
     messagePath: str
     messageFromLog: bool
     # These three are in Kubernetes' own shapes, with ports as numbers.

@@ -106,9 +106,17 @@ def nodes(text: str) -> list[pb.Node]:
             memory_mib=int(fields["RealMemory"]),
             features=_names(fields.get("AvailableFeatures", "")),
             partitions=_names(fields.get("Partitions", "")),
+            gpu_types=gpu_types(fields.get("Gres", "")),
         )
         for fields in _records(text, "NodeName")
     ]
+
+
+def gpu_types(gres: str) -> list[str]:
+    """From a node's resources, such as gpu:a100:2(S:0,1),shard:8."""
+    items = (item.split(":") for item in re.sub(r"\([^)]*\)", "", gres).split(","))
+    found = (parts[1:-1] for parts in items if parts[0] == "gpu" and parts[-1] != "0")
+    return sorted({"".join(words[:1]).replace("no_consume", "") for words in found})
 
 
 def partitions(text: str) -> list[pb.Partition]:

@@ -12,6 +12,7 @@ import shlex
 import time
 
 from slurm_bridge.runner import formats
+from slurm_bridge.sbatch import checks
 from slurm_bridge.server import accounts, spool_worker, spools
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.ledger import Record
@@ -198,18 +199,20 @@ class Pods:
 
 
 def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
-    options = {
-        # Unlike the comment, the name reaches accounting on every site.
-        "job-name": record.job_name,
+    usual = {
         "comment": f"{record.namespace}/{record.name}",
         "partition": request.partition,
-        "nodes": "1",
-        "ntasks": "1",
+        "cpus-per-task": str(request.cpus) if request.cpus else "",
+        "mem": f"{request.memory_mib}M" if request.memory_mib else "",
+    }
+    try:
+        options = checks.complete(usual, dict(sorted(request.options.items())))
+    except checks.BadOption as error:
+        raise Refusal(str(error)) from None
+    return {
+        **options,
+        # Unlike the comment, the name reaches accounting on every site.
+        "job-name": record.job_name,
         "chdir": record.folder,
         "output": f"{record.folder.replace('%', '%%')}/{formats.RUNNER_OUTPUT}",
     }
-    if request.cpus:
-        options["cpus-per-task"] = str(request.cpus)
-    if request.memory_mib:
-        options["mem"] = f"{request.memory_mib}M"
-    return options

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from slurm_bridge.sbatch import checks
 from slurm_bridge.server import parsing, processes
 from slurm_bridge.server.accounts import Account
 from slurm_bridge.server.errors import Busy, Outage, Refusal
@@ -18,7 +19,9 @@ T = TypeVar("T")
 # After these, the request may have been carried out, or may succeed later.
 _TRANSIENT = re.compile(
     "unable to contact|timed out|connection|zero bytes|temporarily|try again|standby mode"
-    "|communication|socket|munge|authentication error|rate limit|configuration source",
+    # Options such as --gpus-per-socket are named in refusals.
+    "|communication|(?<![-_])socket(?!s)|munge|authentication error|rate limit"
+    "|configuration source",
     re.IGNORECASE,
 )
 _FULL = re.compile(r"(Max|Grp)SubmitJob")
@@ -59,7 +62,7 @@ class Slurm:
 
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
         """Options are whole arguments, never #SBATCH lines."""
-        flags = [f"--{name}={value}" for name, value in options.items()]
+        flags = checks.arguments(options)
         # A requeued job would start the pod's containers again under the same id.
         fixed = ("--parsable", "--no-requeue")
         output = await _change("sbatch", *fixed, *flags, stdin=script, account=account)

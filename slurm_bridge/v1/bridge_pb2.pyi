@@ -44,7 +44,7 @@ class Cluster(_message.Message):
     def __init__(self, slurm_version: _Optional[str] = ..., error: _Optional[str] = ..., known: _Optional[bool] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs")
+    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs", "gpu_types")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +54,7 @@ class Node(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPES_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     states: _containers.RepeatedScalarFieldContainer[str]
@@ -63,7 +64,8 @@ class Node(_message.Message):
     features: _containers.RepeatedScalarFieldContainer[str]
     partitions: _containers.RepeatedScalarFieldContainer[str]
     jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ...) -> None: ...
+    gpu_types: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., gpu_types: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Partition(_message.Message):
     __slots__ = ("name", "is_default", "state")
@@ -92,7 +94,14 @@ class CancelRequest(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., grace_seconds: _Optional[int] = ..., only_if_pending: _Optional[bool] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "user_ids", "group_ids")
+    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "user_ids", "group_ids", "options")
+    class OptionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     UID_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +116,7 @@ class SubmitRequest(_message.Message):
     MUST_EXIST_FIELD_NUMBER: _ClassVar[int]
     USER_IDS_FIELD_NUMBER: _ClassVar[int]
     GROUP_IDS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
@@ -121,7 +131,8 @@ class SubmitRequest(_message.Message):
     must_exist: bool
     user_ids: _containers.RepeatedScalarFieldContainer[int]
     group_ids: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., user_ids: _Optional[_Iterable[int]] = ..., group_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+    options: _containers.ScalarMap[str, str]
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., user_ids: _Optional[_Iterable[int]] = ..., group_ids: _Optional[_Iterable[int]] = ..., options: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ReviseRequest(_message.Message):
     __slots__ = ("uid", "workload")

@@ -94,6 +94,23 @@ def test_gpus_are_generic_resources_and_a_login_node_submits_but_runs_nothing(sp
     assert login not in h.slurm_nodes()
 
 
+def test_each_container_of_a_gpu_pod_sees_only_its_own_gpus(special_nodes):
+    script = 'echo "[$CUDA_VISIBLE_DEVICES]" $(ls /dev | grep nvidia) $LD_LIBRARY_PATH'
+    manifest = h.shell("gpus", script, spec={"nodeSelector": {"gpu.sluice.dev/fake": "true"}})
+    (plain,) = manifest["spec"]["containers"]
+    asking = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+    manifest["spec"]["containers"] += [plain | asking | {"name": name} for name in ("a", "b")]
+    # Apptainer finds the driver's devices by their names.
+    h.on(special_nodes[0], "mknod -m 666 /dev/nvidiactl c 1 3")
+    try:
+        body = h.finish(manifest)
+    finally:
+        h.on(special_nodes[0], "rm /dev/nvidiactl")
+    assert "TresPerNode=gres/gpu:fake:2" in h.slurm(f"scontrol show job {h.job_of(body)}")
+    logs = [h.run("logs", "gpus", "-c", name) for name in ("main", "a", "b")]
+    assert logs == ["[]\n", *(f"[{n}] nvidiactl /.singularity.d/libs\n" for n in range(2))]
+
+
 @pytest.mark.skipif(not HYBRID_CGROUPS, reason="Slurm cannot manage cgroup v2 inside a lab host")
 def test_cgroups_hold_a_job_to_its_memory_and_its_gpus(special_nodes):
     srun = f"srun -w {special_nodes[0]} --mem=64M"

@@ -9,7 +9,7 @@ from sluice import names
 from sluice.resources.kinds import Json
 from slurm_bridge.runner import environment, images, shapes
 from slurm_bridge.runner.errors import Blocked
-from vkubelet.translation import registries, sizes, support, variables
+from vkubelet.translation import gpus, registries, sizes, support, variables
 from vkubelet.translation.inputs import Inputs, Missing
 
 ROLES = {"initContainers": "init", "containers": "main", "ephemeralContainers": "ephemeral"}
@@ -37,6 +37,7 @@ async def translate(pod: Json, container: Json, group: str, inputs: Inputs) -> s
         "tty": container.get("tty", False),
         "readOnlyRoot": container.get("securityContext", {}).get("readOnlyRootFilesystem", False),
         "memoryLimit": int(sizes.stated(container, "limits", "memory")),
+        "gpus": gpus.claim(pod["spec"], container),
         "messagePath": posixpath.join("/", container["terminationMessagePath"]),
         "messageFromLog": container["terminationMessagePolicy"] == "FallbackToLogsOnError",
         "mounts": container.get("volumeMounts", []),

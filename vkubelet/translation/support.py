@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sluice import names
 from sluice.resources.kinds import Json
+from vkubelet.translation import gpus
 
 _POD_FIELDS = {
     *("containers", "initContainers", "ephemeralContainers", "volumes", "imagePullSecrets"),
@@ -37,7 +38,7 @@ _VOLUME_FIELDS = {
 _PROJECTIONS = {"configMap", "secret", "downwardAPI", "serviceAccountToken"}
 _MOUNT_FIELDS = {"name", "mountPath", "readOnly", "subPath", "subPathExpr"}
 _VALUE_SOURCES = {"fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef"}
-_RESOURCES = {"cpu", "memory", "ephemeral-storage"}
+_RESOURCES = {"cpu", "memory", "ephemeral-storage", *gpus.RESOURCES.values()}
 # Each means the same as leaving its field out.
 _DEFAULTS: dict[str, tuple[object, ...]] = {
     "privileged": (False,),

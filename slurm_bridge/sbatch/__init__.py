@@ -1,0 +1,1 @@
+"""What sbatch accepts. The bridge, the virtual kubelet and the commands all ask here."""

@@ -1,0 +1,90 @@
+"""Reads what a pod's annotations ask of sbatch."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from sluice import names
+from slurm_bridge.sbatch import checks, table
+from slurm_bridge.sbatch.checks import BadOption
+from vkubelet.mapping import other_bridges
+from vkubelet.translation.inputs import Refusal
+
+
+class Setting(NamedTuple):
+    name: str
+    # None turns off an option that a weaker source has set.
+    value: str | None
+    source: str
+
+
+@dataclasses.dataclass
+class Wishes:
+    flavor: str = ""
+    interlink: list[Setting] = dataclasses.field(default_factory=list)
+    slinky: list[Setting] = dataclasses.field(default_factory=list)
+    own: list[Setting] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+def setting(name: str, text: str, source: str) -> Setting:
+    value = text.strip()
+    if checks.check(name, value).argument is table.Argument.REQUIRED:
+        return Setting(name, value, source)
+    return Setting(name, {"true": "", "false": None}.get(value.lower(), value), source)
+
+
+def read(annotations: Mapping[str, str]) -> Wishes:
+    wishes = Wishes()
+    for key, text in annotations.items():
+        prefix, slash, suffix = key.lower().partition("/")
+        try:
+            _read_one(wishes, prefix + slash, suffix, text.strip())
+        except BadOption as error:
+            raise Refusal("InvalidOption", f"Annotation {key}: {error}") from None
+    return wishes
+
+
+def _read_one(wishes: Wishes, prefix: str, suffix: str, text: str) -> None:
+    key = prefix + suffix
+    if prefix == names.SBATCH_PREFIX:
+        _require_known(prefix, suffix, table.OPTIONS)
+        wishes.own.append(setting(suffix, text, key))
+    elif prefix == names.INTERLINK_PREFIX:
+        _read_interlink(wishes, suffix, text)
+    # The old prefix is also that of annotations which Slinky writes.
+    elif prefix == names.SLINKY_PREFIX or (
+        prefix == names.OLD_SLINKY_PREFIX and suffix in other_bridges.SLINKY_OPTIONS
+    ):
+        _require_known(prefix, suffix, other_bridges.SLINKY_OPTIONS)
+        _adopt(wishes, wishes.slinky, *other_bridges.from_slinky(suffix, text), key)
+
+
+def _read_interlink(wishes: Wishes, suffix: str, text: str) -> None:
+    key = names.INTERLINK_PREFIX + suffix
+    ignored, refused = other_bridges.INTERLINK_IGNORED, other_bridges.INTERLINK_REFUSED
+    known = [*other_bridges.INTERLINK_READ, *ignored, *refused]
+    _require_known(names.INTERLINK_PREFIX, suffix, known)
+    if suffix in refused:
+        raise BadOption(f"Sluice does not support it: {refused[suffix]}.")
+    if suffix in ignored:
+        wishes.warnings.append(f"Annotation {key} is ignored: {ignored[suffix]}.")
+    elif suffix == "flavor":
+        wishes.flavor = text
+    else:
+        for name, value in other_bridges.from_flags(text):
+            _adopt(wishes, wishes.interlink, name, value, key)
+
+
+def _adopt(wishes: Wishes, settings: list[Setting], name: str, value: str, key: str) -> None:
+    if other_bridges.is_needless(name):
+        objection = table.OPTIONS[name].objection
+        wishes.warnings.append(f"--{name} of annotation {key} is ignored: {objection}.")
+    else:
+        settings.append(setting(name, value, key))
+
+
+def _require_known(prefix: str, suffix: str, known: Collection[str]) -> None:
+    if suffix not in known:
+        guess = prefix + checks.nearest(suffix, known)
+        raise BadOption(f"There is no such annotation. Did you mean {guess}?")

@@ -1,0 +1,172 @@
+"""Works out the sbatch options of a pod's job, and where each comes from."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from sluice import names
+from sluice.resources.kinds import Json
+from sluice.resources.pods import PodPolicy, SbatchRules
+from slurm_bridge.sbatch import checks
+from slurm_bridge.sbatch.checks import BadOption
+from vkubelet.mapping import annotations, permissions, selections
+from vkubelet.mapping.annotations import Setting
+from vkubelet.translation import gpus, sizes
+from vkubelet.translation.inputs import Refusal
+
+# For the runner to start, and to report, so that its own deadline comes before Slurm's.
+_SPARE_SECONDS = 60
+_MAX_MINUTES = 365 * 24 * 60
+_MAX_NICE = 10000
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """Where the scheduler has put the pod. Offline, none of it is known."""
+
+    node: Json | None = None
+    partition: str = ""
+    gpu_types: Collection[str] = ()
+
+
+@dataclasses.dataclass
+class Job:
+    settings: dict[str, Setting] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def options(self) -> checks.Options:
+        return {name: item.value or "" for name, item in self.settings.items()}
+
+    def overlay(self, layer: Sequence[Setting]) -> None:
+        checks.require_no_rivals(item.name for item in layer if item.value is not None)
+        for item in layer:
+            for name in (item.name,) if item.value is None else checks.displaced_by(item.name):
+                self.settings.pop(name, None)
+            if item.value is not None:
+                self.settings[item.name] = item
+
+
+def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> Job:
+    """`owners` are the pod's workloads, the nearest first."""
+    spec, namespace = pod["spec"], pod["metadata"]["namespace"]
+    rules, selection = policy.sbatch_of(namespace), selections.read(spec, place.node)
+    wishes = [
+        annotations.read(body["metadata"].get("annotations", {}))
+        for body in (*reversed(owners), pod)
+    ]
+    for item in wishes:
+        permissions.require_allowed([*item.interlink, *item.slinky, *item.own], rules, namespace)
+    job = Job(warnings=[warning for item in wishes for warning in item.warnings])
+    wanted = gpus.wanted(spec)
+    chosen = place.partition or spec.get("nodeSelector", {}).get(names.PARTITION_LABEL)
+    partition = [Setting("partition", chosen, "the pod's Node")] if chosen else []
+    sized = list(_sizes(spec, rules))
+    # From the weakest to the strongest. Each other bridge's keep the rank that they have there.
+    layers = [
+        partition,
+        permissions.preset(rules.defaults, "defaults"),
+        partition if selection.steers or wanted else [],
+        _flavor([item.flavor for item in wishes], rules),
+        _priority(spec, rules),
+        _time_limit(spec, owners),
+        *(item.interlink for item in wishes),
+        sized,
+        *(item.slinky for item in reversed(wishes)),
+        *(item.own for item in wishes),
+    ]
+    try:
+        for layer in layers:
+            job.overlay(layer)
+        _share_cpus(job, sized)
+        _add_features(job, selection)
+        if wanted:
+            _add_gpus(job, *wanted, selection.gpu_type, policy, place)
+        elif selection.gpu_type:
+            job.warnings.append("The pod selects a GPU type, but no container asks for a GPU.")
+        checks.complete({}, job.options)
+    except BadOption as error:
+        raise Refusal("InvalidOption", str(error)) from None
+    return job
+
+
+def _sizes(spec: Json, rules: SbatchRules) -> Iterator[Setting]:
+    if cpus := sizes.cpus(spec):
+        yield Setting("cpus-per-task", str(cpus), "resources: cpu")
+    if memory := sizes.memory_mib(spec):
+        yield Setting("mem", f"{memory}M", "resources: memory")
+    if rules.request_tmp and (disk := sizes.amount(spec, "ephemeral-storage")):
+        yield Setting("tmp", f"{math.ceil(disk / 2**20)}M", "resources: ephemeral-storage")
+
+
+def _share_cpus(job: Job, sized: list[Setting]) -> None:
+    """A pod's CPUs are for all its tasks together."""
+    cpus = job.settings.get("cpus-per-task")
+    tasks = job.options.get("ntasks") or job.options.get("ntasks-per-node")
+    if cpus and cpus in sized and tasks:
+        job.overlay([cpus._replace(value=str(math.ceil(int(cpus.value or 1) / int(tasks))))])
+
+
+def _flavor(asked: list[str], rules: SbatchRules) -> list[Setting]:
+    name = next(filter(None, reversed(asked)), None)
+    if name is None:
+        return []
+    if name not in rules.flavors:
+        known = f"Use one of {', '.join(rules.flavors)}" if rules.flavors else "Remove it"
+        remedy = f"{known}, or ask the admin to add it to flavors in spec.pods.sbatch."
+        raise Refusal("InvalidOption", f"There is no flavor {name[:64]!r}. {remedy}")
+    return permissions.preset(rules.flavors[name], f"flavors.{name}")
+
+
+def _priority(spec: Json, rules: SbatchRules) -> list[Setting]:
+    name = spec.get("priorityClassName", "")
+    if name in rules.priority_classes:
+        return permissions.preset(rules.priority_classes[name], f"priorityClasses.{name}")
+    # Slurm lets an ordinary account lower a job's priority, but not raise it.
+    if (priority := spec.get("priority", 0)) < 0:
+        return [Setting("nice", str(min(-priority, _MAX_NICE)), "priority")]
+    return []
+
+
+def _time_limit(spec: Json, owners: Sequence[Json]) -> list[Setting]:
+    specs = [spec, *(owner["spec"] for owner in owners if owner["kind"] == "Job")]
+    deadlines = [item["activeDeadlineSeconds"] for item in specs if "activeDeadlineSeconds" in item]
+    if not deadlines:
+        return []
+    seconds = min(deadlines) + spec.get("terminationGracePeriodSeconds", 30) + _SPARE_SECONDS
+    minutes = min(math.ceil(seconds / 60), _MAX_MINUTES)
+    return [Setting("time", str(minutes), "activeDeadlineSeconds")]
+
+
+def _add_features(job: Job, selection: selections.Selection) -> None:
+    if selection.alternatives:
+        other = job.settings.get("constraint")
+        text = selections.constraint(selection.alternatives, job.options.get("constraint", ""))
+        source = "the selected features" + (f", and {other.source}" if other else "")
+        job.overlay([Setting("constraint", text, source)])
+
+
+def _add_gpus(
+    job: Job, vendor: str, count: int, type_: str, policy: PodPolicy, place: Place
+) -> None:
+    others = [item for item in job.options.get("gres", "").split(",") if item not in ("", "none")]
+    named = {item.removeprefix("gres/").removeprefix("gres:").split(":")[0] for item in others}
+    # An option that asks for GPUs outright decides, unless it is only a default.
+    rivals = [name for name in _GPU_OPTIONS if name in job.settings]
+    rivals += ["gres"] if "gpu" in named else []
+    if any(job.settings[name].source != permissions.source_of("defaults") for name in rivals):
+        return
+    for name in rivals:
+        del job.settings[name]
+    others = [] if "gres" in rivals else others
+    fitting = sorted(t for t in place.gpu_types if gpus.vendor_of(t, policy.gpu_vendors) == vendor)
+    if not type_ and len(fitting) < len(place.gpu_types):
+        if len(fitting) != 1 or not fitting[0]:
+            label = f"{names.GPU_TYPE_LABEL_PREFIX}TYPE"
+            raise BadOption(f"The partition has other vendors' GPUs too. Select a label {label}.")
+        type_ = fitting[0]
+    gres = ":".join(filter(None, ["gpu", type_, str(count)]))
+    job.overlay(
+        [Setting("gres", ",".join([gres, *others]), f"resources: {gpus.RESOURCES[vendor]}")]
+    )

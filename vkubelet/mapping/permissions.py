@@ -1,0 +1,70 @@
+"""Applies the admin's rules for a namespace."""
+
+from collections.abc import Iterable, Mapping
+
+from sluice.resources.pods import SbatchRules
+from slurm_bridge.sbatch import checks, table
+from slurm_bridge.sbatch.checks import BadOption
+from vkubelet.mapping import annotations
+from vkubelet.mapping.annotations import Setting
+from vkubelet.translation.inputs import Refusal
+
+STANDARD, EVERYTHING = "standard", "*"
+
+
+def source_of(field: str) -> str:
+    return f"the admin's {field}"
+
+
+def preset(options: Mapping[str, str | int], field: str) -> list[Setting]:
+    """The admin's own options need no permission, but must be ones that a pod can have."""
+    try:
+        found = [annotations.setting(k, str(v), source_of(field)) for k, v in options.items()]
+        checks.require_no_rivals(item.name for item in found if item.value is not None)
+        return found
+    except BadOption as error:
+        message = f"The admin must correct {field} in spec.pods.sbatch: {error}"
+        raise Refusal("InvalidPolicy", message) from None
+
+
+def require_allowed(settings: Iterable[Setting], rules: SbatchRules, namespace: str) -> None:
+    allowed = [STANDARD] if rules.allow is None else rules.allow
+    for name, value, source in settings:
+        standard = not is_guarded(name)
+        if {name, EVERYTHING} & {*allowed} or (standard and STANDARD in allowed):
+            continue
+        # Turning off what the admin has not turned on changes nothing.
+        if value is None and not _is_preset(name, rules):
+            continue
+        choices = [entry.partition("=")[2] for entry in allowed if entry.startswith(f"{name}=")]
+        if value in choices:
+            continue
+        remedy = f"Use {' or '.join(choices)}" if choices else "Remove it"
+        asked = checks.arguments({name: "false" if value is None else value})[0]
+        raise Refusal(
+            "OptionNotAllowed",
+            f"Namespace {namespace} may not set {asked}, as {source} does. {remedy}, or ask the "
+            f"admin to add {name} to its allow list in spec.pods.sbatch.",
+        )
+
+
+def mistakes(rules: SbatchRules) -> list[str]:
+    """Entries of the allow-list that allow nothing."""
+    found = []
+    for entry in rules.allow or []:
+        try:
+            name = entry.partition("=")[0]
+            if name not in (STANDARD, EVERYTHING) and checks.look_up(name).objection:
+                checks.check(name, "")
+        except BadOption as error:
+            found.append(f"{entry} in the allow list has no effect. {error}")
+    return found
+
+
+def _is_preset(name: str, rules: SbatchRules) -> bool:
+    presets = [rules.defaults, *rules.priority_classes.values(), *rules.flavors.values()]
+    return any(name in options for options in presets)
+
+
+def is_guarded(name: str) -> bool:
+    return table.OPTIONS[name].access is table.Access.GUARDED

@@ -1,0 +1,82 @@
+"""What a pod's node selector and required affinity ask of the nodes within a partition.
+
+A partition's Node has a label for each feature that any of its nodes has. So the scheduler finds
+the partition, and Slurm must then find the node. A label that must be absent needs nothing more.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sluice import names
+from sluice.resources.kinds import Json
+from vkubelet.translation.inputs import Refusal
+
+_MAX_ALTERNATIVES = 64
+
+
+class Selection(NamedTuple):
+    # A node must have all the features of one of these. Empty, if any node will do.
+    alternatives: list[list[str]]
+    gpu_type: str
+    # The pod has had a say in its partition.
+    steers: bool
+
+
+def read(spec: Json, node: Json | None) -> Selection:
+    """`node` is the one that the pod is bound to. Terms that it does not meet are left out."""
+    fixed = [
+        {"key": key, "operator": "In", "values": [value]}
+        for key, value in spec.get("nodeSelector", {}).items()
+    ]
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    terms = [term for term in required.get("nodeSelectorTerms", []) if any(term.values())]
+    met = [term for term in terms if node is None or _meets(node, term)] or terms or [{}]
+    choices = [fixed + term.get("matchExpressions", []) for term in met]
+    features = [_demanded(choice, names.FEATURE_LABEL_PREFIX) for choice in choices]
+    types = {tuple(_demanded(choice, names.GPU_TYPE_LABEL_PREFIX)) for choice in choices}
+    if len(types) > 1 or len(gpu_types := types.pop()) > 1:
+        advice = "Select one, or select the nodes by their features."
+        raise Refusal("InvalidOption", f"Slurm takes one GPU type for a job. {advice}")
+    keys = {item["key"] for item in fixed} - {names.NODE_ROLE_LABEL, "kubernetes.io/os"}
+    alternatives = features if all(features) else []
+    return Selection(alternatives, "".join(gpu_types), bool(terms or keys))
+
+
+def constraint(alternatives: list[list[str]], also: str = "") -> str:
+    """Slurm allows one level of brackets, so `also` is multiplied in."""
+    if set(also) & set("()[]*") or ("|" in also and set(also) & set("&,")):
+        message = f"The constraint {also} cannot be combined with the pod's selected features."
+        raise Refusal("InvalidOption", f"{message} Put them all in the annotation.")
+    others = [part.replace(",", "&").split("&") for part in also.split("|")] if also else [[]]
+    if len(alternatives) * len(others) > _MAX_ALTERNATIVES:
+        message = f"The pod's features have over {_MAX_ALTERNATIVES} alternatives."
+        raise Refusal("InvalidOption", f"{message} Give those nodes a feature in common.")
+    joined = ("&".join(dict.fromkeys(one + other)) for one in alternatives for other in others)
+    terms = list(dict.fromkeys(joined))
+    return "|".join(f"({term})" if "&" in term and len(terms) > 1 else term for term in terms)
+
+
+def _demanded(expressions: list[Json], prefix: str) -> list[str]:
+    keys = (item["key"] for item in expressions if item["operator"] in ("In", "Exists"))
+    return sorted({key.removeprefix(prefix) for key in keys if key.startswith(prefix)})
+
+
+def _meets(node: Json, term: Json) -> bool:
+    labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
+    return all(_holds(item, labels) for item in term.get("matchExpressions", [])) and all(
+        _holds(item, fields) for item in term.get("matchFields", [])
+    )
+
+
+def _holds(expression: Json, labels: Mapping[str, str]) -> bool:
+    value, operator = labels.get(expression["key"]), str(expression["operator"])
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    if operator in ("In", "NotIn"):
+        return (value in expression["values"]) == (operator == "In")
+    try:
+        difference = int(value or "") - int(expression["values"][0])
+    except ValueError:
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0
