@@ -38,10 +38,10 @@ def explain(
     if as_json:
         print(json.dumps({"version": 1, "workloads": [vars(item) for item in found]}, indent=2))
     for item in () if as_json else found:
-        print(item.title)
+        _write(f"{item.title}\n")
         width = max((len(shlex.quote(argument)) for argument in item.arguments), default=0)
         for argument, source in item.arguments.items():
-            print(f"  {shlex.quote(argument):{width}}  # {source}")
+            _write(f"  {shlex.quote(argument):{width}}  # {source}\n")
         for warning in item.warnings:
             print(f"sluice: {item.title}: warning: {warning}", file=sys.stderr)
         if item.refusal:
@@ -68,7 +68,13 @@ def convert(
         raise SluiceError(f"{file}:{error.line}: {error}") from None
     for line, text in remarks:
         print(f"sluice: {file}:{line}: warning: {text}", file=sys.stderr)
-    print(dialect.dump([job]), end="")
+    _write(dialect.dump([job]))
+
+
+def _write(text: str) -> None:
+    """In UTF-8 whatever the locale, as that is what kubectl reads."""
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.flush()
 
 
 @contextlib.contextmanager

@@ -29,7 +29,8 @@ class Owners:
         chain = [pod]
         while len(chain) <= _MAX_DEPTH and (owner := await self._controller(chain[-1])):
             chain.append(owner)
-        return chain[1:]
+        # A ReplicaSet keeps its copy of an annotation that its Deployment has lost.
+        return chain[-1:] if chain[-1].get("kind") == "Deployment" else chain[1:]
 
     async def _controller(self, body: Json) -> Json | None:
         references = body["metadata"].get("ownerReferences", [])
