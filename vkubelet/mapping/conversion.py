@@ -16,7 +16,11 @@ from vkubelet.translation import gpus, sizes
 # The script becomes one argument, and Linux allows 128 KiB for that.
 MAX_BYTES = 120 << 10
 _TAKES_A_COMMAND = re.compile(r"(ba|da|z|k|a)?sh|python[0-9.]*")
-_THROUGH_A_FILE = 'f=$(mktemp) && printf %s "$0" >"$f" && exec "$@" "$f"'
+# With no container, the termination log is in a folder that goes with the pod.
+_THROUGH_A_FILE = (
+    'f=$(mktemp "${SLUICE_TERMINATION_LOG:-/tmp/script}.XXXXXX") && '
+    'printf %s "$0" >"$f" && exec "$@" "$f"'
+)
 _NEEDS_THE_NODE = re.compile(r"^\s*(srun|sbatch|module)\s|\$\{?(SLURM_\w+)")
 _SUBMIT_FOLDER = re.compile(r"\$\{?SLURM_SUBMIT_DIR")
 _MANY_NODES = re.compile(r"[0-9][-0-9,:k]*", re.IGNORECASE)
