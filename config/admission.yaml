@@ -41,6 +41,7 @@ spec:
   matchConditions:
   - name: has-sbatch-annotations
     expression: |-
+      (object.kind != 'Pod' || has(object.metadata.annotations)) &&
       [dyn(object).?metadata.?annotations.orValue({}),
       dyn(object).?spec.?template.?metadata.?annotations.orValue({}),
       dyn(object).?spec.?jobTemplate.?metadata.?annotations.orValue({}),

@@ -51,7 +51,11 @@ def _policy() -> Json:
         "matchConditions": [
             {
                 "name": "has-sbatch-annotations",
-                "expression": f"{_annotations('object')}.exists(m, m.exists(k, {concerned}))",
+                "expression": (
+                    # Most requests are for plain pods, and end at the first line.
+                    "(object.kind != 'Pod' || has(object.metadata.annotations)) &&\n"
+                    f"{_annotations('object')}.exists(m, m.exists(k, {concerned}))"
+                ),
             }
         ],
         "variables": [{"name": name, "expression": text} for name, text in _variables().items()],
