@@ -6,7 +6,7 @@ import sys
 import typer
 
 from sluice.errors import SluiceError
-from sluice_cli import daemons, lab, pool, ssh
+from sluice_cli import attach, daemons, lab, pool, ssh
 
 app = typer.Typer(
     help="Slurm and Kubernetes from one pool of hosts.",
@@ -19,6 +19,7 @@ app.add_typer(pool.host, name="host")
 app.command()(pool.status)
 app.command()(pool.move)
 app.command()(ssh.ssh)
+app.command()(attach.attach)
 app.command()(daemons.manager)
 app.command()(daemons.vkubelet)
 

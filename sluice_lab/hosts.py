@@ -1,7 +1,6 @@
 """The lab's hosts: Debian systems under systemd-nspawn, each with its own disk and keys."""
 
 import json
-import os
 import pathlib
 import shutil
 import uuid
@@ -35,8 +34,18 @@ def create_shared() -> None:
     layout.SHARED.chmod(0o1777)
     for account, uid in layout.ACCOUNTS.items():
         home = layout.SHARED / "home" / account
-        home.mkdir(mode=0o700)
-        os.chown(home, uid, uid)
+        key = layout.STATE / f"ssh-key-{account}"
+        commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", account, "-f", key)
+        (home / ".ssh").mkdir(mode=0o700, parents=True)
+        shutil.copy(f"{key}.pub", home / ".ssh/authorized_keys")
+        home.chmod(0o700)
+        commands.run("chown", "-R", f"{uid}:{uid}", home)
+    hosts = [
+        f"Host {layout.host_name(i)}\n  HostName {layout.host_address(i)}"
+        for i in range(layout.MAX_HOSTS)
+    ]
+    keys = f"Host *\n  IdentityFile {layout.STATE}/ssh-key-%r\n  UserKnownHostsFile /dev/null\n"
+    layout.SSH_CONFIG.write_text("\n".join([*hosts, keys]))
 
 
 def index_of(name: str) -> int:

@@ -9,6 +9,8 @@ LOGS = STATE / "logs"
 PKI = STATE / "pki"
 SHARED = STATE / "shared"
 KUBECONFIG = STATE / "kubeconfig"
+# For logging in as an ordinary account, as `sluice attach` does.
+SSH_CONFIG = STATE / "ssh_config"
 SSH_KEY = STATE / "ssh-key"
 
 DATA = pathlib.Path(__file__).parent / "data"

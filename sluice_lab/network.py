@@ -1,9 +1,15 @@
 """The lab's network namespaces: one bridge between them, and no route out."""
 
+import concurrent.futures
 import pathlib
+from collections.abc import Callable
+from typing import TypeVar
 
 from sluice.errors import SluiceError
 from sluice_lab import commands, layout
+from slurm_bridge.runner import linux
+
+T = TypeVar("T")
 
 _NAMESPACES = pathlib.Path("/run/netns")
 
@@ -15,6 +21,18 @@ def path(namespace: str = layout.NAME) -> pathlib.Path:
 def enter(namespace: str = layout.NAME) -> list[str]:
     """The prefix that runs a command inside a namespace."""
     return ["nsenter", f"--net={path(namespace)}"]
+
+
+def run_inside(work: Callable[[], T]) -> T:
+    """On a thread of its own, as only that thread changes its namespace."""
+
+    def inside() -> T:
+        with path().open() as namespace:
+            linux.join(namespace.fileno())
+        return work()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(inside).result()
 
 
 def create(hosts: int) -> None:

@@ -51,8 +51,15 @@ class Identity:
 
 
 class Client:
-    def __init__(self, host: str, identity: Identity, port: int = wellknown.PORT) -> None:
+    def __init__(
+        self, host: str, identity: Identity | None, port: int | str = wellknown.PORT
+    ) -> None:
+        """With no identity, `port` is the path of a private socket that leads to the bridge."""
         self.host = host
+        if identity is None:
+            self._target = host
+            self._channel = grpc.aio.insecure_channel(f"unix:{port}", _OPTIONS)
+            return
         self._target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         credentials = grpc.ssl_channel_credentials(identity.ca, identity.key, identity.certificate)
         self._channel = grpc.aio.secure_channel(self._target, credentials, _OPTIONS)

@@ -23,3 +23,6 @@ SPARE_PREFIX = "spare-"
 SETUP_SCRIPT = "/opt/sluice/slurm-setup.sh"
 
 MAX_MESSAGE_BYTES = 64 << 20
+
+# Starts each line that Sluice prints in an SSH session, to tell it from a login script's.
+SSH_MARK = b"\nsluice: "

@@ -7,9 +7,9 @@ from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.kinds import Json, Key
-from slurm_bridge.client import BridgeError, Identity
+from slurm_bridge.client import BridgeError
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import nodes
+from vkubelet import nodes, routes
 from vkubelet.links import Link
 from vkubelet.node_writer import NodeWriter
 
@@ -45,7 +45,8 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         else:
             await self._writer.mark_unreachable(bridge.key, link.outage)
         if link.outage:
-            advice = "Running jobs are not affected. Check slurmctld and sluice-bridge."
+            part = "the login" if bridge.spec.ssh else "sluice-bridge"
+            advice = f"Running jobs are not affected. Check slurmctld and {part}."
             wait = Problem if bridge.status.slurm_version else Waiting
             raise wait("SlurmUnreachable", f"{link.outage}. {advice}", retry=_RESYNC_SECONDS)
         bridge.set_condition("Ready", True, "Connected")
@@ -71,20 +72,16 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if not self._owner:
             system = await self.api.get(kinds.NAMESPACE, Key("", "kube-system"))
             self._owner = system["metadata"]["uid"]
-        name = bridge.spec.tls_secret_ref.name
         try:
-            identity = Identity.from_secret(
-                await self.api.read_secret(bridge.key.sibling(name)) or {}
-            )
-        except KeyError:
+            found = await routes.of(self.api, bridge, self._owner)
+        except Problem:
             if bridge.key in self._links:
                 return self._links[bridge.key]
-            message = f"There is no Secret {name} with ca.crt, tls.crt and tls.key. Create it."
-            raise Problem("CertificateMissing", message, retry=5) from None
+            raise
         if bridge.key not in self._links:
             self._links[bridge.key] = Link(bridge.key, self._owner, self._changed, self._on_pod)
         link = self._links[bridge.key]
-        link.connect(bridge.spec.endpoints, identity)
+        link.connect(found)
         return link
 
     def _changed(self, link: Link) -> None:

@@ -6,14 +6,13 @@ import itertools
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
-from sluice.resources.base import Endpoint
 from sluice.resources.kinds import Key
-from slurm_bridge.client import BridgeError, Client, Identity
+from slurm_bridge.client import BridgeError, Client
 from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet.routes import Route
 
 # The bridge sends something every 5 s, so a longer silence is a dead connection.
 _SILENCE_SECONDS = 20
-_RECONNECT_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +37,7 @@ class Link:
         self._failure = "The virtual kubelet is still connecting to the bridge"
         self._on_cluster = on_cluster
         self._on_pod = on_pod
-        self._settings: object = None
+        self._routes: Sequence[Route] = ()
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -61,30 +60,29 @@ class Link:
     def tunnel(self, uid: str, outgoing: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
         return self.client.connect(uid, outgoing)
 
-    def connect(self, endpoints: Sequence[Endpoint], identity: Identity) -> None:
-        if self._settings != (endpoints, identity):
+    def connect(self, routes: Sequence[Route]) -> None:
+        if self._routes != routes:
             self.close()
-            self._settings = (endpoints, identity)
-            self._task = asyncio.create_task(self._follow(endpoints, identity))
+            self._routes = routes
+            self._task = asyncio.create_task(self._follow(routes))
 
     def close(self) -> None:
         if self._task is not None:
             self._task.cancel()
         self._client = self.connected = None
 
-    async def _follow(self, endpoints: Sequence[Endpoint], identity: Identity) -> None:
-        for endpoint in itertools.cycle(endpoints):
-            bridge = Client(endpoint.host, identity, endpoint.port)
+    async def _follow(self, routes: Sequence[Route]) -> None:
+        failures = 0
+        for route in itertools.cycle(routes):
             try:
-                await self._watch(bridge)
+                async with route.open() as bridge:
+                    await self._watch(bridge)
             except (BridgeError, TimeoutError, StopAsyncIteration) as error:
-                self._client = None
-                # One endpoint's failure stands for all, so that the text does not alternate.
-                if self.connected or endpoint is endpoints[-1]:
-                    self._lost(str(error) or f"The bridge at {endpoint.host} has gone silent")
-            finally:
-                await bridge.close()
-            await asyncio.sleep(_RECONNECT_SECONDS)
+                self._client, failures = None, 0 if self.connected else failures + 1
+                # One route's failure stands for all, so that the text does not alternate.
+                if self.connected or route is routes[-1]:
+                    self._lost(str(error) or f"The bridge at {route.host} has gone silent")
+                await asyncio.sleep(route.delay(failures, error))
 
     async def _watch(self, bridge: Client) -> None:
         async with contextlib.aclosing(bridge.watch(self.owner)) as updates:

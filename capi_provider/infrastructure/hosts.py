@@ -15,6 +15,7 @@ from sluice.control.runtime import Runtime
 from sluice.errors import SluiceError
 from sluice.resources.hosts import Claim, Facts, Host, HostPhase
 from sluice.resources.kinds import Json, Key
+from sluice.ssh import SshError, fingerprint
 
 _HEALTHY_SECONDS = 60
 _RETRY_SECONDS = 5
@@ -29,7 +30,7 @@ _MIN_PYTHON = (3, 9)
 class _Check:
     target: ssh.Target
     expires: float
-    outcome: ssh.Findings | ssh.SshError
+    outcome: ssh.Findings | SshError
 
 
 class HostReconciler(Reconciler[Host]):
@@ -76,11 +77,11 @@ class HostReconciler(Reconciler[Host]):
         try:
             target = await ssh.Target.of(self.api, host)
             findings = await self._remembered(host.key, target)
-        except ssh.SshError as error:
+        except SshError as error:
             raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
         if target.host_key is None:
             await self.update(host, {"spec": {"hostKey": findings.host_key}})
-            await self.event(host, "HostKeyPinned", f"Pinned {ssh.fingerprint(findings.host_key)}.")
+            await self.event(host, "HostKeyPinned", f"Pinned {fingerprint(findings.host_key)}.")
             pinned = dataclasses.replace(target, host_key=findings.host_key)
             self._checks[host.key] = dataclasses.replace(self._checks[host.key], target=pinned)
         host.status.facts = Facts.model_validate(findings.facts)
@@ -90,16 +91,16 @@ class HostReconciler(Reconciler[Host]):
     async def _remembered(self, key: Key, target: ssh.Target) -> ssh.Findings:
         check = self._checks.get(key)
         if check is None or check.target != target or check.expires < time.monotonic():
-            outcome: ssh.Findings | ssh.SshError
+            outcome: ssh.Findings | SshError
             try:
                 loop = asyncio.get_running_loop()
                 outcome = await loop.run_in_executor(self._threads, ssh.check, target)
                 lifetime = _RETRY_SECONDS
-            except ssh.SshError as error:
+            except SshError as error:
                 outcome = error
                 lifetime = _REFUSED_SECONDS if error.reason == "AuthenticationFailed" else 0
             check = self._checks[key] = _Check(target, time.monotonic() + lifetime, outcome)
-        if isinstance(check.outcome, ssh.SshError):
+        if isinstance(check.outcome, SshError):
             raise check.outcome.with_traceback(None)
         return check.outcome
 
@@ -133,7 +134,7 @@ class HostReconciler(Reconciler[Host]):
             boot = str((await self._check(host)).facts["bootID"])
             request = {"action": "clean", "claim": claim.id, "force": bool(claim.force)}
             reply = await self._agents.ask(await ssh.Target.of(self.api, host), request)
-        except (Problem, ssh.SshError) as error:
+        except (Problem, SshError) as error:
             if claim.force:
                 return ""
             host.status.phase = HostPhase.QUARANTINED
@@ -157,10 +158,10 @@ class HostReconciler(Reconciler[Host]):
             if self._rebooting.get(host.key) != boot:
                 target = await ssh.Target.of(self.api, host)
                 if error := (await self._agents.ask(target, {"action": "reboot"}))["error"]:
-                    raise ssh.SshError("RebootFailed", error)
+                    raise SshError("RebootFailed", error)
                 self._rebooting[host.key] = boot
             cause = ""
-        except (Problem, ssh.SshError) as failure:
+        except (Problem, SshError) as failure:
             cause = f" {failure}"
         raise Waiting(
             "Rebooting", f"Waiting for the Host to come back from a reboot.{cause}", retry=2

@@ -16,6 +16,7 @@ from sluice.resources import infrastructure, kinds
 from sluice.resources.hosts import Claim, Host, HostPhase
 from sluice.resources.infrastructure import MachineAddress, SluiceMachine
 from sluice.resources.kinds import Json, Key
+from sluice.ssh import SshError
 
 # How long one Ansible run waits for the bootstrap. It bounds how late a deletion is noticed.
 _PATIENCE_SECONDS = 20
@@ -189,7 +190,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         try:
             target = await ssh.Target.of(self.api, host)
             reply = await self._agents.ask(target, {**request, "plan": steps})
-        except ssh.SshError as error:
+        except SshError as error:
             raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
         if reply["state"] == "running":
             raise running

@@ -15,8 +15,9 @@ import threading
 
 import ansible_runner
 
-from capi_provider.infrastructure.ssh import SshError, Target
+from capi_provider.infrastructure.ssh import Target
 from sluice.resources.kinds import Json
+from sluice.ssh import SshError
 from slurm_bridge import archives
 
 _PLAYBOOK = pathlib.Path(__file__).parents[1] / "ansible/host.yaml"

@@ -9,6 +9,7 @@ import signal
 from capi_provider.infrastructure import ssh
 from sluice.errors import SluiceError
 from sluice.resources.hosts import Host
+from sluice.ssh import SshError
 
 _TIMEOUT_SECONDS = 3600
 
@@ -42,6 +43,6 @@ async def run(program: pathlib.Path | None, host: Host) -> str | None:
     if process.returncode:
         ending = " ".join(errors.decode(errors="replace").split())[-400:]
         raise SluiceError(f"The reset hook ended with exit status {process.returncode}: {ending}")
-    with contextlib.suppress(ssh.SshError, IndexError):
+    with contextlib.suppress(SshError, IndexError):
         return ssh.parse_host_key(output.decode(errors="replace").strip().splitlines()[-1])
     return None

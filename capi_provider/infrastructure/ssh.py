@@ -1,11 +1,8 @@
 """Checks a host over SSH, and holds what is needed to reach it."""
 
-import base64
 import contextlib
 import dataclasses
-import hashlib
 import inspect
-import io
 import json
 import pathlib
 import re
@@ -15,22 +12,15 @@ from collections.abc import Iterator
 import paramiko
 
 from capi_provider.agent import facts
-from sluice.errors import SluiceError
 from sluice.kube.client import Client
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
+from sluice.ssh import SshError, fingerprint, host_key_of, load_private_key, negotiate, tidy_key
 
 _TIMEOUT = 10
 _MAX_OUTPUT = 1 << 16
 _PUBLIC_KEY = re.compile(r"(?:^|\s)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([A-Za-z0-9+/]+=*)")
-_ALGORITHMS = {"ssh-rsa": ("rsa-sha2-512", "rsa-sha2-256")}
 _ALIAS = "sluice-host"
-
-
-class SshError(SluiceError):
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +74,6 @@ class Findings:
     facts: Json
 
 
-def tidy_key(data: bytes) -> str:
-    """OpenSSH rejects a key with CRLF, a BOM, or no final newline."""
-    lines = data.decode("utf-8-sig", errors="replace").splitlines()
-    return "".join(f"{line.strip()}\n" for line in lines if line.strip())
-
-
 def parse_host_key(text: str) -> str:
     """Take a .pub file's line or a known_hosts line, and keep the type and the key."""
     found = _PUBLIC_KEY.search(text.lstrip("\ufeff"))
@@ -102,17 +86,11 @@ def parse_host_key(text: str) -> str:
     return f"{found[1]} {found[2]}"
 
 
-def fingerprint(key: str) -> str:
-    digest = hashlib.sha256(base64.b64decode(key.split()[1])).digest()
-    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
-
-
 def check(target: Target) -> Findings:
     """Log in, become root, and gather facts. This blocks."""
-    key = _load_private_key(target.private_key)
+    key = load_private_key(target.private_key)
     with _connect(target) as transport:
-        offered = transport.get_remote_server_key()
-        host_key = f"{offered.get_name()} {offered.get_base64()}"
+        host_key = host_key_of(transport)
         if target.host_key not in (None, host_key):
             raise _changed(f"the host key {fingerprint(host_key)}", target)
         try:
@@ -133,10 +111,7 @@ def _connect(target: Target) -> Iterator[paramiko.Transport]:
         link = socket.create_connection((target.address, target.port), _TIMEOUT)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with link, paramiko.Transport(link) as transport:
-            if target.host_key:
-                kind = target.host_key.split()[0]
-                transport.get_security_options().key_types = _ALGORITHMS.get(kind, (kind,))
-            transport.start_client(timeout=_TIMEOUT)
+            negotiate(transport, [target.host_key] if target.host_key else [])
             yield transport
     except (OSError, EOFError, paramiko.SSHException) as error:
         if target.host_key and "no acceptable host key" in str(error):
@@ -154,18 +129,6 @@ def _changed(offer: str, target: Target) -> SshError:
         "HostKeyChanged",
         f"{target.address} offers {offer}, but {fingerprint(target.host_key or '')} is pinned. "
         "If the machine was reinstalled, set spec.hostKey to its new key, or remove the field.",
-    )
-
-
-def _load_private_key(text: str) -> paramiko.PKey:
-    for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
-        # paramiko's parsers fail in many ways on a key of another type.
-        with contextlib.suppress(Exception):
-            return kind.from_private_key(io.StringIO(text))
-    raise SshError(
-        "InvalidKey",
-        "The Secret holds no private key that can be used. "
-        "Store an Ed25519, ECDSA or RSA key in OpenSSH format, without a passphrase.",
     )
 
 

@@ -107,7 +107,6 @@ spec:
           spec:
             properties:
               endpoints:
-                description: Where the bridge may answer. The first that does is used.
                 items:
                   properties:
                     host:
@@ -120,13 +119,14 @@ spec:
                       maximum: 65535
                       minimum: 1
                       type: integer
-                  required: &id001
+                  required: &id002
                   - host
                   - port
                   type: object
                 maxItems: 4
                 minItems: 1
                 type: array
+                description: Where a bridge that Sluice installed may answer. The first that does is used.
               tlsSecretRef:
                 properties:
                   name:
@@ -134,10 +134,79 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                required:
+                required: &id001
                 - name
                 type: object
-                description: A Secret with ca.crt, tls.crt and tls.key, for mutual TLS.
+                description: 'With endpoints: a Secret with ca.crt, tls.crt and tls.key, for mutual TLS.'
+              ssh:
+                properties:
+                  hops:
+                    description: Any jump hosts, and last the login node.
+                    items:
+                      properties:
+                        address:
+                          description: Host name or IP address, as the hop before it knows it.
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9:][-A-Za-z0-9.:]*$
+                          type: string
+                        port:
+                          default: 22
+                          description: The SSH port.
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        user:
+                          description: The account to log in as.
+                          maxLength: 64
+                          pattern: ^[A-Za-z_][-A-Za-z0-9_.@]*$
+                          type: string
+                        hostKey:
+                          description: 'The pinned public key: its type, a space, and its base64.'
+                          maxLength: 4096
+                          pattern: ^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$
+                          type: string
+                        keyEntry:
+                          default: ssh-privatekey
+                          description: The Secret's entry that has the private key.
+                          type: string
+                      required:
+                      - address
+                      - user
+                      - hostKey
+                      type: object
+                    maxItems: 5
+                    minItems: 1
+                    type: array
+                  keySecretRef:
+                    properties:
+                      name:
+                        description: Name of a Secret in the same namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required: *id001
+                    type: object
+                    description: A Secret with the private keys.
+                  python:
+                    default: python3
+                    description: Python 3.9 or later, on the login node and the compute nodes.
+                    maxLength: 256
+                    pattern: ^[A-Za-z0-9_/][-A-Za-z0-9_./+]*$
+                    type: string
+                  requestsPerMinute:
+                    minimum: 6
+                    type: integer
+                    description: The most that the bridge may ask of slurmctld. By default, there is no
+                      limit.
+                required:
+                - hops
+                - keySecretRef
+                type: object
+                description: 'In place of those two: a login on which to run the bridge. `sluice attach`
+                  writes this.'
+              onlyWhenSelected:
+                type: boolean
+                description: Take only pods that select this cluster, while another can take the rest.
               pods:
                 properties:
                   accounts:
@@ -218,7 +287,7 @@ spec:
                         maximum: 65535
                         minimum: 1
                         type: integer
-                    required: *id001
+                    required: *id002
                     type: object
                     description: Where compute nodes reach the API server. By default, at the address
                       that it advertises.
@@ -248,10 +317,10 @@ spec:
                   - role
                   type: object
                 type: array
-            required:
-            - endpoints
-            - tlsSecretRef
             type: object
+            x-kubernetes-validations:
+            - message: give either ssh, or both endpoints and tlsSecretRef
+              rule: has(self.ssh) != has(self.endpoints) && has(self.endpoints) == has(self.tlsSecretRef)
             description: The connection and the policy.
         required:
         - spec

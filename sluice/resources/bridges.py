@@ -10,6 +10,13 @@ from sluice.resources.pods import PodPolicy
 
 # The name becomes a label value and part of each virtual Node's name.
 SHORT_NAME = base.rules(("size(self.metadata.name) <= 50", "use a name of at most 50 characters"))
+_ONE_WAY = base.rules(
+    (
+        "has(self.ssh) != has(self.endpoints) && has(self.endpoints) == has(self.tlsSecretRef)",
+        "give either ssh, or both endpoints and tlsSecretRef",
+    )
+)
+MAX_HOPS = 5
 
 
 class SecretReference(base.Model):
@@ -26,11 +33,46 @@ class BridgedMachine(base.Model):
     """What the machine does."""
 
 
+class SshHop(base.Model):
+    address: base.Address
+    """Host name or IP address, as the hop before it knows it."""
+    port: base.Port = 22
+    """The SSH port."""
+    user: base.UnixName
+    """The account to log in as."""
+    host_key: str = Field(
+        pattern=r"^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$",
+        max_length=4096,
+    )
+    """The pinned public key: its type, a space, and its base64."""
+    key_entry: str = "ssh-privatekey"
+    """The Secret's entry that has the private key."""
+
+
+class SshAccess(base.Model):
+    hops: list[SshHop] = Field(min_length=1, max_length=MAX_HOPS)
+    """Any jump hosts, and last the login node."""
+    key_secret_ref: SecretReference
+    """A Secret with the private keys."""
+    python: str = Field(
+        default="python3", pattern=r"^[A-Za-z0-9_/][-A-Za-z0-9_./+]*$", max_length=256
+    )
+    """Python 3.9 or later, on the login node and the compute nodes."""
+    requests_per_minute: int | None = Field(default=None, ge=6)
+    """The most that the bridge may ask of slurmctld. By default, there is no limit."""
+
+
 class SlurmBridgeSpec(base.Model):
-    endpoints: list[base.Endpoint] = Field(min_length=1, max_length=4)
-    """Where the bridge may answer. The first that does is used."""
-    tls_secret_ref: SecretReference
-    """A Secret with ca.crt, tls.crt and tls.key, for mutual TLS."""
+    model_config = {"json_schema_extra": _ONE_WAY}  # noqa: RUF012
+
+    endpoints: list[base.Endpoint] | None = Field(default=None, min_length=1, max_length=4)
+    """Where a bridge that Sluice installed may answer. The first that does is used."""
+    tls_secret_ref: SecretReference | None = None
+    """With endpoints: a Secret with ca.crt, tls.crt and tls.key, for mutual TLS."""
+    ssh: SshAccess | None = None
+    """In place of those two: a login on which to run the bridge. `sluice attach` writes this."""
+    only_when_selected: bool | None = None
+    """Take only pods that select this cluster, while another can take the rest."""
     pods: PodPolicy = Field(default_factory=PodPolicy)
     """Who may run pods, and as whom."""
     machines: list[BridgedMachine] = Field(default_factory=list)

@@ -122,5 +122,7 @@ class Reporter:
     def _ring(self) -> None:
         """Only a hint: where it is lost, the bridge finds the journal at its next tick."""
         host, port, token = (self.doorbell[name] for name in ("host", "port", "token"))
+        if not port:  # A bridge on a login node opens none.
+            return
         with contextlib.suppress(OSError), network.connect_datagrams(host, port) as sender:
             sender.send(f"{os.path.basename(self._spool)} {token}".encode())

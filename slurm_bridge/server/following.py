@@ -23,6 +23,7 @@ from slurm_bridge.server.spools import BATCH, Spools
 Pair = tuple[Record, Optional[parsing.Job]]
 
 _PATIENCE_SECONDS = 2
+_LISTEN_SECONDS = 0.3
 _LOST_ACCOUNT_SECONDS = 3600
 # A runner that slurmctld has forgotten in a crash runs on until its node hears of that.
 _FORGOTTEN_SECONDS = 30
@@ -73,17 +74,32 @@ class Follower:
         record = self._records.by_uid.get(uid.decode(errors="replace"))
         if record is None or not hmac.compare_digest(token, record.token.encode()):
             return
+        await self._look_at(record)
+
+    async def listen_without_doorbell(self) -> None:
+        """Reads the journals that are likely to change, for a small share of the time."""
+        while True:
+            began = time.monotonic()
+            for record in self._records.live():
+                if record.report or record.reason in ("", "None"):
+                    await self._look_at(record)
+            await asyncio.sleep(_LISTEN_SECONDS + 10 * (time.monotonic() - began))
+
+    async def _look_at(self, record: Record) -> None:
+        before = record.report
         with contextlib.suppress(Refusal, Outage):
             await self._read_journals(accounts.look_up(record.account), [record])
-            # The pod's end now waits for Slurm's word.
-            if (outcome := record.reported("outcome", str)) == "Stopped" or (
-                outcome and record.cancel_at
-            ):
-                self._monitor.hurry()
-            # Any name that Slurm knows will do, until the next list of jobs has the last word.
-            node = "" if record.node else record.reported("node", str)
-            if node and (address := await self._monitor.address_of(node)) and not record.node:
-                self._records.change(record, node=node, address=address)
+        if record.report == before:
+            return
+        # The pod's end now waits for Slurm's word.
+        if (outcome := record.reported("outcome", str)) == "Stopped" or (
+            outcome and record.cancel_at
+        ):
+            self._monitor.hurry()
+        # Any name that Slurm knows will do, until the next list of jobs has the last word.
+        node = "" if record.node else record.reported("node", str)
+        if node and (address := await self._monitor.address_of(node)) and not record.node:
+            self._records.change(record, node=node, address=address)
 
     def evicting(self, job_id: str) -> None:
         for record in self._records.live():

@@ -1,11 +1,10 @@
-"""Starts the bridge."""
+"""Starts the bridge as a controller's service."""
 
 from __future__ import annotations
 
 import argparse
 import asyncio
 import contextlib
-import fcntl
 import logging
 import pathlib
 import socket
@@ -15,18 +14,11 @@ from collections.abc import AsyncIterator
 import grpclib.server
 
 from slurm_bridge import wellknown
-from slurm_bridge.server.configuring import Configurator
-from slurm_bridge.server.feed import Feed
+from slurm_bridge.server.assembly import activate, assemble
+from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.following import Follower
-from slurm_bridge.server.ledger import Ledger
-from slurm_bridge.server.membership import Membership
-from slurm_bridge.server.monitor import Monitor
-from slurm_bridge.server.pods import Pods
-from slurm_bridge.server.records import Records
-from slurm_bridge.server.relays import Relays
 from slurm_bridge.server.service import Service
 from slurm_bridge.server.slurm import Slurm
-from slurm_bridge.server.spools import Spools
 
 _MAX_RINGS = 1024
 
@@ -47,37 +39,18 @@ class Doorbell(asyncio.DatagramProtocol):
 
 @contextlib.asynccontextmanager
 async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Service]:
-    feed, spools = Feed(), Spools()
-    monitor = Monitor(slurm, feed)
-    records = Records(Ledger(options.state / "pods"), feed)
-    pods = Pods(records, slurm, spools, options.port)
-    follower = Follower(records, pods, slurm, spools, monitor)
-    active = asyncio.Event()
-    configurator = Configurator(pathlib.Path("/etc/slurm"), options.state, monitor, active)
-    membership = Membership(slurm, monitor, options.state, follower.evicting)
-    service = Service(
-        records,
-        follower,
-        pods,
-        spools,
-        Relays(slurm, spools),
-        monitor,
-        feed,
-        membership,
-        configurator,
-        active,
-    )
+    service = assemble(slurm, options.state, options.port)
     server = grpclib.server.Server([service])
     await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
     doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(
-        lambda: Doorbell(follower), sock=_bound(options, socket.SOCK_DGRAM)
+        lambda: Doorbell(service.follower), sock=_bound(options, socket.SOCK_DGRAM)
     )
     try:
         yield service
     finally:
         doorbell.close()
         server.close()
-        await spools.close()
+        await service.spools.close()
 
 
 def _bound(options: argparse.Namespace, kind: socket.SocketKind) -> socket.socket:
@@ -101,13 +74,8 @@ def _context(folder: pathlib.Path) -> ssl.SSLContext:
 
 
 async def _run(options: argparse.Namespace) -> None:
-    async with serving(options, Slurm()) as service:
-        # Held until this process ends. Controllers share the folder, so one bridge is active.
-        with (options.state / "lock").open("w") as lock:
-            await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
-            service.records.load()
-            service.active.set()
-            await service.monitor.run(service.follower.observe)
+    async with serving(options, Slurm(Budget())) as service:
+        await activate(service, options.state)
 
 
 def main() -> None:

@@ -26,12 +26,14 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, slurm: Slurm, feed: Feed) -> None:
+    def __init__(self, slurm: Slurm, feed: Feed, requests_a_second: float) -> None:
+        # Under a rate limit, polling leaves more than half for the pods.
+        self._slowness = max(1, 2 / requests_a_second)
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
         self._slurm = slurm
         self._feed = feed
-        self._nodes_seen = -_NODE_SECONDS
+        self._nodes_seen = float("-inf")
         self._turn = asyncio.Lock()
         self._hurry = asyncio.Event()
         self._hurried_until = 0.0
@@ -61,11 +63,13 @@ class Monitor:
             if asked > self._hurried_until:
                 self._hurry.clear()
             with contextlib.suppress(Outage):
-                await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS)
+                await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS * self._slowness)
                 await on_jobs(self.jobs, asked)
             await asyncio.sleep(_HURRIED_SECONDS)
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), _TICK_SECONDS - _HURRIED_SECONDS)
+                await asyncio.wait_for(
+                    self._hurry.wait(), _TICK_SECONDS * self._slowness - _HURRIED_SECONDS
+                )
 
     async def refresh(self, *, nodes: bool = True) -> None:
         async with self._turn:

@@ -13,6 +13,8 @@ from slurm_bridge.server.accounts import Account
 from slurm_bridge.server.errors import Outage
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# What a site may set so that Slurm's commands work.
+_SITE = {"SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +29,7 @@ async def start(
 ) -> asyncio.subprocess.Process:
     # Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables.
     environment = {"PATH": os.environ.get("PATH", _PATH), "LANG": "C.UTF-8", **(env or {})}
-    if "SLURM_CONF" in os.environ:
-        environment.setdefault("SLURM_CONF", os.environ["SLURM_CONF"])
+    environment = {name: os.environ[name] for name in _SITE & os.environ.keys()} | environment
     identity: dict[str, Any] = {}
     if account is not None:
         environment.update(HOME=account.home, USER=account.name, LOGNAME=account.name)

@@ -53,6 +53,8 @@ class Service:
     configurator: Configurator
     # Set once this bridge, and no other controller's, holds the state folder.
     active: asyncio.Event
+    # Whom a caller counts as, where SSH has authenticated it and there is no certificate.
+    trusted_as: str | None = None
 
     async def Watch(self, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
         records = self.records.by_uid
@@ -125,7 +127,13 @@ class Service:
                 # Each controller has a slurm.conf of its own, but only one may keep the records.
                 gate = None if method.name == "Configure" else self.active
                 table[f"/{service.full_name}/{method.name}"] = grpclib.const.Handler(
-                    _handler(getattr(self, method.name), _CALLERS[service.name], shape, gate),
+                    _handler(
+                        getattr(self, method.name),
+                        _CALLERS[service.name],
+                        self.trusted_as,
+                        shape,
+                        gate,
+                    ),
                     shape,
                     getattr(pb, method.input_type.name),
                     getattr(pb, method.output_type.name),
@@ -136,6 +144,7 @@ class Service:
 def _handler(
     method: Callable[[Any], Any],
     callers: tuple[str, ...],
+    trusted_as: str | None,
     shape: Cardinality,
     gate: asyncio.Event | None,
 ) -> Callable[[Stream], Awaitable[None]]:
@@ -143,7 +152,7 @@ def _handler(
 
     async def handle(stream: Stream) -> None:
         subject = (stream.peer.cert() or {}).get("subject", ())
-        if not any((("commonName", name),) in subject for name in callers):
+        if not any(name == trusted_as or (("commonName", name),) in subject for name in callers):
             message = f"Only the certificates named {' and '.join(callers)} may call this."
             raise grpclib.GRPCError(grpclib.Status.PERMISSION_DENIED, message)
         if gate is not None and not gate.is_set():

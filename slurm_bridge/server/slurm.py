@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 from slurm_bridge.server import parsing, processes
 from slurm_bridge.server.accounts import Account
+from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.v1 import bridge_pb2 as pb
 
@@ -25,13 +27,17 @@ _FULL = re.compile(r"(Max|Grp)SubmitJob")
 
 
 class Slurm:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+
     async def version(self) -> str:
-        return (await _query("scontrol", "--version")).split()[-1]
+        return (await self._query("scontrol", "--version")).split()[-1]
 
     async def jobs(self) -> list[parsing.Job]:
         separator = f"|{secrets.token_hex(6)}|"
-        options = ("--all", "--states=all", "--noheader")
-        text = await _query("squeue", *options, f"--Format={parsing.job_format(separator)}")
+        # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
+        options = ("--all", "--states=all", "--noheader", *(["--me"] if os.geteuid() else []))
+        text = await self._query("squeue", *options, f"--Format={parsing.job_format(separator)}")
         return _parsed(lambda: parsing.jobs(text, separator))
 
     async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
@@ -46,15 +52,17 @@ class Slurm:
 
     async def min_job_age(self) -> float:
         """For how many seconds an ended job stays listed."""
-        found = re.search(r"^MinJobAge\s*= (\d+)", await _query("scontrol", "show", "config"), re.M)
+        found = re.search(
+            r"^MinJobAge\s*= (\d+)", await self._query("scontrol", "show", "config"), re.M
+        )
         return (int(found[1]) or float("inf")) if found else 0
 
     async def nodes(self) -> list[pb.Node]:
-        text = await _query("scontrol", "--all", "--future", "show", "nodes")
+        text = await self._query("scontrol", "--all", "--future", "show", "nodes")
         return _parsed(lambda: parsing.nodes(text))
 
     async def partitions(self) -> list[pb.Partition]:
-        text = await _query("scontrol", "--all", "show", "partitions")
+        text = await self._query("scontrol", "--all", "show", "partitions")
         return _parsed(lambda: parsing.partitions(text))
 
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
@@ -62,7 +70,7 @@ class Slurm:
         flags = [f"--{name}={value}" for name, value in options.items()]
         # A requeued job would start the pod's containers again under the same id.
         fixed = ("--parsable", "--no-requeue")
-        output = await _change("sbatch", *fixed, *flags, stdin=script, account=account)
+        output = await self._change("sbatch", *fixed, *flags, stdin=script, account=account)
         found = re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)
         if found is None:
             raise Outage("sbatch printed no job id")
@@ -72,12 +80,12 @@ class Slurm:
         """By name, which also catches a job whose id was lost, and never hits a reused id."""
         filters = [f"--name={job_name}", f"--user={account.name}"]
         filters += ["--state=PENDING"] if only_if_pending else []
-        await _change("scancel", *filters, account=account)
+        await self._change("scancel", *filters, account=account)
 
     async def alert(self, account: Account, job_name: str) -> None:
         """Signal the runner alone, so that it stops its containers in their order."""
         filters = [f"--name={job_name}", f"--user={account.name}", "--state=RUNNING"]
-        await _change("scancel", "--batch", "--signal=URG", *filters, account=account)
+        await self._change("scancel", "--batch", "--signal=URG", *filters, account=account)
 
     async def start_step(
         self, account: Account, job_id: str, argv: Sequence[str]
@@ -85,14 +93,17 @@ class Slurm:
         """Run a program beside a job's own, with Slurm carrying its standard streams."""
         shape = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--job-name=sluice-tunnel")
         options = (f"--jobid={job_id}", *shape, "--unbuffered", "--quiet", "--immediate=20")
+        await self.budget.spend(["srun"])
         return await processes.start("srun", *options, *argv, account=account)
 
     async def drain(self, node: str, reason: str) -> None:
-        await _change("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+        await self._change(
+            "scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"
+        )
 
     async def undrain(self, node: str) -> None:
         # RESUME would also bring up a node that an admin has set down.
-        await _change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+        await self._change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
 
     async def create_placeholder(self, name: str, spare: pb.Spare) -> None:
         shape = {
@@ -102,40 +113,40 @@ class Slurm:
             "Gres": spare.gres,
         }
         settings = [f"{key}={value}" for key, value in shape.items() if value]
-        await _change("scontrol", "create", f"NodeName={name}", "State=FUTURE", *settings)
+        await self._change("scontrol", "create", f"NodeName={name}", "State=FUTURE", *settings)
 
     async def evict(self, job_id: str) -> bool:
         """Requeue a job and return True or, where Slurm does not allow that, cancel it."""
         try:
-            await _change("scontrol", "requeue", job_id)
+            await self._change("scontrol", "requeue", job_id)
         except Refusal:
             # The filter spares a job that has been requeued, or has ended, meanwhile.
             for state in ("RUNNING", "SUSPENDED"):
-                await _change("scancel", "--quiet", f"--state={state}", job_id)
+                await self._change("scancel", "--quiet", f"--state={state}", job_id)
             return False
         return True
 
     async def delete_node(self, node: str) -> None:
-        await _change("scontrol", "delete", f"NodeName={node}")
+        await self._change("scontrol", "delete", f"NodeName={node}")
 
-
-async def _query(*argv: str) -> str:
-    result = await processes.run(*argv, env={"SLURM_TIME_FORMAT": "%s"})
-    if result.code:
-        raise Outage(f"Slurm does not answer: {_summary(result)}")
-    return result.output
-
-
-async def _change(*argv: str, stdin: str = "", account: Account | None = None) -> str:
-    result = await processes.run(*argv, stdin=stdin, account=account)
-    if result.code == 0:
+    async def _query(self, *argv: str) -> str:
+        await self.budget.spend(argv)
+        result = await processes.run(*argv, env={"SLURM_TIME_FORMAT": "%s"})
+        if result.code:
+            raise Outage(f"Slurm does not answer: {_summary(result)}")
         return result.output
-    message = _summary(result)
-    if _FULL.search(message):
-        raise Busy(f"The account has as many jobs as Slurm allows: {message}")
-    if result.code < 0 or _TRANSIENT.search(message):
-        raise Outage(f"Slurm does not answer: {message}")
-    raise Refusal(message)
+
+    async def _change(self, *argv: str, stdin: str = "", account: Account | None = None) -> str:
+        await self.budget.spend(argv)
+        result = await processes.run(*argv, stdin=stdin, account=account)
+        if result.code == 0:
+            return result.output
+        message = _summary(result)
+        if _FULL.search(message):
+            raise Busy(f"The account has as many jobs as Slurm allows: {message}")
+        if result.code < 0 or _TRANSIENT.search(message):
+            raise Outage(f"Slurm does not answer: {message}")
+        raise Refusal(message)
 
 
 def _summary(result: processes.Result) -> str:

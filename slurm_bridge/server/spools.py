@@ -6,6 +6,7 @@ import asyncio
 import collections
 import contextlib
 import json
+import os
 import pathlib
 import sys
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ from slurm_bridge.server.ledger import Record
 T = TypeVar("T")
 
 # No site packages and no variables, but the script's own folder to import from.
-PYTHON = ("python3", "-E", "-S", "-X", "utf8")
+PYTHON = (os.environ.get("SLUICE_PYTHON", "python3"), "-E", "-S", "-X", "utf8")
 _TIMEOUT = 20
 BATCH = 40
 _ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[2])

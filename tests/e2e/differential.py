@@ -1,9 +1,12 @@
 """Runs one pod on the real kubelet and on Slurm, and reduces each to what must agree."""
 
+import concurrent.futures
 import contextlib
 import copy
+import functools
 import os
 import pathlib
+import re
 import secrets
 
 import yaml
@@ -16,63 +19,90 @@ from tests.e2e import harness as h
 CASES = pathlib.Path(
     os.environ.get("SLUICE_POD_CASES") or pathlib.Path(__file__).parent / "pod_cases"
 )
-_RUNTIMES = {"kubelet": {}, "slurm": {"runtimeClassName": "slurm"}}
+KUBELET = {}
+SLURM = {"runtimeClassName": "slurm"}
+# As many as the demo's Slurm runs at once, so that no case waits in its queue.
+_AT_ONCE = 14
+# The kubelet's outcomes, so that a second Slurm cluster need not have them run again.
+_recorded = {}
 # Not Unhealthy or FailedMount: whether a first attempt fails is a matter of timing.
 _STORY = {"Started", "FailedPostStartHook", "FailedPreStopHook"}
 # Both sides go back and forth between each pair.
 _ALTERNATING = {"ImagePullBackOff": "ErrImagePull", "RunContainerError": "CrashLoopBackOff"}
 # In the lab, containerd does not hear of the kernel's kills, so it never says OOMKilled.
 _ALIKE = _ALTERNATING | {"OOMKilled": "Error"}
-_EXPECT_SECONDS, _AGREE_SECONDS = 90, 15
+_EXPECT_SECONDS, _AGREE_SECONDS = 150, 40
 
 
+@functools.cache
 def load():
     files = sorted(CASES.glob("*.yaml"))
     return {case["name"]: case for file in files for case in yaml.safe_load(file.read_bytes())}
 
 
 @contextlib.contextmanager
-def namespaces():
-    made = {side: f"{side}-{secrets.token_hex(3)}" for side in _RUNTIMES}
-    for name in made.values():
+def running(request, on_slurm):
+    """Futures of the outcomes of the cases that the module's selected tests name."""
+    tests = [item for item in request.session.items if item.module is request.module]
+    params = [item.callspec.params for item in tests if hasattr(item, "callspec")]
+    cases = [load()[found["case"]] for found in params if "case" in found]
+    sides = {
+        side: (f"{side}-{secrets.token_hex(3)}", spec)
+        for side, spec in (("kubelet", KUBELET), ("slurm", on_slurm))
+    }
+    for name, _ in sides.values():
         h.run("create", "namespace", name)
         h.until("its certificate", lambda: h.get("configmap", "kube-root-ca.crt", "-n", name))  # noqa: B023
         h.until("its account", lambda: h.get("serviceaccount", "default", "-n", name))  # noqa: B023
+    pool = concurrent.futures.ThreadPoolExecutor(_AT_ONCE)
     try:
-        yield made
+        # Those that must wait go first, so that the others fill the time.
+        cases.sort(key=lambda case: not re.search("deadline|back-off|python", case["name"]))
+        yield {case["name"]: pool.submit(run, case, sides) for case in cases}
     finally:
-        h.run("delete", "namespace", "--wait=false", *made.values())
+        pool.shutdown(cancel_futures=True)
+        h.run("delete", "namespace", "--wait=false", *(name for name, _ in sides.values()))
 
 
-def run(case, places):
+def check(name, outcomes):
+    seen = outcomes[name].result()
+    assert meets(seen["kubelet"], load()[name]["expect"]), seen["kubelet"]
+    assert seen["slurm"] == seen["kubelet"]
+
+
+def run(case, sides):
     """The outcome on each side, once both are as expected and agree, or else at the deadline."""
     name = case["name"]
-
-    def as_expected():
-        for namespace in places.values():
-            # The phase alone is much cheaper to ask for.
-            if api.pod(namespace, name)["status"]["phase"] != case["expect"]["phase"]:
-                return False
-        return all(meets(found, case["expect"]) for found in look().values())
+    known = {"kubelet": _recorded[name]} if name in _recorded else {}
+    live = {side: place for side, place in sides.items() if side not in known}
 
     def look():
-        return {side: outcome(namespace, name) for side, namespace in places.items()}
+        return known | {side: outcome(namespace, name) for side, (namespace, _) in live.items()}
 
-    def agreed():
-        seen = look()
-        return seen if seen["kubelet"] == seen["slurm"] else None
+    def as_expected():
+        # The phase alone is much cheaper to ask for.
+        phases = (api.pod(namespace, name)["status"]["phase"] for namespace, _ in live.values())
+        seen = all(phase == case["expect"]["phase"] for phase in phases) and look()
+        return seen and all(meets(found, case["expect"]) for found in seen.values()) and seen
 
-    for side, namespace in places.items():
+    def agreed(seen):
+        return seen["kubelet"] == seen["slurm"] and seen
+
+    for namespace, spec in live.values():
         for body in case.get("objects", []):
             api.create(namespace, body)
-        api.create(namespace, _manifest(case, side))
+        api.create(namespace, _manifest(case, spec))
     try:
-        commands.wait_for("the expected state", as_expected, _EXPECT_SECONDS)
-        return commands.wait_for("both sides to agree", agreed, _AGREE_SECONDS)
+        seen = commands.wait_for("the expected state", as_expected, _EXPECT_SECONDS)
+        seen = agreed(seen) or commands.wait_for(
+            "both to agree", lambda: agreed(look()), _AGREE_SECONDS
+        )
+        _recorded[name] = seen["kubelet"]
+        return seen
     except SluiceError:
         return look()
     finally:
-        for namespace in places.values():
+        for namespace, _ in live.values():
             api.delete_pod(namespace, name)
 
 
@@ -95,8 +125,8 @@ def meets(found, expected):
     return all(key in found and meets(found[key], value) for key, value in expected.items())
 
 
-def _manifest(case, side):
-    spec = {"restartPolicy": "Never", **copy.deepcopy(case["spec"]), **_RUNTIMES[side]}
+def _manifest(case, placement):
+    spec = {"restartPolicy": "Never", **copy.deepcopy(case["spec"]), **placement}
     for container in (*spec.get("initContainers", []), *spec["containers"]):
         container.setdefault("image", "lab.test/busybox:1")
     metadata = {**case.get("metadata", {}), "name": case["name"]}

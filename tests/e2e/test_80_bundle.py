@@ -47,6 +47,10 @@ async def test_the_bridge_serves_grpc_on_python_3_9_with_nothing_installed(pytho
 def test_the_runner_and_the_agent_load_on_python_3_9(python, package, tmp_path):
     (tmp_path / "program.pyz").write_bytes(archives.pack([package], f"{package}.main"))
     script = (
-        f"import sys; sys.path[:0] = ['program.pyz']; import {package}.main as m; print(m.main)"
+        "import importlib, pkgutil, sys; sys.path[:0] = ['program.pyz']\n"
+        f"import {package}.main as m\n"
+        f"for found in pkgutil.iter_modules(sys.modules[{package!r}].__path__):\n"
+        f"    importlib.import_module('{package}.' + found.name)\n"
+        "print(m.main)"
     )
     assert "function main" in commands.run(python, "-I", "-S", "-c", script, cwd=tmp_path)

@@ -18,6 +18,7 @@ from slurm_bridge import client as bridge_client
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, main, parsing, spool_worker
+from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.feed import Feed
@@ -38,6 +39,7 @@ class FakeSlurm:
     def __init__(self):
         self.listed, self.submitted, self.fault = [], 0, None
         self.memory = self.alerts = 0
+        self.budget = Budget()
 
     async def jobs(self):
         return list(self.listed)

@@ -6,6 +6,7 @@ from capi_provider.infrastructure import choosing, ssh
 from sluice.control.reconciling import Waiting
 from sluice.resources.hosts import HostPhase
 from sluice.resources.selectors import Selector
+from sluice.ssh import SshError
 from tests.unit.builders import host, machine
 
 CLAIM = {"id": "0123456789", "machine": "other"}
@@ -89,5 +90,5 @@ def test_a_host_key_is_read_from_any_line_that_people_copy(text):
 
 
 def test_a_fingerprint_is_not_a_host_key():
-    with pytest.raises(ssh.SshError, match="not a public key"):
+    with pytest.raises(SshError, match="not a public key"):
         ssh.parse_host_key("SHA256:bamSQ2a7E2ofVtbPXX9jW3RvcMfJ")

@@ -1,0 +1,112 @@
+"""`sluice attach`."""
+
+import asyncio
+import logging
+import pathlib
+import re
+from typing import Annotated
+
+import typer
+
+from sluice import names
+from sluice.errors import SluiceError
+from sluice.kube.credentials import Credentials
+from sluice.resources.kinds import Json, Key
+from sluice_cli import options
+
+File = pathlib.Path | None
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?")
+
+
+def attach(
+    destination: Annotated[str, typer.Argument(metavar="[USER@]LOGIN[:PORT]")],
+    name: Annotated[str | None, typer.Option(help="By default, Slurm's ClusterName.")] = None,
+    identity: Annotated[
+        File, typer.Option("--identity", "-i", exists=True, dir_okay=False, help="A private key.")
+    ] = None,
+    ssh_config: Annotated[
+        File, typer.Option("--ssh-config", "-F", exists=True, dir_okay=False)
+    ] = None,
+    jump: Annotated[str | None, typer.Option("--jump", "-J", help="As for ssh.")] = None,
+    for_namespace: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--for",
+            help="A namespace whose pods may use the account, or '*'. By default, --namespace.",
+        ),
+    ] = None,
+    spool_dir: Annotated[str | None, typer.Option(help="By default, ~/.sluice.")] = None,
+    uncontained: Annotated[
+        bool, typer.Option("--uncontained", help="Allow pods with no container.")
+    ] = False,
+    wait: Annotated[
+        int, typer.Option(min=0, max=3600, help="Seconds to queue for checking a compute node.")
+    ] = 20,
+    check: Annotated[bool, typer.Option("--check", help="Only check the site.")] = False,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="The SlurmBridge's.")
+    ] = "default",
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Let pods run on an existing Slurm cluster, as an ordinary account on its login node."""
+    from sluice import ssh
+    from sluice_lab import control_plane, layout, network
+    from vkubelet.attaching import destinations, registering, sites
+
+    if name and not _NAME.fullmatch(name):
+        raise SluiceError("--name must be at most 50 lower-case letters, digits and hyphens.")
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+    credentials = _credentials(kubeconfig, optional=check)
+    # The lab's hosts can be reached only from its own network.
+    in_lab = credentials is not None and credentials.server == control_plane.published_server()
+    config = ssh_config or (layout.SSH_CONFIG if in_lab else None)
+    hops = destinations.resolve(destination, config=config, identity=identity, jump=jump)
+    site = (
+        network.run_inside(lambda: sites.visit(hops, wait)) if in_lab else sites.visit(hops, wait)
+    )
+    for asked, used in zip(hops, site.hops, strict=True):
+        pinned = f"{used.address} has the host key {ssh.fingerprint(used.host_keys[0])}"
+        level, source = (
+            ("ok", "as known") if asked.host_keys else ("note", "which is new. Check it")
+        )
+        print(f"{level:8}{pinned}, {source}.")
+    findings = list(sites.findings(site, spool_at_home=spool_dir is None))
+    print("\n".join(f"{level:8}{text}" for level, text in findings), flush=True)
+    if any(finding.level == "lacking" for finding in findings):
+        raise SluiceError("The site lacks what is marked above. Nothing was written.")
+    if check or credentials is None:
+        return
+    plain = re.sub("[^a-z0-9]+", "-", site.settings.get("ClusterName", "").lower())
+    key = Key(namespace, name or plain[:50].strip("-") or "slurm")
+    policy: Json = {"spoolDir": spool_dir} if spool_dir else {}
+    if for_namespace:
+        policy["accounts"] = dict.fromkeys(for_namespace, site.facts["account"])
+    if uncontained:
+        policy["uncontainedNamespaces"] = for_namespace or [namespace]
+
+    async def register() -> None:
+        from sluice.kube.client import Client
+
+        async with Client(credentials) as api:
+            spec = {"ssh": registering.access(site, key), "pods": policy}
+            body = await registering.register(api, key, site, spec)
+            print(
+                f"\nWrote SlurmBridge {key}. The private key is in Secret {key.name}-ssh.",
+                flush=True,
+            )
+            await registering.await_connection(api, key)
+        print(f"Pods of {', '.join(body['spec']['pods']['accounts'])} run there with:\n")
+        print(f"  runtimeClassName: {names.RUNTIME_CLASS}")
+        if body["spec"].get("onlyWhenSelected"):
+            print(f"  nodeSelector: {{{names.BRIDGE_LABEL}: {key.name}}}")
+
+    asyncio.run(register())
+
+
+def _credentials(kubeconfig: File, *, optional: bool) -> Credentials | None:
+    try:
+        return options.credentials(kubeconfig)
+    except SluiceError:
+        if optional:
+            return None
+        raise

@@ -1,0 +1,1 @@
+"""Programs that are sent to a login node as text. Each stands alone, on the standard library."""

@@ -1,0 +1,60 @@
+"""Finds out what a site has. It must still run on Python 3.6, to say that this is too old."""
+
+import getpass
+import json
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+import tempfile
+
+_COMMANDS = ("sbatch", "squeue", "scontrol", "scancel", "srun")
+_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)))
+_NEW_ENOUGH = "import sys, ssl, ctypes; sys.exit(sys.version_info < (3, 9))"
+# Its arguments are Python's name, a test of that, and a file in the home folder.
+_ON_A_NODE = """
+echo has:node
+"$1" -c "$2" && echo has:python
+command -v apptainer && echo has:apptainer
+unshare --user true && echo has:namespaces
+test -e "$3" && echo has:home
+exit 0
+"""
+
+
+def main(order: "dict[str, int]") -> None:
+    python = next((n for n in _PYTHONS if shutil.which(n) and _run(n, "-c", _NEW_ENOUGH)[0]), "")
+    found = {
+        "account": getpass.getuser(),
+        "uid": os.getuid(),
+        "python": python,
+        "missing": [name for name in _COMMANDS if not shutil.which(name)],
+        "config": _run("scontrol", "show", "config"),
+        "trial": _run("sbatch", "--test-only", "--wrap=true"),
+        "homeError": "",
+        "node": None,
+    }
+    try:
+        with tempfile.NamedTemporaryFile(dir=str(pathlib.Path.home()), prefix=".sluice-") as mark:
+            options = ("--job-name=sluice-check", "--time=1", f"--immediate={order['wait']}")
+            script = ("sh", "-c", _ON_A_NODE, "sh", python or "python3", _NEW_ENOUGH, mark.name)
+            if order["wait"]:
+                found["node"] = _run("srun", *options, *script, seconds=order["wait"] + 30)[1]
+    except OSError as error:
+        found["homeError"] = str(error)
+    sys.stdout.write("\nsluice: " + json.dumps(found) + "\n")
+
+
+def _run(*argv: str, seconds: int = 30) -> "tuple[bool, str]":
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=seconds,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return done.returncode == 0, done.stdout.decode(errors="replace")

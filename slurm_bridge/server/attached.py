@@ -1,0 +1,76 @@
+"""Runs the bridge on a login node, speaking gRPC on the standard streams of an SSH session.
+
+It ends with that session. Its records and its pods' spools outlast it, as after any restart.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import pathlib
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable
+
+import grpclib.server
+
+from slurm_bridge import wellknown
+from slurm_bridge.runner import threads
+from slurm_bridge.server.assembly import activate, assemble
+from slurm_bridge.server.budgets import Budget
+from slurm_bridge.server.slurm import Slurm
+
+_CHECK_SECONDS = 1
+
+
+def main(state: pathlib.Path, requests_a_minute: int | None) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    asyncio.run(_run(state, Budget(requests_a_minute / 60) if requests_a_minute else Budget()))
+
+
+async def _run(state: pathlib.Path, budget: Budget) -> None:
+    service = assemble(Slurm(budget), state, doorbell_port=0)
+    service.trusted_as = wellknown.VKUBELET
+    server, peer = grpclib.server.Server([service]), socket.socket(socket.AF_UNIX)
+    # The socket has a name only for a moment, and in a private folder.
+    with tempfile.TemporaryDirectory() as folder:
+        await server.start(path=f"{folder}/socket")
+        peer.connect(f"{folder}/socket")
+
+    async def greet() -> None:
+        hello = {"status": "serving", "host": os.uname().nodename}
+        _write_all(wellknown.SSH_MARK + json.dumps(hello).encode() + b"\n")
+        threads.start(_pump, lambda: os.read(0, 1 << 18), peer.sendall)
+        threads.start(_pump, lambda: peer.recv(1 << 18), _write_all)
+
+    successor = _yield_to_successor(state / "session")
+    await asyncio.gather(
+        successor, activate(service, state, greet, service.follower.listen_without_doorbell)
+    )
+
+
+async def _yield_to_successor(claim: pathlib.Path) -> None:
+    """A session that was cut off can linger, even on another login node, and it holds the lock."""
+    own = secrets.token_hex(8)
+    claim.write_text(own)
+    while True:
+        await asyncio.sleep(_CHECK_SECONDS)
+        with contextlib.suppress(OSError):
+            if claim.read_text() not in ("", own):
+                os._exit(0)
+
+
+def _pump(read: Callable[[], bytes], write: Callable[[bytes], None]) -> None:
+    with contextlib.suppress(OSError):
+        while data := read():
+            write(data)
+    os._exit(0)
+
+
+def _write_all(data: bytes) -> None:
+    while data:
+        data = data[os.write(1, data) :]

@@ -1,0 +1,27 @@
+"""Keeps the bridge within a site's limit on requests to slurmctld."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+# Most commands make more than one request.
+_REQUESTS = {"sbatch": 1, "squeue": 2, "scontrol": 2, "scancel": 3, "srun": 4}
+# Slurm's own default allows 30 at once. The rest is left to the person who owns the account.
+_BURST_SECONDS = 10
+
+
+class Budget:
+    def __init__(self, requests_a_second: float = float("inf")) -> None:
+        self.rate = requests_a_second
+        self._spent_until = float("-inf")
+
+    def reserve(self, requests: int, now: float) -> float:
+        """For how long to wait before making them. Turns come in the order of asking."""
+        self._spent_until = max(self._spent_until, now) + requests / self.rate
+        return max(0, self._spent_until - _BURST_SECONDS - now)
+
+    async def spend(self, argv: Sequence[str]) -> None:
+        if delay := self.reserve(_REQUESTS[argv[0]], time.monotonic()):
+            await asyncio.sleep(delay)

@@ -1,0 +1,57 @@
+"""Runs one of slurm_bridge.login's programs in an SSH session. Everything here blocks."""
+
+import contextlib
+import inspect
+import json
+import types
+from collections.abc import Iterator
+
+import paramiko
+
+from sluice import ssh
+from sluice.resources.kinds import Json
+from slurm_bridge import wellknown
+
+_MAX_BYTES = 1 << 20
+_WINDOW_BYTES = 8 << 20
+
+
+class Program:
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self.channel = channel
+
+    def answer(self) -> Json:
+        """The next line of Sluice's. Nothing after it is read."""
+        seen = bytearray()
+        while not (seen.endswith(b"}\n") and wellknown.SSH_MARK in seen):
+            byte = self.channel.recv(1)
+            if not byte or len(seen) > _MAX_BYTES:
+                errors = self.channel.makefile_stderr("rb").read(_MAX_BYTES) if not byte else b""
+                cause = " ".join(errors.decode(errors="replace").split())[-400:] or "no answer"
+                raise ssh.SshError("ProgramFailed", f"Cannot run Python on the login node: {cause}")
+            seen += byte
+        found: Json = json.loads(seen.partition(wellknown.SSH_MARK)[2])
+        return found
+
+
+@contextlib.contextmanager
+def start(
+    login: ssh.Login, python: str, module: types.ModuleType, order: Json, timeout: float
+) -> Iterator[Program]:
+    source = f"{inspect.getsource(module)}\nmain({order!r})\n".encode()
+    # In a login shell, where a site puts Slurm on the PATH. The model has checked `python`.
+    loader = f"import sys;exec(sys.stdin.buffer.read({len(source)}))"
+    command = f"""bash -lc 'exec {python} -I -S -c "{loader}"'"""
+    try:
+        with login.transport.open_session(_WINDOW_BYTES, timeout=ssh.TIMEOUT) as channel:
+            channel.settimeout(timeout)
+            channel.exec_command(command)
+            # If the command has failed already, its own words say more.
+            with contextlib.suppress(OSError):
+                channel.sendall(source)
+            yield Program(channel)
+    except (OSError, EOFError, ValueError, paramiko.SSHException) as error:
+        cause = str(error) or "it timed out"
+        raise ssh.SshError(
+            "Unreachable", f"The session on the login node failed: {cause}"
+        ) from error

@@ -1,0 +1,111 @@
+"""Writes the SlurmBridge of an attached site, and the Secret with its keys."""
+
+import asyncio
+import base64
+import contextlib
+
+import pydantic
+
+from sluice import names
+from sluice.errors import SluiceError
+from sluice.kube.client import Client, NotFound
+from sluice.resources import kinds
+from sluice.resources.bridges import SlurmBridge, SshAccess
+from sluice.resources.kinds import Json, Key
+from vkubelet.attaching.sites import Site
+
+_MANAGER = "sluice-attach"
+_READY_SECONDS = 60
+
+
+def access(site: Site, key: Key) -> Json:
+    hops = [
+        {
+            "address": hop.address,
+            "port": hop.port,
+            "user": hop.user,
+            "hostKey": hop.host_keys[0],
+            "keyEntry": f"key-{n}",
+        }
+        for n, hop in enumerate(site.hops)
+    ]
+    fields = {"python": site.facts["python"], "requestsPerMinute": site.requests_per_minute}
+    try:
+        return SshAccess.model_validate(
+            {"hops": hops, "keySecretRef": {"name": f"{key.name}-ssh"}, **fields}
+        ).to_json()
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise SluiceError(
+            f"{first['input']!r} cannot be spec.ssh's {first['loc'][-1]}: {first['msg']}."
+        ) from None
+
+
+async def register(api: Client, key: Key, site: Site, spec: Json) -> Json:
+    """Attaching again changes the login and the options given, and keeps the rest of the policy."""
+    try:
+        others = {Key.of(body): body for body in await api.items(SlurmBridge.KIND)}
+    except NotFound:
+        raise SluiceError(
+            "The cluster has no SlurmBridge kind. Run `kubectl apply -k config`."
+        ) from None
+    secret = await api.find(kinds.SECRET, key.sibling(f"{key.name}-ssh"))
+    if secret and names.BRIDGE_LABEL not in secret["metadata"].get("labels", {}):
+        raise SluiceError(
+            f"Secret {Key.of(secret)} exists, and is not Sluice's. Pass another --name."
+        )
+    if old := others.pop(key, None):
+        _require_same_account(old, site, key)
+        patch = {"spec": {**spec, "ssh": {"requestsPerMinute": None, **spec["ssh"]}}}
+        await _save_keys(api, key, site, old)
+        return await api.patch(SlurmBridge.KIND, key, patch)
+    spec["pods"].setdefault("accounts", {key.namespace: site.facts["account"]})
+    # Or pods that run on another cluster today would begin to land on this one.
+    spec |= {"onlyWhenSelected": True} if others else {}
+    await _save_keys(api, key, site, None)
+    body = await api.create(SlurmBridge.KIND, {"metadata": key._asdict(), "spec": spec})
+    await _save_keys(api, key, site, body)
+    return body
+
+
+async def await_connection(api: Client, key: Key) -> None:
+    why = "The virtual kubelet has not seen it. Check that `sluice vkubelet` runs."
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_READY_SECONDS):
+            while True:
+                bridge = SlurmBridge.model_validate(await api.get(SlurmBridge.KIND, key))
+                ready = bridge.status.condition("Ready")
+                if ready and ready.observed_generation == bridge.metadata.generation:
+                    if ready.status == "True":
+                        return
+                    why = ready.message
+                await asyncio.sleep(0.2)
+    raise SluiceError(f"SlurmBridge {key} is written, but not connected yet. {why}")
+
+
+def _require_same_account(old: Json, site: Site, key: Key) -> None:
+    hops = old["spec"].get("ssh", {}).get("hops")
+    if (
+        not hops
+        or hops[-1]["user"] != site.hops[-1].user
+        or old["metadata"].get("deletionTimestamp")
+    ):
+        raise SluiceError(
+            f"SlurmBridge {key} exists, and is not this account's. Pass another --name."
+        )
+
+
+async def _save_keys(api: Client, key: Key, site: Site, bridge: Json | None) -> None:
+    """Once the SlurmBridge exists it owns the Secret, so the keys go when it does."""
+    metadata: Json = {
+        **key.sibling(f"{key.name}-ssh")._asdict(),
+        "labels": {names.BRIDGE_LABEL: key.name},
+    }
+    if bridge:
+        owner = {"apiVersion": SlurmBridge.KIND.api_version, "kind": SlurmBridge.KIND.name}
+        metadata["ownerReferences"] = [owner | {"name": key.name, "uid": bridge["metadata"]["uid"]}]
+    data = {
+        f"key-{n}": base64.b64encode(hop.private_keys[0].encode()).decode()
+        for n, hop in enumerate(site.hops)
+    }
+    await api.apply(kinds.SECRET, {"metadata": metadata, "data": data}, manager=_MANAGER)
