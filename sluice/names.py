@@ -21,6 +21,8 @@ METRICS_PATH_ANNOTATION = "metrics.k8s.io/resource-metrics-path"
 VIRTUAL_NODE_TAINT = "sluice.dev/virtual-node"
 # Steers pods that select no partition to Slurm's default one.
 NON_DEFAULT_PARTITION_TAINT = "sluice.dev/non-default-partition"
+# Steers pods that select no cluster away from one that has onlyWhenSelected.
+UNSELECTED_TAINT = "sluice.dev/only-when-selected"
 # Keeps pods waiting while a partition has no node, as Slurm would refuse their jobs.
 NO_NODES_TAINT = "sluice.dev/no-nodes"
 
@@ -32,6 +34,12 @@ JOB_ID_ANNOTATION = "sluice.dev/job-id"
 MODULES_ANNOTATION = "sluice.dev/modules"
 # A pod's condition: Slurm has taken its job.
 SUBMITTED_CONDITION = "sluice.dev/Submitted"
+
+# On a mirror of one of Slurm's own jobs: the job's owner. Annotations with the prefix have the rest.
+MIRROR_LABEL = "sluice.dev/mirror-of-user"
+MIRROR_ANNOTATION_PREFIX = "job.sluice.dev/"
+# Kubernetes' own: the pod only stands for something, so it gets no token, and drains pass it by.
+MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
 
 # On a Slurm Machine. Deleting a Cluster skips pre-drain hooks, but never pre-terminate ones.
 SLURM_DRAIN_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/sluice-slurm"

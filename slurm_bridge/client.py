@@ -79,6 +79,9 @@ class Client:
     async def revise(self, uid: str, workload: bytes) -> None:
         await self._call("Bridge/Revise", pb.ReviseRequest(uid=uid, workload=workload), pb.Empty)
 
+    async def list_jobs(self) -> pb.JobList:
+        return await self._call("Bridge/ListJobs", pb.Empty(), pb.JobList)
+
     async def usage(self, owner: str) -> Mapping[str, bytes]:
         return (await self._call("Bridge/Usage", pb.WatchRequest(owner=owner), pb.UsageReply)).pods
 

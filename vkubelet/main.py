@@ -8,6 +8,7 @@ from vkubelet.api.certificates import Listener
 from vkubelet.api.server import KubeletApi
 from vkubelet.bridges import BridgeReconciler
 from vkubelet.links import Link
+from vkubelet.mirrors import MirrorReconciler
 from vkubelet.node_writer import NodeWriter
 from vkubelet.placements import Placements
 from vkubelet.pods import PodReconciler
@@ -21,5 +22,6 @@ async def run(credentials: Credentials, listener: Listener) -> None:
         placements = Placements(runtime, links)
         pods = PodReconciler(runtime, placements)
         BridgeReconciler(runtime, writer, links, pods.record_changed)
+        MirrorReconciler(runtime, placements)
         port = KubeletApi(api, placements).serve(listener)
         await runtime.run(writer.renew_leases(), pods.sources.poll(), port)

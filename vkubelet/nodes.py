@@ -15,7 +15,12 @@ from vkubelet.conditions import condition
 _UNBOUNDED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
 # Cluster API calls a Node healthy only if it has all of these.
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
-OWN_TAINTS = (names.VIRTUAL_NODE_TAINT, names.NON_DEFAULT_PARTITION_TAINT, names.NO_NODES_TAINT)
+OWN_TAINTS = (
+    names.VIRTUAL_NODE_TAINT,
+    names.NON_DEFAULT_PARTITION_TAINT,
+    names.NO_NODES_TAINT,
+    names.UNSELECTED_TAINT,
+)
 
 
 @dataclasses.dataclass
@@ -47,12 +52,14 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
     """Node names span all namespaces, so a bridge outside `default` adds its own."""
     infix = "partition" if role == names.PARTITION_ROLE else "node"
     suffix = "" if bridge.namespace == "default" else f".{bridge.namespace}"
-    return f"{bridge.name}-{infix}-{_dns_label(slurm_name)}{suffix}"
+    return f"{bridge.name}-{infix}-{dns_label(slurm_name)}{suffix}"
 
 
 def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
     machines = {machine.name: machine for machine in bridge.spec.machines}
     found = [_partition(bridge.key, partition, cluster) for partition in cluster.partitions]
+    for node in found if bridge.spec.only_when_selected else ():
+        node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "PreferNoSchedule"})
     found += [_compute(bridge.key, node, machines.get(node.name)) for node in present(cluster)]
     others = (machine for machine in machines.values() if machine.role is Role.CONTROLLER)
     found += [_service(bridge.key, machine) for machine in others]
@@ -76,7 +83,7 @@ def _partition(bridge: Key, partition: pb.Partition, cluster: pb.Cluster) -> Vir
     ready = condition("Ready", True, "PartitionExists", f"The partition is {partition.state}.")
     node = _node(bridge, names.PARTITION_ROLE, partition.name, _UNBOUNDED, [ready])
     node.labels |= {
-        names.PARTITION_LABEL: _label_value(partition.name),
+        names.PARTITION_LABEL: label_value(partition.name),
         "kubernetes.io/os": "linux",
     }
     if not partition.is_default:
@@ -128,7 +135,7 @@ def _node(
         names.NODE_ROLE_LABEL: role,
         names.BRIDGE_LABEL: bridge.name,
         names.BRIDGE_NAMESPACE_LABEL: bridge.namespace,
-        "kubernetes.io/hostname": _label_value(name),
+        "kubernetes.io/hostname": label_value(name),
         "node.kubernetes.io/exclude-from-external-load-balancers": "",
     }
     taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
@@ -139,12 +146,12 @@ def _node(
     return VirtualNode(name, annotations, labels, [taint], capacity, conditions)
 
 
-def _label_value(text: str) -> str:
+def label_value(text: str) -> str:
     valid = re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", text, re.ASCII)
-    return text if valid else _dns_label(text)
+    return text if valid else dns_label(text)
 
 
-def _dns_label(text: str) -> str:
+def dns_label(text: str) -> str:
     """A digest keeps names apart that differ only in what had to be dropped."""
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     if plain == text and 0 < len(text) <= 63:

@@ -7,7 +7,7 @@ from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.client import BridgeError, Busy, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import holds, nodes, statuses
+from vkubelet import holds, mirrors, nodes, statuses
 from vkubelet.links import Link
 from vkubelet.orphans import Reaper
 from vkubelet.placements import Placements
@@ -63,7 +63,7 @@ class PodReconciler:
         try:
             if pod["metadata"].get("deletionTimestamp"):
                 await self._terminate(pod, node, bridge)
-            elif pod["status"]["phase"] not in statuses.ENDED_PHASES:
+            elif pod["status"]["phase"] not in statuses.ENDED_PHASES and not mirrors.is_one(pod):
                 await self._run(pod, node, bridge)
         except (Problem, Refusal) as problem:
             await self._publisher.status(pod, statuses.refusal(problem.reason, str(problem)))

@@ -293,6 +293,18 @@ spec:
                       that it advertises.
                 type: object
                 description: Who may run pods, and as whom.
+              mirror:
+                properties:
+                  namespace:
+                    description: Where the pods appear. Whoever can read pods there sees every job's name
+                      and owner.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - namespace
+                type: object
+                description: Show the jobs that were not submitted as pods, as read-only pods.
               machines:
                 description: The Cluster API Machines behind this cluster. A SlurmControlPlane writes
                   this.

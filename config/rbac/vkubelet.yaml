@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, pods/status]
     verbs: [get, list, watch, patch, delete]
+  # Only for mirrors of Slurm's own jobs.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, patch, delete]

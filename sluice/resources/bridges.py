@@ -62,6 +62,11 @@ class SshAccess(base.Model):
     """The most that the bridge may ask of slurmctld. By default, there is no limit."""
 
 
+class Mirror(base.Model):
+    namespace: base.ObjectName
+    """Where the pods appear. Whoever can read pods there sees every job's name and owner."""
+
+
 class SlurmBridgeSpec(base.Model):
     model_config = {"json_schema_extra": _ONE_WAY}  # noqa: RUF012
 
@@ -75,6 +80,8 @@ class SlurmBridgeSpec(base.Model):
     """Take only pods that select this cluster, while another can take the rest."""
     pods: PodPolicy = Field(default_factory=PodPolicy)
     """Who may run pods, and as whom."""
+    mirror: Mirror | None = None
+    """Show the jobs that were not submitted as pods, as read-only pods."""
     machines: list[BridgedMachine] = Field(default_factory=list)
     """The Cluster API Machines behind this cluster. A SlurmControlPlane writes this."""
 

@@ -21,6 +21,7 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 _TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
 _HURRY_SECONDS = 1.0
+_EVERYONES_SECONDS = 60
 _NODE_SECONDS = 11.0
 log = logging.getLogger(__name__)
 
@@ -36,12 +37,22 @@ class Monitor:
         self._nodes_seen = float("-inf")
         self._turn = asyncio.Lock()
         self._hurry = asyncio.Event()
-        self._hurried_until = 0.0
+        self._hurried_until = self._everyones_until = 0.0
+        self._has_everyones = False
 
     def hurry(self) -> None:
         """Bring the next few ticks forward, as something is about to change."""
         self._hurried_until = time.monotonic() + _HURRY_SECONDS
         self._hurry.set()
+
+    async def everyones_jobs(self) -> list[parsing.Job]:
+        """While somebody keeps asking, each tick lists them, so asking costs Slurm nothing."""
+        self._everyones_until = time.monotonic() + _EVERYONES_SECONDS
+        if not self._has_everyones:
+            await self.refresh(nodes=False)
+        if self.cluster.error:
+            raise Outage(self.cluster.error)
+        return self.jobs
 
     async def address_of(self, name: str) -> str:
         """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
@@ -79,7 +90,9 @@ class Monitor:
                 if nodes or cluster.error:
                     cluster = await self._read_cluster()
                 # After the nodes: a node that was drained by then has started its last job.
-                self.jobs = await self._slurm.jobs()
+                everyones = time.monotonic() < self._everyones_until
+                self.jobs = await self._slurm.jobs(everyones=everyones)
+                self._has_everyones = everyones
                 _attach_jobs(cluster, self.jobs)
             except Outage as error:
                 cluster.CopyFrom(self.cluster)

@@ -27,7 +27,7 @@ ENDED = frozenset(
 # JobArrayID names one task of an array. Its JobID may be the array's own, which means every task.
 _JOB_FIELDS = (
     *("JobArrayID", "UserName", "State", "Reason", "NodeList", "EndTime", "Name", "Partition"),
-    *("StartTime", "RestartCnt"),
+    *("StartTime", "RestartCnt", "tres-alloc"),
 )
 # What slurmstepd adds to the output of a job that it ends.
 _LAST_WORDS = re.compile(
@@ -56,6 +56,9 @@ class Job:
     partitions: tuple[str, ...] = ()
     starts_at: int = 0
     requeues: int = 0
+    resources: str = ""
+    # In Slurm's short form.
+    node_list: str = ""
 
     @property
     def ended(self) -> bool:
@@ -74,10 +77,11 @@ def jobs(text: str, separator: str) -> list[Job]:
         raise ValueError("squeue's output is cut short")
     found = []
     for start in range(0, len(fields), width):
-        *texts, name, partition, begin, requeues = fields[start : start + width]
+        *texts, name, partition, begin, requeues, resources = fields[start : start + width]
         id_, user, state, reason, hosts, end = texts
         facts = (_expand(hosts), _number(end), name, tuple(_names(partition)))
-        found.append(Job(id_.strip(), user, state, reason, *facts, _number(begin), int(requeues)))
+        more = (_number(begin), int(requeues), resources, hosts)
+        found.append(Job(id_.strip(), user, state, reason, *facts, *more))
     return found
 
 

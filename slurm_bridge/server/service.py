@@ -15,7 +15,7 @@ from grpclib.const import Cardinality
 
 from slurm_bridge import wellknown
 from slurm_bridge.runner import frames
-from slurm_bridge.server import logs, usage
+from slurm_bridge.server import listing, logs, usage
 from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.feed import Feed
@@ -105,6 +105,9 @@ class Service:
     async def Usage(self, request: pb.WatchRequest) -> pb.UsageReply:
         owned = [item for item in self.records.by_uid.values() if item.owner == request.owner]
         return pb.UsageReply(pods=await usage.collect(self.spools, owned))
+
+    async def ListJobs(self, request: pb.Empty) -> pb.JobList:
+        return listing.others(await self.monitor.everyones_jobs(), self.records.by_uid.values())
 
     async def Configure(self, request: pb.ConfigureRequest) -> pb.Empty:
         await self.configurator.apply(request)

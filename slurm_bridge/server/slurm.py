@@ -33,10 +33,15 @@ class Slurm:
     async def version(self) -> str:
         return (await self._query("scontrol", "--version")).split()[-1]
 
-    async def jobs(self) -> list[parsing.Job]:
+    async def jobs(self, *, everyones: bool = False) -> list[parsing.Job]:
         separator = f"|{secrets.token_hex(6)}|"
         # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
-        options = ("--all", "--states=all", "--noheader", *(["--me"] if os.geteuid() else []))
+        options = (
+            "--all",
+            "--states=all",
+            "--noheader",
+            *([] if everyones or not os.geteuid() else ["--me"]),
+        )
         text = await self._query("squeue", *options, f"--Format={parsing.job_format(separator)}")
         return _parsed(lambda: parsing.jobs(text, separator))
 

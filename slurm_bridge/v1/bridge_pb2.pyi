@@ -188,6 +188,30 @@ class Job(_message.Message):
     starts_at: int
     def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., ended: _Optional[bool] = ..., reason: _Optional[str] = ..., node: _Optional[str] = ..., output: _Optional[str] = ..., address: _Optional[str] = ..., starts_at: _Optional[int] = ...) -> None: ...
 
+class JobList(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[ListedJob]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[ListedJob, _Mapping]]] = ...) -> None: ...
+
+class ListedJob(_message.Message):
+    __slots__ = ("job", "name", "user", "partition", "nodes", "resources", "ends_at")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    ENDS_AT_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    name: str
+    user: str
+    partition: str
+    nodes: str
+    resources: str
+    ends_at: int
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., partition: _Optional[str] = ..., nodes: _Optional[str] = ..., resources: _Optional[str] = ..., ends_at: _Optional[int] = ...) -> None: ...
+
 class LogsRequest(_message.Message):
     __slots__ = ("uid", "container", "attempt", "follow", "timestamps", "tail_lines", "since")
     UID_FIELD_NUMBER: _ClassVar[int]

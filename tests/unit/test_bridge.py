@@ -41,7 +41,7 @@ class FakeSlurm:
         self.memory = self.alerts = 0
         self.budget = Budget()
 
-    async def jobs(self):
+    async def jobs(self, everyones=False):
         return list(self.listed)
 
     async def submit(self, account, options, script):

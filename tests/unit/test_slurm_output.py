@@ -25,7 +25,7 @@ NodeName=host-2 CoresPerSocket=1
 
 
 def line(*fields):
-    return "".join(field + SEPARATOR for field in (*fields, "batch", "N/A", "0")) + "\n"
+    return "".join(field + SEPARATOR for field in (*fields, "batch", "N/A", "0", "cpu=1")) + "\n"
 
 
 @given(st.lists(st.text() | st.just("x\n9|root|COMPLETED|"), max_size=4))

@@ -1,0 +1,37 @@
+"""Lists the jobs that are not pods'."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from slurm_bridge.server import parsing
+from slurm_bridge.server.ledger import Record
+from slurm_bridge.v1 import bridge_pb2 as pb
+
+MAX_JOBS = 2000
+
+
+def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList:
+    pods = {(record.account, record.job_name) for record in records}
+    # A deleted pod's job stays in Slurm's list for a while.
+    found = [
+        j
+        for j in jobs
+        if (j.user, j.name) not in pods and not (j.ended and j.name.startswith("pod-"))
+    ]
+    found.sort(key=lambda job: (job.ended, job.state == "PENDING", len(job.id), job.id))
+    return pb.JobList(jobs=map(_message, found[:MAX_JOBS]))
+
+
+def _message(job: parsing.Job) -> pb.ListedJob:
+    return pb.ListedJob(
+        job=pb.Job(
+            id=job.id, state=job.state, ended=job.ended, reason=job.reason, starts_at=job.starts_at
+        ),
+        name=job.name[:256],
+        user=job.user,
+        partition=job.partitions[0] if job.partitions else "",
+        nodes=job.node_list,
+        resources=job.resources,
+        ends_at=job.ends_at,
+    )
