@@ -35,7 +35,7 @@ MODULES_ANNOTATION = "sluice.dev/modules"
 # A pod's condition: Slurm has taken its job.
 SUBMITTED_CONDITION = "sluice.dev/Submitted"
 
-# On a mirror of one of Slurm's own jobs: the job's owner. Annotations with the prefix have the rest.
+# On a mirror of one of Slurm's own jobs: its owner. Annotations with the prefix have the rest.
 MIRROR_LABEL = "sluice.dev/mirror-of-user"
 MIRROR_ANNOTATION_PREFIX = "job.sluice.dev/"
 # Kubernetes' own: the pod only stands for something, so it gets no token, and drains pass it by.

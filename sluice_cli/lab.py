@@ -20,11 +20,15 @@ def up(
     stock: Annotated[
         int, typer.Option(min=0, help="How many of them have no Slurm packages installed.")
     ] = 0,
+    suite: Annotated[
+        str | None,
+        typer.Option(help="Debian's bookworm, trixie (the default) or testing."),
+    ] = None,
 ) -> None:
     """Start the lab, or restart the stopped parts of a running one."""
     from sluice_lab import lab
 
-    lab.up(hosts, stock)
+    lab.up(hosts, stock, suite and suite.lower())
     print("The lab is up. Try `sluice lab kubectl get hosts`.")
 
 

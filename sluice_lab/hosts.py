@@ -13,6 +13,8 @@ from sluice_lab import certificates, commands, kubectl, layout, network, service
 
 _DISKS = layout.STATE / "hosts"
 _ADMIN_ID = 1000
+# The manager's checks of a wrong key must not lock out the other clients at its address.
+_NO_PENALTIES = "PerSourcePenalties no\n"
 _KUBELET_CERTIFICATE = "etc/ssl/kubelet.pem"
 # Hosts share the machine's kernel, and have no network but the lab's.
 _MASKED = (
@@ -113,6 +115,10 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     for path, text in (_identity(image, index) | _accounts(image)).items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
+    # Older releases of sshd have no penalties, and do not start with the setting.
+    if (image / "usr/lib/openssh/sshd-session").exists():
+        with (root / "etc/ssh/sshd_config.d/lab.conf").open("a") as settings:
+            settings.write(_NO_PENALTIES)
     commands.run("chmod", "-R", "a+rX,go-w", root)
     for secret in ("etc/shadow", _KUBELET_CERTIFICATE):
         (root / secret).chmod(0o600)

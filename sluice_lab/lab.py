@@ -29,21 +29,24 @@ from sluice_lab.build import containers, debian, programs
 _LOCK = pathlib.Path("/run/lock") / layout.NAME
 # Written last, so a lab without it was interrupted while it started.
 _COMPLETE = layout.STATE / "complete"
+_SUITE = layout.STATE / "suite"
 
 
-def up(count: int | None = None, stock: int = 0) -> None:
+def up(count: int | None = None, stock: int = 0, suite: str | None = None) -> None:
     """Start the lab, or mend a running one. The last `stock` hosts have no packages installed."""
     if not 0 <= stock <= (count or layout.DEFAULT_HOSTS):
         raise SluiceError("--stock cannot exceed the number of hosts.")
+    if suite not in (None, *debian.SUITES):
+        raise SluiceError(f"--suite must be one of {', '.join(debian.SUITES)}.")
     preflight.check()
     with _locked():
         if is_up():
-            _mend(count)
+            _mend(count, suite)
             return
         _remove()
         preflight.install_programs()
         try:
-            _create(count or layout.DEFAULT_HOSTS, stock)
+            _create(count or layout.DEFAULT_HOSTS, stock, suite or debian.SUITE)
         except BaseException:
             # The logs stay, to show why.
             cgroups.remove()
@@ -75,15 +78,16 @@ def status() -> dict[str, bool]:
 
 def reimage(name: str, *, stock: bool) -> str:
     require_up()
-    trees = debian.trees()
+    trees = debian.trees(_SUITE.read_text())
     return hosts.reimage(name, trees.stock if stock else trees.prepared, programs.kubernetes())
 
 
-def _create(count: int, stock: int) -> None:
+def _create(count: int, stock: int, suite: str) -> None:
     layout.STATE.mkdir(mode=0o700, parents=True)
+    _SUITE.write_text(suite)
     # First, because a kernel without bridges should fail before the long builds.
     network.create(count)
-    kubernetes, trees, images = programs.kubernetes(), debian.trees(), containers.layout()
+    kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
     managers = programs.cluster_api()
     kubectl.PROGRAM.parent.mkdir()
     kubectl.PROGRAM.symlink_to(kubernetes / "kubectl")
@@ -117,7 +121,9 @@ def _hosts_available() -> bool:
     return all(host.get("status", {}).get("phase") == "Available" for host in found)
 
 
-def _mend(count: int | None) -> None:
+def _mend(count: int | None, suite: str | None) -> None:
+    if suite and suite != _SUITE.read_text():
+        raise SluiceError(f"The lab is up with {_SUITE.read_text()}. Run `sluice lab down` first.")
     running = int(_COMPLETE.read_text())
     if count not in (None, running):
         raise SluiceError(f"The lab is up with {running} hosts. Run `sluice lab down` first.")

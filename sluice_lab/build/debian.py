@@ -1,4 +1,4 @@
-"""The Debian 13 trees: a stock host, a prepared host, an apt repository, and the lab's servers."""
+"""The Debian trees: a stock host, a prepared host, an apt repository, and the lab's servers."""
 
 import dataclasses
 import pathlib
@@ -9,6 +9,8 @@ from sluice_lab.build import programs
 from sluice_lab.build.cache import cached
 
 SUITE = "trixie"
+# For their Slurm releases: 22.05, 24.11, and the newest.
+SUITES = ("bookworm", SUITE, "testing")
 _STOCK = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates iproute2 procps"
 # What the lab's repository offers, and a prepared host has already.
 _POOL = (
@@ -37,22 +39,30 @@ class Trees:
     servers: pathlib.Path
 
 
-def trees() -> Trees:
-    stock = cached("stock", "Building a stock Debian 13 host", [SUITE, _STOCK], _build_stock)
-    servers = cached(
-        "servers",
-        "Installing etcd and the registry",
-        [stock, _SERVERS],
-        lambda folder: _build_servers(folder, stock),
+def trees(suite: str = SUITE) -> Trees:
+    """The hosts are of this suite. The servers are always of the usual one."""
+    prefix = "" if suite == SUITE else f"{suite}."
+    stock = cached(
+        f"{prefix}stock",
+        f"Building a stock Debian {suite} host",
+        [suite, _STOCK],
+        lambda folder: _build_stock(folder, suite),
     )
+    pool = cached(
+        f"{prefix}servers",
+        "Downloading packages" if prefix else "Installing etcd and the registry",
+        [stock, _SERVERS],
+        lambda folder: _build_servers(folder, stock, "" if prefix else _SERVERS),
+    )
+    servers = trees().servers if prefix else pool
     repository = cached(
-        "repository",
+        f"{prefix}repository",
         "Filling the apt repository with Slurm, Apptainer and containerd",
-        [servers, _POOL, programs.APPTAINER_VERSION],
-        lambda folder: _build_repository(folder, stock, servers),
+        [pool, _POOL, programs.APPTAINER_VERSION],
+        lambda folder: _build_repository(folder, stock, pool, servers),
     )
     prepared = cached(
-        "prepared",
+        f"{prefix}prepared",
         "Building a prepared host",
         [repository],
         lambda folder: _build_prepared(folder, stock, repository),
@@ -67,10 +77,13 @@ def chroot(root: pathlib.Path, binds: dict[str, pathlib.Path] | None = None) -> 
     return [*unshare, "sh", "-c", _CHROOT, "sh", str(root), *pairs, "--"]
 
 
-def mmdebstrap(target: pathlib.Path, variant: str, packages: str) -> None:
-    options = (f"--variant={variant}", f"--include={packages}", "--dpkgopt=force-unsafe-io")
+def mmdebstrap(target: pathlib.Path, variant: str, packages: str, suite: str = SUITE) -> None:
+    options = [f"--variant={variant}", f"--include={packages}", "--dpkgopt=force-unsafe-io"]
+    # Where this machine's own apt is set to accept a mirror's older lists, the lab's does too.
+    inherited = commands.run("apt-config", "dump", "Acquire::Check-Valid-Until")
+    options += [f"--aptopt={line}" for line in inherited.splitlines()]
     # In its own mount namespace, so that an interrupted build leaves nothing mounted.
-    commands.run("unshare", "--mount", "mmdebstrap", "--mode=root", *options, SUITE, target)
+    commands.run("unshare", "--mount", "mmdebstrap", "--mode=root", *options, suite, target)
 
 
 def _apt(root: pathlib.Path, *words: str, binds: dict[str, pathlib.Path] | None = None) -> None:
@@ -82,25 +95,27 @@ def _copy(source: pathlib.Path, target: pathlib.Path) -> None:
     commands.run("cp", "--archive", "--reflink=auto", f"{source}/.", target)
 
 
-def _build_stock(folder: pathlib.Path) -> None:
-    mmdebstrap(folder, "minbase", _STOCK)
+def _build_stock(folder: pathlib.Path, suite: str) -> None:
+    mmdebstrap(folder, "minbase", _STOCK, suite)
     for key in folder.glob("etc/ssh/ssh_host_*"):
         key.unlink()
 
 
-def _build_servers(folder: pathlib.Path, stock: pathlib.Path) -> None:
+def _build_servers(folder: pathlib.Path, stock: pathlib.Path, servers: str) -> None:
     _copy(stock, folder)
     _apt(folder, "update")
     # Fetched while the tree is still stock, so that the repository has every dependency.
     (folder / "srv/pool/partial").mkdir(parents=True)
     archives = "Dir::Cache::Archives=/srv/pool"
     _apt(folder, "install", "--download-only", "-o", archives, *_POOL.split())
-    _apt(folder, "install", *_SERVERS.split())
+    _apt(folder, "install", *servers.split())
     _apt(folder, "clean")
 
 
-def _build_repository(folder: pathlib.Path, stock: pathlib.Path, servers: pathlib.Path) -> None:
-    for package in servers.glob("srv/pool/*.deb"):
+def _build_repository(
+    folder: pathlib.Path, stock: pathlib.Path, pool: pathlib.Path, servers: pathlib.Path
+) -> None:
+    for package in pool.glob("srv/pool/*.deb"):
         # apt escapes a version's colon in file names, which a web server would unescape.
         shutil.copy(package, folder / package.name.replace("%3a", "."))
     _package_apptainer(folder, stock)
