@@ -118,11 +118,17 @@ def _authenticate(transport: paramiko.Transport, hop: Hop) -> Hop:
             "that in known_hosts, and run `sluice attach` again",
         )
     for key in hop.private_keys:
-        with contextlib.suppress(paramiko.AuthenticationException):
-            if transport.auth_publickey(hop.user, load_private_key(key)):
-                message = f"{hop.address} wants a second factor. Ask for a key that needs none"
-                raise SshError("AuthenticationFailed", message)
-            return dataclasses.replace(hop, private_keys=(key,), host_keys=(offered,))
+        try:
+            further = transport.auth_publickey(hop.user, load_private_key(key))
+        except paramiko.AuthenticationException as error:
+            # paramiko says this of a slow or broken login too.
+            if not transport.is_active() or "timeout" in str(error):
+                raise
+            continue
+        if further:
+            message = f"{hop.address} wants a second factor. Ask for a key that needs none"
+            raise SshError("AuthenticationFailed", message)
+        return dataclasses.replace(hop, private_keys=(key,), host_keys=(offered,))
     raise SshError(
         "AuthenticationFailed",
         f"{hop.address} does not accept the key for user {hop.user}. Add its public key to that "

@@ -64,10 +64,10 @@ def attach(
     site = (
         network.run_inside(lambda: sites.visit(hops, wait)) if in_lab else sites.visit(hops, wait)
     )
-    for asked, used in zip(hops, site.hops, strict=True):
+    for known, used in zip(site.vouched, site.hops, strict=True):
         pinned = f"{used.address} has the host key {ssh.fingerprint(used.host_keys[0])}"
         level, source = (
-            ("ok", "as known") if asked.host_keys else ("note", "which is new. Check it")
+            ("ok", "as known") if known else ("note", "which is not in known_hosts. Check it")
         )
         print(f"{level:8}{pinned}, {source}.")
     findings = list(sites.findings(site, spool_at_home=spool_dir is None))
@@ -78,7 +78,7 @@ def attach(
         return
     plain = re.sub("[^a-z0-9]+", "-", site.settings.get("ClusterName", "").lower())
     key = Key(namespace, name or plain[:50].strip("-") or "slurm")
-    policy: Json = {"spoolDir": spool_dir} if spool_dir else {}
+    policy: Json = {"spoolDir": spool_dir.rstrip("/")} if spool_dir else {}
     if for_namespace:
         policy["accounts"] = dict.fromkeys(for_namespace, site.facts["account"])
     if uncontained:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
@@ -56,6 +57,7 @@ class Client:
     ) -> None:
         """With no identity, `port` is the path of a private socket that leads to the bridge."""
         self.host = host
+        self._closed = False
         if identity is None:
             self._target = host
             self._channel = grpc.aio.insecure_channel(f"unix:{port}", _OPTIONS)
@@ -65,6 +67,7 @@ class Client:
         self._channel = grpc.aio.secure_channel(self._target, credentials, _OPTIONS)
 
     async def close(self) -> None:
+        self._closed = True
         await self._channel.close(None)
 
     def watch(self, owner: str) -> AsyncGenerator[pb.Update, None]:
@@ -143,6 +146,11 @@ class Client:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except asyncio.CancelledError:
+            # gRPC ends the calls of a channel that closes as if their callers were cancelled.
+            if self._closed and not getattr(asyncio.current_task(), "cancelling", bool)():
+                raise BridgeError(f"The connection to {self._target} was lost") from None
+            raise
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""
             if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.PERMISSION_DENIED):

@@ -59,6 +59,10 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             link = None
         if link and link.connected is None:
             raise Waiting("Connecting", f"{link.outage}.")
+        # A cluster that Sluice built goes with its bridge, but an attached one keeps its jobs.
+        if link and link.outage and bridge.spec.ssh and bridge.status.slurm_version:
+            advice = "Its pods' jobs may still run. To leave them, remove the finalizer."
+            raise Problem("SlurmUnreachable", f"{link.outage}. {advice}")
         if link and not link.outage:
             await _wind_down(link)
         await self._writer.sync(bridge.key, [])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from sluice.resources.kinds import Key
@@ -13,6 +14,8 @@ from vkubelet.routes import Route
 
 # The bridge sends something every 5 s, so a longer silence is a dead connection.
 _SILENCE_SECONDS = 20
+# A connection that ends sooner counts as a failure, so a bridge that crashes is backed off from.
+_STEADY_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
@@ -74,11 +77,15 @@ class Link:
     async def _follow(self, routes: Sequence[Route]) -> None:
         failures = 0
         for route in itertools.cycle(routes):
+            began = time.monotonic()
             try:
                 async with route.open() as bridge:
                     await self._watch(bridge)
-            except (BridgeError, TimeoutError, StopAsyncIteration) as error:
-                self._client, failures = None, 0 if self.connected else failures + 1
+            except Exception as error:
+                if not isinstance(error, (BridgeError, TimeoutError, StopAsyncIteration)):
+                    log.exception("SlurmBridge %s: the connection failed", self.key)
+                steady = self.connected and time.monotonic() - began > _STEADY_SECONDS
+                self._client, failures = None, 0 if steady else failures + 1
                 # One route's failure stands for all, so that the text does not alternate.
                 if self.connected or route is routes[-1]:
                     self._lost(str(error) or f"The bridge at {route.host} has gone silent")

@@ -1,5 +1,6 @@
 """Finds out what a site has. It must still run on Python 3.6, to say that this is too old."""
 
+import fcntl
 import getpass
 import json
 import os
@@ -24,6 +25,9 @@ exit 0
 
 
 def main(order: "dict[str, int]") -> None:
+    # The bridge leaves these out too, so that a pod's options come from its manifest alone.
+    for name in [name for name in os.environ if name.startswith(("SBATCH_", "SRUN_"))]:
+        del os.environ[name]
     python = next((n for n in _PYTHONS if shutil.which(n) and _run(n, "-c", _NEW_ENOUGH)[0]), "")
     found = {
         "account": getpass.getuser(),
@@ -37,6 +41,7 @@ def main(order: "dict[str, int]") -> None:
     }
     try:
         with tempfile.NamedTemporaryFile(dir=str(pathlib.Path.home()), prefix=".sluice-") as mark:
+            fcntl.lockf(mark, fcntl.LOCK_EX)
             options = ("--job-name=sluice-check", "--time=1", f"--immediate={order['wait']}")
             script = ("sh", "-c", _ON_A_NODE, "sh", python or "python3", _NEW_ENOUGH, mark.name)
             if order["wait"]:

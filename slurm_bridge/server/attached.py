@@ -47,20 +47,23 @@ async def _run(state: pathlib.Path, budget: Budget) -> None:
         threads.start(_pump, lambda: os.read(0, 1 << 18), peer.sendall)
         threads.start(_pump, lambda: peer.recv(1 << 18), _write_all)
 
-    successor = _yield_to_successor(state / "session")
+    claim, own = state / "session", secrets.token_hex(8)
+    elsewhere = claim.exists() and not claim.read_text().startswith(f"{os.uname().nodename} ")
+    claim.write_text(f"{os.uname().nodename} {own}")
+    if elsewhere:  # Some file systems' locks hold only within one node.
+        await asyncio.sleep(3 * _CHECK_SECONDS)
+    successor = _yield_to_successor(claim, own)
     await asyncio.gather(
         successor, activate(service, state, greet, service.follower.listen_without_doorbell)
     )
 
 
-async def _yield_to_successor(claim: pathlib.Path) -> None:
+async def _yield_to_successor(claim: pathlib.Path, own: str) -> None:
     """A session that was cut off can linger, even on another login node, and it holds the lock."""
-    own = secrets.token_hex(8)
-    claim.write_text(own)
     while True:
         await asyncio.sleep(_CHECK_SECONDS)
         with contextlib.suppress(OSError):
-            if claim.read_text() not in ("", own):
+            if claim.read_text().rpartition(" ")[2] not in ("", own):
                 os._exit(0)
 
 

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import ipaddress
 import logging
+import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -21,7 +22,7 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 _TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
 _HURRY_SECONDS = 1.0
-_EVERYONES_SECONDS = 60
+_EVERYONES_SECONDS = 30
 _NODE_SECONDS = 11.0
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,8 @@ class Monitor:
         self._nodes_seen = float("-inf")
         self._turn = asyncio.Lock()
         self._hurry = asyncio.Event()
-        self._hurried_until = self._everyones_until = 0.0
-        self._has_everyones = False
+        self._hurried_until = 0.0
+        self._everyones: tuple[float, list[parsing.Job]] = (float("-inf"), [])
 
     def hurry(self) -> None:
         """Bring the next few ticks forward, as something is about to change."""
@@ -46,13 +47,14 @@ class Monitor:
         self._hurry.set()
 
     async def everyones_jobs(self) -> list[parsing.Job]:
-        """While somebody keeps asking, each tick lists them, so asking costs Slurm nothing."""
-        self._everyones_until = time.monotonic() + _EVERYONES_SECONDS
-        if not self._has_everyones:
-            await self.refresh(nodes=False)
+        """Root's ticks have them all. An ordinary account asks, but seldom, as sites are large."""
         if self.cluster.error:
             raise Outage(self.cluster.error)
-        return self.jobs
+        if not os.geteuid():
+            return self.jobs
+        if time.monotonic() - self._everyones[0] > _EVERYONES_SECONDS:
+            self._everyones = (time.monotonic(), await self._slurm.jobs(everyones=True))
+        return self._everyones[1]
 
     async def address_of(self, name: str) -> str:
         """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
@@ -90,9 +92,7 @@ class Monitor:
                 if nodes or cluster.error:
                     cluster = await self._read_cluster()
                 # After the nodes: a node that was drained by then has started its last job.
-                everyones = time.monotonic() < self._everyones_until
-                self.jobs = await self._slurm.jobs(everyones=everyones)
-                self._has_everyones = everyones
+                self.jobs = await self._slurm.jobs()
                 _attach_jobs(cluster, self.jobs)
             except Outage as error:
                 cluster.CopyFrom(self.cluster)

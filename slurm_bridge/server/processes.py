@@ -14,7 +14,7 @@ from slurm_bridge.server.errors import Outage
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # What a site may set so that Slurm's commands work.
-_SITE = {"SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH"}
+_SITE = {"SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,7 +76,10 @@ class Spools:
         async with self._turns[account.name]:
             worker = self._workers.get(account.name)
             if worker is None or worker.returncode is not None:
-                worker = self._workers[account.name] = await _start(account)
+                try:
+                    worker = self._workers[account.name] = await _start(account)
+                except OSError as error:
+                    return {"error": f"no process can be started ({error})", "lasting": False}
             assert worker.stdin is not None and worker.stdout is not None
             try:
                 worker.stdin.write(request)

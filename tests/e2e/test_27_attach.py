@@ -1,5 +1,6 @@
 """An ordinary account attaches the lab's Slurm by SSH, as if Sluice had not built it."""
 
+import functools
 import time
 
 import pytest
@@ -36,7 +37,9 @@ def site(demo_clusters, tmp_path_factory):
     lines += [" ProxyJump gate", "Host *", " User lab2", f" IdentityFile {KEY}"]
     (folder / "config").write_text("\r\n".join([*lines, f" UserKnownHostsFile {folder}/known", ""]))
     # Many sites greet each login.
-    h.slurm("echo 'echo Welcome; echo {to the cluster} >&2' > ~/.bash_profile", "lab2")
+    h.slurm(
+        "echo 'echo Welcome; echo {to the cluster} >&2; read -r answer' > ~/.bash_profile", "lab2"
+    )
     said = h.sluice("attach", "login", "-F", folder / "config", "--name=site", "--for=*").stdout
     yield {"login": login, "jump": jump, "said": said, "folder": folder}
     h.run("delete", "pods", "--selector=test=e2e")
@@ -72,20 +75,22 @@ def cut(site):
     h.apply(h.shell("ends", script, volumeMounts=mounts, spec=on("site") | volumes))
     h.apply(h.idle("stays", spec=on("site")), h.idle("goes", spec=on("site")))
     pods = {name: h.until_phase(name, "Running") for name in ("ends", "stays", "goes")}
-    rule = f"to {address_of(site['jump'])} ipproto tcp sport 22 blackhole"
-    ip = ("ip", "-netns", layout.host_namespace(int(site["login"].removeprefix("host-"))), "rule")
-    commands.run(*ip, "add", *rule.split())
-    began, mended = time.monotonic(), []
+    jump, login = site["jump"], site["login"]
 
-    def mend():
-        if not mended:
-            mended.append(commands.run(*ip, "delete", *rule.split()))
+    def rules(verb):
+        for host, peer, port in ((login, jump, "sport"), (jump, login, "dport")):
+            inside = ("ip", "-netns", layout.host_namespace(int(host.removeprefix("host-"))))
+            match = ("to", address_of(peer), "ipproto", "tcp", port, "22")
+            commands.run(*inside, "rule", verb, *match, "blackhole")
 
+    rules("add")
+    began, mend = time.monotonic(), functools.cache(lambda: rules("delete"))
     (layout.SHARED / "reconnect").touch()
     h.run("delete", "pod", "goes", "--wait=false")
     h.apply(h.pod("arrives", "true", spec=on("site")))
     yield {"pods": pods, "began": began, "mend": mend}
     mend()
+    (layout.SHARED / "reconnect").unlink()
 
 
 # The next three use the minute of the cut.

@@ -95,7 +95,9 @@ class FakeSshServer(paramiko.ServerInterface):
         (home / "scontrol").write_text(FAKE_SCONTROL)
         (home / "scontrol").chmod(0o755)
         (home / "squeue").symlink_to("/bin/true")
-        (home / ".bash_profile").write_text(f"echo '{{Welcome}}'; PATH={home}:$PATH\n")
+        (home / ".bash_profile").write_text(
+            f"echo '{{Welcome}}'; read -r answer; PATH={home}:$PATH\n"
+        )
         threads.start(self._accept)
 
     def check_auth_publickey(self, username, key):

@@ -252,6 +252,21 @@ async def test_a_forged_report_does_not_stop_the_feed(bridge, home, report):
     assert (await anext(bridge.connect().watch("us"))).pods[0].job.node == ""
 
 
+async def test_a_call_that_its_connection_takes_down_is_an_error_and_not_a_cancellation(bridge):
+    reached, client = asyncio.Event(), bridge.connect()
+
+    async def hang(*_):
+        reached.set()
+        await asyncio.Event().wait()
+
+    bridge.slurm.submit = hang
+    call = asyncio.create_task(client.submit(REQUEST))
+    await reached.wait()
+    await client.close()
+    with pytest.raises(BridgeError, match="was lost"):
+        await call
+
+
 def test_a_new_controller_starts_with_the_partitions_that_the_queue_had():
     old = Configuration({"slurm.conf": "PartitionName=a Default=YES\nPartitionName=b X=1\n"})
     new = Configuration({"slurm.conf": "PartitionName=b Default=YES\n"})

@@ -3,6 +3,8 @@
 import contextlib
 import inspect
 import json
+import shlex
+import threading
 import types
 from collections.abc import Iterator
 
@@ -17,8 +19,14 @@ _WINDOW_BYTES = 8 << 20
 
 
 class Program:
-    def __init__(self, channel: paramiko.Channel) -> None:
+    def __init__(self, channel: paramiko.Channel, watchdog: threading.Timer) -> None:
         self.channel = channel
+        self._watchdog = watchdog
+
+    def let_run(self) -> None:
+        """With no time limit, from now on."""
+        self._watchdog.cancel()
+        self.channel.settimeout(None)
 
     def answer(self) -> Json:
         """The next line of Sluice's. Nothing after it is read."""
@@ -41,7 +49,13 @@ def start(
     source = f"{inspect.getsource(module)}\nmain({order!r})\n".encode()
     # In a login shell, where a site puts Slurm on the PATH. The model has checked `python`.
     loader = f"import sys;exec(sys.stdin.buffer.read({len(source)}))"
-    command = f"""bash -lc 'exec {python} -I -S -c "{loader}"'"""
+    # The profile gets no input, which it might eat. The outer sh is for accounts that use csh.
+    inner = f'exec {python} -I -S -c "{loader}" <&3 3<&-'
+    command = shlex.join(["sh", "-c", 'exec bash -lc "$0" 3<&0 </dev/null', inner])
+    # paramiko has waits that no timeout covers.
+    watchdog = threading.Timer(timeout, login.transport.close)
+    watchdog.daemon = True
+    watchdog.start()
     try:
         with login.transport.open_session(_WINDOW_BYTES, timeout=ssh.TIMEOUT) as channel:
             channel.settimeout(timeout)
@@ -49,9 +63,11 @@ def start(
             # If the command has failed already, its own words say more.
             with contextlib.suppress(OSError):
                 channel.sendall(source)
-            yield Program(channel)
+            yield Program(channel, watchdog)
     except (OSError, EOFError, ValueError, paramiko.SSHException) as error:
         cause = str(error) or "it timed out"
         raise ssh.SshError(
             "Unreachable", f"The session on the login node failed: {cause}"
         ) from error
+    finally:
+        watchdog.cancel()

@@ -8,7 +8,7 @@ import pydantic
 
 from sluice import names
 from sluice.errors import SluiceError
-from sluice.kube.client import Client, NotFound
+from sluice.kube.client import ApiError, Client, NotFound
 from sluice.resources import kinds
 from sluice.resources.bridges import SlurmBridge, SshAccess
 from sluice.resources.kinds import Json, Key
@@ -55,7 +55,7 @@ async def register(api: Client, key: Key, site: Site, spec: Json) -> Json:
             f"Secret {Key.of(secret)} exists, and is not Sluice's. Pass another --name."
         )
     if old := others.pop(key, None):
-        _require_same_account(old, site, key)
+        _require_same_login(old, site, key)
         patch = {"spec": {**spec, "ssh": {"requestsPerMinute": None, **spec["ssh"]}}}
         await _save_keys(api, key, site, old)
         return await api.patch(SlurmBridge.KIND, key, patch)
@@ -63,7 +63,11 @@ async def register(api: Client, key: Key, site: Site, spec: Json) -> Json:
     # Or pods that run on another cluster today would begin to land on this one.
     spec |= {"onlyWhenSelected": True} if others else {}
     await _save_keys(api, key, site, None)
-    body = await api.create(SlurmBridge.KIND, {"metadata": key._asdict(), "spec": spec})
+    try:
+        body = await api.create(SlurmBridge.KIND, {"metadata": key._asdict(), "spec": spec})
+    except ApiError:
+        await api.delete(kinds.SECRET, key.sibling(f"{key.name}-ssh"))
+        raise
     await _save_keys(api, key, site, body)
     return body
 
@@ -83,16 +87,23 @@ async def await_connection(api: Client, key: Key) -> None:
     raise SluiceError(f"SlurmBridge {key} is written, but not connected yet. {why}")
 
 
-def _require_same_account(old: Json, site: Site, key: Key) -> None:
-    hops = old["spec"].get("ssh", {}).get("hops")
-    if (
-        not hops
-        or hops[-1]["user"] != site.hops[-1].user
-        or old["metadata"].get("deletionTimestamp")
-    ):
+def _require_same_login(old: Json, site: Site, key: Key) -> None:
+    """Another site has none of the records of this one's pods."""
+    before, last = old["spec"].get("ssh", {}).get("hops", [{}]), site.hops[-1]
+    same_host = (
+        before[-1].get("address") == last.address or before[-1].get("hostKey") in last.host_keys
+    )
+    if not same_host or before[-1]["user"] != last.user or "deletionTimestamp" in old["metadata"]:
         raise SluiceError(
             f"SlurmBridge {key} exists, and is not this account's. Pass another --name."
         )
+    pinned = {(hop["address"], hop["port"]): (hop["hostKey"],) for hop in before}
+    for hop, known in zip(site.hops, site.vouched, strict=True):
+        if not known and pinned.get((hop.address, hop.port), hop.host_keys) != hop.host_keys:
+            raise SluiceError(
+                f"{hop.address} has another host key than SlurmBridge {key} pins. If the site has "
+                "announced it, add it to known_hosts."
+            )
 
 
 async def _save_keys(api: Client, key: Key, site: Site, bridge: Json | None) -> None:

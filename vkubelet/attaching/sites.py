@@ -36,6 +36,8 @@ class Finding(NamedTuple):
 class Site:
     hops: list[ssh.Hop]
     facts: Json
+    # For each hop, whether known_hosts has its key.
+    vouched: Sequence[bool] = ()
 
     @property
     def settings(self) -> dict[str, str]:
@@ -61,7 +63,7 @@ def visit(hops: Sequence[ssh.Hop], wait: int) -> Site:
         ssh.log_in(hops) as login,
         programs.start(login, "python3", survey, {"wait": wait}, wait + 150) as program,
     ):
-        return Site(login.hops, program.answer())
+        return Site(login.hops, program.answer(), [bool(hop.host_keys) for hop in hops])
 
 
 def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
@@ -75,7 +77,9 @@ def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
             "lacking", "There is no Python 3.9. Ask for it, or load it in your login script."
         )
     if facts["homeError"]:
-        yield Finding("lacking", f"The home folder cannot be written: {facts['homeError']}")
+        yield Finding(
+            "lacking", f"The home folder cannot be written and locked: {facts['homeError']}"
+        )
     if facts["missing"]:
         missing = ", ".join(facts["missing"])
         yield Finding(

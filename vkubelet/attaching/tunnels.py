@@ -43,7 +43,7 @@ class SshRoute:
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Client]:
-        loop = asyncio.get_running_loop()
+        loop, data = asyncio.get_running_loop(), await asyncio.to_thread(bundle.build)
         outcomes: asyncio.Queue[str | BridgeError] = asyncio.Queue()
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -53,7 +53,7 @@ class SshRoute:
             alive, lifeline = socket.socketpair()
             with lifeline:
                 tell = lambda news: loop.call_soon_threadsafe(outcomes.put_nowait, news)  # noqa: E731
-                threads.start(self._carry, listener.dup(), alive, tell)
+                threads.start(self._carry, data, listener.dup(), alive, tell)
                 if isinstance(host := await outcomes.get(), BridgeError):
                     raise host
                 client = Client(host, None, f"{folder}/socket")
@@ -64,11 +64,11 @@ class SshRoute:
 
     def _carry(
         self,
+        data: bytes,
         listener: socket.socket,
         alive: socket.socket,
         tell: Callable[[str | BridgeError], object],
     ) -> None:
-        data = bundle.build()
         order = {"name": self.name, "python": self.python, "size": len(data)}
         order |= {
             "sha256": hashlib.sha256(data).hexdigest(),
@@ -85,6 +85,7 @@ class SshRoute:
                 if (answer := program.answer()).get("status") == "wanted":
                     program.channel.sendall(data)
                     answer = program.answer()
+                program.let_run()
                 tell(str(answer.get("host")))
                 if _is_first_to_stir(listener, alive):
                     with listener.accept()[0] as local:
@@ -110,7 +111,6 @@ class SshRoute:
                 "The bridge on %s says: %r", self.host, data.decode(errors="replace")[:2000]
             )
 
-        channel.settimeout(None)
         threads.start(pump, local.recv, channel.sendall)
         threads.start(pump, channel.recv, local.sendall)
         threads.start(pump, channel.recv_stderr, note)
