@@ -1,7 +1,6 @@
 """The lab's hosts: Debian systems under systemd-nspawn, each with its own disk and keys."""
 
 import json
-import os
 import pathlib
 import shutil
 import uuid
@@ -14,6 +13,8 @@ from sluice_lab import certificates, commands, kubectl, layout, network, service
 
 _DISKS = layout.STATE / "hosts"
 _ADMIN_ID = 1000
+# The manager's checks of a wrong key must not lock out the other clients at its address.
+_NO_PENALTIES = "PerSourcePenalties no\n"
 _KUBELET_CERTIFICATE = "etc/ssl/kubelet.pem"
 # Hosts share the machine's kernel, and have no network but the lab's.
 _MASKED = (
@@ -35,8 +36,18 @@ def create_shared() -> None:
     layout.SHARED.chmod(0o1777)
     for account, uid in layout.ACCOUNTS.items():
         home = layout.SHARED / "home" / account
-        home.mkdir(mode=0o700)
-        os.chown(home, uid, uid)
+        key = layout.STATE / f"ssh-key-{account}"
+        commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", account, "-f", key)
+        (home / ".ssh").mkdir(mode=0o700, parents=True)
+        shutil.copy(f"{key}.pub", home / ".ssh/authorized_keys")
+        home.chmod(0o700)
+        commands.run("chown", "-R", f"{uid}:{uid}", home)
+    hosts = [
+        f"Host {layout.host_name(i)}\n  HostName {layout.host_address(i)}"
+        for i in range(layout.MAX_HOSTS)
+    ]
+    keys = f"Host *\n  IdentityFile {layout.STATE}/ssh-key-%r\n  UserKnownHostsFile /dev/null\n"
+    layout.SSH_CONFIG.write_text("\n".join([*hosts, keys]))
 
 
 def index_of(name: str) -> int:
@@ -104,6 +115,10 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     for path, text in (_identity(image, index) | _accounts(image)).items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
+    # Older releases of sshd have no penalties, and do not start with the setting.
+    if (image / "usr/lib/openssh/sshd-session").exists():
+        with (root / "etc/ssh/sshd_config.d/lab.conf").open("a") as settings:
+            settings.write(_NO_PENALTIES)
     commands.run("chmod", "-R", "a+rX,go-w", root)
     for secret in ("etc/shadow", _KUBELET_CERTIFICATE):
         (root / secret).chmod(0o600)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
@@ -51,13 +52,22 @@ class Identity:
 
 
 class Client:
-    def __init__(self, host: str, identity: Identity, port: int = wellknown.PORT) -> None:
+    def __init__(
+        self, host: str, identity: Identity | None, port: int | str = wellknown.PORT
+    ) -> None:
+        """With no identity, `port` is the path of a private socket that leads to the bridge."""
         self.host = host
+        self._closed = False
+        if identity is None:
+            self._target = host
+            self._channel = grpc.aio.insecure_channel(f"unix:{port}", _OPTIONS)
+            return
         self._target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         credentials = grpc.ssl_channel_credentials(identity.ca, identity.key, identity.certificate)
         self._channel = grpc.aio.secure_channel(self._target, credentials, _OPTIONS)
 
     async def close(self) -> None:
+        self._closed = True
         await self._channel.close(None)
 
     def watch(self, owner: str) -> AsyncGenerator[pb.Update, None]:
@@ -71,6 +81,9 @@ class Client:
 
     async def revise(self, uid: str, workload: bytes) -> None:
         await self._call("Bridge/Revise", pb.ReviseRequest(uid=uid, workload=workload), pb.Empty)
+
+    async def list_jobs(self) -> pb.JobList:
+        return await self._call("Bridge/ListJobs", pb.Empty(), pb.JobList)
 
     async def usage(self, owner: str) -> Mapping[str, bytes]:
         return (await self._call("Bridge/Usage", pb.WatchRequest(owner=owner), pb.UsageReply)).pods
@@ -133,6 +146,11 @@ class Client:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except asyncio.CancelledError:
+            # gRPC ends the calls of a channel that closes as if their callers were cancelled.
+            if self._closed and not getattr(asyncio.current_task(), "cancelling", bool)():
+                raise BridgeError(f"The connection to {self._target} was lost") from None
+            raise
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""
             if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.PERMISSION_DENIED):

@@ -16,7 +16,12 @@ from vkubelet.translation import gpus
 _UNBOUNDED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
 # Cluster API calls a Node healthy only if it has all of these.
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
-OWN_TAINTS = (names.VIRTUAL_NODE_TAINT, names.NON_DEFAULT_PARTITION_TAINT, names.NO_NODES_TAINT)
+OWN_TAINTS = (
+    names.VIRTUAL_NODE_TAINT,
+    names.NON_DEFAULT_PARTITION_TAINT,
+    names.NO_NODES_TAINT,
+    names.UNSELECTED_TAINT,
+)
 OWN_LABEL_PREFIXES = (names.FEATURE_LABEL_PREFIX, names.GPU_TYPE_LABEL_PREFIX)
 
 
@@ -49,7 +54,7 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
     """Node names span all namespaces, so a bridge outside `default` adds its own."""
     infix = "partition" if role == names.PARTITION_ROLE else "node"
     suffix = "" if bridge.namespace == "default" else f".{bridge.namespace}"
-    return f"{bridge.name}-{infix}-{_dns_label(slurm_name)}{suffix}"
+    return f"{bridge.name}-{infix}-{dns_label(slurm_name)}{suffix}"
 
 
 def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
@@ -85,9 +90,11 @@ def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster
     for prefix, words in zip(OWN_LABEL_PREFIXES, (features, types), strict=True):
         node.labels |= {prefix + word: "true" for word in words if names.is_label_text(word)}
     node.labels |= {
-        names.PARTITION_LABEL: _label_value(partition.name),
+        names.PARTITION_LABEL: label_value(partition.name),
         "kubernetes.io/os": "linux",
     }
+    if bridge.spec.only_when_selected:
+        node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "PreferNoSchedule"})
     if not partition.is_default:
         node.taints.append({"key": names.NON_DEFAULT_PARTITION_TAINT, "effect": "PreferNoSchedule"})
     if not members:
@@ -137,7 +144,7 @@ def _node(
         names.NODE_ROLE_LABEL: role,
         names.BRIDGE_LABEL: bridge.name,
         names.BRIDGE_NAMESPACE_LABEL: bridge.namespace,
-        "kubernetes.io/hostname": _label_value(name),
+        "kubernetes.io/hostname": label_value(name),
         "node.kubernetes.io/exclude-from-external-load-balancers": "",
     }
     taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
@@ -148,11 +155,11 @@ def _node(
     return VirtualNode(name, annotations, labels, [taint], capacity, conditions)
 
 
-def _label_value(text: str) -> str:
-    return text if names.is_label_text(text) else _dns_label(text)
+def label_value(text: str) -> str:
+    return text if names.is_label_text(text) else dns_label(text)
 
 
-def _dns_label(text: str) -> str:
+def dns_label(text: str) -> str:
     """A digest keeps names apart that differ only in what had to be dropped."""
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     if plain == text and 0 < len(text) <= 63:

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import ipaddress
 import logging
+import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -21,25 +22,39 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 _TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
 _HURRY_SECONDS = 1.0
+_EVERYONES_SECONDS = 30
 _NODE_SECONDS = 11.0
 log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, slurm: Slurm, feed: Feed) -> None:
+    def __init__(self, slurm: Slurm, feed: Feed, requests_a_second: float) -> None:
+        # Under a rate limit, polling leaves more than half for the pods.
+        self._slowness = max(1, 2 / requests_a_second)
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
         self._slurm = slurm
         self._feed = feed
-        self._nodes_seen = -_NODE_SECONDS
+        self._nodes_seen = float("-inf")
         self._turn = asyncio.Lock()
         self._hurry = asyncio.Event()
         self._hurried_until = 0.0
+        self._everyones: tuple[float, list[parsing.Job]] = (float("-inf"), [])
 
     def hurry(self) -> None:
         """Bring the next few ticks forward, as something is about to change."""
         self._hurried_until = time.monotonic() + _HURRY_SECONDS
         self._hurry.set()
+
+    async def everyones_jobs(self) -> list[parsing.Job]:
+        """Root's ticks have them all. An ordinary account asks, but seldom, as sites are large."""
+        if self.cluster.error:
+            raise Outage(self.cluster.error)
+        if not os.geteuid():
+            return self.jobs
+        if time.monotonic() - self._everyones[0] > _EVERYONES_SECONDS:
+            self._everyones = (time.monotonic(), await self._slurm.jobs(everyones=True))
+        return self._everyones[1]
 
     async def address_of(self, name: str) -> str:
         """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
@@ -61,11 +76,13 @@ class Monitor:
             if asked > self._hurried_until:
                 self._hurry.clear()
             with contextlib.suppress(Outage):
-                await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS)
+                await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS * self._slowness)
                 await on_jobs(self.jobs, asked)
             await asyncio.sleep(_HURRIED_SECONDS)
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), _TICK_SECONDS - _HURRIED_SECONDS)
+                await asyncio.wait_for(
+                    self._hurry.wait(), _TICK_SECONDS * self._slowness - _HURRIED_SECONDS
+                )
 
     async def refresh(self, *, nodes: bool = True) -> None:
         async with self._turn:

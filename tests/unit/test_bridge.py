@@ -18,6 +18,7 @@ from slurm_bridge import client as bridge_client
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, main, parsing, spool_worker
+from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.feed import Feed
@@ -38,8 +39,9 @@ class FakeSlurm:
     def __init__(self):
         self.listed, self.submitted, self.fault = [], 0, None
         self.memory = self.alerts = 0
+        self.budget = Budget()
 
-    async def jobs(self):
+    async def jobs(self, everyones=False):
         return list(self.listed)
 
     async def submit(self, account, options, script):
@@ -248,6 +250,21 @@ async def test_a_forged_report_does_not_stop_the_feed(bridge, home, report):
     record = bridge.service.records.by_uid[REQUEST.uid]
     await bridge.service.follower.ring(f"{record.uid} {record.token}".encode())
     assert (await anext(bridge.connect().watch("us"))).pods[0].job.node == ""
+
+
+async def test_a_call_that_its_connection_takes_down_is_an_error_and_not_a_cancellation(bridge):
+    reached, client = asyncio.Event(), bridge.connect()
+
+    async def hang(*_):
+        reached.set()
+        await asyncio.Event().wait()
+
+    bridge.slurm.submit = hang
+    call = asyncio.create_task(client.submit(REQUEST))
+    await reached.wait()
+    await client.close()
+    with pytest.raises(BridgeError, match="was lost"):
+        await call
 
 
 def test_a_new_controller_starts_with_the_partitions_that_the_queue_had():
