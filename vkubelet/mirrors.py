@@ -143,7 +143,7 @@ def _status(listed: pb.ListedJob) -> Json:
         "message": f"Slurm job {job.id} of {listed.user} is {job.state}{why}{where}.",
         "startTime": clock.format_time(job.starts_at)
         if job.starts_at and phase != "Pending"
-        else "",
+        else None,
     }
 
 

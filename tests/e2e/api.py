@@ -2,12 +2,16 @@
 
 import functools
 import json
+import threading
 
 import urllib3
 
 from sluice.errors import SluiceError
 from sluice.kube.credentials import Credentials
 from sluice_lab import layout
+
+# The official client writes a kubeconfig's certificates to files, which threads must not race for.
+_CONNECTING = threading.Lock()
 
 
 @functools.cache
@@ -18,7 +22,8 @@ def _connection():
 
 
 def raw(method, path, body=None, **options):
-    pool, server = _connection()
+    with _CONNECTING:
+        pool, server = _connection()
     try:
         response = pool.request(method, server + path, json=body, timeout=120, **options)
     except urllib3.exceptions.HTTPError as error:
