@@ -64,11 +64,13 @@ def is_empty(node: pb.Node) -> bool:
 
 
 def admins_drain(node: pb.Node) -> str | None:
-    return node.reason if "DRAIN" in node.states and node.reason not in OWN_REASONS else None
+    return node.reason if "DRAIN" in node.states and not _drained_for(node, *OWN_REASONS) else None
 
 
 def _drained_for(node: pb.Node, *reasons: str) -> bool:
-    return "DRAIN" in node.states and node.reason in reasons
+    # Slurm 22.05 drops the reason that a node registers with. An admin's drain always has one.
+    unexplained = wellknown.JOINING if "DYNAMIC_NORM" in node.states else ""
+    return "DRAIN" in node.states and (node.reason or unexplained) in reasons
 
 
 def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Iterator[Action]:

@@ -6,7 +6,7 @@ from sluice_lab import layout
 from tests.e2e import harness as h
 
 # It needs its image after the signal, and ends well, so only Slurm's word can fail the pod.
-GRACEFUL = "trap '/bin/cat /etc/group; exit 0' TERM; sleep 999 & wait"
+GRACEFUL = "trap '/bin/cat /etc/group; exit 0' TERM; while :; do sleep 999 & wait; done"
 PARTITIONS = [{"name": "batch"}, {"name": "urgent", "settings": {"PriorityTier": 9}}]
 PREEMPTION = {"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}
 

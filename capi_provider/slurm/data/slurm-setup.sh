@@ -87,9 +87,9 @@ write_confinement() {
   else
     [ "$confinement" = Never ] || echo "This machine cannot confine jobs with cgroups."
     printf '%s\n' ProctrackType=proctrack/linuxproc TaskPlugin=task/none >$settings/confinement.conf
-    # Slurm before 24.05 has no such value, and needs none.
-    case $(sbatch --version) in
-      *' 2'[0-3].*) : ;;
+    # Slurm before 24.05 cannot be without the plugin, but its v1 one touches nothing until used.
+    case $(slurmd -V 2>/dev/null || slurmctld -V) in
+      *' 2'[0-3].*) echo CgroupPlugin=cgroup/v1 ;;
       *) echo CgroupPlugin=disabled ;;
     esac >$settings/cgroup.conf
   fi
