@@ -132,6 +132,9 @@ class PodReconciler:
         translation = await self._reviser.translate(pod, policy)
         if translation.refusals:
             raise translation.refusals[0]
+        for name in translation.useless_pull_secrets:
+            message = f"Pull Secret {name} is missing, or has no login in valid Docker JSON."
+            self._publisher.warn(pod, "FailedToRetrieveImagePullSecret", message)
         # With a record, an sbatch may have gone through, and only Submit finds out.
         tried = pod["metadata"]["uid"] in link.pods
         if not tried and (held := holds.report(pod, translation.workload)):

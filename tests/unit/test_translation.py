@@ -183,3 +183,9 @@ JSON = st.recursive(
 @given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
 def test_a_garbled_pull_secret_gives_only_logins_of_text(config):
     assert all(isinstance(word, str) for _, login in registries.parse(config) for word in login)
+
+
+def test_a_garbled_pull_secret_is_named():
+    secret = {"data": {".dockerconfigjson": base64.b64encode(b'{"auths": {},}').decode()}}
+    found = translate(pod({"imagePullSecrets": [{"name": "login"}]}), Secret=secret)
+    assert found.useless_pull_secrets == ["login"]

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 import posixpath
 from typing import Any
 
@@ -19,6 +20,7 @@ _CONFIG_ERROR = "CreateContainerConfigError"
 async def translate(pod: Json, container: Json, group: str, inputs: Inputs) -> shapes.Container:
     sidecar = group == "initContainers" and container.get("restartPolicy") == "Always"
     role: Any = "sidecar" if sidecar else ROLES[group]
+    ring = list(itertools.chain(*(await registries.keyrings(pod, inputs)).values()))
     probes = {kind: container.get(f"{kind}Probe") for kind in ("startup", "liveness", "readiness")}
     result: shapes.Container = {
         "name": container["name"],
@@ -27,7 +29,7 @@ async def translate(pod: Json, container: Json, group: str, inputs: Inputs) -> s
         "image": container["image"],
         "imageKey": hashlib.sha256(container["image"].encode()).hexdigest(),
         "pullPolicy": container["imagePullPolicy"],
-        "logins": registries.logins(await registries.keyring(pod, inputs), container["image"]),
+        "logins": registries.logins(ring, container["image"]),
         "command": container.get("command", []),
         "args": container.get("args", []),
         "env": [],

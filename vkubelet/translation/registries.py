@@ -19,6 +19,7 @@ _REFERENCE = re.compile(
     rf"(?P<name>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::\w[-.\w]{{0,127}})?(?:@\w+:[0-9a-f]{{32,}})?",
     re.ASCII,
 )
+_CONFIG_KEYS = (".dockerconfigjson", ".dockercfg")
 _HUB = "docker.io"
 _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 
@@ -34,13 +35,14 @@ def repository(image: str) -> str | None:
     return f"{_HUB}/{'' if slash else 'library/'}{found['name']}"
 
 
-async def keyring(pod: Json, inputs: Inputs) -> list[tuple[str, Login]]:
-    """As on a kubelet, a Secret that is missing or garbled is passed over."""
-    found = []
+async def keyrings(pod: Json, inputs: Inputs) -> dict[str, list[tuple[str, Login]]]:
+    """By Secret. One that is missing or garbled has none."""
+    found: dict[str, list[tuple[str, Login]]] = {}
     for reference in pod["spec"].get("imagePullSecrets", []):
-        data = (await inputs.find(kinds.SECRET, reference.get("name", "")) or {}).get("data", {})
-        for key in (".dockerconfigjson", ".dockercfg"):
-            found += parse(base64.b64decode(data.get(key, "")))
+        name = reference.get("name", "")
+        data = (await inputs.find(kinds.SECRET, name) or {}).get("data", {})
+        configs = (base64.b64decode(data.get(key, "")) for key in _CONFIG_KEYS)
+        found[name] = [entry for config in configs for entry in parse(config)]
     return found
 
 

@@ -8,7 +8,7 @@ from sluice.resources.kinds import Json
 from sluice.resources.pods import ANY_NAMESPACE, PodPolicy
 from slurm_bridge.runner import formats, shapes
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet.translation import containers, sizes, support, variables, volumes
+from vkubelet.translation import containers, registries, sizes, support, variables, volumes
 from vkubelet.translation.inputs import Inputs, Missing, Refusal
 
 MAX_WORKLOAD_BYTES = 16 << 20
@@ -20,6 +20,7 @@ class Translation:
     workload: shapes.Workload
     # These keep a pod from being submitted. One that has been goes on with the volumes that it has.
     refusals: list[Refusal]
+    useless_pull_secrets: list[str]
 
     def encode(self) -> bytes:
         encoded = json.dumps(self.workload).encode()
@@ -92,7 +93,8 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "scratchDir": policy.scratch_dir or "",
         "logLimit": policy.log_limit_mib << 20,
     }
-    return Translation(workload, refusals)
+    rings = await registries.keyrings(pod, inputs)
+    return Translation(workload, refusals, [name for name, ring in rings.items() if not ring])
 
 
 def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
