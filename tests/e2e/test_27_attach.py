@@ -44,7 +44,7 @@ def site(demo_clusters, tmp_path_factory):
     yield {"login": login, "jump": jump, "said": said, "folder": folder}
     h.run("delete", "pods", "--selector=test=e2e")
     h.run("delete", "slurmbridge", "site", "--timeout=90s")
-    h.until("the bridge to end", lambda: not h.slurm("pgrep -u lab2 python || true"))
+    h.until("the bridge to end", lambda: not h.slurm("pgrep -u lab2 -f sys.stdin || true"))
     assert not h.items("nodes", "-l", "sluice.dev/bridge=site")
 
 

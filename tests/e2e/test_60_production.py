@@ -122,6 +122,29 @@ def test_cgroups_hold_a_job_to_its_memory_and_its_gpus(special_nodes):
     assert h.slurm(f"{srun} --gres=gpu:1 {readable}", "lab1") == "/dev/fake-gpu0"
 
 
+@pytest.mark.skipif(not HYBRID_CGROUPS, reason="Slurm cannot manage cgroup v2 inside a lab host")
+def test_in_a_cgroup_a_pod_is_killed_for_memory_and_stopped_in_order(special_nodes):
+    there = {"nodeSelector": {"gpu.sluice.dev/fake": "true"}}
+    resources = {"requests": {"memory": "150Mi"}, "limits": {"nvidia.com/gpu": 1}}
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook > /hook"]}}}
+    script = "trap '/bin/cat /hook; exit' TERM; sleep 999 & wait"
+    h.apply(h.shell("orderly", script, resources=resources, lifecycle=hook, spec=there))
+    greedy = h.pod(
+        "confined",
+        "dd",
+        "if=/dev/zero",
+        "of=/dev/null",
+        "bs=500M",
+        "count=1",
+        resources=resources,
+        spec=there,
+    )
+    assert h.container_state(h.finish(greedy))["terminated"]["reason"] == "OOMKilled"
+    h.slurm(f"scancel {h.job_of(h.until_phase('orderly', 'Running'))}")
+    assert h.until_phase("orderly", "Failed")["status"]["reason"] == "Cancelled"
+    assert h.run("logs", "orderly") == "hook\n"
+
+
 def test_accounting_records_jobs_in_mariadb():
     assert h.plane(accounting={})["status"] == "True"
     job = h.slurm("sbatch --parsable -o /dev/null --wrap 'exit 3'", "lab1")

@@ -267,6 +267,13 @@ async def test_a_call_that_its_connection_takes_down_is_an_error_and_not_a_cance
         await call
 
 
+async def test_a_job_that_a_drain_cancels_is_told_from_one_that_a_person_does(bridge):
+    job = (await bridge.connect().submit(REQUEST)).job
+    bridge.service.follower.evicting(job.id)
+    bridge.slurm.become("CANCELLED")
+    assert (await tick(bridge)).state == "EVICTED"
+
+
 def test_a_new_controller_starts_with_the_partitions_that_the_queue_had():
     old = Configuration({"slurm.conf": "PartitionName=a Default=YES\nPartitionName=b X=1\n"})
     new = Configuration({"slurm.conf": "PartitionName=b Default=YES\n"})
