@@ -1,5 +1,7 @@
 """Scaling Slurm up and down, on prepared and on stock hosts."""
 
+import time
+
 import pytest
 
 from sluice.errors import SluiceError
@@ -11,8 +13,13 @@ STOCK = "host-5"
 
 def reimage(host, *, stock):
     lab.reimage(host, stock=stock)
-    h.run("annotate", "host", host, f"stock={stock}", "--overwrite")
-    h.until_condition("host", host, reason="HostKeyChanged")
+
+    def noticed():
+        # A change to the Host brings its next check forward, unless one has just been made.
+        h.run("annotate", "host", host, f"nudge={time.time()}", "--overwrite")
+        return h.condition(h.get("host", host), "Ready")["reason"] == "HostKeyChanged"
+
+    h.until("the new host key to be noticed", noticed)
     h.patch("host", host, {"spec": {"hostKey": None}})
     h.until_condition("host", host, status="True")
 
