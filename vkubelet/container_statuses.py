@@ -32,6 +32,11 @@ def compute(pod: Json, report: Report, queued: str, *, over: bool) -> dict[str, 
     return found
 
 
+def declared(pod_status: Json) -> list[Json]:
+    """Those of the containers that the pod was created with."""
+    return [*pod_status.get("initContainerStatuses", []), *pod_status.get("containerStatuses", [])]
+
+
 def has_run(status: Json) -> bool:
     return "waiting" not in status["state"] or bool(status["lastState"])
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from sluice.kube.client import Client
-from sluice.resources.kinds import Json, Key, Kind
+from sluice.resources.kinds import Json, Key, Kind, can_ask_for
 
 _KINDS = {
     (kind.api_version, kind.name): kind
@@ -36,10 +36,7 @@ class Owners:
         references = body["metadata"].get("ownerReferences", [])
         reference = next((item for item in references if item.get("controller")), None)
         kind = _KINDS.get((reference["apiVersion"], reference["kind"])) if reference else None
-        # The API server does not check these names, and refuses a request for an odd one.
-        if not reference or not kind or not reference["name"].strip("."):
-            return None
-        if set(reference["name"]) & set("/%"):
+        if not reference or not kind or not can_ask_for(reference["name"]):
             return None
         key, now = Key.of(body).sibling(reference["name"]), time.monotonic()
         while self._reads and next(iter(self._reads.values()))[0] < now - _FRESH_SECONDS:

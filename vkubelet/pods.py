@@ -7,7 +7,7 @@ from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.client import BridgeError, Busy, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import holds, mirrors, nodes, statuses
+from vkubelet import container_statuses, holds, mirrors, nodes, statuses
 from vkubelet.links import Link
 from vkubelet.mapping import jobs
 from vkubelet.orphans import Reaper
@@ -179,9 +179,7 @@ class PodReconciler:
 
 
 def _has_run(pod: Json) -> bool:
-    status = pod["status"]
-    everyone = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    return any("containerID" in item for item in everyone)
+    return any("containerID" in item for item in container_statuses.declared(pod["status"]))
 
 
 def _could_have_job(pod: Json, node: Json) -> bool:

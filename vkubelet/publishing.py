@@ -12,7 +12,7 @@ from sluice.kube import events
 from sluice.kube.client import ApiError, Conflict, NotFound
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
-from vkubelet import conditions, statuses
+from vkubelet import conditions, container_statuses, statuses
 from vkubelet.pacing import Pacer
 from vkubelet.reports import Event
 
@@ -123,7 +123,7 @@ class Publisher:
 
 def _has_begun(status: Json) -> bool:
     """Until then, a change only tells people how the wait is going."""
-    everyone = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    everyone = container_statuses.declared(status)
     reasons = (item["state"].get("waiting", {}).get("reason") for item in everyone)
     return status.get("phase") != "Pending" or not _NOT_BEGUN.issuperset(reasons)
 

@@ -143,9 +143,7 @@ class PodInputs:
 
     async def find(self, kind: Kind, name: str) -> Json | None:
         key = Key(self.pod["metadata"]["namespace"] if kind.namespaced else "", name)
-        # The API server does not check these names, and refuses a request for an odd one.
-        plausible = name.strip(".") and not set(name) & set("/%")
-        return await self.sources.find(self.pod, kind, key) if plausible else None
+        return await self.sources.find(self.pod, kind, key) if kinds.can_ask_for(name) else None
 
     async def token(self, audience: str, seconds: int) -> str:
         return await self.sources.token(self.pod, audience, seconds)

@@ -24,6 +24,11 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+def can_ask_for(name: str) -> bool:
+    """The API server does not check names in references, and refuses a request for an odd one."""
+    return bool(name.strip(".")) and not set(name) & set("/%")
+
+
 @dataclasses.dataclass(frozen=True)
 class Kind:
     group: str

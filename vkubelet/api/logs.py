@@ -10,6 +10,7 @@ from sluice import clock
 from sluice.resources.kinds import Json
 from slurm_bridge.client import BridgeError
 from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet import container_statuses
 from vkubelet.links import Link
 from vkubelet.reports import Report
 
@@ -53,7 +54,7 @@ def _logs_request(pod: Json, link: Link, name: str, query: Mapping[str, str]) ->
 
 def _why_no_log(pod: Json, name: str) -> str:
     status = pod["status"]
-    for item in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
+    for item in container_statuses.declared(status):
         if item["name"] == name and "waiting" in item["state"]:
             return f"is waiting to start: {item['state']['waiting'].get('reason')}"
     return f"is not available: {status.get('message') or 'it has not started'}"

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import itertools
 import posixpath
 from typing import Any
 
@@ -17,10 +16,11 @@ ROLES = {"initContainers": "init", "containers": "main", "ephemeralContainers": 
 _CONFIG_ERROR = "CreateContainerConfigError"
 
 
-async def translate(pod: Json, container: Json, group: str, inputs: Inputs) -> shapes.Container:
+async def translate(
+    pod: Json, container: Json, group: str, ring: list[tuple[str, registries.Login]], inputs: Inputs
+) -> shapes.Container:
     sidecar = group == "initContainers" and container.get("restartPolicy") == "Always"
     role: Any = "sidecar" if sidecar else ROLES[group]
-    ring = list(itertools.chain(*(await registries.keyrings(pod, inputs)).values()))
     probes = {kind: container.get(f"{kind}Probe") for kind in ("startup", "liveness", "readiness")}
     result: shapes.Container = {
         "name": container["name"],

@@ -50,8 +50,10 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
     metadata, spec = pod["metadata"], pod["spec"]
     # Checked again, as the annotation may have been added since the pod was submitted.
     modules = _modules(pod) if _may_go_uncontained(pod, policy) else None
+    rings = await registries.keyrings(pod, inputs)
+    ring = [entry for entries in rings.values() for entry in entries]
     everyone = [
-        await containers.translate(pod, container, group, inputs)
+        await containers.translate(pod, container, group, ring, inputs)
         for group in containers.ROLES
         for container in spec.get(group, [])
     ]
@@ -93,8 +95,7 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "scratchDir": policy.scratch_dir or "",
         "logLimit": policy.log_limit_mib << 20,
     }
-    rings = await registries.keyrings(pod, inputs)
-    return Translation(workload, refusals, [name for name, ring in rings.items() if not ring])
+    return Translation(workload, refusals, [name for name, entries in rings.items() if not entries])
 
 
 def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
