@@ -1,13 +1,20 @@
 """Options that several commands share."""
 
+import asyncio
 import os
 import pathlib
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from sluice.kube.credentials import Credentials
 from sluice_lab import layout
+
+if TYPE_CHECKING:
+    from sluice.kube.client import Client
+
+T = TypeVar("T")
 
 Kubeconfig = Annotated[
     pathlib.Path | None,
@@ -20,3 +27,13 @@ def credentials(kubeconfig: pathlib.Path | None) -> Credentials:
     if kubeconfig is None and not os.environ.get("KUBECONFIG"):
         kubeconfig = layout.KUBECONFIG if os.access(layout.KUBECONFIG, os.R_OK) else None
     return Credentials(kubeconfig)
+
+
+def with_api(kubeconfig: Kubeconfig, action: Callable[["Client"], Awaitable[T]]) -> T:
+    from sluice.kube.client import Client
+
+    async def run() -> T:
+        async with Client(credentials(kubeconfig)) as api:
+            return await action(api)
+
+    return asyncio.run(run())

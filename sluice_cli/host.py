@@ -1,0 +1,55 @@
+"""`sluice host`."""
+
+from typing import Annotated
+
+import typer
+
+from sluice.errors import SluiceError
+from sluice.resources.kinds import Key
+from sluice_cli import options, tables
+
+app = typer.Typer(help="List Hosts, and deal with quarantined ones.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_hosts(
+    quarantined: Annotated[bool, typer.Option("--quarantined", help="Only those.")] = False,
+    output: tables.Output = tables.Format.TABLE,
+    namespace: options.Namespace = "default",
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """List the Hosts, with the reason for each quarantine."""
+    found = options.with_api(kubeconfig, lambda api: tables.read_hosts(api, namespace))
+    tables.print_hosts(
+        [view for view in found if not quarantined or view.phase == "Quarantined"], output
+    )
+
+
+@app.command()
+def retry(
+    name: str, namespace: options.Namespace = "default", kubeconfig: options.Kubeconfig = None
+) -> None:
+    """Clean a quarantined Host again, or one whose claim has no machine any more."""
+    from capi_provider.pool import requests
+
+    options.with_api(kubeconfig, lambda api: requests.retry(api, Key(namespace, name)))
+    print(f"{name} is being cleaned. `sluice host list` shows the result.")
+
+
+@app.command()
+def release(
+    name: str,
+    force: Annotated[bool, typer.Option("--force", help="Required.")] = False,
+    namespace: options.Namespace = "default",
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Return a quarantined Host to the pool although it is not verified clean."""
+    from capi_provider.pool import requests
+
+    if not force:
+        raise SluiceError(
+            f"Releasing ends whatever still runs on {name}, and the next owner gets what cannot "
+            "be removed. Pass --force to accept that, or use `sluice host retry`."
+        )
+    options.with_api(kubeconfig, lambda api: requests.force_release(api, Key(namespace, name)))
+    print(f"{name} is being released.")
