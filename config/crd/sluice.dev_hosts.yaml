@@ -189,6 +189,120 @@ spec:
                 - python
                 type: object
                 description: What the last successful check found.
+              profile:
+                properties:
+                  version:
+                    default: 1
+                    description: The version of this format.
+                    type: integer
+                  values:
+                    additionalProperties:
+                      properties:
+                        value:
+                          description: A number, a text or a list. It is absent if the origin is Unknown.
+                          x-kubernetes-preserve-unknown-fields: true
+                        unit:
+                          type: string
+                          description: The unit of a number.
+                        origin:
+                          description: How it was come by.
+                          enum:
+                          - Measured
+                          - LookedUp
+                          - Estimated
+                          - Unknown
+                          type: string
+                        time:
+                          description: When it was found. A round that finds the same again leaves this
+                            alone.
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                          type: string
+                        note:
+                          type: string
+                          description: The method, or why the value is unknown.
+                        low:
+                          type: number
+                          description: The lower end of an estimate's error band.
+                        high:
+                          type: number
+                          description: The upper end of that band.
+                        stale:
+                          type: string
+                          description: Why the last attempt failed, so that this is an earlier value.
+                      required:
+                      - origin
+                      - time
+                      type: object
+                    description: All that is known, by name.
+                    type: object
+                  labels:
+                    description: The coarse words that become Node labels and Slurm features.
+                    items:
+                      type: string
+                    type: array
+                  anomalies:
+                    additionalProperties:
+                      type: string
+                    description: 'By value: how it has fallen away from its history, or from like Hosts.'
+                    type: object
+                  drained:
+                    type: boolean
+                    description: The Host is given no new work, because of those anomalies.
+                  failure:
+                    type: string
+                    description: Why the last round could not be made.
+                  history:
+                    properties:
+                      series:
+                        additionalProperties:
+                          properties:
+                            usual:
+                              description: Past samples that were not low, oldest first.
+                              items:
+                                type: number
+                              type: array
+                            recent:
+                              description: The last few samples, low or not.
+                              items:
+                                type: number
+                              type: array
+                          type: object
+                        description: Samples of the values that are watched for anomalies.
+                        type: object
+                      incidents:
+                        description: What has counted against stability in the last seven days.
+                        items:
+                          properties:
+                            kind:
+                              description: What happened.
+                              enum:
+                              - reboots
+                              - restarts
+                              - oomKills
+                              - nodeFailures
+                              type: string
+                            time:
+                              description: When it was noticed.
+                              pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                              type: string
+                            count:
+                              description: How often.
+                              type: integer
+                          required:
+                          - kind
+                          - time
+                          - count
+                          type: object
+                        type: array
+                      marks:
+                        additionalProperties:
+                          type: string
+                        description: The counters as the last round saw them.
+                        type: object
+                    type: object
+                    description: What the next round compares with.
+                type: object
+                description: What the machine has, and how fast, frugal, dear and trustworthy it is.
             type: object
             description: What Sluice last saw.
           spec:

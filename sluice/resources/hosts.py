@@ -8,6 +8,7 @@ from pydantic import Field
 from sluice.resources import base
 from sluice.resources.base import Column
 from sluice.resources.kinds import Kind
+from sluice.resources.profiles import Profile
 
 
 class KeySecretReference(base.Model):
@@ -130,6 +131,8 @@ class HostStatus(base.Status):
     """Where the Host is in its life cycle. Only an Available Host can be claimed."""
     facts: Facts | None = None
     """What the last successful check found."""
+    profile: Profile | None = None
+    """What the machine has, and how fast, frugal, dear and trustworthy it is."""
 
 
 class Host(base.Resource):
