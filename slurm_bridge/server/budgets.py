@@ -22,6 +22,6 @@ class Budget:
         self._spent_until = max(self._spent_until, now) + requests / self.rate
         return max(0, self._spent_until - _BURST_SECONDS - now)
 
-    async def spend(self, argv: Sequence[str]) -> None:
-        if delay := self.reserve(_REQUESTS[argv[0]], time.monotonic()):
+    async def spend(self, argv: Sequence[str], more: int = 0) -> None:
+        if delay := self.reserve(_REQUESTS[argv[0]] + more, time.monotonic()):
             await asyncio.sleep(delay)

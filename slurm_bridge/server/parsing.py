@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
@@ -81,15 +81,43 @@ def jobs(text: str, separator: str) -> list[Job]:
         id_, user, state, reason, hosts, end = texts
         facts = (_expand(hosts), _number(end), name, tuple(_names(partition)))
         more = (_number(begin), int(requeues), resources, hosts)
-        found.append(Job(id_.strip(), user, state, reason, *facts, *more))
+        found.append(Job(plain_id(id_.strip()), user, state, reason, *facts, *more))
     return found
 
 
-def recorded_states(text: str) -> dict[tuple[str, str], str]:
+def plain_id(id_: str) -> str:
+    """Slurm may write an array's waiting tasks with a stride and a throttle, as 7_[1-9:4%2]."""
+    array, bracket, tasks = id_.partition("_[")
+    if not bracket:
+        return id_
+    tasks = tasks.rstrip("]").partition("%")[0]
+    return f"{array}_[{','.join(map(str, _indices(tasks))) if ':' in tasks else tasks}]"
+
+
+def task_ids(id_: str) -> list[str]:
+    """7_[1-2,5] stands for 7_1, 7_2 and 7_5. Any other id stands for itself."""
+    array, bracket, tasks = plain_id(id_).partition("_[")
+    return [f"{array}_{index}" for index in _indices(tasks[:-1])] if bracket else [id_]
+
+
+def recorded_states(text: str, ids: Sequence[str] = ()) -> dict[tuple[str, str], str]:
     """Parse sacct's JobID, State and JobName into the state of each ended job, by id and name."""
-    rows = (line.split("|", 2) for line in text.splitlines() if line.count("|") > 1)
-    states = {(id_, name): state.partition(" ")[0] for id_, state, name in rows}
+    rows = [line.split("|", 2) for line in text.splitlines() if line.count("|") > 1]
+    states = {
+        (task, name): state.partition(" ")[0] for id_, state, name in rows for task in task_ids(id_)
+    }
+    # A waiting task that is cancelled leaves nothing behind but a gap in its array.
+    for array, name in {(id_.partition("_")[0], name) for id_, _, name in rows if "_" in id_}:
+        for task in ids:
+            if task.startswith(f"{array}_"):
+                states.setdefault((task, name), "CANCELLED")
     return {job: state for job, state in states.items() if state in ENDED}
+
+
+def settings(text: str) -> dict[str, str]:
+    """Parse `scontrol show config`. What is not set is empty."""
+    found = re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE)
+    return {name: "" if value == "(null)" else value for name, value in found}
 
 
 def state_in_output(output: str) -> str | None:
@@ -146,6 +174,13 @@ def _records(text: str, first_field: str) -> Iterator[dict[str, str]]:
                     name, _, value = word.partition("=")
                     fields.setdefault(name, value)
         yield fields
+
+
+def _indices(tasks: str) -> Iterator[int]:
+    for part in tasks.split(","):
+        span, _, stride = part.partition(":")
+        first, _, last = span.partition("-")
+        yield from range(int(first), int(last or first) + 1, int(stride or 1))
 
 
 def _number(text: str) -> int:

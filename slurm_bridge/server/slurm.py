@@ -6,6 +6,7 @@ import asyncio
 import os
 import re
 import secrets
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -27,16 +28,27 @@ _TRANSIENT = re.compile(
     re.IGNORECASE,
 )
 _FULL = re.compile(r"(Max|Grp)SubmitJob")
+# Without the second, Slurm cuts a long list of an array's tasks short.
+_FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+_SETTINGS_SECONDS = 300
+# scancel makes a request for each task, all at once.
+_TASKS_AT_ONCE, _TASKS_AT_ONCE_IF_LIMITED = 1000, 10
 
 
 class Slurm:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
+        self._settings: tuple[float, dict[str, str]] = (float("-inf"), {})
 
     async def version(self) -> str:
         return (await self._query("scontrol", "--version")).split()[-1]
 
     async def jobs(self, *, everyones: bool = False) -> list[parsing.Job]:
+        """An array's started task is 123_4, and its waiting rest one job, 123_[5-9,11].
+
+        A waiting task that is cancelled by its id just leaves the list. Once none is left, the
+        rest shows as a cancelled job 123, which says nothing of the started tasks.
+        """
         separator = f"|{secrets.token_hex(6)}|"
         # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
         options = (
@@ -51,19 +63,33 @@ class Slurm:
     async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
         """What accounting knows of ended jobs. Without accounting, that is nothing."""
         options = ("--allusers", "--allocations", "--noheader", "--parsable2")
-        fields = ("--format=JobID,State,JobName", f"--jobs={','.join(ids)}")
+        # Asked for one task, sacct leaves out the row of those that never started.
+        whole = dict.fromkeys(id_.partition("_")[0] for id_ in ids)
+        fields = ("--format=JobID,State,JobName", f"--jobs={','.join(whole)}")
         try:
-            result = await processes.run("sacct", *options, *fields, timeout=10)
+            result = await processes.run("sacct", *options, *fields, env=_FORMATS, timeout=10)
+            return (
+                {} if result.code else _parsed(lambda: parsing.recorded_states(result.output, ids))
+            )
         except Outage:
             return {}
-        return parsing.recorded_states(result.output)
 
     async def min_job_age(self) -> float:
         """For how many seconds an ended job stays listed."""
-        found = re.search(
-            r"^MinJobAge\s*= (\d+)", await self._query("scontrol", "show", "config"), re.M
-        )
-        return (int(found[1]) or float("inf")) if found else 0
+        age = (await self.settings(max_age=0)).get("MinJobAge")
+        return (int(age.split()[0]) or float("inf")) if age else 0
+
+    async def max_array_size(self) -> int:
+        """How many tasks one array may have. Zero where arrays are off."""
+        settings = await self.settings()
+        limits = re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""), re.I)
+        return min(map(int, [settings.get("MaxArraySize", "0"), *limits[:1]]))
+
+    async def settings(self, max_age: float = _SETTINGS_SECONDS) -> dict[str, str]:
+        if time.monotonic() - self._settings[0] >= max_age:
+            text = await self._query("scontrol", "show", "config")
+            self._settings = (time.monotonic(), parsing.settings(text))
+        return self._settings[1]
 
     async def nodes(self) -> list[pb.Node]:
         text = await self._query("scontrol", "--all", "--future", "show", "nodes")
@@ -84,25 +110,33 @@ class Slurm:
             raise Outage("sbatch printed no job id")
         return found.group(1)
 
-    async def cancel(self, account: Account, job_name: str, only_if_pending: bool) -> None:
-        """By name, which also catches a job whose id was lost, and never hits a reused id."""
-        filters = [f"--name={job_name}", f"--user={account.name}"]
-        filters += ["--state=PENDING"] if only_if_pending else []
-        await self._change("scancel", *filters, account=account)
+    async def cancel(
+        self, account: Account, job_name: str, only_if_pending: bool, tasks: Sequence[str] = ()
+    ) -> None:
+        """By name, which also catches a job whose id was lost, and never hits a reused id.
 
-    async def alert(self, account: Account, job_name: str) -> None:
+        Tasks, such as 123_4, narrow it to those of an array. One that has ended is no error.
+        """
+        await self._signal(account, job_name, tasks, *["--state=PENDING"] * only_if_pending)
+
+    async def alert(self, account: Account, job_name: str, tasks: Sequence[str] = ()) -> None:
         """Signal the runner alone, so that it stops its containers in their order."""
-        filters = [f"--name={job_name}", f"--user={account.name}", "--state=RUNNING"]
-        await self._change("scancel", "--batch", "--signal=URG", *filters, account=account)
+        await self._signal(account, job_name, tasks, "--batch", "--signal=URG", "--state=RUNNING")
 
     async def start_step(
-        self, account: Account, job_id: str, argv: Sequence[str]
+        self, account: Account, job_id: str, argv: Sequence[str], node: str = ""
     ) -> asyncio.subprocess.Process:
         """Run a program beside a job's own, with Slurm carrying its standard streams."""
+        if "_" in job_id:  # srun 22.05 takes any task for its array's last.
+            query = ("--noheader", "--states=RUNNING", "--Format=JobID:30", f"--jobs={job_id}")
+            if not (own_id := (await self._query("squeue", "--all", *query)).strip()):
+                raise Outage(f"The task {job_id} is not running")
+            job_id = own_id
         shape = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--job-name=sluice-tunnel")
         options = (f"--jobid={job_id}", *shape, "--unbuffered", "--quiet", "--immediate=20")
+        where = [f"--nodelist={node}"] if node else []
         await self.budget.spend(["srun"])
-        return await processes.start("srun", *options, *argv, account=account)
+        return await processes.start("srun", *options, *where, *argv, account=account)
 
     async def drain(self, node: str, reason: str) -> None:
         await self._change(
@@ -137,9 +171,24 @@ class Slurm:
     async def delete_node(self, node: str) -> None:
         await self._change("scontrol", "delete", f"NodeName={node}")
 
+    async def _signal(
+        self, account: Account, job_name: str, tasks: Sequence[str], *options: str
+    ) -> None:
+        argv = ("scancel", *options, f"--name={job_name}", f"--user={account.name}")
+        if not tasks:
+            await self._change(*argv, account=account)
+        width = _TASKS_AT_ONCE if self.budget.rate == float("inf") else _TASKS_AT_ONCE_IF_LIMITED
+        for start in range(0, len(tasks), width):
+            some = tasks[start : start + width]
+            await self.budget.spend(argv, len(some) - 1)
+            result = await processes.run(*argv, "--quiet", *some, account=account)
+            # For a task that has ended, it fails without a word.
+            if result.code < 0 or (result.code and result.errors):
+                raise _failure(result)
+
     async def _query(self, *argv: str) -> str:
         await self.budget.spend(argv)
-        result = await processes.run(*argv, env={"SLURM_TIME_FORMAT": "%s"})
+        result = await processes.run(*argv, env=_FORMATS)
         if result.code:
             raise Outage(f"Slurm does not answer: {_summary(result)}")
         return result.output
@@ -147,14 +196,18 @@ class Slurm:
     async def _change(self, *argv: str, stdin: str = "", account: Account | None = None) -> str:
         await self.budget.spend(argv)
         result = await processes.run(*argv, stdin=stdin, account=account)
-        if result.code == 0:
-            return result.output
-        message = _summary(result)
-        if _FULL.search(message):
-            raise Busy(f"The account has as many jobs as Slurm allows: {message}")
-        if result.code < 0 or _TRANSIENT.search(message):
-            raise Outage(f"Slurm does not answer: {message}")
-        raise Refusal(message)
+        if result.code:
+            raise _failure(result)
+        return result.output
+
+
+def _failure(result: processes.Result) -> Exception:
+    message = _summary(result)
+    if _FULL.search(message):
+        return Busy(f"The account has as many jobs as Slurm allows: {message}")
+    if result.code < 0 or _TRANSIENT.search(message):
+        return Outage(f"Slurm does not answer: {message}")
+    return Refusal(message)
 
 
 def _summary(result: processes.Result) -> str:

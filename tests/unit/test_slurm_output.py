@@ -84,3 +84,27 @@ def test_a_jobs_output_tells_why_slurm_ended_it(cause, state):
     output = f"slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T00:00:00{cause} ***"
     assert parsing.state_in_output(output) == state
     assert parsing.state_in_output("Traceback") is None
+
+
+@pytest.mark.parametrize(
+    ("printed", "plain", "tasks"),
+    [
+        ("7", "7", ["7"]),
+        ("7_0", "7_0", ["7_0"]),
+        ("7_[1-2,5%2]", "7_[1-2,5]", ["7_1", "7_2", "7_5"]),
+        ("7_[1-9:4]", "7_[1,5,9]", ["7_1", "7_5", "7_9"]),
+    ],
+)
+def test_an_arrays_waiting_tasks_have_one_spelling(printed, plain, tasks):
+    (job,) = parsing.jobs(line(printed, "u", "PENDING", "", "", "", ""), SEPARATOR)
+    assert (job.id, parsing.task_ids(job.id)) == (plain, tasks)
+
+
+def test_a_gap_in_a_recorded_array_is_a_cancelled_task():
+    text = "7_0|FAILED|a\n7_[2]|PENDING|a\n8_[0-1]|CANCELLED by 5|b\n"
+    assert parsing.recorded_states(text, ["7_0", "7_1", "7_2", "77_1"]) == {
+        ("7_0", "a"): "FAILED",
+        ("7_1", "a"): "CANCELLED",
+        ("8_0", "b"): "CANCELLED",
+        ("8_1", "b"): "CANCELLED",
+    }
