@@ -90,6 +90,23 @@ def jobs():
     return found
 
 
+def saved_jobs():
+    folder = h.slurm("scontrol show config | awk '/^StateSaveLocation/ {print $3}'")
+    return layout.SHARED / folder.removeprefix("/shared/") / "job_state"
+
+
+def await_saved(pods):
+    """Else slurmctld gives a running job's id to another, and drains the node that has both."""
+    file, uids = saved_jobs(), [body["metadata"]["uid"].encode() for body in pods]
+
+    def probe():
+        with contextlib.suppress(FileNotFoundError):
+            state = file.read_bytes()
+            return all(uid in state for uid in uids)
+
+    h.until("slurmctld to save the jobs", probe)
+
+
 @contextlib.contextmanager
 def killed(part):
     if part in UNITS:
@@ -140,6 +157,8 @@ def test_each_pod_gets_one_job_and_its_true_outcome(part):
 
     if part == "kube-apiserver":
         behind_its_back()
+    if part == "slurmctld":
+        await_saved(body for step, body in pods.items() if step != "before-sbatch")
     with killed(part):
         if part != "kube-apiserver":
             behind_its_back()
