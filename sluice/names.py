@@ -37,6 +37,13 @@ RUNTIME_CLASS = "slurm"
 JOB_ID_ANNOTATION = "sluice.dev/job-id"
 # On a pod: run it with no container, after loading these environment modules (there may be none).
 MODULES_ANNOTATION = "sluice.dev/modules"
+# On a pod or its workload: "true" makes an Indexed Job's pods one multi-node job, and "false" keeps
+# a JobSet's or a PodGroup's apart.
+GANG_ANNOTATION = "sluice.dev/gang"
+# On a gang's pods or their workload: how srun starts MPI, as in its option --mpi.
+MPI_ANNOTATION = "sluice.dev/mpi"
+# scheduler-plugins' own: the PodGroup that a pod is in.
+POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 # On a pod or its workload, followed by the long name of an sbatch option.
 SBATCH_PREFIX = "slurm.sluice.dev/"
 # Other bridges' annotations, which are read too.

@@ -79,6 +79,9 @@ class Client:
     async def submit(self, request: pb.SubmitRequest) -> pb.Pod:
         return await self._call("Bridge/Submit", request, pb.Pod)
 
+    async def submit_group(self, request: pb.GroupRequest) -> pb.PodList:
+        return await self._call("Bridge/SubmitGroup", request, pb.PodList)
+
     async def revise(self, uid: str, workload: bytes) -> None:
         await self._call("Bridge/Revise", pb.ReviseRequest(uid=uid, workload=workload), pb.Empty)
 

@@ -26,3 +26,8 @@ MAX_MESSAGE_BYTES = 64 << 20
 
 # Starts each line that Sluice prints in an SSH session, to tell it from a login script's.
 SSH_MARK = b"\nsluice: "
+
+# The most pods in one gang or one job array.
+MAX_GROUP_PODS = 1024
+# What srun --mpi may be asked for.
+MPI_TYPES = ("none", "pmi2", "pmix")

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from slurm_bridge.runner import formats
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 
@@ -30,9 +31,10 @@ _BY_STATE = {
 }
 _RUNNER_FAILED = Ending(
     "RunnerFailed",
-    "ended without a report; check that the node has python3 and can reach the spool",
+    "ended without a report; check that the node is up, has python3 and can reach the spool",
 )
+_RANK_LOST = Ending(formats.GANG_FAILED, "was ended by srun, as one of its ranks was lost")
 
 
 def of(job: pb.Job) -> Ending:
-    return _BY_STATE.get(job.state, _RUNNER_FAILED)
+    return _BY_STATE.get(job.state, _RANK_LOST if job.gang else _RUNNER_FAILED)

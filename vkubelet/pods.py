@@ -7,7 +7,7 @@ from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.client import BridgeError, Busy, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import container_statuses, holds, mirrors, nodes, statuses
+from vkubelet import container_statuses, gathering, holds, mirrors, nodes, statuses, submissions
 from vkubelet.links import Link
 from vkubelet.mapping import jobs
 from vkubelet.orphans import Reaper
@@ -20,8 +20,7 @@ from vkubelet.sources import Sources
 from vkubelet.translation import gpus, workloads
 from vkubelet.translation.inputs import Refusal
 
-_RETRY_SECONDS = 2.0
-_BUSY_SECONDS = 10.0
+_PUT_OFF_SECONDS = 10.0
 _HELD_SECONDS = 30.0
 
 
@@ -35,6 +34,7 @@ class PodReconciler:
         self._reviser = Reviser(runtime, placements, self.sources, self._publisher)
         self._reaper = Reaper(runtime, placements.links)
         self._queue = runtime.queue("Pod", self._reconcile)
+        self._gatherer = gathering.Gatherer(runtime, placements, self._queue.add)
         runtime.watch(kinds.POD, self._queue, lambda pod: [Key.of(pod)], _what_matters)
         placements.pods.subscribe(self._pod_changed)
 
@@ -54,6 +54,7 @@ class PodReconciler:
         if old is None or statuses.goes_on(old, new):
             return
         uid = old["metadata"]["uid"]
+        self._gatherer.release(uid)
         self._reviser.release(uid)
         self._publisher.release(uid)
         if new is None or new["metadata"]["uid"] != uid:
@@ -74,9 +75,9 @@ class PodReconciler:
             await self._report_wait(pod, wait)
             return wait.retry
         except BridgeError as error:
-            message = f"{error}. Sluice keeps trying; see SlurmBridge {bridge}."
-            await self._report_wait(pod, Waiting("SlurmUnreachable", message))
-            return _RETRY_SECONDS
+            outage = submissions.unreachable(error, bridge)
+            await self._report_wait(pod, outage)
+            return outage.retry
         return None
 
     async def _run(self, pod: Json, node: Json, bridge: Key) -> None:
@@ -86,7 +87,7 @@ class PodReconciler:
         if record is None or not record.HasField("job"):
             record = await self._submit(pod, node, link)
         if not await self._show(pod, record):
-            raise Waiting("PutOff", "", retry=_BUSY_SECONDS)
+            raise Waiting("PutOff", "", retry=_PUT_OFF_SECONDS)
 
     async def _show(self, pod: Json, record: pb.Pod) -> bool:
         report = Report.of(record)
@@ -100,23 +101,26 @@ class PodReconciler:
     async def _submit(self, pod: Json, node: Json, link: Link) -> pb.Pod:
         uid = pod["metadata"]["uid"]
         if statuses.was_submitted(pod):
-            request, refused = pb.SubmitRequest(uid=uid, must_exist=True), "JobLost"
+            request, member = pb.SubmitRequest(uid=uid, must_exist=True), None
         else:
-            request, refused = await self._request(pod, node, link), "SubmitRefused"
+            self._gatherer.hold(uid)
+            request, member = await self._request(pod, node, link)
         try:
-            record = await link.client.submit(request)
-        except Refused as error:
-            raise Problem(refused, str(error)) from None
-        except Busy as error:
-            message = f"{error}. The pod waits for one of them to end."
-            raise Waiting("SubmitLimit", message, retry=_BUSY_SECONDS) from None
+            submissions.note(link, await link.client.submit(request))
+        except (Refused, Busy) as error:
+            refused = "JobLost" if request.must_exist else "SubmitRefused"
+            raise submissions.explained(error, refused) from None
         self._reviser.sent(pod, request.workload)
-        # The stream may already have brought something newer.
-        if uid not in link.pods or not link.pods[uid].HasField("job"):
-            link.pods[uid] = record
+        if member and not link.pods[uid].HasField("job"):
+            if statuses.goes_on(pod, self._placements.pods.get(member.pod)):
+                self._gatherer.add(member)
+                self._gatherer.hold(uid)
+            raise Waiting("Gone", "")
         return link.pods[uid]
 
-    async def _request(self, pod: Json, node: Json, link: Link) -> pb.SubmitRequest:
+    async def _request(
+        self, pod: Json, node: Json, link: Link
+    ) -> tuple[pb.SubmitRequest, gathering.Member | None]:
         policy = self._placements.policy(link.key, for_new_pod=True)
         namespace = pod["metadata"]["namespace"]
         account = policy.account_of(namespace)
@@ -126,7 +130,8 @@ class PodReconciler:
         workloads.check(pod, policy)
         partition = nodes.partition_of(node) or ""
         place = jobs.Place(node, partition, gpus.types_in(link.cluster, partition))
-        job = jobs.plan(pod, await self._owners.of(pod), policy, place)
+        owners = await self._owners.of(pod)
+        job = jobs.plan(pod, owners, policy, place)
         for warning in job.warnings:
             self._publisher.warn(pod, "OptionIgnored", warning)
         translation = await self._reviser.translate(pod, policy)
@@ -144,7 +149,10 @@ class PodReconciler:
         request.account, request.spool_dir = account, policy.spool_dir or ""
         request.partition = partition
         request.options.update(job.options)
-        return request
+        alone = self._gatherer.goes_alone(request.uid)
+        member = None if alone else gathering.member(pod, owners, job, link.key)
+        request.stage = member is not None
+        return request, member
 
     async def _hold(self, pod: Json, held: Report) -> None:
         status = statuses.without_job(pod, held)
@@ -155,13 +163,14 @@ class PodReconciler:
 
     async def _terminate(self, pod: Json, node: Json, bridge: Key) -> None:
         metadata = pod["metadata"]
+        self._gatherer.release(metadata["uid"])
         if _could_have_job(pod, node):
             link = self._placements.link(bridge)
             record = link.pods.get(metadata["uid"])
             if record and not record.job.ended:
                 await link.cancel(record.uid, metadata.get("deletionGracePeriodSeconds", 0))
             if pod["status"]["phase"] not in statuses.ENDED_PHASES:
-                if record is None:
+                if record is None or (record.job.ended and not (record.job.id or record.report)):
                     # A Job's controller waits for a last phase before it makes another pod.
                     await self._publisher.status(pod, statuses.refusal("", ""))
                 elif record.HasField("job"):

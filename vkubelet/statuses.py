@@ -2,6 +2,7 @@
 
 from sluice import clock, names
 from sluice.resources.kinds import Json
+from slurm_bridge.runner import formats
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet import container_statuses, endings
 from vkubelet.conditions import condition
@@ -21,9 +22,9 @@ def compute(pod: Json, record: pb.Pod, report: Report) -> Json:
     status["conditions"].append(
         condition(names.SUBMITTED_CONDITION, True, "", _whereabouts(record))
     )
-    if ending and ending.disruption:
+    if ending.disruption if ending else report.reason == formats.GANG_FAILED:
         status["conditions"].append(
-            condition("DisruptionTarget", True, ending.reason, report.message)
+            condition("DisruptionTarget", True, report.reason, report.message)
         )
     if job.address:
         addresses = [{"ip": job.address}]

@@ -1,4 +1,4 @@
-"""The container images that the lab's registry serves, made from Debian packages."""
+"""The container images that the lab's registry serves, made from packages."""
 
 import gzip
 import hashlib
@@ -10,7 +10,7 @@ import tarfile
 
 from sluice.resources.kinds import Json
 from sluice_lab import commands
-from sluice_lab.build import debian
+from sluice_lab.build import debian, programs
 from sluice_lab.build.cache import cached
 
 _OCI = "application/vnd.oci.image"
@@ -27,13 +27,16 @@ IMAGES: tuple[tuple[str, str, Json], ...] = (
     ("pause:1", "busybox", {"Cmd": ["sleep", "inf"]}),
     ("entrypoint:1", "busybox", _WITH_ENTRYPOINT),
     ("python:3", "python", {"Cmd": ["python3"]}),
+    ("mpi:1", "mpi", {"Cmd": ["python3"], "Env": [_PATH, "PYTHONPATH=/opt/mpi/lib/python/site"]}),
 )
+# Debian's MPICH would bring ROCm and LLVM with it. The Python must be that of the suite.
+_MPI = ("mpich=5", "mpi4py=4", "python=3.13")
 _PASSWD = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
 
 
 def layout() -> pathlib.Path:
     """An OCI image layout that holds every image under its tag."""
-    return cached("images", "Building container images", [debian.SUITE, IMAGES], _build)
+    return cached("images", "Building container images", [debian.SUITE, IMAGES, _MPI], _build)
 
 
 def _build(folder: pathlib.Path) -> None:
@@ -48,11 +51,24 @@ def _build(folder: pathlib.Path) -> None:
             (python / name).symlink_to(f"usr/{name}")
     (python / "usr/bin/python").symlink_to("python3")
     layers = {tree.name: _layer(folder, _furnish(tree)) for tree in (python, busybox)}
+    _add_mpi(python / "opt/mpi", folder / "conda")
+    layers["mpi"] = _layer(folder, python)
     manifests = [_image(folder, tag, *layers[tree], config) for tag, tree, config in IMAGES]
     (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
     (folder / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
     shutil.rmtree(python)
     shutil.rmtree(busybox)
+
+
+def _add_mpi(prefix: pathlib.Path, whole: pathlib.Path) -> None:
+    """Only mpi4py and the libraries that it loads, which it looks for three folders up."""
+    programs.conda(list(_MPI), whole, runs_at="/opt/mpi")
+    package = next(whole.glob("lib/python3.*/site-packages/mpi4py"))
+    shutil.copytree(package, prefix / "lib/python/site/mpi4py")
+    for word in commands.run("ldd", next(package.glob("MPI.*.so"))).split():
+        if word.startswith(str(whole)):
+            shutil.copy(word, prefix / "lib")
+    shutil.rmtree(whole)
 
 
 def _furnish(tree: pathlib.Path) -> pathlib.Path:

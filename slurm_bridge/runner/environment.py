@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, NamedTuple
 from slurm_bridge.runner.errors import Blocked
 
 if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
+    from slurm_bridge.runner import gangs, shapes
 
 MAX_BYTES = 1 << 20
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 
 class Facts(NamedTuple):
-    """What is known only once the job has a node. The last two are the job's allocation."""
+    """What is known only once the job has a node. CPU and memory are the pod's allocation."""
 
     address: str = ""
     cpu: float = 0
     memory: float = 0
+    # For a pod of a gang.
+    rank: gangs.Rank | None = None
 
     def of(self, value: shapes.Value) -> str:
         if value["fact"] == "address":

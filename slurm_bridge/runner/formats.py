@@ -22,6 +22,13 @@ STARTED = "started"
 STOP = "stop"
 RUNNER_OUTPUT = "runner.out"
 
+# The folder of an array or a gang has a symlink to each pod's spool, named for its index. A gang's
+# also has a shapes.Gang, and a folder in which its ranks leave marks for each other.
+GANG = "gang.json"
+MARKS = "marks"
+# The reason of a pod that is ended for another of its gang.
+GANG_FAILED = "GangFailed"
+
 # A log is a series of records: a time, a tag, and text up to a newline.
 FULL_LINE = b"F"
 PARTIAL_LINE = b"P"

@@ -30,12 +30,23 @@ class Share(NamedTuple):
         return env
 
 
-def share(spec: shapes.Container, workload: shapes.Workload, job: Mapping[str, str]) -> Share:
-    """`job` is Slurm's environment, whose indices already allow for a device cgroup."""
+def share(
+    spec: shapes.Container,
+    workload: shapes.Workload,
+    job: Mapping[str, str],
+    seat: tuple[int, int] = (0, 1),
+) -> Share:
+    """`job` is Slurm's environment, whose indices already allow for a device cgroup.
+
+    `seat` says which of how many pods of the job on this node it is.
+    """
     listed = next(filter(None, map(job.get, (*_VARIABLES, "SLURM_JOB_GPUS"))), "")
     # Without a count from Slurm, a variable was only inherited.
     granted = "SLURM_GPUS_ON_NODE" in job or "SLURM_JOB_GPUS" in job
     devices = listed.split(",") if listed and granted else []
+    # Too few to go round are for all the pods to share, unless a container claims some.
+    if (each := len(devices) // seat[1]) or spec.get("gpus"):
+        devices = devices[seat[0] * each : (seat[0] + 1) * each]
     if claim := spec.get("gpus"):
         vendor, own = claim["vendor"], devices[claim["first"] : claim["first"] + claim["count"]]
         if len(own) < claim["count"]:

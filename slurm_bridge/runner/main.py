@@ -20,7 +20,7 @@ from slurm_bridge.runner.reporting import Reporter
 from slurm_bridge.runner.runtimes import Runtime
 
 if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
+    from slurm_bridge.runner import gangs, shapes
 
 # The bridge sends URG to say that the spool has news. Unlike most, it harms no process that has
 # not begun to wait for it. Slurm sends CONT just before TERM.
@@ -30,9 +30,11 @@ _FULL_DISK_SECONDS = 600
 
 
 class Runner:
-    def __init__(self, spool: str, workload: shapes.Workload, reporter: Reporter) -> None:
-        self._spool, self._reporter = spool, reporter
-        facts = _facts(reporter.doorbell["host"])
+    def __init__(
+        self, spool: str, workload: shapes.Workload, reporter: Reporter, gang: gangs.Gang | None
+    ) -> None:
+        self._spool, self._reporter, self._gang = spool, reporter, gang
+        facts = _facts(reporter.doorbell["host"], gang)
         self._runtime = Runtime(spool, workload, facts)
         self._pod = Pod(self._runtime, reporter)
         self._meter = Meter(spool, self._pod, self._runtime.volumes)
@@ -49,17 +51,22 @@ class Runner:
         threads.start(self._live)
         while self._await_signal(self._time_to_wait()):
             self._check_stop()
+            self._check_gang()
             self._reload()
             self._meter.tick()
             if self._time_to_wait() == 0:
                 self._pod.fail(*policies.DEADLINE_EXCEEDED)
         # Where Slurm signals each process, a container may hear of the end before we do.
         self._await_signal(max(0, self._continued + 1 - time.monotonic()))
+        if self._gang:
+            self._settle_with(self._gang)
         self._report_outcome()
         self.listener.let_sessions_end()
         for container in self._pod.containers.values():
             container.await_cleaning()
         self._runtime.volumes.remove()
+        if self._gang:
+            return self._gang.leave(self._pod.exit_code)
         if self._asked_grace is not None and not self._terminated:
             _cancel_own_job()
         return self._pod.exit_code
@@ -103,6 +110,34 @@ class Runner:
                 self._asked_grace = grace
                 self._pod.stop(grace)
 
+    def _check_gang(self) -> None:
+        if self._gang is None or self._pod.failure:
+            return
+        if self._asked_grace is not None or self._terminated:
+            self._gang.give_up()
+        elif not self._pod.stopping and (failure := self._gang.failure()):
+            self._pod.fail(formats.GANG_FAILED, failure)
+
+    def _settle_with(self, gang: gangs.Gang) -> None:
+        """Tell the other ranks how the pod has done and, where that counts, wait for theirs."""
+        if self._pod.failure and self._pod.failure[0] == formats.GANG_FAILED:
+            return
+        if self._pod.exit_code or self._asked_grace is not None or self._terminated:
+            gang.give_up()
+            return
+        gang.succeed()
+        for pause in gang.pauses():
+            if failure := gang.failure() if gang.indivisible else "":
+                self._pod.failure = (formats.GANG_FAILED, failure)
+            elif self._asked_grace is not None or self._terminated:
+                self._pod.failure = (formats.GANG_FAILED, "The pod was stopped before its gang.")
+                gang.give_up()
+            elif gang.indivisible and not gang.has_succeeded():
+                self._await_signal(pause)
+                self._check_stop()
+                continue
+            return
+
     def _reload(self) -> None:
         path = f"{self._spool}/{formats.WORKLOAD}"
         with contextlib.suppress(OSError, ValueError), open(path) as file:
@@ -125,22 +160,30 @@ class Runner:
             self._await_signal(_TICK_SECONDS)
 
 
-def _facts(controller: str) -> environment.Facts:
+def _facts(controller: str, gang: gangs.Gang | None) -> environment.Facts:
     cpus = int(os.environ.get("SLURM_CPUS_ON_NODE", 0)) or os.cpu_count() or 1
     per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
     mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu * cpus
     memory = mebibytes << 20 or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return environment.Facts(network.own_address(controller), cpus, memory)
+    address = network.own_address(controller)
+    rank = gang.meet(address) if gang else None
+    pods = rank.seat[1] if rank else 1
+    return environment.Facts(address, cpus / pods, memory / pods, rank)
 
 
 def _cancel_own_job() -> None:
     """So that Slurm records a deleted pod as cancelled, and not as failed."""
-    command = processes.Command(["scancel", os.environ.get("SLURM_JOB_ID", "")], dict(os.environ))
+    job = os.environ.get("SLURM_JOB_ID", "")
+    # The plain id of an array's last task stands for the whole array.
+    if task := os.environ.get("SLURM_ARRAY_TASK_ID"):
+        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
+    # With the name, as after a crash of slurmctld the id may be another job's.
+    argv = ["scancel", f"--name={os.environ.get('SLURM_JOB_NAME', '')}", job]
     with contextlib.suppress(StartError):
-        processes.Process(command, processes.Streams()).wait()
+        processes.Process(processes.Command(argv, dict(os.environ)), processes.Streams()).wait()
 
 
-def _run(spool: str) -> int:
+def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     os.umask(0o077)
     with open(f"{spool}/{formats.WORKLOAD}") as file:
@@ -153,7 +196,7 @@ def _run(spool: str) -> int:
         sys.exit("Another job has already run this pod.")
     reporter = Reporter(spool, len(workload["containers"]))
     try:
-        runner = Runner(spool, workload, reporter)
+        runner = Runner(spool, workload, reporter, gang)
     except (OSError, StartError) as error:
         advice = "Check the node, and spec.pods.scratchDir."
         reporter.finish("Failed", "RunnerFailed", f"The pod cannot be set up: {error}. {advice}")
@@ -163,11 +206,22 @@ def _run(spool: str) -> int:
     return runner.run()
 
 
+def _spool_in(group: str, index_variable: str) -> str:
+    return os.path.normpath(f"{group}/{os.readlink(f'{group}/{os.environ[index_variable]}')}")
+
+
 def main() -> None:
-    spool, *mode = sys.argv[1:]
+    folder, *mode = sys.argv[1:]
+    code = 0
     if mode == ["relay"]:
         from slurm_bridge.runner import relay
 
-        relay.main(spool)
+        relay.main(folder)
+    elif mode == ["rank"]:
+        from slurm_bridge.runner import gangs
+
+        code = _run(_spool_in(folder, "SLURM_PROCID"), gangs.Gang(folder, os.environ))
+    else:
+        code = _run(_spool_in(folder, "SLURM_ARRAY_TASK_ID") if mode == ["task"] else folder)
     # Without the interpreter's own shutdown, which would only take time.
-    os._exit(0 if mode else _run(spool))
+    os._exit(code)

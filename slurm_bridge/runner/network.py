@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -38,11 +39,13 @@ def connect_datagrams(host: str, port: int) -> socket.socket:
     return sender
 
 
-def files(workload: shapes.Workload, address: str) -> dict[str, str]:
+def files(workload: shapes.Workload, address: str, peers: Sequence[str] = ()) -> dict[str, str]:
     own = ["\t".join([address, *workload["hostNames"]])]
     hosts = ["# Kubernetes-managed hosts file.", *_LOCAL_NAMES, *own]
     if not workload["hostname"]:
         hosts = ["# Kubernetes-managed hosts file (host network).", *_lines("/etc/hosts")]
+    if peers:
+        hosts += ["", "# The other pods of the gang.", *peers]
     if workload["hostAliases"]:
         hosts += ["", "# Entries added by HostAliases.", *workload["hostAliases"]]
     inherited = _lines("/etc/resolv.conf") if workload["inheritDns"] else []

@@ -36,6 +36,8 @@ class Command(NamedTuple):
     argv: Sequence[str]
     env: dict[str, str]
     folder: str = "/"
+    # Descriptors that it gets besides its standard streams.
+    inherited: Sequence[int] = ()
 
 
 class Streams(NamedTuple):
@@ -188,7 +190,9 @@ def _keep(
         gc.disable()
         for number, descriptor in enumerate(stdio):
             os.dup2(descriptor, number)
-        close_others(news.fileno())
+        close_others(news.fileno(), *command.inherited)
+        for descriptor in command.inherited:
+            os.set_inheritable(descriptor, True)
         enter()
         linux.die_with_parent()
         child = os.fork()

@@ -50,13 +50,16 @@ class Launch:
         self.message_file = f"{self._folder}/termination-log"
         if spec["error"]:
             raise Blocked(*spec["error"])
-        self._gpus = gpus.share(spec, runtime.workload, os.environ)
+        rank = runtime.facts.rank
+        self._gpus = gpus.share(spec, runtime.workload, os.environ, rank.seat if rank else (0, 1))
+        mains = (item["name"] for item in runtime.workload["containers"] if item["role"] == "main")
+        # A rank has one connection to Slurm's process manager.
+        self._mpi = rank.mpi if rank and spec["name"] == next(mains) else None
+        given = runtime.workload["serviceEnv"] | (rank.variables if rank else {})
         self._in_image = runtime.workload["modules"] is None
         self.image = self._fetch(fresh_since, tell) if self._in_image else images.Image("", "", {})
         self._config = self.image.config or {}
-        self._env, command, args = environment.resolve(
-            spec, runtime.workload["serviceEnv"], runtime.facts
-        )
+        self._env, command, args = environment.resolve(spec, given, runtime.facts)
         self._argv = images.entrypoint(command, args, self.image.config)
         if not self._argv:
             message = "Neither the container nor its image has a command. Set `command`."
@@ -76,8 +79,9 @@ class Launch:
             places = self._runtime.volumes.variables()
             env = {**os.environ, **places, "SLUICE_TERMINATION_LOG": self.message_file}
             folder = folder or self._folder
+        env |= self._mpi.variables if self._mpi else {}
         env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
-        command = Command(self._argv, env, folder)
+        command = Command(self._argv, env, folder, self._mpi.descriptors if self._mpi else ())
         return Run(self._spec, self._sandbox, command, console, self._stop_signal())
 
     def release(self) -> None:
@@ -108,7 +112,7 @@ class Launch:
         spec, runtime, disk = self._spec, self._runtime, self._runtime.volumes.disk
         message = mounts.Mount(disk, os.path.relpath(self.message_file, disk), spec["messagePath"])
         plan = mounts.Plan(
-            [*self._mounts, message],
+            [*self._mounts, message, *(self._mpi.mounts if self._mpi else ())],
             read_only_root=spec["readOnlyRoot"],
             processes=runtime.pause.processes if runtime.pause else None,
         )

@@ -7,6 +7,7 @@ import fcntl
 import os
 import time
 
+MEMORY = "/dev/shm"
 # With the node's name, as on a shared file system a lock on a folder is not seen by other nodes.
 _PREFIX = f"sluice-pod-{os.uname().nodename}_"
 # A younger folder may belong to a runner that has not locked it yet.
@@ -19,6 +20,26 @@ def create(parent: str) -> str:
     os.mkdir(folder, 0o700)
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
     return folder
+
+
+def share(parent: str, name: str) -> tuple[str, int]:
+    """A folder for several runners, and the lock to give to `leave`."""
+    folder = f"{os.path.realpath(parent)}/{_PREFIX}{name}"
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+    lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    if os.fstat(lock).st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another account")
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return folder, lock
+
+
+def leave(folder: str, lock: int) -> None:
+    """The last to leave removes it."""
+    fcntl.flock(lock, fcntl.LOCK_UN)
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        remove(folder)
 
 
 def sweep(parent: str) -> None:

@@ -106,6 +106,22 @@ class Workload(TypedDict):
     logLimit: int
 
 
+class Member(TypedDict):
+    name: str
+    hostNames: list[str]
+
+
+class Gang(TypedDict):
+    version: int
+    # By rank.
+    members: list[Member]
+    podsPerNode: int
+    # No pod succeeds unless all do.
+    indivisible: bool
+    # The longest of the pods'.
+    graceSeconds: int
+
+
 class ContainerReport(TypedDict):
     # Both in the shape of Kubernetes' ContainerState.
     state: Json

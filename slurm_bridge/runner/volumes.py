@@ -15,18 +15,18 @@ from slurm_bridge.runner.mounts import Mount
 if TYPE_CHECKING:
     from slurm_bridge.runner import shapes
 
-_MEMORY = "/dev/shm"
-
 
 class Volumes:
     def __init__(self, workload: shapes.Workload, account: str, facts: environment.Facts) -> None:
         self._workload, self._facts = workload, facts
         self._written: dict[str, shapes.Volume] = {}
-        self._parents = (workload["scratchDir"] or os.environ.get("TMPDIR") or "/tmp", _MEMORY)
+        disk = workload["scratchDir"] or os.environ.get("TMPDIR") or "/tmp"
+        self._parents = (disk, scratch.MEMORY)
         self.disk, self._memory = map(scratch.create, self._parents)
         self._private = [os.path.realpath(account)]
-        projections.make_folders(self._memory, "shm", 0o1777)
-        self._files = network.files(workload, facts.address)
+        self._shared_memory = (facts.rank and facts.rank.memory) or self._memory
+        projections.make_folders(self._shared_memory, "shm", 0o1777)
+        self._files = network.files(workload, facts.address, facts.rank.hosts if facts.rank else ())
         for path, text in self._files.items():
             with open(f"{self.disk}/{os.path.basename(path)}", "w") as file:
                 file.write(text)
@@ -45,7 +45,7 @@ class Volumes:
     def mounts(self, spec: shapes.Container, env: Mapping[str, str]) -> list[Mount]:
         asked = [self._mount(mount, env) for mount in spec["mounts"]]
         given = [Mount(self.disk, os.path.basename(path), path) for path in self._files]
-        given.append(Mount(self._memory, "shm", "/dev/shm"))
+        given.append(Mount(self._shared_memory, "shm", "/dev/shm"))
         targets = {mount.target for mount in asked}
         return [mount for mount in given if mount.target not in targets] + asked
 

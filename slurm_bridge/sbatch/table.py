@@ -104,7 +104,7 @@ _NEEDLESS = {
     "o,output= e,error= open-mode=": "output goes to the pod's log; use kubectl logs",
     "no-requeue": "a pod's job is never requeued",
     "parsable Q,quiet v,verbose ignore-pbs": "it only changes how sbatch itself behaves",
-    "spread-job use-min-nodes wait-all-nodes= k,no-kill? segment= batch=": "a pod has one node",
+    "spread-job use-min-nodes wait-all-nodes= k,no-kill? segment= batch=": "Sluice picks the nodes",
     "m,distribution= mem-bind= gpu-bind= tres-bind= ntasks-per-tres=": (
         "it is for job steps; give it to srun"
     ),
@@ -119,7 +119,7 @@ _NEVER = {
     "D,chdir=": "the job starts in its spool; use the container's workingDir",
     "i,input=": "a job reads no input; redirect it in the container's command",
     "requeue": "a second run would break the pod's status; use a Job's backoffLimit",
-    "a,array=": "one pod is one job; use an Indexed Job and $JOB_COMPLETION_INDEX",
+    "a,array=": "use an Indexed Job, whose pods go in as an array",
     "signal=": "it would end the runner; use activeDeadlineSeconds and a preStop hook",
     "M,clusters= cluster-constraint=": "a bridge follows one cluster; select its Node",
     "container= container-id=": "the runner starts the containers; use the container's image",

@@ -35,7 +35,7 @@ SWITCH = Form("|true|false", "true or false")
 COUNT = Form(_POSITIVE, "a whole number above zero")
 NUMBER = Form(_N, "a whole number")
 NICE = Form(f"|true|false|[-+]?{_N}", "a whole number")
-ONE_NODE = Form("0*1(-0*1)?", "1, as a pod runs on one node")
+ONE_NODE = Form("0*1(-0*1)?", "1, as a pod runs on one node; for more, use a gang")
 TIME = Form(
     f"-1|infinite|unlimited|{_N}-|({_N}-)?{_N}(:{_N}){{0,2}}",
     "MINUTES, HH:MM:SS, DAYS-HH:MM:SS or UNLIMITED",

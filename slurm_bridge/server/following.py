@@ -8,7 +8,6 @@ import contextlib
 import hmac
 import logging
 import time
-from collections.abc import Sequence
 from typing import Optional
 
 from slurm_bridge.server import accounts, parsing, spool_worker
@@ -16,6 +15,7 @@ from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
+from slurm_bridge.server.queues import Queue
 from slurm_bridge.server.records import EVICTED, GONE, REQUEUED, Records
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.server.spools import BATCH, Spools
@@ -47,19 +47,17 @@ class Follower:
 
     async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
         """Take a list of all Slurm's jobs, with the time at which it was asked for."""
-        named, by_account = collections.defaultdict(list), collections.defaultdict(list)
-        for listed in jobs:
-            named[listed.user, listed.name].append(listed)
+        queue, by_account = Queue(jobs), collections.defaultdict(list)
         for record in self._records.live():
             if record.state and self._records.alive_at.get(record.uid, 0) <= asked:
-                job = _job_of(record, named.get((record.account, record.job_name), ()))
+                job = queue.job_of(record)
                 by_account[record.account].append((record, job))
                 if job and not job.ended:
                     self._records.alive_at[record.uid] = asked
         # Each account on its own, so that one hung home directory holds up no other.
         self._busy = {name: task for name, task in self._busy.items() if not task.done()}
         tasks = {
-            name: asyncio.create_task(self._follow_safely(name, pairs))
+            name: asyncio.create_task(self._follow_safely(name, pairs, queue))
             for name, pairs in by_account.items()
             if name not in self._busy
         }
@@ -81,7 +79,7 @@ class Follower:
         while True:
             began = time.monotonic()
             for record in self._records.live():
-                if record.report or record.reason in ("", "None"):
+                if record.report or (record.state and record.reason in ("", "None")):
                     await self._look_at(record)
             await asyncio.sleep(_LISTEN_SECONDS + 10 * (time.monotonic() - began))
 
@@ -106,15 +104,15 @@ class Follower:
             if record.job_id == job_id:
                 self._records.change(record, fate=EVICTED)
 
-    async def _follow_safely(self, name: str, pairs: list[Pair]) -> None:
+    async def _follow_safely(self, name: str, pairs: list[Pair], queue: Queue) -> None:
         try:
-            await self._follow(name, pairs)
+            await self._follow(name, pairs, queue)
         except Outage as error:
             log.warning("%s", error)
         except Exception:
             log.exception("Could not follow the jobs of %s", name)
 
-    async def _follow(self, name: str, pairs: list[Pair]) -> None:
+    async def _follow(self, name: str, pairs: list[Pair], queue: Queue) -> None:
         started = [r for r, job in pairs if job is None or job.state != "PENDING" or job.requeues]
         ended = [record for record, job in pairs if job is None or job.ended]
         try:
@@ -134,7 +132,7 @@ class Follower:
             if job:
                 await self._take(record, job, outputs.get(record.uid, ""))
         if missing := [record for record, job in pairs if job is None]:
-            await self._account_for(missing, outputs)
+            await self._account_for(missing, outputs, queue)
 
     async def _read_journals(self, account: accounts.Account, records: list[Record]) -> None:
         for start in range(0, len(records), BATCH):
@@ -151,15 +149,20 @@ class Follower:
         if moved and not record.fate:
             self._records.change(record, fate=REQUEUED, cancel_at=time.time())
         if job.nodes and not record.fate:
-            await self._place(record, job.nodes[0])
+            own = record.reported("node", str) if record.in_gang else job.nodes[0]
+            await self._place(record, own if own in job.nodes else "")
         if job.ended:
             self._end(record, job.state, output)
         else:
             starts_at = job.starts_at if job.state == "PENDING" else 0
             news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
             self._records.change(record, job_id=job.id, **news)
+            if record.cancel_at:
+                self._pods.groups.let_go(record)
 
-    async def _account_for(self, missing: list[Record], outputs: dict[str, str]) -> None:
+    async def _account_for(
+        self, missing: list[Record], outputs: dict[str, str], queue: Queue
+    ) -> None:
         """A job leaves the list by growing old, or when slurmctld crashes before saving it."""
         ids = [record.job_id for record in missing if record.job_id]
         recorded = await self._slurm.recorded_states(ids) if ids else {}
@@ -172,6 +175,9 @@ class Follower:
             unseen = now - self._records.alive_at.get(record.uid, float("-inf"))
             if state or record.cancel_at or record.reported("outcome", str):
                 self._end(record, state or GONE, output)
+            # A task that is cancelled as it waits just drops out of its array.
+            elif unseen < memory - 1 and record.in_array and queue.has_namesake(record):
+                self._end(record, "CANCELLED", output)
             # Too soon to have ended and aged out, so this is a job that Slurm no longer has.
             elif unseen < memory - 1 and await self._pods.submit_again(record):
                 log.warning("Slurm lost the job of pod %s, so it was submitted again", record.uid)
@@ -189,8 +195,3 @@ class Follower:
     async def _place(self, record: Record, node: str) -> None:
         if node and (node != record.node or not record.address):
             self._records.change(record, node=node, address=await self._monitor.address_of(node))
-
-
-def _job_of(record: Record, namesakes: Sequence[parsing.Job]) -> parsing.Job | None:
-    """An sbatch that timed out may have gone through late. The first to start runs the pod."""
-    return min(namesakes, key=lambda job: (job.ended, job.id != record.job_id), default=None)

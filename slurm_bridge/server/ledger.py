@@ -11,6 +11,8 @@ from typing import TypeVar
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 VERSION = 1
+# How the names of jobs begin.
+POD, ARRAY, GANG = "pod-", "pods-", "gang-"
 
 T = TypeVar("T")
 
@@ -40,10 +42,36 @@ class Record:
     fate: str = ""
     # When to cancel a job whose runner was asked to stop, in seconds since 1970.
     cancel_at: float = 0
+    # It waits to be submitted with others, and certainly has no job.
+    staged: bool = False
+    # The name of the array or the gang that it was submitted in, and its place there.
+    group: str = ""
+    index: int = 0
 
     @property
     def job_name(self) -> str:
-        return f"pod-{self.uid}"
+        return self.group or f"{POD}{self.uid}"
+
+    @property
+    def in_gang(self) -> bool:
+        return self.group.startswith(GANG)
+
+    @property
+    def in_array(self) -> bool:
+        return self.group.startswith(ARRAY)
+
+    @property
+    def tasks(self) -> list[str]:
+        """What narrows a command from all the jobs of its name to its own."""
+        return [self.job_id] if self.in_array else []
+
+    @property
+    def group_folder(self) -> str:
+        return f"{self.folder.rsplit('/', 2)[0]}/groups/{self.group}"
+
+    @property
+    def output_folder(self) -> str:
+        return self.group_folder if self.in_gang else self.folder
 
     def file(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -66,6 +94,7 @@ class Record:
             output=self.output,
             address=self.address,
             starts_at=self.starts_at,
+            gang=self.in_gang,
         )
         return pb.Pod(
             uid=self.uid,
@@ -99,6 +128,10 @@ class Ledger:
         # A record that is one step behind can catch up, but one that is missing cannot.
         write_durably(path, text, settle=not path.exists())
 
+    def settle(self) -> None:
+        """Make all that has been saved outlast a power cut."""
+        _settle(self._folder)
+
     def remove(self, uid: str) -> None:
         (self._folder / f"{uid}.json").unlink(missing_ok=True)
 
@@ -112,9 +145,12 @@ def write_durably(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: b
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-    if not settle:
-        return
-    folder = os.open(path.parent, os.O_RDONLY)
+    if settle:
+        _settle(path.parent)
+
+
+def _settle(path: pathlib.Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
-from slurm_bridge.server import parsing
+from slurm_bridge.server import ledger, parsing
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 MAX_JOBS = 2000
+_OURS = re.compile(f"({ledger.POD}|{ledger.ARRAY}|{ledger.GANG})[-0-9a-f]{{8,}}")
 
 
 def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList:
@@ -17,7 +19,7 @@ def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList
     found = [
         j
         for j in jobs
-        if (j.user, j.name) not in pods and not (j.ended and j.name.startswith("pod-"))
+        if (j.user, j.name) not in pods and not (j.ended and _OURS.fullmatch(j.name))
     ]
     found.sort(key=lambda job: (job.ended, job.state == "PENDING", len(job.id), job.id))
     return pb.JobList(jobs=map(_message, found[:MAX_JOBS]))

@@ -8,14 +8,15 @@ import json
 import logging
 import re
 import secrets
-import shlex
 import time
 
 from slurm_bridge.runner import formats
 from slurm_bridge.sbatch import checks
 from slurm_bridge.server import accounts, spool_worker, spools
 from slurm_bridge.server.errors import Busy, Outage, Refusal
+from slurm_bridge.server.groups import Groups
 from slurm_bridge.server.ledger import Record
+from slurm_bridge.server.queues import Queue
 from slurm_bridge.server.records import GONE, Records
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
@@ -37,6 +38,7 @@ class Pods:
         self._spool = spool
         self._doorbell_port = doorbell_port
         self._submits = asyncio.Semaphore(_CONCURRENT_SUBMITS)
+        self.groups = Groups(records, slurm, spool)
         self._made: set[str] = set()
         self._full: dict[str, tuple[float, str]] = {}
 
@@ -70,7 +72,11 @@ class Pods:
         """For a job that Slurm has lost. Return False if the pod has started, or Slurm refuses."""
         async with self._records.lock(record.uid):
             with contextlib.suppress(Refusal):
-                if not record.cancel_at and not await self._has_started(record):
+                # A gang's pods cannot be submitted one by one.
+                if not (
+                    record.cancel_at or record.in_gang or await self._spool.has_started(record)
+                ):
+                    await self.groups.withdraw(record)
                     await self._sbatch(record)
                     return True
             return False
@@ -91,14 +97,18 @@ class Pods:
             if not record.state and not await self._recover(record):
                 self._records.change(record, state=GONE, ended=True)
                 return
+            if self.groups.let_go(record):
+                return
             account = accounts.look_up(record.account)
             if not request.only_if_pending and await self._ask_to_stop(record, request):
                 deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
                 self._records.change(record, cancel_at=min(deadline, record.cancel_at or deadline))
+                # A signal would reach only a gang's srun. Its ranks look every few seconds.
                 with contextlib.suppress(Refusal):
-                    await self._slurm.alert(account, record.job_name)
+                    if not record.in_gang:
+                        await self._slurm.alert(account, record.job_name, record.tasks)
             else:
-                await self._slurm.cancel(account, record.job_name, request.only_if_pending)
+                await self._scancel(record, request.only_if_pending)
                 if not request.only_if_pending:
                     self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
 
@@ -107,8 +117,7 @@ class Pods:
         for record in self._records.live():
             if 0 < record.cancel_at <= time.time():
                 with contextlib.suppress(Refusal):
-                    account = accounts.look_up(record.account)
-                    await self._slurm.cancel(account, record.job_name, False)
+                    await self._scancel(record, False)
                 self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
 
     async def forget(self, uid: str) -> None:
@@ -124,6 +133,12 @@ class Pods:
                 log.warning("Leaving %s behind: %s", record.folder, error)
             self._records.drop(record)
 
+    async def _scancel(self, record: Record, only_if_pending: bool) -> None:
+        # With no id, the name would hit the array's other tasks. The next list of jobs brings it.
+        if record.job_id or not record.in_array:
+            account = accounts.look_up(record.account)
+            await self._slurm.cancel(account, record.job_name, only_if_pending, record.tasks)
+
     async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
         """Return whether a runner is there to hear it."""
         account, grace = accounts.look_up(record.account), str(request.grace_seconds)
@@ -132,7 +147,7 @@ class Pods:
                 account, spool_worker.overwrite, record.file(formats.STOP), grace
             )
             listening = record.state in ("PENDING", "RUNNING") and not record.fate
-            return listening and await self._has_started(record)
+            return listening and await self._spool.has_started(record)
         return False
 
     def _require_room(self, account: str) -> None:
@@ -146,7 +161,7 @@ class Pods:
         accounts.require_ids(account, request.user_ids, request.group_ids)
         folder = spools.pod_folder(account, request.spool_dir, request.uid)
         identity = (request.uid, request.namespace, request.name, request.owner, account.name)
-        record = Record(*identity, folder=folder, token=secrets.token_hex(16))
+        record = Record(*identity, folder=folder, token=secrets.token_hex(16), staged=request.stage)
         record.options = sbatch_options(record, request)
         self._records.add(record)
         return record
@@ -164,12 +179,18 @@ class Pods:
             await asyncio.to_thread(spools.make_shared_folder, request.spool_dir)
             self._made.add(request.spool_dir)
         runner = await self._spool.call(account, spool_worker.create, record.folder, files)
-        await self._sbatch(record, runner)
+        if request.stage:
+            self._records.change(record, staged=True)
+        else:
+            await self._sbatch(record, runner)
 
     async def _sbatch(self, record: Record, runner: str = "") -> None:
         account = accounts.look_up(record.account)
         runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
-        script = f"#!/bin/sh\nexec {shlex.join([*spools.PYTHON, runner, record.folder])}\n"
+        script = spools.script([*spools.PYTHON, runner, record.folder])
+        if record.staged:
+            self._records.change(record, staged=False)
+            self._records.settle()
         try:
             async with self._submits:
                 job_id = await self._slurm.submit(account, record.options, script)
@@ -179,22 +200,14 @@ class Pods:
 
     async def _recover(self, record: Record) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
+        if record.staged:
+            return False
         async with self._submits:
             jobs = await self._slurm.jobs()
-        for job in jobs:
-            if (job.name, job.user) == (record.job_name, record.account):
-                self._records.accept(record, job.id, job.state)
-                return True
-        if await self._has_started(record):
-            self._records.accept(record, "", GONE)
-            return True
-        return False
-
-    async def _has_started(self, record: Record) -> bool:
-        account, marker = accounts.look_up(record.account), record.file(formats.STARTED)
-        return await self._spool.call(account, spool_worker.exists, marker)
+        return await self.groups.recover(record, Queue(jobs))
 
     async def _remove_spool(self, record: Record) -> None:
+        await self.groups.unlink(record)
         await self._spool.call(accounts.look_up(record.account), spool_worker.remove, record.folder)
 
 
@@ -214,5 +227,5 @@ def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
         # Unlike the comment, the name reaches accounting on every site.
         "job-name": record.job_name,
         "chdir": record.folder,
-        "output": f"{record.folder.replace('%', '%%')}/{formats.RUNNER_OUTPUT}",
+        "output": spools.output_pattern(record.folder),
     }

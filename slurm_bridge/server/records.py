@@ -14,7 +14,7 @@ from slurm_bridge.server.ledger import Ledger, Record
 GONE = "GONE"
 REQUEUED = "REQUEUED"
 EVICTED = "EVICTED"
-_PRIVATE = {"fate", "cancel_at"}
+_PRIVATE = {"fate", "cancel_at", "staged", "group", "index"}
 # The other fields can be learnt again after a restart.
 _DURABLE = {"job_id", "ended", *_PRIVATE}
 
@@ -53,6 +53,9 @@ class Records:
         vars(record).update(news)
         if news.keys() - _PRIVATE:
             self._feed.pod_changed(record)
+
+    def settle(self) -> None:
+        self._ledger.settle()
 
     def drop(self, record: Record) -> None:
         self._ledger.remove(record.uid)

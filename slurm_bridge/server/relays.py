@@ -26,7 +26,7 @@ class Relays:
     async def open(
         self, record: Record, outgoing: AsyncIterator[bytes]
     ) -> AsyncIterator[asyncio.StreamReader]:
-        if record.ended or not record.report:
+        if record.ended or not record.report or (record.in_gang and not record.node):
             raise Refusal("The pod is not running.")
         if self._places.locked():
             raise Outage(f"{MAX_RELAYS} pods have sessions open already. Try again later.")
@@ -34,7 +34,8 @@ class Relays:
             account = accounts.look_up(record.account)
             runner = await self._spool.call(account, spool_worker.runner, record.folder)
             argv = [*spools.PYTHON, runner, record.folder, "relay"]
-            step = await self._slurm.start_step(account, record.job_id, argv)
+            node = record.node if record.in_gang else ""
+            step = await self._slurm.start_step(account, record.job_id, argv, node)
             assert step.stdin and step.stdout and step.stderr
             errors = asyncio.create_task(_ending(step.stderr))
             sending = asyncio.create_task(_send(outgoing, step.stdin))

@@ -78,6 +78,9 @@ class Service:
     async def Submit(self, request: pb.SubmitRequest) -> pb.Pod:
         return (await self.pods.submit(request)).message()
 
+    async def SubmitGroup(self, request: pb.GroupRequest) -> pb.PodList:
+        return pb.PodList(pods=[item.message() for item in await self.pods.groups.submit(request)])
+
     async def Revise(self, request: pb.ReviseRequest) -> pb.Empty:
         await self.pods.revise(request.uid, request.workload)
         return pb.Empty()

@@ -55,6 +55,28 @@ def create(folder: str, files: dict[str, str]) -> str:
     return runner(folder)
 
 
+def create_group(folder: str, spools: list[str], gang: str) -> str:
+    """Make ACCOUNT/groups/NAME for pods whose spools are ready, and return the runner."""
+    group = pathlib.Path(folder)
+    group.mkdir(parents=True)
+    for index, spool in enumerate(spools):
+        (group / str(index)).symlink_to(os.path.relpath(spool, group))
+    if gang:
+        (group / formats.MARKS).mkdir()
+        replace(str(group / formats.GANG), gang)
+    return runner(folder)
+
+
+def leave_group(folder: str, index: int) -> None:
+    """The folder goes with its last pod."""
+    with contextlib.suppress(FileNotFoundError):
+        pathlib.Path(folder, str(index)).unlink(missing_ok=True)
+        with os.scandir(folder) as entries:
+            if any(entry.is_symlink() for entry in entries):
+                return
+        shutil.rmtree(folder)
+
+
 def runner(folder: str) -> str:
     """Each release has a folder of its own, so an upgrade never changes a queued or running job.
 
@@ -205,6 +227,8 @@ def _is_json(line: str) -> bool:
 _OPERATIONS: tuple[Callable[..., Any], ...]
 _OPERATIONS = (
     create,
+    create_group,
+    leave_group,
     runner,
     replace,
     overwrite,

@@ -8,12 +8,14 @@ import contextlib
 import json
 import os
 import pathlib
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from slurm_bridge import wellknown
-from slurm_bridge.server import spool_worker
+from slurm_bridge.runner import formats
+from slurm_bridge.server import accounts, spool_worker
 from slurm_bridge.server.accounts import Account
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import Record
@@ -34,6 +36,15 @@ def pod_folder(account: Account, spool_dir: str, uid: str) -> str:
     if not spool_dir:
         return f"{account.home}/.sluice/pods/{uid}"
     return f"{spool_dir}/{account.name}/pods/{uid}"
+
+
+def script(argv: Sequence[str]) -> str:
+    return f"#!/bin/sh\nexec {shlex.join(argv)}\n"
+
+
+def output_pattern(folder: str, *below: str) -> str:
+    """For sbatch, which expands what follows a percent sign."""
+    return "/".join([folder.replace("%", "%%"), *below, formats.RUNNER_OUTPUT])
 
 
 def make_shared_folder(spool_dir: str) -> None:
@@ -64,9 +75,15 @@ class Spools:
         self, account: Account, operation: Callable[[list[str]], list[str]], pods: Sequence[Record]
     ) -> dict[str, str]:
         """Read one thing for each pod, by uid. Batches keep each reply within its limit."""
-        batches = ([pod.folder for pod in pods[n : n + BATCH]] for n in range(0, len(pods), BATCH))
+        shared = operation is spool_worker.outputs
+        folders = [pod.output_folder if shared else pod.folder for pod in pods]
+        batches = (folders[n : n + BATCH] for n in range(0, len(folders), BATCH))
         found = [text for batch in batches for text in await self.call(account, operation, batch)]
         return {pod.uid: text for pod, text in zip(pods, found)}
+
+    async def has_started(self, pod: Record) -> bool:
+        marker = pod.file(formats.STARTED)
+        return await self.call(accounts.look_up(pod.account), spool_worker.exists, marker)
 
     async def close(self) -> None:
         for name in list(self._workers):

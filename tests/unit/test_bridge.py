@@ -64,10 +64,10 @@ class FakeSlurm:
     async def min_job_age(self):
         return self.memory
 
-    async def alert(self, account, job_name):
+    async def alert(self, account, job_name, tasks):
         self.alerts += 1
 
-    async def cancel(self, account, job_name, only_if_pending):
+    async def cancel(self, account, job_name, only_if_pending, tasks):
         self.become("CANCELLED")
 
     def become(self, state):

@@ -62,9 +62,8 @@ def test_gpus_become_a_limit_and_a_selector():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("#SBATCH -N 4", "one node"),
+        ("#SBATCH -N 4 -n 6", "as many tasks on each node"),
         ("#SBATCH -n 4", "share one node"),
-        ("#SBATCH -a 1-9", "Indexed Job"),
         ("#SBATCH -o out", "kubectl logs"),
         ("#SBATCH --tiem 5", "Did you mean time?"),
         ("#SBATCH --me=5", "Write it in full"),

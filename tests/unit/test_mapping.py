@@ -231,7 +231,8 @@ async def test_pods_of_one_job_share_one_read_and_a_namesake_is_no_owner():
 
     def owned(uid):
         reference = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "controller": True}
-        return {"metadata": {"name": "p", "ownerReferences": [reference | {"uid": uid}]}}
+        metadata = {"name": "p", "ownerReferences": [reference | {"uid": uid}]}
+        return {"metadata": metadata, "spec": {}}
 
     owners = Owners(argparse.Namespace(find=find))
     found = await asyncio.gather(*(owners.of(owned(uid)) for uid in "1112"))

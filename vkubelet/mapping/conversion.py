@@ -1,6 +1,7 @@
 """Turns an sbatch script into a Job that asks Slurm for the same."""
 
 import dataclasses
+import math
 import posixpath
 import re
 
@@ -9,7 +10,7 @@ from sluice.errors import SluiceError
 from sluice.resources.kinds import Json
 from slurm_bridge.sbatch import checks, table, values
 from slurm_bridge.sbatch.checks import BadOption
-from vkubelet.mapping import directives
+from vkubelet.mapping import directives, multiples
 from vkubelet.mapping.directives import BadLine, Directive, Remark
 from vkubelet.translation import gpus, sizes
 
@@ -22,6 +23,7 @@ _THROUGH_A_FILE = (
     'printf %s "$0" >"$f" && exec "$@" "$f"'
 )
 _NEEDS_THE_NODE = re.compile(r"^\s*(srun|sbatch|module)\s|\$\{?(SLURM_\w+)")
+_LAUNCHER = re.compile(r"^\s*(srun|mpirun|mpiexec)\s")
 _SUBMIT_FOLDER = re.compile(r"\$\{?SLURM_SUBMIT_DIR")
 _MANY_NODES = re.compile(r"[0-9][-0-9,:k]*", re.IGNORECASE)
 
@@ -34,6 +36,9 @@ class _Draft:
     selector: dict[str, str] = dataclasses.field(default_factory=dict)
     limits: dict[str, str] = dataclasses.field(default_factory=dict)
     remarks: list[Remark] = dataclasses.field(default_factory=list)
+    array: multiples.Array | None = None
+    # For a gang: its nodes, and the pods on each.
+    ranks: tuple[int, int] | None = None
 
 
 def convert(data: bytes, name: str, image: str | None) -> tuple[Json, list[Remark]]:
@@ -43,18 +48,24 @@ def convert(data: bytes, name: str, image: str | None) -> tuple[Json, list[Remar
     draft = _Draft(name, {"name": "main", "image": image or "none"}, remarks=remarks)
     # As in sbatch, the last of a repeated option counts.
     last = {item.name: item for item in found}
+    if "array" not in last:
+        draft.ranks = multiples.ranks({name: item.value for name, item in last.items()})
+    several_tasks = not draft.ranks and any(name in last for name in table.TASK_COUNTS)
     for item in last.values():
         try:
             if not _carry_otherwise(draft, item):
                 checks.check(item.name, item.value)
                 checks.require_no_rivals(n for n in last if last[n].line <= item.line)
-                _carry(draft, item, several_tasks=any(n in last for n in table.TASK_COUNTS))
+                _carry(draft, item, several_tasks=several_tasks)
         except BadOption as error:
             raise BadLine(item.line, error) from None
-    if "nodes" not in last and (tasks := last.get("ntasks")) and int(tasks.value) > 1:
+    if draft.ranks:
+        _make_gang(draft, last.get("nodes") or last["ntasks"])
+    elif "nodes" not in last and (tasks := last.get("ntasks")) and int(tasks.value) > 1:
         text = "All tasks will share one node. Add --nodes=1 if that is what you want."
         draft.remarks.append(Remark(tasks.line, text))
-    draft.container["command"] = [_literal(word) for word in _command(draft, script)]
+    command = [*(draft.array.wrapper if draft.array else []), *_command(draft, script)]
+    draft.container["command"] = [_literal(word) for word in command]
     _review_commands(draft, script, contained=bool(image))
     if not image:
         draft.annotations[names.MODULES_ANNOTATION] = ""
@@ -87,13 +98,29 @@ def _carry_otherwise(draft: _Draft, item: Directive) -> bool:
         draft.container["workingDir"] = value
     elif name == "export":
         _export(draft, item)
+    elif name == "array":
+        draft.array = multiples.array(value)
+        variables = [{"name": k, "value": str(v)} for k, v in draft.array.variables.items()]
+        draft.container.setdefault("env", []).extend(variables)
     elif name == "nodes" and _MANY_NODES.fullmatch(value) and not values.ONE_NODE.fits(value):
-        draft.remarks.append(Remark(line, f"--nodes={value} is left out: a pod has one node."))
+        if not draft.ranks:
+            cause = "a gang has as many tasks on each node, up to 1024 in all, and is no array"
+            draft.remarks.append(Remark(line, f"--nodes={value} is left out: {cause}."))
     elif objection and name != "no-requeue":
         draft.remarks.append(Remark(line, f"--{name} is left out: {objection}."))
     else:
         return bool(objection)
     return True
+
+
+def _make_gang(draft: _Draft, item: Directive) -> None:
+    nodes, each = draft.ranks or (1, 1)
+    draft.annotations[names.GANG_ANNOTATION] = "true"
+    draft.annotations.pop(f"{names.SBATCH_PREFIX}ntasks", None)
+    if each > 1:
+        draft.annotations[f"{names.SBATCH_PREFIX}ntasks-per-node"] = str(each)
+    text = f"The whole script will run once for each of {nodes * each} tasks, on {nodes} nodes."
+    draft.remarks.append(Remark(item.line, f"{text} RANK tells them apart."))
 
 
 def _export(draft: _Draft, item: Directive) -> None:
@@ -112,7 +139,10 @@ def _carry(draft: _Draft, item: Directive, *, several_tasks: bool) -> None:
     """As a field of the pod where that means exactly the same, and otherwise as an annotation."""
     line, name, value = item
     gpu = re.fullmatch(r"gpu(?::([A-Za-z][^:,]*))?(?::([1-9][0-9]{0,3}))?", value)
-    if name == "cpus-per-task" and not several_tasks:
+    # These are asked for by the node, and a pod's resources are its own.
+    if name in ("mem", "gres") and draft.ranks and draft.ranks[1] > 1:
+        draft.annotations[names.SBATCH_PREFIX + name] = value
+    elif name == "cpus-per-task" and not several_tasks:
         draft.limits["cpu"] = str(int(value))
     elif name == "mem" and (mebibytes := values.mebibytes(value)) >= sizes.LEAST_MEMORY_MIB:
         draft.limits["memory"] = f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes >> 10}Gi"
@@ -145,7 +175,11 @@ def _review_commands(draft: _Draft, script: str, *, contained: bool) -> None:
     for number, line in enumerate(script.split("\n"), 1):
         if line.lstrip().startswith("#"):
             continue
-        if contained and (found := _NEEDS_THE_NODE.search(line)):
+        line = re.sub("SLURM_ARRAY_TASK_(ID|COUNT|MIN|MAX)", "", line) if draft.array else line
+        if draft.ranks and (found := _LAUNCHER.search(line)):
+            text = f"Each pod is a task already. Remove {found[1]}, and keep its program."
+            draft.remarks.append(Remark(number, text))
+        elif contained and (found := _NEEDS_THE_NODE.search(line)):
             advice = "Change the line, or convert without --image."
             draft.remarks.append(
                 Remark(number, f"A container has no {found[1] or found[2]}. {advice}")
@@ -175,6 +209,16 @@ def _manifest(draft: _Draft) -> Json:
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": name},
-        # sbatch runs a failing script once.
-        "spec": {"backoffLimit": 0, "template": metadata | {"spec": spec}},
+        "spec": _counts(draft) | {"template": metadata | {"spec": spec}},
     }
+
+
+def _counts(draft: _Draft) -> Json:
+    """sbatch runs a failing script once, and an array's other tasks go on."""
+    if draft.array:
+        counts = {"completions": draft.array.size, "parallelism": draft.array.at_once}
+        return {"completionMode": "Indexed", **counts, "backoffLimitPerIndex": 0}
+    if draft.ranks:
+        counts = dict.fromkeys(("completions", "parallelism"), math.prod(draft.ranks))
+        return {"completionMode": "Indexed", **counts, "backoffLimit": 0}
+    return {"backoffLimit": 0}

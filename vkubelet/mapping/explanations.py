@@ -9,7 +9,7 @@ from sluice.errors import SluiceError
 from sluice.resources.kinds import Json
 from sluice.resources.pods import PodPolicy
 from slurm_bridge.sbatch import checks
-from vkubelet.mapping import jobs, manifests, outlines, permissions
+from vkubelet.mapping import gangs, jobs, manifests, outlines, permissions
 from vkubelet.translation import workloads
 from vkubelet.translation.inputs import Refusal
 
@@ -73,6 +73,8 @@ def _explain(
         name = body.get("metadata", {}).get("name", "")
         if body["kind"] == "PriorityClass" and name == spec.get("priorityClassName"):
             spec["priority"] = body["value"]
+        elif body["kind"] == "PodGroup" and name == gangs.pod_group_of(pod):
+            workload.owners.append(body)
     lenient = {"uncontainedNamespaces": ["*"], "sbatch": {"*": {"allow": ["*"]}}}
     applied = policy or PodPolicy.model_validate(lenient)
     result.warnings += permissions.mistakes(applied.sbatch_of(namespace))
@@ -82,9 +84,10 @@ def _explain(
     except Refusal as refusal:
         result.refusal = f"{refusal.reason}: {refusal}"
         return result
-    options = dict(sorted(checks.complete({}, job.options).items()))
+    options = dict(sorted(job.complete().items()))
+    own = "the gang" if job.gang else "Sluice"
     for name, argument in zip(options, checks.arguments(options), strict=True):
-        result.arguments[argument] = job.settings[name].source if name in job.settings else "Sluice"
+        result.arguments[argument] = job.settings[name].source if name in job.settings else own
     result.warnings += job.warnings
     for item in () if policy else job.settings.values():
         if permissions.is_guarded(item.name):

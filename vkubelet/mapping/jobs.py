@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from sluice import names
 from sluice.resources.kinds import Json
 from sluice.resources.pods import PodPolicy, SbatchRules
-from slurm_bridge.sbatch import checks
+from slurm_bridge.sbatch import checks, values
+from slurm_bridge.sbatch import gangs as gang_options
 from slurm_bridge.sbatch.checks import BadOption
-from vkubelet.mapping import annotations, permissions, selections
+from vkubelet.mapping import annotations, gangs, permissions, selections
 from vkubelet.mapping.annotations import Setting
 from vkubelet.translation import gpus, sizes
 from vkubelet.translation.inputs import Refusal
@@ -34,10 +35,19 @@ class Place:
 class Job:
     settings: dict[str, Setting] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    # With a gang, the options are for each of its nodes.
+    gang: gangs.Gang | None = None
+    mpi: str = ""
 
     @property
     def options(self) -> checks.Options:
         return {name: item.value or "" for name, item in self.settings.items()}
+
+    def complete(self) -> checks.Options:
+        """With what the bridge adds."""
+        if self.gang:
+            return gang_options.complete({}, self.options, self.gang.size)
+        return checks.complete({}, self.options)
 
     def overlay(self, layer: Sequence[Setting]) -> None:
         checks.require_no_rivals(item.name for item in layer if item.value is not None)
@@ -59,6 +69,9 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
     for item in wishes:
         permissions.require_allowed([*item.interlink, *item.slinky, *item.own], rules, namespace)
     job = Job(warnings=[warning for item in wishes for warning in item.warnings])
+    job.gang, job.mpi = gangs.of(pod, owners), gangs.mpi_of(pod, owners)
+    if job.mpi and not job.gang:
+        job.warnings.append(f"Annotation {names.MPI_ANNOTATION} is ignored: the pod has no gang.")
     wanted = gpus.wanted(spec)
     chosen = place.partition or spec.get("nodeSelector", {}).get(names.PARTITION_LABEL)
     partition = [Setting("partition", chosen, "the pod's Node")] if chosen else []
@@ -79,13 +92,17 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
     try:
         for layer in layers:
             job.overlay(layer)
-        _share_cpus(job, sized)
+        neighbours = gang_options.pods_per_node(job.options, job.gang.size) if job.gang else 1
+        if job.gang:
+            _size_for_nodes(job, sized, neighbours)
+        else:
+            _share_cpus(job, sized)
         _add_features(job, selection)
         if wanted:
-            _add_gpus(job, *wanted, selection.gpu_type, policy, place)
+            _add_gpus(job, wanted[0], wanted[1] * neighbours, selection.gpu_type, policy, place)
         elif selection.gpu_type:
             job.warnings.append("The pod selects a GPU type, but no container asks for a GPU.")
-        checks.complete({}, job.options)
+        job.complete()
     except BadOption as error:
         raise Refusal("InvalidOption", str(error)) from None
     return job
@@ -106,6 +123,13 @@ def _share_cpus(job: Job, sized: list[Setting]) -> None:
     tasks = job.options.get("ntasks") or job.options.get("ntasks-per-node")
     if cpus and cpus in sized and tasks:
         job.overlay([cpus._replace(value=str(math.ceil(int(cpus.value or 1) / int(tasks))))])
+
+
+def _size_for_nodes(job: Job, sized: list[Setting], pods: int) -> None:
+    """Memory and disk are asked for by the node."""
+    for item in sized:
+        if item.name in ("mem", "tmp") and job.settings.get(item.name) == item:
+            job.overlay([item._replace(value=f"{values.mebibytes(item.value or '0') * pods}M")])
 
 
 def _flavor(asked: list[str], rules: SbatchRules) -> list[Setting]:

@@ -16,6 +16,7 @@ _POD_FIELDS = {
     # The API server and the scheduler have dealt with these.
     *("runtimeClassName", "nodeName", "nodeSelector", "affinity", "tolerations", "schedulerName"),
     *("priority", "priorityClassName", "preemptionPolicy", "topologySpreadConstraints", "os"),
+    "schedulingGroup",
     *("serviceAccount", "serviceAccountName", "automountServiceAccountToken"),
 }
 _CONTAINER_FIELDS = {

@@ -72,14 +72,14 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         except (Missing, Refusal) as error:
             made[volume["name"]] = {"error": str(error)}
             refusals += [error] if isinstance(error, Refusal) else []
-    host_names = _host_names(pod)
+    own_names = host_names(pod)
     aliases = ([item["ip"], *item.get("hostnames", [])] for item in spec.get("hostAliases", []))
-    hostname = host_names[0 if spec.get("setHostnameAsFQDN") else -1]
+    hostname = own_names[0 if spec.get("setHostnameAsFQDN") else -1]
     workload: shapes.Workload = {
         "version": formats.VERSION,
         "createdAt": clock.parse_time(metadata["creationTimestamp"]),
         "hostname": "" if spec.get("hostNetwork") else hostname,
-        "hostNames": host_names,
+        "hostNames": own_names,
         "hostAliases": ["\t".join(words) for words in aliases],
         "dns": spec.get("dnsConfig", {}),
         "inheritDns": spec.get("dnsPolicy") != "None",
@@ -126,7 +126,7 @@ def _modules(pod: Json) -> list[str] | None:
     return None if text is None else text.replace(",", " ").split()
 
 
-def _host_names(pod: Json) -> list[str]:
+def host_names(pod: Json) -> list[str]:
     """The full name, if there is one, and the short."""
     metadata, spec = pod["metadata"], pod["spec"]
     short = spec.get("hostname") or metadata["name"][:63].rstrip("-.")

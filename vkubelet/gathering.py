@@ -1,0 +1,215 @@
+"""Gathers the pods that go to Slurm together: a gang's, and the like pods of a Job."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sluice.control.reconciling import Problem, Waiting
+from sluice.control.runtime import Runtime
+from sluice.resources.kinds import Json, Key
+from slurm_bridge import wellknown
+from slurm_bridge.client import BridgeError, Busy, Refused
+from slurm_bridge.v1 import bridge_pb2 as pb
+from vkubelet import statuses, submissions
+from vkubelet.mapping import gangs, jobs
+from vkubelet.placements import Placements
+from vkubelet.translation import workloads
+from vkubelet.translation.inputs import Refusal
+
+# A Job that runs fewer pods at once gains nothing from an array.
+LEAST_ARRAY = 4
+# An array goes when no pod has come for the first of these, or its oldest has waited the second.
+_LULL_SECONDS, _LONGEST_SECONDS = 0.3, 5.0
+# For how long no pod must come, before a gang says what it lacks or a PodGroup counts as whole.
+_SETTLE_SECONDS = 2.0
+_RECHECK_SECONDS = 30.0
+log = logging.getLogger(__name__)
+
+
+class Party(NamedTuple):
+    """Pods with the same go together."""
+
+    bridge: Key
+    namespace: str
+    name: str
+    gang: gangs.Gang | None
+    # For an array: how many pods to expect, and what makes them alike.
+    expected: int = 0
+    likeness: tuple[object, ...] = ()
+
+
+class Member(NamedTuple):
+    party: Party
+    pod: Key
+    place: tuple[object, ...]
+    options: dict[str, str]
+    message: pb.GroupMember
+    mpi: str
+    grace_seconds: int
+
+
+@dataclasses.dataclass
+class _Room:
+    members: dict[str, Member] = dataclasses.field(default_factory=dict)
+    opened: float = dataclasses.field(default_factory=time.monotonic)
+    joined: float = 0
+    wait: Waiting = dataclasses.field(default_factory=lambda: Waiting("Gathering", ""))
+
+
+def member(pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key) -> Member | None:
+    """None for a pod that goes alone."""
+    key, uid = Key.of(pod), pod["metadata"]["uid"]
+    place: tuple[object, ...] = (uid,)
+    if job.gang:
+        party = Party(bridge, key.namespace, job.gang.name, job.gang)
+        place = gangs.place_of(pod, owners, job.gang)
+    elif owners and owners[0]["kind"] == "Job":
+        spec, metadata = owners[0]["spec"], owners[0]["metadata"]
+        expected = min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
+        if expected < LEAST_ARRAY:
+            return None
+        likeness = (metadata["uid"], *sorted(job.options.items()))
+        party = Party(bridge, key.namespace, metadata["name"], None, expected, likeness)
+    else:
+        return None
+    message = pb.GroupMember(uid=uid, host_names=workloads.host_names(pod) if job.gang else [])
+    grace = min(pod["spec"]["terminationGracePeriodSeconds"], 2**31)
+    return Member(party, key, place, job.options, message, job.mpi, grace)
+
+
+class Gatherer:
+    """Its pods are staged at the bridge. After a restart they are simply staged again."""
+
+    def __init__(
+        self, runtime: Runtime, placements: Placements, wake: Callable[[Key], None]
+    ) -> None:
+        self._placements, self._wake = placements, wake
+        self._rooms: dict[Party, _Room] = {}
+        self._parties: dict[str, Party] = {}
+        # For pods that have left their room with no job: why they fail, or None to go alone.
+        self._verdicts: dict[str, Problem | None] = {}
+        self._queue = runtime.queue("Group", self._reconcile)
+
+    def add(self, member: Member) -> None:
+        room = self._rooms.setdefault(member.party, _Room())
+        room.members[member.message.uid], room.joined = member, time.monotonic()
+        self._parties[member.message.uid] = member.party
+        self._queue.add(member.party)
+
+    def hold(self, uid: str) -> None:
+        """Raise why the pod waits here, or why it has failed here, if it has."""
+        if uid in self._parties:
+            wait = self._rooms[self._parties[uid]].wait
+            raise Waiting(wait.reason, wait.message)
+        if problem := self._verdicts.get(uid):
+            raise Problem(problem.reason, problem.message)
+
+    def goes_alone(self, uid: str) -> bool:
+        return uid in self._verdicts
+
+    def release(self, uid: str) -> None:
+        self._verdicts.pop(uid, None)
+        if party := self._parties.pop(uid, None):
+            del self._rooms[party].members[uid]
+            self._queue.add(party)
+
+    async def _reconcile(self, party: Party) -> float | None:
+        room = self._rooms.get(party)
+        if room is None or not room.members:
+            self._rooms.pop(party, None)
+            return None
+        try:
+            members = self._gang(party, party.gang, room) if party.gang else _array(party, room)
+            if members:
+                await self._submit(party, members)
+                room.opened = time.monotonic()
+        except (Problem, Refusal) as problem:
+            self._dismiss(list(room.members.values()), Problem(problem.reason, str(problem)))
+        except BridgeError as error:
+            return self._tell(room, submissions.unreachable(error, party.bridge))
+        except Waiting as wait:
+            return self._tell(room, wait)
+        return 0
+
+    def _tell(self, room: _Room, wait: Waiting) -> float | None:
+        if wait.message and wait.message != room.wait.message:
+            room.wait = wait
+            for member in room.members.values():
+                self._wake(member.pod)
+        return wait.retry
+
+    def _gang(self, party: Party, gang: gangs.Gang, room: _Room) -> list[Member]:
+        places = {member.place: member for member in room.members.values()}
+        members = [places[place] for place in sorted(places)]
+        if len(members) >= gang.size and not gang.may_grow:
+            return members[: gang.size]
+        if (pause := room.joined + _SETTLE_SECONDS - time.monotonic()) > 0:
+            raise Waiting("Gathering", "", retry=pause)
+        others = [pod for pod in self._placements.pods.all(party.namespace) if gang.includes(pod)]
+        if gang.may_grow and sum(map(_holds_a_job, others)) >= gang.size:
+            self._dismiss(members, None)
+            return []
+        if len(members) >= gang.size:
+            return members[: wellknown.MAX_GROUP_PODS]
+        done = [pod["metadata"]["name"] for pod in others if pod["status"]["phase"] == "Succeeded"]
+        if done and not gang.may_grow:
+            cause = f"Pod {done[0]} has succeeded, and will not be made again"
+            raise Problem("GangIncomplete", f"{cause}. Start {gang.title} afresh.")
+        message = (
+            f"{gang.title} needs {gang.size} pods at once, and {len(members)} are ready for "
+            f"SlurmBridge {party.bridge}. See the events of the others, and of their owner."
+        )
+        raise Waiting("GangIncomplete", message, retry=_RECHECK_SECONDS)
+
+    async def _submit(self, party: Party, members: list[Member]) -> None:
+        link = self._placements.link(party.bridge)
+        try:
+            reply = await link.client.submit_group(_request(party, members))
+        except (Refused, Busy) as error:
+            if party.gang:
+                raise submissions.explained(error, "SubmitRefused") from None
+            # A site may forbid arrays, or have room for only some of the pods.
+            log.info("Job %s/%s gets no array: %s", party.namespace, party.name, error)
+            self._dismiss(members, None)
+            return
+        records = {record.uid: record for record in reply.pods}
+        for member in members:
+            record = records.get(member.message.uid)
+            if record is None or record.HasField("job"):
+                submissions.note(link, record)
+                self.release(member.message.uid)
+                self._wake(member.pod)
+
+    def _dismiss(self, members: list[Member], verdict: Problem | None) -> None:
+        for member in members:
+            if (uid := member.message.uid) in self._parties:
+                self.release(uid)
+                self._verdicts[uid] = verdict
+                self._wake(member.pod)
+
+
+def _array(party: Party, room: _Room) -> list[Member]:
+    due = min(room.joined + _LULL_SECONDS, room.opened + _LONGEST_SECONDS)
+    full = len(room.members) >= min(party.expected, wellknown.MAX_GROUP_PODS)
+    if not full and (pause := due - time.monotonic()) > 0:
+        raise Waiting("Gathering", "", retry=pause)
+    return list(room.members.values())[: wellknown.MAX_GROUP_PODS]
+
+
+def _request(party: Party, members: list[Member]) -> pb.GroupRequest:
+    request = pb.GroupRequest(
+        members=[member.message for member in members],
+        title=f"{party.namespace}/{party.name}",
+        options=gangs.merge([member.options for member in members]),
+    )
+    if party.gang:
+        request.gang.indivisible = party.gang.indivisible
+        request.gang.mpi = next(filter(None, (member.mpi for member in members)), "")
+        request.gang.grace_seconds = max(member.grace_seconds for member in members)
+    return request
+
+
+def _holds_a_job(pod: Json) -> bool:
+    return statuses.was_submitted(pod) and pod["status"]["phase"] not in statuses.ENDED_PHASES

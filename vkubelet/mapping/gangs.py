@@ -1,0 +1,179 @@
+"""Works out which gang a pod belongs to, and what a gang's pods ask of sbatch together."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+from sluice import names
+from sluice.resources.kinds import Json
+from slurm_bridge import wellknown
+from slurm_bridge.sbatch import checks, values
+from vkubelet.translation.inputs import Refusal
+
+_JOB_UID = "batch.kubernetes.io/controller-uid"
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_SET = "jobset.sigs.k8s.io/"
+_SET_LABELS = (f"{_SET}jobset-name", f"{_SET}jobset-uid", f"{_SET}restart-attempt")
+# A plain count compares as a size does.
+_SIZES = ("cpus-per-task", "mem", "tmp")
+
+
+@dataclasses.dataclass(frozen=True)
+class Gang:
+    kind: str
+    name: str
+    size: int
+    # What all its pods have, and no others. A PodGroup's pods name it instead.
+    labels: tuple[tuple[str, str], ...] = ()
+    # No pod succeeds unless all do, so that a retry is of the whole gang.
+    indivisible: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def may_grow(self) -> bool:
+        return self.kind == "PodGroup"
+
+    def includes(self, pod: Json) -> bool:
+        if pod["spec"].get("runtimeClassName") != names.RUNTIME_CLASS:
+            return False
+        if self.may_grow:
+            return pod_group_of(pod) == self.name
+        return set(self.labels) <= _labels(pod).items()
+
+
+def pod_group_of(pod: Json) -> str:
+    native = pod["spec"].get("schedulingGroup", {}).get("podGroupName")
+    return str(native or _labels(pod).get(names.POD_GROUP_LABEL, ""))
+
+
+def of(pod: Json, owners: Sequence[Json]) -> Gang | None:
+    """`owners` are the pod's workloads, the nearest first, and then its PodGroup."""
+    marked = _annotation(names.GANG_ANNOTATION, pod, owners, ("true", "false"))
+    if marked == "false":
+        return None
+    by_kind = {owner["kind"]: owner for owner in owners}
+    gang = _of_pod_group(by_kind["PodGroup"]) if "PodGroup" in by_kind else None
+    whole = _of_job_set(pod, by_kind["JobSet"]) if "JobSet" in by_kind else None
+    if not whole and marked and ("Job" in by_kind or not gang):
+        whole = _of_job(pod, by_kind.get("Job"))
+    gang = whole or gang
+    if gang and gang.size > wellknown.MAX_GROUP_PODS:
+        limit = f"a gang may have {wellknown.MAX_GROUP_PODS}"
+        raise _invalid(f"{gang.title} has {gang.size} pods, and {limit}. Use fewer, larger pods.")
+    return gang
+
+
+def mpi_of(pod: Json, owners: Sequence[Json]) -> str:
+    return _annotation(names.MPI_ANNOTATION, pod, owners, wellknown.MPI_TYPES)
+
+
+def place_of(pod: Json, owners: Sequence[Json], gang: Gang) -> tuple[object, ...]:
+    """Ranks go in this order. Two pods with one place are a pod and its replacement."""
+    labels, metadata = _labels(pod), pod["metadata"]
+    if gang.may_grow:
+        # A Job's pods have their index in their names, and 10 comes after 9.
+        return (re.sub(r"\d+", lambda digits: digits[0].zfill(12), metadata["name"]),)
+    index = metadata.get("annotations", {}).get(_INDEX, "")
+    within = (index.zfill(12), "" if index else metadata["name"])
+    if gang.kind == "Job":
+        return within
+    job_set = next(owner for owner in owners if owner["kind"] == "JobSet")
+    parts = [part["name"] for part in job_set["spec"]["replicatedJobs"]]
+    own = labels.get(f"{_SET}replicatedjob-name", "")
+    return ([*parts, own].index(own), labels.get(f"{_SET}job-index", "").zfill(12), *within)
+
+
+def merge(wishes: Sequence[Mapping[str, str]]) -> checks.Options:
+    """Slurm gives each node of a job the same, so that is the most that any pod asks for."""
+    merged: checks.Options = {}
+    for options in wishes:
+        for name, value in options.items():
+            other = merged.setdefault(name, value)
+            if name in _SIZES:
+                merged[name] = max(other, value, key=values.mebibytes)
+            elif other != value:
+                raise _invalid(
+                    f"The gang's pods are one job, but one needs --{name}={other} and another "
+                    f"--{name}={value}. Give them all the same."
+                )
+    return merged
+
+
+def _of_job(pod: Json, job: Json | None) -> Gang:
+    if job is None or job["spec"].get("completionMode") != "Indexed":
+        advice = "Use a Job with completionMode: Indexed, a JobSet or a PodGroup."
+        raise _invalid(f"The pod has {names.GANG_ANNOTATION}, but nothing gives its rank. {advice}")
+    spec, size = job["spec"], _at_once(job["spec"])
+    if size is None:
+        raise _invalid("A gang's pods all run at once. Set the Job's parallelism to completions.")
+    labels = _pick(pod, _JOB_UID)
+    # With a success policy, some pods are meant to outlast others.
+    return Gang("Job", _name(job), size, labels, indivisible="successPolicy" not in spec)
+
+
+def _of_job_set(pod: Json, job_set: Json) -> Gang | None:
+    """None where its pods do not all run at once, as they would wait for each other for ever."""
+    spec, size = job_set["spec"], 0
+    if spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder":
+        return None
+    for part in spec.get("replicatedJobs", []):
+        job = part["template"]["spec"]
+        if job["template"]["spec"].get("runtimeClassName") != names.RUNTIME_CLASS:
+            continue
+        holders = (part["template"], job["template"])
+        marks = [_annotations(item).get(names.GANG_ANNOTATION, "") for item in holders]
+        if next(filter(None, reversed(marks)), "").strip().lower() == "false":
+            continue
+        if part.get("dependsOn") or (each := _at_once(job)) is None:
+            return None
+        size += part.get("replicas", 1) * each
+    if not size:
+        return None
+    whole = not spec.get("successPolicy", {}).get("targetReplicatedJobs") and (
+        spec.get("successPolicy", {}).get("operator", "All") == "All"
+    )
+    return Gang("JobSet", _name(job_set), size, _pick(pod, *_SET_LABELS), indivisible=whole)
+
+
+def _of_pod_group(group: Json) -> Gang | None:
+    spec = group.get("spec", {})
+    size = spec.get("minMember") or spec.get("schedulingPolicy", {}).get("gang", {}).get("minCount")
+    return Gang("PodGroup", _name(group), int(size)) if size else None
+
+
+def _at_once(job: Json) -> int | None:
+    """How many pods a Job has, if they all run at once."""
+    parallelism: int = job.get("parallelism", 1)
+    completions: int = job.get("completions", parallelism)
+    return completions if completions <= parallelism else None
+
+
+def _annotation(key: str, pod: Json, owners: Sequence[Json], choices: Sequence[str]) -> str:
+    found = (_annotations(body).get(key) for body in (pod, *owners))
+    text: str = next((text for text in found if text is not None), "").strip().lower()
+    if text and text not in choices:
+        raise _invalid(f"Annotation {key} cannot be {text[:64]!r}. Give {' or '.join(choices)}.")
+    return text
+
+
+def _annotations(body: Json) -> dict[str, str]:
+    return dict(body.get("metadata", {}).get("annotations", {}))
+
+
+def _labels(pod: Json) -> dict[str, str]:
+    return dict(pod["metadata"].get("labels", {}))
+
+
+def _pick(pod: Json, *keys: str) -> tuple[tuple[str, str], ...]:
+    return tuple((key, value) for key, value in sorted(_labels(pod).items()) if key in keys)
+
+
+def _name(body: Json) -> str:
+    return str(body["metadata"].get("name", ""))
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal("InvalidGang", message)
