@@ -14,7 +14,7 @@ from sluice_lab import cgroups, lab, layout, services
 from tests.e2e import api
 from tests.e2e import harness as h
 
-EXTRA_SECONDS, THROUGHPUT_RATIO, REQUESTS_A_SECOND = 0.4, 1.5, 1
+EXTRA_SECONDS, THROUGHPUT_RATIO, ARRAY_RATIO, REQUESTS_A_SECOND = 0.4, 1.5, 1.3, 1
 NAMESPACE = "benchmark"
 CLIENTS = 4
 # What a pod gets: its own processes, host name and writable root.
@@ -26,23 +26,23 @@ command, jobs, clients = sys.argv[1], *map(int, sys.argv[2:])
 fifo = f"/shared/benchmark-{os.getpid()}"
 os.mkfifo(fifo)
 ends = open(fifo, "r+b", buffering=0)
-def submit(_):
+def submit(options):
     script = f"{command}; echo -n $? > {fifo}"
-    subprocess.run(["sbatch", "-Qo/dev/null", "--wrap", script], check=True)
+    subprocess.run(["sbatch", "-Qo/dev/null", *options, "--wrap", script], check=True)
 began = time.monotonic()
-with concurrent.futures.ThreadPoolExecutor(clients) as pool:
-    list(pool.map(submit, range(jobs)))
+with concurrent.futures.ThreadPoolExecutor(clients or 1) as pool:
+    list(pool.map(submit, [[]] * jobs if clients else [[f"--array=1-{jobs}"]]))
 assert all(ends.read(1) == b"0" for _ in range(jobs))
 print(time.monotonic() - began)
 os.unlink(fifo)
 """
 
 
-def plain(image, jobs):
-    """Seconds from the first sbatch until the last container has ended."""
+def plain(image, jobs, clients=CLIENTS):
+    """Seconds from the first sbatch until the last container has ended. No clients: one array."""
     (layout.SHARED / "driver.py").write_text(DRIVER)
     command = APPTAINER.format(image=image)
-    return float(h.slurm(f"python3 driver.py '{command}' {jobs} {CLIENTS}", "lab1", timeout=900))
+    return float(h.slurm(f"python3 driver.py '{command}' {jobs} {clients}", "lab1", timeout=900))
 
 
 def create(count, **spec):
@@ -70,6 +70,25 @@ def pods(count, **spec):
                 if not left:
                     return time.monotonic() - began
     raise SystemExit("The watch ended before the pods did.")
+
+
+def indexed_job(count):
+    """Seconds from its creation until the Job is Complete."""
+    path = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
+    counts = {"completionMode": "Indexed", "completions": count, "parallelism": count}
+    spec = counts | {"backoffLimit": 0, "template": {"spec": h.pod("", "true")["spec"]}}
+    began = time.monotonic()
+    made = api.request("POST", path, h.thing("Job", "timed", "batch/v1", spec=spec))
+    query = f"watch=1&resourceVersion={made['metadata']['resourceVersion']}"
+    with contextlib.closing(api.raw("GET", f"{path}?{query}", preload_content=False)) as watch:
+        for line in watch:
+            body = json.loads(line)["object"]
+            assert not body["status"].get("failed"), body["status"]
+            if h.condition(body, "Complete"):
+                took = time.monotonic() - began
+                api.request("DELETE", f"{path}/timed?propagationPolicy=Background")
+                return took
+    raise SystemExit("The watch ended before the Job did.")
 
 
 def clear():
@@ -104,17 +123,27 @@ def latency(image, rounds):
     return extra <= EXTRA_SECONDS and median["Sluice"] < median["kubelet"]
 
 
-def throughput(image, count):
+def compare(title, baseline, sluice, target):
     took = {}
-    for side, run in (("sbatch", lambda: plain(image, count)), ("Sluice", lambda: pods(count))):
+    for side, run in (("sbatch", baseline), ("Sluice", sluice)):
         before = {name: cgroups.cpu_seconds(name) for name in services.names()}
         took[side] = run()
         used = {name: cgroups.cpu_seconds(name) - before[name] for name in before}
         shares = ", ".join(f"{name} {value:.1f}" for name, value in used.items() if value > 0.5)
-        print(f"{count} by {side}: {took[side]:.1f} s. CPU seconds: {shares}")
+        print(f"{title} by {side}: {took[side]:.1f} s. CPU seconds: {shares}", flush=True)
     clear()
     print(f"Sluice takes {took['Sluice'] / took['sbatch']:.2f} times as long")
-    return took["Sluice"] / took["sbatch"] <= THROUGHPUT_RATIO
+    return took["Sluice"] / took["sbatch"] <= target
+
+
+def throughput(image, count):
+    sides = (lambda: plain(image, count), lambda: pods(count))
+    return compare(f"{count} jobs", *sides, THROUGHPUT_RATIO)
+
+
+def array(image, count):
+    sides = (lambda: plain(image, count, 0), lambda: indexed_job(count))
+    return compare(f"An array of {count}", *sides, ARRAY_RATIO)
 
 
 def requests(count, seconds):
@@ -134,7 +163,7 @@ def requests(count, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["latency", "throughput", "requests"])
+    parser.add_argument("--only", choices=["latency", "throughput", "array", "requests"])
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--pods", type=int, default=500)
     options = parser.parse_args()
@@ -146,6 +175,7 @@ def main():
     parts = {
         "latency": lambda: latency(image, options.rounds),
         "throughput": lambda: throughput(image, options.pods),
+        "array": lambda: array(image, options.pods),
         "requests": lambda: requests(options.pods, 60),
     }
     missed = [name for name, part in parts.items() if options.only in (None, name) and not part()]

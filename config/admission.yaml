@@ -45,7 +45,7 @@ spec:
       [dyn(object).?metadata.?annotations.orValue({}),
       dyn(object).?spec.?template.?metadata.?annotations.orValue({}),
       dyn(object).?spec.?jobTemplate.?metadata.?annotations.orValue({}),
-      dyn(object).?spec.?jobTemplate.?spec.?template.?metadata.?annotations.orValue({})].exists(m, m.exists(k, k.startsWith('slurm.sluice.dev/') || k.startsWith('slurmjob.slinky.slurm.net/') || k.startsWith('slurm-job.vk.io/')))
+      dyn(object).?spec.?jobTemplate.?spec.?template.?metadata.?annotations.orValue({})].exists(m, m.exists(k, k.startsWith('slurm.sluice.dev/') || k.startsWith('sluice.dev/gang') || k.startsWith('sluice.dev/mpi') || k.startsWith('slurmjob.slinky.slurm.net/') || k.startsWith('slurm-job.vk.io/')))
   variables:
   - name: rules
     expression: |-
@@ -162,6 +162,8 @@ spec:
       "slurm.sluice.dev/wait-all-nodes": ["", "A pod cannot have --wait-all-nodes: Sluice picks the nodes."],
       "slurm.sluice.dev/wckey": ["(?i)^([a-z0-9_][-a-z0-9_.+]*)$", "Its value is not valid. Give a name."],
       "slurm.sluice.dev/wrap": ["", "A pod cannot have --wrap: the job must run Sluice's runner; use the container's command."],
+      "sluice.dev/gang": ["(?i)^(true|false)$", "Its value is not valid. Give one of true, false."],
+      "sluice.dev/mpi": ["(?i)^(none|pmi2|pmix)$", "Its value is not valid. Give one of none, pmi2, pmix."],
       "slurmjob.slinky.slurm.net/account": ["(?i)^([a-z0-9_][-a-z0-9_.+]*)$", "Its value is not valid. Give a name."],
       "slurmjob.slinky.slurm.net/exclusive": ["(?i)^([^\\x00]*)$", "Its value is not valid. Give text of at most 1024 characters."],
       "slurmjob.slinky.slurm.net/gres": ["(?i)^([!-~]+)$", "Its value is not valid. Give gres/NAME[:TYPE]=COUNT."],
@@ -194,7 +196,7 @@ spec:
   - name: prefixes
     expression: |-
       'slurm' in [dyn(object).?spec.?runtimeClassName.orValue(''), dyn(object).?spec.?template.?spec.?runtimeClassName.orValue(''), dyn(object).?spec.?jobTemplate.?spec.?template.?spec.?runtimeClassName.orValue('')]
-      ? ["slurm.sluice.dev/", "slurmjob.slinky.slurm.net/", "slurm-job.vk.io/"] : ["slurm.sluice.dev/"]
+      ? ["slurm.sluice.dev/", "sluice.dev/gang", "sluice.dev/mpi", "slurmjob.slinky.slurm.net/", "slurm-job.vk.io/"] : ["slurm.sluice.dev/", "sluice.dev/gang", "sluice.dev/mpi"]
   - name: old
     expression: |-
       oldObject == null ? [] : [dyn(oldObject).?metadata.?annotations.orValue({}),

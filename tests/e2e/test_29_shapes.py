@@ -58,6 +58,13 @@ def exit_code(body):
     return h.container_state(body)["terminated"]["exitCode"]
 
 
+def test_a_mistaken_annotation_is_refused_at_once():
+    with pytest.raises(SluiceError, match="one of none, pmi2, pmix"):
+        h.apply(job("wrong", 2, "true", GANG | {"sluice.dev/mpi": "mpich"}))
+    with pytest.raises(SluiceError, match=r"Did you mean sluice\.dev/gang\?"):
+        h.apply(job("wrong", 2, "true", {"sluice.dev/gangs": "true"}))
+
+
 def test_an_all_reduce_runs_across_two_hosts():
     h.apply(example("sum"))
     pods = pods_of("sum", 2, "Succeeded", "Failed")
@@ -72,7 +79,6 @@ def test_an_all_reduce_runs_across_two_hosts():
 def test_when_a_rank_dies_the_gang_ends():
     dying = "import os, time\nos._exit(7) if world.rank else time.sleep(9999)\n"
     body = example("dying", dying)
-    body["spec"] |= {"backoffLimit": 1, "podReplacementPolicy": "Failed"}
     body["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1
     # So that Kubernetes does not delete the survivor, which would end it too.
     body["spec"] |= {"backoffLimit": 9, "backoffLimitPerIndex": 0}
@@ -111,7 +117,15 @@ def test_ranks_know_each_other_and_a_deleted_one_takes_the_rest_with_it():
         assert body["status"]["reason"] == "GangFailed"
 
 
-def test_a_killed_runner_ends_its_gang():
+@pytest.fixture
+def short_kill_wait():
+    """Slurm waits that long after it has told a step to end, however soon the tasks do."""
+    assert h.plane(settings={"KillWait": 2})["status"] == "True"
+    yield
+    h.plane(settings={"KillWait": None})
+
+
+def test_a_killed_runner_ends_its_gang(short_kill_wait):
     h.apply(job("killed", 2, IDLE, GANG, {"backoffLimitPerIndex": 0}))
     victim = pods_of("killed", 2, "Running")[1]
     host = h.condition(victim, "sluice.dev/Submitted")["message"].split()[-1].rstrip(".")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from sluice import names
 from sluice.resources.kinds import Json
+from slurm_bridge import wellknown
 from slurm_bridge.sbatch import table, values
 from vkubelet.mapping import dialect, other_bridges
 
@@ -19,7 +20,8 @@ _RESOURCES = {
 }
 _HOLDERS = ("", ".?spec.?template", ".?spec.?jobTemplate", ".?spec.?jobTemplate.?spec.?template")
 _POD_SPECS = (".?spec", ".?spec.?template.?spec", ".?spec.?jobTemplate.?spec.?template.?spec")
-_PREFIXES = (names.SBATCH_PREFIX, names.SLINKY_PREFIX, names.INTERLINK_PREFIX)
+_OWN = (names.SBATCH_PREFIX, names.GANG_ANNOTATION, names.MPI_ANNOTATION)
+_PREFIXES = (*_OWN, names.SLINKY_PREFIX, names.INTERLINK_PREFIX)
 
 
 def render() -> str:
@@ -82,7 +84,7 @@ def _variables() -> dict[str, str]:
         # The other bridges may still be running pods of their own.
         "prefixes": (
             f"'{names.RUNTIME_CLASS}' in [{classes}]\n"
-            f"? {json.dumps(_PREFIXES)} : {json.dumps(_PREFIXES[:1])}"
+            f"? {json.dumps(_PREFIXES)} : {json.dumps(_OWN)}"
         ),
         "old": f"oldObject == null ? [] : {_annotations('oldObject')}",
         # What an object has already must not block its updates, such as a finalizer's removal.
@@ -123,6 +125,8 @@ def _rules() -> Iterator[tuple[str, str, str]]:
     """Each annotation, the pattern of its values (none, if it is refused), and the advice."""
     for name, option in table.OPTIONS.items():
         yield names.SBATCH_PREFIX + name, *_of_option(option)
+    yield names.GANG_ANNOTATION, *_of_form(values.one_of("true", "false"))
+    yield names.MPI_ANNOTATION, *_of_form(values.one_of(*wellknown.MPI_TYPES))
     for suffix, name in other_bridges.SLINKY_OPTIONS.items():
         form = other_bridges.SLINKY_FORMS.get(suffix)
         form = other_bridges.ANYTHING if other_bridges.is_needless(name) else form
