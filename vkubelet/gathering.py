@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
+from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from slurm_bridge import wellknown
 from slurm_bridge.client import BridgeError, Busy, Refused
@@ -44,7 +45,7 @@ class Member(NamedTuple):
     party: Party
     pod: Key
     place: tuple[object, ...]
-    options: dict[str, str]
+    wish: gangs.Wish
     message: pb.GroupMember
     mpi: str
     grace_seconds: int
@@ -76,7 +77,7 @@ def member(pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key) -> Mem
         return None
     message = pb.GroupMember(uid=uid, host_names=workloads.host_names(pod) if job.gang else [])
     grace = min(pod["spec"]["terminationGracePeriodSeconds"], 2**31)
-    return Member(party, key, place, job.options, message, job.mpi, grace)
+    return Member(party, key, place, job.wish(pod["spec"]), message, job.mpi, grace)
 
 
 class Gatherer:
@@ -85,7 +86,7 @@ class Gatherer:
     def __init__(
         self, runtime: Runtime, placements: Placements, wake: Callable[[Key], None]
     ) -> None:
-        self._placements, self._wake = placements, wake
+        self._api, self._placements, self._wake = runtime.api, placements, wake
         self._rooms: dict[Party, _Room] = {}
         self._parties: dict[str, Party] = {}
         # For pods that have left their room with no job: why they fail, or None to go alone.
@@ -121,10 +122,11 @@ class Gatherer:
             self._rooms.pop(party, None)
             return None
         try:
-            members = self._gang(party, party.gang, room) if party.gang else _array(party, room)
+            gang = party.gang
+            members = await self._gang(party, gang, room) if gang else _array(party, room)
             if members:
                 await self._submit(party, members)
-                room.opened = time.monotonic()
+                room.opened = room.joined = time.monotonic()
         except (Problem, Refusal) as problem:
             self._dismiss(list(room.members.values()), Problem(problem.reason, str(problem)))
         except BridgeError as error:
@@ -140,7 +142,7 @@ class Gatherer:
                 self._wake(member.pod)
         return wait.retry
 
-    def _gang(self, party: Party, gang: gangs.Gang, room: _Room) -> list[Member]:
+    async def _gang(self, party: Party, gang: gangs.Gang, room: _Room) -> list[Member]:
         places = {member.place: member for member in room.members.values()}
         members = [places[place] for place in sorted(places)]
         if len(members) >= gang.size and not gang.may_grow:
@@ -148,20 +150,28 @@ class Gatherer:
         if (pause := room.joined + _SETTLE_SECONDS - time.monotonic()) > 0:
             raise Waiting("Gathering", "", retry=pause)
         others = [pod for pod in self._placements.pods.all(party.namespace) if gang.includes(pod)]
-        if gang.may_grow and sum(map(_holds_a_job, others)) >= gang.size:
+        running = sum(map(_holds_a_job, others))
+        done = sum(pod["status"]["phase"] == "Succeeded" for pod in others)
+        if running < gang.size <= len(members):
+            return members[: gang.size]
+        # A PodGroup asks only for its minimum to have run together.
+        if gang.may_grow and running + (done and done + len(members)) >= gang.size:
             self._dismiss(members, None)
             return []
-        if len(members) >= gang.size:
-            return members[: wellknown.MAX_GROUP_PODS]
-        done = [pod["metadata"]["name"] for pod in others if pod["status"]["phase"] == "Succeeded"]
-        if done and not gang.may_grow:
-            cause = f"Pod {done[0]} has succeeded, and will not be made again"
+        if not gang.may_grow and (done or await self._has_lost_an_index(party, gang)):
+            cause = "A pod of the gang has finished, and will not be made again"
             raise Problem("GangIncomplete", f"{cause}. Start {gang.title} afresh.")
         message = (
             f"{gang.title} needs {gang.size} pods at once, and {len(members)} are ready for "
-            f"SlurmBridge {party.bridge}. See the events of the others, and of their owner."
+            f"SlurmBridge {party.bridge}. See the others' events and Nodes, and their owner."
         )
         raise Waiting("GangIncomplete", message, retry=_RECHECK_SECONDS)
+
+    async def _has_lost_an_index(self, party: Party, gang: gangs.Gang) -> bool:
+        key = Key(party.namespace, gang.name)
+        job = await self._api.find(kinds.JOB, key) if gang.kind == "Job" else None
+        status = (job or {}).get("status", {})
+        return bool(status.get("failedIndexes") or status.get("completedIndexes"))
 
     async def _submit(self, party: Party, members: list[Member]) -> None:
         link = self._placements.link(party.bridge)
@@ -202,7 +212,7 @@ def _request(party: Party, members: list[Member]) -> pb.GroupRequest:
     request = pb.GroupRequest(
         members=[member.message for member in members],
         title=f"{party.namespace}/{party.name}",
-        options=gangs.merge([member.options for member in members]),
+        options=gangs.merge([member.wish for member in members]),
     )
     if party.gang:
         request.gang.indivisible = party.gang.indivisible
@@ -212,4 +222,5 @@ def _request(party: Party, members: list[Member]) -> pb.GroupRequest:
 
 
 def _holds_a_job(pod: Json) -> bool:
-    return statuses.was_submitted(pod) and pod["status"]["phase"] not in statuses.ENDED_PHASES
+    over = "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] in statuses.ENDED_PHASES
+    return statuses.was_submitted(pod) and not over

@@ -65,6 +65,7 @@ SIGNING_REQUEST = Kind("certificates.k8s.io", "v1", "CertificateSigningRequest",
 POD = Kind("", "v1", "Pod")
 SECRET = Kind("", "v1", "Secret")
 SERVICE_ACCOUNT = Kind("", "v1", "ServiceAccount")
+JOB = Kind("batch", "v1", "Job")
 LEASE = Kind("coordination.k8s.io", "v1", "Lease")
 TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", namespaced=False)
 ACCESS_REVIEW = Kind("authorization.k8s.io", "v1", "SubjectAccessReview", namespaced=False)

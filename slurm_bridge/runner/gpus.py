@@ -44,6 +44,8 @@ def share(
     # Without a count from Slurm, a variable was only inherited.
     granted = "SLURM_GPUS_ON_NODE" in job or "SLURM_JOB_GPUS" in job
     devices = listed.split(",") if listed and granted else []
+    if "SLURM_GPUS_PER_TASK" in job or "gpu" in job.get("SLURM_TRES_PER_TASK", ""):
+        seat = (0, 1)  # srun has shared them out already.
     # Too few to go round are for all the pods to share, unless a container claims some.
     if (each := len(devices) // seat[1]) or spec.get("gpus"):
         devices = devices[seat[0] * each : (seat[0] + 1) * each]

@@ -143,7 +143,7 @@ class Runner:
         with contextlib.suppress(OSError, ValueError), open(path) as file:
             found = os.fstat(file.fileno())
             if (edition := (found.st_ino, found.st_mtime_ns)) != self._edition:
-                workload = json.load(file)
+                workload = _fitted(json.load(file), self._gang)
                 self._edition = edition
                 if workload["version"] == formats.VERSION and workload != self._runtime.workload:
                     self._pod.update(workload)
@@ -158,6 +158,13 @@ class Runner:
             if time.monotonic() > give_up or self._terminated:
                 return
             self._await_signal(_TICK_SECONDS)
+
+
+def _fitted(workload: shapes.Workload, gang: gangs.Gang | None) -> shapes.Workload:
+    """A rank that restarted in place could not join the others again, and they would hang."""
+    if gang and workload.get("restartPolicy") == "OnFailure":
+        workload["restartPolicy"] = "Never"
+    return workload
 
 
 def _facts(controller: str, gang: gangs.Gang | None) -> environment.Facts:
@@ -196,7 +203,7 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
         sys.exit("Another job has already run this pod.")
     reporter = Reporter(spool, len(workload["containers"]))
     try:
-        runner = Runner(spool, workload, reporter, gang)
+        runner = Runner(spool, _fitted(workload, gang), reporter, gang)
     except (OSError, StartError) as error:
         advice = "Check the node, and spec.pods.scratchDir."
         reporter.finish("Failed", "RunnerFailed", f"The pod cannot be set up: {error}. {advice}")

@@ -83,11 +83,14 @@ class Groups:
             account, leave = accounts.look_up(record.account), spool_worker.leave_group
             await self._spool.call(account, leave, record.group_folder, record.index)
 
+    def peers(self, record: Record) -> list[Record]:
+        """The other pods of its gang that still answer for the job."""
+        live = self._records.live() if record.in_gang else []
+        return [item for item in live if item.group == record.group and item is not record]
+
     def let_go(self, record: Record) -> bool:
         """A rank that has ended need not wait for its job, while another pod answers for that."""
-        if not record.in_gang or not record.reported("outcome", str):
-            return False
-        if not any(i.group == record.group and i is not record for i in self._records.live()):
+        if not (record.in_gang and record.reported("outcome", str) and self.peers(record)):
             return False
         self._records.change(record, ended=True, state=record.fate or "CANCELLED")
         return True

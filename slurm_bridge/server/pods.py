@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import json
 import logging
 import re
 import secrets
 import time
+from collections.abc import Sequence
 
 from slurm_bridge.runner import formats
 from slurm_bridge.sbatch import checks
@@ -108,16 +110,21 @@ class Pods:
                     if not record.in_gang:
                         await self._slurm.alert(account, record.job_name, record.tasks)
             else:
-                await self._scancel(record, request.only_if_pending)
+                if not any(peer.cancel_at for peer in self.groups.peers(record)):
+                    await self._scancel([record], request.only_if_pending)
                 if not request.only_if_pending:
                     self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
 
     async def cancel_overdue(self) -> None:
         """Again and again: a crash of slurmctld can undo a cancellation."""
+        overdue = collections.defaultdict(list)
         for record in self._records.live():
             if 0 < record.cancel_at <= time.time():
-                with contextlib.suppress(Refusal):
-                    await self._scancel(record, False)
+                overdue[record.account, record.job_name].append(record)
+        for namesakes in overdue.values():
+            with contextlib.suppress(Refusal):
+                await self._scancel(namesakes, False)
+            for record in namesakes:
                 self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
 
     async def forget(self, uid: str) -> None:
@@ -133,11 +140,13 @@ class Pods:
                 log.warning("Leaving %s behind: %s", record.folder, error)
             self._records.drop(record)
 
-    async def _scancel(self, record: Record, only_if_pending: bool) -> None:
-        # With no id, the name would hit the array's other tasks. The next list of jobs brings it.
-        if record.job_id or not record.in_array:
-            account = accounts.look_up(record.account)
-            await self._slurm.cancel(account, record.job_name, only_if_pending, record.tasks)
+    async def _scancel(self, namesakes: Sequence[Record], only_if_pending: bool) -> None:
+        first = namesakes[0]
+        tasks = [task for record in namesakes for task in record.tasks if task]
+        # With no id, the name would hit the array's other tasks.
+        if tasks or not first.in_array:
+            account = accounts.look_up(first.account)
+            await self._slurm.cancel(account, first.job_name, only_if_pending, tasks)
 
     async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
         """Return whether a runner is there to hear it."""

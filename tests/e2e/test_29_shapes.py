@@ -136,13 +136,18 @@ def test_a_killed_runner_ends_its_gang(short_kill_wait):
 
 def test_no_rank_succeeds_unless_all_do():
     script = '[ "$RANK" = 0 ] || { trap "exit 3" USR1; echo up; sleep 9999 & wait; }'
-    h.apply(job("late", 2, script, GANG, {"backoffLimitPerIndex": 0}))
+    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    fields = {"backoffLimitPerIndex": 0, "podFailurePolicy": {"rules": [rule]}}
+    h.apply(job("late", 2, script, GANG, fields))
     first, second = (body["metadata"]["name"] for body in pods_of("late", 2, "Running"))
     h.until("rank 0 to end", lambda: h.container_state(api.pod("default", first))["terminated"])
     h.until("rank 1 to listen", lambda: api.log("default", second))
     with contextlib.suppress(SluiceError):  # The session ends with the container.
         h.run("exec", second, "--", "kill", "-USR1", "1")
-    assert [exit_code(body) for body in pods_of("late", 2, "Failed")] == [0, 3]
+    assert [exit_code(h.until_phase(name, "Failed")) for name in (first, second)] == [0, 3]
+    # Only rank 0 is made again, and must not wait for ever.
+    reasons = [body["status"].get("reason") for body in pods_of("late", 3, "Failed")]
+    assert set(reasons) == {"GangFailed", "GangIncomplete", None}
 
 
 def test_a_pod_group_waits_until_it_is_whole():

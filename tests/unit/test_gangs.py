@@ -50,6 +50,8 @@ def test_pods_that_share_a_node_get_their_own_gpus():
     granted = {"CUDA_VISIBLE_DEVICES": "4,5,6,7", "SLURM_GPUS_ON_NODE": "4"}
     shares = [gpus.share(spec, {"containers": [spec]}, granted, (n, 2)) for n in (0, 1)]
     assert [share.variables["CUDA_VISIBLE_DEVICES"] for share in shares] == ["4,5", "6,7"]
+    bound = granted | {"CUDA_VISIBLE_DEVICES": "6,7", "SLURM_GPUS_PER_TASK": "2"}
+    assert gpus.share(spec, {"containers": [spec]}, bound, (1, 2)) == shares[1]
 
 
 @pytest.mark.parametrize(
@@ -110,10 +112,21 @@ def test_kubernetes_own_pod_group_counts_too():
 
 
 def test_unlike_pods_get_the_most_that_any_asks_for():
-    wishes = [{"mem": "2G", "cpus-per-task": "10"}, {"mem": "900M", "cpus-per-task": "9"}]
-    assert gangs.merge([*wishes, {"gres": "gpu:1"}]) == wishes[0] | {"gres": "gpu:1"}
+    leader = gangs.Wish({"mem": "2G", "cpus-per-task": "10"}, {"partition": "cpu", "time": "3"})
+    worker = gangs.Wish({"mem": "0", "cpus-per-task": "9", "gres": "gpu:1"}, {"partition": "gpu"})
+    wanted = {"mem": "0", "cpus-per-task": "10", "gres": "gpu:1", "partition": "gpu"}
+    assert gangs.merge([leader, worker]) == wanted
+    assert gangs.merge([leader, gangs.Wish({}, {"time": "12"})])["time"] == "12"
     with pytest.raises(Refusal, match="--partition=a and another --partition=b"):
-        gangs.merge([{"partition": "a"}, {"partition": "b"}])
+        gangs.merge([gangs.Wish({"partition": "a"}), gangs.Wish({"partition": "b"})])
+
+
+def test_pods_that_are_meant_to_outlast_others_do_not_hold_those_up():
+    pod, early = {"metadata": {}, "spec": {}}, ("a", job_spec(2, successPolicy={}), {})
+    led = job_set(LEADER, WORKERS, successPolicy={"targetReplicatedJobs": ["leader"]})
+    owners = (job(2), job(2, successPolicy={}), job_set(WORKERS), job_set(early), led)
+    found = [gangs.of(pod, [owner]).indivisible for owner in owners]
+    assert found == [True, False, True, False, False]
 
 
 def convert(*lines):
@@ -147,9 +160,11 @@ def test_a_bad_array_is_refused_with_its_line(text):
 
 
 def test_a_script_for_several_nodes_becomes_a_gang():
-    body, remarks = convert("#SBATCH -N2 -n8 -c3 --mem=8G --gres=gpu:4", "srun solver")
+    body, remarks = convert("#SBATCH -N2 -n8 -c3 --mem=8G --gres=gpu:4", "cd x && srun solver")
     assert " ".join(explained(body).arguments) == (
         "--cpus-per-task=3 --gres=gpu:4 --mem=8G --nodes=2 --ntasks=8 --ntasks-per-node=4"
     )
     assert "once for each of 8 tasks" in remarks[0].text and "Remove srun" in remarks[1].text
     assert multiples.ranks({"ntasks": "6", "ntasks-per-node": "2"}) == (3, 2)
+    with pytest.raises(BadLine, match="each node as many"):
+        convert("#SBATCH -n6 --ntasks-per-node=4", "true")

@@ -23,7 +23,7 @@ _THROUGH_A_FILE = (
     'printf %s "$0" >"$f" && exec "$@" "$f"'
 )
 _NEEDS_THE_NODE = re.compile(r"^\s*(srun|sbatch|module)\s|\$\{?(SLURM_\w+)")
-_LAUNCHER = re.compile(r"^\s*(srun|mpirun|mpiexec)\s")
+_LAUNCHER = re.compile(r"(?<![-\w.])(srun|mpirun|mpiexec)\s")
 _SUBMIT_FOLDER = re.compile(r"\$\{?SLURM_SUBMIT_DIR")
 _MANY_NODES = re.compile(r"[0-9][-0-9,:k]*", re.IGNORECASE)
 
@@ -59,9 +59,13 @@ def convert(data: bytes, name: str, image: str | None) -> tuple[Json, list[Remar
                 _carry(draft, item, several_tasks=several_tasks)
         except BadOption as error:
             raise BadLine(item.line, error) from None
+    tasks = last.get("ntasks")
     if draft.ranks:
         _make_gang(draft, last.get("nodes") or last["ntasks"])
-    elif "nodes" not in last and (tasks := last.get("ntasks")) and int(tasks.value) > 1:
+    elif tasks and (each := last.get("ntasks-per-node")) and int(tasks.value) > int(each.value):
+        cause = "These tasks need several nodes, which only a gang can have."
+        raise BadLine(tasks.line, f"{cause} Give each node as many, and use no --array.")
+    elif tasks and "nodes" not in last and int(tasks.value) > 1:
         text = "All tasks will share one node. Add --nodes=1 if that is what you want."
         draft.remarks.append(Remark(tasks.line, text))
     command = [*(draft.array.wrapper if draft.array else []), *_command(draft, script)]
@@ -177,7 +181,8 @@ def _review_commands(draft: _Draft, script: str, *, contained: bool) -> None:
             continue
         line = re.sub("SLURM_ARRAY_TASK_(ID|COUNT|MIN|MAX)", "", line) if draft.array else line
         if draft.ranks and (found := _LAUNCHER.search(line)):
-            text = f"Each pod is a task already. Remove {found[1]}, and keep its program."
+            advice = f"For MPI, set the annotation {names.MPI_ANNOTATION} to pmi2 or pmix."
+            text = f"Each pod is a task already. Remove {found[1]}, and keep its program. {advice}"
             draft.remarks.append(Remark(number, text))
         elif contained and (found := _NEEDS_THE_NODE.search(line)):
             advice = "Change the line, or convert without --image."

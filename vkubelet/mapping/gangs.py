@@ -1,8 +1,10 @@
 """Works out which gang a pod belongs to, and what a gang's pods ask of sbatch together."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sluice import names
 from sluice.resources.kinds import Json
@@ -42,6 +44,12 @@ class Gang:
         if self.may_grow:
             return pod_group_of(pod) == self.name
         return set(self.labels) <= _labels(pod).items()
+
+
+class Wish(NamedTuple):
+    firm: Mapping[str, str]
+    # A partition that kube-scheduler happened to pick, and a time limit that a deadline implies.
+    loose: Mapping[str, str] = {}
 
 
 def pod_group_of(pod: Json) -> str:
@@ -86,19 +94,24 @@ def place_of(pod: Json, owners: Sequence[Json], gang: Gang) -> tuple[object, ...
     return ([*parts, own].index(own), labels.get(f"{_SET}job-index", "").zfill(12), *within)
 
 
-def merge(wishes: Sequence[Mapping[str, str]]) -> checks.Options:
+def merge(wishes: Sequence[Wish]) -> checks.Options:
     """Slurm gives each node of a job the same, so that is the most that any pod asks for."""
     merged: checks.Options = {}
-    for options in wishes:
-        for name, value in options.items():
-            other = merged.setdefault(name, value)
-            if name in _SIZES:
-                merged[name] = max(other, value, key=values.mebibytes)
-            elif other != value:
-                raise _invalid(
-                    f"The gang's pods are one job, but one needs --{name}={other} and another "
-                    f"--{name}={value}. Give them all the same."
-                )
+    for name, value in (item for wish in wishes for item in wish.firm.items()):
+        other = merged.setdefault(name, value)
+        if name in _SIZES:
+            # Zero means all that the node has.
+            merged[name] = max(other, value, key=lambda size: values.mebibytes(size) or math.inf)
+        elif other != value:
+            raise _invalid(
+                f"The gang's pods are one job, but one needs --{name}={other} and another "
+                f"--{name}={value}. Give them all the same."
+            )
+    if all(deadlines := [int(wish.loose.get("time", 0)) for wish in wishes]):
+        merged.setdefault("time", str(max(deadlines)))
+    choosiest = max(wishes, key=lambda wish: ("gres" in wish.firm, "constraint" in wish.firm))
+    if partition := choosiest.loose.get("partition"):
+        merged.setdefault("partition", partition)
     return merged
 
 
@@ -117,6 +130,8 @@ def _of_job(pod: Json, job: Json | None) -> Gang:
 def _of_job_set(pod: Json, job_set: Json) -> Gang | None:
     """None where its pods do not all run at once, as they would wait for each other for ever."""
     spec, size = job_set["spec"], 0
+    policy = spec.get("successPolicy", {})
+    whole = not policy.get("targetReplicatedJobs") and policy.get("operator", "All") == "All"
     if spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder":
         return None
     for part in spec.get("replicatedJobs", []):
@@ -130,18 +145,16 @@ def _of_job_set(pod: Json, job_set: Json) -> Gang | None:
         if part.get("dependsOn") or (each := _at_once(job)) is None:
             return None
         size += part.get("replicas", 1) * each
+        whole = whole and "successPolicy" not in job
     if not size:
         return None
-    whole = not spec.get("successPolicy", {}).get("targetReplicatedJobs") and (
-        spec.get("successPolicy", {}).get("operator", "All") == "All"
-    )
     return Gang("JobSet", _name(job_set), size, _pick(pod, *_SET_LABELS), indivisible=whole)
 
 
 def _of_pod_group(group: Json) -> Gang | None:
     spec = group.get("spec", {})
     size = spec.get("minMember") or spec.get("schedulingPolicy", {}).get("gang", {}).get("minCount")
-    return Gang("PodGroup", _name(group), int(size)) if size else None
+    return Gang("PodGroup", _name(group), int(size)) if size and size > 1 else None
 
 
 def _at_once(job: Json) -> int | None:

@@ -19,6 +19,7 @@ from vkubelet.translation.inputs import Refusal
 _SPARE_SECONDS = 60
 _MAX_MINUTES = 365 * 24 * 60
 _MAX_NICE = 10000
+_NODE, _DEADLINE = "the pod's Node", "activeDeadlineSeconds"
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 
 
@@ -49,6 +50,13 @@ class Job:
             return gang_options.complete({}, self.options, self.gang.size)
         return checks.complete({}, self.options)
 
+    def wish(self, spec: Json) -> gangs.Wish:
+        """As one of a group, whose pods must agree."""
+        placed = "affinity" in spec or names.PARTITION_LABEL in spec.get("nodeSelector", {})
+        sources, firm = (_DEADLINE,) if placed else (_DEADLINE, _NODE), self.options
+        loose = {k: firm.pop(k) for k, item in self.settings.items() if item.source in sources}
+        return gangs.Wish(firm, loose)
+
     def overlay(self, layer: Sequence[Setting]) -> None:
         checks.require_no_rivals(item.name for item in layer if item.value is not None)
         for item in layer:
@@ -74,7 +82,7 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
         job.warnings.append(f"Annotation {names.MPI_ANNOTATION} is ignored: the pod has no gang.")
     wanted = gpus.wanted(spec)
     chosen = place.partition or spec.get("nodeSelector", {}).get(names.PARTITION_LABEL)
-    partition = [Setting("partition", chosen, "the pod's Node")] if chosen else []
+    partition = [Setting("partition", chosen, _NODE)] if chosen else []
     sized = list(_sizes(spec, rules))
     # From the weakest to the strongest. Each other bridge's keep the rank that they have there.
     layers = [
@@ -160,7 +168,7 @@ def _time_limit(spec: Json, owners: Sequence[Json]) -> list[Setting]:
         return []
     seconds = min(deadlines) + spec.get("terminationGracePeriodSeconds", 30) + _SPARE_SECONDS
     minutes = min(math.ceil(seconds / 60), _MAX_MINUTES)
-    return [Setting("time", str(minutes), "activeDeadlineSeconds")]
+    return [Setting("time", str(minutes), _DEADLINE)]
 
 
 def _add_features(job: Job, selection: selections.Selection) -> None:
