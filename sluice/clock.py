@@ -1,7 +1,10 @@
 """Times as the Kubernetes API spells them."""
 
 import datetime
+import re
 import time
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def format_time(seconds: float) -> str:
@@ -13,6 +16,14 @@ def parse_time(text: str) -> float:
     if moment.tzinfo is None:
         raise ValueError(f"{text!r} has no time zone")
     return moment.timestamp()
+
+
+def parse_duration(text: str) -> int | None:
+    """The seconds in a text such as 90s or 2h30m, if it is one."""
+    spelled = text.strip().lower()
+    if not re.fullmatch(r"(\d{1,9}[smhd])+|0", spelled):
+        return None
+    return sum(int(n) * _UNITS[unit] for n, unit in re.findall(r"(\d+)([smhd])", spelled))
 
 
 def now() -> str:

@@ -74,6 +74,14 @@ SCALED_ANNOTATION_PREFIX = "moves.sluice.dev/"
 JOBS_ANNOTATION = "sluice.dev/jobs"
 FREE_AT_ANNOTATION = "sluice.dev/free-at"
 
+# On a Host that `sluice host` is adding or removing: no machine may claim it.
+HOLD_ANNOTATION = "sluice.dev/hold"
+# On a Host, followed by each Ansible group that it was discovered in: "true".
+GROUP_LABEL_PREFIX = "group.sluice.dev/"
+# On an invitation's ServiceAccount: when its token ends, and the Secret of the key that it offers.
+INVITATION_ENDS_ANNOTATION = "sluice.dev/invitation-ends"
+INVITATION_KEY_ANNOTATION = "sluice.dev/invitation-key"
+
 # Cluster API's own names.
 CLUSTER_NAME_LABEL = "cluster.x-k8s.io/cluster-name"
 CONTROL_PLANE_LABEL = "cluster.x-k8s.io/control-plane"

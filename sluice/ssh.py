@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import io
 import socket
+import subprocess
 from collections.abc import Iterator, Sequence
 
 import paramiko
@@ -84,6 +85,23 @@ def tidy_key(data: bytes) -> str:
 def fingerprint(key: str) -> str:
     digest = hashlib.sha256(base64.b64decode(key.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+
+def known_keys(name: str, known_hosts: str) -> list[str]:
+    """A host's keys in the text of a known_hosts file, whose names may be hashed or patterns."""
+    try:
+        found = subprocess.run(
+            ["ssh-keygen", "-F", name, "-f", "/dev/stdin"],
+            input=known_hosts,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SluiceError(f"Cannot run ssh-keygen: {error}. Install OpenSSH's client.") from None
+    rows = [line.split() for line in found.stdout.splitlines() if line[:1] not in "#@"]
+    return [" ".join(row[1:3]) for row in rows if len(row) > 2]
 
 
 def load_private_key(text: str) -> paramiko.PKey:

@@ -6,9 +6,16 @@ import typer
 
 from sluice.errors import SluiceError
 from sluice.resources.kinds import Key
-from sluice_cli import options, tables
+from sluice_cli import joining, options, registering, tables
 
-app = typer.Typer(help="List Hosts, and deal with quarantined ones.", no_args_is_help=True)
+app = typer.Typer(help="Add, list and remove the pool's Hosts.", no_args_is_help=True)
+app.command()(registering.discover)
+app.command()(registering.add)
+app.command()(registering.remove)
+app.command()(joining.invite)
+app.command()(joining.requests)
+app.command()(joining.approve)
+app.command()(joining.deny)
 
 
 @app.command("list")

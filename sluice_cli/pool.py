@@ -1,7 +1,6 @@
 """`sluice status` and `sluice move`."""
 
 import math
-import re
 import sys
 import time
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +15,6 @@ from sluice_cli import options, tables
 if TYPE_CHECKING:
     from sluice.kube.client import Client
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST_DEADLINE_DAYS = 366
 
 
@@ -92,12 +90,9 @@ def move(
 
 
 def parse_deadline(text: str, now: float) -> str:
-    spelled = text.strip().lower()
+    seconds = clock.parse_duration(text)
     try:
-        if re.fullmatch(r"(\d{1,9}[smhd])+|0", spelled):
-            moment = now + sum(int(n) * _UNITS[u] for n, u in re.findall(r"(\d+)(\w)", spelled))
-        else:
-            moment = clock.parse_time(spelled)
+        moment = clock.parse_time(text) if seconds is None else now + seconds
     except ValueError:
         raise SluiceError(
             f"Cannot read the deadline {text!r}. Give a duration with its unit, such as 90s or "

@@ -23,9 +23,9 @@ def group_of(machine: SluiceMachine) -> str | None:
 
 
 def is_open_to(host: Host, machine: SluiceMachine) -> bool:
-    """A Host that is being moved is kept for the group that it moves to."""
+    """A Host on hold is open to none, and one that is being moved only to its new group."""
     move = host.spec.move
-    return move is None or (move.committed and move.to == group_of(machine))
+    return not host.held and (move is None or (move.committed and move.to == group_of(machine)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Pool:
         if _hostname(host) in self._names_in_use:
             return "with the host name of a claimed one"
         if not is_open_to(host, machine):
-            return "moving elsewhere"
+            return "on hold" if host.held else "moving elsewhere"
         needed = any(_selects(other, host) for other in self._starved_controllers)
         if needed and not _is_control_plane(machine) and host.spec.move is None:
             return "kept for a control plane"

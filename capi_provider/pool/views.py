@@ -78,6 +78,10 @@ def _view(host: Host, holder: Member | None) -> HostView:
         ]
     elif host.spec.claim and not host.spec.claim.released:
         waits.append(f"Its claim is for {host.spec.claim.machine}, which has no Machine.")
+    if host.held:
+        waits.append(
+            "It is on hold. If `sluice host add`, `approve` or `remove` was cut short, repeat it."
+        )
     if host.spec.move:
         view.moving_to = host.spec.move.to
         waits.insert(0, move.message if move and move.id == host.spec.move.id else "The manager.")

@@ -5,11 +5,12 @@ from typing import Any
 import yaml
 
 from sluice import names
-from sluice.resources import base, bootstrap, bridges, controlplane, hosts, infrastructure
+from sluice.resources import base, bootstrap, bridges, controlplane, hosts, infrastructure, joining
 from sluice.resources.kinds import CRD, Json
 
 MODELS: tuple[type[base.Object], ...] = (
     hosts.Host,
+    joining.HostRequest,
     bridges.SlurmBridge,
     infrastructure.SluiceCluster,
     infrastructure.SluiceMachine,

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sluice import names
 from sluice.resources import base
 from sluice.resources.base import Column
 from sluice.resources.kinds import Kind
@@ -153,3 +154,7 @@ class Host(base.Resource):
     """How to reach the machine, and who holds it."""
     status: HostStatus = Field(default_factory=HostStatus)
     """What Sluice last saw."""
+
+    @property
+    def held(self) -> bool:
+        return names.HOLD_ANNOTATION in self.metadata.annotations

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import pathlib
 import re
 import subprocess
@@ -91,11 +92,9 @@ def _known_keys(settings: Settings, name: str) -> tuple[str, ...]:
     name = settings.get("hostkeyalias", [name])[0]
     lists = (*settings.get("userknownhostsfile", []), *settings.get("globalknownhostsfile", []))
     files = [pathlib.Path(file).expanduser() for files in lists for file in files.split()]
-    found = (
-        _run("ssh-keygen", "-F", name, "-f", str(file)).stdout for file in files if file.is_file()
-    )
-    rows = [line.split() for text in found for line in text.splitlines() if line[:1] not in "#@"]
-    return tuple(" ".join(row[1:3]) for row in rows if len(row) > 2)
+    readable = [file for file in files if file.is_file() and os.access(file, os.R_OK)]
+    texts = [file.read_text("utf-8-sig", errors="replace") for file in readable]
+    return tuple(ssh.known_keys(name, "\n".join(texts)))
 
 
 def _run(*argv: str) -> subprocess.CompletedProcess[str]:
