@@ -14,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sluice import ssh
+from sluice.errors import SluiceError
 from slurm_bridge.client import BridgeError, Refused
 from slurm_bridge.runner import threads
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet.attaching import sites
+from vkubelet.attaching import destinations, sites
 from vkubelet.attaching.tunnels import SshRoute
 
 FAKE_SCONTROL = """#!/bin/sh
@@ -83,6 +84,16 @@ def test_a_budget_never_empties_slurms_default_bucket(asks):
 def test_with_no_limit_nothing_waits():
     budget = Budget()
     assert {budget.reserve(4, 0) for _ in range(1000)} == {0}
+
+
+def test_a_configuration_that_ssh_would_take_for_one_line_is_named(tmp_path):
+    paramiko.ECDSAKey.generate().write_private_key_file(tmp_path / "key")
+    text = f"Host login\n User ada\n IdentityFile {tmp_path}/key\n"
+    (tmp_path / "config").write_text(text, newline="\r\n")
+    assert destinations.resolve("login", config=tmp_path / "config")[0].user == "ada"
+    (tmp_path / "config").write_text(text, newline="\r")
+    with pytest.raises(SluiceError, match="end in CR alone"):
+        destinations.resolve("login", config=tmp_path / "config")
 
 
 class FakeSshServer(paramiko.ServerInterface):

@@ -27,6 +27,7 @@ def resolve(
     jump: str | None = None,
 ) -> list[ssh.Hop]:
     """Jump hosts first. `identity` is tried on each, before what the configuration names."""
+    _require_line_feeds(config or pathlib.Path("~/.ssh/config").expanduser())
     chain = [_settings(destination, config)]
     jumps = jump or chain[0].get("proxyjump", [""])[0]
     while jumps not in ("", "none"):
@@ -41,6 +42,16 @@ def resolve(
             "Sluice cannot run a ProxyCommand in the cluster. Use ProxyJump, or pass --jump."
         )
     return [_hop(settings, identity) for settings in chain]
+
+
+def _require_line_feeds(config: pathlib.Path) -> None:
+    """ssh takes such a file for one line, and drops its settings without a word."""
+    with contextlib.suppress(OSError):
+        if config.is_file() and re.search(rb"\r[ \t]*[^\s]", config.read_bytes()):
+            raise SluiceError(
+                f"{config} has lines that end in CR alone, which ssh does not see as lines. "
+                "Save it with Unix line ends, or convert it with `tr '\\r' '\\n'`."
+            )
 
 
 def _settings(destination: str, config: pathlib.Path | None) -> Settings:

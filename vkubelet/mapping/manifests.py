@@ -1,5 +1,6 @@
 """Reads a file of manifests, which no API server has checked or given defaults."""
 
+import difflib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,19 @@ from vkubelet.mapping import dialect
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
+
+# Kubernetes' own groups that hold pods or their priority. Any other may have any kind.
+_KINDS = {
+    "v1": (
+        "Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node "
+        "PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController "
+        "ResourceQuota Secret Service ServiceAccount"
+    ),
+    "apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+    "batch/v1": "CronJob Job",
+    "scheduling.k8s.io/v1": "PriorityClass",
+}
+_VERSION_OF = {kind: version for version, kinds in _KINDS.items() for kind in kinds.split()}
 
 
 class Workload(NamedTuple):
@@ -37,6 +51,8 @@ def documents(data: bytes) -> list[Json]:
         if not isinstance(items, list) or not all(map(_is_object, items)):
             advice = "Give Kubernetes manifests; for a script, use sluice convert."
             raise SluiceError(f"Document {number} has no kind. {advice}")
+        for item in items:
+            _require_known_kind(item, number)
         found += items
     return found
 
@@ -73,6 +89,25 @@ def _templates(
 
 def _is_object(item: object) -> bool:
     return isinstance(item, dict) and isinstance(item.get("kind"), str)
+
+
+def _require_known_kind(body: Json, number: int) -> None:
+    kind, version = body["kind"][:64], str(body.get("apiVersion", ""))
+    if version and version not in _KINDS:
+        return
+    if kind in _VERSION_OF:
+        if version not in ("", _VERSION_OF[kind]):
+            advice = f"Write apiVersion: {_VERSION_OF[kind]}"
+            raise SluiceError(f"Document {number}: {version} has no kind {kind}. {advice}")
+        return
+    # Of the letters alone, so that two that have changed places count as right.
+    likeness, nearest = max(
+        (difflib.SequenceMatcher(None, kind.lower(), known.lower()).quick_ratio(), known)
+        for known in (_KINDS[version].split() if version else _VERSION_OF)
+    )
+    # With no apiVersion, a kind that is like none of these may be a custom one.
+    if version or likeness >= 0.8:
+        raise SluiceError(f"Document {number}: there is no kind {kind!r}. Did you mean {nearest}?")
 
 
 def _require_shallow(data: bytes) -> None:
