@@ -5,6 +5,8 @@ import contextlib
 
 import pytest
 
+from capi_provider.registration import invitations
+from sluice.errors import SluiceError
 from sluice_lab import commands
 from sluice_lab.build import cache, programs
 from slurm_bridge import archives, bundle
@@ -54,3 +56,10 @@ def test_the_runner_and_the_agent_load_on_python_3_9(python, package, tmp_path):
         "print(m.main)"
     )
     assert "function main" in commands.run(python, "-I", "-S", "-c", script, cwd=tmp_path)
+
+
+def test_the_program_that_asks_to_join_runs_on_python_3_9(python):
+    invitation = {"server": f"https://127.0.0.1:{free_port()}", "authority": None}
+    program = invitations.program(invitation | {"namespace": "default", "token": "t0ken"})
+    with pytest.raises(SluiceError, match=r"Cannot use the API server.*refused"):
+        commands.run(python, "-I", "-S", "-", "--name=n", stdin=program)
