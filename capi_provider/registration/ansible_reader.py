@@ -9,7 +9,6 @@ import pathlib
 import re
 import resource
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -19,7 +18,8 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import expand_hostname_range, ini, yaml
 
 _MAX_MEMORY = 1 << 30
-_WANTED = re.compile(r"ansible_(ssh_)?(host|port|user|connection|args|common_args|extra_args)")
+_MAX_GROUPS = 20_000
+_WANTED = re.compile(r"(?i)ansible_(ssh_)?(host|port|user|connection|(common_|extra_)?args)")
 
 Variables = dict[str, Any]
 
@@ -49,11 +49,23 @@ class _Bounded:
 
 
 class _Ini(_Bounded, ini.InventoryModule):  # type: ignore[misc]
-    pass
+    def _parse(self, *arguments: object) -> None:
+        """The plugin forgets the line on its way out."""
+        try:
+            super()._parse(*arguments)
+        except (AnsibleError, ValueError) as error:
+            line = getattr(getattr(self, "_origin", None), "line_num", None)
+            raise Refusal(_describe(error, line)) from None
 
 
 class _Yaml(_Bounded, yaml.InventoryModule):  # type: ignore[misc]
-    pass
+    _groups = 0
+
+    def _parse_group(self, *arguments: object) -> Any:
+        self._groups += 1
+        if self._groups > _MAX_GROUPS:
+            raise Refusal(f"With its aliases, it has over {_MAX_GROUPS} groups. Split it.")
+        return super()._parse_group(*arguments)
 
 
 class _VariableFiles:
@@ -105,12 +117,9 @@ def read(copy: pathlib.Path, folder: pathlib.Path, limit: int) -> dict[str, Any]
 
 
 def _is_yaml(file: pathlib.Path) -> bool:
-    if file.suffix.lower() in (".yml", ".yaml", ".json"):
-        return True
-    try:
-        return isinstance(DataLoader().load(file.read_text("utf-8")), Mapping)
-    except AnsibleError:
-        return False
+    lines = (line for line in file.read_text("utf-8").splitlines() if line.strip()[:1] not in "#;")
+    looks_so = re.match(r"\s*(---|\{|\S+:(\s|$))", next(lines, ""))
+    return bool(looks_so) or file.suffix.lower() in (".yml", ".yaml", ".json")
 
 
 def _text(value: object) -> str | None:
@@ -118,11 +127,15 @@ def _text(value: object) -> str | None:
     return str(value) if isinstance(value, str | int | float) else None
 
 
-def _describe(error: BaseException) -> str:
-    line = getattr(getattr(error, "obj", None), "line_num", None)
-    error = error.__cause__ or error
+def _describe(error: BaseException | None, line: int | None = None) -> str:
+    cause = error and (error.__cause__ or error)
+    while error and not line:
+        line = getattr(getattr(error, "obj", None), "line_num", None)
+        error = error.__cause__ or error.__context__
     # A line of an inventory may hold a password, and the parser quotes it.
-    text = re.sub(r"(\w*pass\w*)\s*[=:].*", r"\1=...", " ".join(str(error).split()), flags=re.I)
+    text = re.sub(
+        r"(\w*pass\w*)\s*[=:].*", r"\1=(not shown)", " ".join(str(cause).split()), flags=re.I
+    )
     return f"{f'Line {line}: ' if line else ''}{text[:300].rstrip('.')}. Correct the inventory."
 
 

@@ -54,6 +54,8 @@ def entry_of(host: Json, port: int, user: str) -> Entry:
         return str(value).strip()
 
     try:
+        if odd := [key for key in host["variables"] if not key.islower()]:
+            raise SluiceError(f"Ansible would ignore its {odd[0]}. Write that in lower case.")
         if not _SSH.fullmatch(connection := setting("connection", "ssh")):
             raise SluiceError(f"Its ansible_connection is {connection[:40]!r}, not SSH.")
         # Without its jump host, the address might lead to another machine than was meant.

@@ -123,6 +123,7 @@ def test_what_is_no_static_inventory_is_refused(data, words, tmp_path):
         ({"ansible_connection": "local"}, "not SSH"),
         ({"ansible_ssh_common_args": "-o ProxyJump=gate"}, "jump host"),
         ({"ansible_user": None}, "ansible_user is a template, a secret"),
+        ({"ANSIBLE_PORT": "2"}, "lower case"),
         ({"ansible_port": "ssh"}, "not a port"),
     ],
 )
