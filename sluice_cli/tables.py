@@ -52,7 +52,7 @@ def print_rows(rows: Sequence[Sequence[str]]) -> None:
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("   ".join(map(str.ljust, row, widths)).rstrip())
+        print("   ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
 
 
 def work(view: "HostView") -> str:

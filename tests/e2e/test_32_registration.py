@@ -25,7 +25,7 @@ def sluice_host(tmp_path_factory):
         argv = ["host", *map(str, words), f"--kubeconfig={file}"]
         done = typer.testing.CliRunner().invoke(main.app, argv, catch_exceptions=False)
         assert done.exit_code == 0, done.output
-        return done.output
+        return done.stderr + done.stdout
 
     yield run
     h.run("delete", "serviceaccount,rolebinding", "registrar")
