@@ -69,10 +69,10 @@ async def approve(
 
 async def deny(transaction: Transaction, namespace: str, wanted: Sequence[str]) -> set[str]:
     """The requests stay, so that their names cannot be asked for again. Return the invitations."""
-    invitations = set()
+    invitations, pool = set(), await Pool.read(transaction.api, namespace)
     for body in await _find(transaction.api, namespace, wanted):
         request = HostRequest.model_validate(body)
-        if request.decision == APPROVED:
+        if request.decision == APPROVED or _has_its_host(request, pool):
             name = request.key.name
             raise SluiceError(f"{name} was approved. Run `sluice host remove {name}`.")
         request.set_condition(APPROVED, False, _DENIED, "The admin has denied it.")
@@ -103,7 +103,9 @@ async def _key_secrets(api: Client, namespace: str) -> dict[str, str | None]:
 def _has_its_host(request: HostRequest, pool: Pool) -> bool:
     """From an earlier approval, which may have been cut short."""
     host, asked = pool.hosts.get(request.key.name), request.spec
-    if host is None or request.decision == _DENIED or not (host.held or request.decision):
+    if host is None or host.deleting or request.decision == _DENIED:
+        return False
+    if not host.held and request.decision is None:
         return False
     spec = host.spec
     return (spec.address, spec.port, spec.host_key) == (asked.address, asked.port, asked.host_key)

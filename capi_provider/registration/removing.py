@@ -34,7 +34,8 @@ def objection(host: Host) -> str | None:
         return (
             f"{name} is claimed by {claim.machine} of cluster {claim.cluster}. To drain and remove "
             f"it, run `kubectl delete host {name} --wait=false`, then delete its Machine, which "
-            "waits for running jobs. Its group then takes another Host, unless you scale it down."
+            "waits for running jobs. Its group then takes another Host, unless you scale it down. "
+            "Do that to a Slurm controller only if it has a stateDir."
         )
     if claim and claim.quarantine:
         return (

@@ -33,7 +33,7 @@ def test_a_list_has_ranges_logins_and_comments_however_it_is_saved(tmp_path):
     [
         ("n[1-999999999999]", "over 4096"),
         ("r[1-100]n[1-100]", "over 4096"),
-        ("a[1-4000] b[1-4000]", "over 4096"),
+        ("a[1-9] b[1-4090]", "over 4096"),
         ("n[3-1]", "Write it as"),
         ("n[1-3", "Write it as"),
         ("n[01:03]", "--inventory"),

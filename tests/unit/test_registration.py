@@ -254,6 +254,16 @@ async def test_a_denied_request_or_another_fingerprint_is_not_approved():
     assert ("hosts", "ask1") not in api.objects
 
 
+async def test_a_denial_does_not_hide_the_host_of_an_approval_that_was_cut_short():
+    api = new_api()
+    held = builders.host("ask2", annotations={names.HOLD_ANNOTATION: "add"}, hostKey=KEY)
+    api.put("hosts", held.to_json())
+    with pytest.raises(SluiceError, match="sluice host remove ask2"):
+        await run(api, deny)
+    api.objects["hosts", "ask2"]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert "Denied" in await run(api, deny)
+
+
 async def test_an_invitation_is_private_and_clears_only_what_is_spent(tmp_path):
     api = new_api()
     for name, year in (("sluice-join-0", 2001), ("sluice-join-1", 2001), ("sluice-join-2", 2099)):
