@@ -82,6 +82,11 @@ GROUP_LABEL_PREFIX = "group.sluice.dev/"
 INVITATION_ENDS_ANNOTATION = "sluice.dev/invitation-ends"
 INVITATION_KEY_ANNOTATION = "sluice.dev/invitation-key"
 
+# On what a simulation makes in a cluster: its name. Also the taint of its emulated Nodes.
+SIMULATION_LABEL = "sluice.dev/simulation"
+# On an emulated Node and its pods, followed by a resource that Kubernetes has no name for.
+SIMULATED_RESOURCE_PREFIX = "simulated.sluice.dev/"
+
 # Cluster API's own names.
 CLUSTER_NAME_LABEL = "cluster.x-k8s.io/cluster-name"
 CONTROL_PLANE_LABEL = "cluster.x-k8s.io/control-plane"

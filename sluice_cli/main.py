@@ -6,7 +6,7 @@ import sys
 import typer
 
 from sluice.errors import SluiceError
-from sluice_cli import attach, daemons, host, lab, pool, sbatch, ssh
+from sluice_cli import attach, daemons, host, lab, pool, sbatch, sim, ssh
 
 app = typer.Typer(
     help="Slurm and Kubernetes from one pool of hosts.",
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.add_typer(lab.app, name="lab")
 app.add_typer(host.app, name="host")
+app.add_typer(sim.app, name="sim")
 app.command()(pool.status)
 app.command()(pool.move)
 app.command()(ssh.ssh)

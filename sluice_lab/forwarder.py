@@ -27,7 +27,7 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             await writer.drain()
 
 
-async def _forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.suppress(OSError), contextlib.closing(writer):
         answers, requests = await asyncio.open_connection(layout.ADDRESS, layout.API_PORT)
         await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
@@ -37,7 +37,7 @@ async def _serve(port_file: pathlib.Path) -> None:
     port = int(port_file.read_text()) if port_file.exists() else 0
     listener = socket.create_server(("127.0.0.1", port))
     enter_lab_network()
-    server = await asyncio.start_server(_forward, sock=listener)
+    server = await asyncio.start_server(forward, sock=listener)
     draft = port_file.with_suffix(".new")
     draft.write_text(str(listener.getsockname()[1]))
     draft.rename(port_file)

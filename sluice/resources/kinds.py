@@ -40,6 +40,8 @@ class Kind:
     def plural(self) -> str:
         # Cluster API's contract fixes this rule for every kind that it refers to.
         lower = self.name.lower()
+        if lower.endswith("cy"):
+            return f"{lower[:-1]}ies"
         return f"{lower}es" if lower.endswith("s") else f"{lower}s"
 
     @property

@@ -1,0 +1,98 @@
+"""Conservative backfill. As in Slurm, each pass plans the queue afresh, as deep as it has room."""
+
+import numpy as np
+
+from simulator.engine import fitting, queues, runs
+from simulator.engine.queues import ANY
+from simulator.engine.state import BATCH, NONE, Planning, Pool, World, compiled, variable
+from simulator.model import CPU, SLOTS, Array
+
+# A job of no length still needs its nodes for an instant.
+INSTANT = 2.0**-10
+
+
+@compiled
+def _split(planning: Planning, count: int, at: int, time: float) -> None:
+    """Insert a step that starts as a copy of the one before it."""
+    steps = planning.steps
+    for index in range(count, at - 1, -1):
+        step, before = steps[index], steps[index - 1]
+        step.time, step.cpu, step.row = before.time, before.cpu, before.row
+    fitting.copy(planning.plan[steps[at].row], planning.plan[count])
+    steps[at].time, steps[at].row = time, count
+
+
+@compiled
+def _book(
+    w: World, pool: Pool, planning: Planning, at: int, job: int, first: int, count: int, sign: float
+) -> None:
+    step = planning.steps[at]
+    for index in range(first, first + count):
+        node, times = w.shares[index].node, sign * w.shares[index].tasks
+        runs.add(planning.plan[step.row], node, w.needs, job, times)
+        step.cpu += times * w.needs[job, CPU] * (pool.serves[node] == BATCH)
+
+
+@compiled
+def _earliest(
+    w: World, pool: Pool, planning: Planning, count: int, job: int, length: float
+) -> tuple[int, int, int]:
+    """The first and one past the last step of a job's reservation, and its number of shares."""
+    steps, later, cpu = planning.steps, planning.later, w.jobs[job].tasks * w.needs[job, CPU]
+    first = 0
+    while first < count and steps[first].time < np.inf:
+        last, end = first, steps[first].time + length
+        while last < count and steps[last].time < end and steps[last].cpu >= cpu:
+            last += 1
+        if last < count and steps[last].time < end:
+            first = last + 1
+            continue
+        fitting.copy(planning.plan[steps[first].row], later)
+        for at in range(first + 1, last):
+            row = steps[at].row
+            for resource in range(SLOTS):
+                for node in range(later.shape[1] if w.needs[job, resource] else 0):
+                    least = min(later[resource, node], planning.plan[row, resource, node])
+                    later[resource, node] = least
+        shares = fitting.fit(w, pool, later, job)
+        if shares:
+            return first, last, shares
+        first += 1
+    return 0, 0, 0
+
+
+@compiled
+def backfill(w: World, pool: Pool, assumed: Array, planning: Planning, rank: int) -> None:
+    s, steps = w.scalars[0], planning.steps
+    hope = queues.find(w.tree, rank + 1, s.idle_cpu, s.idle_gpus, np.inf, ANY)
+    if hope == NONE:
+        return
+    steps[0].time, steps[0].cpu, steps[0].row = s.now, s.idle_cpu, 0
+    fitting.copy(pool.free, planning.plan[0])
+    count = variable(1)
+    for index in range(s.running):
+        run = w.runs[w.running[index]]
+        time = max(run.limit, s.now + INSTANT)
+        if time > steps[count - 1].time and count < len(steps) // 2:
+            _split(planning, count, count, time)
+            count += 1
+        # Without room for another step, the last one is put off, which is on the safe side.
+        steps[count - 1].time = time
+        _book(w, pool, planning, count - 1, int(run.job), run.first, int(run.count), 1.0)
+    # Planning can stop when no job further on could start now.
+    while hope != NONE and count < len(steps):
+        job = w.by_rank[rank]
+        length = max(w.jobs[job].estimate / s.slowest, INSTANT)
+        first, last, shares = _earliest(w, pool, planning, count, job, length)
+        if shares:
+            end = steps[first].time + length
+            if last == count or steps[last].time > end:
+                _split(planning, count, last, end)
+                count += 1
+            for at in range(first, last):
+                _book(w, pool, planning, at, job, s.shares, shares, -1.0)
+            if first == 0:
+                runs.start(w, pool, assumed, job, shares, variable(NONE))
+        if hope == rank:
+            hope = queues.find(w.tree, rank + 1, steps[0].cpu, s.idle_gpus, np.inf, ANY)
+        rank = queues.find(w.tree, rank + 1, ANY, ANY, np.inf, ANY)

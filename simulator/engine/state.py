@@ -1,0 +1,114 @@
+"""The arrays that the engine works on, and how its functions are compiled."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+
+from simulator.model import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PODS, BATCH, CLOSED = 0, 1, 2
+DEFAULT, ROUND_ROBIN, MOST_AVAILABLE, BEST_FIT, RANDOM, FGD, ENERGY, COST = range(8)
+STRICT, EASY, CONSERVATIVE = range(3)
+# How a run ended.
+RUNNING, COMPLETED, EVICTED, CRASHED = range(4)
+# Where a job waits, if it does.
+FRESH, IN_TREE = 1, 2
+NONE = -1
+
+# Nothing is allocated, so reference counts would only cost time, to compile and to run.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+# Hides a constant, for which Numba would compile another copy of the function that gets it.
+variable = cast(Callable[[int], int], np.int64)
+
+
+def compiled(function: F) -> F:
+    """For the engine's own use: the result cannot be called from Python."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """The same, for a function that is cheaper than passing its arguments."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function))
+
+
+def _record(**types: str) -> np.dtype[Any]:
+    fields = [(name, type_) for type_, names in types.items() for name in names.split()]
+    return np.dtype(fields, align=True)
+
+
+SCALARS = _record(
+    # batch_cpu is of the nodes that serve Slurm, and idle_* are what is free there.
+    f8="now last_event batch_cpu idle_cpu idle_gpus slowest fastest largest_cpu largest_memory "
+    "largest_gpus",
+    # The first line counts the rows in use of the World's arrays.
+    i8="arrived ends fresh freed running runs shares "
+    "pod_policy batch_policy pod_count max_restarts random turn epoch events "
+    "asks asking answer batch_due evicting emptied",
+)
+# verdict is the epoch in which a batch job was found to fit the empty nodes, or minus it if not.
+PROGRESS = _record(f8="ready", i4="blockers rank first_child children restarts verdict waiting")
+NODE = _record(
+    f8="speed idle_watts busy_watts gpu_watts price idle_since",
+    i8="model",
+    i4="runs freed watched evict",
+)
+RUN = _record(f8="start end limit", i8="first", i4="job count device ending")
+SHARE = _record(i4="run node tasks")
+SHAPE = _record(f8="cpu gpus share weight")
+STEP = _record(f8="time cpu", i8="row")
+
+
+class Pool(NamedTuple):
+    nodes: Array
+    serves: Array
+    """The side that may start work on each node."""
+    capacity: Array
+    free: Array
+    shared: Array
+    """Thousandths left of each node's shared GPUs. An entry that is whole is not in use."""
+
+
+class Scoring(NamedTuple):
+    scores: Array
+    inverse: Array
+    """One over each node's CPU and memory."""
+    assumed: Array
+    """CPU and memory that Kubernetes counts for pods that request none."""
+    shapes: Array
+    """The commonest pods, for FGD."""
+
+
+class Planning(NamedTuple):
+    later: Array
+    """What will be free at a reservation."""
+    steps: Array
+    plan: Array
+    """What will be free from each step on, for conservative backfill."""
+
+
+class World(NamedTuple):
+    scalars: Array
+    jobs: Array
+    needs: Array
+    progress: Array
+    children: Array
+    by_rank: Array
+    """The leaves of the tree: pods, with like sizes together, then batch jobs in queue order."""
+    tree: Array
+    ends: Array
+    """A heap of runs, by end."""
+    fresh: Array
+    """A heap of the pods that have not been tried yet."""
+    freed: Array
+    """Nodes that have gained room since the waiting pods were tried."""
+    running: Array
+    """Batch runs, by time limit."""
+    runs: Array
+    shares: Array
+    """The nodes of each run."""

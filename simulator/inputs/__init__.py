@@ -1,0 +1,1 @@
+"""Reads settings, traces and nodes, and generates synthetic ones."""

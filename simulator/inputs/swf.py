@@ -1,0 +1,103 @@
+"""The Standard Workload Format of the Parallel Workloads Archive."""
+
+import itertools
+import pathlib
+import re
+import warnings
+
+import numpy as np
+
+from simulator import model
+from simulator.inputs import text
+from simulator.inputs.text import InputError
+from simulator.model import Array, Node, Side, Workload
+
+_FIELDS = {
+    0: "job number",
+    1: "submit time",
+    3: "run time",
+    4: "allocated processors",
+    7: "requested processors",
+    8: "requested time",
+}
+_HEADER = re.compile(r";[ \t]*(MaxProcs|MaxNodes)[ \t]*:[ \t]*(\d{1,9})\b", re.IGNORECASE)
+_COMMENT = re.compile(r"[;#].*")
+
+
+def read(path: pathlib.Path, processors: int | None = None) -> tuple[Workload, list[Node]]:
+    """The jobs, and the log's machine as one node. `processors` overrides the header."""
+    header: dict[str, int] = {}
+    number, submit, run, allocated, requested, estimate = _records(path, header).T
+    processors = processors or header.get("maxprocs") or header.get("maxnodes")
+    if not processors:
+        problem = "the header has none. Add a line such as `; MaxProcs: 128`, or pass --nodes."
+        raise InputError(path, None, "MaxProcs", problem)
+    size = np.ceil(np.where(requested > 0, requested, allocated))
+    reasons = {
+        "no run time": run <= 0,
+        "no size": size <= 0,
+        "too big for the machine": size > processors,
+    }
+    kept, skipped = np.ones(len(run), bool), {}
+    for reason, applies in reasons.items():
+        if count := int((kept & applies).sum()):
+            skipped[reason] = count
+        kept &= ~applies
+    if not kept.any():
+        raise InputError(path, None, None, f"none of its jobs can run: {skipped}.")
+    workload = Workload.of(
+        submit[kept] - min(submit[kept].min(), 0),
+        run[kept],
+        names=number[kept].astype(np.int64),
+        estimate=np.maximum(estimate[kept], 0),
+        tasks=size[kept],
+        cpu=1000,
+        side=Side.SLURM,
+        skipped=skipped,
+    )
+    return workload, [Node("machine", cpu=1000 * processors)]
+
+
+def _records(path: pathlib.Path, header: dict[str, int]) -> Array:
+    def without_comments(block: str) -> list[str]:
+        if ";" in block or "#" in block:
+            for name, count in _HEADER.findall(block):
+                header.setdefault(name.lower(), int(count))
+            block = _COMMENT.sub("", block)
+        return block.split("\n")
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About empty lines and files.
+            records = np.loadtxt(
+                itertools.chain.from_iterable(map(without_comments, text.blocks(path))),
+                usecols=list(_FIELDS),
+                comments=None,
+                ndmin=2,
+                max_rows=model.MAX_JOBS + 1,
+            )
+    except ValueError:
+        raise _first_fault(path) from None
+    if not 0 < len(records) <= model.MAX_JOBS:
+        raise InputError(path, None, None, f"a log must have 1 to {model.MAX_JOBS:,} jobs.")
+    if not (np.abs(records) <= model.MAX_SECONDS).all():
+        raise _first_fault(path)
+    return records
+
+
+def _first_fault(path: pathlib.Path) -> InputError:
+    """Read again, slowly, to say what is wrong."""
+    for number, line in enumerate(text.lines(path), 1):
+        words = _COMMENT.sub("", line).split()
+        for index, name in _FIELDS.items() if words else ():
+            field = f"field {index + 1} ({name})"
+            if index >= len(words):
+                problem = f"it is missing: SWF has 18 fields, and this line has {len(words)}."
+                return InputError(path, number, field, problem)
+            try:
+                sound = abs(float(words[index])) <= model.MAX_SECONDS and "_" not in words[index]
+            except ValueError:
+                sound = False
+            if not sound:
+                problem = f"{text.quote(words[index])} is not a number up to {model.MAX_SECONDS:g}."
+                return InputError(path, number, field, f"{problem} Use -1 for an unknown value.")
+    return InputError(path, None, None, "it is not in the Standard Workload Format.")

@@ -1,0 +1,85 @@
+"""Opens users' files, and words the errors about them."""
+
+import codecs
+import contextlib
+import difflib
+import gzip
+import io
+import pathlib
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from sluice.errors import SluiceError
+
+MAX_BYTES = 2**31
+MAX_LINE = 2**20
+
+
+class InputError(SluiceError):
+    def __init__(self, file: object, line: int | None, field: str | None, problem: str) -> None:
+        place = [str(file), f"line {line}" if line else None, field]
+        super().__init__(f"{', '.join(filter(None, place))}: {problem}")
+
+    def __reduce__(self) -> tuple[type[SluiceError], tuple[str]]:
+        return SluiceError, (str(self),)  # To leave a sweep's worker.
+
+
+def lines(path: pathlib.Path) -> Iterator[str]:
+    for block in blocks(path):
+        yield from io.StringIO(block)
+
+
+def blocks(path: pathlib.Path, most: int = MAX_BYTES) -> Iterator[str]:
+    """A text file, which may be compressed with gzip, in pieces that end with a line."""
+    size = 0
+    with _opened(path) as file:
+        while block := file.read(MAX_LINE):
+            block += file.readline(MAX_LINE)
+            size += len(block)
+            if size > most:
+                raise InputError(path, None, None, f"it holds more than {most // 2**20:,} MiB.")
+            if "\0" in block or (len(block) == 2 * MAX_LINE and not block.endswith("\n")):
+                raise InputError(path, None, None, "it is not a text file with lines under 1 MiB.")
+            yield block
+
+
+@contextlib.contextmanager
+def _opened(path: pathlib.Path) -> Iterator[IO[str]]:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(path, None, None, "it is not an ordinary file. Save it to one first.")
+        with path.open("rb") as raw:
+            source = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            wide = source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            # Old logs have Latin-1 names in their comments.
+            yield io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace")
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or f"{error}. Is the file complete?"
+        raise InputError(path, None, None, f"cannot be read: {cause}") from error
+
+
+def plain(word: str) -> str:
+    """A name without its letter case and punctuation."""
+    return re.sub(r"[\W_]", "", word.lower())
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    names = {plain(name): name for name in known}
+    if close := difflib.get_close_matches(plain(word)[:200], names, n=1):
+        return f"Did you mean {names[close[0]]}?"
+    listed = ", ".join(list(names.values())[:20])
+    return f"There are: {listed or 'none'}{', and more' * (len(names) > 20)}."
+
+
+def quote(value: object) -> str:
+    shown = repr(value)
+    return shown if len(shown) <= 60 else f"{shown[:57]}..."
+
+
+def misspelt(word: str, known: Iterable[str]) -> str | None:
+    """The name that a word misses by a letter or so."""
+    names = {plain(name): name for name in known}
+    close = difflib.get_close_matches(plain(word)[:200], names, n=1, cutoff=0.83)
+    return names[close[0]] if close else None

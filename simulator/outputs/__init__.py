@@ -1,0 +1,1 @@
+"""Turns results into figures, tables and a report."""

@@ -1,0 +1,113 @@
+"""Builds a scenario from settings."""
+
+import dataclasses
+import fnmatch
+import functools
+import pathlib
+
+from simulator.hosts import Action, Delays, Verb
+from simulator.inputs import pools, synthetic, text, traces
+from simulator.inputs.settings import Settings
+from simulator.model import Node, Side, Workload
+from simulator.policies import Policy
+from simulator.simulation import Scenario
+from sluice.errors import SluiceError
+
+_LEARNED = ("daroinfer", "darotrain")
+
+
+def build(settings: Settings, seed: int | None = None) -> Scenario:
+    seed = (settings["simulation_seed"] or 0) if seed is None else seed
+    chosen = policy(settings)
+    nodes = _nodes(settings, seed)
+    workload, machine = _workload(settings, seed, sum(int(node.cpu // 1000) for node in nodes))
+    nodes = nodes or machine
+    if not nodes:
+        raise SluiceError(
+            "There are no nodes. Pass --nodes FILE, or a line such as --nodes "
+            "count=16,cpu=64,memory=256Gi, or set cluster_nodes_cloud."
+        )
+    if factor := settings["workload_inflate"]:
+        nodes = [node for node in nodes if node.gpus]
+        workload = traces.inflated(workload, factor * sum(node.gpus for node in nodes), seed)
+    if (split := settings["cluster_slurm_nodes"]) is not None:
+        if split > len(nodes):
+            raise settings.fault("cluster_slurm_nodes", f"there are only {len(nodes)} nodes.")
+        sides = [Side.SLURM] * split + [Side.KUBERNETES] * (len(nodes) - split)
+        nodes = [dataclasses.replace(n, side=side) for n, side in zip(nodes, sides, strict=True)]
+    delays = {f.name: settings[f"hosts_{f.name}_seconds"] for f in dataclasses.fields(Delays)}
+    return Scenario(
+        nodes,
+        workload,
+        chosen,
+        seed,
+        script=_script(settings, nodes),
+        delays=Delays(**delays),
+        mean_time_to_failure=settings["hosts_mean_time_to_failure"],
+        max_restarts=settings["workload_pods_max_restarts"],
+        energy_price=settings["cluster_energy_price"],
+    )
+
+
+def policy(settings: Settings) -> Policy:
+    words, exploration = settings["scheduler_type"], settings["scheduler_daro_infer_epsilon"]
+    try:
+        if text.plain(words) in _LEARNED:
+            return Policy(pathlib.Path(settings["scheduler_daro_infer_path"]), epsilon=exploration)
+        return dataclasses.replace(Policy.parse(words), epsilon=exploration)
+    except SluiceError as error:
+        raise settings.fault("scheduler_type", str(error)) from error
+
+
+def _nodes(settings: Settings, seed: int) -> list[Node]:
+    nodes: dict[str, Node] = {}
+    for source in settings["cluster_files"]:
+        for node in pools.read(source):
+            name = node.name
+            if name in nodes and name.startswith("node-"):  # As the reader names the nameless.
+                name = f"node-{len(nodes)}"
+            if name in nodes:
+                raise settings.fault("cluster_files", f"two nodes are named {text.quote(name)}.")
+            nodes[name] = dataclasses.replace(node, name=name)
+    return list(nodes.values()) or synthetic.nodes(settings, seed)
+
+
+def _workload(settings: Settings, seed: int, processors: int) -> tuple[Workload, list[Node]]:
+    """Generated work joins the traces, unless they have work for its side."""
+    parts, machine = [], list[Node]()
+    for path in map(pathlib.Path, settings["workload_traces"]):
+        changed = path.stat().st_mtime_ns if path.exists() else 0
+        part, own = _trace(path, changed, tuple(settings["workload_columns"].items()), processors)
+        parts.append(part)
+        machine = max(machine, own, key=lambda nodes: sum(node.cpu for node in nodes))
+    side = Side[settings["workload_side"].upper()]
+    if settings["workload_tasks"] and not any((part.jobs["side"] == side).any() for part in parts):
+        parts.append(synthetic.workload(settings, seed))
+    if not parts:
+        raise SluiceError("There is no work. Pass --trace FILE, or settings with workload_tasks.")
+    return functools.reduce(Workload.beside, parts), machine
+
+
+@functools.lru_cache(maxsize=2)
+def _trace(
+    path: pathlib.Path, changed: int, columns: tuple[tuple[str, str], ...], processors: int
+) -> tuple[Workload, list[Node]]:
+    """A sweep reads each file once."""
+    return traces.read(path, dict(columns), processors)
+
+
+def _script(settings: Settings, nodes: list[Node]) -> list[tuple[float, Action]]:
+    script, names = [], [node.name for node in nodes]
+    for event in settings["hosts_events"]:
+        hosts = [
+            place for place, name in enumerate(names) if fnmatch.fnmatchcase(name, event.hosts)
+        ]
+        if not hosts:
+            hint = text.suggest(event.hosts, names)
+            raise settings.fault("hosts_events", f"no node matches {event.hosts}. {hint}")
+        if event.action == Verb.MOVE and event.to is None:
+            raise settings.fault("hosts_events", f"the move of {event.hosts} needs `to`.")
+        script += [
+            (event.at, Action(Verb(event.action), h, event.to, event.seconds)) for h in hosts
+        ]
+    return script

@@ -1,0 +1,174 @@
+"""Runs a scenario in virtual time."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from simulator import model, policies
+from simulator.engine.driving import Engine
+from simulator.hosts import Action, Delays, Hosts, Verb
+from simulator.model import Node, Side, Workload
+from simulator.results import Result
+from simulator.steering import Helm, Steering
+from sluice.errors import SluiceError
+
+# With only waiting work left, how long hosts are given to come to its help.
+_PATIENCE_SECONDS = 86400.0
+_MAX_FAILURES = 1_000_000
+_REPORTS = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenario:
+    nodes: Sequence[Node]
+    workload: Workload
+    policy: policies.Policy = dataclasses.field(default_factory=policies.Policy)
+    seed: int = 0
+    script: Sequence[tuple[float, Action]] = ()
+    """What happens to hosts, and when."""
+    steering: Steering | None = None
+    delays: Delays = dataclasses.field(default_factory=Delays)
+    mean_time_to_failure: float | None = None
+    """Seconds, for each host."""
+    max_restarts: int = 5
+    """How often work is started again after its host has failed."""
+    energy_price: float = 0.0
+    """For each kWh."""
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.nodes) <= model.MAX_NODES:
+            raise SluiceError(f"A pool needs 1 to {model.MAX_NODES:,} nodes.")
+        for node in self.nodes:
+            amounts = (node.cpu, node.memory, node.storage, node.bandwidth, node.pods)
+            sound = all(0 <= amount <= model.MAX_AMOUNT for amount in amounts)
+            if not (sound and 0 < node.speed < np.inf and 0 <= node.gpus <= model.MAX_GPUS):
+                raise SluiceError(
+                    f"Node {node.name} needs a speed above 0, at most {model.MAX_GPUS} GPUs, "
+                    f"and amounts from 0 to {model.MAX_AMOUNT:g}."
+                )
+
+    def sides(self) -> list[Side]:
+        """Who has each node at first."""
+        busy = np.flatnonzero(np.bincount(self.workload.jobs["side"]))
+        unassigned = [node.name for node in self.nodes if node.side is None]
+        if len(busy) > 1 and unassigned:
+            raise SluiceError(
+                f"There are both pods and batch jobs, and node {unassigned[0]} has no side. "
+                "Give each node one, or pass --slurm-nodes."
+            )
+        return [Side(busy[0]) if node.side is None else node.side for node in self.nodes]
+
+
+class Simulation:
+    """With `asks`, the caller chooses each pod's node: see `next_question`."""
+
+    def __init__(self, scenario: Scenario, *, asks: bool = False) -> None:
+        self.scenario, policy = scenario, scenario.policy
+        self.engine = Engine(
+            scenario.nodes,
+            scenario.workload,
+            pod_policy=policy.pod_code,
+            batch_policy=policy.batch_code,
+            priorities=policy.priorities(scenario.workload),
+            asks=asks,
+            seed=scenario.seed,
+            max_restarts=scenario.max_restarts,
+        )
+        self.hosts = Hosts(self.engine, scenario.sides(), scenario.delays)
+        self.on_progress: Callable[[float], None] | None = None
+        self._script = collections.deque(sorted(scenario.script, key=lambda item: item[0]))
+        steering = scenario.steering
+        self._helm = steering and Helm(steering, self.engine, self.hosts, scenario.workload)
+        self._random = np.random.default_rng([scenario.seed, 1])
+        self._failures, self._until = 0, 0.0
+        self._next_failure = self._draw_failure()
+
+    def next_question(self) -> int | None:
+        """Run until a pod needs a node from `engine.answer`, or else to the end."""
+        engine, hosts = self.engine, self.hosts
+        while True:
+            next_event = engine.advance(self._until)
+            if (pod := engine.asking) is not None:
+                return pod
+            if not engine.scalars["emptied"] and self._until < np.inf:
+                engine.wait_until(max(engine.now, self._until))
+            self._until = engine.now
+            if hosts.catch_up() or self._act():
+                continue
+            if next_event == np.inf and self._is_over():
+                return None
+            others = min(self._script[0][0] if self._script else np.inf, self._next_failure)
+            self._until = min(others, hosts.next_timer(), self._next_report(next_event))
+            if self._helm:
+                call = self._helm.next_call(min(next_event, self._until))
+                if call <= engine.now and next_event > engine.now:
+                    for action in self._helm.call():
+                        hosts.apply(action)
+                self._until = min(self._until, call)
+
+    def result(self) -> Result:
+        world, s = self.engine.world, self.engine.scalars
+        runs = world.runs[: s["runs"]]
+        return Result(
+            nodes=self.scenario.nodes,
+            workload=self.scenario.workload,
+            ready=world.progress["ready"].copy(),
+            runs=runs,
+            shares=world.shares[: s["shares"]],
+            end=max(float(s["last_event"]), float(runs["start"].max(initial=0))),
+            changes=self.hosts.history,
+            refused_actions=self.hosts.refused,
+            energy_price=self.scenario.energy_price,
+            max_restarts=self.scenario.max_restarts,
+        )
+
+    def _act(self) -> bool:
+        now, acted = self.engine.now, False
+        while self._script and self._script[0][0] <= now:
+            self.hosts.apply(self._script.popleft()[1])
+            acted = True
+        if self._next_failure <= now:
+            host = int(self._random.integers(len(self.scenario.nodes)))
+            if self.hosts.can_fail(host):
+                self.hosts.apply(Action(Verb.FAIL, host))
+            self._next_failure, acted = self._draw_failure(), True
+        return acted
+
+    def _draw_failure(self) -> float:
+        mean = self.scenario.mean_time_to_failure
+        if not mean:
+            return np.inf
+        self._failures += 1
+        if self._failures > _MAX_FAILURES:
+            raise SluiceError(f"Hosts failed {_MAX_FAILURES:,} times. Make failures rarer.")
+        return self.engine.now + float(self._random.exponential(mean / len(self.scenario.nodes)))
+
+    def _is_over(self) -> bool:
+        """Asked when no job will arrive or end by itself."""
+        if not self.engine.world.progress["waiting"].any():
+            return True
+        if self._script:
+            return False
+        if self._helm or self.scenario.mean_time_to_failure:  # These never run out by themselves.
+            patience = _PATIENCE_SECONDS + self.scenario.delays.repair
+            return bool(self.engine.now >= self.engine.scalars["last_event"] + patience)
+        return self.hosts.next_timer() == np.inf
+
+    def _next_report(self, next_event: float) -> float:
+        if not self.on_progress:
+            return np.inf
+        jobs, started = self.scenario.workload.jobs, int(self.engine.scalars["runs"])
+        self.on_progress(min(started / len(jobs), 1.0))
+        step = max(float(jobs["submit"][-1]), self.engine.now) / _REPORTS
+        return max(next_event, self.engine.now + step)
+
+
+def simulate(scenario: Scenario, on_progress: Callable[[float], None] | None = None) -> Result:
+    chooser = scenario.policy.chooser(scenario.nodes, scenario.workload, scenario.seed)
+    simulation = Simulation(scenario, asks=chooser is not None)
+    simulation.on_progress = on_progress
+    while (pod := simulation.next_question()) is not None and chooser:
+        simulation.engine.answer(chooser(simulation.engine, pod))
+    return simulation.result()

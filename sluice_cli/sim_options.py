@@ -1,0 +1,74 @@
+"""The options that the commands of `sluice sim` share."""
+
+import enum
+import pathlib
+from typing import Annotated, NamedTuple
+
+import typer
+
+MODEL = pathlib.Path("model.safetensors")
+
+
+class Format(enum.StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+class TableFormat(enum.StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+
+
+Files = Annotated[
+    list[pathlib.Path] | None,
+    typer.Argument(metavar="[SETTINGS.yaml]...", help="Later files override earlier ones."),
+]
+Traces = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="SWF, sacct output or CSV; or `live`. May be repeated."),
+]
+Nodes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="CSV or YAML; `live`; or as count=8,cpu=32,memory=64Gi."),
+]
+Policy = Annotated[
+    str | None,
+    typer.Option(
+        help="For pods: default, round-robin, most-available, best-fit, random, fgd, energy, cost, "
+        "or a trained model. For batch jobs: fcfs, sjf, easy, conservative. Your own: "
+        "FILE.py:FUNCTION. Join one of each with +. By default, default+easy."
+    ),
+]
+Seed = Annotated[int | None, typer.Option(help="The first seed.")]
+Seeds = Annotated[int, typer.Option(min=1, help="How many seeds to run.")]
+Columns = Annotated[
+    list[str] | None, typer.Option(metavar="FIELD=HEADING", help="Names a CSV trace's column.")
+]
+Inflate = Annotated[
+    float | None, typer.Option(help="Pack GPUs: draw endless pods up to this multiple of them.")
+]
+SlurmNodes = Annotated[
+    int | None, typer.Option(help="Slurm has this many nodes, and Kubernetes the rest.")
+]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a setting.")
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="Runs at once. By default, one for each core.")
+]
+Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False)]
+Out = Annotated[pathlib.Path | None, typer.Option(help="A folder for tables and a report.")]
+Tables = Annotated[TableFormat, typer.Option(case_sensitive=False, help="Their format.")]
+Report = Annotated[pathlib.Path | None, typer.Option(help="Write an HTML report to this file.")]
+
+
+class Flags(NamedTuple):
+    files: list[pathlib.Path] | None
+    trace: list[str] | None
+    nodes: list[str] | None
+    policy: str | None = None
+    seed: int | None = None
+    column: list[str] | None = None
+    inflate: float | None = None
+    slurm_nodes: int | None = None
+    set_: list[str] | None = None

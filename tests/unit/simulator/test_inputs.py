@@ -1,0 +1,187 @@
+import contextlib
+import gzip
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import simulator as sim
+from simulator.model import CPU, GPUS, MEMORY
+from sluice.errors import SluiceError
+
+REST = " -1 1 1 1 -1 -1 -1 -1 -1\n"
+SWF = "; MaxNodes: 2\n; MaxProcs: 8\n" + "".join(
+    line + REST
+    for line in (
+        "1 10 0 100 2 1.5 -1 4 50",
+        "2 5 0 20 3 -1 -1 -1 -1",
+        "3 10 0 0 1 -1 -1 1 60",
+        "4 10 0 30 -1 -1 -1 0 60",
+        "5 10 0 30 2 -1 -1 9 60",
+        "6 10 0 30 8 -1 -1 8 60",
+    )
+)
+SACCT = """JobID|JobName|Submit|Start|Elapsed|Timelimit|NNodes|NCPUS|AllocTRES
+7|"a|2026-01-01T00:00:00|2026-01-01T00:01:00|1-00:00:10|2-00:00:00|2|8|cpu=8,gres/gpu=4,mem=4G
+7.batch|batch|2026-01-01T00:01:00|2026-01-01T00:01:00|1-00:00:10||1|4|cpu=4
+8|b|2026-01-01T00:00:30|None|00:00:00|UNLIMITED|1|1|
+9_1|c|2026-01-01T00:02:00|2026-01-01T00:02:00|05:00|Partition_Limit|1|1|cpu=1
+"""
+CSV = "name,submit,duration,cpu,memory,gpus,after\na,0,1m,500m,1Gi,0.25,\nb,3,5,2,64,,a\n"
+YAML = """cluster_nodes_edge: 2
+workload_tasks: 9
+workload_pods_cpu_dist: {type: normal, mean: 9, stdev: 2}
+"""
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="file"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "as_saved",
+    [
+        str.encode,
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lambda text: b"; \xc5ke\n" + text.replace(" ", "\t").lower().encode(),
+    ],
+)
+def test_swf_follows_the_archives_rules(saved, as_saved):
+    work, (machine,) = sim.read_trace(saved(as_saved(SWF)))
+    assert machine.cpu == 8000
+    assert work.names.tolist() == [2, 1, 6]
+    assert work.jobs[["tasks", "estimate"]].tolist() == [(3, 20), (4, 100), (8, 60)]
+    assert work.skipped == {"no run time": 1, "no size": 1, "too big for the machine": 1}
+
+
+def test_sacct(saved):
+    work, _ = sim.read_trace(saved(SACCT))
+    fields = ["submit", "duration", "estimate", "tasks"]
+    assert work.jobs[fields].tolist() == [(0, 86410, 172800, 2), (120, 300, 300, 1)]
+    assert work.needs[0, [CPU, MEMORY, GPUS]].tolist() == [4000, 2048, 2]
+    assert work.skipped == {"no run time": 1}
+    aligned = (
+        "JobID Submit Elapsed NCPUS\n----- ------ ------- ----- \n   12      4   01:00    2K\n"
+    )
+    assert sim.read_trace(saved(aligned))[0].jobs[fields].tolist() == [(4, 60, 60, 2048)]
+
+
+@pytest.mark.parametrize("text", [CSV, "My jobs\n\n" + CSV.replace(",", ";").replace("cpu", "CPU")])
+def test_csv(saved, text):
+    work, _ = sim.read_trace(saved(text))
+    assert work.needs[:, [CPU, MEMORY]].tolist() == [[500, 1024], [2000, 64]]
+    assert work.jobs[["duration", "gpu_share"]].tolist() == [(60, 250), (5, 0)]
+    assert work.dependencies.tolist() == [[0, 1]]
+
+
+def test_mapped_and_alibaba_columns(saved):
+    columns = {"submit": "When", "duration": "took", "processors": "np"}
+    work, _ = sim.read_trace(saved("when,took,np\n2026-01-01 08:00,9,16\n"), columns)
+    assert work.jobs[["submit", "tasks", "side"]].tolist() == [(0, 16, sim.Side.SLURM)]
+    header = (
+        "name,cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time,scheduled_time"
+    )
+    work, _ = sim.read_trace(saved(f"{header}\np,6000,12,1,460,5,30,10\nq,1,1,2,1000,6,7,\n"))
+    assert (work.gpu_demand().tolist(), work.jobs["duration"].tolist()) == ([460, 2000], [20, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (SWF.replace("2 5 0 20", "2 5 0 2O"), r"line 4, field 4 \(run time\): '2O'"),
+        (SWF.replace("2 5 0 20", "2 5 0 nan"), "line 4, field 4"),
+        (SWF + "7 1 1", "line 9, field 4 .* missing"),
+        (SWF.replace("Max", "Most"), "MaxProcs: the header has none"),
+        (gzip.compress(SWF.encode())[:-20], "Is the file complete"),
+        (CSV.replace("1m,", "-4,"), "line 2, duration: '-4' is not a time"),
+        (CSV.replace("0.25,", "0.25,b"), "wait for each other: a -> b -> a"),
+        (CSV.replace(",a\n", ",aa\n"), "line 3, after: no job is named 'aa'. Did you mean a?"),
+        (CSV.replace("memory", "memroy"), "line 1, memroy: is it memory"),
+        (CSV.replace("submit", "submitted"), "--column submit=HEADING. Did you mean submitted"),
+        (SACCT.replace("Submit", "Eligible"), "Submit: it is missing. Use `sacct"),
+        (b"\0\1\2", "not a text file"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_trace_is_located(saved, text, message):
+    with pytest.raises(SluiceError, match=message):
+        sim.read_trace(saved(text))
+
+
+def test_nodes_come_from_tables_lists_and_kubernetes(saved):
+    listed = "items:\n- metadata: {name: a-0}\n  status: {allocatable: {cpu: 4, memory: 2Gi}}\n"
+    sources = [
+        "name=a,count=1,cpu=4,memory=2Gi",
+        saved("Name;CPU;Memory\na-0;4000m;2048\n", "nodes.csv"),
+        saved("- {name: a, count: 1, cpu: 4, memory: 2G}\n", "nodes.yaml"),
+        saved(listed, "list.yaml"),
+    ]
+    assert [sim.read_nodes(str(s)) for s in sources] == [[sim.Node("a-0", 4000, 2048)]] * 4
+    with pytest.raises(SluiceError, match="at most 50,000 nodes"):
+        sim.read_nodes("count=1e7,cpu=1")
+    with pytest.raises(SluiceError, match="Did you mean gpus"):
+        sim.read_nodes("cpu=1,gpu=1")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("workload_task: 3", "line 4, workload_task: .* Did you mean workload_tasks"),
+        ("workload_tasks: 3", "line 4, workload_tasks: it is there twice"),
+        ("cluster_nodes_iot: 1000000", "less than or equal to 50000"),
+        ("workload_pods_mem_dist:\n  type: normal\n  stdv: 1", "line 6, .*stdv: .* mean stdev"),
+        ("workload_pods_mem_dist: {type: normal, mean: 1, stdev: 1, min: 50}", "under 1%"),
+        ("workload_pods_mem_dist: {type: uniform, min: 2, max: 1}", "min must be at most max"),
+        ("workload_pods_number_dist: 1e9", "line 2, workload_tasks: they have 9,000,000,000 pods"),
+        ("scheduler_type: bestfitt", "line 4, scheduler_type: .* Did you mean best-fit"),
+        ("hosts_events: [{at: 1h, action: fail, hosts: egde-0}]", "Did you mean edge-0"),
+        ("a: " + "[" * 50_000, "line 4: .*nest"),
+        ("a: &a [*a]", "aliases expand too far"),
+    ],
+    ids=range(11),
+)
+def test_bad_settings_are_located(saved, line, message):
+    with pytest.raises(SluiceError, match=message):
+        sim.build(sim.Settings.read([saved(YAML + line)]))
+
+
+def test_both_spellings_of_the_bandwidth_probability_draw_the_same(saved):
+    base = sim.Settings.read([saved(YAML)]).updated({"workload_tasks": 2000})
+    dist = {"type": "uniform", "min": 10, "max": 20}
+    older = {"workload_pods_bdw_dist": dist, "workload_pods_require_bdw_prob": 0.3}
+    newer = {"workload_pods_bdw_dist": dist | {"request_prob": 0.3}}
+    first, second = (sim.build(base.updated(keys)).workload.needs for keys in (older, newer))
+    assert (first == second).all()
+    assert (first[:, 3] > 0).mean() == pytest.approx(0.3, abs=0.04)
+
+
+def test_generated_tasks_are_dags_that_arrive_mostly_by_day(saved):
+    changes = {"workload_tasks": 3000, "workload_pods_number_dist": 4}
+    changes |= {"workload_pods_interarrival_dist": 288, "workload_day_to_night_ratio": 9}
+    work = sim.build(sim.Settings.read([saved(YAML)]).updated(changes)).workload
+    parents, children = work.jobs["group"][work.dependencies.T]
+    assert (parents == children).all()
+    assert len(parents) == pytest.approx(3000 * 6 / 2, rel=0.05)
+    hours = np.bincount((work.jobs["submit"] % 86400 // 3600).astype(int))
+    assert hours[12] > 6 * hours[0]
+
+
+@hypothesis.given(
+    st.sampled_from([SWF, SACCT, CSV, YAML]),
+    st.integers(0, 250),
+    st.integers(0, 4),
+    st.sampled_from([*'\n",|;:-[{&*9e. ', "1e999", "nan", "99999999999999", "", "é"]),
+)
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(saved, text, at, cut, put):
+    path = saved(text[:at] + put + text[at + cut :])
+    keys = {"workload_traces": str(path), "cluster_files": "cpu=8"}
+    with contextlib.suppress(SluiceError):
+        settings = sim.Settings.read([path]) if text == YAML else sim.Settings().updated(keys)
+        assert sim.summarise(sim.simulate(sim.build(settings)))["mean_wait_s"] >= 0
