@@ -25,10 +25,12 @@ _SWF_RECORD = re.compile(r"\s*([-+.\d]+\s+){4}")
 
 
 def read(
-    path: pathlib.Path, columns: Mapping[str, str] | None = None, processors: int | None = None
+    file: pathlib.Path | str,
+    columns: Mapping[str, str] | None = None,
+    processors: int | None = None,
 ) -> tuple[Workload, list[Node]]:
     """The jobs, and the machine if the trace names one. `columns` maps fields to headings."""
-    if _is_swf(path):
+    if _is_swf(path := pathlib.Path(file)):
         return swf.read(path, processors)
     columns = columns or {}
     table = Table(path, (*_LANDMARKS, *columns.values()))
