@@ -27,6 +27,7 @@ Simulator("log.swf", "system.json", EASYBackfilling(FirstFit()), RESULTS_FOLDER_
           scheduling_output=False, pprint_output=False, show_statistics=False).start_simulation()
 print(time.process_time() - began)
 """
+_CLASSES = {"cloud": 16000, "edge": 4000, "iot": 1000}
 _REPEATS = 5
 
 
@@ -54,6 +55,9 @@ def pods(nodes: int, count: int, policy: str = "default", load: int = 12) -> dic
         **dict.fromkeys(
             ("cluster_nodes_cloud", "cluster_nodes_edge", "cluster_nodes_iot"), nodes // 3
         ),
+        # Of fixed sizes, so that pools of any size get the same load for each node.
+        **{f"cluster_node_{kind}_cpu_dist": size for kind, size in _CLASSES.items()},
+        **{f"cluster_node_{kind}_mem_dist": 2 * size for kind, size in _CLASSES.items()},
         "workload_tasks": count // 5,
         "workload_pods_number_dist": 5,
         "workload_pods_interarrival_dist": {"type": "exponential", "mean": 100 / load, "round": 3},
@@ -101,16 +105,29 @@ def against_accasim(log: pathlib.Path, folder: pathlib.Path) -> None:
         print(f"{count} nodes: AccaSim {theirs:.1f} s, we {ours:.3f} s: {theirs / ours:.0f}x")
 
 
+def steering(log: pathlib.Path) -> None:
+    calls = []
+
+    def decide(pool: sim.Snapshot) -> list[sim.Action]:
+        calls.append(len(pool.waiting(sim.Side.SLURM)))
+        return []
+
+    workload, machine = sim.read_trace(log)
+    began = time.process_time()
+    sim.simulate(sim.Scenario(machine, workload, steering=sim.Steering(decide)))
+    print(f"With steering: {time.process_time() - began:.1f} s, for {len(calls):,} calls")
+
+
 def against_itself() -> None:
+    def cost(nodes: int, policy: str, load: int) -> float:
+        return least_cpu(functools.partial(generate, pods(nodes, 50_000, policy, load))) / 50_000
+
+    print("Policy, µs a pod on 12 nodes; 1,200 over 12, with the same pods, load, and overload")
     for policy in policies.POD_POLICIES:
-        small, large, busy = (
-            least_cpu(functools.partial(generate, pods(nodes, 50_000, policy, load))) / 50_000
-            for nodes, load in ((12, 12), (1200, 12), (1200, 1200))
-        )
-        print(
-            f"{policy}: {small * 1e6:.2f} µs a pod on 12 nodes; on 1,200, {large / small:.1f}x "
-            f"that, and {busy / small:.1f} with a hundred times the arrival rate"
-        )
+        small, swamped = cost(12, policy, 12), cost(12, policy, 48)
+        ratios = [cost(1200, policy, load) / small for load in (12, 1200)]
+        ratios.append(cost(1200, policy, 4800) / swamped)
+        print(f"{policy}, {small * 1e6:.2f};", *(f"{ratio:.1f}" for ratio in ratios))
     for name, keys in (("pods", functools.partial(pods, 12)), ("batch jobs", batch)):
         few, many = (least_cpu(functools.partial(generate, keys(n))) for n in (100_000, 1_000_000))
         code = (
@@ -140,6 +157,7 @@ def main() -> None:
         generate(batch(1))
         if log:
             against_accasim(log.resolve(), pathlib.Path(folder))
+            steering(log)
     against_itself()
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.model import Side
+from sluice.errors import SluiceError
 
 
 class Phase(enum.IntEnum):
@@ -102,6 +103,8 @@ class Hosts:
 
     def apply(self, action: Action) -> None:
         verb, host, to, seconds = action
+        if not 0 <= host < len(self.phases) or not (seconds or 0) >= 0:
+            raise SluiceError(f"{action} needs the index of a host, and seconds from 0.")
         phase, side = self.phases[host], Side(self.sides[host])
         in_service = phase in (Phase.READY, Phase.DRAINING)
         if verb == Verb.FAIL and self.can_fail(host):

@@ -141,8 +141,9 @@ class Simulation:
         if not mean:
             return np.inf
         self._failures += 1
-        if self._failures > _MAX_FAILURES:
-            raise SluiceError(f"Hosts failed {_MAX_FAILURES:,} times. Make failures rarer.")
+        expected = self.scenario.workload.jobs["submit"][-1] * len(self.scenario.nodes) / mean
+        if max(self._failures, expected) > _MAX_FAILURES:
+            raise SluiceError(f"Hosts would fail over {_MAX_FAILURES:,} times. Make it rarer.")
         return self.engine.now + float(self._random.exponential(mean / len(self.scenario.nodes)))
 
     def _is_over(self) -> bool:

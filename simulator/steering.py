@@ -10,6 +10,7 @@ from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.hosts import Action, Hosts
 from simulator.model import Array, Side, Workload
+from sluice.errors import SluiceError
 
 
 class Snapshot:
@@ -56,6 +57,10 @@ class Steering:
     """Seconds between calls."""
     quiet_interval: float = 600.0
     """The same while nothing happens, which is most of a long log."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.interval <= self.quiet_interval < np.inf:
+            raise SluiceError("Steering needs an interval above 0, and a quiet one no shorter.")
 
 
 class Helm:

@@ -55,7 +55,6 @@ def assignments(flag: str, items: list[str] | None, *, several: bool = False) ->
 def settings(
     flags: sim_options.Flags, kubeconfig: pathlib.Path | None = None, namespace: str = "default"
 ) -> Iterator[Settings]:
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # To clean up.
     found = Settings.read(flags.files or ()).updated(assignments("--set", flags.set_))
     for flag, key, value in (
         ("--trace", "workload_traces", flags.trace),
@@ -108,12 +107,19 @@ def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
     to.deliver(summary, variants, written, lambda: {settings["scheduler_type"]: result})
 
 
+def _clean_up_on_sigterm() -> None:
+    """As on Ctrl-C. Not for every run, as compiled code would put a handler off."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+
+
 def _on_a_cluster(scenario: simulation.Scenario, settings: Settings, cluster: Cluster) -> Result:
     from simulator.clusters import emulating, live
     from sluice_lab import scratch
 
     if scenario.policy.pods != "default":
         raise SluiceError("On this back end kube-scheduler places pods. Pass --policy default.")
+    _clean_up_on_sigterm()
     if cluster.backend == _LIVE:
         credentials, speedup = (
             options.credentials(cluster.kubeconfig),
@@ -143,6 +149,7 @@ def study(
         if job:
             from simulator.clusters import sweeping
 
+            _clean_up_on_sigterm()
             summaries = sweeping.run(
                 trials, job.pod, options.credentials(job.kubeconfig), job.namespace, workers, show
             )

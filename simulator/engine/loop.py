@@ -3,9 +3,7 @@
 import pathlib
 import zlib
 from collections.abc import Callable
-from typing import cast
 
-import numba
 import numpy as np
 
 from simulator import model
@@ -71,10 +69,7 @@ def _entry(sources: int) -> Advance:
                 runs.unblock(w, s.arrived)
                 s.arrived += 1
 
-    try:
-        return cast(Advance, numba.njit(cache=True, **state.OPTIONS)(advance))
-    except RuntimeError:  # No folder for the cache can be written.
-        return cast(Advance, numba.njit(**state.OPTIONS)(advance))
+    return state.cached(advance)
 
 
 def _checksum() -> int:

@@ -88,7 +88,7 @@ def _choose(w: World, pool: Pool, table: Scoring, job: int) -> int:
         scoring.best_fit(w.scalars, pool, scores, w.needs, job, share)
     elif policy == state.ENERGY or policy == state.COST:
         scoring.thrifty(policy, pool, table, cpu, memory, whole + share / WHOLE_GPU)
-    else:
+    elif policy == state.RANDOM or s.largest_gpus:
         for node in range(count):
             if scores[node] == 0 and policy == state.RANDOM:
                 scores[node] = _draw(w.scalars, 1 << 30)

@@ -20,21 +20,29 @@ FRESH, IN_TREE = 1, 2
 NONE = -1
 
 # Nothing is allocated, so reference counts would only cost time, to compile and to run.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 # Hides a constant, for which Numba would compile another copy of the function that gets it.
 variable = cast(Callable[[int], int], np.int64)
 
 
+def cached(function: F) -> F:
+    """For a function that Python calls. Its code is kept on disk."""
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No folder for the cache can be written.
+        return cast(F, numba.njit(**_OPTIONS)(function))
+
+
 def compiled(function: F) -> F:
     """For the engine's own use: the result cannot be called from Python."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **OPTIONS)(function))
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:
     """The same, for a function that is cheaper than passing its arguments."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function))
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 def _record(**types: str) -> np.dtype[Any]:

@@ -56,7 +56,7 @@ class Distribution(pydantic.BaseModel, extra="forbid", frozen=True):
         return self
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
-        drawn = np.full(count, self.value)
+        drawn = np.full(count, self.value, float)
         filled = count if self.type == "fixed" else 0
         while filled < count:
             more = self._attempt(random, max(count - filled, 64))[: count - filled]

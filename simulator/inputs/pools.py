@@ -75,6 +75,8 @@ def _node(row: Row) -> Node:
     if "cpumilli" in row.columns:
         found["cpu"] = row.get("cpumilli", values.number)
         found["pods"] = 1001  # As the FGD paper's cluster has it.
+    if text.plain(row.text("name")) in ("total", "sum"):
+        raise row.fault("name", "this looks like a row of totals. Remove it.")
     if not found["cpu"] or found["speed"] == 0:
         raise row.fault("speed" if found["cpu"] else "cpu", "it needs a value above 0.")
     if found["busy_watts"] is None:

@@ -1,14 +1,12 @@
 """The Standard Workload Format of the Parallel Workloads Archive."""
 
-import itertools
 import pathlib
 import re
-import warnings
 
 import numpy as np
 
 from simulator import model
-from simulator.inputs import text
+from simulator.inputs import scanning, text
 from simulator.inputs.text import InputError
 from simulator.model import Array, Node, Side, Workload
 
@@ -59,24 +57,22 @@ def read(path: pathlib.Path, processors: int | None = None) -> tuple[Workload, l
 
 
 def _records(path: pathlib.Path, header: dict[str, int]) -> Array:
-    def without_comments(block: str) -> list[str]:
+    parts = [np.zeros((0, len(_FIELDS)))]
+    for block in text.blocks(path):
         if ";" in block or "#" in block:
-            for name, count in _HEADER.findall(block):
+            last = block.find("\n", max(block.rfind(";"), block.rfind("#"))) + 1 or len(block)
+            for name, count in _HEADER.findall(block, 0, last):
                 header.setdefault(name.lower(), int(count))
-            block = _COMMENT.sub("", block)
-        return block.split("\n")
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About empty lines and files.
-            records = np.loadtxt(
-                itertools.chain.from_iterable(map(without_comments, text.blocks(path))),
-                usecols=list(_FIELDS),
-                comments=None,
-                ndmin=2,
-                max_rows=model.MAX_JOBS + 1,
-            )
-    except ValueError:
-        raise _first_fault(path) from None
+            block = _COMMENT.sub("", block[:last]) + block[last:]
+        if (part := scanning.columns(block, list(_FIELDS))) is None:
+            try:  # It may only have such as 1e3.
+                part = np.loadtxt(block.split("\n"), usecols=list(_FIELDS), ndmin=2)
+            except ValueError:
+                raise _first_fault(path) from None
+        parts.append(part)
+        if sum(map(len, parts)) > model.MAX_JOBS:
+            break
+    records = np.concatenate(parts)
     if not 0 < len(records) <= model.MAX_JOBS:
         raise InputError(path, None, None, f"a log must have 1 to {model.MAX_JOBS:,} jobs.")
     if not (np.abs(records) <= model.MAX_SECONDS).all():

@@ -26,6 +26,11 @@ class InputError(SluiceError):
         return SluiceError, (str(self),)  # To leave a sweep's worker.
 
 
+def beginning(path: pathlib.Path) -> str:
+    with _opened(path) as file:
+        return file.read(2**14)
+
+
 def lines(path: pathlib.Path) -> Iterator[str]:
     for block in blocks(path):
         yield from io.StringIO(block)
@@ -68,9 +73,13 @@ def plain(word: str) -> str:
 def suggest(word: str, known: Iterable[str]) -> str:
     names = {plain(name): name for name in known}
     if close := difflib.get_close_matches(plain(word)[:200], names, n=1):
-        return f"Did you mean {names[close[0]]}?"
-    listed = ", ".join(list(names.values())[:20])
+        return f"Did you mean {_printable(names[close[0]])}?"
+    listed = ", ".join(map(_printable, list(names.values())[:20]))
     return f"There are: {listed or 'none'}{', and more' * (len(names) > 20)}."
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() and len(name) <= 60 else quote(name)
 
 
 def quote(value: object) -> str:
@@ -79,7 +88,8 @@ def quote(value: object) -> str:
 
 
 def misspelt(word: str, known: Iterable[str]) -> str | None:
-    """The name that a word misses by a letter or so."""
+    """The name that a word misses by a letter or so, or is short for."""
     names = {plain(name): name for name in known}
     close = difflib.get_close_matches(plain(word)[:200], names, n=1, cutoff=0.83)
+    close += [name for name in names if len(plain(word)) >= 3 and name.startswith(plain(word))]
     return names[close[0]] if close else None

@@ -1,6 +1,5 @@
 """Reads a trace, in whichever format it is."""
 
-import itertools
 import math
 import pathlib
 import re
@@ -73,7 +72,7 @@ def inflated(workload: Workload, gpus: float, seed: int) -> Workload:
 
 
 def _is_swf(path: pathlib.Path) -> bool:
-    top = (line for line in itertools.islice(text.lines(path), 10_000) if line.strip("; \t\n"))
+    top = (line for line in text.beginning(path).splitlines() if line.strip("; \t\n"))
     first = next(top, "")
     named = ".swf" in (suffix.lower() for suffix in path.suffixes)
     return named or first.lstrip().startswith("; ") or bool(_SWF_RECORD.match(first))
@@ -109,7 +108,8 @@ def _add_plain(row: Row, jobs: Collector) -> None:
     nodes, processors = row.get("nodes", values.count), row.get("processors", values.count)
     cpu, side = row.get("cpu", values.millicores), row.get("side", values.side)
     if side is None:
-        side = Side.SLURM if nodes or processors else Side.KUBERNETES
+        batch = "side" not in row.columns and row.columns.keys() & {"nodes", "processors"}
+        side = Side.SLURM if batch or nodes or processors else Side.KUBERNETES
     tasks = nodes or (processors if side == Side.SLURM and cpu is None else None) or 1
     if side == Side.FREE or (side == Side.KUBERNETES and tasks > 1):
         raise row.fault("side", "it must be slurm, or kubernetes for a pod on one node.")

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import simulator as sim
+from simulator.inputs import distributions, scanning
 from simulator.model import CPU, GPUS, MEMORY
 from sluice.errors import SluiceError
 
@@ -48,6 +49,7 @@ def saved(tmp_path):
     "as_saved",
     [
         str.encode,
+        lambda text: text.replace(" 100 ", " 1e2 ").encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         lambda text: b"; \xc5ke\n" + text.replace(" ", "\t").lower().encode(),
@@ -185,3 +187,29 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(saved, text, at, cu
     with contextlib.suppress(SluiceError):
         settings = sim.Settings.read([path]) if text == YAML else sim.Settings().updated(keys)
         assert sim.summarise(sim.simulate(sim.build(settings)))["mean_wait_s"] >= 0
+
+
+@hypothesis.given(st.lists(st.lists(st.text("-.0129e", min_size=1, max_size=20), max_size=4)))
+def test_the_fast_scanner_reads_as_python_does_or_declines(lines):
+    found = scanning.columns("\n".join(map(" \t".join, lines)), [0, 2])
+    if found is not None:
+        assert found.tolist() == [[float(words[0]), float(words[2])] for words in lines if words]
+
+
+def test_the_fast_scanner_reads_plain_decimals():
+    assert scanning.columns(" 1.10 x -3 y\n\n.5 x 7.", [0, 2]).tolist() == [[1.1, -3], [0.5, 7]]
+
+
+@pytest.mark.parametrize(
+    ("given", "mean"),
+    [
+        ({"type": "exponential", "mean": 0.25, "round": 3}, 0.25),
+        ({"type": "normal", "mean": 0, "stdev": 1, "round": 2}, 0.798),
+        ({"type": "poisson", "mean": 7}, 7),
+        ({"type": "uniform", "min": 0, "max": 1, "round": 1, "request_prob": 0.5}, 0.25),
+        ({"type": "pareto", "alpha": 4, "min": 3, "round": 2}, 4),
+    ],
+)
+def test_distributions_have_their_means(given, mean):
+    drawn = distributions.Distribution(**given).draw(np.random.default_rng(0), 20_000)
+    assert drawn.mean() == pytest.approx(mean, rel=0.03)
