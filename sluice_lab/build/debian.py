@@ -15,11 +15,11 @@ _STOCK = "systemd systemd-sysv dbus openssh-server sudo python3 ca-certificates 
 # What the lab's repository offers, and a prepared host has already.
 _POOL = (
     "munge slurmd slurmctld slurm-client slurmdbd slurm-wlm-mysql-plugin "
-    "mariadb-server-core mariadb-client-core "
+    "slurmrestd slurm-wlm-jwt-plugin mariadb-server-core mariadb-client-core "
     "containerd containernetworking-plugins iptables conntrack"
 )
 _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
-_DAEMONS = "munge slurmd slurmctld slurmdbd containerd"
+_DAEMONS = "munge slurmd slurmctld slurmdbd slurmrestd containerd"
 _APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
 
 # Binds each pair of folders that comes before "--" into the tree, and runs what follows there.
@@ -51,7 +51,7 @@ def trees(suite: str = SUITE) -> Trees:
     pool = cached(
         f"{prefix}servers",
         "Downloading packages" if prefix else "Installing etcd and the registry",
-        [stock, _SERVERS],
+        [stock, _SERVERS, _POOL],
         lambda folder: _build_servers(folder, stock, "" if prefix else _SERVERS),
     )
     servers = trees().servers if prefix else pool
