@@ -1,6 +1,7 @@
 """`sluice attach`."""
 
 import asyncio
+import functools
 import logging
 import pathlib
 import re
@@ -42,6 +43,16 @@ def attach(
     wait: Annotated[
         int, typer.Option(min=0, max=3600, help="Seconds to queue for checking a compute node.")
     ] = 20,
+    backend: Annotated[
+        str | None, typer.Option(help="auto (the default), commands, pyslurm or rest.")
+    ] = None,
+    rest_url: Annotated[
+        str | None, typer.Option(help="slurmrestd, as the login node reaches it.")
+    ] = None,
+    token_file: Annotated[
+        str | None,
+        typer.Option(help="On the login node. By default, tokens come from `scontrol token`."),
+    ] = None,
     check: Annotated[bool, typer.Option("--check", help="Only check the site.")] = False,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", help="The SlurmBridge's.")
@@ -55,15 +66,15 @@ def attach(
 
     if name and not _NAME.fullmatch(name):
         raise SluiceError("--name must be at most 50 lower-case letters, digits and hyphens.")
+    chosen = registering.backend(backend, rest_url, token_file)
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     credentials = _credentials(kubeconfig, optional=check)
     # The lab's hosts can be reached only from its own network.
     in_lab = credentials is not None and credentials.server == control_plane.published_server()
     config = ssh_config or (layout.SSH_CONFIG if in_lab else None)
     hops = destinations.resolve(destination, config=config, identity=identity, jump=jump)
-    site = (
-        network.run_inside(lambda: sites.visit(hops, wait)) if in_lab else sites.visit(hops, wait)
-    )
+    visit = functools.partial(sites.visit, hops, wait, chosen)
+    site = network.run_inside(visit) if in_lab else visit()
     for known, used in zip(site.vouched, site.hops, strict=True):
         pinned = f"{used.address} has the host key {ssh.fingerprint(used.host_keys[0])}"
         level, source = (
@@ -94,7 +105,9 @@ def attach(
                 f"\nWrote SlurmBridge {key}. The private key is in Secret {key.name}-ssh.",
                 flush=True,
             )
-            await registering.await_connection(api, key)
+            status = await registering.await_connection(api, key)
+        detail = f" ({status.backend_detail})" if status.backend_detail else ""
+        print(f"Its back end is {status.backend}{detail}.")
         print(f"Pods of {', '.join(body['spec']['pods']['accounts'])} run there with:\n")
         print(f"  runtimeClassName: {names.RUNTIME_CLASS}")
         if body["spec"].get("onlyWhenSelected"):

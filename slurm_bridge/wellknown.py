@@ -9,6 +9,9 @@ SERVER_NAME = "bridge.sluice.dev"
 MANAGER = "manager"
 VKUBELET = "vkubelet"
 
+# The back ends, as a SlurmBridge names them.
+AUTO, COMMANDS, PYSLURM, REST = "Auto", "Commands", "Pyslurm", "Rest"
+
 TLS_FOLDER = "/etc/sluice/bridge"
 
 # A drain is Sluice's own only if it has one of these reasons.

@@ -41,6 +41,8 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if link.cluster.known:
             await self._writer.sync(bridge.key, nodes.desired(bridge, link.cluster, link.outage))
             bridge.status.slurm_version = link.cluster.slurm_version
+            bridge.status.backend = link.cluster.backend.name or None
+            bridge.status.backend_detail = link.cluster.backend.detail or None
             bridge.status.nodes = len(nodes.present(link.cluster))
         else:
             await self._writer.mark_unreachable(bridge.key, link.outage)

@@ -25,6 +25,10 @@ spec:
       type: string
       jsonPath: .status.slurmVersion
       priority: 0
+    - name: Backend
+      type: string
+      jsonPath: .status.backend
+      priority: 0
     - name: Nodes
       type: integer
       jsonPath: .status.nodes
@@ -99,6 +103,12 @@ spec:
               slurmVersion:
                 type: string
                 description: The Slurm release that the bridge found.
+              backend:
+                type: string
+                description: 'The back end in use: Commands, Pyslurm or Rest.'
+              backendDetail:
+                type: string
+                description: Its version, or why pyslurm was passed over.
               nodes:
                 type: integer
                 description: How many compute nodes Slurm has.
@@ -198,6 +208,37 @@ spec:
                     type: integer
                     description: The most that the bridge may ask of slurmctld. By default, there is no
                       limit.
+                  backend:
+                    properties:
+                      name:
+                        default: Auto
+                        description: Auto is pyslurm where it matches Slurm and evades no rule of the
+                          site, or else Commands.
+                        enum:
+                        - Auto
+                        - Commands
+                        - Pyslurm
+                        - Rest
+                        type: string
+                      url:
+                        maxLength: 512
+                        pattern: ^(https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?|(https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?|unix:)(/[-A-Za-z0-9_.]+)+/?)$
+                        type: string
+                        description: 'slurmrestd, as the login node reaches it: https://HOST:PORT, http://...
+                          or unix:/PATH.'
+                      tokenFile:
+                        maxLength: 1024
+                        pattern: ^~?(/[-A-Za-z0-9_.+@]+)+$
+                        type: string
+                        description: A file on the login node with the account's JWT. By default, `scontrol
+                          token` gives one.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give a url for Rest, and for no other back end
+                      rule: (self.name == 'Rest') == has(self.url)
+                    - message: only Rest takes a tokenFile
+                      rule: self.name == 'Rest' || !has(self.tokenFile)
+                    description: How the bridge talks to Slurm. By default, Auto.
                 required:
                 - hops
                 - keySecretRef

@@ -1,5 +1,7 @@
 """SlurmBridge: one Slurm cluster as Kubernetes sees it."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from sluice.resources import base
@@ -16,6 +18,12 @@ _ONE_WAY = base.rules(
         "give either ssh, or both endpoints and tlsSecretRef",
     )
 )
+_REST_ALONE = base.rules(
+    ("(self.name == 'Rest') == has(self.url)", "give a url for Rest, and for no other back end"),
+    ("self.name == 'Rest' || !has(self.tokenFile)", "only Rest takes a tokenFile"),
+)
+_SERVER = r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?"
+_REST_URL = rf"^({_SERVER}/?|({_SERVER}|unix:)(/[-A-Za-z0-9_.]+)+/?)$"
 MAX_HOPS = 5
 
 
@@ -49,6 +57,19 @@ class SshHop(base.Model):
     """The Secret's entry that has the private key."""
 
 
+class Backend(base.Model):
+    model_config = {"json_schema_extra": _REST_ALONE}  # noqa: RUF012
+
+    name: Literal["Auto", "Commands", "Pyslurm", "Rest"] = "Auto"
+    """Auto is pyslurm where it matches Slurm and evades no rule of the site, or else Commands."""
+    url: str | None = Field(default=None, pattern=_REST_URL, max_length=512)
+    """slurmrestd, as the login node reaches it: https://HOST:PORT, http://... or unix:/PATH."""
+    token_file: str | None = Field(
+        default=None, pattern=r"^~?(/[-A-Za-z0-9_.+@]+)+$", max_length=1024
+    )
+    """A file on the login node with the account's JWT. By default, `scontrol token` gives one."""
+
+
 class SshAccess(base.Model):
     hops: list[SshHop] = Field(min_length=1, max_length=MAX_HOPS)
     """Any jump hosts, and last the login node."""
@@ -60,6 +81,8 @@ class SshAccess(base.Model):
     """Python 3.9 or later, on the login node and the compute nodes."""
     requests_per_minute: int | None = Field(default=None, ge=6)
     """The most that the bridge may ask of slurmctld. By default, there is no limit."""
+    backend: Backend | None = None
+    """How the bridge talks to Slurm. By default, Auto."""
 
 
 class Mirror(base.Model):
@@ -89,6 +112,10 @@ class SlurmBridgeSpec(base.Model):
 class SlurmBridgeStatus(base.Status):
     slurm_version: str | None = None
     """The Slurm release that the bridge found."""
+    backend: str | None = None
+    """The back end in use: Commands, Pyslurm or Rest."""
+    backend_detail: str | None = None
+    """Its version, or why pyslurm was passed over."""
     nodes: int | None = None
     """How many compute nodes Slurm has."""
 
@@ -99,6 +126,7 @@ class SlurmBridge(base.Resource):
     KIND = Kind("sluice.dev", base.VERSION, "SlurmBridge")
     COLUMNS = (
         Column("Slurm", ".status.slurmVersion"),
+        Column("Backend", ".status.backend"),
         Column("Nodes", ".status.nodes", "integer"),
         *base.condition_columns("Ready"),
     )

@@ -32,4 +32,5 @@ def main(order: dict[str, Any]) -> None:
         draft.rename(current)
     sys.path.insert(0, str(current))
     os.environ["SLUICE_PYTHON"] = order["python"]
-    importlib.import_module("slurm_bridge.server.attached").main(state, order["requestsPerMinute"])
+    bridge = importlib.import_module("slurm_bridge.server.attached")
+    bridge.main(state, order["requestsPerMinute"], order["backend"])

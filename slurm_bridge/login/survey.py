@@ -6,13 +6,17 @@ import json
 import os
 import pathlib
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import urllib.parse
+from typing import Any
 
 _COMMANDS = ("sbatch", "squeue", "scontrol", "scancel", "srun")
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, 8, -1)))
 _NEW_ENOUGH = "import sys, ssl, ctypes; sys.exit(sys.version_info < (3, 9))"
+_PYSLURM = "import pyslurm; print(pyslurm.__version__)"
 # Its arguments are Python's name, a test of that, and a file in the home folder.
 _ON_A_NODE = """
 echo has:node
@@ -24,7 +28,7 @@ exit 0
 """
 
 
-def main(order: "dict[str, int]") -> None:
+def main(order: "dict[str, Any]") -> None:
     # The bridge leaves these out too, so that a pod's options come from its manifest alone.
     for name in [name for name in os.environ if name.startswith(("SBATCH_", "SRUN_"))]:
         del os.environ[name]
@@ -38,6 +42,8 @@ def main(order: "dict[str, int]") -> None:
         "trial": _run("sbatch", "--test-only", "--wrap=true"),
         "homeError": "",
         "node": None,
+        "pyslurm": _run(python or "python3", "-c", _PYSLURM) if order["pyslurm"] else None,
+        "restError": _knock(order["url"]) if order["url"] else "",
     }
     try:
         with tempfile.NamedTemporaryFile(dir=str(pathlib.Path.home()), prefix=".sluice-") as mark:
@@ -49,6 +55,21 @@ def main(order: "dict[str, int]") -> None:
     except OSError as error:
         found["homeError"] = str(error)
     sys.stdout.write("\nsluice: " + json.dumps(found) + "\n")
+
+
+def _knock(url: str) -> str:
+    parts = urllib.parse.urlsplit(url)
+    try:
+        if parts.scheme == "unix":
+            with socket.socket(socket.AF_UNIX) as link:
+                link.settimeout(10)
+                link.connect(parts.path)
+        else:
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            socket.create_connection((parts.hostname, port), 10).close()
+    except (OSError, ValueError) as error:
+        return str(error)
+    return ""
 
 
 def _run(*argv: str, seconds: int = 30) -> "tuple[bool, str]":

@@ -21,19 +21,21 @@ import grpclib.server
 from slurm_bridge import wellknown
 from slurm_bridge.runner import threads
 from slurm_bridge.server.assembly import activate, assemble
+from slurm_bridge.server.backends import choosing
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.slurm import Slurm
 
 _CHECK_SECONDS = 1
 
 
-def main(state: pathlib.Path, requests_a_minute: int | None) -> None:
+def main(state: pathlib.Path, requests_a_minute: int | None, choice: dict[str, str]) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
-    asyncio.run(_run(state, Budget(requests_a_minute / 60) if requests_a_minute else Budget()))
+    budget = Budget(requests_a_minute / 60) if requests_a_minute else Budget()
+    asyncio.run(_run(state, choosing.backend(budget, **choice)))
 
 
-async def _run(state: pathlib.Path, budget: Budget) -> None:
-    service = assemble(Slurm(budget), state, doorbell_port=0)
+async def _run(state: pathlib.Path, slurm: Slurm) -> None:
+    service = assemble(slurm, state, doorbell_port=0)
     service.trusted_as = wellknown.VKUBELET
     server, peer = grpclib.server.Server([service]), socket.socket(socket.AF_UNIX)
     # The socket has a name only for a moment, and in a private folder.

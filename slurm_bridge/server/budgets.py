@@ -23,5 +23,8 @@ class Budget:
         return max(0, self._spent_until - _BURST_SECONDS - now)
 
     async def spend(self, argv: Sequence[str], more: int = 0) -> None:
-        if delay := self.reserve(_REQUESTS[argv[0]] + more, time.monotonic()):
+        await self.spend_requests(_REQUESTS[argv[0]] + more)
+
+    async def spend_requests(self, requests: int) -> None:
+        if delay := self.reserve(requests, time.monotonic()):
             await asyncio.sleep(delay)

@@ -6,6 +6,7 @@ import argparse
 import asyncio
 import contextlib
 import logging
+import os
 import pathlib
 import socket
 import ssl
@@ -15,6 +16,7 @@ import grpclib.server
 
 from slurm_bridge import wellknown
 from slurm_bridge.server.assembly import activate, assemble
+from slurm_bridge.server.backends import choosing
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.following import Follower
 from slurm_bridge.server.service import Service
@@ -73,8 +75,8 @@ def _context(folder: pathlib.Path) -> ssl.SSLContext:
     return context
 
 
-async def _run(options: argparse.Namespace) -> None:
-    async with serving(options, Slurm(Budget())) as service:
+async def _run(options: argparse.Namespace, slurm: Slurm) -> None:
+    async with serving(options, slurm) as service:
         await activate(service, options.state)
 
 
@@ -84,6 +86,14 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=wellknown.PORT, help="TCP and UDP")
     parser.add_argument("--tls", type=pathlib.Path, default=wellknown.TLS_FOLDER)
     parser.add_argument("--state", type=pathlib.Path, required=True)
+    # From the environment too, so that a drop-in for the unit need not repeat its command.
+    parser.add_argument("--backend", default=os.environ.get("SLUICE_BACKEND", wellknown.AUTO))
+    parser.add_argument("--rest-url", default=os.environ.get("SLUICE_REST_URL", ""))
+    options = parser.parse_args()
+    try:
+        slurm = choosing.backend(Budget(), options.backend, options.rest_url)
+    except ValueError as error:
+        parser.error(str(error))
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     logging.getLogger("grpclib").setLevel(logging.WARNING)
-    asyncio.run(_run(parser.parse_args()))
+    asyncio.run(_run(options, slurm))

@@ -106,6 +106,7 @@ class Monitor:
         steady = not self.cluster.error
         return pb.Cluster(
             known=True,
+            backend=await self._slurm.backend(),
             nodes=await self._slurm.nodes(),
             partitions=await self._slurm.partitions(),
             slurm_version=self.cluster.slurm_version if steady else await self._slurm.version(),

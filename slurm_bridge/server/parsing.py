@@ -79,7 +79,7 @@ def jobs(text: str, separator: str) -> list[Job]:
     for start in range(0, len(fields), width):
         *texts, name, partition, begin, requeues, resources = fields[start : start + width]
         id_, user, state, reason, hosts, end = texts
-        facts = (_expand(hosts), _number(end), name, tuple(_names(partition)))
+        facts = (expand(hosts), _number(end), name, tuple(_names(partition)))
         more = (_number(begin), int(requeues), resources, hosts)
         found.append(Job(plain_id(id_.strip()), user, state, reason, *facts, *more))
     return found
@@ -191,7 +191,7 @@ def _names(text: str) -> list[str]:
     return [] if text in ("", "(null)") else text.split(",")
 
 
-def _expand(hosts: str) -> tuple[str, ...]:
+def expand(hosts: str) -> tuple[str, ...]:
     if "[" not in hosts:
         return tuple(_names(hosts))
     return tuple(NodeSet(hosts, resolver=RESOLVER_NOGROUP))

@@ -24,22 +24,24 @@ class Result:
     errors: str
 
 
-async def start(
-    *argv: str, account: Account | None = None, env: Mapping[str, str] | None = None
-) -> asyncio.subprocess.Process:
-    # Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables.
-    environment = {"PATH": os.environ.get("PATH", _PATH), "LANG": "C.UTF-8", **(env or {})}
-    environment = {name: os.environ[name] for name in _SITE & os.environ.keys()} | environment
-    identity: dict[str, Any] = {}
+def environment(account: Account | None) -> dict[str, str]:
+    """Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables."""
+    found = {name: os.environ[name] for name in _SITE & os.environ.keys()}
+    found.update(PATH=os.environ.get("PATH", _PATH), LANG="C.UTF-8")
     if account is not None:
-        environment.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
-        if account.uid != os.geteuid():
-            identity = {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
-    pipe = asyncio.subprocess.PIPE
+        found.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
+    return found
+
+
+async def start(
+    *argv: str, account: Account | None = None, env: Mapping[str, str] | None = None, **more: Any
+) -> asyncio.subprocess.Process:
+    if account is not None and account.uid != os.geteuid():
+        more.update(user=account.uid, group=account.gid, extra_groups=account.groups)
+    more = {**dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE), **more}
+    variables = {**environment(account), **(env or {})}
     try:
-        return await asyncio.create_subprocess_exec(
-            *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd="/", **identity
-        )
+        return await asyncio.create_subprocess_exec(*argv, env=variables, cwd="/", **more)
     except OSError as error:
         raise Outage(f"Cannot run {argv[0]}: {error.strerror}") from error
 

@@ -30,18 +30,28 @@ class Update(_message.Message):
     def __init__(self, cluster: _Optional[_Union[Cluster, _Mapping]] = ..., pods: _Optional[_Iterable[_Union[Pod, _Mapping]]] = ..., forgotten_pods: _Optional[_Iterable[str]] = ..., continued: _Optional[bool] = ...) -> None: ...
 
 class Cluster(_message.Message):
-    __slots__ = ("slurm_version", "error", "known", "nodes", "partitions")
+    __slots__ = ("slurm_version", "error", "known", "nodes", "partitions", "backend")
     SLURM_VERSION_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     KNOWN_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
     slurm_version: str
     error: str
     known: bool
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     partitions: _containers.RepeatedCompositeFieldContainer[Partition]
-    def __init__(self, slurm_version: _Optional[str] = ..., error: _Optional[str] = ..., known: _Optional[bool] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ...) -> None: ...
+    backend: Backend
+    def __init__(self, slurm_version: _Optional[str] = ..., error: _Optional[str] = ..., known: _Optional[bool] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., backend: _Optional[_Union[Backend, _Mapping]] = ...) -> None: ...
+
+class Backend(_message.Message):
+    __slots__ = ("name", "detail")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    detail: str
+    def __init__(self, name: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs", "gpu_types")

@@ -19,7 +19,7 @@ from slurm_bridge.client import BridgeError, Refused
 from slurm_bridge.runner import threads
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet.attaching import destinations, sites
+from vkubelet.attaching import destinations, registering, sites
 from vkubelet.attaching.tunnels import SshRoute
 
 FAKE_SCONTROL = """#!/bin/sh
@@ -53,6 +53,37 @@ def site(parameters="(null)", version="24.11.5", **facts):
 def test_each_lack_is_named_once(found, level, words):
     (finding,) = [f for f in sites.findings(found, spool_at_home=True) if f.level != "ok"]
     assert finding.level == level and words in finding.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "found", "words"),
+    [
+        (("pyslurm", None), site(pyslurm=[True, "25.11.2\n"]), "No pyslurm matches"),
+        (("pyslurm", None), site(version="23.02.7"), "needs Slurm 24.05"),
+        ((None, "unix:/run/rest"), site(restError=""), "AuthAltTypes=auth/jwt"),
+        ((None, "unix:/run/rest"), site(restError="Denied"), "cannot reach unix:/run/rest: Denied"),
+    ],
+)
+def test_what_a_back_end_lacks_is_named(flags, found, words):
+    found = dataclasses.replace(found, backend=registering.backend(*flags, None))
+    findings = sites.findings(found, spool_at_home=True)
+    assert any(words in text for level, text in findings if level == "lacking")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("grpc", None, None), "must be auto"),
+        (("REST", None, None), "with --rest-url"),
+        (("auto", "https://rest", None), "only for --backend rest"),
+        ((None, "https://ada:secret@rest", None), "must be https"),
+        ((None, "https://rest", "a.b.secret"), "must be a path"),
+    ],
+)
+def test_a_mistake_in_the_back_ends_flags_is_named_and_not_quoted(flags, words):
+    with pytest.raises(SluiceError, match=words) as caught:
+        registering.backend(*flags)
+    assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,34 @@ from sluice import names
 from sluice.errors import SluiceError
 from sluice.kube.client import ApiError, Client, NotFound
 from sluice.resources import kinds
-from sluice.resources.bridges import SlurmBridge, SshAccess
+from sluice.resources.bridges import Backend, SlurmBridge, SlurmBridgeStatus, SshAccess
 from sluice.resources.kinds import Json, Key
 from vkubelet.attaching.sites import Site
 
 _MANAGER = "sluice-attach"
 _READY_SECONDS = 60
+_BACKEND_ADVICE = {
+    "name": "--backend must be auto, commands, pyslurm or rest.",
+    "url": "--rest-url must be https://HOST:PORT, http://HOST:PORT or unix:/PATH.",
+    "tokenFile": "--token-file must be a path on the login node that starts with / or ~/.",
+}
+
+
+def backend(name: str | None, url: str | None, token_file: str | None) -> Backend | None:
+    """From the command line's flags. With none, a SlurmBridge keeps the one that it has."""
+    if name is None and url is None and token_file is None:
+        return None
+    name = (name or "rest").capitalize()
+    try:
+        chosen = Backend.model_validate({"name": name, "url": url, "tokenFile": token_file})
+    except pydantic.ValidationError as error:
+        # Not the value itself, which may be a token or hold a password.
+        raise SluiceError(_BACKEND_ADVICE[str(error.errors()[0]["loc"][0])]) from None
+    if name == "Rest" and not url:
+        raise SluiceError("Say where slurmrestd is, with --rest-url.")
+    if name != "Rest" and (url or token_file):
+        raise SluiceError("--rest-url and --token-file are only for --backend rest.")
+    return chosen
 
 
 def access(site: Site, key: Key) -> Json:
@@ -32,7 +54,12 @@ def access(site: Site, key: Key) -> Json:
     fields = {"python": site.facts["python"], "requestsPerMinute": site.requests_per_minute}
     try:
         return SshAccess.model_validate(
-            {"hops": hops, "keySecretRef": {"name": f"{key.name}-ssh"}, **fields}
+            {
+                "hops": hops,
+                "keySecretRef": {"name": f"{key.name}-ssh"},
+                "backend": site.backend,
+                **fields,
+            }
         ).to_json()
     except pydantic.ValidationError as error:
         first = error.errors()[0]
@@ -57,6 +84,8 @@ async def register(api: Client, key: Key, site: Site, spec: Json) -> Json:
     if old := others.pop(key, None):
         _require_same_login(old, site, key)
         patch = {"spec": {**spec, "ssh": {"requestsPerMinute": None, **spec["ssh"]}}}
+        if site.backend:
+            patch["spec"]["ssh"]["backend"] = site.backend.model_dump(by_alias=True)
         await _save_keys(api, key, site, old)
         return await api.patch(SlurmBridge.KIND, key, patch)
     spec["pods"].setdefault("accounts", {key.namespace: site.facts["account"]})
@@ -72,7 +101,7 @@ async def register(api: Client, key: Key, site: Site, spec: Json) -> Json:
     return body
 
 
-async def await_connection(api: Client, key: Key) -> None:
+async def await_connection(api: Client, key: Key) -> SlurmBridgeStatus:
     why = "The virtual kubelet has not seen it. Check that `sluice vkubelet` runs."
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_READY_SECONDS):
@@ -81,7 +110,7 @@ async def await_connection(api: Client, key: Key) -> None:
                 ready = bridge.status.condition("Ready")
                 if ready and ready.observed_generation == bridge.metadata.generation:
                     if ready.status == "True":
-                        return
+                        return bridge.status
                     why = ready.message
                 await asyncio.sleep(0.2)
     raise SluiceError(f"SlurmBridge {key} is written, but not connected yet. {why}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from sluice import ssh
+from sluice.resources.bridges import Backend
 from sluice.resources.kinds import Json
 from slurm_bridge.login import survey
 from vkubelet.attaching import programs
@@ -13,6 +14,7 @@ from vkubelet.attaching import programs
 Level = Literal["ok", "note", "lacking"]
 
 OLDEST_SLURM = (22, 5)
+_OLDEST_WITHOUT_COMMANDS = (24, 5)
 # The rest of the site's limit is left to the person who owns the account.
 _SHARE = 0.75
 _ON_NODES: dict[str, tuple[Level, str, str]] = {
@@ -38,6 +40,8 @@ class Site:
     facts: Json
     # For each hop, whether known_hosts has its key.
     vouched: Sequence[bool] = ()
+    # The one that the user has asked for.
+    backend: Backend | None = None
 
     @property
     def settings(self) -> dict[str, str]:
@@ -57,13 +61,15 @@ class Site:
         return max(6, int(60 * per_second * _SHARE))
 
 
-def visit(hops: Sequence[ssh.Hop], wait: int) -> Site:
+def visit(hops: Sequence[ssh.Hop], wait: int, backend: Backend | None = None) -> Site:
     """`wait` is for how many seconds a job that looks at a compute node may queue."""
+    chosen = backend or Backend()
+    order = {"wait": wait, "pyslurm": chosen.name == "Pyslurm", "url": chosen.url}
     with (
         ssh.log_in(hops) as login,
-        programs.start(login, "python3", survey, {"wait": wait}, wait + 150) as program,
+        programs.start(login, "python3", survey, order, wait + 190) as program,
     ):
-        return Site(login.hops, program.answer(), [bool(hop.host_keys) for hop in hops])
+        return Site(login.hops, program.answer(), [bool(hop.host_keys) for hop in hops], backend)
 
 
 def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
@@ -89,13 +95,15 @@ def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
         yield Finding("lacking", f"slurmctld does not answer: {_words(facts['config'][1])}")
     else:
         yield from _of_slurm(site)
+        if site.backend and site.backend.name in ("Pyslurm", "Rest"):
+            yield from _of_backend(site, site.backend)
         yield from _of_nodes(facts["node"], spool_at_home)
 
 
 def _of_slurm(site: Site) -> Iterator[Finding]:
     settings = site.settings
     version = settings.get("SLURM_VERSION", "")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SLURM:
+    if _release(version) < OLDEST_SLURM:
         yield Finding("lacking", f"Slurm {version} is too old. Sluice needs 22.05 or later.")
     else:
         yield Finding("ok", f"Slurm {version} answers.")
@@ -110,6 +118,41 @@ def _of_slurm(site: Site) -> Iterator[Finding]:
         yield Finding("note", "The site hides its nodes, so pods will have no IP address.")
     if limit := site.requests_per_minute:
         yield Finding("ok", f"The site limits requests. Sluice will make at most {limit} a minute.")
+
+
+def _of_backend(site: Site, backend: Backend) -> Iterator[Finding]:
+    version = site.settings.get("SLURM_VERSION", "")
+    if _release(version) < _OLDEST_WITHOUT_COMMANDS:
+        yield Finding("lacking", f"{backend.name} needs Slurm 24.05. Pass --backend commands.")
+    elif backend.url:
+        yield from _of_slurmrestd(site, backend.url)
+    else:
+        imports, text = site.facts["pyslurm"]
+        if imports and _release(text) == _release(version):
+            yield Finding("ok", f"pyslurm {_words(text)} matches.")
+        else:
+            advice = "Build it against the site's Slurm, or pass --backend auto"
+            yield Finding("lacking", f"No pyslurm matches. {advice}. Python says: {_words(text)}")
+    yield Finding(
+        "note",
+        "This back end goes around sbatch, and so around any wrapper, cli_filter or SPANK option. "
+        "Check that the site allows that.",
+    )
+
+
+def _of_slurmrestd(site: Site, url: str) -> Iterator[Finding]:
+    if "auth/jwt" not in site.settings.get("AuthAltTypes", ""):
+        yield Finding("lacking", "Slurm accepts no tokens. Ask for AuthAltTypes=auth/jwt.")
+    if error := site.facts["restError"]:
+        yield Finding("lacking", f"The login node cannot reach {url}: {_words(error)}")
+    else:
+        yield Finding("ok", f"The login node reaches {url}.")
+    if url.startswith("http:"):
+        yield Finding("note", "Tokens will travel in the clear. Prefer https:// or unix:.")
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def _of_nodes(output: str | None, spool_at_home: bool) -> Iterator[Finding]:

@@ -13,6 +13,8 @@ from collections.abc import AsyncIterator, Callable
 import paramiko
 
 from sluice import ssh
+from sluice.resources.bridges import Backend
+from sluice.resources.kinds import Json
 from slurm_bridge import bundle
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.login import launcher
@@ -33,6 +35,7 @@ class SshRoute:
     requests_per_minute: int | None
     # Of the bridge's folder in the account's home.
     name: str
+    backend: Backend | None = None
 
     @property
     def host(self) -> str:
@@ -69,10 +72,11 @@ class SshRoute:
         alive: socket.socket,
         tell: Callable[[str | BridgeError], object],
     ) -> None:
-        order = {"name": self.name, "python": self.python, "size": len(data)}
+        order: Json = {"name": self.name, "python": self.python, "size": len(data)}
         order |= {
             "sha256": hashlib.sha256(data).hexdigest(),
             "requestsPerMinute": self.requests_per_minute,
+            "backend": self.backend.model_dump(exclude_none=True) if self.backend else {},
         }
         failure = BridgeError(f"The session on {self.host} has ended")
         try:

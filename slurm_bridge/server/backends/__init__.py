@@ -1,0 +1,1 @@
+"""The ways to talk to Slurm: its commands, pyslurm and slurmrestd."""
