@@ -161,6 +161,7 @@ async def arrays():
     seen["steps"] = [text.strip() == array for text in seen["steps"] if text]
     await BACKEND.cancel(ACCOUNT, "array", False, tasks(0, 199))
     await until_state(f"{array}_199", "CANCELLED")
+    await until_state(f"{array}_0", "FAILED")
     seen["ended"] = await look()
     await BACKEND.cancel(ACCOUNT, "array", False)
     await until_state(f"{array}_1", "CANCELLED")
