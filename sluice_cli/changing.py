@@ -51,8 +51,16 @@ class Command:
             # These end the work as Ctrl-C does, which leaves time to undo it.
             task = asyncio.current_task()
             assert task is not None
+
+            def stop() -> None:
+                # A closed terminal can send SIGHUP twice, and the second would end the rollback.
+                if not task.cancelling():
+                    task.cancel()
+
             for number in (signal.SIGTERM, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+                # As under nohup.
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    asyncio.get_running_loop().add_signal_handler(number, stop)
             async with (
                 Client(self.credentials) as api,
                 Transaction(api, dry_run=self.dry_run, show=self._show) as transaction,

@@ -24,6 +24,7 @@ from sluice.resources.kinds import Json, Key
 
 # For the manager to pass one more Host. A failed login takes it 10 s at most.
 PATIENCE_SECONDS = 60
+_HOLD = "add"
 _PREFIX = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 log = logging.getLogger(__name__)
@@ -62,9 +63,14 @@ def manifest(namespace: str, entry: Entry, host_key: str, key: PoolKey, place: P
         "name": entry.name,
         "namespace": namespace,
         "labels": entry.labels | place.labels,
-        "annotations": {names.HOLD_ANNOTATION: "add"},
+        "annotations": {names.HOLD_ANNOTATION: _HOLD},
     }
     return {"metadata": metadata, "spec": spec.to_json()}
+
+
+def is_unfinished(host: Host | None) -> bool:
+    """Any other hold is a removal's or the admin's, and is theirs to lift."""
+    return host is not None and host.metadata.annotations.get(names.HOLD_ANNOTATION) == _HOLD
 
 
 async def add(
@@ -77,26 +83,27 @@ async def add(
     """Return the names of the Hosts that are new, or that an interrupted run left on hold."""
     new = [finding for finding in findings if finding.verdict is Verdict.NEW]
     known = (pool.hosts[f.entry.title] for f in findings if f.verdict is Verdict.REGISTERED)
-    held = {host.key.name for host in known if host.held}
+    held = {host.key.name for host in known if is_unfinished(host)}
     if new:
         await key.store(transaction)
     for finding in new:
         body = manifest(pool.namespace, finding.entry, finding.host_key, key, place)
         await transaction.create(Host.KIND, body)
     added = [*(finding.entry.title for finding in new), *sorted(held)]
-    await verify(transaction, pool.namespace, added)
+    await verify(transaction, pool, added)
     await open_up(transaction, pool.namespace, added)
     return added
 
 
-async def verify(transaction: Transaction, namespace: str, added: Sequence[str]) -> None:
+async def verify(transaction: Transaction, before: Pool, added: Sequence[str]) -> None:
     """Wait for the manager, which may not reach what this machine can."""
+    namespace = before.namespace
     waiting = set() if transaction.dry_run else set(added)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while waiting:
         pool = await Pool.read(transaction.api, namespace)
         for name in sorted(waiting):
-            if _has_passed(name, pool):
+            if _has_passed(name, pool, earlier=name in before.hosts):
                 log.info("The manager has checked %s", name)
                 waiting.remove(name)
                 deadline = time.monotonic() + PATIENCE_SECONDS
@@ -115,13 +122,14 @@ async def open_up(transaction: Transaction, namespace: str, added: Sequence[str]
     """A Host may be claimed as soon as its hold is lifted, so from here nothing is taken back."""
     transaction.commit()
     for name in () if transaction.dry_run else added:
+        left = f"The Hosts are added, but {name} and those after it are still on hold"
         try:
             await lift_hold(transaction.api, Key(namespace, name))
         except ApiError as error:
-            raise SluiceError(
-                f"The Hosts are added, but {name} and those after it are still on hold: {error}\n"
-                "Run the command again to finish."
-            ) from error
+            raise SluiceError(f"{left}: {error}\nRun the command again to finish.") from error
+        except asyncio.CancelledError:
+            log.warning("%s. Run the command again to finish.", left)
+            raise
 
 
 async def lift_hold(api: Client, key: Key) -> None:
@@ -129,7 +137,7 @@ async def lift_hold(api: Client, key: Key) -> None:
     await api.patch(Host.KIND, key, {"metadata": {"annotations": {names.HOLD_ANNOTATION: None}}})
 
 
-def _has_passed(name: str, pool: Pool) -> bool:
+def _has_passed(name: str, pool: Pool, *, earlier: bool) -> bool:
     host = pool.hosts.get(name)
     if host is None or host.deleting:
         raise SluiceError(f"Someone has deleted Host {name} meanwhile.")
@@ -137,7 +145,8 @@ def _has_passed(name: str, pool: Pool) -> bool:
     if ready is None or ready.observed_generation != host.metadata.generation:
         return False
     if ready.status == "False" and host.status.phase is HostPhase.UNAVAILABLE:
-        raise SluiceError(f"The manager cannot use {name}: {ready.message}")
+        left = f"\nAn earlier run left it on hold. Mend it, or run `sluice host remove {name}`."
+        raise SluiceError(f"The manager cannot use {name}: {ready.message}{left * earlier}")
     return ready.status == "True"
 
 

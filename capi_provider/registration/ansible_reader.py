@@ -20,6 +20,7 @@ from ansible.plugins.inventory import expand_hostname_range, ini, yaml
 _MAX_MEMORY = 1 << 30
 _MAX_GROUPS = 20_000
 _WANTED = re.compile(r"(?i)ansible_(ssh_)?(host|port|user|connection|(common_|extra_)?args)")
+_QUOTATION = re.compile(r"(,| and) got:.*|(?<=host definition) '.*|(?<=for the tag) '.*")
 
 Variables = dict[str, Any]
 
@@ -133,9 +134,8 @@ def _describe(error: BaseException | None, line: int | None = None) -> str:
         line = getattr(getattr(error, "obj", None), "line_num", None)
         error = error.__cause__ or error.__context__
     # A line of an inventory may hold a password, and the parser quotes it.
-    text = re.sub(
-        r"(\w*pass\w*)\s*[=:].*", r"\1=(not shown)", " ".join(str(cause).split()), flags=re.I
-    )
+    text = _QUOTATION.sub("", " ".join(str(cause).split()))
+    text = re.sub(r"(\w*pass\w*)\s*[=:].*", r"\1=(not shown)", text, flags=re.I)
     return f"{f'Line {line}: ' if line else ''}{text[:300].rstrip('.')}. Correct the inventory."
 
 

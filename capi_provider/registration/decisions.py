@@ -44,13 +44,13 @@ async def approve(
     manifests = []
     for request in requests:
         secret = key_secret or invitations.get(request.spec.invitation)
-        if secret not in keys:
-            keys[secret] = await pool.key(transaction.api, secret, None)
         try:
             if expected_fingerprint not in (None, fingerprint(request)):
                 raise SluiceError(f"Its host key is {fingerprint(request)}. Deny it.")
             if not _has_its_host(request, pool):
                 entry = _entry_of(request, pool)
+                if secret not in keys:
+                    keys[secret] = await pool.key(transaction.api, secret, None)
                 manifests.append(
                     adding.manifest(
                         pool.namespace, entry, request.spec.host_key, keys[secret], place
@@ -60,11 +60,12 @@ async def approve(
             raise SluiceError(f"{request.key.name} cannot be approved. {error}") from None
     for manifest in manifests:
         await transaction.create(Host.KIND, manifest)
-    await adding.verify(transaction, pool.namespace, wanted)
+    added = [n for n in wanted if n not in pool.hosts or adding.is_unfinished(pool.hosts[n])]
+    await adding.verify(transaction, pool, added)
     for body, request in zip(bodies, requests, strict=True):
         request.set_condition(APPROVED, True, APPROVED, "It is a Host now.")
         await transaction.set_status(HostRequest.KIND, body, request.status.to_json())
-    await adding.open_up(transaction, pool.namespace, wanted)
+    await adding.open_up(transaction, pool.namespace, added)
 
 
 async def deny(transaction: Transaction, namespace: str, wanted: Sequence[str]) -> set[str]:

@@ -48,6 +48,8 @@ def entry(address: str, port: str | int, user: str, *, alias: str | None = None)
 
 
 def account(text: str) -> str:
+    if ":" in text:
+        raise SluiceError("Sluice logs in with a key. Leave out the password after the account.")
     try:
         return _USER.validate_python(text)
     except pydantic.ValidationError:

@@ -53,6 +53,10 @@ def entry_of(host: Json, port: int, user: str) -> Entry:
             )
         return str(value).strip()
 
+    # What follows the name may be a password.
+    if variables := re.search(r"\s+\S*=", host["name"]):
+        objection = "Its variables are written as in an INI file. Put them below it, as KEY: VALUE."
+        return Entry(host["name"][: variables.start()][:80], port, user, objection=objection)
     try:
         if odd := [key for key in host["variables"] if not key.islower()]:
             raise SluiceError(f"Ansible would ignore its {odd[0]}. Write that in lower case.")

@@ -13,7 +13,7 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from capi_provider.registration import entries, join, pools
+from capi_provider.registration import adding, entries, join, pools
 from capi_provider.registration.pools import Pool, PoolKey
 from capi_provider.registration.transactions import Transaction
 from sluice import clock, names
@@ -57,7 +57,7 @@ async def invite(
             raise SluiceError(f"Host {name} exists. Remove it first, or leave it out.")
     if os.path.lexists(file):
         raise SluiceError(f"{file} exists. Delete it, or pass another --output.")
-    spent = await _spent(transaction, pool.namespace, set(terms.names))
+    spent = await _spent(transaction, pool, set(terms.names))
     await key.store(transaction)
     ends = clock.format_time(time.time() + terms.seconds)
     notes = {
@@ -95,11 +95,11 @@ def program(invitation: Json) -> str:
 
 
 async def _spent(
-    transaction: Transaction, namespace: str, invited: set[str]
+    transaction: Transaction, pool: Pool, invited: set[str]
 ) -> list[tuple[Kind, Json]]:
     """Decided requests, once no token could make them anew, and expired invitations."""
     api, spent, awaited = transaction.api, [], set()
-    ends = {}
+    namespace, ends = pool.namespace, {}
     for body in await api.items(kinds.SERVICE_ACCOUNT, namespace):
         end = body["metadata"].get("annotations", {}).get(names.INVITATION_ENDS_ANNOTATION)
         if end and Key.of(body).name.startswith(ACCOUNT_PREFIX):
@@ -112,6 +112,9 @@ async def _spent(
             if name in invited:
                 raise SluiceError(f"{name} has asked already. Run `sluice host approve` or `deny`.")
             awaited.add(request.spec.invitation)
+        elif adding.is_unfinished(pool.hosts.get(name)):
+            # `approve` needs the request to finish.
+            continue
         elif name in invited or not any_live:
             spent.append((HostRequest.KIND, body))
     for name, (end, body) in ends.items():

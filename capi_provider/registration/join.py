@@ -153,8 +153,7 @@ def _join(invitation: Json, options: argparse.Namespace) -> None:
             print(f"{name} is approved.")
     except Denied:
         # Only the line that this invitation added, on this run or an earlier one.
-        if file.exists() and line.encode() in (text := file.read_bytes()):
-            file.write_bytes(text.replace(line.encode(), b""))
+        _take_out(file, line)
         raise
 
 
@@ -213,17 +212,35 @@ def _is_authorized(file: pathlib.Path, key: str) -> bool:
 
 @contextlib.contextmanager
 def _appended(file: pathlib.Path, line: str) -> Iterator[None]:
-    """Undone if the block fails."""
+    """Undone if the block fails. Others may write meanwhile, above all in a shared home."""
     with contextlib.ExitStack() as undo:
         if not file.parent.exists():
             file.parent.mkdir(mode=0o700)
-            undo.callback(file.parent.rmdir)
+            undo.callback(_remove_if_empty, file.parent)
         if not file.exists():
             file.touch(mode=0o600)
-            undo.callback(file.unlink)
+            undo.callback(_remove_if_empty, file)
         before = file.read_bytes()
-        undo.callback(os.truncate, file, len(before))
+        undo.callback(_take_out, file, line)
         with file.open("a") as stream:
             stream.write(line if before[-1:] in (b"", b"\n") else f"\n{line}")
         yield
         undo.pop_all()
+
+
+def _take_out(file: pathlib.Path, line: str) -> None:
+    """In place, so that a full disk or a kill cannot leave the file empty."""
+    with contextlib.suppress(FileNotFoundError), file.open("r+b") as stream:
+        before, found, after = stream.read().partition(line.encode())
+        if found:
+            stream.seek(len(before))
+            stream.write(after)
+            stream.truncate()
+
+
+def _remove_if_empty(path: pathlib.Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            path.rmdir()
+        elif not path.stat().st_size:
+            path.unlink()

@@ -30,8 +30,17 @@ class PoolKey:
         return f"{key.get_name()} {key.get_base64()}"
 
     async def store(self, transaction: Transaction) -> None:
-        if self.secret:
-            await transaction.create(kinds.SECRET, self.secret)
+        if not self.secret:
+            return
+        namespace = Key.of(self.secret).namespace
+
+        async def require_unused() -> None:
+            for name, host in (await Pool.read(transaction.api, namespace)).hosts.items():
+                gone = host.deleting and not host.spec.claim
+                if host.spec.ssh_key_secret_ref.name == self.reference.name and not gone:
+                    raise SluiceError(f"Host {name} needs it")
+
+        await transaction.create(kinds.SECRET, self.secret, before_undo=require_unused)
 
 
 class Pool:

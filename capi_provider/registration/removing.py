@@ -16,6 +16,7 @@ from sluice.kube.client import Client, Conflict, NotFound
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key
 
+_HOLD = "remove"
 _ATTEMPTS = 20
 _GONE_SECONDS = 30
 
@@ -56,6 +57,12 @@ def objection(host: Host) -> str | None:
 
 async def remove(transaction: Transaction, namespace: str, wanted: Sequence[str]) -> None:
     api, pool = transaction.api, await Pool.read(transaction.api, namespace)
+    present = [name for name in wanted if name in pool.hosts]
+    holds = (pool.hosts[name].metadata.annotations.get(names.HOLD_ANNOTATION) for name in present)
+    # A run that was cut short has deleted the first, and left the rest on hold.
+    if _HOLD in holds and len(present) < len(wanted):
+        log.warning("%d of these Hosts are gone already.", len(wanted) - len(present))
+        wanted = present
     objections = [
         objection(pool.hosts[name])
         if name in pool.hosts
@@ -69,14 +76,15 @@ async def remove(transaction: Transaction, namespace: str, wanted: Sequence[str]
     async def hold(body: Json) -> None:
         log.info("Putting %s on hold", Key.of(body).name)
         version = body["metadata"]["resourceVersion"]
-        metadata = {"resourceVersion": version, "annotations": {names.HOLD_ANNOTATION: "remove"}}
+        metadata = {"resourceVersion": version, "annotations": {names.HOLD_ANNOTATION: _HOLD}}
         await api.patch(Host.KIND, Key.of(body), {"metadata": metadata})
 
     async def delete(body: Json) -> None:
         before = pool.hosts[Key.of(body).name].metadata.to_json()
-        await transaction.delete(
-            Host.KIND, body, restore={"metadata": before, "spec": body["spec"]}
-        )
+        # One that someone else has deleted is not ours to bring back.
+        ours = "deletionTimestamp" not in body["metadata"]
+        restore = {"metadata": before, "spec": body["spec"]} if ours else None
+        await transaction.delete(Host.KIND, body, restore=restore)
 
     # All are held before any goes, so that a claim on the last cannot come after the first is lost.
     for key in () if transaction.dry_run else keys:

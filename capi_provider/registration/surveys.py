@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import enum
 import logging
+import re
 from collections.abc import Callable, Sequence
 
 from capi_provider.infrastructure import ssh as checks
@@ -64,6 +65,10 @@ class Trust:
         except ssh.SshError:
             raise SluiceError("Its line in known_hosts is damaged. Correct or remove it.") from None
 
+    def revokes(self, host_key: str) -> bool:
+        revoked = re.findall(r"(?m)^[ \t]*@revoked[ \t].*", self.known_hosts)
+        return any(host_key.split()[1] in line.split() for line in revoked)
+
 
 async def survey(
     listed: Sequence[Entry],
@@ -81,7 +86,10 @@ async def survey(
         if host := pool.at(entry.address, entry.port):
             return _registered(entry, host)
         try:
-            return _judge(entry, pool, *_log_in(entry, private_key, trust, check))
+            found, vouched = _log_in(entry, private_key, trust, check)
+            if trust.revokes(found.host_key):
+                raise SluiceError("known_hosts has its host key as revoked. Give it a new one.")
+            return _judge(entry, pool, found, vouched)
         except SluiceError as error:
             return Finding(entry, Verdict.UNFIT, str(error))
 
@@ -160,7 +168,8 @@ def _registered(entry: Entry, host: Host) -> Finding:
     if host.deleting:
         return Finding(entry, Verdict.UNFIT, f"Host {host.key.name} is being deleted. Wait for it.")
     named = dataclasses.replace(entry, name=host.key.name)
-    return Finding(named, Verdict.REGISTERED, "It is in the pool, and is left as it is.")
+    state = "on hold" if host.held else "and is left as it is"
+    return Finding(named, Verdict.REGISTERED, f"It is in the pool, {state}.")
 
 
 def _without_twins(findings: Sequence[Finding]) -> list[Finding]:

@@ -64,14 +64,19 @@ class Transaction:
         if not self.dry_run:
             self._undos.append((title, undo))
 
-    async def create(self, kind: Kind, body: Json, *, checked: bool = True) -> Json:
+    async def create(
+        self, kind: Kind, body: Json, *, checked: bool = True, before_undo: Undo | None = None
+    ) -> Json:
+        """`before_undo` may raise, to keep the object."""
         key = Key.of(body)
         self._announce("Creating", kind, key, None, body)
         if self.dry_run and not checked:
             return body
         typed = {"apiVersion": kind.api_version, "kind": kind.name, **body}
         # Beforehand, as the write may be stored although its answer is lost.
-        self.on_failure(_title(kind, key), functools.partial(self._uncreate, kind, body))
+        self.on_failure(
+            _title(kind, key), functools.partial(self._uncreate, kind, body, before_undo)
+        )
         with self._unless_refused():
             return await self.api.request(
                 "POST", kind.path(key.namespace), typed, query=self._query
@@ -115,9 +120,11 @@ class Transaction:
                 self._undos.pop()
             raise
 
-    async def _uncreate(self, kind: Kind, body: Json) -> None:
+    async def _uncreate(self, kind: Kind, body: Json, before: Undo | None) -> None:
         found = await self.api.find(kind, Key.of(body))
         if found and _contains(found, body):
+            if before:
+                await before()
             await self.api.delete(kind, Key.of(body), uid=found["metadata"]["uid"])
         elif found:
             raise SluiceError("someone else has changed it")

@@ -46,6 +46,7 @@ def test_a_list_has_ranges_logins_and_comments_however_it_is_saved(tmp_path):
         ("-oProxyCommand", "not a host name"),
         ("n:0", "not a port"),
         ("a;b@n", "not an account"),
+        ("a:hunter2@n", "Leave out the password"),
     ],
 )
 def test_a_bad_line_is_named(line, words, tmp_path):
@@ -93,6 +94,27 @@ def test_an_ini_inventory_is_read_with_ansibles_precedence_and_nothing_is_run(tm
     assert found[0].labels == {"group.sluice.dev/gpu": "true", "group.sluice.dev/hpc": "true"}
     assert "template" in found[3].objection and not (tmp_path / "ran").exists()
     assert "vault.yml is encrypted" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n1 ansible_password=correct hunter2",
+        "n1 bmc_secret=hunter2'",
+        "all:\n  vars:\n    ansible_password: !hunter2 x",
+    ],
+)
+def test_a_fault_in_an_inventory_is_placed_but_not_quoted(text, tmp_path):
+    (tmp_path / "hosts").write_text(text)
+    with pytest.raises(SluiceError, match=r"Line \d: ") as caught:
+        inventories.read(tmp_path / "hosts", [], 22, "root")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_variables_that_yaml_takes_for_part_of_a_name_are_not_shown():
+    host = {"name": "n1 ansible_password=hunter2", "groups": [], "variables": {}}
+    found = inventories.entry_of(host, 22, "root")
+    assert found.title == "n1" and "INI" in found.objection and "hunter2" not in repr(found)
 
 
 def test_an_inventorys_range_is_refused_before_it_is_built(tmp_path):
