@@ -90,6 +90,8 @@ class Hosts:
 
     def catch_up(self) -> bool:
         """Take the steps that are due, and say whether there were any."""
+        if not self._timers and not self._when_empty:
+            return False
         known, runs = len(self.history), self._engine.pool.nodes["runs"]
         for host in [host for host in self._when_empty if not runs[host]]:
             self._when_empty[host]()

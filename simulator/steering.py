@@ -28,7 +28,7 @@ class Snapshot:
         """The workload's indexes of the jobs that lack only resources, in their queue's order."""
         world, recent = self._engine.world, slice(self._oldest, self._engine.scalars["arrived"])
         found = self._oldest + np.flatnonzero(world.progress["waiting"][recent])
-        found = found[world.jobs["side"][found] == side]
+        found = found[world.jobs["side"][found] == int(side)]
         ordered: Array = found[np.argsort(world.progress["rank"][found])]
         return ordered if side == Side.SLURM else found
 

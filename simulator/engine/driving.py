@@ -27,7 +27,7 @@ class Engine:
         self._planning = building.planning(self.pool.capacity, batch_policy)
         self._runs, self._shares = len(self.world.runs), len(self.world.shares)
         self._widest = min(len(nodes), int(workload.jobs["tasks"].max()))
-        self._hosts_changed = True
+        self._hosts_changed, self.now = True, 0.0
         s = self.scalars = self.world.scalars[0]
         s["pod_policy"], s["batch_policy"], s["asks"] = pod_policy, batch_policy, asks
         s["random"], s["max_restarts"] = np.random.default_rng(seed).integers(2**62), max_restarts
@@ -35,10 +35,6 @@ class Engine:
         largest = self.pool.capacity.max(axis=1)
         s["largest_cpu"], s["largest_memory"] = np.maximum(largest[[CPU, MEMORY]], 1)
         s["largest_gpus"] = largest[GPUS]
-
-    @property
-    def now(self) -> float:
-        return float(self.scalars["now"])
 
     @property
     def asking(self) -> int | None:
@@ -68,11 +64,13 @@ class Engine:
             s["epoch"] += 1
             s["batch_due"], self._hosts_changed = 1, False
         s["emptied"] = 0
-        return loop.advance(self.world, self.pool, self._scoring, self._planning, float(until))
+        coming = loop.advance(self.world, self.pool, self._scoring, self._planning, float(until))
+        self.now = float(s["now"])
+        return coming
 
     def wait_until(self, time: float) -> None:
         """Move the clock, over a stretch with no events."""
-        self.scalars["now"] = time
+        self.scalars["now"] = self.now = float(time)
 
     def serve(self, node: int, side: int) -> None:
         """Let a side start work on a node, or nobody with CLOSED."""

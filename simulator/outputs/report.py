@@ -86,9 +86,13 @@ def _gantt(result: Result) -> dict[str, Any]:
     """The first runs on the first nodes. Those that overlap on a node get a lane each."""
     by_node, runs = len(result.nodes) > 1, result.runs
     shares = result.shares[result.shares["node"] < _GANTT_NODES]
-    shares = shares[: _GANTT_BARS if by_node else _GANTT_JOBS]
+    shares, later = np.split(shares, [_GANTT_BARS if by_node else _GANTT_JOBS])
     run = shares["run"]
-    span = float(result.run_ends[run].max(initial=result.start)) - result.start or 1.0
+    # The chart ends where it would no longer be complete.
+    end = runs["start"][later["run"][0]] if len(later) else result.end
+    end = end if end > result.start else result.end
+    span, cpu = end - result.start or 1.0, result.task_needs(CPU)[run] * shares["tasks"]
+    whole = cpu >= model.capacities(result.nodes)[CPU, shares["node"]]
     lane_ends: dict[int, list[float]] = {}
     placed = []
     for index, row in zip(run.tolist(), shares["node"].tolist(), strict=True):
@@ -98,15 +102,15 @@ def _gantt(result: Result) -> dict[str, Any]:
         placed.append((index, row, lane))
     rows, tall = sorted(lane_ends), 24 if by_node else _HEIGHT
     bars = []
-    for index, row, lane in placed:
-        job, thick = runs["job"][index], tall / len(lane_ends[row])
+    for (index, row, lane), alone in zip(placed, whole, strict=True):
+        job, thick = runs["job"][index], tall if alone else tall / len(lane_ends[row])
         start, length = runs["start"][index], result.run_ends[index] - runs["start"][index]
         about = f"waited {wording.duration(result.waits[job])}, ran {wording.duration(length)}"
         bars.append(
             {
                 "x": round((start - result.start) / span * _WIDTH, 1),
-                "width": round(max(length / span * _WIDTH, 0.6), 1),
-                "y": round(rows.index(row) * (tall + 3) + lane * thick, 1),
+                "width": round(max(min(length, end - start) / span * _WIDTH, 0.6), 1),
+                "y": round(rows.index(row) * (tall + 3) + lane * thick * (not alone), 1),
                 "height": round(thick * 0.9, 2),
                 "side": int(result.workload.jobs["side"][job]),
                 "title": f"{result.workload.names[job]}: {about}",
