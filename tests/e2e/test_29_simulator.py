@@ -1,4 +1,4 @@
-"""The simulator against the lab's real scheduler, and on its real nodes."""
+"""The simulator against the real scheduler, and on the lab's real nodes."""
 
 import csv
 import json
