@@ -7,7 +7,12 @@ from capi_provider.infrastructure.clusters import InfrastructureReconciler
 from capi_provider.infrastructure.hosts import HostReconciler
 from capi_provider.infrastructure.machines import MachineReconciler
 from capi_provider.infrastructure.playbooks import Agents
+from capi_provider.infrastructure.templates import TemplateReconciler
 from capi_provider.pool.moves import MoveReconciler
+from capi_provider.profiling import hosts as profiling
+from capi_provider.profiling.nodes import NodeLabeller
+from capi_provider.profiling.records import Records
+from capi_provider.profiling.sweeps import Sweeper
 from capi_provider.slurm.configs import ConfigReconciler
 from capi_provider.slurm.control_planes import ControlPlaneReconciler
 from sluice.control.runtime import Runtime, Scope
@@ -23,6 +28,7 @@ async def run(
     parallel_hosts: int,
     reset_hook: pathlib.Path | None,
     system_namespace: str,
+    profiles: profiling.Settings,
 ) -> None:
     async with Client(credentials) as api:
         with contextlib.closing(Agents(work_dir, parallel_hosts)) as agents:
@@ -33,4 +39,9 @@ async def run(
             MachineReconciler(runtime, agents)
             ConfigReconciler(runtime)
             ControlPlaneReconciler(runtime, system_namespace)
+            TemplateReconciler(runtime)
+            records = Records(runtime)
+            profiling.Profiler(runtime, records, profiles)
+            Sweeper(runtime, records)
+            NodeLabeller(runtime)
             await runtime.run()

@@ -19,6 +19,18 @@ GPU_TYPE_LABEL_PREFIX = "gpu.sluice.dev/"
 # On a virtual Node: Slurm's own name for it, which need not be a valid label value.
 SLURM_NAME_ANNOTATION = "sluice.dev/slurm-name"
 
+# On a Node, followed by a word of a profile: "true". As an annotation, by the name of a value.
+PROFILE_PREFIX = "profile.sluice.dev/"
+# On a Node whose profile the manager writes, so that the DaemonSet stays away.
+PROFILED_LABEL = "sluice.dev/profiled-by-manager"
+# On a Node that Sluice has cordoned because its Host is anomalous.
+ANOMALY_CORDON_ANNOTATION = "sluice.dev/cordoned-for-anomaly"
+# On a Host: measure it, as one of the values below says. The manager then removes this.
+PROFILE_REQUEST_ANNOTATION = "sluice.dev/profile-request"
+PROFILE_NOW = "now"
+PROFILE_AFRESH = "afresh"
+PROFILE_NETWORK = "network"
+
 # metrics-server's own: where it finds this Node's figures on a port that serves many Nodes.
 METRICS_PATH_ANNOTATION = "metrics.k8s.io/resource-metrics-path"
 

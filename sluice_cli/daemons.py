@@ -10,6 +10,7 @@ import typer
 
 from sluice.errors import SluiceError
 from sluice.kube.credentials import Credentials
+from sluice_cli import options
 
 Kubeconfig = Annotated[
     pathlib.Path | None,
@@ -39,11 +40,22 @@ def manager(
     system_namespace: Annotated[
         str, typer.Option(help="Where Sluice's service accounts are.")
     ] = "sluice-system",
+    profile_seconds: Annotated[
+        int, typer.Option(min=10, help="The time between two profiles of a Host.")
+    ] = 300,
+    benchmark_seconds: Annotated[
+        int, typer.Option(min=0, help="The time between two benchmarks of an idle Host.")
+    ] = 1800,
+    parallel_benchmarks: Annotated[
+        int, typer.Option(min=1, help="How many Hosts are benchmarked at once.")
+    ] = 16,
+    cve_feed: options.CveFeed = None,
     verbose: Verbose = False,
 ) -> None:
     """Run the Host inventory and the Cluster API providers."""
     _set_up(verbose)
     from capi_provider import manager
+    from capi_provider.profiling.hosts import Settings
     from sluice.control.runtime import Scope
 
     running = manager.run(
@@ -53,6 +65,7 @@ def manager(
         parallel_hosts=parallel_hosts,
         reset_hook=reset_hook and reset_hook.resolve(),
         system_namespace=system_namespace,
+        profiles=Settings(profile_seconds, benchmark_seconds, parallel_benchmarks, cve_feed),
     )
     asyncio.run(running)
 

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from sluice.errors import SluiceError
-from sluice_cli import attach, daemons, host, lab, pool, sbatch, sim, ssh
+from sluice_cli import attach, daemons, host, lab, pool, profile, sbatch, sim, ssh
 
 app = typer.Typer(
     help="Slurm and Kubernetes from one pool of hosts.",
@@ -19,6 +19,7 @@ app.add_typer(host.app, name="host")
 app.add_typer(sim.app, name="sim")
 app.command()(pool.status)
 app.command()(pool.move)
+app.command()(profile.profile)
 app.command()(ssh.ssh)
 app.command()(attach.attach)
 app.command()(sbatch.explain)

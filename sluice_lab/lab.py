@@ -117,8 +117,9 @@ def _create(count: int, stock: int, suite: str) -> None:
 
 
 def _hosts_available() -> bool:
-    found = kubectl.get("hosts")["items"]
-    return all(host.get("status", {}).get("phase") == "Available" for host in found)
+    """With a price each, so that they are claimed in the order of their names."""
+    found = [host.get("status", {}) for host in kubectl.get("hosts")["items"]]
+    return all(status.get("phase") == "Available" and "profile" in status for status in found)
 
 
 def _mend(count: int | None, suite: str | None) -> None:

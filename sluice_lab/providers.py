@@ -19,7 +19,9 @@ def start() -> None:
     reimage = f'{shlex.quote(sys.executable)} -m sluice_cli lab reimage "$SLUICE_HOST"'
     hook.write_text(f"#!/bin/sh\nexec {reimage}\n")
     hook.chmod(0o755)
-    _start("manager", f"--work-dir={layout.STATE}/manager", f"--reset-hook={hook}")
+    # The hosts share their cores, so two benchmarks at once would measure each other.
+    alone = "--parallel-benchmarks=1"
+    _start("manager", f"--work-dir={layout.STATE}/manager", f"--reset-hook={hook}", alone)
     _start("vkubelet", f"--address={layout.ADDRESS}", f"--cert-dir={layout.PKI}")
 
 

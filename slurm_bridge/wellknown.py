@@ -19,6 +19,9 @@ JOINING = "sluice:joining"
 CORDONED = "sluice:cordoned"
 LEAVING = "sluice:leaving"
 
+# Starts each feature that comes from a host's profile. Sluice changes no other.
+PROFILE_FEATURE = "sluice."
+
 # Starts the name of each placeholder node.
 SPARE_PREFIX = "spare-"
 

@@ -84,7 +84,8 @@ class NodeWriter:
         own = [taint for taint in old if taint["key"] in nodes.OWN_TAINTS]
         wanted = _metadata(node)
         labelled = all(wanted[f].items() <= metadata.get(f, {}).items() for f in wanted)
-        ours = (key for key in metadata["labels"] if key.startswith(nodes.OWN_LABEL_PREFIXES))
+        prefixes = nodes.PARTITION_PREFIXES if nodes.partition_of(body) else ()
+        ours = (key for key in metadata["labels"] if key.startswith(prefixes))
         if stale := dict.fromkeys(key for key in ours if key not in node.labels):
             labelled, wanted["labels"] = False, stale | node.labels
         identified = spec.get("providerID") or not node.provider_id

@@ -10,6 +10,7 @@ from sluice.resources.bridges import BridgedMachine, SlurmBridge
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.conditions import condition
+from vkubelet.mapping import selections
 from vkubelet.translation import gpus
 
 # Queueing is Slurm's job, so the scheduler must never find a partition full.
@@ -22,7 +23,8 @@ OWN_TAINTS = (
     names.NO_NODES_TAINT,
     names.UNSELECTED_TAINT,
 )
-OWN_LABEL_PREFIXES = (names.FEATURE_LABEL_PREFIX, names.GPU_TYPE_LABEL_PREFIX)
+# Of a partition's Node. On a machine's, the profile's labels are the manager's.
+PARTITION_PREFIXES = (names.FEATURE_LABEL_PREFIX, names.GPU_TYPE_LABEL_PREFIX, names.PROFILE_PREFIX)
 
 
 @dataclasses.dataclass
@@ -87,8 +89,8 @@ def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster
     capacity = _UNBOUNDED | {gpus.RESOURCES[vendor]: "1M" for vendor in vendors}
     node = _node(bridge.key, names.PARTITION_ROLE, partition.name, capacity, [ready])
     features = {feature for item in members for feature in item.features}
-    for prefix, words in zip(OWN_LABEL_PREFIXES, (features, types), strict=True):
-        node.labels |= {prefix + word: "true" for word in words if names.is_label_text(word)}
+    keys = [*map(selections.label_of, features), *(names.GPU_TYPE_LABEL_PREFIX + t for t in types)]
+    node.labels |= {key: "true" for key in keys if names.is_label_text(key.partition("/")[2])}
     node.labels |= {
         names.PARTITION_LABEL: label_value(partition.name),
         "kubernetes.io/os": "linux",

@@ -15,11 +15,10 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def gather() -> dict[str, Any]:
-    machine = platform.machine()
     return {
         "hostname": socket.gethostname().split(".")[0],
         "os": _release(),
-        "architecture": _ARCHITECTURES.get(machine, machine),
+        "architecture": architecture(),
         "cpus": os.cpu_count(),
         "memoryMiB": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
         "python": platform.python_version(),
@@ -28,6 +27,10 @@ def gather() -> dict[str, Any]:
         "systemd": pathlib.Path("/run/systemd/system").is_dir(),
         "schedulers": schedulers(),
     }
+
+
+def architecture() -> str:
+    return _ARCHITECTURES.get(platform.machine(), platform.machine())
 
 
 def claim_id() -> str | None:

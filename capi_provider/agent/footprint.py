@@ -31,6 +31,7 @@ FILES = (
     "/etc/slurm/.sluice-trial",
     "/etc/slurm/cgroup.conf",
     "/etc/slurm/gres.conf",
+    "/etc/slurm/topology.conf",
 )
 # Whatever appears in these during a claim goes with it.
 FOLDERS = (

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 from sluice import names
@@ -41,6 +42,7 @@ class Pool:
             remedy = "Add one, or correct the selector."
             message = f"No Host{where} in this namespace matches spec.hostSelector. {remedy}"
             raise Problem("NoMatchingHost", message)
+        matching = _fitting(machine, matching)
         obstacles = {host.key: self._obstacle(host, machine) for host in matching}
         free = sorted((host for host in matching if not obstacles[host.key]), key=_preference)
         if free and free[0].spec.move:
@@ -78,12 +80,14 @@ class Pool:
             return "claimed"
         if not is_free(host):
             return "unavailable"
+        if host.status.profile and host.status.profile.drained:
+            return "drained for an anomaly"
         # Two nodes of one name would be one node to Slurm, and two Hosts may be one machine.
         if _hostname(host) in self._names_in_use:
             return "with the host name of a claimed one"
         if not is_open_to(host, machine):
             return "on hold" if host.held else "moving elsewhere"
-        needed = any(_selects(other, host) for other in self._starved_controllers)
+        needed = any(other.spec.accepts(host) for other in self._starved_controllers)
         if needed and not _is_control_plane(machine) and host.spec.move is None:
             return "kept for a control plane"
         return ""
@@ -104,12 +108,24 @@ def _selects(machine: SluiceMachine, host: Host) -> bool:
     return machine.spec.host_selector.matches(host.metadata.labels)
 
 
+def _fitting(machine: SluiceMachine, hosts: Sequence[Host]) -> list[Host]:
+    shortfalls = [machine.spec.shortfall(host) for host in hosts]
+    if all(shortfalls):
+        counts = sorted(collections.Counter(map(str, shortfalls)).items())
+        detail = "; ".join(f"on {count}, {cause}" for cause, count in counts)
+        message = f"No Host meets spec.hostRequirements ({detail}). Add one, or ask for less."
+        raise Problem("NoMatchingHost", message)
+    return [host for host, shortfall in zip(hosts, shortfalls, strict=True) if not shortfall]
+
+
 def _is_control_plane(machine: SluiceMachine) -> bool:
     return names.CONTROL_PLANE_LABEL in machine.metadata.labels
 
 
-def _preference(host: Host) -> tuple[bool, int, str]:
-    return host.spec.move is None, len(host.key.name), host.key.name
+def _preference(host: Host) -> tuple[bool, float, int, str]:
+    price = host.status.profile.number("price") if host.status.profile else None
+    cost = math.inf if price is None else price
+    return host.spec.move is None, cost, len(host.key.name), host.key.name
 
 
 def _hostname(host: Host) -> str:

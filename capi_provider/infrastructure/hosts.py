@@ -45,8 +45,11 @@ class HostReconciler(Reconciler[Host]):
         self._rebooting: dict[Key, str] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(32, "ssh")
         self._checks: dict[Key, _Check] = {}
+        # Conditions are one list, so the profile's are written here, with the others.
+        runtime.watch(Host.KIND, self.queue, lambda body: [Key.of(body)], _verdicts)
 
     async def reconcile(self, host: Host) -> float:
+        await self._report_profile(host)
         if host.spec.claim and host.spec.claim.released:
             await self._end_claim(host, host.spec.claim)
         host.status.phase = HostPhase.CLAIMED if host.spec.claim else HostPhase.UNAVAILABLE
@@ -72,6 +75,27 @@ class HostReconciler(Reconciler[Host]):
     async def forget(self, key: Key) -> None:
         self._checks.pop(key, None)
         self._rebooting.pop(key, None)
+
+    async def _report_profile(self, host: Host) -> None:
+        profile = host.status.profile
+        if profile is None:
+            reason = "NotYet" if host.is_profiled else "Disabled"
+            host.set_condition("Profiled", False, reason)
+            host.set_condition("Anomalous", None, reason)
+            return
+        reason = "Failed" if profile.failure else "Profiled"
+        host.set_condition("Profiled", not profile.failure, reason, profile.failure or "")
+        if not profile.anomalies:
+            host.set_condition("Anomalous", False, "AsUsual")
+            return
+        message = (
+            f"{'; '.join(sorted(profile.anomalies.values()))}. Mend the machine or, if this is as "
+            f"it should be, run `sluice profile {host.key.name} --refresh afresh`."
+        )
+        if host.set_condition(
+            "Anomalous", True, "Drained" if profile.drained else "Reported", message
+        ):
+            await self.event(host, "Anomalous", message, warning=True)
 
     async def _check(self, host: Host) -> ssh.Findings:
         try:
@@ -191,6 +215,11 @@ class HostReconciler(Reconciler[Host]):
         if latest.spec.claim and latest.spec.claim.id == claim.id:
             await self.update(latest, {"spec": change})
         host.metadata, host.spec = latest.metadata, latest.spec
+
+
+def _verdicts(body: Json) -> list[object]:
+    profile = body.get("status", {}).get("profile", {})
+    return [bool(profile), *(profile.get(f) or None for f in ("anomalies", "drained", "failure"))]
 
 
 def _require_supported(findings: ssh.Findings) -> None:

@@ -88,6 +88,14 @@ def parse_host_key(text: str) -> str:
 
 def check(target: Target) -> Findings:
     """Log in, become root, and gather facts. This blocks."""
+    with log_in(target) as transport:
+        found = _gather(transport, target)
+        addresses = [transport.getpeername()[0]]
+        return Findings(host_key_of(transport), {**found, "addresses": addresses})
+
+
+@contextlib.contextmanager
+def log_in(target: Target) -> Iterator[paramiko.Transport]:
     key = load_private_key(target.private_key)
     with _connect(target) as transport:
         host_key = host_key_of(transport)
@@ -101,8 +109,7 @@ def check(target: Target) -> Findings:
                 f"{target.address} does not accept the key for user {target.user}. Add its public "
                 "key to that user's authorized_keys, or correct the Secret.",
             ) from None
-        found = _gather(transport, target)
-        return Findings(host_key, {**found, "addresses": [transport.getpeername()[0]]})
+        yield transport
 
 
 @contextlib.contextmanager

@@ -75,6 +75,10 @@ class Snapshot:
         template = SluiceMachineTemplate.model_validate(self._template(to))
         if not template.spec.template.spec.host_selector.matches(host.metadata.labels):
             return f"{name} does not match the hostSelector of {template.key.name}. Label it first."
+        if shortfall := template.spec.template.spec.shortfall(host):
+            return f"{name} does not meet the hostRequirements of {template.key.name}: {shortfall}."
+        if host.status.profile and host.status.profile.drained:
+            return f"{name} is drained for an anomaly. See `sluice profile {name}`."
         site = self.groups[to]["spec"]["template"]["spec"].get("failureDomain")
         if site not in (None, host.spec.site):
             return f"{to} takes only Hosts of site {site}, and {name} is not one."

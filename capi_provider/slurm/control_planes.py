@@ -13,6 +13,7 @@ from sluice.control.runtime import Runtime
 from sluice.resources import base, bridges, kinds
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.controlplane import Initialization, SlurmControlPlane
+from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key
 from slurm_bridge import wellknown
 
@@ -39,6 +40,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         runtime.watch(kinds.MACHINE, self.queue, self._plane_of, members.what_matters)
         runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
         runtime.watch(kinds.NODE, self.queue, self._plane_of_node, _cordoned)
+        runtime.watch(Host.KIND, self.queue, self._plane_of_host, _profile_labels)
 
     async def reconcile(self, plane: SlurmControlPlane) -> float:
         scope = self._scope(plane, Key.of(self.cluster(plane)))
@@ -172,6 +174,9 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         if namespace and name:
             yield from self.parts_of(Key(namespace, name))
 
+    def _plane_of_host(self, host: Json) -> Iterator[Key]:
+        return self.parts_of(Key.of(host).sibling(host["spec"].get("claim", {}).get("cluster", "")))
+
 
 def _report_rollout(
     plane: SlurmControlPlane, states: list[rollouts.Controller], replaceable: bool
@@ -185,6 +190,10 @@ def _report_rollout(
         cause = "Configured is not True" if plane.spec.state_dir else "there is no spec.stateDir"
         message = f"{outdated} is out of date, but is not replaced, because {cause}."
         plane.set_condition("RollingOut", False, "Blocked", message)
+
+
+def _profile_labels(host: Json) -> object:
+    return host.get("status", {}).get("profile", {}).get("labels")
 
 
 def _cordoned(node: Json) -> bool:

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from capi_provider.slurm import conf, draining, keys
+from capi_provider.holdings import Holdings
+from capi_provider.slurm import conf, draining, keys, traits
 from capi_provider.slurm.links import Links
 from capi_provider.slurm.members import Member
 from capi_provider.slurm.scope import Scope
@@ -10,6 +11,7 @@ from capi_provider.slurm.spares import Spares
 from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
+from sluice.resources.bootstrap import Role
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
 
@@ -31,12 +33,14 @@ class Server:
         self._api = runtime.api
         self._nodes = runtime.store(kinds.NODE)
         self._spares = spares
+        self._holdings = Holdings(runtime)
 
     async def serve(self, scope: Scope, links: Links, cluster_keys: keys.Keys) -> Outcome:
         await links.keep_only(scope.serving)
         outcome = Outcome(_waiting_for_controller(scope))
         request = draining.request(scope.workers, self._nodes)
         request.spares.extend(self._spares.of(scope.cluster))
+        self._describe(request, scope)
         for controller in scope.serving:
             try:
                 bridge = await links.open(controller, cluster_keys)
@@ -59,6 +63,14 @@ class Server:
         joining = any(member.node not in known for member in request.members)
         outcome.busy |= joining or bool(outcome.drains)
         return outcome
+
+    def _describe(self, request: pb.SyncNodesRequest, scope: Scope) -> None:
+        compute = {m.node_name: m for m in scope.workers if m.role is Role.COMPUTE}
+        for wish in request.members:
+            if wish.node in compute:
+                profile = traits.profile_of(compute[wish.node], self._holdings)
+                wish.features.extend(traits.features(profile))
+                wish.weight = traits.weight(profile)
 
     async def _configure(
         self, scope: Scope, bridge: Client, cluster_keys: keys.Keys, outcome: Outcome

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from capi_provider.slurm import conf
+from capi_provider.slurm import conf, traits
 from capi_provider.slurm.members import Member
 from sluice import names
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.bootstrap import Role, SlurmConfigSpec, SlurmConfigTemplate
 from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachine, SluiceMachineTemplate
+from sluice.resources.infrastructure import MachineSettings, SluiceMachine, SluiceMachineTemplate
 from sluice.resources.kinds import Key
-from sluice.resources.selectors import Selector
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 
@@ -29,7 +28,7 @@ class Spares:
         groups, fixed = list(self._groups(cluster)), self._fixed_machines(cluster.namespace)
         found = []
         for host in map(Host.model_validate, self._hosts.all(cluster.namespace) if groups else []):
-            configs = [config for wanted, config in groups if wanted.matches(host.metadata.labels)]
+            configs = [config for wanted, config in groups if wanted.accepts(host)]
             facts, claim = host.status.facts, host.spec.claim
             if not configs or facts is None or (claim and claim.machine in fixed):
                 continue
@@ -38,7 +37,7 @@ class Spares:
                 node=facts.hostname,
                 cpus=configs[0].cpus or facts.cpus,
                 memory_mib=configs[0].memory_mib or facts.memory_mib,
-                features=sorted(features),
+                features=[*sorted(features), *traits.features(host.status.profile)],
                 gres=next((config.gpus.gres for config in configs if config.gpus), ""),
             )
             found.append(spare)
@@ -56,10 +55,9 @@ class Spares:
         host = self._hosts.get(holder.key.sibling(chosen.name)) if chosen else None
         if wish is None or host is None:
             return False
-        selector = SluiceMachine.model_validate(wish).spec.host_selector
-        return selector.matches(host["metadata"].get("labels", {}))
+        return SluiceMachine.model_validate(wish).spec.accepts(Host.model_validate(host))
 
-    def _groups(self, cluster: Key) -> Iterator[tuple[Selector, SlurmConfigSpec]]:
+    def _groups(self, cluster: Key) -> Iterator[tuple[MachineSettings, SlurmConfigSpec]]:
         for deployment in sorted(self._deployments.all(cluster.namespace), key=Key.of):
             spec = deployment["spec"]["template"]["spec"]
             references = spec["bootstrap"].get("configRef", {}), spec["infrastructureRef"]
@@ -72,7 +70,7 @@ class Spares:
                 node = SlurmConfigTemplate.model_validate(config).spec.template.spec
                 machine = SluiceMachineTemplate.model_validate(template).spec.template.spec
                 if node.role is Role.COMPUTE:
-                    yield machine.host_selector, node
+                    yield machine, node
 
     def _fixed_machines(self, namespace: str) -> set[str]:
         """Control planes and login nodes keep their Hosts."""

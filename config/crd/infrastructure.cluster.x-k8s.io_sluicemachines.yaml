@@ -171,6 +171,47 @@ spec:
                     type: array
                 type: object
                 description: Which Hosts of the namespace may be claimed. Empty means any.
+              hostRequirements:
+                properties:
+                  minCores:
+                    minimum: 1
+                    type: integer
+                    description: The fewest physical cores.
+                  minMemoryMiB:
+                    minimum: 1
+                    type: integer
+                    description: The least memory.
+                  minGPUs:
+                    minimum: 1
+                    type: integer
+                    description: The fewest GPUs.
+                  minGFLOPS:
+                    minimum: 0
+                    type: number
+                    description: The least speed of the processors, in double precision.
+                  minTrust:
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                    description: The lowest trust score.
+                  maxCost:
+                    enum:
+                    - very-low
+                    - low
+                    - medium
+                    - high
+                    - very-high
+                    type: string
+                    description: The dearest cost tier.
+                  labels:
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 32
+                    type: array
+                    description: Words that the profile's labels must have, such as rdma or avx512.
+                type: object
+                description: What their profiles must show. Of the Hosts that fit, the cheapest is claimed.
               bootstrapTimeoutSeconds:
                 default: 1800
                 description: How long the bootstrap data may run before it is stopped and counted as failed.

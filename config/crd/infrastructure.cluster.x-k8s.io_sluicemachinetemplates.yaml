@@ -20,7 +20,8 @@ spec:
   - name: v1alpha1
     served: true
     storage: true
-    subresources: {}
+    subresources:
+      status: {}
     additionalPrinterColumns:
     - name: Selector
       type: string
@@ -94,6 +95,48 @@ spec:
                             type: array
                         type: object
                         description: Which Hosts of the namespace may be claimed. Empty means any.
+                      hostRequirements:
+                        properties:
+                          minCores:
+                            minimum: 1
+                            type: integer
+                            description: The fewest physical cores.
+                          minMemoryMiB:
+                            minimum: 1
+                            type: integer
+                            description: The least memory.
+                          minGPUs:
+                            minimum: 1
+                            type: integer
+                            description: The fewest GPUs.
+                          minGFLOPS:
+                            minimum: 0
+                            type: number
+                            description: The least speed of the processors, in double precision.
+                          minTrust:
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                            description: The lowest trust score.
+                          maxCost:
+                            enum:
+                            - very-low
+                            - low
+                            - medium
+                            - high
+                            - very-high
+                            type: string
+                            description: The dearest cost tier.
+                          labels:
+                            items:
+                              maxLength: 63
+                              type: string
+                            maxItems: 32
+                            type: array
+                            description: Words that the profile's labels must have, such as rdma or avx512.
+                        type: object
+                        description: What their profiles must show. Of the Hosts that fit, the cheapest
+                          is claimed.
                       bootstrapTimeoutSeconds:
                         default: 1800
                         description: How long the bootstrap data may run before it is stopped and counted
@@ -109,6 +152,27 @@ spec:
             - template
             type: object
             description: The pattern.
+          status:
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                type: object
+                description: What every Host that fits has at least. The cluster autoscaler scales from
+                  zero by it.
+              nodeInfo:
+                properties:
+                  architecture:
+                    type: string
+                    description: The processor architecture, if the Hosts agree.
+                  operatingSystem:
+                    default: linux
+                    description: The operating system.
+                    type: string
+                type: object
+                description: What a Node on one of them would be.
+            type: object
+            description: What its machines would have.
         required:
         - spec
         type: object

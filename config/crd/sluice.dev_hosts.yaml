@@ -58,6 +58,14 @@ spec:
       type: string
       jsonPath: .status.facts.os
       priority: 1
+    - name: GFLOPS
+      type: number
+      jsonPath: .status.profile.values.gflops.value
+      priority: 1
+    - name: Cost
+      type: string
+      jsonPath: .status.profile.values.costTier.value
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -355,6 +363,27 @@ spec:
                 type: string
                 description: 'What follows cleaning: a reboot, or the manager''s --reset-hook, which may
                   reimage.'
+              profiling:
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the manager profiles the Host.
+                    type: boolean
+                  hourlyPrice:
+                    maximum: 1000000.0
+                    minimum: 0
+                    type: number
+                    description: What the Host truly costs, in USD an hour. By default, that is estimated.
+                  onAnomaly:
+                    default: Report
+                    description: Drain gives an anomalous Host no new work until it recovers. It ends
+                      no running work.
+                    enum:
+                    - Report
+                    - Drain
+                    type: string
+                type: object
+                description: How the Host is profiled, and what follows from that.
               claim:
                 properties:
                   id:

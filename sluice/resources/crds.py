@@ -43,7 +43,7 @@ def definition(model: type[base.Object]) -> Json:
     labels = {names.CONTRACT_LABEL: kind.version} if for_cluster_api else {}
     if model is hosts.Host:
         labels[names.MOVE_HIERARCHY_LABEL] = ""
-    subresources: Json = {"status": {}} if issubclass(model, base.Resource) else {}
+    subresources: Json = {"status": {}} if "status" in model.model_fields else {}
     if model is controlplane.SlurmControlPlane:
         subresources["scale"] = _SCALE
     columns = [*model.COLUMNS, base.Column("Age", ".metadata.creationTimestamp", "date")]

@@ -51,6 +51,15 @@ class Move(base.Model):
     """The Machine that gives the Host up. Sluice writes this."""
 
 
+class Profiling(base.Model):
+    enabled: bool = True
+    """Whether the manager profiles the Host."""
+    hourly_price: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    """What the Host truly costs, in USD an hour. By default, that is estimated."""
+    on_anomaly: Literal["Report", "Drain"] = "Report"
+    """Drain gives an anomalous Host no new work until it recovers. It ends no running work."""
+
+
 class HostSpec(base.Model):
     address: base.Address
     """Host name or IP address, which the manager and the other hosts can reach."""
@@ -66,6 +75,8 @@ class HostSpec(base.Model):
     """The failure domain that the Host stands in."""
     reset: Literal["Reboot", "Hook"] | None = None
     """What follows cleaning: a reboot, or the manager's --reset-hook, which may reimage."""
+    profiling: Profiling | None = None
+    """How the Host is profiled, and what follows from that."""
     claim: Claim | None = None
     """Who holds the Host. Sluice writes this."""
     move: Move | None = None
@@ -148,6 +159,8 @@ class Host(base.Resource):
         Column("Moving to", ".spec.move.to"),
         *base.condition_columns("Ready"),
         Column("OS", ".status.facts.os", wide=True),
+        Column("GFLOPS", ".status.profile.values.gflops.value", "number", wide=True),
+        Column("Cost", ".status.profile.values.costTier.value", wide=True),
     )
 
     spec: HostSpec
@@ -158,3 +171,7 @@ class Host(base.Resource):
     @property
     def held(self) -> bool:
         return names.HOLD_ANNOTATION in self.metadata.annotations
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.spec.profiling is None or self.spec.profiling.enabled

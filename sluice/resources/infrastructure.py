@@ -6,7 +6,9 @@ from pydantic import Field
 
 from sluice.resources import base
 from sluice.resources.base import Column
+from sluice.resources.hosts import Host
 from sluice.resources.kinds import Kind
+from sluice.resources.profiles import Requirements
 from sluice.resources.selectors import Selector
 
 GROUP = "infrastructure.cluster.x-k8s.io"
@@ -47,8 +49,17 @@ class SluiceCluster(base.Resource):
 class MachineSettings(base.Model):
     host_selector: Selector = Field(default_factory=Selector)
     """Which Hosts of the namespace may be claimed. Empty means any."""
+    host_requirements: Requirements | None = None
+    """What their profiles must show. Of the Hosts that fit, the cheapest is claimed."""
     bootstrap_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 1800
     """How long the bootstrap data may run before it is stopped and counted as failed."""
+
+    def shortfall(self, host: Host) -> str | None:
+        wanted = self.host_requirements
+        return wanted.shortfall(host.status.profile) if wanted else None
+
+    def accepts(self, host: Host) -> bool:
+        return self.host_selector.matches(host.metadata.labels) and not self.shortfall(host)
 
 
 class HostReference(base.Model):
@@ -112,6 +123,20 @@ class SluiceMachineTemplateSpec(base.Model):
     """What each SluiceMachine starts as."""
 
 
+class NodeInfo(base.Model):
+    architecture: str | None = None
+    """The processor architecture, if the Hosts agree."""
+    operating_system: str = "linux"
+    """The operating system."""
+
+
+class TemplateStatus(base.Model):
+    capacity: dict[str, str] | None = None
+    """What every Host that fits has at least. The cluster autoscaler scales from zero by it."""
+    node_info: NodeInfo | None = None
+    """What a Node on one of them would be."""
+
+
 class SluiceMachineTemplate(base.Object):
     """The pattern for the SluiceMachines of a MachineDeployment or a control plane."""
 
@@ -120,3 +145,5 @@ class SluiceMachineTemplate(base.Object):
 
     spec: SluiceMachineTemplateSpec
     """The pattern."""
+    status: TemplateStatus | None = None
+    """What its machines would have."""

@@ -95,3 +95,40 @@ class Profile(base.Model):
     @property
     def cost_tier(self) -> CostTier | None:
         return next((tier for tier in COST_TIERS if tier == self.text("costTier")), None)
+
+
+class Requirements(base.Model):
+    min_cores: Annotated[int, Field(ge=1)] | None = None
+    """The fewest physical cores."""
+    min_memory_mib: Annotated[int, Field(ge=1)] | None = Field(default=None, alias="minMemoryMiB")
+    """The least memory."""
+    min_gpus: Annotated[int, Field(ge=1)] | None = Field(default=None, alias="minGPUs")
+    """The fewest GPUs."""
+    min_gflops: Annotated[float, Field(ge=0)] | None = Field(default=None, alias="minGFLOPS")
+    """The least speed of the processors, in double precision."""
+    min_trust: Annotated[int, Field(ge=0, le=100)] | None = None
+    """The lowest trust score."""
+    max_cost: CostTier | None = None
+    """The dearest cost tier."""
+    labels: list[Annotated[str, Field(max_length=63)]] | None = Field(default=None, max_length=32)
+    """Words that the profile's labels must have, such as rdma or avx512."""
+
+    def shortfall(self, profile: Profile | None) -> str | None:
+        """The first requirement that is not met. What is unknown meets none."""
+        known = profile or Profile()
+        minimums = {
+            "cores": self.min_cores,
+            "memory": self.min_memory_mib,
+            "gpus": self.min_gpus,
+            "gflops": self.min_gflops,
+            "trust": self.min_trust,
+        }
+        for name, least in minimums.items():
+            amount = known.steady(name)
+            if least and (amount is None or amount < least):
+                return f"{name} is {'unknown' if amount is None else f'under {least:.10g}'}"
+        tier = known.cost_tier
+        if self.max_cost and tier not in COST_TIERS[: COST_TIERS.index(self.max_cost) + 1]:
+            return f"cost is {tier or 'unknown'}"
+        missing = [word for word in self.labels or () if word not in known.labels]
+        return f"the label {missing[0]} is missing" if missing else None

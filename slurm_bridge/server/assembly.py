@@ -27,6 +27,7 @@ def assemble(slurm: Slurm, state: pathlib.Path, doorbell_port: int) -> Service:
     records = Records(Ledger(state / "pods"), feed)
     pods = Pods(records, slurm, spools, doorbell_port)
     follower = Follower(records, pods, slurm, spools, monitor)
+    configurator = Configurator(pathlib.Path("/etc/slurm"), state, monitor, active)
     return Service(
         records=records,
         follower=follower,
@@ -35,8 +36,8 @@ def assemble(slurm: Slurm, state: pathlib.Path, doorbell_port: int) -> Service:
         relays=Relays(slurm, spools),
         monitor=monitor,
         feed=feed,
-        membership=Membership(slurm, monitor, state, follower.evicting),
-        configurator=Configurator(pathlib.Path("/etc/slurm"), state, monitor, active),
+        membership=Membership(slurm, monitor, state, follower.evicting, configurator.place_nodes),
+        configurator=configurator,
         active=active,
     )
 

@@ -17,6 +17,7 @@ from slurm_bridge.server import daemons, processes
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import write_durably
 from slurm_bridge.server.monitor import Monitor
+from slurm_bridge.server.topology import Topology
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 _FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log")
@@ -69,6 +70,7 @@ class Configurator:
         # Beside the queue, for a controller that takes it over.
         self._partitions = state / "partitions.json"
         self._monitor = monitor
+        self._topology = Topology(folder)
         self._active = active
         self._rejected: tuple[Configuration, str, float] | None = None
         self._turn = asyncio.Lock()
@@ -97,6 +99,14 @@ class Configurator:
             except Refusal as error:
                 self._rejected = (new, str(error), time.monotonic())
                 raise
+
+    async def place_nodes(self, changed: bool) -> None:
+        """`changed` says that the monitor's view of them is out of date."""
+        if self._topology.wanted and not self._monitor.cluster.error:
+            if changed:
+                await self._monitor.refresh()
+            async with self._turn:
+                await self._topology.place(self._monitor.cluster.nodes)
 
     def _load(self) -> Configuration:
         if not self._good.exists():
@@ -163,6 +173,7 @@ class Configurator:
             shutil.chown(self._folder / _DATABASE, "slurm")
         for name in old.files.keys() - new.files.keys():
             (self._folder / name).unlink(missing_ok=True)
+        self._topology.write(self._monitor.cluster.nodes)
 
 
 async def _switch_accounting(new: Configuration, old: Configuration) -> None:

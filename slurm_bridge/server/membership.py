@@ -6,7 +6,7 @@ import asyncio
 import json
 import logging
 import pathlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from slurm_bridge.server import node_plans
 from slurm_bridge.server.errors import Refusal
@@ -21,9 +21,15 @@ log = logging.getLogger(__name__)
 
 class Membership:
     def __init__(
-        self, slurm: Slurm, monitor: Monitor, state: pathlib.Path, on_evict: Callable[[str], None]
+        self,
+        slurm: Slurm,
+        monitor: Monitor,
+        state: pathlib.Path,
+        on_evict: Callable[[str], None],
+        place_nodes: Callable[[bool], Awaitable[None]],
     ) -> None:
         self._on_evict = on_evict
+        self._place_nodes = place_nodes
         self._slurm = slurm
         self._monitor = monitor
         self._drains_file = state / "past-drains.json"
@@ -41,12 +47,18 @@ class Membership:
                     actions = [a for a in self._plan(request) if a.node not in obstacles]
                     for action in actions:
                         try:
+                            if action.verb in (Verb.UNDRAIN, Verb.REMOVE):
+                                await self._place_nodes(True)
                             await self._perform(action, request, reply)
                         except Refusal as error:
                             log.warning("Slurm refuses that: %s", error)
                             obstacles[action.node] = str(error)
                     if actions:
                         await self._monitor.refresh()
+            try:
+                await self._place_nodes(False)
+            except Refusal as error:
+                log.warning("Slurm refuses the topology: %s", error)
             reply.cluster.CopyFrom(self._monitor.cluster)
             intents = {member.node: member.intent for member in request.members}
             for node in reply.cluster.nodes:
@@ -73,6 +85,9 @@ class Membership:
         if action.verb is Verb.ADD_PLACEHOLDER:
             spare = next(s for s in request.spares if node_plans.placeholder_name(s) == action.node)
             await self._slurm.create_placeholder(action.node, spare)
+        elif action.verb is Verb.DESCRIBE:
+            weight = next(m.weight for m in request.members if m.node == action.node)
+            await self._slurm.describe(action.node, action.detail, weight)
         elif action.verb is Verb.DRAIN:
             await self._slurm.drain(action.node, action.detail)
         elif action.verb is Verb.UNDRAIN:

@@ -21,17 +21,19 @@ class Verb(enum.IntEnum):
 
     # First: Slurm holds a queued job for good if, even briefly, no known node fits it.
     ADD_PLACEHOLDER = 1
-    DRAIN = 2
-    UNDRAIN = 3
-    EVICT = 4
-    REMOVE = 5
+    # Before a node takes jobs, and before the placeholder that has its features goes.
+    DESCRIBE = 2
+    DRAIN = 3
+    UNDRAIN = 4
+    EVICT = 5
+    REMOVE = 6
 
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Action:
     verb: Verb
     node: str
-    # The reason for DRAIN, or the job for EVICT.
+    # The reason for DRAIN, the job for EVICT, or the features for DESCRIBE.
     detail: str = ""
 
 
@@ -45,6 +47,7 @@ def plan(
     actions = list(_placeholders(cluster, request, members))
     for node in cluster.nodes:
         if node.name in members:
+            actions += _description(node, members[node.name])
             actions += _for_member(node, members[node.name], past_drains.get(node.name))
         elif _drained_for(node, wellknown.JOINING) and is_empty(node) and not request.expecting:
             # It registered while its Machine was already being deleted.
@@ -71,6 +74,15 @@ def _drained_for(node: pb.Node, *reasons: str) -> bool:
     # Slurm 22.05 drops the reason that a node registers with. An admin's drain always has one.
     unexplained = wellknown.JOINING if "DYNAMIC_NORM" in node.states else ""
     return "DRAIN" in node.states and (node.reason or unexplained) in reasons
+
+
+def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
+    others = [name for name in node.features if not name.startswith(wellknown.PROFILE_FEATURE)]
+    wanted = [*others, *member.features]
+    # A reconfigure takes a dynamic node's weight back to 1.
+    outdated = set(wanted) != set(node.features) or node.weight == 1 < member.weight
+    if outdated and member.intent not in DEPARTING:
+        yield Action(Verb.DESCRIBE, node.name, ",".join(wanted))
 
 
 def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Iterator[Action]:

@@ -139,6 +139,7 @@ def nodes(text: str) -> list[pb.Node]:
             features=_names(fields.get("AvailableFeatures", "")),
             partitions=_names(fields.get("Partitions", "")),
             gpu_types=gpu_types(fields.get("Gres", "")),
+            weight=_number(fields.get("Weight", "")),
         )
         for fields in _records(text, "NodeName")
     ]

@@ -82,6 +82,10 @@ class Slurm(abc.ABC):
     async def undrain(self, node: str) -> None: ...
 
     @abc.abstractmethod
+    async def describe(self, node: str, features: str, weight: int) -> None:
+        """Replace a node's features, which are joined by commas, and its weight."""
+
+    @abc.abstractmethod
     async def create_placeholder(self, name: str, spare: pb.Spare) -> None: ...
 
     @abc.abstractmethod

@@ -54,7 +54,7 @@ class Backend(_message.Message):
     def __init__(self, name: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs", "gpu_types")
+    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs", "gpu_types", "weight")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class Node(_message.Message):
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     GPU_TYPES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     states: _containers.RepeatedScalarFieldContainer[str]
@@ -75,7 +76,8 @@ class Node(_message.Message):
     partitions: _containers.RepeatedScalarFieldContainer[str]
     jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
     gpu_types: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., gpu_types: _Optional[_Iterable[str]] = ...) -> None: ...
+    weight: int
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., gpu_types: _Optional[_Iterable[str]] = ..., weight: _Optional[int] = ...) -> None: ...
 
 class Partition(_message.Message):
     __slots__ = ("name", "is_default", "state")
@@ -330,7 +332,7 @@ class SyncNodesRequest(_message.Message):
     def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., spares: _Optional[_Iterable[_Union[Spare, _Mapping]]] = ..., expecting: _Optional[bool] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("node", "intent", "evict")
+    __slots__ = ("node", "intent", "evict", "features", "weight")
     class Intent(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         SERVE: _ClassVar[Member.Intent]
@@ -344,10 +346,14 @@ class Member(_message.Message):
     NODE_FIELD_NUMBER: _ClassVar[int]
     INTENT_FIELD_NUMBER: _ClassVar[int]
     EVICT_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     node: str
     intent: Member.Intent
     evict: bool
-    def __init__(self, node: _Optional[str] = ..., intent: _Optional[_Union[Member.Intent, str]] = ..., evict: _Optional[bool] = ...) -> None: ...
+    features: _containers.RepeatedScalarFieldContainer[str]
+    weight: int
+    def __init__(self, node: _Optional[str] = ..., intent: _Optional[_Union[Member.Intent, str]] = ..., evict: _Optional[bool] = ..., features: _Optional[_Iterable[str]] = ..., weight: _Optional[int] = ...) -> None: ...
 
 class Spare(_message.Message):
     __slots__ = ("node", "cpus", "memory_mib", "features", "gres")

@@ -309,3 +309,21 @@ def pod_policy(**change):
     patch("slurmcontrolplane", "hpc", {"spec": {"pods": change}})
     wanted = get("slurmcontrolplane", "hpc")["spec"]["pods"]
     until("the policy", lambda: get("slurmbridge", "hpc")["spec"]["pods"] == wanted)
+
+
+def profile(host):
+    return get("host", host)["status"]["profile"]
+
+
+def profile_labels(node):
+    prefix, labels = "profile.sluice.dev/", get("node", node)["metadata"]["labels"]
+    return sorted(key.removeprefix(prefix) for key in labels if key.startswith(prefix))
+
+
+def shows_profile(node, host):
+    return profile_labels(node) == profile(host)["labels"] != []
+
+
+def has_profile_features(host):
+    wanted = ["compute", *(f"sluice.{word}" for word in profile(host)["labels"])]
+    return sorted(slurm(f"sinfo -h -n {host} -o %f").split(",")) == wanted

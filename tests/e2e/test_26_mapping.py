@@ -217,5 +217,7 @@ def test_a_feature_that_no_node_has_any_more_loses_its_label(features):
 
     label = f"feature.sluice.dev/on-{features[0]}"
     h.until("the label", offered)
-    h.slurm(f"scontrol update node={features[0]} AvailableFeatures= ActiveFeatures=")
+    had = h.slurm(f"sinfo -h -n {features[0]} -o %f").split(",")
+    rest = ",".join(name for name in had if name != f"on-{features[0]}")
+    h.slurm(f"scontrol update node={features[0]} AvailableFeatures={rest} ActiveFeatures={rest}")
     h.until("the label to go", lambda: not offered())

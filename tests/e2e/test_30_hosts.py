@@ -94,8 +94,14 @@ def test_cloud_config_is_applied_as_cloud_init_would_and_undone(host):
         ],
         mounts=[["/shared/data", "/data", "none", "bind"]],
     )
-    h.plain_machine("generic", text, host)
+    # It is the last free Host by name, so only its price can make it the choice.
+    h.patch("host", host, {"spec": {"profiling": {"hourlyPrice": 0}}})
+    h.until("the price", lambda: h.profile(host)["values"]["price"]["value"] == 0)
+    generation = h.get("host", host)["metadata"]["generation"]
+    h.until_condition("host", host, status="True", observedGeneration=generation)
+    h.plain_machine("generic", text, hostRequirements={"minCores": 1, "maxCost": "high"})
     h.until_condition("sluicemachine", "generic", status="True")
+    h.patch("host", host, {"spec": {"profiling": None}})
     assert h.on(host, "cat /tmp/seen") == f"{host} /etc early"
     assert (
         h.on(host, "cat /etc/motd; stat -c %a /etc/new/key; ls /tmp/a*")

@@ -77,7 +77,10 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
         h.on(host, "pgrep -u lab1 || ls /tmp/left /dev/shm/left /etc/munge/* 2>/dev/null || true")
         == ""
     )
-    h.apply(h.web("web", host))
+    assert h.until("the labels of a real Node", lambda: h.shows_profile(host, host))
+    web = h.web("web", host)
+    web["spec"]["template"]["spec"]["nodeSelector"]["profile.sluice.dev/cost-max-high"] = "true"
+    h.apply(web)
     h.run("rollout", "status", "deployment/web", "--timeout=60s")
     assert view(host)["work"][0].startswith("default/web-")
 
@@ -85,6 +88,10 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     h.sluice("move", host, "--to", "hpc-compute")
     waiting.wait("RUNNING").open()
     sides.done.set()
+    assert h.until("its features", lambda: h.has_profile_features(host))
+    assert h.until(
+        "the labels of a virtual Node", lambda: h.shows_profile(f"hpc-node-{host}", host)
+    )
     assert sides.history == ["slurm", "kubernetes", "slurm"]
     assert (replicas(), h.free_hosts(), h.exists("node", host)) == ([2, 1], free, False)
     assert h.on(host, "ls /etc/kubernetes/*.conf /var/lib/kubelet/* 2>/dev/null || true") == ""

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import json
+import os
 
 import pytest
 
@@ -11,6 +13,7 @@ from sluice_lab import commands
 from sluice_lab.build import cache, programs
 from slurm_bridge import archives, bundle
 from slurm_bridge.client import BridgeError, Client
+from tests.e2e import harness as h
 from tests.support import Authority, free_port
 
 
@@ -43,6 +46,15 @@ async def test_the_bridge_serves_grpc_on_python_3_9_with_nothing_installed(pytho
         await client.close()
         server.kill()
         await server.wait()
+
+
+def test_the_profiler_measures_on_python_3_9_with_nothing_installed(python, tmp_path):
+    h.sluice("profile", "--pack", tmp_path / "profiler.pyz")
+    flags = ["--state", tmp_path / "state.json", "--nfd-dir", tmp_path]
+    commands.run(python, "-I", "-S", tmp_path / "profiler.pyz", *flags)
+    found = json.loads((tmp_path / "state.json").read_text())
+    assert found["values"]["threads"]["value"] == os.cpu_count()
+    assert "profile.sluice.dev/cost-max-high=true" in (tmp_path / "sluice").read_text()
 
 
 @pytest.mark.parametrize("package", ["slurm_bridge.runner", "capi_provider.agent"])

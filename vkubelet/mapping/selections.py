@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sluice import names
 from sluice.resources.kinds import Json
+from slurm_bridge import wellknown
 from vkubelet.translation.inputs import Refusal
 
 _MAX_ALTERNATIVES = 64
@@ -33,7 +34,7 @@ def read(spec: Json, node: Json | None) -> Selection:
     terms = [term for term in required.get("nodeSelectorTerms", []) if any(term.values())]
     met = [term for term in terms if node is None or _meets(node, term)] or terms or [{}]
     choices = [fixed + term.get("matchExpressions", []) for term in met]
-    features = [_demanded(choice, names.FEATURE_LABEL_PREFIX) for choice in choices]
+    features = [_features(choice) for choice in choices]
     types = {tuple(_demanded(choice, names.GPU_TYPE_LABEL_PREFIX)) for choice in choices}
     if len(types) > 1 or len(gpu_types := types.pop()) > 1:
         advice = "Select one, or select the nodes by their features."
@@ -55,6 +56,19 @@ def constraint(alternatives: list[list[str]], also: str = "") -> str:
     joined = ("&".join(dict.fromkeys(one + other)) for one in alternatives for other in others)
     terms = list(dict.fromkeys(joined))
     return "|".join(f"({term})" if "&" in term and len(terms) > 1 else term for term in terms)
+
+
+def label_of(feature: str) -> str:
+    """A profile's features have the labels that they have on a kubelet's Node."""
+    if feature.startswith(wellknown.PROFILE_FEATURE):
+        return names.PROFILE_PREFIX + feature.removeprefix(wellknown.PROFILE_FEATURE)
+    return names.FEATURE_LABEL_PREFIX + feature
+
+
+def _features(expressions: list[Json]) -> list[str]:
+    words = _demanded(expressions, names.PROFILE_PREFIX)
+    own = _demanded(expressions, names.FEATURE_LABEL_PREFIX)
+    return [*own, *(wellknown.PROFILE_FEATURE + word for word in words)]
 
 
 def _demanded(expressions: list[Json], prefix: str) -> list[str]:

@@ -142,6 +142,10 @@ class Commands(Slurm):
         # RESUME would also bring up a node that an admin has set down.
         await self._change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
 
+    async def describe(self, node: str, features: str, weight: int) -> None:
+        settings = (f"AvailableFeatures={features}", f"ActiveFeatures={features}")
+        await self._change("scontrol", "update", f"NodeName={node}", *settings, f"Weight={weight}")
+
     async def create_placeholder(self, name: str, spare: pb.Spare) -> None:
         shape = {
             "CPUs": spare.cpus,

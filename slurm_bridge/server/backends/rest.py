@@ -158,6 +158,7 @@ def node(item: Mapping[str, Any]) -> pb.Node:
         features=item["features"],
         partitions=item["partitions"],
         gpu_types=parsing.gpu_types(item["gres"]),
+        weight=item["weight"],
     )
 
 

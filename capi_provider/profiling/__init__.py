@@ -1,0 +1,1 @@
+"""Profiles Hosts over SSH, and carries each profile to its Node."""

@@ -1,0 +1,81 @@
+"""Puts a Host's profile on the Node of the Machine that holds it, be that real or virtual."""
+
+from collections.abc import Iterator
+
+from capi_provider.holdings import Holdings
+from capi_provider.profiling import records
+from capi_provider.slurm.members import Member
+from profiler import labels
+from sluice import names
+from sluice.control.runtime import Runtime
+from sluice.kube import workloads
+from sluice.resources import kinds
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json, Key
+
+# Other clusters' Nodes are not watched, so a label that was taken off comes back after this long.
+_RESYNC_SECONDS = 300
+_RETRY_SECONDS = 5
+
+
+class NodeLabeller:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._machines = runtime.store(kinds.MACHINE)
+        self._clusters = runtime.store(kinds.CLUSTER)
+        self._holdings = Holdings(runtime)
+        queue = runtime.queue("ProfileNode", self._reconcile, concurrency=16)
+        runtime.watch(kinds.MACHINE, queue, lambda body: [Key.of(body)], _of_machine)
+        runtime.watch(Host.KIND, queue, self._holders, _of_host)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        body = self._machines.get(key)
+        if body is None or not (machine := Member(body)).node or machine.deleting:
+            return None
+        held = self._holdings.host_of(body)
+        if held is None or not self._runtime.scope.covers(host := Host.model_validate(held)):
+            return _RESYNC_SECONDS
+        cluster = self._clusters.get(machine.cluster) or {}
+        if cluster.get("spec", {}).get("paused") or host.status.is_true("Paused"):
+            return _RESYNC_SECONDS
+        async with workloads.connect(self._runtime.api, machine.cluster) as workload:
+            node = await workload.find(kinds.NODE, Key("", machine.node))
+            if node is None or node["spec"].get("providerID") != machine.provider_id:
+                return _RETRY_SECONDS
+            if patch := changes(node, records.profile_of(held)):
+                await workload.patch(kinds.NODE, Key.of(node), patch)
+        return _RESYNC_SECONDS
+
+    def _holders(self, host: Json) -> Iterator[Key]:
+        name = host["spec"].get("claim", {}).get("machine")
+        for body in self._machines.all(Key.of(host).namespace) if name else ():
+            if body["spec"]["infrastructureRef"]["name"] == name:
+                yield Key.of(body)
+
+
+def changes(node: Json, profile: Json) -> Json:
+    """The patch for a Node. Without a profile, it takes back what the manager has written."""
+    metadata = node["metadata"]
+    if not profile and names.PROFILED_LABEL not in metadata.get("labels", {}):
+        return {}
+    patch: Json = {"labels": {}, "annotations": {}} | labels.changes(metadata, profile)
+    if bool(profile) != (names.PROFILED_LABEL in metadata.get("labels", {})):
+        patch["labels"][names.PROFILED_LABEL] = "true" if profile else None
+    ours = names.ANOMALY_CORDON_ANNOTATION in metadata.get("annotations", {})
+    drain, spec = bool(profile.get("drained")), {}
+    # A cordon that was there before is someone else's, and stays theirs.
+    if (drain and not node["spec"].get("unschedulable")) or (ours and not drain):
+        patch["annotations"][names.ANOMALY_CORDON_ANNOTATION] = "true" if drain else None
+        patch["resourceVersion"], spec = metadata["resourceVersion"], {"unschedulable": drain}
+    changed = {field: value for field, value in patch.items() if value}
+    return {"metadata": changed, "spec": spec} if changed else {}
+
+
+def _of_machine(body: Json) -> list[object]:
+    # The end of a move's drain takes its cordon away, and an anomaly's may then be needed.
+    return [body["metadata"]["uid"], Member(body).node, Member(body).asked_to_drain]
+
+
+def _of_host(body: Json) -> list[object]:
+    profile = records.profile_of(body)
+    return [profile.get("labels"), labels.exact(profile), profile.get("drained")]

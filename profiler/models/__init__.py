@@ -1,0 +1,1 @@
+"""Estimates of what a machine cannot tell: its power draw and its price."""

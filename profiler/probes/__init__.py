@@ -1,0 +1,1 @@
+"""Each module reads one aspect of a machine, and changes nothing."""
