@@ -14,6 +14,7 @@ from simulator import policies, scenarios, simulation, studies
 from simulator.inputs import documents
 from simulator.inputs.settings import FILE_KEYS, Settings
 from simulator.learning import episodes
+from simulator.model import Side, Workload
 from simulator.outputs import statistics, tables, usage, wording
 from simulator.results import Result
 from sluice import extras
@@ -87,6 +88,7 @@ def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
     if settings["cluster_type"] != "Python" and cluster.backend == "virtual":
         print("This runs in virtual time. Only --backend chooses a cluster.", file=sys.stderr)
     scenario, written = scenarios.build(settings), {}
+    _note_idle_policy(settings, scenario.workload)
     if cluster.backend != "virtual":
         result = _on_a_cluster(scenario, settings, cluster)
     elif settings["scheduler_save_rewards"]:
@@ -105,6 +107,18 @@ def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
     trial = studies.Trial({"scheduler_type": settings["scheduler_type"]}, settings, scenario.seed)
     variants = studies.aggregate([trial], [summary])
     to.deliver(summary, variants, written, lambda: {settings["scheduler_type"]: result})
+
+
+def _note_idle_policy(settings: Settings, workload: Workload) -> None:
+    chosen, usual, sides = scenarios.policy(settings), policies.Policy(), workload.jobs["side"]
+    for named, side, work in (
+        (chosen.pods != usual.pods, Side.KUBERNETES, "pods"),
+        (chosen.batch != usual.batch, Side.SLURM, "batch jobs"),
+    ):
+        if named and not (sides == side).any():
+            print(
+                f"{settings['scheduler_type']} is for {work}, and there are none.", file=sys.stderr
+            )
 
 
 def _clean_up_on_sigterm() -> None:
@@ -145,6 +159,9 @@ def study(
 ) -> None:
     trials = studies.plan(settings, axes or {"scheduler_type": [settings["scheduler_type"]]}, seeds)
     to.prepare()
+    workload = scenarios.build(trials[0].settings, trials[0].seed).workload
+    for variant in {t.settings["scheduler_type"]: t.settings for t in trials}.values():
+        _note_idle_policy(variant, workload)
     with progress(f"{len(trials):,} runs") as show:
         if job:
             from simulator.clusters import sweeping

@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import pathlib
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ VERSION = 1
 _JOB = Kind("batch", "v1", "Job")
 _MOUNT, _PLAN = "/sweep", "plan.json.gz"
 _MAX_BYTES, _SHARDS, _RUNS_PER_SHARD = 1_000_000, 16, 500
-_POLL_SECONDS, _RETRIES = 1.0, 3
+_POLL_SECONDS, _FIRST_POD_SECONDS, _RETRIES = 1.0, 60, 3
 
 
 def run(
@@ -36,7 +37,6 @@ def run(
     workers: int | None,
     on_progress: Callable[[float], None],
 ) -> list[Summary]:
-    scenarios.build(trials[0].settings, trials[0].seed)  # Bad input is refused here, and at once.
     at_once = min(workers or _SHARDS, len(trials))
     shards = max(at_once, -(-len(trials) // _RUNS_PER_SHARD))
     files = pack(trials, shards)
@@ -54,6 +54,8 @@ def run(
             return await _collect(box, shards, on_progress)
 
     found = asyncio.run(play())
+    if len(found) < len(trials):
+        raise SluiceError("Some of the Job's pods were deleted before their logs were read.")
     return [found[index] for index in range(len(trials))]
 
 
@@ -125,10 +127,15 @@ def _template(path: pathlib.Path, box: sandboxes.Sandbox) -> Json:
 async def _collect(
     box: sandboxes.Sandbox, shards: int, on_progress: Callable[[float], None]
 ) -> dict[int, Summary]:
+    deadline = time.monotonic() + _FIRST_POD_SECONDS
     while True:
         status = (await box.api.get(_JOB, Key(box.namespace, box.name)))["status"]
         on_progress(status.get("succeeded", 0) / shards)
         pods = await box.pods()
+        if not pods and time.monotonic() > deadline:
+            raise SluiceError(
+                f"The Job makes no pods. `kubectl get events -n {box.namespace}` says why."
+            )
         endings = {c["type"] for c in status.get("conditions", []) if c["status"] == "True"}
         states = [c["state"] for pod in pods for c in pod["status"].get("containerStatuses", [])]
         stuck = [

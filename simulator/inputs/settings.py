@@ -33,7 +33,8 @@ class Settings:
         """Later files override earlier ones. Files that they name are relative to them."""
         settings = cls()
         for path in map(pathlib.Path, paths):
-            for document in documents.read(path):
+            is_trace = {".swf", ".csv"} & {suffix.lower() for suffix in path.suffixes}
+            for document in [None] if is_trace else documents.read(path):
                 if not isinstance(document, documents.Mapping):
                     problem = "it is not YAML settings. A trace goes after --trace."
                     raise InputError(path, None, None, problem)

@@ -61,8 +61,8 @@ def _opened(path: pathlib.Path) -> Iterator[IO[str]]:
             # Old logs have Latin-1 names in their comments.
             yield io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace")
     except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or f"{error}. Is the file complete?"
-        raise InputError(path, None, None, f"cannot be read: {cause}") from error
+        cause = getattr(error, "strerror", None) or f"{error}. Check that it is complete"
+        raise InputError(path, None, None, f"it cannot be read: {cause}.") from error
 
 
 def plain(word: str) -> str:

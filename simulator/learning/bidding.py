@@ -63,7 +63,7 @@ class Bidders:
         )
         try:
             if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-                raise ValueError("there is no such file under 128 MiB")
+                raise ValueError("it is missing, or over 128 MiB")
             with safetensors.safe_open(path, "numpy") as file:
                 if FORMAT not in (metadata := file.metadata() or {}):
                     raise ValueError(f"its format is not {FORMAT}")

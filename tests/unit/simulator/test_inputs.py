@@ -101,7 +101,7 @@ def test_mapped_and_alibaba_columns(saved):
         (SWF.replace("2 5 0 20", "2 5 0 nan"), "line 4, field 4"),
         (SWF + "7 1 1", "line 9, field 4 .* missing"),
         (SWF.replace("Max", "Most"), "MaxProcs: the header has none"),
-        (gzip.compress(SWF.encode())[:-20], "Is the file complete"),
+        (gzip.compress(SWF.encode())[:-20], "Check that it is complete"),
         (CSV.replace("1m,", "-4,"), "line 2, duration: '-4' is not a time"),
         (CSV.replace("0.25,", "0.25,b"), "wait for each other: a -> b -> a"),
         (CSV.replace(",a\n", ",aa\n"), "line 3, after: no job is named 'aa'. Did you mean a?"),
