@@ -75,7 +75,7 @@ def member(pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key) -> Mem
         party = Party(bridge, key.namespace, metadata["name"], None, expected, likeness)
     else:
         return None
-    message = pb.GroupMember(uid=uid, host_names=workloads.host_names(pod) if job.gang else [])
+    message = pb.GroupMember(uid=uid, host_names=_host_names(pod) if job.gang else [])
     grace = min(pod["spec"]["terminationGracePeriodSeconds"], 2**31)
     return Member(party, key, place, job.wish(pod["spec"]), message, job.mpi, grace)
 
@@ -198,6 +198,12 @@ class Gatherer:
                 self.release(uid)
                 self._verdicts[uid] = verdict
                 self._wake(member.pod)
+
+
+def _host_names(pod: Json) -> list[str]:
+    """With NAME.SUBDOMAIN, which cluster DNS would find by its search path."""
+    own = workloads.host_names(pod)
+    return list(dict.fromkeys([*own, ".".join(own[0].split(".")[:2])]))
 
 
 def _array(party: Party, room: _Room) -> list[Member]:

@@ -73,14 +73,13 @@ class Gang:
         hosts = [
             "\t".join([addresses[rank], *member["hostNames"]])
             for rank, member in enumerate(self._plan["members"])
-            if rank != self._rank
         ]
         return Rank(
             {name: str(value) for name, value in variables.items()},
             hosts,
             (place, neighbours),
             self._memory[0] if self._memory else "",
-            mpi.connect(self._job),
+            mpi.connect(self._job, neighbours=neighbours > 1),
         )
 
     def failure(self) -> str:

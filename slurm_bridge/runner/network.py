@@ -45,7 +45,7 @@ def files(workload: shapes.Workload, address: str, peers: Sequence[str] = ()) ->
     if not workload["hostname"]:
         hosts = ["# Kubernetes-managed hosts file (host network).", *_lines("/etc/hosts")]
     if peers:
-        hosts += ["", "# The other pods of the gang.", *peers]
+        hosts += ["", "# The pods of the gang.", *peers]
     if workload["hostAliases"]:
         hosts += ["", "# Entries added by HostAliases.", *workload["hostAliases"]]
     inherited = _lines("/etc/resolv.conf") if workload["inheritDns"] else []

@@ -79,7 +79,7 @@ class Launch:
             places = self._runtime.volumes.variables()
             env = {**os.environ, **places, "SLUICE_TERMINATION_LOG": self.message_file}
             folder = folder or self._folder
-        env |= self._mpi.variables if self._mpi else {}
+        env = (self._mpi.variables if self._mpi else {}) | env
         env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
         command = Command(self._argv, env, folder, self._mpi.descriptors if self._mpi else ())
         return Run(self._spec, self._sandbox, command, console, self._stop_signal())

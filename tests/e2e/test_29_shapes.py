@@ -66,9 +66,12 @@ def test_a_mistaken_annotation_is_refused_at_once():
 
 
 def test_an_all_reduce_runs_across_two_hosts():
-    h.apply(example("sum"))
-    pods = pods_of("sum", 2, "Succeeded", "Failed")
-    assert [log(body) for body in pods] == [f"rank {n} of 2: the sum is 3" for n in (0, 1)]
+    body = example("sum")
+    body["spec"] |= {"completions": 4, "parallelism": 4}
+    body["metadata"]["annotations"]["slurm.sluice.dev/ntasks-per-node"] = "2"
+    h.apply(body)
+    pods = pods_of("sum", 4, "Succeeded", "Failed")
+    assert [log(body) for body in pods] == [f"rank {n} of 4: the sum is 10" for n in range(4)]
     assert {body["status"]["phase"] for body in pods} == {"Succeeded"}
     assert len({body["status"]["podIP"] for body in pods}) == 2
     (id_,) = {h.job_of(body) for body in pods}
