@@ -10,6 +10,6 @@ spec:
     - name: sweep
       image: none
       # Sluice with its `sim` extra, where every node sees it.
-      command: [/shared/sluice/bin/sluice]
+      command: [/shared/apps/sluice/bin/sluice]
       resources:
         requests: {cpu: 1, memory: 1Gi}

@@ -16,6 +16,7 @@ from simulator.inputs import documents, pools
 from simulator.inputs.settings import FILE_KEYS, Settings
 from simulator.inputs.text import InputError
 from simulator.outputs.statistics import Summary
+from sluice import names
 from sluice.errors import SluiceError
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
@@ -115,9 +116,10 @@ def _template(path: pathlib.Path, box: sandboxes.Sandbox) -> Json:
             "args": ["sim", "shard", _MOUNT],
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
-        container.setdefault("volumeMounts", []).append({"name": "sweep", "mountPath": _MOUNT})
         spec.setdefault("volumes", []).append({"name": "sweep", "configMap": {"name": box.name}})
         metadata = {key: pod.get("metadata", {}).get(key, {}) for key in ("labels", "annotations")}
+        if names.MODULES_ANNOTATION not in metadata["annotations"]:
+            container.setdefault("volumeMounts", []).append({"name": "sweep", "mountPath": _MOUNT})
         metadata["labels"] = box.metadata("", metadata["labels"])["labels"]
         return {"metadata": metadata, "spec": {**spec, "containers": [container]}}
     except (KeyError, IndexError, TypeError, AttributeError):
