@@ -26,6 +26,9 @@ LADDERS = {
 _WORD = re.compile(r"[a-z][-a-z0-9]{0,61}[a-z0-9]")
 _VECTORS = {"avx2": "avx2", "avx512f": "avx512", "amx_tile": "amx", "sve": "sve"}
 _COUNTED = {"gpus": "gpu", "tpus": "tpu", "fpgas": "fpga"}
+# A host must not coin words: it could pass for cheap, or flood Slurm with features.
+_GPU_VENDORS = ("nvidia", "amd", "intel")
+_CONFIDENTIAL = ("sev", "sev-snp", "sgx", "tdx")
 
 
 def words(profile: Json) -> list[str]:
@@ -41,10 +44,11 @@ def _possessions(known: values.Values) -> Iterator[str]:
 
     yield from (word for flag, word in _VECTORS.items() if flag in listed("vectorExtensions"))
     yield from (word for name, word in _COUNTED.items() if values.get(known, name))
-    yield from (f"gpu-{card['vendor']}" for card in listed("gpuDevices"))
+    vendors = [card["vendor"] for card in listed("gpuDevices")]
+    yield from (f"gpu-{vendor}" for vendor in _GPU_VENDORS if vendor in vendors)
     yield from ("nvme" for disk in listed("disks") if disk["kind"] == "nvme")
     yield from ("rdma" for port in listed("rdma") if port["state"] == "up")
-    yield from listed("confidentialComputing")
+    yield from (word for word in _CONFIDENTIAL if word in listed("confidentialComputing"))
     if (values.get(known, "numaNodes") or 0) > 1:
         yield "numa"
     if tier := values.get(known, "costTier"):

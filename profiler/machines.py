@@ -30,7 +30,7 @@ class Machine:
     def path(self, name: str) -> pathlib.Path:
         path = self.root / name
         # An absolute link would show the machine that reads the capture.
-        if not self.live and not path.resolve().is_relative_to(self.root.resolve()):
+        if not self.live and not _real(path).is_relative_to(_real(self.root)):
             raise ValueError(f"/{name} is a link that leads out of the capture")
         return path
 
@@ -60,6 +60,11 @@ class Machine:
         except ValueError:
             raise ValueError(f"/{name} holds {text[:20]!r}, which is no number") from None
 
+    def amount(self, name: str) -> int:
+        if (found := self.number(name)) < 0:
+            raise ValueError(f"/{name} holds a negative number")
+        return found
+
     def fields(self, name: str, separator: str | None = ":") -> dict[str, str]:
         """The lines of a file as names and values. The first of each name counts."""
         pairs = (line.split(separator, 1) for line in reversed(self.text(name).splitlines()))
@@ -76,6 +81,11 @@ class Machine:
 
     def has(self, name: str) -> bool:
         return os.path.lexists(self.root / name)
+
+
+def _real(path: pathlib.Path) -> pathlib.Path:
+    """Unlike `Path.resolve`, this leaves a loop of links for the read to report."""
+    return pathlib.Path(os.path.realpath(path))
 
 
 def attempt(probe: Callable[[], Json]) -> Json:

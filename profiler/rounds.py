@@ -13,6 +13,8 @@ from profiler.values import Json, Values
 VERSION = 1
 # Readings that never repeat. One within this part of the last is no change, so nothing is written.
 _DEAD_BANDS = {"watts": 0.15, "gpuWatts": 0.15, "contention": 0.25}
+# A machine has no say in its price or its place in the network.
+_SURVEYED = values.UNITS.keys() - {*values.SECTIONS["Cost"], *values.SECTIONS["Network"]}
 _NOT_YET = {
     **dict.fromkeys(values.SECTIONS["Speed"], "not benchmarked"),
     **dict.fromkeys(values.SECTIONS["Network"], "it has not been measured against another Host"),
@@ -34,7 +36,7 @@ class Context:
 
 def advance(previous: Json | None, survey: Values, context: Context) -> Json:
     profile = resume(previous)
-    fresh = {name: item for name, item in survey.items() if name in values.UNITS}
+    fresh = {name: item for name, item in survey.items() if name in _SURVEYED}
     fresh |= cves.count(survey.get("packages", {}), context.cve_feed)
     fresh |= trust.record(
         profile["history"], survey, context.now, context.node_failures, context.planned_boots

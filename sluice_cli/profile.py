@@ -140,7 +140,7 @@ def _show(found: Json, output: tables.Format) -> None:
     tables.print_rows(rows)
     print(f"\nLabels, after {labels.PREFIX}: {labels.display(found.get('labels', []))}")
     for verdict in found.get("anomalies", {}).values():
-        print(f"Anomaly: {verdict}")
+        print(f"Anomaly: {tables.printable(verdict)}")
     if failure := found.get("failure"):
         print(f"The last round failed. {tables.printable(failure)}")
 

@@ -210,6 +210,8 @@ def _unusable(host: Host, holder: Member | None) -> str | None:
         return f"The Host is claimed by {host.spec.claim.machine}, which has no Machine."
     if ready is None or (ready.status != "True" and host.status.phase is not HostPhase.CLEANING):
         return f"The Host is not ready. {ready.message if ready else ''}"
+    if host.status.profile and host.status.profile.drained:
+        return f"The Host is drained for an anomaly. See `sluice profile {host.key.name}`."
     return None
 
 

@@ -22,6 +22,7 @@ MAX_HOSTS = 256
 _SWEEP_SECONDS = 86400
 # Hosts come in batches, and one sweep should serve a whole batch.
 _QUIET_SECONDS = 60
+_MAX_READING = 1e9
 _MARK = "swept"
 
 
@@ -66,8 +67,10 @@ class Sweep:
         if "error" in reply:
             trouble = f"{pair[0]} cannot reach port {links.PORT} of {pair[1]}: {reply['error']}"
             self.troubles |= dict.fromkeys(pair, trouble)
-        else:
+        elif _is_measurement(reply):
             self.results[pair] = reply
+        else:
+            self.troubles[pair[0]] = "its answer is no measurement"
 
     def _request(self, action: str, host: str) -> Json:
         return {"action": action, "address": self._addresses[host], "token": self._token}
@@ -134,6 +137,12 @@ class Sweeper:
                 rounds.update(profile, sweep.findings(name, groups.get(name)), time.time())
                 profile["history"].setdefault("marks", {})[_MARK] = clock.now()
                 profile["labels"] = labels.words(profile)
+
+
+def _is_measurement(reply: Json) -> bool:
+    """One host's nonsense must not fail the sweep of all the others, again and again."""
+    numbers = reply.get("latency"), reply.get("bandwidth", 0)
+    return all(isinstance(item, int | float) and 0 <= item < _MAX_READING for item in numbers)
 
 
 def _batches(hosts: Sequence[Host]) -> Iterator[list[Host]]:

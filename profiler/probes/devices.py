@@ -73,7 +73,7 @@ def disks(machine: Machine) -> Json:
         folder = f"sys/block/{name}"
         kind = "hdd" if machine.number(f"{folder}/queue/rotational") else "ssd"
         kind = {"nv": "nvme", "vd": "virtual", "xv": "virtual"}.get(name[:2], kind)
-        size = machine.number(f"{folder}/size") * 512
+        size = machine.amount(f"{folder}/size") * 512
         # Multipath NVMe lists each path as a hidden disk.
         if size and machine.optional(f"{folder}/hidden") != "1":
             found.append({"name": name, "kind": kind, "gigabytes": round(size / 1e9)})
@@ -110,6 +110,9 @@ def _nics(machine: Machine) -> list[Json]:
 
 
 def _rdma_ports(machine: Machine) -> list[Json]:
+    # A pattern finds nothing in a folder that is missing or unreadable, and that is not "none".
+    if "infiniband" in machine.entries("sys/class"):
+        machine.entries("sys/class/infiniband")
     found = []
     for folder in machine.glob("sys/class/infiniband/*/ports/*"):
         *_, card, _, number = folder.split("/")

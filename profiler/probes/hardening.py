@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 import re
 import stat
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ def _sshd_lines(machine: Machine, name: str, depth: int = 0) -> Iterator[list[st
         if key.lower() != "include":
             yield [key.lower(), *map(str.lower, words)]
         elif depth < _MAX_INCLUDE_DEPTH:
-            patterns = (word[1:] if word.startswith("/") else f"etc/ssh/{word}" for word in words)
+            patterns = (posixpath.join("etc/ssh", word).lstrip("/") for word in words)
             for included in (file for pattern in patterns for file in machine.glob(pattern)):
                 yield from _sshd_lines(machine, included, depth + 1)
 

@@ -45,7 +45,7 @@ def watts(machine: Machine) -> Json:
         for meter in (folder, f"{folder}/device"):
             is_meter = machine.optional(f"{meter}/name") == "power_meter"
             if is_meter and machine.optional(f"{meter}/power1_average") not in ("", "0"):
-                drawn = machine.number(f"{meter}/power1_average") / 1e6
+                drawn = machine.amount(f"{meter}/power1_average") / 1e6
                 return values.measured(drawn, "by the whole machine's power meter")
     rapl = Rapl(machine)
     if not machine.live:

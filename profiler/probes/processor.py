@@ -62,7 +62,10 @@ def vector_extensions(machine: Machine) -> Json:
 
 
 def virtual(machine: Machine) -> Json:
-    return values.measured("hypervisor" in flags(machine) or machine.has("sys/hypervisor/type"))
+    is_guest = "hypervisor" in flags(machine) or machine.has("sys/hypervisor/type")
+    if not is_guest and "flags" not in machine.fields("proc/cpuinfo"):
+        raise ValueError("only an x86 processor tells whether it has a hypervisor")
+    return values.measured(is_guest)
 
 
 def confidential_computing(machine: Machine) -> Json:
@@ -81,10 +84,15 @@ def confidential_computing(machine: Machine) -> Json:
     return values.measured([name for name, present in found.items() if present])
 
 
-def online(machine: Machine) -> list[int]:
-    text = machine.text(f"{_CPUS}/online")
+def _cpu_list(machine: Machine, name: str) -> str:
+    text = machine.text(f"{_CPUS}/{name}")
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text):
-        raise ValueError(f"/{_CPUS}/online holds {text[:20]!r}, which is no list of CPUs")
+        raise ValueError(f"/{_CPUS}/{name} holds {text[:20]!r}, which is no list of CPUs")
+    return text
+
+
+def online(machine: Machine) -> list[int]:
+    text = _cpu_list(machine, "online")
     spans = [[int(end) for end in span.split("-")] for span in text.split(",")]
     if sum(max(0, span[-1] - span[0] + 1) for span in spans) not in range(1, _MAX_CPUS + 1):
         raise ValueError(f"/{_CPUS}/online lists no CPU, or more than {_MAX_CPUS}")
@@ -92,7 +100,7 @@ def online(machine: Machine) -> list[int]:
 
 
 def core_of(machine: Machine, cpu: int) -> str:
-    return machine.text(f"{_CPUS}/cpu{cpu}/topology/thread_siblings_list")
+    return _cpu_list(machine, f"cpu{cpu}/topology/thread_siblings_list")
 
 
 def threads(machine: Machine) -> Json:

@@ -44,6 +44,9 @@ def obstacle(machine: Machine) -> str:
     """As `owner`, but it also takes a moment to see whether anything else is computing."""
     if found := owner(machine):
         return found
+    # With hidepid, as on many clusters, a machine that is full of jobs looks idle.
+    if not machine.optional("proc/1/stat"):
+        return "hides other users' processes"
     before, began = {p.pid: p.ticks for p in _processes(machine)}, time.monotonic()
     time.sleep(_SAMPLE_SECONDS)
     # In a pod, that is not the id which this process knows itself by.

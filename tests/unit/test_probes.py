@@ -8,6 +8,7 @@ import pathlib
 import subprocess
 import sys
 import time
+import types
 import zlib
 
 import pytest
@@ -35,6 +36,19 @@ sudo,3,S   ,,
 vim,2,SM F,2:9.1-1,
 
 """
+
+
+@pytest.fixture(autouse=True, scope="module")
+def patient_probes():
+    """A starved test run must not pass for a hung device."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(surveys, "PROBE_SECONDS", 60)
+        yield
+
+
+def clock(readings):
+    """For one module alone: other threads read the real `time.monotonic` too."""
+    return types.SimpleNamespace(monotonic=iter(readings).__next__)
 
 
 @pytest.fixture
@@ -97,6 +111,33 @@ def test_a_garbled_file_makes_its_value_unknown_or_stale_and_no_other(server):
     assert after["values"]["nics"]["time"] == before["values"]["nics"]["time"]
 
 
+@pytest.mark.parametrize(
+    ("file", "text", "name"),
+    [
+        ("sys/devices/system/cpu/cpu3/topology/thread_siblings_list", "junk", "cores"),
+        ("sys/class/hwmon/hwmon0/device/power1_average", "-5", "watts"),
+        ("sys/block/nvme0n1/size", "-8", "disks"),
+        ("proc/cpuinfo", "Features : asimd sve", "virtual"),
+    ],
+)
+def test_what_a_file_does_not_tell_is_not_measured(server, file, text, name):
+    made_up.write(server.root, {file: text})
+    assert made_up.profile(server)["values"][name]["origin"] == "Unknown"
+
+
+def test_a_capture_without_sys_and_with_a_loop_of_links_says_what_it_lacks(tmp_path):
+    machine = made_up.write(tmp_path, {"proc/cpuinfo": made_up.CPUINFO})
+    (tmp_path / "proc/meminfo").symlink_to("meminfo")
+    found = made_up.profile(machine)["values"]
+    assert "cannot list /sys/class" in found["rdma"]["note"]
+    assert "cannot read /proc/meminfo" in found["memory"]["note"]
+
+
+def test_sshds_includes_may_start_with_several_slashes(server):
+    made_up.write(server.root, {"etc/ssh/sshd_config": "Include //etc/ssh/sshd_config.d/*.conf"})
+    assert made_up.plain(made_up.profile(server))["failedChecks"] == ["no-setuid-dumps"]
+
+
 @pytest.fixture(scope="module")
 def shared_server(tmp_path_factory):
     return made_up.write(tmp_path_factory.mktemp("server"), made_up.server())
@@ -142,7 +183,7 @@ def test_rapl_sums_packages_and_memory_across_a_wrap(tmp_path, monkeypatch):
             machine = made_up.write(tmp_path / f"sys/class/powercap/intel-rapl:{zone}", files)
         return type(machine)(tmp_path)
 
-    monkeypatch.setattr(power.time, "monotonic", iter([10, 12]).__next__)
+    monkeypatch.setattr(power, "time", clock([10, 12]))
     rapl = power.Rapl(counters(10**9 - 10**8, 0, 0))
     counters(10**8, 5 * 10**7, 2 * 10**7)
     assert rapl.watts() == 110
@@ -183,7 +224,16 @@ def test_work_is_recognised(tmp_path, name, files, verdict):
     assert work.owner(machine) == verdict
 
 
-def test_a_claims_lock_is_work_and_ends_a_benchmark_that_has_begun(server):
+def test_a_machine_that_hides_its_processes_is_not_taken_for_idle(tmp_path):
+    machine = made_up.write(tmp_path, {"proc/7/stat": "7 (sh) S" + " 0" * 20})
+    assert work.obstacle(machine) == "hides other users' processes"
+    made_up.write(tmp_path, {"proc/1/stat": "1 (init) S" + " 0" * 20})
+    assert work.obstacle(machine) == ""
+
+
+def test_a_claims_lock_is_work_and_ends_a_benchmark_that_has_begun(server, monkeypatch):
+    # A real one can give up, for want of a BLAS, before the first look.
+    monkeypatch.setattr(children, "_START", "import signal; signal.pause()")
     made_up.write(server.root, {"run/sluice/claim.lock": ""})
     assert work.owner(server) == ""
     with (server.root / "run/sluice/claim.lock").open() as lock:
@@ -246,7 +296,7 @@ def test_nvidias_libraries_are_read_as_documented(monkeypatch):
         "0000:32:00.0": {**card, "busy": True},
     }
     assert ctypes.sizeof(nvidia.PciInfo) == 68
-    monkeypatch.setattr(nvidia.time, "monotonic", iter(range(99)).__next__)
+    monkeypatch.setattr(nvidia, "time", clock(range(99)))
     assert nvidia.gflops(FakeNvidia(), FakeNvidia(), 2) == pytest.approx(2 * 17.18, abs=0.01)
     with pytest.raises(OSError, match="cudaSetDevice failed with code 101"):
         nvidia.gflops(FakeNvidia(), FakeNvidia(), 3)

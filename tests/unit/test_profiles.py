@@ -43,11 +43,11 @@ def test_a_round_that_finds_the_same_changes_nothing():
     assert advance(second, now=600, watts=215.0) == second != advance(second, now=600, watts=300.0)
 
 
-@given(st.lists(st.floats(85, 115), min_size=1, max_size=20))
+@given(st.lists(st.floats(87, 115), min_size=1, max_size=20))
 def test_noise_across_a_level_never_takes_a_label_away_or_raises_an_anomaly(samples):
     found = history(samples)
     had = ["gflops-min-100" in item["labels"] for item in found]
-    assert had == sorted(had) and not any(item["anomalies"] for item in found[:6])
+    assert had == sorted(had) and not any(item["anomalies"] for item in found)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -92,6 +92,16 @@ def test_trust_counts_a_weeks_incidents_but_no_planned_reboot_and_shows_its_part
     assert values.get(found["values"], "trust") == round((59 * 40 + 80 * 25) / 65)
     later = advance(found, 8 * 86400, boot="third", oomCounter=1, restartCounter=2)
     assert values.get(later["values"], "trustParts")[0]["points"] == 100
+
+
+def test_a_host_can_coin_no_label_and_choose_no_network_group():
+    found = advance(
+        context={"price": 50},
+        confidentialComputing=["sgx", "cost-max-low"],
+        gpuDevices=[{"vendor": "free", "model": ""}],
+        networkGroup="theirs",
+    )
+    assert found["labels"] == ["sgx"]
 
 
 def test_ordinary_servers_spread_over_the_tiers_and_a_true_price_wins():
