@@ -108,6 +108,8 @@ class Workload:
     homes: tuple[str, ...] = ()
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     """How many records of a trace were left out, by reason."""
+    origin: float | None = None
+    """The Unix time at which its clock starts, if its trace has dates."""
 
     def __len__(self) -> int:
         return len(self.jobs)
@@ -123,6 +125,7 @@ class Workload:
         model_names: Sequence[str] = (),
         homes: Sequence[str] = (),
         skipped: dict[str, int] | None = None,
+        origin: float | None = None,
         **columns: npt.ArrayLike,
     ) -> "Workload":
         """Further columns are resources, or fields of JOB. One value stands for a whole column."""
@@ -143,29 +146,33 @@ class Workload:
         edges = np.asarray(dependencies, dtype=np.int32).reshape(-1, 2)
         _refuse_cycles(edges, labels)
         whole = cls(jobs, needs, labels, edges, tuple(model_names), tuple(homes), skipped or {})
-        return whole._in_order()
+        return dataclasses.replace(whole, origin=origin)._in_order()
 
     def beside(self, other: "Workload") -> "Workload":
-        """Both workloads, on one clock."""
+        """Both workloads, on one clock. They start together, unless both have dates."""
         models = tuple(dict.fromkeys(self.gpu_models + other.gpu_models))
         if len(self) + len(other) > MAX_JOBS or len(models) > MAX_GPU_MODELS:
             raise SluiceError(
                 f"Together, the workloads pass {MAX_JOBS:,} jobs or {MAX_GPU_MODELS} GPU models."
             )
-        added = other.jobs.copy()
+        own, added = self.jobs.copy(), other.jobs.copy()
+        origin = min((w.origin for w in (self, other) if w.origin is not None), default=None)
+        for jobs, since in ((own, self.origin), (added, other.origin)):
+            jobs["submit"] += 0 if since is None or origin is None else since - origin
         added["gpu_models"] = 0
         for bit, model in enumerate(other.gpu_models):
             added["gpu_models"] |= (other.jobs["gpu_models"] >> bit & 1) << models.index(model)
         added["home"][added["home"] > 0] += len(self.homes)
         reasons = self.skipped | other.skipped
         return Workload(
-            np.concatenate([self.jobs, added]),
+            np.concatenate([own, added]),
             np.concatenate([self.needs, other.needs]),
             np.concatenate([self.names.astype(object), other.names.astype(object)]),
             np.concatenate([self.dependencies, other.dependencies + len(self)]),
             models,
             self.homes + other.homes,
             {why: self.skipped.get(why, 0) + other.skipped.get(why, 0) for why in reasons},
+            origin,
         )._in_order()
 
     def gpu_demand(self) -> Array:

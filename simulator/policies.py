@@ -1,9 +1,11 @@
 """The policies by name, and users' own."""
 
+import contextlib
 import dataclasses
 import inspect
 import pathlib
 import runpy
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -105,6 +107,9 @@ class Policy:
         order, found = self.batch, np.zeros(len(workload))
         for index in np.flatnonzero(workload.jobs["side"] == state.BATCH).tolist():
             found[index] = _guarded(lambda job: float(order(job)), _job(workload, index))
+        if np.isnan(found).any():
+            name = text.quote(str(workload.names[np.isnan(found).argmax()]))
+            raise SluiceError(f"The policy must return a number, and gave NaN for job {name}.")
         return found
 
     def chooser(self, nodes: Sequence[Node], workload: Workload, seed: int) -> Chooser | None:
@@ -142,8 +147,12 @@ def _parse(word: str) -> tuple[str, Any]:
         functions = {key: value for key, value in defined.items() if inspect.isfunction(value)}
         if name not in functions:
             raise SluiceError(f"{file} has no function {name}. {text.suggest(name, functions)}")
-        one = len(inspect.signature(functions[name]).parameters) == 1
-        return "batch" if one else "pods", functions[name]
+        signature = inspect.signature(functions[name])
+        for side, arguments in (("batch", ["job"]), ("pods", ["pod", "candidates"])):
+            with contextlib.suppress(TypeError):
+                signature.bind(*arguments)
+                return side, functions[name]
+        raise SluiceError(f"{name} must take (job), or (pod, candidates), and not {signature}.")
     for side, names in (("pods", POD_POLICIES), ("batch", BATCH_POLICIES)):
         for known in names:
             if text.plain(known) == text.plain(word):
@@ -161,8 +170,9 @@ def _job(workload: Workload, index: int) -> Job:
 
 def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments)
-    except Exception as error:  # A user's code may raise anything.
+        with contextlib.redirect_stdout(sys.stderr):  # So that its prints do not spoil the JSON.
+            return function(*arguments)
+    except (Exception, SystemExit) as error:  # A user's code may raise anything.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         ours = frame.filename == __file__ or frame.filename.startswith("<")
         where = "" if ours else f" at {frame.filename}, line {frame.lineno}"

@@ -1,5 +1,6 @@
 """Builds a scenario from settings."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -76,7 +77,9 @@ def _workload(settings: Settings, seed: int, processors: int) -> tuple[Workload,
     """Generated work joins the traces, unless they have work for its side."""
     parts, machine = [], list[Node]()
     for path in map(pathlib.Path, settings["workload_traces"]):
-        changed = path.stat().st_mtime_ns if path.exists() else 0
+        changed = 0
+        with contextlib.suppress(OSError):  # The reader words the error.
+            changed = path.stat().st_mtime_ns
         part, own = _trace(path, changed, tuple(settings["workload_columns"].items()), processors)
         parts.append(part)
         machine = max(machine, own, key=lambda nodes: sum(node.cpu for node in nodes))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from simulator import model, policies
+from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.hosts import Action, Delays, Hosts, Verb
 from simulator.model import Node, Side, Workload
@@ -82,7 +83,7 @@ class Simulation:
         steering = scenario.steering
         self._helm = steering and Helm(steering, self.engine, self.hosts, scenario.workload)
         self._random = np.random.default_rng([scenario.seed, 1])
-        self._failures, self._until = 0, 0.0
+        self._failures, self._until, self._last_busy = 0, 0.0, 0.0
         self._next_failure = self._draw_failure()
 
     def next_question(self) -> int | None:
@@ -93,8 +94,12 @@ class Simulation:
             if (pod := engine.asking) is not None:
                 return pod
             if not engine.scalars["emptied"] and self._until < np.inf:
+                if next_event == np.inf and self._until > engine.now and self._is_settled():
+                    return None
                 engine.wait_until(max(engine.now, self._until))
             self._until = engine.now
+            if next_event < np.inf or self._script:
+                self._last_busy = engine.now
             if hosts.catch_up() or self._act():
                 continue
             if next_event == np.inf and self._is_over():
@@ -111,13 +116,14 @@ class Simulation:
     def result(self) -> Result:
         world, s = self.engine.world, self.engine.scalars
         runs = world.runs[: s["runs"]]
+        latest = np.where(runs["ending"] == state.RUNNING, runs["start"], runs["end"])
         return Result(
             nodes=self.scenario.nodes,
             workload=self.scenario.workload,
             ready=world.progress["ready"].copy(),
             runs=runs,
             shares=world.shares[: s["shares"]],
-            end=max(float(s["last_event"]), float(runs["start"].max(initial=0))),
+            end=max(float(s["last_event"]), float(latest.max(initial=0))),
             changes=self.hosts.history,
             refused_actions=self.hosts.refused,
             energy_price=self.scenario.energy_price,
@@ -140,21 +146,32 @@ class Simulation:
         mean = self.scenario.mean_time_to_failure
         if not mean:
             return np.inf
+        if mean < self.scenario.delays.boot:
+            raise SluiceError(
+                f"Hosts would fail every {mean:g} seconds, which is sooner than they boot. "
+                "Give the mean time to failure a unit, as in 30d."
+            )
         self._failures += 1
         expected = self.scenario.workload.jobs["submit"][-1] * len(self.scenario.nodes) / mean
         if max(self._failures, expected) > _MAX_FAILURES:
             raise SluiceError(f"Hosts would fail over {_MAX_FAILURES:,} times. Make it rarer.")
         return self.engine.now + float(self._random.exponential(mean / len(self.scenario.nodes)))
 
+    def _is_settled(self) -> bool:
+        """Nothing waits, and the script can disturb no endless work."""
+        exposed = self._script and self.engine.pool.nodes["runs"].any()
+        return not exposed and not self.engine.world.progress["waiting"].any()
+
     def _is_over(self) -> bool:
         """Asked when no job will arrive or end by itself."""
-        if not self.engine.world.progress["waiting"].any():
+        if self._is_settled():
             return True
         if self._script:
             return False
         if self._helm or self.scenario.mean_time_to_failure:  # These never run out by themselves.
             patience = _PATIENCE_SECONDS + self.scenario.delays.repair
-            return bool(self.engine.now >= self.engine.scalars["last_event"] + patience)
+            quiet_since = max(self.engine.scalars["last_event"], self._last_busy)
+            return bool(self.engine.now >= quiet_since + patience)
         return self.hosts.next_timer() == np.inf
 
     def _next_report(self, next_event: float) -> float:

@@ -5,7 +5,7 @@ import json
 import os
 import pathlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from simulator.outputs import tables, wording
@@ -31,8 +31,13 @@ class Destinations(NamedTuple):
     table_format: TableFormat = TableFormat.CSV
     report: pathlib.Path | None = None
 
-    def prepare(self) -> None:
+    def prepare(self, inputs: Iterable[str], table_names: Iterable[str]) -> None:
         """Fail before a long run, not after it."""
+        read = set(map(os.path.realpath, inputs))
+        saved = (self.out / f"{name}.{self.table_format}" for name in table_names if self.out)
+        for path in filter(None, [self.report, *saved]):
+            if os.path.realpath(path) in read:
+                raise SluiceError(f"{path} is an input, and would be replaced. Write elsewhere.")
         if self.table_format == TableFormat.PARQUET:
             extras.require("parquet", "pyarrow")
         for path in filter(None, [self.report, self.out and self.out / "summary.json"]):

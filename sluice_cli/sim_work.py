@@ -47,6 +47,8 @@ def assignments(flag: str, items: list[str] | None, *, several: bool = False) ->
         key, equals, value = item.partition("=")
         if not equals:
             raise SluiceError(f"{flag} takes KEY=VALUE, not {item}.")
+        if several and key.strip() in found:
+            raise SluiceError(f"{flag} names {key} twice. Give all its values at once, as A,B.")
         parsed = documents.parse(f"[{value}]" if several else value, f"{flag} {key}")
         found[key.strip()] = value if flag == "--column" else next(iter(parsed), None)
     return found
@@ -84,7 +86,7 @@ def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
     saved = {name: settings[f"simulation_save_{name}"] for name in _SAVED}
     if to.out is None and any(saved.values()):
         to = to._replace(out=_DEFAULT_FOLDER)
-    to.prepare()
+    to.prepare(_inputs(settings), ("events", "jobs", "nodes", "usage", "rewards"))
     if settings["cluster_type"] != "Python" and cluster.backend == "virtual":
         print("This runs in virtual time. Only --backend chooses a cluster.", file=sys.stderr)
     scenario, written = scenarios.build(settings), {}
@@ -107,6 +109,10 @@ def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
     trial = studies.Trial({"scheduler_type": settings["scheduler_type"]}, settings, scenario.seed)
     variants = studies.aggregate([trial], [summary])
     to.deliver(summary, variants, written, lambda: {settings["scheduler_type"]: result})
+
+
+def _inputs(settings: Settings) -> set[str]:
+    return {name for key in FILE_KEYS for name in settings[key]}
 
 
 def _note_idle_policy(settings: Settings, workload: Workload) -> None:
@@ -158,7 +164,7 @@ def study(
     job: Job | None = None,
 ) -> None:
     trials = studies.plan(settings, axes or {"scheduler_type": [settings["scheduler_type"]]}, seeds)
-    to.prepare()
+    to.prepare(set().union(*(_inputs(trial.settings) for trial in trials[::seeds])), ["runs"])
     workload = scenarios.build(trials[0].settings, trials[0].seed).workload
     for variant in {t.settings["scheduler_type"]: t.settings for t in trials}.values():
         _note_idle_policy(variant, workload)

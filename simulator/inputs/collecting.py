@@ -68,15 +68,17 @@ class Collector:
             raise InputError(self._source, None, None, f"it has no jobs{left_out}.")
         columns = {name: np.array(values) for name, values in self._columns.items()}
         submit, gpus, edges = columns.pop("submit"), columns.pop("gpus"), self._dependencies()
+        origin = None if 0 <= submit.min() < _CALENDAR else float(submit.min())
         try:
             return Workload.of(
-                submit - (0 if 0 <= submit.min() < _CALENDAR else submit.min()),
+                submit - (origin or 0),
                 columns.pop("run"),
                 names=np.array(self._names, dtype=object),
                 dependencies=edges,
                 model_names=list(self._model_bits),
                 homes=list(self._home_numbers),
                 skipped=dict(self.skipped),
+                origin=origin,
                 gpus=np.floor(gpus),
                 gpu_share=np.minimum(np.ceil(np.round(gpus % 1 * 1000, 6)), 999),
                 gpu_models=self._masks,

@@ -55,6 +55,11 @@ class Distribution(pydantic.BaseModel, extra="forbid", frozen=True):
             raise ValueError("under 1% of its draws are between min and max; widen them")
         return self
 
+    def ignores(self, part: str) -> bool:
+        """Whether a parameter is only for other types."""
+        unused = {name for names in _NEEDED.values() for name in names} - {*_NEEDED[self.type]}
+        return part in (unused if self.type == "fixed" else unused - {"min", "max"})
+
     def draw(self, random: np.random.Generator, count: int) -> Array:
         drawn = np.full(count, self.value, float)
         filled = count if self.type == "fixed" else 0

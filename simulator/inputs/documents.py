@@ -53,7 +53,7 @@ def parse(content: str, source: object) -> list[Any]:
     try:
         _refuse_depth(content, source)
         built = [build(node, 0) for node in yaml.compose_all(content, _LOADER)]
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = f"it is not valid YAML: {getattr(error, 'problem', error)}."
         raise InputError(source, mark and mark.line + 1, None, problem) from None

@@ -30,12 +30,14 @@ def add(row: Row, jobs: Collector) -> None:
     name = row.text("jobid") or row.text("jobidraw")
     if "." in name:  # A step of a job.
         return
-    run = _run_time(row)
+    if not (run := _run_time(row)):
+        jobs.skipped["no run time"] += 1
+        return
     totals = _resources(row)
     cpus = next(filter(None, (row.get(field, _count) for field in _CPUS)), totals.get("cpu"))
     nodes = next(filter(None, (row.get(field, _count) for field in _NODES)), totals.get("node"))
-    if not run or not (cpus or nodes):
-        jobs.skipped["no size" if run else "no run time"] += 1
+    if not (cpus or nodes):
+        jobs.skipped["no size"] += 1
         return
     cpus = cpus or nodes or 1
     tasks = nodes or cpus
@@ -56,6 +58,8 @@ def add(row: Row, jobs: Collector) -> None:
 
 
 def _run_time(row: Row) -> float | None:
+    if row.text("elapsed") == "INVALID":  # It ended before it started, by a wrong clock.
+        return None
     if elapsed := row.get("elapsedraw", values.number) or row.get("elapsed", values.seconds):
         return elapsed
     start, end = row.get("start", values.instant), row.get("end", values.instant)
@@ -76,7 +80,10 @@ def _resources(row: Row) -> dict[str, float]:
             raise ValueError("whole: sacct cut it short. Run sacct with -P")
         pairs = dict(item.partition("=")[::2] for item in cell.split(","))
         readers = {"cpu": _count, "node": _count, "gres/gpu": _count, "mem": values.mebibytes}
-        return {name: read(pairs[name]) for name, read in readers.items() if name in pairs}
+        found = {name: read(pairs[name]) for name, read in readers.items() if name in pairs}
+        # A site may account for GPUs only by their type.
+        typed = (_count(count) for name, count in pairs.items() if name.startswith("gres/gpu:"))
+        return {"gres/gpu": sum(typed)} | found
 
     return row.get("alloctres", parse) or row.get("reqtres", parse) or {}
 

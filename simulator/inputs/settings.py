@@ -66,6 +66,9 @@ class Settings:
                 value = _adapter(key).validate_python(given)
             except pydantic.ValidationError as error:
                 raise _refusal(error, source, line, key, given, lines) from None
+            if isinstance(value, Distribution) and value.ignores(part):
+                problem = f"it would change nothing, as the distribution is {value.type}."
+                raise InputError(source, line, name, f"{problem} Set the whole of {key}.")
             if key in FILE_KEYS and isinstance(source, pathlib.Path):
                 given = value = [_beside(source, item) for item in value]
             entries[key] = _Entry(given, value, source, line)

@@ -69,6 +69,8 @@ class Table:
         else:
             self._records = self._delimited(rest, max(_DELIMITERS, key=top[first].count), first)
         self.headings = [heading.strip() for heading in next(self._records)[1]]
+        self.commented_out = 0
+        """Whole rows so far that began with #, which may have been a name."""
         self.columns: dict[str, tuple[int, str]] = {}
         for place, heading in enumerate(self.headings):
             known = self.columns.setdefault(text.plain(heading), (place, heading))
@@ -83,10 +85,13 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         for line, cells in self._records:
+            if cells and cells[0].startswith("#"):
+                self.commented_out += len(cells) == len(self.headings) and cells != self.headings
+                continue
             if any(cell.strip() for cell in cells[len(self.headings) :]):
                 problem = f"it has {len(cells)} cells, and the header has {len(self.headings)}."
                 raise InputError(self.path, line, None, f"{problem} Quote cells with a delimiter.")
-            if "".join(cells).strip() and not cells[0].startswith("#") and cells != self.headings:
+            if "".join(cells).strip() and cells != self.headings:
                 yield Row(self.path, line, cells, self.columns)
 
     def _delimited(

@@ -52,6 +52,8 @@ def read(
     jobs = Collector(path)
     for row in table:
         add(row, jobs)
+    if table.commented_out:
+        jobs.skipped["begins with #"] = table.commented_out
     return jobs.workload(), []
 
 

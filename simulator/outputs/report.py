@@ -51,7 +51,7 @@ def _detail(result: Result) -> dict[str, Any]:
     span, capacity = result.end - result.start or 1.0, model.capacities(result.nodes)
     count = max(min(_POINTS, 2**21 // len(result.nodes)), 2)
     shown = [r for r in (CPU, MEMORY, GPUS) if 0 < capacity[r].max() < model.MAX_AMOUNT]
-    levels = statistics.allocation(result, shown, span / count, count).sum(axis=1)
+    levels = statistics.allocation(result, shown, span / count, count).sum(axis=1) if shown else []
     use = {RESOURCES[r]: level / capacity[r].sum() for r, level in zip(shown, levels, strict=True)}
     waits = np.quantile(result.waits, np.linspace(0, 1, _POINTS))
     times = [wording.duration(span * part / 4) for part in range(5)]

@@ -25,6 +25,7 @@ def summarise(result: Result) -> Summary:
     used = {resource: result.node_seconds(resource) for resource in {CPU, GPUS, *stated}}
     energy, cost = energy_and_cost(result, used[CPU], used[GPUS])
     lost = result.runs["ending"] > state.COMPLETED
+    phases = [change.phase for change in result.changes if change.time <= result.end]
     summary: Summary = {
         "version": VERSION,
         **_waits(result.waits, result.slowdowns),
@@ -43,8 +44,8 @@ def summarise(result: Result) -> Summary:
         "energy_kwh": float(energy.sum()),
         "cost": float(cost.sum()),
         "cost_of_work": _cost_of_work(result, capacity),
-        "moves": sum(change.phase == Phase.MOVING for change in result.changes),
-        "host_failures": sum(change.phase == Phase.FAILED for change in result.changes),
+        "moves": phases.count(Phase.MOVING),
+        "host_failures": phases.count(Phase.FAILED),
         "refused_actions": result.refused_actions,
         "wait_s": _spread(result.waits),
         "turnaround_s": _spread(result.waits + result.run_times),

@@ -80,6 +80,39 @@ def test_a_sweep_is_the_same_on_one_core_on_two_and_in_shards(tmp_path, monkeypa
     assert json.loads(capsys.readouterr().out) == {"1": alone[1], "3": alone[3]}
 
 
+def test_results_never_replace_an_input(tmp_path):
+    (trace := tmp_path / "jobs.csv").write_text(text := "submit,duration,cpu\n0,5,1\n")
+    with pytest.raises(SluiceError, match="is an input"):
+        sluice_sim("run", "--trace", trace, "--nodes", "cpu=2", "--out", tmp_path)
+    assert trace.read_text() == text
+
+
+def test_a_setting_is_varied_only_once():
+    with pytest.raises(SluiceError, match="names workload_tasks twice"):
+        sluice_sim("sweep", CONTINUUM, "--vary", "workload_tasks=1", "--vary", "workload_tasks=2")
+
+
+def test_a_pool_with_no_capacity_gets_a_report(tmp_path):
+    sluice_sim("run", CONTINUUM, "--nodes", "cpu=0.0001", "--report", tmp_path / "r.html")
+    assert "Never placed" in (tmp_path / "r.html").read_text()
+
+
+def test_a_users_policy_may_print_and_have_defaults_but_not_misbehave(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pathlib.Path("log").write_text(SWF)
+    pathlib.Path("own.py").write_text(
+        "def widest(job, sign=-1): print(job); return sign * job.tasks\n"
+        "def nan(job): return float('nan')\n"
+        "def leaves(job): raise SystemExit\n"
+        "def bare(): pass\n"
+    )
+    words = ("run", "--trace", "log", "-o", "json", "--policy")
+    assert json.loads(sluice_sim(*words, "own.py:widest"))["mean_wait_s"] == 20
+    for name, message in (("nan", "NaN"), ("leaves", "line 3: SystemExit"), ("bare", "must take")):
+        with pytest.raises(SluiceError, match=message):
+            sluice_sim(*words, f"own.py:{name}")
+
+
 def test_the_pool_example_moves_hosts():
     found = json.loads(sluice_sim("run", EXAMPLES / "pool.yaml", "-o", "json"))
     assert found["moves"] == 4

@@ -83,6 +83,25 @@ def test_csv(saved, text):
     assert work.dependencies.tolist() == [[0, 1]]
 
 
+def test_sacct_with_typed_gpus_and_an_invalid_time(saved):
+    text = SACCT.replace("gres/gpu=4", "gres/gpu:a100=4").replace("|05:00|", "|INVALID|")
+    work, _ = sim.read_trace(saved(text))
+    assert (work.needs[:, GPUS].tolist(), work.skipped) == ([2], {"no run time": 2})
+
+
+def test_traces_with_dates_keep_their_distance(saved):
+    first, later, undated = (
+        sim.read_trace(saved(f"submit,duration,cpu\n{submit},5,1\n"))[0]
+        for submit in ("2026-01-01", "2026-01-02", "7")
+    )
+    assert later.beside(first).beside(undated).jobs["submit"].tolist() == [0, 7, 86400]
+
+
+def test_a_row_that_begins_like_a_comment_is_counted(saved):
+    work, _ = sim.read_trace(saved(CSV + "# A note\n#3,0,5,1,1,,\n"))
+    assert (len(work), work.skipped) == (2, {"begins with #": 1})
+
+
 def test_mapped_and_alibaba_columns(saved):
     columns = {"submit": "When", "duration": "took", "processors": "np"}
     work, _ = sim.read_trace(saved("when,took,np\n2026-01-01 08:00,9,16\n"), columns)
@@ -146,8 +165,11 @@ def test_nodes_come_from_tables_lists_and_kubernetes(saved):
         ("hosts_events: [{at: 1h, action: fail, hosts: egde-0}]", "Did you mean edge-0"),
         ("a: " + "[" * 50_000, "line 4: .*nest"),
         ("a: &a [*a]", "aliases expand too far"),
+        ("cluster_reset: !!bool perhaps", "not valid YAML"),
+        ("workload_pods_number_dist.mean: 4", "line 4, .* change nothing, .* is fixed"),
+        ("workload_traces: " + "a" * 300, "cannot be read: File name too long"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_bad_settings_are_located(saved, line, message):
     with pytest.raises(SluiceError, match=message):

@@ -108,3 +108,41 @@ def test_confidence_intervals_follow_students_table():
     assert statistics.interval([1]) is None
     assert statistics.interval([0, 2]) == pytest.approx(12.706)
     assert statistics.interval([-1, 1] * 5) == pytest.approx(2.262 / 3, rel=1e-3)
+
+
+@pytest.mark.parametrize("verb", [Verb.FAIL, Verb.DRAIN])
+def test_a_run_lasts_until_its_last_interruption(verb):
+    work, script = sim.Workload.of([0], 100, cpu=1000), [(60, Action(verb, 0))]
+    scenario = sim.Scenario([Node("h", 1000)], work, script=script, max_restarts=0)
+    summary = sim.summarise(sim.simulate(scenario))
+    assert (summary["makespan_s"], summary["lost_run_time_s"], summary["completed"]) == (60, 60, 0)
+
+
+def test_a_job_that_crashes_after_days_waits_for_the_repair():
+    work = sim.Workload.of([0], 7 * 86400, cpu=1000)
+    scenario = sim.Scenario([Node("h", 1000)], work, seed=2, mean_time_to_failure=5 * 86400)
+    result = sim.simulate(scenario)
+    assert result.runs["end"][0] > 86400 + scenario.delays.repair
+    assert starts(result)[0] > result.runs["end"][0]
+    assert sim.summarise(result)["unplaced"] == 0
+
+
+@pytest.mark.parametrize("progress", [None, lambda done: None])
+@pytest.mark.parametrize(("duration", "failures"), [(10, 0), (np.inf, 2)])
+def test_a_script_lasts_as_long_as_the_work_with_or_without_a_bar(progress, duration, failures):
+    work = sim.Workload.of([0, 1], duration, cpu=1)
+    script = [(50, Action(Verb.FAIL, 1)), (60, Action(Verb.FAIL, 0))]
+    nodes = [Node("a", 1000), Node("b", 1000)]
+    result = sim.simulate(sim.Scenario(nodes, work, script=script), progress)
+    assert sum(change.phase == sim.Phase.FAILED for change in result.changes) == failures
+
+
+def test_failures_after_the_end_are_not_counted_and_absurd_rates_are_refused():
+    def summary(mean):
+        work = sim.Workload.of([0, 0], 1, cpu=[1000, 9000])
+        scenario = sim.Scenario([Node("h", 1000)], work, mean_time_to_failure=mean)
+        return sim.summarise(sim.simulate(scenario))
+
+    assert summary(7200)["host_failures"] == 0
+    with pytest.raises(SluiceError, match="sooner than they boot"):
+        summary(1)
