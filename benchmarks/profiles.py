@@ -114,7 +114,7 @@ def _throttled(host: str, cpus: float) -> Iterator[None]:
 
 
 def throttle(rounds: int) -> bool:
-    host = [h for h in kubectl.get("hosts")["items"] if "claim" not in h["spec"]][-1]
+    host = next(h for h in kubectl.get("hosts")["items"] if "claim" not in h["spec"])
     name = host["metadata"]["name"]
     steady = [_round(name, "now" if index else "afresh") for index in range(rounds)]
     fresh = [item["values"] for item in steady if "stale" not in item["values"]["gflops"]]

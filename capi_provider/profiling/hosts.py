@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
+import logging
 import pathlib
 import random
 import time
@@ -24,6 +25,7 @@ _THREADS = 32
 _SOONEST_SECONDS = 30
 # When more than this part of a pool looks ill, the fault is more likely in the measuring.
 _MOST_DRAINED = 0.25
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,12 +107,13 @@ class Profiler:
             async with self._benchmarks if wanted else contextlib.nullcontext():
                 postponed = wanted and not self._is_settled(host.key)
                 survey = await self._survey(host, benchmark=wanted and not postponed)
-        except SshError as error:
-            async with self._records.editing(host) as profile:
-                profile["failure"] = str(error)
-        else:
             survey = (surveys.skipped("is changing hands") if postponed else {}) | survey
             last = await self._record(host, survey, afresh=request == names.PROFILE_AFRESH)
+        except SshError as error:
+            await self._fail(host, str(error))
+        except (LookupError, TypeError, ValueError, AttributeError):
+            log.exception("Host %s: cannot use its answer", host.key)
+            await self._fail(host, "The host's answer cannot be used. The manager's log says why.")
         if known is None and not wanted and records.profile_of(self._hosts.get(host.key) or {}):
             return 0
         pause = settings.round_seconds * random.uniform(0.95, 1.05)
@@ -119,6 +122,10 @@ class Profiler:
         # Ever more slowly, as it may never be idle.
         age = time.time() - clock.parse_time(host.metadata.creation_timestamp)
         return min(max(age, _SOONEST_SECONDS), pause)
+
+    async def _fail(self, host: Host, cause: str) -> None:
+        async with self._records.editing(host) as profile:
+            profile["failure"] = cause
 
     def _is_settled(self, key: Key) -> bool:
         """Whether no bootstrap or cleaning is to come. The host itself checks again, throughout."""

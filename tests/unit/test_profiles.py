@@ -3,18 +3,22 @@
 import itertools
 import math
 import random
+import types
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from capi_provider.infrastructure import choosing, templates
-from capi_provider.profiling import nodes
+from capi_provider.profiling import hosts as profiling
+from capi_provider.profiling import incidents, nodes, records
 from hack import fit_models
 from profiler import labels, links, rounds, topology, values
 from profiler.models import cost, processors
 from sluice import names
 from sluice.control.reconciling import Problem
+from sluice.control.runtime import Runtime, Scope
+from sluice.resources.hosts import Host
 from sluice.resources.profiles import COST_TIERS, Profile, Requirements
 from slurm_bridge.server import node_plans
 from slurm_bridge.server import topology as slurm_topology
@@ -210,6 +214,32 @@ def test_a_templates_capacity_is_what_every_host_has():
         "nodeInfo": {"architecture": "amd64", "operatingSystem": "linux"},
     }
     assert "nvidia.com/gpu" not in templates.assured([*hosts, builders.host("plain")]).capacity
+
+
+def stored(runtime, host, version=1):
+    host.metadata.uid, host.metadata.resource_version = host.key.name, str(version)
+    runtime.store(Host.KIND).put(host.to_json())
+
+
+async def test_at_most_a_quarter_of_the_pool_is_drained_and_a_recovery_makes_room():
+    runtime = Runtime(types.SimpleNamespace(), Scope())
+    pool = [builders.host(f"h{n}") for n in range(8)]
+    for host in pool:
+        stored(runtime, host)
+    settings = profiling.Settings(300, 1800, 1, None)
+    drains = profiling.Profiler(runtime, records.Records(runtime), settings)._drains
+    assert [drains(host, True) for host in (*pool[:3], pool[0])] == [True, True, False, True]
+    assert not drains(pool[0], False) and drains(pool[2], True)
+
+
+@pytest.mark.parametrize(("reason", "counts"), [("Unreachable", True), ("Rebooting", False)])
+def test_a_host_that_stops_answering_has_failed_unless_sluice_reboots_it(reason, counts):
+    runtime, host = Runtime(types.SimpleNamespace(), Scope()), builders.host("h")
+    seen = incidents.Incidents(runtime)
+    stored(runtime, host)
+    host.set_condition("Ready", False, reason)
+    stored(runtime, host, version=2)
+    assert (host.key in seen.failed) == counts
 
 
 def patched(node, profile):
