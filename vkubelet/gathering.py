@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from sluice import clock
 from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
@@ -22,6 +23,7 @@ from vkubelet.translation.inputs import Refusal
 # A Job that runs fewer pods at once gains nothing from an array.
 LEAST_ARRAY = 4
 # An array goes when no pod has come for the first of these, or its oldest has waited the second.
+# A young Job waits no longer than its age, so that its first pods run while the rest are made.
 _LULL_SECONDS, _LONGEST_SECONDS = 0.3, 5.0
 # For how long no pod must come, before a gang says what it lacks or a PodGroup counts as whole.
 _SETTLE_SECONDS = 2.0
@@ -36,8 +38,9 @@ class Party(NamedTuple):
     namespace: str
     name: str
     gang: gangs.Gang | None
-    # For an array: how many pods to expect, and what makes them alike.
+    # For an array: how many pods to expect, when their Job was made, and what makes them alike.
     expected: int = 0
+    created_at: float = 0
     likeness: tuple[object, ...] = ()
 
 
@@ -72,7 +75,8 @@ def member(pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key) -> Mem
         if expected < LEAST_ARRAY:
             return None
         likeness = (metadata["uid"], *sorted(job.options.items()))
-        party = Party(bridge, key.namespace, metadata["name"], None, expected, likeness)
+        created_at = clock.parse_time(metadata["creationTimestamp"])
+        party = Party(bridge, key.namespace, metadata["name"], None, expected, created_at, likeness)
     else:
         return None
     message = pb.GroupMember(uid=uid, host_names=_host_names(pod) if job.gang else [])
@@ -207,7 +211,9 @@ def _host_names(pod: Json) -> list[str]:
 
 
 def _array(party: Party, room: _Room) -> list[Member]:
-    due = min(room.joined + _LULL_SECONDS, room.opened + _LONGEST_SECONDS)
+    age = time.time() - party.created_at - (time.monotonic() - room.opened)
+    longest = min(max(age, _LULL_SECONDS), _LONGEST_SECONDS)
+    due = min(room.joined + _LULL_SECONDS, room.opened + longest)
     full = len(room.members) >= min(party.expected, wellknown.MAX_GROUP_PODS)
     if not full and (pause := due - time.monotonic()) > 0:
         raise Waiting("Gathering", "", retry=pause)

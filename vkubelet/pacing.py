@@ -4,29 +4,43 @@ import asyncio
 import collections
 import time
 
-# So many urgent writes within so many seconds are a burst.
+# So many changes of status within so many seconds are a burst.
 _BURST, _BURST_SECONDS = 40, 10
 _GAP_SECONDS = 0.5
+_DETAIL_SECONDS = 10.0
+_BRIEF_SECONDS = 2.0
 
 
 class Pacer:
     def __init__(self) -> None:
-        self._urgent: collections.deque[float] = collections.deque(maxlen=_BURST)
+        self._changes: collections.deque[float] = collections.deque(maxlen=_BURST)
         self._granted = float("-inf")
+        self._started: dict[str, float] = {}
 
-    def note_urgent(self) -> None:
-        self._urgent.append(time.monotonic())
+    def note_write(self) -> None:
+        self._changes.append(time.monotonic())
 
-    def allows(self) -> bool:
+    def delay_detail(self) -> float:
+        """For how many seconds to put off news of how a wait is going."""
         now = time.monotonic()
         if self._in_burst(now) and now - self._granted < _GAP_SECONDS:
-            return False
+            return _DETAIL_SECONDS
         self._granted = now
-        return True
+        return 0
+
+    def delay_start(self, uid: str) -> float:
+        """Likewise for the start of a pod that may end at once, and then needs only one write."""
+        now = time.monotonic()
+        if not self._in_burst(now):
+            return 0
+        return max(0, self._started.setdefault(uid, now) + _BRIEF_SECONDS - now)
+
+    def release(self, uid: str) -> None:
+        self._started.pop(uid, None)
 
     async def turn(self) -> None:
         if self._in_burst(time.monotonic()):
             await asyncio.sleep(_GAP_SECONDS)
 
     def _in_burst(self, now: float) -> bool:
-        return len(self._urgent) == _BURST and now - self._urgent[0] < _BURST_SECONDS
+        return len(self._changes) == _BURST and now - self._changes[0] < _BURST_SECONDS

@@ -20,7 +20,6 @@ from vkubelet.sources import Sources
 from vkubelet.translation import gpus, workloads
 from vkubelet.translation.inputs import Refusal
 
-_PUT_OFF_SECONDS = 10.0
 _HELD_SECONDS = 30.0
 
 
@@ -86,17 +85,17 @@ class PodReconciler:
         record = link.pods.get(pod["metadata"]["uid"])
         if record is None or not record.HasField("job"):
             record = await self._submit(pod, node, link)
-        if not await self._show(pod, record):
-            raise Waiting("PutOff", "", retry=_PUT_OFF_SECONDS)
+        if delay := await self._show(pod, record):
+            raise Waiting("PutOff", "", retry=delay)
 
-    async def _show(self, pod: Json, record: pb.Pod) -> bool:
+    async def _show(self, pod: Json, record: pb.Pod) -> float:
         report = Report.of(record)
         # A bridge that has just started has not read the journal yet.
         if report.containers or report.outcome or record.job.ended or not _has_run(pod):
             self._publisher.events(pod, report.events)
             status = statuses.compute(pod, record, report)
             return await self._publisher.status(pod, status, record.job.id)
-        return True
+        return 0
 
     async def _submit(self, pod: Json, node: Json, link: Link) -> pb.Pod:
         uid = pod["metadata"]["uid"]

@@ -40,18 +40,17 @@ class Publisher:
         self._pods = runtime.store(kinds.POD)
         self._queue: WorkQueue[str] = runtime.queue("Event", self._send, concurrency=_EVENT_WRITERS)
 
-    async def status(self, pod: Json, status: Json, job_id: str = "") -> bool:
-        """Write what differs. Return False if that was a detail, which has been put off."""
+    async def status(self, pod: Json, status: Json, job_id: str = "") -> float:
+        """Write what differs, or return for how many seconds that has been put off."""
         old = pod["status"]
         patch = {k: v for k, v in status.items() if k != "conditions" and (v or None) != old.get(k)}
         if changed := conditions.changed(old.get("conditions", []), status["conditions"]):
             patch["conditions"] = changed
         if not patch:
-            return True
-        if _has_begun(status) or not job_id:
-            self._pacer.note_urgent()
-        elif not self._pacer.allows():
-            return False
+            return 0
+        if job_id and (delay := self._delay(pod, status)):
+            return delay
+        self._pacer.note_write()
         for field in patch.keys() & {"podIPs", "hostIPs"}:
             patch[field] = [*patch[field], {"$patch": "replace"}]
         metadata: Json = {"uid": pod["metadata"]["uid"]}
@@ -63,13 +62,21 @@ class Publisher:
                 kinds.POD, Key.of(pod), body, subresource="status", strategic=True
             )
         except NotFound:
-            return True
+            return 0
         if job_id and not statuses.was_submitted(pod):
             self.events(pod, [Event(reason="Submitted", message=f"The pod is Slurm job {job_id}.")])
         expected = "deletionTimestamp" in pod["metadata"]
         if patch.get("phase") == "Failed" and status["reason"] and not expected:
             self.warn(pod, status["reason"], status["message"])
-        return True
+        return 0
+
+    def _delay(self, pod: Json, status: Json) -> float:
+        if not _has_begun(status):
+            return self._pacer.delay_detail()
+        starting = (pod["status"]["phase"], status["phase"]) == ("Pending", "Running")
+        if starting and pod["spec"]["restartPolicy"] != "Always":
+            return self._pacer.delay_start(pod["metadata"]["uid"])
+        return 0
 
     def warn(self, pod: Json, reason: str, message: str) -> None:
         self.events(pod, [Event(reason=reason, message=message[:4096], warning=True)])
@@ -106,6 +113,7 @@ class Publisher:
             del self._backlogs[uid]
 
     def release(self, uid: str) -> None:
+        self._pacer.release(uid)
         if uid in self._backlogs:
             self._queue.add(uid)
 

@@ -22,6 +22,7 @@ _POLLS_A_SECOND = 50
 _TOKEN_RETRY_SECONDS = 10
 _DAY = 86400
 _API_ENDPOINTS = Key("default", "kubernetes")
+_ROOT_CA = "kube-root-ca.crt"
 log = logging.getLogger(__name__)
 
 
@@ -143,7 +144,11 @@ class PodInputs:
 
     async def find(self, kind: Kind, name: str) -> Json | None:
         key = Key(self.pod["metadata"]["namespace"] if kind.namespaced else "", name)
-        return await self.sources.find(self.pod, kind, key) if kinds.can_ask_for(name) else None
+        if not kinds.can_ask_for(name):
+            return None
+        # Every pod has this one, which no user has just written, so the poll's copy will do.
+        fresh = (kind, name) != (kinds.CONFIG_MAP, _ROOT_CA)
+        return await self.sources.find(self.pod, kind, key, fresh=fresh)
 
     async def token(self, audience: str, seconds: int) -> str:
         return await self.sources.token(self.pod, audience, seconds)

@@ -81,7 +81,8 @@ def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
     wanted = [*others, *member.features]
     # A reconfigure takes a dynamic node's weight back to 1.
     outdated = set(wanted) != set(node.features) or node.weight == 1 < member.weight
-    if outdated and member.intent not in DEPARTING:
+    # A Host that has lost its profile, as in `clusterctl move`, is still the same machine.
+    if outdated and member.features and member.intent not in DEPARTING:
         yield Action(Verb.DESCRIBE, node.name, ",".join(wanted))
 
 
