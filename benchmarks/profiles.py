@@ -70,11 +70,9 @@ def speed(runs: int) -> bool:
         seconds.append(time.monotonic() - began)
         found.append({name: v.get("value") for name, v in json.loads(text)["values"].items()})
     long, cores = _long_dgemm()
-    # The profile's figure is for whole cores, and other processes may have taken a part.
-    whole = long * min(found[0]["cores"], found[0]["cpuLimit"]) / cores
-    ratios = sorted(item["gflops"] / whole for item in found)
+    ratios = sorted(item["gflops"] / long for item in found)
     print(f"A full profile: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
-    print(f"A long DGEMM: {long:.1f} GFLOP/s, on {cores:.2f} cores; {whole:.1f} on whole ones")
+    print(f"A long DGEMM: {long:.1f} GFLOP/s, on {cores:.2f} cores")
     print(f"The profile's GFLOP/s over that: {' '.join(f'{ratio:.2f}' for ratio in ratios)}")
     ours = found[0] | {"nics": len(found[0]["nics"])}
     facts = _facts_by_other_tools()

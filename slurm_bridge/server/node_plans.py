@@ -82,7 +82,8 @@ def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
     # A reconfigure takes a dynamic node's weight back to 1.
     outdated = set(wanted) != set(node.features) or node.weight == 1 < member.weight
     # A Host that has lost its profile, as in `clusterctl move`, is still the same machine.
-    if outdated and member.features and member.intent not in DEPARTING:
+    unprofiled = not member.features and member.weight <= 1
+    if outdated and not unprofiled and member.intent not in DEPARTING:
         yield Action(Verb.DESCRIBE, node.name, ",".join(wanted))
 
 

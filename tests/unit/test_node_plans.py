@@ -78,3 +78,9 @@ def test_a_placeholder_comes_before_its_node_goes_and_goes_after_it_has_come():
     assert actions(arrived, pb.Member(node="n"), spares=[SPARE]) == [
         Action(Verb.REMOVE, placeholder.name)
     ]
+
+
+def test_a_node_keeps_its_features_while_its_host_has_no_profile():
+    node = pb.Node(name="n", states=["IDLE"], features=["compute", "sluice.avx2"], weight=20)
+    request = pb.SyncNodesRequest(members=[pb.Member(node="n", weight=1)])
+    assert plan(pb.Cluster(known=True, nodes=[node]), request, {}) == []
