@@ -85,7 +85,7 @@ def jobs():
     """The states of the jobs that Slurm lists, by their pod's uid."""
     found = collections.defaultdict(list)
     for line in h.slurm("squeue -h -t all -o '%j %T'").splitlines():
-        name, state = line.split()
+        name, state = line.rsplit(maxsplit=1)
         found[name.removeprefix("pod-")].append(state)
     return found
 
