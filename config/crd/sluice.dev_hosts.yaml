@@ -158,6 +158,10 @@ spec:
                 - Claimed
                 - Cleaning
                 - Quarantined
+                - PoweringOff
+                - 'Off'
+                - PoweringOn
+                - SetAside
                 type: string
                 description: Where the Host is in its life cycle. Only an Available Host can be claimed.
               facts:
@@ -311,6 +315,44 @@ spec:
                     description: What the next round compares with.
                 type: object
                 description: What the machine has, and how fast, frugal, dear and trustworthy it is.
+              power:
+                properties:
+                  state:
+                    enum:
+                    - 'On'
+                    - 'Off'
+                    type: string
+                    description: What was last seen.
+                  since:
+                    description: When that was first seen.
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                    type: string
+                  bootSeconds:
+                    type: number
+                    description: How long the last boot took, from switching on until the Host was checked.
+                  attempts:
+                    default: 0
+                    description: The attempts to boot since the Host was last up.
+                    type: integer
+                  switchedAt:
+                    type: string
+                    description: When the shutdown, or the attempt to boot, that is under way began.
+                  provenAddress:
+                    type: string
+                    description: The address that was shown to be this machine's BMC. No other may cut
+                      the power.
+                  proof:
+                    enum:
+                    - UUID
+                    - Shutdown
+                    type: string
+                    description: The BMC has the machine's UUID, or it saw the power go when the machine
+                      shut down.
+                required:
+                - state
+                - since
+                type: object
+                description: Whether the machine is on, and how long it takes to boot.
             type: object
             description: What Sluice last saw.
           spec:
@@ -384,6 +426,70 @@ spec:
                     type: string
                 type: object
                 description: How the Host is profiled, and what follows from that.
+              power:
+                properties:
+                  address:
+                    description: redfish://BMC[/redfish/v1/Systems/ID], ipmi://BMC, or wol://BROADCAST?mac=MAC.
+                      Each may have a port. redfish+http:// has no TLS.
+                    maxLength: 512
+                    pattern: ^(redfish|redfish\+http|ipmi|wol)://[-A-Za-z0-9._:/\[\]?=]+$
+                    type: string
+                  credentialsSecretRef:
+                    properties:
+                      name:
+                        description: Name of a Secret in the Host's namespace, with the entries `username`
+                          and `password`.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: The BMC's login. Wake-on-LAN needs none.
+                  tls:
+                    properties:
+                      ca:
+                        maxLength: 65536
+                        type: string
+                        description: The authorities that may sign the BMC's certificate, as PEM. By default,
+                          the system's.
+                      fingerprint:
+                        pattern: ^([0-9A-Fa-f]{2}:?){32}$
+                        type: string
+                        description: The SHA-256 of the one certificate to accept, whoever signed it.
+                      insecureSkipVerify:
+                        type: boolean
+                        description: Accept any certificate. Whoever is on the path can then read the
+                          password.
+                    type: object
+                    description: Which certificate a Redfish BMC must show.
+                  online:
+                    default: true
+                    description: Whether the Host should be on. One that is claimed or moving stays on
+                      all the same.
+                    type: boolean
+                  bootTimeoutSeconds:
+                    default: 900
+                    description: How long one attempt to boot may take, until SSH answers.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  bootAttempts:
+                    default: 3
+                    description: After this many failed attempts, the Host is set aside.
+                    maximum: 10
+                    minimum: 1
+                    type: integer
+                  shutdownTimeoutSeconds:
+                    default: 300
+                    description: How long a shutdown may take before the BMC cuts the power.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                required:
+                - address
+                type: object
+                description: How the machine is switched on and off, and which it should be.
               claim:
                 properties:
                   id:

@@ -9,6 +9,7 @@ from sluice import names
 from sluice.resources import base
 from sluice.resources.base import Column
 from sluice.resources.kinds import Kind
+from sluice.resources.power import Power, PowerStatus
 from sluice.resources.profiles import Profile
 
 
@@ -77,6 +78,8 @@ class HostSpec(base.Model):
     """What follows cleaning: a reboot, or the manager's --reset-hook, which may reimage."""
     profiling: Profiling | None = None
     """How the Host is profiled, and what follows from that."""
+    power: Power | None = None
+    """How the machine is switched on and off, and which it should be."""
     claim: Claim | None = None
     """Who holds the Host. Sluice writes this."""
     move: Move | None = None
@@ -89,6 +92,14 @@ class HostPhase(enum.StrEnum):
     CLAIMED = "Claimed"
     CLEANING = "Cleaning"
     QUARANTINED = "Quarantined"
+    POWERING_OFF = "PoweringOff"
+    OFF = "Off"
+    POWERING_ON = "PoweringOn"
+    SET_ASIDE = "SetAside"
+
+
+# In these, Sluice has switched the machine off, and has not seen it come back.
+DOWN = (HostPhase.POWERING_OFF, HostPhase.OFF, HostPhase.POWERING_ON, HostPhase.SET_ASIDE)
 
 
 class Facts(base.Model):
@@ -145,6 +156,8 @@ class HostStatus(base.Status):
     """What the last successful check found."""
     profile: Profile | None = None
     """What the machine has, and how fast, frugal, dear and trustworthy it is."""
+    power: PowerStatus | None = None
+    """Whether the machine is on, and how long it takes to boot."""
 
 
 class Host(base.Resource):
@@ -171,6 +184,22 @@ class Host(base.Resource):
     @property
     def held(self) -> bool:
         return names.HOLD_ANNOTATION in self.metadata.annotations
+
+    @property
+    def online(self) -> bool:
+        """The wish that the machine be on."""
+        return self.spec.power is None or self.spec.power.online
+
+    @property
+    def down(self) -> bool:
+        return self.status.phase in DOWN
+
+    @property
+    def wakeable(self) -> bool:
+        """Whether setting spec.power.online would add a free Host to the pool."""
+        asleep = not self.online and self.status.phase in (HostPhase.POWERING_OFF, HostPhase.OFF)
+        spoken_for = self.spec.claim or self.spec.move or self.held or self.deleting
+        return asleep and not spoken_for and not self.status.is_true("Paused")
 
     @property
     def is_profiled(self) -> bool:
