@@ -5,13 +5,23 @@ from typing import Any
 import yaml
 
 from sluice import names
-from sluice.resources import base, bootstrap, bridges, controlplane, hosts, infrastructure, joining
+from sluice.resources import (
+    balancers,
+    base,
+    bootstrap,
+    bridges,
+    controlplane,
+    hosts,
+    infrastructure,
+    joining,
+)
 from sluice.resources.kinds import CRD, Json
 
 MODELS: tuple[type[base.Object], ...] = (
     hosts.Host,
     joining.HostRequest,
     bridges.SlurmBridge,
+    balancers.Balancer,
     infrastructure.SluiceCluster,
     infrastructure.SluiceMachine,
     infrastructure.SluiceMachineTemplate,

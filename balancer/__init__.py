@@ -1,0 +1,1 @@
+"""Decides which hosts move, power on or power off."""
