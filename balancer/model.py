@@ -56,7 +56,8 @@ class Host:
     group: str | None = None
     """The group that has it."""
     target: str | None = None
-    """Where a draining or moving host goes. None is back to the pool."""
+    """Where a draining or moving host goes; None is back to the pool. An unavailable host has one
+    if its move is stuck, or is a person's and still draining."""
     used: Size = dataclasses.field(default_factory=Size)
     jobs: int = 0
     """How many jobs or pods it has, without those that every Node has."""
@@ -64,7 +65,7 @@ class Host:
     """When the time limits of its Slurm jobs will have ended them all."""
     idle_since: float = -math.inf
     moved_at: float = -math.inf
-    """When it last arrived somewhere, woke, or had a move called off."""
+    """When it last joined a group, woke, or had a move called off."""
     fixed: bool = False
     anchored: bool = False
     """It has a pod that must not be evicted."""

@@ -1,0 +1,77 @@
+"""What keeps a host in its group, or out of another."""
+
+import collections
+import copy
+from typing import Self
+
+from balancer.model import Group, Host, Snapshot, State
+from balancer.rooms import Rooms
+from balancer.terms import Terms
+
+# Room is summed in floats.
+SLACK = 1e-6
+
+
+class Bounds:
+    """Departures count against minimums and arrivals against maximums, and neither makes up for
+    the other. So the bounds hold even if only some of a decision's actions are carried out."""
+
+    def __init__(self, snapshot: Snapshot, terms: Terms, rooms: Rooms) -> None:
+        self._terms = terms
+        self.least = collections.Counter({group.name: group.unfilled for group in snapshot.groups})
+        self.most = self.least.copy()
+        self._kept: collections.Counter[int] = collections.Counter()
+        for host in snapshot.hosts:
+            if group := home(host):
+                self.least[group] += 1
+                self.most[group] += 1
+                self._kept.update(self._keeps(host, group))
+            elif host.state is State.UNAVAILABLE and host.target:
+                self.most[host.target] += 1
+        self._rooms = rooms
+        self._headroom = {g.name: rooms.headroom(g) for g in snapshot.groups if g.spare}
+
+    def trial(self) -> Self:
+        other = copy.copy(self)
+        other.least, other.most = self.least.copy(), self.most.copy()
+        other._kept, other._headroom = self._kept.copy(), self._headroom.copy()
+        return other
+
+    def is_full(self, group: Group) -> bool:
+        return self.most[group.name] >= self._terms.caps[group.name]
+
+    def hold_on(self, host: Host, group: Group, *, outranked: bool) -> str:
+        """Why the group cannot give up its host, if it cannot."""
+        if self.least[group.name] <= group.minimum:
+            return f"needed for the min of {group.name}"
+        for index in self._keeps(host, group.name):
+            if self._kept[index] <= self._terms.keeps[index].count:
+                return f"kept by rule {self._terms.keeps[index].rule}"
+        if group.spare and not outranked:
+            left = self._headroom[group.name] - self._rooms.share(host.name)
+            if left < group.spare - SLACK:
+                return f"needed for the spare room of {group.name}"
+        return ""
+
+    def record(self, host: Host, to: Group | None) -> None:
+        if to:
+            self.most[to.name] += 1
+        if host.group:
+            self.least[host.group] -= 1
+            self._kept.subtract(self._keeps(host, host.group))
+            if host.group in self._headroom:
+                self._headroom[host.group] -= self._rooms.share(host.name)
+
+    def _keeps(self, host: Host, group: str) -> list[int]:
+        return [
+            index
+            for index, keep in enumerate(self._terms.keeps)
+            if keep.group == group and (keep.hosts is None or host.name in keep.hosts)
+        ]
+
+
+def home(host: Host) -> str | None:
+    """The group that a host counts for, unless it may be on its way out."""
+    if host.state is State.MOVING:
+        return host.target
+    return None if host.state is State.UNAVAILABLE and host.target else host.group

@@ -1,0 +1,205 @@
+"""A decision in the making: which hosts can still be had, and the actions so far."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from balancer import bounds
+from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait
+from balancer.rooms import Rooms
+from balancer.terms import Terms
+
+# How much of a need a host would meet in a group.
+Worth = Callable[[str, Group], int]
+
+
+class Pick(NamedTuple):
+    host: Host
+    group: Group
+    worth: int
+
+
+class Cause(NamedTuple):
+    reason: str
+    # Ends the sentence of an action.
+    text: str
+    work: str = ""
+
+
+class Draft:
+    def __init__(self, snapshot: Snapshot, terms: Terms, claimed: Rooms) -> None:
+        """`claimed` has the work that each side could start with the hosts that it has."""
+        self.snapshot, self.terms = snapshot, terms
+        self.groups = {group.name: group for group in snapshot.groups}
+        self.rooms = Rooms(snapshot.hosts, self.groups)
+        self.bounds = bounds.Bounds(snapshot, terms, claimed)
+        self.actions: list[Action] = []
+        self.waits: list[Wait] = list(terms.refusals)
+        self.homes = {host.name: bounds.home(host) for host in snapshot.hosts}
+        self.spoken_for: set[str] = set()
+        self._claimed = claimed.used
+        self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
+        self._under_way = collections.Counter(host.state for host in snapshot.hosts)
+        self._begun = snapshot.recent_moves
+
+    def gather(self, groups: Sequence[Group], worth: Worth, need: int) -> list[Pick]:
+        """The best hosts to meet the need. They may fall short of it."""
+        picks: dict[str, Pick] = {}
+        trial = self.bounds
+        for host, group in self._ranked(groups):
+            if need <= 0:
+                break
+            if host.name in picks or trial.is_full(group) or not (gain := worth(host.name, group)):
+                continue
+            if not self._hindrance(host, group, trial):
+                trial = trial if picks else trial.trial()
+                trial.record(host, group)
+                picks[host.name] = Pick(host, group, gain)
+                need -= gain
+        return list(picks.values())
+
+    def take(self, picks: Iterable[Pick], cause: Cause) -> None:
+        for host, group, _ in picks:
+            self._leave(host, group, cause)
+            self.rooms.open(host.name, group)
+
+    def release(self, host: Host, cause: Cause) -> None:
+        self._leave(host, None, cause)
+
+    def switch(self, host: Host, verb: Verb, cause: Cause) -> None:
+        self.spoken_for.add(host.name)
+        words = "Waking" if verb is Verb.POWER_ON else "Switching off"
+        self.actions.append(
+            Action(verb, host.name, cause.reason, f"{words} {host.name}, {cause.text}.")
+        )
+
+    def is_untouchable(self, host: Host) -> bool:
+        return host.fixed or host.name in self.terms.held or host.name in self.spoken_for
+
+    def is_cooling(self, host: Host) -> bool:
+        return self.snapshot.now - host.moved_at < self.snapshot.policy.cooldown_seconds
+
+    def is_wanted(self, host: Host) -> bool:
+        return host.name in self._claimed or host.name in self.rooms.used
+
+    def why_not(self, groups: Sequence[Group], worth: Worth) -> Wait:
+        """What stands in the way of the other hosts that would help."""
+        names = {group.name for group in groups}
+        found: dict[str, str] = {}
+        for group in groups:
+            for host in self.snapshot.hosts:
+                if self.homes[host.name] not in names and worth(host.name, group):
+                    obstacle = self._obstacle(host, group) or self._hindrance(
+                        host, group, self.bounds
+                    )
+                    full = self.bounds.is_full(group)
+                    if not full or host.name not in found:
+                        found[host.name] = "" if full else obstacle or "to be had, but too few"
+        if not found:
+            return Wait("NoOtherHost", "no other Host would do")
+        if not any(found.values()):
+            full_groups = (g for g in groups if self.bounds.is_full(g))
+            caps = (f"{g.name} may have {self.terms.caps[g.name]}" for g in full_groups)
+            return Wait("AtMaximum", f"no Host can be added, as {' and '.join(caps)}")
+        counts = sorted(collections.Counter(filter(None, found.values())).items())
+        listed = "; ".join(f"{count} {obstacle}" for obstacle, count in counts)
+        return Wait("NoHostToTake", f"the Hosts that would do cannot be taken ({listed})")
+
+    def _ranked(self, groups: Sequence[Group]) -> list[tuple[Host, Group]]:
+        key = tuple(group.name for group in groups)
+        if key not in self._candidates:
+            pairs = [
+                (host, group)
+                for group in groups
+                for host in self.snapshot.hosts
+                if host.group not in key
+                and host.name in group.offers
+                and not self._obstacle(host, group)
+            ]
+            self._candidates[key] = sorted(pairs, key=lambda pair: self._preference(*pair))
+        return self._candidates[key]
+
+    def _preference(self, host: Host, group: Group) -> tuple[object, ...]:
+        """Free, off, idle, draining already, busy. GPUs are not spent where they need not be."""
+        if host.group is None:
+            tier = int(host.state is State.OFF)
+        else:
+            tier = 3 if host.state is State.DRAINING else 4 if host.jobs else 2
+        # Pods are evicted, but jobs are waited for.
+        batch = host.jobs and self.groups[host.group or ""].side is Side.SLURM
+        delay = (host.free_at if batch else 0, host.jobs)
+        gpus = group.offers[host.name].gpus
+        return tier, delay, gpus, host.price, len(host.name), host.name
+
+    def _obstacle(self, host: Host, to: Group) -> str:
+        """What keeps a host from a group, whatever else is decided."""
+        if host.fixed or (host.group and host.group not in self.groups):
+            return "fixed"
+        if host.name in self.terms.held:
+            return f"held by rule {self.terms.held[host.name]}"
+        if host.state in (State.MOVING, State.UNAVAILABLE):
+            return str(host.state)
+        if host.group is None:
+            return ""
+        source = self.groups[host.group]
+        if host.state is State.DRAINING and host.target != to.name:
+            return "draining for another"
+        if to.priority > source.priority:
+            return "running a pod that cannot be evicted" if host.anchored else ""
+        if host.jobs or host.state is State.DRAINING:
+            return f"busy in {source.name}"
+        if self.is_cooling(host):
+            return "moved too recently"
+        brief = self.snapshot.now - host.idle_since < self.snapshot.policy.idle_seconds
+        return "not idle for long enough" if brief else ""
+
+    def _hindrance(self, host: Host, to: Group, limits: bounds.Bounds) -> str:
+        """What keeps it because of what has been decided so far."""
+        if host.name in self.spoken_for:
+            return "given to other work"
+        if host.group is None:
+            return ""
+        source = self.groups[host.group]
+        outranked = to.priority > source.priority
+        if self.is_wanted(host) and not outranked:
+            return f"needed by work that waits in {source.name}"
+        return limits.hold_on(host, source, outranked=outranked)
+
+    def _leave(self, host: Host, to: Group | None, cause: Cause) -> None:
+        target = to.name if to else None
+        self.bounds.record(host, to)
+        self.rooms.close(host.name)
+        self.homes[host.name] = target
+        self.spoken_for.add(host.name)
+        origin = f"the {'busy' if host.jobs else 'idle'} {host.name} from {host.group}"
+        what = (
+            origin
+            if host.group
+            else f"the {'free' if host.state is State.FREE else 'sleeping'} {host.name}"
+        )
+        message = f"Moving {what} to {target or 'the pool'}, {cause.text}."
+        if host.state is State.DRAINING:
+            until = "its work has gone"
+            self.waits.append(
+                Wait("Draining", f"{host.name} moves to {target or 'the pool'} once {until}.")
+            )
+        elif self._afford(State.DRAINING if host.jobs else State.MOVING):
+            action = Action(
+                Verb.MOVE if to else Verb.RELEASE, host.name, cause.reason, message, target
+            )
+            self.actions.append(dataclasses.replace(action, evicts=host.jobs > 0, work=cause.work))
+
+    def _afford(self, kind: State) -> bool:
+        """Drains can take days, so they are counted apart from the moves that are running."""
+        policy = self.snapshot.policy
+        if self._begun >= policy.moves_per_hour:
+            spent = f"the {policy.moves_per_hour} moves of this hour are spent. See budget.perHour"
+        elif self._under_way[kind] >= policy.moves_at_once:
+            spent = f"{policy.moves_at_once} are {kind} already. See budget.atOnce"
+        else:
+            self._begun += 1
+            self._under_way[kind] += 1
+            return True
+        self.waits.append(Wait("Budget", f"More Hosts would move, but {spent}."))
+        return False

@@ -1,0 +1,95 @@
+"""Gives up the hosts that nobody needs: to the pool, and then to sleep."""
+
+from balancer.drafts import Cause, Draft
+from balancer.model import Group, Host, Side, State, Verb, Wait, Work
+from balancer.rooms import Rooms
+
+
+def trim(draft: Draft, group: Group) -> None:
+    """Bring a group down to its maximum, as its hosts fall idle."""
+    cap = draft.terms.caps[group.name]
+    for host in _dearest_first(draft, group) if draft.bounds.least[group.name] > cap else ():
+        if host.state is State.SERVING and not host.jobs and draft.bounds.least[group.name] > cap:
+            draft.release(host, Cause("OverMaximum", f"as {group.name} may have {cap}"))
+    if draft.bounds.least[group.name] > cap:
+        message = f"{group.name} may have {cap} Hosts. It gives up the others as they fall idle."
+        draft.waits.append(Wait("OverMaximum", message))
+
+
+def pack(draft: Draft, group: Group, rule: str) -> None:
+    """Give up the emptiest host whose pods fit on the others. The next waits until they have."""
+    hosts = [host for host in _dearest_first(draft, group) if host.jobs and not host.anchored]
+    for host in sorted(hosts, key=lambda host: (host.state is not State.DRAINING, host.used)):
+        if host.state is State.DRAINING and host.target:
+            continue
+        if not _is_kept(draft, host, group) and _fits_elsewhere(draft, host, group):
+            draft.release(host, Cause("Packing", f"as its pods fit elsewhere (rule {rule})"))
+            return
+
+
+def sleep(draft: Draft) -> None:
+    terms, snapshot = draft.terms, draft.snapshot
+    patience = snapshot.policy.power_off_seconds
+    if patience is None and not terms.off and not terms.on:
+        return
+    for host in sorted(snapshot.hosts, key=_cost, reverse=True):
+        takers = [group for group in snapshot.groups if host.name in group.offers]
+        if not host.switchable or not takers or host.jobs or draft.is_untouchable(host):
+            continue
+        if rule := terms.on.get(host.name):
+            if host.state is State.OFF:
+                draft.switch(host, Verb.POWER_ON, Cause("Rule", f"for rule {rule}"))
+        elif rule := terms.off.get(host.name):
+            _put_to_sleep(draft, host, Cause("Rule", f"as it is idle (rule {rule})"))
+        elif patience is not None and snapshot.now - host.idle_since >= patience:
+            _put_to_sleep(draft, host, Cause("Idle", f"as it has been idle for {patience:g} s"))
+
+
+def _put_to_sleep(draft: Draft, host: Host, cause: Cause) -> None:
+    group = draft.groups.get(host.group or "")
+    if host.state is State.SERVING and group and not _is_kept(draft, host, group):
+        draft.release(host, cause)
+    elif host.state is State.FREE and not draft.is_cooling(host):
+        awaited = any(g.unfilled and host.name in g.offers for g in draft.groups.values())
+        if not awaited:
+            draft.switch(host, Verb.POWER_OFF, cause)
+
+
+def _is_kept(draft: Draft, host: Host, group: Group) -> bool:
+    cooling = draft.is_cooling(host) and host.state is not State.DRAINING
+    bound = draft.bounds.hold_on(host, group, outranked=False)
+    return cooling or draft.is_wanted(host) or bool(bound)
+
+
+def _fits_elsewhere(draft: Draft, host: Host, group: Group) -> bool:
+    others = [
+        other
+        for other in draft.snapshot.hosts
+        if other.state is State.SERVING and other is not host
+        # Pods that went to an idle host would only swap one host for another.
+        if other.jobs and other.name not in draft.spoken_for and not draft.is_wanted(other)
+    ]
+    rooms = Rooms(others, draft.groups)
+    pods = draft.snapshot.running.get(host.name, ())
+    for pod in sorted(pods, key=lambda pod: pod.size, reverse=True):
+        again = Work(pod.name, Side.KUBERNETES, pod.size, pod.where or {})
+        if pod.where is None or not (spots := rooms.find(again, 1)):
+            return False
+        rooms.fill(again, spots)
+        if not any(draft.homes[name] == group.name for name in spots):
+            return False
+    idle = sum(
+        other.state is State.SERVING and not other.jobs and draft.homes[other.name] == group.name
+        for other in draft.snapshot.hosts
+    )
+    return rooms.headroom(group) + idle >= group.spare
+
+
+def _dearest_first(draft: Draft, group: Group) -> list[Host]:
+    own = (host for host in draft.snapshot.hosts if host.group == group.name)
+    working = (host for host in own if host.state in (State.SERVING, State.DRAINING))
+    return sorted((h for h in working if not draft.is_untouchable(h)), key=_cost, reverse=True)
+
+
+def _cost(host: Host) -> tuple[float, int, str]:
+    return host.price, len(host.name), host.name
