@@ -1,0 +1,1 @@
+"""Admins' CLIPS rules, which turn a snapshot into proposals. `engine` is the way in."""
