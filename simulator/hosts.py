@@ -11,7 +11,7 @@ import numpy as np
 
 from simulator.engine import state
 from simulator.engine.driving import Engine
-from simulator.model import Side
+from simulator.model import Node, Side
 from sluice.errors import SluiceError
 
 
@@ -44,6 +44,11 @@ class Action(NamedTuple):
     """Where a host moves, also once it has been powered on."""
     seconds: float | None = None
     """For a failure, until repair. For a drain, until batch jobs are requeued; by default never."""
+    evicts: bool = True
+    """Whether a drain evicts pods, or waits for them."""
+    becomes: Node | None = None
+    """The amounts and traits that a host has once it has moved. With this, a move may stay on one
+    side, as between two of its groups."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +71,9 @@ class Change(NamedTuple):
 
 
 class Hosts:
-    def __init__(self, engine: Engine, sides: Sequence[Side], delays: Delays) -> None:
+    def __init__(
+        self, engine: Engine, nodes: Sequence[Node], sides: Sequence[Side], delays: Delays
+    ) -> None:
         self.sides = np.array(sides, np.int8)
         self.targets = self.sides.copy()
         """The side that each host is on its way to, or else on."""
@@ -74,14 +81,17 @@ class Hosts:
         self.history: list[Change] = []
         self.refused = 0
         """Actions that made no sense in their host's phase."""
-        self._engine, self._delays = engine, delays
+        self._engine, self._nodes, self._delays = engine, nodes, delays
         self._timers: list[tuple[float, int, int, Callable[[], None]]] = []
         self._serials = itertools.count()
         # A host has one timer at most. Any other in the heap has been overtaken.
         self._timer_of: dict[int, int] = {}
         self._when_empty: dict[int, Callable[[], None]] = {}
         for host, side in enumerate(sides):
-            engine.serve(host, int(side))
+            if nodes[host].on:
+                engine.serve(host, int(side))
+            else:
+                self._enter(host, Phase.OFF, side)
 
     def next_timer(self) -> float:
         while self._timers and self._timer_of.get(self._timers[0][2]) != self._timers[0][1]:
@@ -104,7 +114,7 @@ class Hosts:
         return self.phases[host] not in (Phase.OFF, Phase.FAILED)
 
     def apply(self, action: Action) -> None:
-        verb, host, to, seconds = action
+        verb, host, to, seconds, _, becomes = action
         if not 0 <= host < len(self.phases) or not (seconds or 0) >= 0:
             raise SluiceError(f"{action} needs the index of a host, and seconds from 0.")
         phase, side = self.phases[host], Side(self.sides[host])
@@ -115,36 +125,37 @@ class Hosts:
             repair = self._delays.repair if seconds is None else seconds
             self._after(host, repair, lambda: self._boot(host, side))
         elif verb == Verb.POWER_ON and phase == Phase.OFF:
-            self._boot(host, side if to is None else to)
+            self._boot(host, side if to is None else to, becomes)
         elif verb == Verb.RESUME and phase == Phase.DRAINING:
             self._enter(host, Phase.READY, side)
-        elif verb == Verb.MOVE and in_service and to is not None and to != side:
-            self._drain(host, to, seconds, lambda: self._move(host, to))
+        elif verb == Verb.MOVE and in_service and to is not None and (to != side or becomes):
+            self._drain(action, to, lambda: self._move(host, to, becomes))
         elif verb == Verb.POWER_OFF and in_service:
-            self._drain(host, side, seconds, lambda: self._stop(host))
+            self._drain(action, side, lambda: self._stop(host))
         elif verb == Verb.DRAIN and in_service:
-            self._drain(host, side, seconds, None)
+            self._drain(action, side, None)
         else:
             self.refused += 1
 
-    def _drain(
-        self, host: int, to: Side, deadline: float | None, then: Callable[[], None] | None
-    ) -> None:
+    def _drain(self, action: Action, to: Side, then: Callable[[], None] | None) -> None:
         """As `sluice move` does: pods are evicted, and batch jobs are waited for."""
+        host, deadline = action.host, action.seconds
         self._enter(host, Phase.DRAINING, to)
         if then:
             self._when_empty[host] = then
             self._engine.pool.nodes["watched"][host] = 1
-        if self.sides[host] == Side.KUBERNETES:
+        if self.sides[host] == Side.KUBERNETES and action.evicts:
             self._engine.evict(host, state.EVICTED)
         elif deadline is not None:
             self._after(host, deadline, lambda: self._engine.evict(host, state.EVICTED))
 
-    def _move(self, host: int, to: Side) -> None:
+    def _move(self, host: int, to: Side, becomes: Node | None) -> None:
         self._enter(host, Phase.MOVING, to)
-        self._after(host, getattr(self._delays, f"to_{to}"), lambda: self._join(host, to))
+        self._after(host, getattr(self._delays, f"to_{to}"), lambda: self._join(host, to, becomes))
 
-    def _join(self, host: int, side: Side) -> None:
+    def _join(self, host: int, side: Side, becomes: Node | None) -> None:
+        if becomes:
+            self._engine.refit(host, becomes)
         self.sides[host] = side
         self._enter(host, Phase.READY, side)
 
@@ -153,10 +164,13 @@ class Hosts:
         self._enter(host, Phase.STOPPING, side)
         self._after(host, self._delays.power_off, lambda: self._enter(host, Phase.OFF, side))
 
-    def _boot(self, host: int, to: Side) -> None:
+    def _boot(self, host: int, to: Side, becomes: Node | None = None) -> None:
         self._enter(host, Phase.BOOTING, to)
         step = self._join if to == self.sides[host] else self._move
-        self._after(host, self._delays.boot, lambda: step(host, to))
+        own = self._nodes[host].boot_seconds
+        self._after(
+            host, self._delays.boot if own is None else own, lambda: step(host, to, becomes)
+        )
 
     def _enter(self, host: int, phase: Phase, target: Side) -> None:
         """Whatever the host was waiting for is forgotten."""

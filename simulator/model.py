@@ -66,6 +66,12 @@ class Node:
     """More, for each allocated GPU."""
     price: float = 0.0
     """For each hour that it is on."""
+    on: bool = True
+    """Whether it is on at first."""
+    boot_seconds: float | None = None
+    """By default, the scenario's."""
+    traits: frozenset[str] = frozenset()
+    """More names that it answers to, besides its GPU model, when work lists those it runs on."""
 
 
 def capacities(nodes: Sequence[Node]) -> Array:

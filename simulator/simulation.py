@@ -37,6 +37,8 @@ class Scenario:
     """How often work is started again after its host has failed."""
     energy_price: float = 0.0
     """For each kWh."""
+    until: float | None = None
+    """When the run ends, whatever is left. By default, when no more work can end or start."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.nodes) <= model.MAX_NODES:
@@ -77,7 +79,7 @@ class Simulation:
             seed=scenario.seed,
             max_restarts=scenario.max_restarts,
         )
-        self.hosts = Hosts(self.engine, scenario.sides(), scenario.delays)
+        self.hosts = Hosts(self.engine, scenario.nodes, scenario.sides(), scenario.delays)
         self.on_progress: Callable[[float], None] | None = None
         self._script = collections.deque(sorted(scenario.script, key=lambda item: item[0]))
         steering = scenario.steering
@@ -89,12 +91,13 @@ class Simulation:
     def next_question(self) -> int | None:
         """Run until a pod needs a node from `engine.answer`, or else to the end."""
         engine, hosts = self.engine, self.hosts
+        end = np.inf if self.scenario.until is None else self.scenario.until
         while True:
             next_event = engine.advance(self._until)
             if (pod := engine.asking) is not None:
                 return pod
             if not engine.scalars["emptied"] and self._until < np.inf:
-                if next_event == np.inf and self._until > engine.now and self._is_settled():
+                if next_event == end == np.inf and self._until > engine.now and self._is_settled():
                     return None
                 engine.wait_until(max(engine.now, self._until))
             self._until = engine.now
@@ -102,10 +105,10 @@ class Simulation:
                 self._last_busy = engine.now
             if hosts.catch_up() or self._act():
                 continue
-            if next_event == np.inf and self._is_over():
+            if engine.now >= end or (next_event == end == np.inf and self._is_over()):
                 return None
             others = min(self._script[0][0] if self._script else np.inf, self._next_failure)
-            self._until = min(others, hosts.next_timer(), self._next_report(next_event))
+            self._until = min(others, hosts.next_timer(), self._next_report(next_event), end)
             if self._helm:
                 call = self._helm.next_call(min(next_event, self._until))
                 if call <= engine.now and next_event > engine.now:
@@ -117,13 +120,14 @@ class Simulation:
         world, s = self.engine.world, self.engine.scalars
         runs = world.runs[: s["runs"]]
         latest = np.where(runs["ending"] == state.RUNNING, runs["start"], runs["end"])
+        end = max(float(s["last_event"]), float(latest.max(initial=0)))
         return Result(
             nodes=self.scenario.nodes,
             workload=self.scenario.workload,
             ready=world.progress["ready"].copy(),
             runs=runs,
             shares=world.shares[: s["shares"]],
-            end=max(float(s["last_event"]), float(latest.max(initial=0))),
+            end=end if self.scenario.until is None else self.scenario.until,
             changes=self.hosts.history,
             refused_actions=self.hosts.refused,
             energy_price=self.scenario.energy_price,

@@ -22,6 +22,7 @@ class Snapshot:
         self.workload = workload
         self.sides, self.targets, self.phases = hosts.sides, hosts.targets, hosts.phases
         self.capacity, self.free = engine.pool.capacity, engine.pool.free
+        self.changes = hosts.history
         self._engine, self._oldest = engine, oldest
 
     def waiting(self, side: Side) -> Array:
@@ -38,8 +39,23 @@ class Snapshot:
         return self._engine.pool.nodes["runs"]
 
     @property
+    def runs(self) -> Array:
+        """Each time that a job has started so far, as in a Result."""
+        return self._engine.world.runs[: self._engine.scalars["runs"]]
+
+    @property
+    def shares(self) -> Array:
+        """The nodes of each run."""
+        return self._engine.world.shares[: self._engine.scalars["shares"]]
+
+    @property
+    def touched_at(self) -> Array:
+        """When work last began or ended on each host, or the host came into service."""
+        return self._engine.pool.nodes["idle_since"]
+
+    @property
     def idle_for(self) -> Array:
-        return np.where(self.running, 0.0, self.now - self._engine.pool.nodes["idle_since"])
+        return np.where(self.running, 0.0, self.now - self.touched_at)
 
     @functools.cached_property
     def free_at(self) -> Array:
@@ -57,6 +73,8 @@ class Steering:
     """Seconds between calls."""
     quiet_interval: float = 600.0
     """The same while nothing happens, which is most of a long log."""
+    alarm: Callable[[], float] = lambda: np.inf
+    """When `decide` wants its next call, should nothing happen before."""
 
     def __post_init__(self) -> None:
         if not 0 < self.interval <= self.quiet_interval < np.inf:
@@ -74,7 +92,8 @@ class Helm:
     def next_call(self, next_event: float) -> float:
         interval, now = self._steering.interval, self._engine.now
         news = now if self._news() != self._seen else next_event
-        wanted = max(now, min(news, self._last + self._steering.quiet_interval))
+        quiet = min(self._last + self._steering.quiet_interval, self._steering.alarm())
+        wanted = max(now, min(news, quiet))
         return max(float(np.ceil(wanted / interval - 1e-9)) * interval, self._last + interval, now)
 
     def call(self) -> Iterable[Action]:

@@ -94,13 +94,17 @@ def pool(nodes: Sequence[Node], workload: Workload) -> state.Pool:
     records = np.zeros(len(nodes), state.NODE)
     for field in ("speed", "idle_watts", "busy_watts", "gpu_watts", "price"):
         records[field] = model.column(nodes, field)
-    bits = {name: 1 << bit for bit, name in enumerate(workload.gpu_models)}
-    records["model"] = [bits.get(node.gpu_model, 0) for node in nodes]
+    records["model"] = model_bits(nodes, workload)
     capacity = model.capacities(nodes)
     devices = int(capacity[GPUS].max()) if workload.jobs["gpu_share"].any() else 0
     shared = np.full((len(nodes), devices), model.WHOLE_GPU)
     serves = np.full(len(nodes), state.CLOSED, np.int64)
     return state.Pool(records, serves, capacity, capacity.copy(), shared)
+
+
+def model_bits(nodes: Sequence[Node], workload: Workload) -> list[int]:
+    bits = {name: 1 << bit for bit, name in enumerate(workload.gpu_models)}
+    return [sum(bits.get(name, 0) for name in {node.gpu_model, *node.traits}) for node in nodes]
 
 
 def scoring(capacity: Array, workload: Workload, policy: int) -> state.Scoring:

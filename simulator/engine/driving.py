@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from simulator import model
 from simulator.engine import building, loop, state
 from simulator.model import CPU, GPUS, MEMORY, Array, Node, Workload
 
@@ -27,7 +28,7 @@ class Engine:
         self._planning = building.planning(self.pool.capacity, batch_policy)
         self._runs, self._shares = len(self.world.runs), len(self.world.shares)
         self._widest = min(len(nodes), int(workload.jobs["tasks"].max()))
-        self._hosts_changed, self.now = True, 0.0
+        self._workload, self._hosts_changed, self.now = workload, True, 0.0
         s = self.scalars = self.world.scalars[0]
         s["pod_policy"], s["batch_policy"], s["asks"] = pod_policy, batch_policy, asks
         s["random"], s["max_restarts"] = np.random.default_rng(seed).integers(2**62), max_restarts
@@ -82,6 +83,13 @@ class Engine:
         if side == state.PODS and not record["freed"]:
             record["freed"], self.world.freed[s["freed"]] = 1, node
             s["freed"] += 1
+
+    def refit(self, node: int, like: Node) -> None:
+        """Give an empty node another's amounts and traits."""
+        amounts = model.capacities([like])[:, 0]
+        self.pool.capacity[:, node] = self.pool.free[:, node] = amounts
+        self.pool.nodes["model"][node] = building.model_bits([like], self._workload)[0]
+        self._scoring.inverse[:, node] = 1 / np.maximum(amounts[[CPU, MEMORY]], 1)
 
     def evict(self, node: int, ending: int) -> None:
         """Send a node's work back to its queue, at the next `advance`."""

@@ -1,0 +1,1 @@
+"""The balancer in the simulator, and the simulator in the balancer. See docs/planning.md."""

@@ -1,0 +1,98 @@
+"""Puts a scenario of the simulator's, such as a log on some nodes, under a Balancer."""
+
+import datetime
+import functools
+import math
+import zoneinfo
+from collections.abc import Mapping
+
+import simulator as sim
+from balancer.model import Group, Host, Policy, Side, Size, Snapshot, State, Where, Work
+from balancer.simulating.stages import SIDES, Stage
+from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU
+from sluice.resources.balancers import BalancerSpec
+
+# A workload with no dates begins as this Monday does.
+_FIRST_DAY = datetime.date(2024, 1, 1)
+
+
+def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side]) -> Stage:
+    """Every group accepts every node, and at first each side's first group has that side's."""
+    nodes = scenario.nodes
+    groups = [
+        Group(
+            g.name,
+            sides[g.name],
+            _offers(scenario, sides[g.name]),
+            g.min,
+            g.max,
+            g.priority,
+            g.spare,
+        )
+        for g in spec.groups
+    ]
+    firsts = {SIDES[group.side]: group.name for group in reversed(groups)}
+    now = scenario.workload.origin
+    if now is None:
+        zone = zoneinfo.ZoneInfo(spec.time_zone)
+        now = datetime.datetime.combine(_FIRST_DAY, datetime.time(), zone).timestamp()
+    hosts = [
+        _host(node, None if side == sim.Side.FREE else firsts.get(side, str(side)), now)
+        for node, side in zip(nodes, scenario.sides(), strict=True)
+    ]
+    policy = Policy(
+        spec.idle_seconds,
+        spec.cooldown_seconds,
+        spec.power_off_seconds,
+        spec.budget.at_once,
+        spec.budget.per_hour,
+    )
+    start = Snapshot(now, groups, hosts, policy=policy, time_zone=spec.time_zone)
+    return Stage(start, scenario, _Describer(start, scenario).work, lambda host, _: nodes[host])
+
+
+def _offers(scenario: sim.Scenario, side: Side) -> dict[str, Size]:
+    slots = side is Side.KUBERNETES
+    return {n.name: Size(n.cpu, n.memory, n.gpus, n.pods * slots) for n in scenario.nodes}
+
+
+def _host(node: sim.Node, group: str | None, now: float) -> Host:
+    facts: dict[str, float | str] = {"idleWatts": node.idle_watts, "fullWatts": node.busy_watts}
+    facts |= {"gpus": node.gpus, "cpus": node.cpu / 1000, "price": node.price}
+    facts |= {"bootSeconds": node.boot_seconds} if node.boot_seconds else {}
+    state = State.SERVING if group else State.FREE
+    return Host(
+        node.name, state, group, idle_since=now, switchable=True, price=node.price, facts=facts
+    )
+
+
+class _Describer:
+    def __init__(self, start: Snapshot, scenario: sim.Scenario) -> None:
+        self._start, self._nodes, self._workload = start, scenario.nodes, scenario.workload
+        self._wheres: dict[tuple[Side, int], Where] = {}
+        self.work = functools.lru_cache(maxsize=4096)(self._work)
+
+    def _work(self, index: int) -> Work:
+        job, needs = self._workload.jobs[index], self._workload.needs[index].tolist()
+        batch, tasks = job["side"] == sim.Side.SLURM, int(job["tasks"])
+        side, gpus = Side.SLURM if batch else Side.KUBERNETES, float(job["gpu_share"]) / WHOLE_GPU
+        return Work(
+            # A trace's own names need not differ.
+            f"{'job' if batch else 'pod'} {index + 1}",
+            side,
+            Size(needs[CPU], needs[MEMORY], needs[GPUS] + gpus, needs[SLOTS]),
+            self._where(side, int(job["gpu_models"])),
+            tasks,
+            min(tasks, int(job["per_node"])),
+            since=self._start.now + float(job["submit"]),
+            # Only the simulator knows how long a pod will run.
+            duration=float(job["estimate"]) if batch else math.inf,
+        )
+
+    def _where(self, side: Side, bits: int) -> Where:
+        if (side, bits) not in self._wheres:
+            models = {name for bit, name in enumerate(self._workload.gpu_models) if bits >> bit & 1}
+            suited = (n for n in self._nodes if not bits or models & {n.gpu_model, *n.traits})
+            hosts = frozenset(node.name for node in suited)
+            self._wheres[side, bits] = {g.name: hosts for g in self._start.groups if g.side is side}
+        return self._wheres[side, bits]

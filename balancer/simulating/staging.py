@@ -1,0 +1,215 @@
+"""A snapshot, with its running and waiting work, as a scenario. All work runs to its limit."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import simulator as sim
+from balancer.model import Action, Group, Host, Running, Side, Size, Snapshot, State, Where, Work
+from balancer.simulating.stages import SIDES, Stage
+from simulator import model
+
+# Running work takes its hosts at 0, hosts are told what to do, and then the queues fill.
+_ORDERS, BEGINS = 0.999, 1.0
+# The engine knows of no exclusive job and no anti-affinity. Two resources that a snapshot lacks
+# stand in. Each task takes a seat of "bandwidth", and an exclusive job all the seats of its hosts.
+# Pods that keep apart take a host's one unit of "storage".
+_SEAT, _SEATS = 2**16, 2**36
+_UNLIMITED_PODS = 10**6
+
+
+class _Row(NamedTuple):
+    work: Work
+    submit: float
+    kind: int
+    home: int = 0
+
+
+class _Kinds:
+    """Gives a bit to each distinct set of hosts that some work is confined to."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.wheres: list[Where] = []
+        self._groups = groups
+        self._bits: dict[Hashable, int | None] = {}
+
+    def bit(self, side: Side, where: Where) -> int | None:
+        """Zero for work that runs anywhere, and None once the engine's bits have run out."""
+        key = (side, frozenset(where.items()))
+        if key not in self._bits:
+            own = (group for group in self._groups if group.side is side)
+            if all(where.get(g.name, frozenset()).issuperset(g.offers) for g in own):
+                self._bits[key] = 0
+            elif len(self.wheres) < model.MAX_GPU_MODELS:
+                self._bits[key] = 1 << len(self.wheres)
+                self.wheres.append(where)
+            else:
+                self._bits[key] = None
+        return self._bits[key]
+
+    def traits(self, host: str, group: str) -> frozenset[str]:
+        suited = (host in where.get(group, ()) for where in self.wheres)
+        return frozenset(str(index) for index, suits in enumerate(suited) if suits)
+
+
+class Staged(NamedTuple):
+    stage: Stage
+    queued: dict[str, int]
+    """The workload's index of each piece of waiting work, but for any past the engine's limit."""
+
+    def after(self, actions: Iterable[Action]) -> sim.Scenario:
+        """With these actions taken now, and no others later."""
+        scenario, orders = self.stage.scenario, self.stage.orders(self.stage.start, actions)
+        script = [*scenario.script, *((_ORDERS, order) for order in orders)]
+        return dataclasses.replace(scenario, script=script)
+
+    def waits(self, result: sim.Result) -> dict[str, float]:
+        """Seconds from the snapshot to the start of each. Infinite for what never starts."""
+        starts = np.full(len(result.workload), np.inf)
+        np.minimum.at(starts, result.runs["job"], result.runs["start"])
+        found = starts[list(self.queued.values())] - BEGINS
+        return dict(zip(self.queued, found.tolist(), strict=True))
+
+
+def stage(snapshot: Snapshot, delays: sim.Delays | None = None) -> Staged:
+    groups, kinds = {group.name: group for group in snapshot.groups}, _Kinds(snapshot.groups)
+    bits = ((work, kinds.bit(work.side, work.where)) for work in snapshot.waiting)
+    waiting = [_Row(work, BEGINS, bit) for work, bit in bits if bit is not None]
+    homes = [_home(host, groups) for host in snapshot.hosts]
+    rows = [
+        row
+        for index, group in enumerate(homes)
+        if group
+        for row in _running(snapshot, index, group, kinds)
+    ]
+    queued = {row.work.name: index for index, row in enumerate(waiting, len(rows))}
+    rows += waiting
+
+    @functools.cache
+    def node(index: int, group: str) -> sim.Node:
+        host = snapshot.hosts[index]
+        return _node(host, groups[group], kinds.traits(host.name, group))
+
+    nodes = [
+        node(index, group.name) if group else _unclaimed(host, snapshot.groups)
+        for index, (host, group) in enumerate(zip(snapshot.hosts, homes, strict=True))
+    ]
+    workload = _workload(rows, snapshot, len(kinds.wheres))
+    scenario = sim.Scenario(nodes, workload, delays=delays or sim.Delays())
+    made = Stage(snapshot, scenario, lambda job: rows[job].work if rows else None, node, BEGINS)
+    script = [
+        (_ORDERS, made.move(index, host.target, off=False, evicts=True))
+        for index, host in enumerate(snapshot.hosts)
+        if host.state is State.DRAINING or (host.state is State.MOVING and host.target)
+    ]
+    return Staged(
+        dataclasses.replace(made, scenario=dataclasses.replace(scenario, script=script)), queued
+    )
+
+
+def _home(host: Host, groups: dict[str, Group]) -> Group | None:
+    working = host.state in (State.SERVING, State.DRAINING)
+    group = groups.get(host.group or "") if working else None
+    return group if group and host.name in group.offers else None
+
+
+def _node(host: Host, group: Group, traits: frozenset[str]) -> sim.Node:
+    def fact(name: str) -> float:
+        value = host.facts.get(name, 0)
+        return 0.0 if isinstance(value, str) else value
+
+    room = group.offers.get(host.name, Size())
+    return sim.Node(
+        host.name,
+        room.cpu,
+        room.memory,
+        storage=1,
+        bandwidth=_SEATS,
+        gpus=int(room.gpus),
+        pods=int(room.pods) or _UNLIMITED_PODS,
+        side=SIDES[group.side],
+        idle_watts=fact("idleWatts"),
+        busy_watts=max(fact("fullWatts"), fact("idleWatts")),
+        gpu_watts=fact("gpuFullWatts") / max(room.gpus, 1),
+        price=host.price,
+        boot_seconds=fact("bootSeconds") or None,
+        traits=traits,
+    )
+
+
+def _unclaimed(host: Host, groups: Sequence[Group]) -> sim.Node:
+    """A host that no group would take is no part of the pool, and uses nothing."""
+    taker = next((group for group in groups if host.name in group.offers), None)
+    node = _node(host, taker, frozenset()) if taker else sim.Node(host.name, 0, 0)
+    return dataclasses.replace(node, side=sim.Side.FREE, on=host.state is not State.OFF)
+
+
+def _running(snapshot: Snapshot, index: int, group: Group, kinds: _Kinds) -> Iterator[_Row]:
+    host = snapshot.hosts[index]
+    unlisted = Running(f"the work on {host.name}", host.used, ends_at=host.free_at)
+    listed = snapshot.running.get(host.name) or [unlisted][: host.jobs]
+    items = sorted(listed, key=lambda item: _left(item, snapshot))
+    for item, size in zip(items, _squared(items, host.used, group.offers[host.name]), strict=True):
+        where = item.where or {}
+        at_home = host.name in where.get(group.name, ())
+        kind = kinds.bit(group.side, where) if at_home else 0
+        left = _left(item, snapshot) + BEGINS
+        work = Work(
+            item.name, group.side, size, where, user=item.user, since=snapshot.now, duration=left
+        )
+        yield _Row(work, 0.0, kind or 0, index + 1)
+
+
+def _left(item: Running, snapshot: Snapshot) -> float:
+    """Nobody can say when work that is past its limit will end."""
+    return item.ends_at - snapshot.now if item.ends_at > snapshot.now else math.inf
+
+
+def _squared(items: Sequence[Running], used: Size, room: Size) -> list[Size]:
+    """Sizes that add up to no less than is used, and that fit. The last takes what is missing."""
+    if not items:
+        return []
+    sizes = np.ceil(np.array([item.size for item in items], float))
+    sizes[-1] += np.maximum(np.floor(used) - sizes.sum(axis=0), 0)
+    sizes *= np.minimum(np.floor(room) / np.maximum(sizes.sum(axis=0), 1), 1)
+    return [Size(*row) for row in np.floor(sizes).tolist()]
+
+
+def _workload(rows: Sequence[_Row], snapshot: Snapshot, kinds: int) -> sim.Workload:
+    if not rows:  # A workload cannot be empty, so it gets a pod that fits nowhere.
+        return sim.Workload.of([BEGINS], 0, cpu=model.MAX_AMOUNT)
+    works = [row.work for row in rows]
+    cpu, memory, gpus, _ = np.array([work.size for work in works]).T
+    batch = np.array([work.side is Side.SLURM for work in works])
+    return sim.Workload.of(
+        [row.submit for row in rows],
+        [work.duration for work in works],
+        model_names=[str(index) for index in range(kinds)],
+        homes=[host.name for host in snapshot.hosts],
+        home=[row.home for row in rows],
+        gpu_models=[row.kind for row in rows],
+        side=batch,
+        tasks=[work.tasks for work in works],
+        per_node=[min(work.per_host, model.MAX_TASKS) for work in works],
+        cpu=np.maximum(cpu, batch),
+        memory=memory,
+        gpus=gpus,
+        storage=[bool(work.apart) for work in works],
+        bandwidth=[_SEATS // _most_on_a_host(w, snapshot) if w.exclusive else _SEAT for w in works],
+    )
+
+
+def _most_on_a_host(work: Work, snapshot: Snapshot) -> int:
+    most = min(work.tasks, work.per_host)
+    if most == 1:
+        return 1
+    rooms = {
+        group.offers.get(host, Size())
+        for group in snapshot.groups
+        for host in work.where.get(group.name, ())
+    }
+    return max((room.holds(work.size, most) for room in rooms), default=1) or 1
