@@ -88,6 +88,8 @@ FREE_AT_ANNOTATION = "sluice.dev/free-at"
 
 # On a Host that `sluice host` is adding or removing: no machine may claim it.
 HOLD_ANNOTATION = "sluice.dev/hold"
+# On a Host, with any value but "false": no Balancer moves it or switches it.
+FIXED_LABEL = "sluice.dev/fixed"
 # On a Host, followed by each Ansible group that it was discovered in: "true".
 GROUP_LABEL_PREFIX = "group.sluice.dev/"
 # On an invitation's ServiceAccount: when its token ends, and the Secret of the key that it offers.
@@ -116,6 +118,11 @@ CLUSTER_SECRET_TYPE = "cluster.x-k8s.io/secret"
 DELETE_MACHINE_ANNOTATION = "cluster.x-k8s.io/delete-machine"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 TOPOLOGY_OWNED_LABEL = "topology.cluster.x-k8s.io/owned"
+
+# The cluster autoscaler's own: whether a pod may be evicted, and what a group's Nodes will have.
+SAFE_TO_EVICT_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+NODE_LABELS_ANNOTATION = "capacity.cluster-autoscaler.kubernetes.io/labels"
+NODE_TAINTS_ANNOTATION = "capacity.cluster-autoscaler.kubernetes.io/taints"
 
 
 def is_label_text(text: str) -> bool:

@@ -126,6 +126,9 @@ class Client:
     async def sync_nodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
         return await self._call("Admin/SyncNodes", request, pb.SyncNodesReply)
 
+    async def load(self) -> pb.Load:
+        return await self._call("Admin/GetLoad", pb.Empty(), pb.Load)
+
     async def _call(self, method: str, request: Message, reply: type[M]) -> M:
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
         call = self._channel.unary_unary(_path(method))

@@ -127,7 +127,7 @@ spec:
                     description: The request that this describes.
                     type: string
                   to:
-                    description: Its MachineDeployment.
+                    description: Its MachineDeployment, or empty for the pool.
                     type: string
                   phase:
                     enum:
@@ -532,10 +532,21 @@ spec:
                     pattern: ^[a-z0-9]{8,32}$
                     type: string
                   to:
-                    description: The MachineDeployment to move to.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                    description: The MachineDeployment to move to. Without it, the Host goes back to the
+                      pool.
+                  by:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The Balancer that asked for it, which may call it off.
+                  evict:
+                    default: true
+                    description: Whether pods are evicted. If not, they are waited for, as Slurm's jobs
+                      are.
+                    type: boolean
                   deadline:
                     pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                     type: string
@@ -558,7 +569,6 @@ spec:
                     description: The Machine that gives the Host up. Sluice writes this.
                 required:
                 - id
-                - to
                 type: object
                 description: A request to move the Host. Removing it cancels the move; Sluice removes
                   it at the end.

@@ -40,8 +40,12 @@ class Claim(base.Model):
 class Move(base.Model):
     id: Annotated[str, Field(pattern=r"^[a-z0-9]{8,32}$")]
     """Identifies this request, so that each side is scaled for it exactly once."""
-    to: base.ObjectName
-    """The MachineDeployment to move to."""
+    to: base.ObjectName | None = None
+    """The MachineDeployment to move to. Without it, the Host goes back to the pool."""
+    by: base.ObjectName | None = None
+    """The Balancer that asked for it, which may call it off."""
+    evict: bool = True
+    """Whether pods are evicted. If not, they are waited for, as Slurm's jobs are."""
     deadline: base.Time | None = None
     """When Slurm jobs that still run are requeued. Without it, they are waited for."""
     committed: bool = False
@@ -140,7 +144,7 @@ class MoveStatus(base.Model):
     id: str
     """The request that this describes."""
     to: str
-    """Its MachineDeployment."""
+    """Its MachineDeployment, or empty for the pool."""
     phase: MovePhase
     """How far it has come."""
     message: str = ""

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.following import Follower
+from slurm_bridge.server.gauges import Gauge
 from slurm_bridge.server.ledger import Ledger
 from slurm_bridge.server.membership import Membership
 from slurm_bridge.server.monitor import Monitor
@@ -38,6 +39,7 @@ def assemble(slurm: Slurm, state: pathlib.Path, doorbell_port: int) -> Service:
         feed=feed,
         membership=Membership(slurm, monitor, state, follower.evicting, configurator.place_nodes),
         configurator=configurator,
+        gauge=Gauge(slurm.budget, monitor),
         active=active,
     )
 

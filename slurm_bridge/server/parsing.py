@@ -91,13 +91,13 @@ def plain_id(id_: str) -> str:
     if not bracket:
         return id_
     tasks = tasks.rstrip("]").partition("%")[0]
-    return f"{array}_[{','.join(map(str, _indices(tasks))) if ':' in tasks else tasks}]"
+    return f"{array}_[{','.join(map(str, indices(tasks))) if ':' in tasks else tasks}]"
 
 
 def task_ids(id_: str) -> list[str]:
     """7_[1-2,5] stands for 7_1, 7_2 and 7_5. Any other id stands for itself."""
     array, bracket, tasks = plain_id(id_).partition("_[")
-    return [f"{array}_{index}" for index in _indices(tasks[:-1])] if bracket else [id_]
+    return [f"{array}_{index}" for index in indices(tasks[:-1])] if bracket else [id_]
 
 
 def recorded_states(text: str, ids: Sequence[str] = ()) -> dict[tuple[str, str], str]:
@@ -177,7 +177,7 @@ def _records(text: str, first_field: str) -> Iterator[dict[str, str]]:
         yield fields
 
 
-def _indices(tasks: str) -> Iterator[int]:
+def indices(tasks: str) -> Iterator[int]:
     for part in tasks.split(","):
         span, _, stride = part.partition(":")
         first, _, last = span.partition("-")

@@ -20,6 +20,7 @@ from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.following import Follower
+from slurm_bridge.server.gauges import Gauge
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.membership import Membership
 from slurm_bridge.server.monitor import Monitor
@@ -51,6 +52,7 @@ class Service:
     feed: Feed
     membership: Membership
     configurator: Configurator
+    gauge: Gauge
     # Set once this bridge, and no other controller's, holds the state folder.
     active: asyncio.Event
     # Whom a caller counts as, where SSH has authenticated it and there is no certificate.
@@ -118,6 +120,9 @@ class Service:
 
     async def SyncNodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
         return await self.membership.sync(request)
+
+    async def GetLoad(self, request: pb.Empty) -> pb.Load:
+        return await self.gauge.read()
 
     def _record(self, uid: str) -> Record:
         if uid not in self.records.by_uid:

@@ -408,3 +408,85 @@ class RunningJob(_message.Message):
     user: str
     ends_at: int
     def __init__(self, id: _Optional[str] = ..., user: _Optional[str] = ..., ends_at: _Optional[int] = ...) -> None: ...
+
+class Load(_message.Message):
+    __slots__ = ("cluster", "waiting", "other_reasons", "running", "uses")
+    class OtherReasonsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class UsesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Amounts
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Amounts, _Mapping]] = ...) -> None: ...
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    OTHER_REASONS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    cluster: Cluster
+    waiting: _containers.RepeatedCompositeFieldContainer[WaitingJob]
+    other_reasons: _containers.ScalarMap[str, int]
+    running: _containers.RepeatedCompositeFieldContainer[StartedJob]
+    uses: _containers.MessageMap[str, Amounts]
+    def __init__(self, cluster: _Optional[_Union[Cluster, _Mapping]] = ..., waiting: _Optional[_Iterable[_Union[WaitingJob, _Mapping]]] = ..., other_reasons: _Optional[_Mapping[str, int]] = ..., running: _Optional[_Iterable[_Union[StartedJob, _Mapping]]] = ..., uses: _Optional[_Mapping[str, Amounts]] = ...) -> None: ...
+
+class Amounts(_message.Message):
+    __slots__ = ("cpus", "memory_mib", "gpus")
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_MIB_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    cpus: int
+    memory_mib: int
+    gpus: int
+    def __init__(self, cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., gpus: _Optional[int] = ...) -> None: ...
+
+class WaitingJob(_message.Message):
+    __slots__ = ("ids", "user", "partitions", "total", "gpu_type", "nodes", "nodes_estimated", "tasks", "tasks_per_node", "exclusive", "constraint", "required_nodes", "excluded_nodes", "submitted_at", "time_limit_seconds")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NODES_ESTIMATED_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    TASKS_PER_NODE_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINT_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_NODES_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_AT_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    user: str
+    partitions: _containers.RepeatedScalarFieldContainer[str]
+    total: Amounts
+    gpu_type: str
+    nodes: int
+    nodes_estimated: bool
+    tasks: int
+    tasks_per_node: int
+    exclusive: bool
+    constraint: str
+    required_nodes: _containers.RepeatedScalarFieldContainer[str]
+    excluded_nodes: _containers.RepeatedScalarFieldContainer[str]
+    submitted_at: int
+    time_limit_seconds: int
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., user: _Optional[str] = ..., partitions: _Optional[_Iterable[str]] = ..., total: _Optional[_Union[Amounts, _Mapping]] = ..., gpu_type: _Optional[str] = ..., nodes: _Optional[int] = ..., nodes_estimated: _Optional[bool] = ..., tasks: _Optional[int] = ..., tasks_per_node: _Optional[int] = ..., exclusive: _Optional[bool] = ..., constraint: _Optional[str] = ..., required_nodes: _Optional[_Iterable[str]] = ..., excluded_nodes: _Optional[_Iterable[str]] = ..., submitted_at: _Optional[int] = ..., time_limit_seconds: _Optional[int] = ...) -> None: ...
+
+class StartedJob(_message.Message):
+    __slots__ = ("job", "nodes", "total")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    job: RunningJob
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    total: Amounts
+    def __init__(self, job: _Optional[_Union[RunningJob, _Mapping]] = ..., nodes: _Optional[_Iterable[str]] = ..., total: _Optional[_Union[Amounts, _Mapping]] = ...) -> None: ...

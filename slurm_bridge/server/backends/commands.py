@@ -59,7 +59,7 @@ class Commands(Slurm):
         return pb.Backend(name=wellknown.COMMANDS)
 
     async def version(self) -> str:
-        return (await self._query("scontrol", "--version")).split()[-1]
+        return (await self.query("scontrol", "--version")).split()[-1]
 
     async def jobs(self, *, everyones: bool = False) -> list[parsing.Job]:
         # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
@@ -89,16 +89,16 @@ class Commands(Slurm):
 
     async def settings(self, max_age: float = _SETTINGS_SECONDS) -> dict[str, str]:
         if time.monotonic() - self._settings[0] >= max_age:
-            text = await self._query("scontrol", "show", "config")
+            text = await self.query("scontrol", "show", "config")
             self._settings = (time.monotonic(), parsing.settings(text))
         return self._settings[1]
 
     async def nodes(self) -> list[pb.Node]:
-        text = await self._query("scontrol", "--all", "--future", "show", "nodes")
+        text = await self.query("scontrol", "--all", "--future", "show", "nodes")
         return parsed(lambda: parsing.nodes(text))
 
     async def partitions(self) -> list[pb.Partition]:
-        text = await self._query("scontrol", "--all", "show", "partitions")
+        text = await self.query("scontrol", "--all", "show", "partitions")
         return parsed(lambda: parsing.partitions(text))
 
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
@@ -124,7 +124,7 @@ class Commands(Slurm):
     ) -> asyncio.subprocess.Process:
         if "_" in job_id:  # srun 22.05 takes any task for its array's last.
             query = ("--noheader", "--states=RUNNING", "--Format=JobID:30", f"--jobs={job_id}")
-            if not (own_id := (await self._query("squeue", "--all", *query)).strip()):
+            if not (own_id := (await self.query("squeue", "--all", *query)).strip()):
                 raise Outage(f"The task {job_id} is not running")
             job_id = own_id
         shape = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--job-name=sluice-tunnel")
@@ -172,7 +172,7 @@ class Commands(Slurm):
     async def _squeue(self, *filters: str) -> list[parsing.Job]:
         separator = f"|{secrets.token_hex(6)}|"
         options = ("--all", "--states=all", "--noheader", *filters)
-        text = await self._query("squeue", *options, f"--Format={parsing.job_format(separator)}")
+        text = await self.query("squeue", *options, f"--Format={parsing.job_format(separator)}")
         return parsed(lambda: parsing.jobs(text, separator))
 
     async def _signal(self, account: Account, signal: Signal) -> None:
@@ -201,7 +201,7 @@ class Commands(Slurm):
                 await self.budget.spend_requests(2)
                 await _scancel(account, f"{array}_[{','.join(some)}]")
 
-    async def _query(self, *argv: str) -> str:
+    async def query(self, *argv: str) -> str:
         await self.budget.spend(argv)
         result = await processes.run(*argv, env=_FORMATS)
         if result.code:
