@@ -90,7 +90,7 @@ def _add(draft: Draft, group: Group, count: int, among: frozenset[str] | None, w
 
 
 def _cancellations(draft: Draft) -> list[Action]:
-    text = "Calling off the move of {}, as it has work and nothing now outweighs that."
+    text = "Calling off the move of {}, as it is held up, and nothing now calls for waiting."
     return [
         Action(Verb.CANCEL, host.name, "NoLongerNeeded", text.format(host.name))
         for host in draft.snapshot.hosts

@@ -2,6 +2,7 @@
 
 import contextlib
 import pathlib
+from collections.abc import Callable, Sequence
 
 from capi_provider.infrastructure.clusters import InfrastructureReconciler
 from capi_provider.infrastructure.hosts import HostReconciler
@@ -29,7 +30,9 @@ async def run(
     reset_hook: pathlib.Path | None,
     system_namespace: str,
     profiles: profiling.Settings,
+    also: Sequence[Callable[[Runtime], object]] = (),
 ) -> None:
+    """`also` adds the controllers of packages that this one may not import."""
     async with Client(credentials) as api:
         with contextlib.closing(Agents(work_dir, parallel_hosts)) as agents:
             runtime = Runtime(api, scope)
@@ -44,4 +47,6 @@ async def run(
             profiling.Profiler(runtime, records, profiles)
             Sweeper(runtime, records)
             NodeLabeller(runtime)
+            for add in also:
+                add(runtime)
             await runtime.run()

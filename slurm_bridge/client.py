@@ -126,14 +126,16 @@ class Client:
     async def sync_nodes(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
         return await self._call("Admin/SyncNodes", request, pb.SyncNodesReply)
 
-    async def load(self) -> pb.Load:
-        return await self._call("Admin/GetLoad", pb.Empty(), pb.Load)
+    async def load(self, seconds: float = _CALL_SECONDS) -> pb.Load:
+        return await self._call("Admin/GetLoad", pb.Empty(), pb.Load, seconds)
 
-    async def _call(self, method: str, request: Message, reply: type[M]) -> M:
+    async def _call(
+        self, method: str, request: Message, reply: type[M], seconds: float = _CALL_SECONDS
+    ) -> M:
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
         call = self._channel.unary_unary(_path(method))
         with self._translated():
-            return reply.FromString(await call(request.SerializeToString(), timeout=_CALL_SECONDS))
+            return reply.FromString(await call(request.SerializeToString(), timeout=seconds))
 
     async def _stream(
         self, method: str, request: Message, reply: type[M]

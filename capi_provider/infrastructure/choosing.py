@@ -26,7 +26,9 @@ def group_of(machine: SluiceMachine) -> str | None:
 def is_open_to(host: Host, machine: SluiceMachine) -> bool:
     """A Host on hold is open to none, and one that is being moved only to its new group."""
     move = host.spec.move
-    return not host.held and (move is None or (move.committed and move.to == group_of(machine)))
+    return not host.held and (
+        move is None or (move.committed and move.destination == group_of(machine))
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ _LISTED_PODS = 5
 async def pods_on(api: Client, node: str) -> list[Json]:
     """The pods that a drain must wait for, as Cluster API counts them."""
     pods = await api.items(kinds.POD, fieldSelector=f"spec.nodeName={node}")
-    return [pod for pod in pods if not _stays(pod["metadata"])]
+    return [pod for pod in pods if not stays(pod["metadata"])]
 
 
 async def cordon(api: Client, name: str, move: str) -> None:
@@ -31,15 +31,26 @@ async def uncordon(api: Client, name: str) -> None:
 
 async def evict(api: Client, node: str) -> str | None:
     """Ask each pod to go. Return what is waited for, or None once the Node is empty."""
-    waits = [await _evict(api, pod) for pod in await pods_on(api, node)]
+    return _listed([await _evict(api, pod) for pod in await pods_on(api, node)])
+
+
+async def wait(api: Client, node: str) -> str | None:
+    """The same, but no pod is asked."""
+    return _listed([f"pod {Key.of(p)} to end" for p in await pods_on(api, node) if not _ended(p)])
+
+
+def _listed(waits: list[str]) -> str | None:
     more = f"; and {len(waits) - _LISTED_PODS} more" if len(waits) > _LISTED_PODS else ""
     return f"Waiting for {'; '.join(waits[:_LISTED_PODS])}{more}." if waits else None
 
 
+def _ended(pod: Json) -> bool:
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
 async def _evict(api: Client, pod: Json) -> str:
     key, metadata = Key.of(pod), pod["metadata"]
-    finished = pod["status"]["phase"] in ("Succeeded", "Failed")
-    if metadata.get("labels", {}).get(names.DRAIN_LABEL) == "wait-completed" and not finished:
+    if metadata.get("labels", {}).get(names.DRAIN_LABEL) == "wait-completed" and not _ended(pod):
         return f"pod {key} to complete"
     if "deletionTimestamp" not in metadata:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": key._asdict()}
@@ -59,7 +70,7 @@ async def _set_cordon(api: Client, node: Json, move: str | None) -> None:
     await api.patch(kinds.NODE, Key.of(node), patch)
 
 
-def _stays(metadata: Json) -> bool:
+def stays(metadata: Json) -> bool:
     return (
         "kubernetes.io/config.mirror" in metadata.get("annotations", {})
         or metadata.get("labels", {}).get(names.DRAIN_LABEL) == "skip"

@@ -15,7 +15,7 @@ from sluice.control.runtime import Runtime
 from sluice.kube import events, workloads
 from sluice.kube.client import ApiError, Conflict, NotFound
 from sluice.resources import kinds
-from sluice.resources.hosts import Host, HostPhase, Move, MovePhase, MoveStatus
+from sluice.resources.hosts import POOL, Host, HostPhase, Move, MovePhase, MoveStatus
 from sluice.resources.infrastructure import BOOTSTRAP_FAILED
 from sluice.resources.kinds import Json, Key
 
@@ -48,7 +48,8 @@ class MoveReconciler:
             await self._tidy(host)
             return None
         phase, message = await (self._advance if move.committed else self._prepare)(host, move)
-        await self._report(host, MoveStatus(id=move.id, to=move.to, phase=phase, message=message))
+        status = MoveStatus(id=move.id, to=move.to or "", phase=phase, message=message)
+        await self._report(host, status)
         if phase.final:
             await self._withdraw(host, move)
         return _POLL_SECONDS
@@ -65,7 +66,7 @@ class MoveReconciler:
         source = snapshots.group_of(leaving) if leaving else None
         if leaving and (wait := await self._drain(leaving, move)):
             return MovePhase.DRAINING, wait
-        if wait := pool.delay(move.to) or pool.delay(source or "") or _unusable(host, holder):
+        if wait := pool.delay(move.to) or pool.delay(source) or _unusable(host, holder):
             return MovePhase.WAITING, wait
         commit = {"committed": True, "source": source, "machine": leaving and leaving.key.name}
         # Conditional on the Host as it was read, so that either this or a cancel wins.
@@ -87,6 +88,8 @@ class MoveReconciler:
         try:
             async with workloads.connect(self._api, machine.cluster) as workload:
                 await evicting.cordon(workload, machine.node, move.id)
+                if not move.evict:
+                    return await evicting.wait(workload, machine.node)
                 # Such rules are Cluster API's to apply, when it deletes the Machine.
                 if await self._api.items(kinds.DRAIN_RULE, machine.key.namespace):
                     return None
@@ -103,20 +106,22 @@ class MoveReconciler:
             if wait := pool.delay(move.source):
                 return MovePhase.WAITING, wait
             await self._remove(Member(old), pool.groups.get(move.source), move)
+        if move.to is None:
+            return _return(host, move, pool)
         if objection := pool.objection_to_group(move.to):
             return MovePhase.FAILED, objection
-        if not _scaled(pool.groups[move.to], move):
+        if not is_scaled(pool.groups[move.to], move):
             if wait := pool.delay(move.to):
                 return MovePhase.WAITING, wait
             await self._scale(pool.groups[move.to], move, +1)
-        elif _is_unwanted(host, move, pool):
+        elif _is_unwanted(host, move.to, pool):
             return MovePhase.FAILED, f"{move.to} was scaled down again, so the Host stays free."
         return _progress(host, move, pool)
 
     async def _remove(self, machine: Member, group: Json | None, move: Move) -> None:
         if names.DELETE_MACHINE_ANNOTATION not in machine.annotations:
             await self._annotate(machine, {names.DELETE_MACHINE_ANNOTATION: move.id})
-        if group and not _scaled(group, move):
+        if group and not is_scaled(group, move):
             await self._scale(group, move, -1)
         # The annotation only ranks, and others may rank as high. Deleting leaves no choice.
         await self._api.delete(kinds.MACHINE, machine.key, uid=machine.body["metadata"]["uid"])
@@ -160,7 +165,7 @@ class MoveReconciler:
         patch = {"status": {"move": status.to_json()}}
         await self._api.patch(Host.KIND, host.key, patch, subresource="status")
         if old is None or (old.id, old.phase) != (status.id, status.phase):
-            reason, message = f"Move{status.phase}", f"To {status.to}: {status.message}"
+            reason, message = f"Move{status.phase}", f"To {status.to or POOL}: {status.message}"
             failed = status.phase is MovePhase.FAILED
             metadata = host.metadata.to_json()
             await events.post(self._api, Host.KIND, metadata, reason, message, warning=failed)
@@ -191,17 +196,17 @@ def _if_ever_moved(host: Json) -> list[Key]:
     return [Key.of(host)] if "move" in host["spec"] or "move" in host.get("status", {}) else []
 
 
-def _scaled(group: Json, move: Move) -> bool:
+def is_scaled(group: Json, move: Move) -> bool:
     return names.SCALED_ANNOTATION_PREFIX + move.id in group["metadata"].get("annotations", {})
 
 
-def _is_unwanted(host: Host, move: Move, pool: Snapshot) -> bool:
+def _is_unwanted(host: Host, to: str, pool: Snapshot) -> bool:
     """Whether the group has all the Hosts that it wants without this one."""
     if host.spec.claim:
         return False
     holders = filter(None, (pool.holder(Host.model_validate(body)) for body in pool.hosts.values()))
-    held = sum(snapshots.group_of(item) == move.to and not item.deleting for item in holders)
-    return bool(held >= pool.groups[move.to]["spec"]["replicas"])
+    held = sum(snapshots.group_of(item) == to and not item.deleting for item in holders)
+    return bool(held >= pool.groups[to]["spec"]["replicas"])
 
 
 def _unusable(host: Host, holder: Member | None) -> str | None:
@@ -213,6 +218,10 @@ def _unusable(host: Host, holder: Member | None) -> str | None:
     if host.status.profile and host.status.profile.drained:
         return f"The Host is drained for an anomaly. See `sluice profile {host.key.name}`."
     return None
+
+
+def _return(host: Host, move: Move, pool: Snapshot) -> Progress:
+    return _progress(host, move, pool) if host.spec.claim else (MovePhase.DONE, "The Host is free.")
 
 
 def _progress(host: Host, move: Move, pool: Snapshot) -> Progress:

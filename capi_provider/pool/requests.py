@@ -20,6 +20,10 @@ _ATTEMPTS = 20
 _MOVABLE = (HostPhase.AVAILABLE, HostPhase.CLAIMED)
 
 
+class TooLate(SluiceError):
+    """There is no move left to cancel."""
+
+
 async def select(
     api: Client,
     namespace: str,
@@ -66,7 +70,7 @@ async def start(api: Client, key: Key, to: str, deadline: str | None) -> str:
     def change(host: Host) -> Json:
         move = host.spec.move
         if move and move.to != to:
-            raise SluiceError(f"{key.name} has just been asked to move to {move.to}.")
+            raise SluiceError(f"{key.name} has just been asked to move to {move.destination}.")
         move = move or Move(id=secrets.token_hex(6), to=to)
         return {"move": move.model_copy(update={"deadline": deadline or move.deadline}).to_json()}
 
@@ -78,9 +82,9 @@ async def start(api: Client, key: Key, to: str, deadline: str | None) -> str:
 async def cancel(api: Client, key: Key) -> None:
     def change(host: Host) -> Json:
         if host.spec.move is None:
-            raise SluiceError(f"{key.name} is not moving.")
+            raise TooLate(f"{key.name} is not moving.")
         if host.spec.move.committed:
-            raise SluiceError(f"{key.name} is past draining. Let it arrive, then move it back.")
+            raise TooLate(f"{key.name} is past draining. Let it arrive, then move it back.")
         return {"move": None}
 
     await _change(api, key, change)

@@ -59,20 +59,24 @@ class Snapshot:
         body = self._by_infrastructure.get(claim.machine) if claim and not claim.released else None
         return Member(body) if body else None
 
-    def objection(self, host: Host, to: str) -> str | None:
-        """Why a Host can never move to a group, as things are."""
+    def objection(self, host: Host, to: str | None) -> str | None:
+        """Why a Host can never move to a group, or back to the pool, as things are."""
         holder, name = self.holder(host), host.key.name
-        if refusal := self.objection_to_group(to):
+        if to and (refusal := self.objection_to_group(to)):
             return refusal
         if holder and not holder.deleting:
             source = group_of(holder)
-            if source == to:
-                return f"{name} is in {to} already."
             if source is None:
                 return f"{name} is Machine {holder.key.name}, of no MachineDeployment."
+            if source == to:
+                return f"{name} is in {to} already."
             if refusal := self._not_ours_to_scale(source):
                 return refusal
-        template = SluiceMachineTemplate.model_validate(self._template(to))
+        return self.misfit(host, to) if to else None
+
+    def misfit(self, host: Host, to: str) -> str | None:
+        """Why a group that takes Hosts would not take this one."""
+        name, template = host.key.name, SluiceMachineTemplate.model_validate(self._template(to))
         if not template.spec.template.spec.host_selector.matches(host.metadata.labels):
             return f"{name} does not match the hostSelector of {template.key.name}. Label it first."
         if shortfall := template.spec.template.spec.shortfall(host):
@@ -92,9 +96,9 @@ class Snapshot:
             return f"{to} takes no Hosts, as it has no SluiceMachineTemplate."
         return self._not_ours_to_scale(to)
 
-    def delay(self, group: str) -> str | None:
+    def delay(self, group: str | None) -> str | None:
         """Why a group cannot be scaled just now."""
-        body = self.groups.get(group)
+        body = self.groups.get(group or "")
         if body is None:
             return None
         cluster = self.clusters.get(body["spec"]["clusterName"], {})

@@ -83,7 +83,7 @@ def _view(host: Host, holder: Member | None) -> HostView:
             "It is on hold. If `sluice host add`, `approve` or `remove` was cut short, repeat it."
         )
     if host.spec.move:
-        view.moving_to = host.spec.move.to
+        view.moving_to = host.spec.move.destination
         waits.insert(0, move.message if move and move.id == host.spec.move.id else "The manager.")
     view.waiting_for = " ".join(next(filter(None, waits), "").split()) or None
     return view

@@ -28,7 +28,7 @@ def objection(host: Host) -> str | None:
     forget = f"To drop only its record, run `kubectl delete host {name}`."
     if host.spec.move:
         return (
-            f"{name} is moving to {host.spec.move.to}. Let it arrive, or run "
+            f"{name} is moving to {host.spec.move.destination}. Let it arrive, or run "
             f"`sluice move {name} --cancel`."
         )
     if claim and not claim.released:

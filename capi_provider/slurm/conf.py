@@ -40,6 +40,7 @@ _INSTEAD = {
     "slurmctldhost": "controllers come from spec.replicas",
 }
 _COMPUTE = "compute"
+_ONE_PARTITION = (Partition(name="batch"),)
 _OWNED = "Sluice sets it"
 _HOST_SETTINGS = {"proctracktype", "taskplugin"}
 
@@ -95,7 +96,7 @@ def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
     # Each machine's bootstrap wrote the parts that depend on the machine.
     if not _HOST_SETTINGS & set(map(str.lower, chosen)):
         lines.append(f"Include {paths.SETTINGS}/confinement.conf")
-    lines += _partitions(spec.partitions or [Partition(name="batch")])
+    lines += _partitions(spec.partitions or _ONE_PARTITION)
     local = {name: f"Include {paths.SETTINGS}/{name}\n" for name in ("cgroup.conf", "gres.conf")}
     return {"slurm.conf": _text(lines), **local, **files}
 
@@ -105,6 +106,11 @@ def node_features(config: SlurmConfigSpec) -> list[str]:
     if config.role is not Role.COMPUTE:
         return []
     return list(dict.fromkeys([_COMPUTE, *config.features]))
+
+
+def partitions_with(features: Sequence[str], partitions: Sequence[Partition]) -> list[str]:
+    """The partitions that a node with these features is in."""
+    return [p.name for p in partitions or _ONE_PARTITION if (p.feature or _COMPUTE) in features]
 
 
 def cluster_name(name: str) -> str:

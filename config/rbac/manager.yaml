@@ -18,7 +18,7 @@ metadata:
   name: sluice-manager
 rules:
   - apiGroups: [sluice.dev]
-    resources: [hosts, hosts/status]
+    resources: [hosts, hosts/status, balancers, balancers/status]
     verbs: [get, list, watch, patch]
   - apiGroups: [sluice.dev]
     resources: [slurmbridges]

@@ -37,6 +37,9 @@ class Claim(base.Model):
     """The boot in which the Host was verified clean. The claim ends in the next one."""
 
 
+POOL = "the pool"
+
+
 class Move(base.Model):
     id: Annotated[str, Field(pattern=r"^[a-z0-9]{8,32}$")]
     """Identifies this request, so that each side is scaled for it exactly once."""
@@ -54,6 +57,10 @@ class Move(base.Model):
     """The MachineDeployment that gives the Host up. Sluice writes this."""
     machine: base.ObjectName | None = None
     """The Machine that gives the Host up. Sluice writes this."""
+
+    @property
+    def destination(self) -> str:
+        return self.to or POOL
 
 
 class Profiling(base.Model):

@@ -106,7 +106,9 @@ def _running(job: Row) -> pb.StartedJob:
     held = dict(item.partition("=")[::2] for item in job["tres-alloc"].split(","))
     total = _total(job, held)[0]
     total.memory_mib = _mebibytes(held.get("mem", ""))
-    ends_at = int(job["EndTime"]) if _seconds(job["TimeLimit"]) and job["EndTime"].isdecimal() else 0
+    ends_at = (
+        int(job["EndTime"]) if _seconds(job["TimeLimit"]) and job["EndTime"].isdecimal() else 0
+    )
     return pb.StartedJob(
         job=pb.RunningJob(id=job["JobArrayID"], user=job["UserName"], ends_at=ends_at),
         nodes=parsing.expand(job["NodeList"]),

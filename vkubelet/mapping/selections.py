@@ -4,10 +4,10 @@ A partition's Node has a label for each feature that any of its nodes has. So th
 the partition, and Slurm must then find the node. A label that must be absent needs nothing more.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from sluice import names
+from sluice.resources import scheduling
 from sluice.resources.kinds import Json
 from slurm_bridge import wellknown
 from vkubelet.translation.inputs import Refusal
@@ -77,20 +77,5 @@ def _demanded(expressions: list[Json], prefix: str) -> list[str]:
 
 
 def _meets(node: Json, term: Json) -> bool:
-    labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
-    return all(_holds(item, labels) for item in term.get("matchExpressions", [])) and all(
-        _holds(item, fields) for item in term.get("matchFields", [])
-    )
-
-
-def _holds(expression: Json, labels: Mapping[str, str]) -> bool:
-    value, operator = labels.get(expression["key"]), str(expression["operator"])
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
-    if operator in ("In", "NotIn"):
-        return (value in expression["values"]) == (operator == "In")
-    try:
-        difference = int(value or "") - int(expression["values"][0])
-    except ValueError:
-        return False
-    return difference > 0 if operator == "Gt" else difference < 0
+    metadata = node["metadata"]
+    return scheduling.meets(term, metadata["name"], metadata.get("labels", {}))

@@ -1,19 +1,12 @@
 """How much a pod asks for."""
 
-import functools
 import math
 
-from kubernetes.utils import parse_quantity
-
 from sluice.resources.kinds import Json
+from sluice.resources.scheduling import quantity as quantity
 
 # The runner and Apptainer count towards the job's memory too.
 LEAST_MEMORY_MIB = 64
-
-
-@functools.lru_cache(maxsize=1024)
-def quantity(text: str) -> float:
-    return float(parse_quantity(text))
 
 
 def cpus(spec: Json) -> int:

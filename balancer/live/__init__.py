@@ -1,0 +1,1 @@
+"""Sees the real pool, and carries decisions out on it."""

@@ -1,0 +1,155 @@
+"""Reconciles Balancers: look, decide, act, and say why."""
+
+import asyncio
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+
+from balancer import deciding
+from balancer.live import acting, inventory, observing, reporting
+from balancer.live.feeds import Feed
+from balancer.live.inventory import Inventory
+from balancer.live.memory import Memory
+from balancer.live.rulebooks import Rulebook
+from balancer.live.seats import Seat
+from balancer.model import Action, Decision, Snapshot, Verb
+from capi_provider.pool import requests, snapshots
+from sluice.control.reconciling import Reconciler
+from sluice.control.runtime import Runtime
+from sluice.kube.client import Conflict, NotFound
+from sluice.resources.balancers import Balancer
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json, Key
+
+_TICK_SECONDS = 1.0
+# However busy the pool, deciding leaves most of the manager's time to the other controllers.
+_REST = 3
+_LEAST_REST_SECONDS = 0.2
+_TEMPLATE_SECONDS = 30
+
+
+@dataclasses.dataclass
+class _Session:
+    """What is kept in memory for one Balancer."""
+
+    uid: str
+    memory: Memory = dataclasses.field(default_factory=Memory)
+    rulebook: Rulebook = dataclasses.field(default_factory=Rulebook)
+    reporter: reporting.Reporter = dataclasses.field(default_factory=reporting.Reporter)
+    feeds: dict[Key, tuple[Feed, asyncio.Task[None]]] = dataclasses.field(default_factory=dict)
+    inventory: Inventory | None = None
+    kubeadm: tuple[float, list[Json]] = (-math.inf, [])
+    rested_at: float = 0.0
+
+
+class BalancerReconciler(Reconciler[Balancer]):
+    model = Balancer
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        for kind in (*snapshots.KINDS, *inventory.KINDS):
+            runtime.store(kind)
+        self._sessions: dict[Key, _Session] = {}
+
+    async def reconcile(self, balancer: Balancer) -> float:
+        session = await self._session(balancer)
+        await asyncio.sleep(session.rested_at - time.monotonic())
+        began = time.process_time()
+        seen = await self._observe(balancer, session)
+        snapshot = session.memory.applied_to(seen.snapshot)
+        decision = await self._decide(balancer, session, snapshot)
+        rest = max(_LEAST_REST_SECONDS, _REST * (time.process_time() - began))
+        session.rested_at = time.monotonic() + min(rest, _TICK_SECONDS)
+        acts = balancer.spec.mode == "Act"
+        acted = acts and await self._act(balancer, session, decision.actions)
+        waits, advice = [*decision.waits, *seen.passed_over], () if acts else decision.actions
+        urgent = acted or balancer.status.observed_generation != balancer.metadata.generation
+        news = session.reporter.describe(balancer.status, snapshot, waits, advice, urgent=urgent)
+        for reason, message in news:
+            await self.event(balancer, reason, message)
+        await self._summarise(balancer, snapshot, seen.faults)
+        return _TICK_SECONDS
+
+    async def finalize(self, balancer: Balancer) -> None:
+        """Nobody would be left to call its drains off."""
+        for body in self.runtime.store(Host.KIND).all(balancer.key.namespace):
+            move = body["spec"].get("move", {})
+            if move.get("by") == balancer.key.name and not move.get("committed"):
+                with contextlib.suppress(requests.TooLate):
+                    await requests.cancel(self.api, Key.of(body))
+
+    async def forget(self, key: Key) -> None:
+        if session := self._sessions.pop(key, None):
+            self._connect(key, session, [])
+            session.rulebook.close()
+
+    async def _session(self, balancer: Balancer) -> _Session:
+        known = self._sessions.get(balancer.key)
+        if known is None or known.uid != balancer.metadata.uid:
+            await self.forget(balancer.key)
+            self._sessions[balancer.key] = _Session(balancer.metadata.uid)
+        return self._sessions[balancer.key]
+
+    async def _observe(self, balancer: Balancer, session: _Session) -> observing.Observation:
+        namespace = balancer.key.namespace
+        if time.monotonic() - session.kubeadm[0] > _TEMPLATE_SECONDS:
+            session.kubeadm = (
+                time.monotonic(),
+                await inventory.kubeadm_templates(self.api, namespace),
+            )
+        found = Inventory.cached(self.runtime, namespace, session.kubeadm[1], session.inventory)
+        session.inventory = found
+        seats, faults = found.seats(balancer)
+        self._connect(balancer.key, session, seats)
+        sources = {cluster: feed for cluster, (feed, _) in session.feeds.items()}
+        return observing.observe(balancer, found, seats, faults, sources)
+
+    def _connect(self, key: Key, session: _Session, seats: Sequence[Seat]) -> None:
+        wanted = {seat.cluster: seat for seat in seats}
+        for cluster in session.feeds.keys() - wanted.keys():
+            session.feeds.pop(cluster)[1].cancel()
+        for cluster in wanted.keys() - session.feeds.keys():
+            feed = observing.feed_of(self.api, wanted[cluster])
+            session.feeds[cluster] = (
+                feed,
+                asyncio.create_task(feed.run(lambda: self.queue.add(key))),
+            )
+
+    async def _decide(self, balancer: Balancer, session: _Session, snapshot: Snapshot) -> Decision:
+        if snapshot.standstill:
+            return deciding.decide(snapshot)
+        proposals, fault = await session.rulebook.consult(balancer, snapshot)
+        reason = "BadRule" if fault else "Accepted" if balancer.spec.rules else "NoRules"
+        if balancer.set_condition("RulesAccepted", not fault, reason, fault) and fault:
+            await self.event(balancer, reason, fault, warning=True)
+        return deciding.decide(snapshot, proposals)
+
+    async def _act(self, balancer: Balancer, session: _Session, actions: Sequence[Action]) -> bool:
+        assert session.inventory is not None
+        hosts, done = {host.key.name: host for host in session.inventory.hosts}, []
+        for action in actions:
+            try:
+                await acting.carry_out(self.api, action, hosts[action.host], balancer.key.name)
+            except (Conflict, NotFound):
+                self.queue.add(balancer.key)
+                # The other actions count on a drain that is called off. None counts on the rest.
+                if action.verb is Verb.CANCEL:
+                    break
+            else:
+                reporting.record(balancer.status, action, time.time())
+                done.append(action)
+        for action in done:
+            await self.event(balancer, action.verb, action.message)
+        return bool(done)
+
+    async def _summarise(self, balancer: Balancer, snapshot: Snapshot, faults: list[str]) -> None:
+        if faults:
+            if balancer.set_condition("Ready", False, "Misconfigured", message := " ".join(faults)):
+                await self.event(balancer, "Misconfigured", message, warning=True)
+        elif snapshot.standstill:
+            balancer.set_condition("Ready", False, "StandingStill", snapshot.standstill)
+        else:
+            acts = balancer.spec.mode == "Act"
+            balancer.set_condition("Ready", True, "Balancing" if acts else "Recommending")

@@ -1,0 +1,135 @@
+"""A Balancer's groups and Hosts, from the management cluster's objects."""
+
+import asyncio
+import dataclasses
+
+from balancer.live.seats import Seat
+from balancer.model import Side
+from capi_provider.pool import snapshots
+from capi_provider.pool.snapshots import Snapshot
+from capi_provider.slurm.members import Member
+from sluice.control.runtime import Runtime
+from sluice.kube.client import Client, NotFound
+from sluice.resources import bootstrap
+from sluice.resources.balancers import Balancer, GroupTerms
+from sluice.resources.bootstrap import Role, SlurmConfigTemplate
+from sluice.resources.controlplane import Partition, SlurmControlPlane
+from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import BOOTSTRAP_FAILED
+from sluice.resources.kinds import Json, Key, Kind
+
+KINDS = (Balancer.KIND, SlurmConfigTemplate.KIND, SlurmControlPlane.KIND)
+# Not watched, as a cluster need not have it.
+KUBEADM_TEMPLATE = Kind(bootstrap.GROUP, "v1beta2", "KubeadmConfigTemplate")
+# One failure may be the Host's. After more, a broken template would swallow the whole pool.
+_MAX_FAILED_MACHINES = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Inventory:
+    pool: Snapshot
+    hosts: list[Host]
+    others: dict[tuple[str, str], Json]
+    """By kind and name."""
+
+    @classmethod
+    async def read(cls, api: Client, namespace: str) -> "Inventory":
+        pool = await Snapshot.read(api, namespace)
+        lists = await asyncio.gather(*(api.items(kind, namespace) for kind in KINDS))
+        found = dict(zip(KINDS, lists, strict=True))
+        found[KUBEADM_TEMPLATE] = await kubeadm_templates(api, namespace)
+        return cls(pool, list(map(Host.model_validate, pool.hosts.values())), _by_name(found))
+
+    @classmethod
+    def cached(
+        cls, runtime: Runtime, namespace: str, kubeadm: list[Json], last: "Inventory | None"
+    ) -> "Inventory":
+        pool = Snapshot.cached(runtime, namespace)
+        # A profile makes a Host slow to parse.
+        known = {host.metadata.resource_version: host for host in last.hosts} if last else {}
+        hosts = [
+            known.get(body["metadata"]["resourceVersion"]) or Host.model_validate(body)
+            for body in pool.hosts.values()
+        ]
+        found = {kind: runtime.store(kind).all(namespace) for kind in KINDS}
+        return cls(pool, hosts, _by_name(found | {KUBEADM_TEMPLATE: kubeadm}))
+
+    def seats(self, balancer: Balancer) -> tuple[list[Seat], list[str]]:
+        """The groups that can be balanced, and what is wrong with any."""
+        seats, faults = [], []
+        holders = {host.key.name: self.pool.holder(host) for host in self.hosts}
+        for terms in balancer.spec.groups:
+            if refusal := self._refusal(balancer, terms.name):
+                faults.append(f"Group {terms.name} is left alone. {refusal}")
+                continue
+            machines = {
+                host: holder
+                for host, holder in holders.items()
+                if holder and not holder.deleting and snapshots.group_of(holder) == terms.name
+            }
+            failed = sorted(item.key.name for item in machines.values() if has_failed(item))
+            if broken := len(failed) >= _MAX_FAILED_MACHINES:
+                faults.append(
+                    f"{terms.name} gets no more Hosts, as Machines {' and '.join(failed[:2])} failed "
+                    "to bootstrap. Mend the cause, and delete them."
+                )
+            seats.append(self._seat(terms, machines, grows=not broken))
+        return seats, faults
+
+    def partitions(self, cluster: Key) -> list[Partition]:
+        reference = self.pool.clusters.get(cluster.name, {}).get("spec", {}).get("controlPlaneRef")
+        body = self.others.get((reference["kind"], reference["name"])) if reference else None
+        return SlurmControlPlane.model_validate(body).spec.partitions if body else []
+
+    def _seat(self, terms: GroupTerms, machines: dict[str, Member], *, grows: bool) -> Seat:
+        def counts(host: Host) -> bool:
+            coming = host.spec.move is not None and host.spec.move.to == terms.name
+            own = host.key.name in machines or coming
+            return own or (grows and not self.pool.misfit(host, terms.name))
+
+        deployment = self.pool.groups[terms.name]
+        side = Side.SLURM if snapshots.is_slurm(_machine(deployment)) else Side.KUBERNETES
+        hosts = [host for host in self.hosts if host.status.facts and counts(host)]
+        return Seat(terms, side, deployment, self._bootstrap(deployment), hosts, machines)
+
+    def _bootstrap(self, deployment: Json) -> Json:
+        reference = _machine(deployment)["bootstrap"].get("configRef", {})
+        return self.others.get((reference.get("kind"), reference.get("name")), {})
+
+    def _refusal(self, balancer: Balancer, group: str) -> str | None:
+        if objection := self.pool.objection_to_group(group):
+            return objection
+        for (kind, name), body in self.others.items():
+            mine = balancer.metadata.creation_timestamp, balancer.key.name
+            rival = kind == Balancer.KIND.name and name != balancer.key.name
+            acts = rival and "Recommend" not in (body["spec"].get("mode"), balancer.spec.mode)
+            older = acts and (body["metadata"]["creationTimestamp"], name) < mine
+            if older and any(item["name"] == group for item in body["spec"]["groups"]):
+                return f"Balancer {name} has it. Remove it from one of the two."
+        deployment = self.pool.groups[group]
+        if not snapshots.is_slurm(_machine(deployment)):
+            return None
+        if not (template := self._bootstrap(deployment)):
+            return "Its SlurmConfigTemplate is missing. Create it."
+        role = SlurmConfigTemplate.model_validate(template).spec.template.spec.role
+        return None if role is Role.COMPUTE else "Its nodes take no jobs, so they always look idle."
+
+
+async def kubeadm_templates(api: Client, namespace: str) -> list[Json]:
+    try:
+        return await api.items(KUBEADM_TEMPLATE, namespace)
+    except NotFound:
+        return []
+
+
+def has_failed(machine: Member) -> bool:
+    return machine.condition("InfrastructureReady").get("reason") == BOOTSTRAP_FAILED
+
+
+def _machine(deployment: Json) -> Json:
+    spec: Json = deployment["spec"]["template"]["spec"]
+    return spec
+
+
+def _by_name(found: dict[Kind, list[Json]]) -> dict[tuple[str, str], Json]:
+    return {(kind.name, Key.of(body).name): body for kind in found for body in found[kind]}

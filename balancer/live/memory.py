@@ -1,0 +1,44 @@
+"""How long each host has been idle, and in its place. A restart only makes both shorter."""
+
+import dataclasses
+import math
+
+from balancer.model import Host, Snapshot, State
+
+# After a longer gap, a host may have had work that was not seen.
+_GAP_SECONDS = 30
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._idle_since: dict[str, float] = {}
+        self._moved_at: dict[str, float] = {}
+        self._seen = -math.inf
+
+    def applied_to(self, snapshot: Snapshot) -> Snapshot:
+        if snapshot.standstill:
+            return snapshot
+        idle = self._idle_since if snapshot.now - self._seen < _GAP_SECONDS else {}
+        moved = self._moved_at
+        self._idle_since, self._moved_at, self._seen = {}, {}, snapshot.now
+        hosts = [
+            self._note(host, idle.get(host.name), moved.get(host.name)) for host in snapshot.hosts
+        ]
+        return dataclasses.replace(snapshot, hosts=hosts)
+
+    def _note(self, host: Host, idle_since: float | None, moved_at: float | None) -> Host:
+        now = self._seen
+        arriving = host.state is State.MOVING and host.target is not None
+        if arriving or host.state in (State.OFF, State.DRAINING):
+            idle_since, moved_at = None, now
+        elif host.jobs or (host.state is State.UNAVAILABLE and host.group):
+            idle_since = None
+        elif idle_since is None and host.state in (State.SERVING, State.FREE):
+            idle_since = now
+        # Otherwise it is on its way back to the pool, and is no less idle for that.
+        if idle_since is not None:
+            self._idle_since[host.name] = idle_since
+        self._moved_at[host.name] = max(host.moved_at, moved_at or -math.inf)
+        return dataclasses.replace(
+            host, idle_since=idle_since or now, moved_at=self._moved_at[host.name]
+        )

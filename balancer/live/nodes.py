@@ -1,0 +1,120 @@
+"""What a kubelet's Node is, and what it would be on a Host that has not joined."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from balancer.live import pods
+from balancer.live.seats import Seat
+from balancer.model import Size
+from profiler import labels as profile_labels
+from sluice import names
+from sluice.resources import scheduling
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json
+
+# The kubelet's own threshold for eviction.
+DEFAULT_OVERHEAD = Size(memory=100)
+_DEFAULT_PODS = 110
+# These say how a Node is just now, and not what its group's are like.
+_PASSING = ("node.kubernetes.io/", "node.cluster.x-k8s.io/", "node.cloudprovider.kubernetes.io/")
+_ARRIVING = ("node.kubernetes.io/not-ready", "node.cluster.x-k8s.io/uninitialized")
+_OWN_LABELS = (pods.HOSTNAME, names.PROFILE_PREFIX)
+# Cluster API copies a Machine's labels in these domains to its Node.
+_COPIED = re.compile(
+    r"(node-role\.kubernetes\.io|([^/]+\.)?(node-restriction\.kubernetes|node\.cluster\.x-k8s)\.io)/"
+)
+
+
+class Node(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    taints: list[Json]
+    size: Size
+    joined: bool = True
+    closed: bool = False
+
+
+def digest(body: Json) -> Node | None:
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    if names.NODE_ROLE_LABEL in metadata.get("labels", {}):
+        return None
+    room = status.get("allocatable", {})
+    hard = [taint for taint in spec.get("taints", []) if taint["effect"] != "PreferNoSchedule"]
+    passing = {taint["key"] for taint in hard if taint["key"].startswith(_PASSING)}
+    ready = any(
+        c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", [])
+    )
+    cordoned = spec.get("unschedulable") and names.DRAIN_ANNOTATION not in metadata.get(
+        "annotations", {}
+    )
+    return Node(
+        name=metadata["name"],
+        labels=metadata.get("labels", {}),
+        taints=[_plain(taint) for taint in hard if taint["key"] not in passing],
+        size=pods.size_of(scheduling.sizes(room), int(room.get("pods", 0))),
+        joined=ready and passing.isdisjoint(_ARRIVING),
+        closed=bool(cordoned or passing - {"node.kubernetes.io/unschedulable", *_ARRIVING}),
+    )
+
+
+def whole(host: Host) -> Size:
+    facts, profile = host.status.facts, host.status.profile
+    assert facts is not None
+    gpus = profile.number("gpus") if profile else None
+    return Size(facts.cpus * 1000, facts.memory_mib, gpus or 0, _DEFAULT_PODS)
+
+
+def pattern(seat: Seat, members: Sequence[Node]) -> tuple[dict[str, str], list[Json]]:
+    """The labels and taints that a group declares for its Nodes, or that all of them have."""
+    template, notes = (
+        seat.deployment["spec"]["template"],
+        seat.deployment["metadata"].get("annotations", {}),
+    )
+    join = (
+        seat.bootstrap.get("spec", {})
+        .get("template", {})
+        .get("spec", {})
+        .get("joinConfiguration", {})
+    )
+    registration = join.get("nodeRegistration", {})
+    flags = {item["name"]: item["value"] for item in registration.get("kubeletExtraArgs", [])}
+    stated = template.get("metadata", {}).get("labels", {})
+    labels = {key: value for key, value in stated.items() if _COPIED.match(key)}
+    taints = [*registration.get("taints", []), *template["spec"].get("taints", [])]
+    for text in (flags.get("node-labels"), notes.get(names.NODE_LABELS_ANNOTATION)):
+        labels |= dict(item.partition("=")[::2] for item in _items(text))
+    for text in (flags.get("register-with-taints"), notes.get(names.NODE_TAINTS_ANNOTATION)):
+        taints += map(_taint, _items(text))
+    if members:
+        shared = set.intersection(*(set(node.labels.items()) for node in members))
+        labels = {key: value for key, value in shared if not key.startswith(_OWN_LABELS)} | labels
+        taints += [t for t in members[0].taints if all(t in node.taints for node in members)]
+    return labels, [_plain(taint) for taint in taints if taint.get("effect") != "PreferNoSchedule"]
+
+
+def imagined(host: Host, labels: dict[str, str], taints: list[Json], overhead: Size) -> Node:
+    facts, profile = host.status.facts, host.status.profile
+    assert facts is not None
+    name = facts.hostname.lower()
+    own = {
+        pods.HOSTNAME: name,
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": facts.architecture,
+    }
+    own |= profile_labels.of_node({"labels": profile.labels if profile else []})
+    return Node(name, labels | own, taints, whole(host).plus(overhead, -1))
+
+
+def _items(text: str | None) -> Iterable[str]:
+    return filter(None, map(str.strip, (text or "").split(",")))
+
+
+def _taint(text: str) -> Json:
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "value": value, "effect": effect}
+
+
+def _plain(taint: Json) -> Json:
+    return {field: taint.get(field, "") for field in ("key", "value", "effect")}

@@ -1,0 +1,122 @@
+"""The little that the balancer keeps of a pod."""
+
+import dataclasses
+import json
+import math
+import re
+import sys
+
+from balancer.model import Size
+from capi_provider.pool import evicting
+from sluice import clock, names
+from sluice.resources import scheduling
+from sluice.resources.kinds import Json, Key
+from sluice.resources.selectors import Selector
+
+HOSTNAME = "kubernetes.io/hostname"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_COUNTED = ("cpu", "memory", "ephemeral-storage", *scheduling.GPUS)
+_CLAIMS = re.compile("persistentvolumeclaim|resourceclaim", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Pod:
+    key: Key
+    node: str
+    size: Size
+    labels: dict[str, str]
+    needs: str
+    """What it asks of a Node and its neighbours, as JSON, which like pods share."""
+    ports: frozenset[str]
+    apart: str
+    resident: bool
+    """Every Node has one, and a drain passes it by."""
+    leaving: bool
+    evictable: bool
+    unschedulable_since: float | None
+    hopeless: str
+    """Why another Node would not help it."""
+    priority: int
+    duration: float
+
+
+def digest(body: Json) -> Pod | None:
+    """None for a pod that is meant for Slurm, where it waits as a job."""
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    if spec.get("runtimeClassName") == names.RUNTIME_CLASS:
+        return None
+    key, labels = Key.of(body), metadata.get("labels", {})
+    ports = sorted(
+        f"{port.get('protocol', 'TCP')}/{port['hostPort']}"
+        for container in spec["containers"]
+        for port in container.get("ports", [])
+        if port.get("hostPort")
+    )
+    avoids = [
+        {"selector": term["labelSelector"], "namespaces": _namespaces(term, key.namespace)}
+        for term in _on_host(spec, "podAntiAffinity")
+        if "labelSelector" in term
+    ]
+    own = (json.dumps(item) for item in avoids if is_avoided(item, key.namespace, labels))
+    asked = {field: spec.get(field) for field in ("nodeSelector", "tolerations") if field in spec}
+    asked["affinity"] = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
+    verdict = next((c for c in status.get("conditions", []) if c["type"] == "PodScheduled"), {})
+    stuck = verdict.get("reason") == "Unschedulable" and not spec.get("nodeName")
+    return Pod(
+        key=key,
+        node=spec.get("nodeName", ""),
+        size=size_of(scheduling.requests(spec), pods=1),
+        labels=labels,
+        needs=sys.intern(json.dumps({**asked, "ports": ports, "avoids": avoids}, sort_keys=True)),
+        ports=frozenset(ports),
+        apart=next(own, "") or "".join(ports[:1]),
+        resident=evicting.stays(metadata),
+        leaving="deletionTimestamp" in metadata,
+        evictable=_is_evictable(metadata),
+        unschedulable_since=clock.parse_time(metadata["creationTimestamp"]) if stuck else None,
+        hopeless=_hopeless(spec, status, verdict) if stuck else "",
+        priority=spec.get("priority", 0),
+        duration=spec.get("activeDeadlineSeconds", math.inf),
+    )
+
+
+def size_of(amounts: dict[str, float], pods: float) -> Size:
+    return Size(round(amounts["cpu"] * 1000), math.ceil(amounts["memory"]), amounts["gpus"], pods)
+
+
+def is_avoided(term: Json, namespace: str, labels: dict[str, str]) -> bool:
+    within = term["namespaces"] is None or namespace in term["namespaces"]
+    return within and Selector.model_validate(term["selector"]).matches(labels)
+
+
+def _namespaces(term: Json, own: str) -> list[str] | None:
+    return None if "namespaceSelector" in term else term.get("namespaces") or [own]
+
+
+def _on_host(spec: Json, kind: str) -> list[Json]:
+    terms = spec.get("affinity", {}).get(kind, {}).get(_REQUIRED, [])
+    return [term for term in terms if term["topologyKey"] == HOSTNAME]
+
+
+def _is_evictable(metadata: Json) -> bool:
+    """Not if it would be lost, or would lose its progress, unless it says that it is."""
+    if said := metadata.get("annotations", {}).get(names.SAFE_TO_EVICT_ANNOTATION):
+        return bool(said.lower() == "true")
+    owners = {
+        item["kind"] for item in metadata.get("ownerReferences", []) if item.get("controller")
+    }
+    return bool(owners & {"ReplicaSet", "StatefulSet", "ReplicationController"})
+
+
+def _hopeless(spec: Json, status: Json, verdict: Json) -> str:
+    if status.get("nominatedNodeName"):
+        return "the pods that they preempt"
+    if _CLAIMS.search(verdict.get("message", "")):
+        return "a volume or a device claim"
+    if _on_host(spec, "podAffinity"):
+        return "a place beside another pod"
+    asked = (
+        name for c in spec["containers"] for name in c.get("resources", {}).get("requests", {})
+    )
+    other = next((name for name in asked if name not in _COUNTED), None)
+    return f"{other}, which Hosts do not declare" if other else ""

@@ -1,0 +1,96 @@
+"""What a Host's resources and its node add up to, in the decision's terms."""
+
+import math
+
+from balancer import model
+from balancer.live import inventory
+from balancer.live.seats import Use
+from balancer.model import State
+from capi_provider.infrastructure import choosing
+from capi_provider.pool import snapshots
+from capi_provider.slurm.members import Member
+from profiler import labels as profile_labels
+from sluice import clock, names
+from sluice.resources.hosts import Host, HostPhase, Move
+from sluice.resources.profiles import Profile
+
+# After this long, work stops counting on a Machine whose node has not come.
+_JOIN_SECONDS = 900
+
+
+def of(host: Host, holder: Member | None, use: Use | None, balancer: str, now: float) -> model.Host:
+    holder = holder if holder and not holder.deleting else None
+    group = snapshots.group_of(holder) if holder else None
+    state, target = _state(host, holder, use, balancer, now)
+    use, profile = use or Use(accepting=False), host.status.profile or Profile()
+    marked = host.metadata.labels.get(names.FIXED_LABEL, "false").lower() != "false"
+    facts = {
+        name: item.value
+        for name, item in profile.values.items()
+        if isinstance(item.value, int | float | str)
+    }
+    return model.Host(
+        name=host.key.name,
+        state=state,
+        group=group,
+        target=target,
+        used=use.used,
+        jobs=use.jobs,
+        free_at=use.free_at,
+        moved_at=_created(holder) if holder else -math.inf,
+        # This is also what calls off a move that cannot go on.
+        fixed=marked
+        or bool(holder and not group)
+        or (state is State.DRAINING and not _is_up(host)),
+        anchored=use.anchored,
+        switchable=host.spec.power is not None,
+        price=profile.number("price") or 0.0,
+        facts=facts | ({"site": host.spec.site} if host.spec.site else {}),
+        labels=host.metadata.labels | profile_labels.of_node({"labels": profile.labels}),
+    )
+
+
+def _state(
+    host: Host, holder: Member | None, use: Use | None, balancer: str, now: float
+) -> tuple[State, str | None]:
+    if move := host.spec.move:
+        return _of_move(host, move, holder, use, balancer, now), move.to
+    drained = host.status.profile and host.status.profile.drained
+    if host.held or host.deleting or drained or host.status.is_true("Paused"):
+        return State.UNAVAILABLE, None
+    if holder and use:
+        return State.SERVING if use.accepting and _is_up(host) else State.UNAVAILABLE, None
+    if holder and _is_joining(holder, now) and (group := snapshots.group_of(holder)):
+        return State.MOVING, group
+    if host.wakeable:
+        return State.OFF, None
+    return State.FREE if choosing.is_free(host) else State.UNAVAILABLE, None
+
+
+def _of_move(
+    host: Host, move: Move, holder: Member | None, use: Use | None, balancer: str, now: float
+) -> State:
+    if host.status.phase in (HostPhase.QUARANTINED, HostPhase.SET_ASIDE):
+        return State.UNAVAILABLE
+    if move.committed:
+        arrived = holder is not None and holder.key.name != move.machine
+        stuck = holder is not None and arrived and use is None and not _is_joining(holder, now)
+        return State.UNAVAILABLE if stuck else State.MOVING
+    held_up = (holder and (use is None or use.jobs)) or not _is_up(host)
+    if not held_up:
+        return State.MOVING
+    return State.DRAINING if move.by == balancer else State.UNAVAILABLE
+
+
+def _is_up(host: Host) -> bool:
+    """Or on its way up."""
+    passing = host.down or host.status.phase is HostPhase.CLEANING
+    return passing or host.status.is_true("Ready")
+
+
+def _is_joining(machine: Member, now: float) -> bool:
+    return now - _created(machine) < _JOIN_SECONDS and not inventory.has_failed(machine)
+
+
+def _created(machine: Member) -> float:
+    return clock.parse_time(machine.body["metadata"]["creationTimestamp"])

@@ -1,0 +1,120 @@
+"""A Kubernetes cluster's groups, as its Nodes and pods show their load."""
+
+import collections
+import functools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+
+from balancer.live import nodes, pods
+from balancer.live.nodes import Node
+from balancer.live.pods import Pod
+from balancer.live.seats import Seat, Sight, Use
+from balancer.model import Running, Side, Size, Where, Work
+from sluice.resources import scheduling
+from slurm_bridge.server.demand import MAX_WAITING
+
+
+class Workers:
+    def __init__(
+        self,
+        seats: Sequence[Seat],
+        actual: Mapping[str, Node],
+        every_pod: Iterable[Pod],
+        overheads: dict[str, Size],
+    ) -> None:
+        """`overheads` remembers, by group, how much of a Host is not for ordinary pods."""
+        self._seats = seats
+        self._pods: dict[str, list[Pod]] = collections.defaultdict(list)
+        for pod in every_pod:
+            self._pods[pod.node].append(pod)
+        self._places: dict[str, Where] = {}
+        self._joined: dict[str, Node] = {}
+        self._nodes = {seat.name: self._nodes_of(seat, actual, overheads) for seat in seats}
+
+    def see(self, label: str = "") -> Sight:
+        """`label` follows "pod" in each name, where there is more than one cluster."""
+        sight = Sight(
+            {g: {h: node.size for h, node in of.items()} for g, of in self._nodes.items()}
+        )
+        sight.uses = {host: self._use(node, label) for host, node in self._joined.items()}
+        # A DaemonSet's pod is bound to its Node in all but name.
+        stuck = [
+            p for p in self._pods[""] if p.unschedulable_since and not (p.leaving or p.resident)
+        ]
+        sight.passed_over.update(pod.hopeless for pod in stuck if pod.hopeless)
+        wanted = (pod for pod in stuck if not pod.hopeless)
+        ranked = sorted(wanted, key=lambda pod: (-pod.priority, pod.unschedulable_since, pod.key))
+        sight.waiting = [self.work(pod, label) for pod in ranked[:MAX_WAITING]]
+        return sight
+
+    def work(self, pod: Pod, label: str = "") -> Work:
+        return Work(
+            name=f"pod {label}{pod.key}",
+            side=Side.KUBERNETES,
+            size=pod.size,
+            where=self._where(pod),
+            apart=pod.apart,
+            user=pod.key.namespace,
+            since=pod.unschedulable_since or 0,
+            duration=pod.duration,
+        )
+
+    def _nodes_of(
+        self, seat: Seat, actual: Mapping[str, Node], overheads: dict[str, Size]
+    ) -> dict[str, Node]:
+        found = {}
+        for host in seat.hosts:
+            machine = seat.machines.get(host.key.name)
+            node = actual.get(machine.node) if machine else None
+            if node and node.joined:
+                whole = nodes.whole(host)
+                room = node.size.plus(_total(p for p in self._pods[node.name] if p.resident), -1)
+                overheads[seat.name] = whole.plus(room, -1)._replace(gpus=0)
+                # A device plugin announces its GPUs some time after the Node is ready.
+                room = room._replace(gpus=max(room.gpus, whole.gpus))
+                found[host.key.name] = self._joined[host.key.name] = node._replace(size=room)
+        labels, taints = nodes.pattern(seat, list(found.values()))
+        overhead = overheads.get(seat.name, nodes.DEFAULT_OVERHEAD)
+        for host in seat.hosts:
+            if host.key.name not in found:
+                found[host.key.name] = nodes.imagined(host, labels, taints, overhead)
+        return found
+
+    def _use(self, node: Node, label: str) -> Use:
+        own = [pod for pod in self._pods[node.name] if not pod.resident]
+        staying = [pod for pod in own if not pod.leaving]
+        running = [
+            Running(
+                f"pod {label}{pod.key}",
+                pod.size,
+                pod.key.namespace,
+                where=self._where(pod) if pod.evictable else None,
+            )
+            for pod in staying
+        ]
+        anchored = not all(pod.evictable for pod in staying)
+        return Use(not node.closed, _total(staying), len(own), running, anchored)
+
+    def _where(self, pod: Pod) -> Where:
+        if pod.needs not in self._places:
+            suits = functools.partial(self._suits, json.loads(pod.needs))
+            found = {
+                group: frozenset(host for host, node in of.items() if suits(node))
+                for group, of in self._nodes.items()
+            }
+            self._places[pod.needs] = {group: hosts for group, hosts in found.items() if hosts}
+        return self._places[pod.needs]
+
+    def _suits(self, needs: dict[str, list[dict[str, object]]], node: Node) -> bool:
+        if not scheduling.admits(needs, node.name, node.labels, node.taints):
+            return False
+        others = self._pods.get(node.name, ()) if needs["ports"] or needs["avoids"] else ()
+        return not any(
+            not other.ports.isdisjoint(needs["ports"])
+            or any(pods.is_avoided(t, other.key.namespace, other.labels) for t in needs["avoids"])
+            for other in others
+        )
+
+
+def _total(some: Iterable[Pod]) -> Size:
+    return functools.reduce(Size.plus, (pod.size for pod in some), Size())
