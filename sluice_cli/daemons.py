@@ -54,6 +54,7 @@ def manager(
 ) -> None:
     """Run the Host inventory and the Cluster API providers."""
     _set_up(verbose)
+    from balancer.live.controller import BalancerReconciler
     from capi_provider import manager
     from capi_provider.profiling.hosts import Settings
     from sluice.control.runtime import Scope
@@ -66,6 +67,7 @@ def manager(
         reset_hook=reset_hook and reset_hook.resolve(),
         system_namespace=system_namespace,
         profiles=Settings(profile_seconds, benchmark_seconds, parallel_benchmarks, cve_feed),
+        also=[BalancerReconciler],
     )
     asyncio.run(running)
 

@@ -42,11 +42,15 @@ def down() -> None:
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    balance: Annotated[
+        bool, typer.Option("--balance", help="Then let a Balancer move Hosts.")
+    ] = False,
+) -> None:
     """Start the lab, build a Slurm cluster in it, and run a pod there."""
-    from sluice_lab import demo
+    from sluice_lab import balancing, demo
 
-    demo.run()
+    demo.run(balancing.run if balance else None)
 
 
 @app.command()

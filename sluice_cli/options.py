@@ -33,11 +33,20 @@ def credentials(kubeconfig: pathlib.Path | None) -> Credentials:
     return Credentials(kubeconfig)
 
 
-def with_api(kubeconfig: Kubeconfig, action: Callable[["Client"], Awaitable[T]]) -> T:
+def with_api(
+    kubeconfig: Kubeconfig, action: Callable[["Client"], Awaitable[T]], *, reach_hosts: bool = False
+) -> T:
+    """With `reach_hosts`, the action can also connect to the lab's hosts and bridges."""
     from sluice.kube.client import Client
+    from sluice_lab import control_plane, network
+
+    identity = credentials(kubeconfig)
 
     async def run() -> T:
-        async with Client(credentials(kubeconfig)) as api:
+        async with Client(identity) as api:
             return await action(api)
 
+    if reach_hosts and identity.server == control_plane.published_server():
+        identity.server = layout.SERVER
+        return network.run_inside(lambda: asyncio.run(run()))
     return asyncio.run(run())

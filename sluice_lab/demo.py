@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import textwrap
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -25,7 +24,7 @@ _RECORD_FIELDS = (
 )
 
 
-def run() -> None:
+def run(then: Callable[[], None] | None = None) -> None:
     lab.up()
     examples = layout.shipped("examples")
     with commands.step("Building a Slurm cluster and a Kubernetes worker from examples/"):
@@ -36,12 +35,14 @@ def run() -> None:
         pod = _wait("the pod to end", _ended_pod)
     if pod["status"]["phase"] != "Succeeded":
         raise SluiceError(f"The pod failed:\n{kubectl.run('describe', 'pod', _POD)}")
-    _show(f"kubectl logs {_POD}", kubectl.run("logs", _POD))
+    show(f"kubectl logs {_POD}", kubectl.run("logs", _POD))
     job = pod["metadata"]["annotations"][names.JOB_ID_ANNOTATION]
     record = commands.wait_for("Slurm to record the job's end", lambda: _record(job))
-    _show(f"sluice ssh hpc -- scontrol show job {job}", record)
-    _show("sluice status", _sluice("status"))
-    print(_next_steps())
+    show(f"sluice ssh hpc -- scontrol show job {job}", record)
+    show("sluice status", sluice("status"))
+    if then:
+        then()
+    print(_next_steps(balanced=then is not None))
 
 
 def _wait(what: str, probe: Callable[[], T | None]) -> T:
@@ -63,28 +64,33 @@ def _ended_pod() -> Json | None:
     return pod if pod["status"]["phase"] in ("Succeeded", "Failed") else None
 
 
-def _sluice(command: str, *words: str) -> str:
+def sluice(command: str, *words: str) -> str:
     options = (command, f"--kubeconfig={layout.KUBECONFIG}")
     return commands.run(sys.executable, "-m", "sluice_cli", *options, *words)
 
 
 def _record(job: str) -> str | None:
-    text = _sluice("ssh", "hpc", "--", "scontrol", "show", "job", job)
+    text = sluice("ssh", "hpc", "--", "scontrol", "show", "job", job)
     lines = (line for line in text.splitlines() if line.strip().startswith(_RECORD_FIELDS))
     return "\n".join(lines) if "JobState=COMPLETED" in text else None
 
 
-def _show(command: str, output: str) -> None:
+def show(command: str, output: str) -> None:
     print(f"\n$ {command}\n{output.rstrip()}", flush=True)
 
 
-def _next_steps() -> str:
-    sluice = shlex.quote(sys.argv[0])
-    return textwrap.dedent(f"""
-        The lab is still up. Try next:
-          {sluice} lab kubectl get machines,nodes
-          {sluice} lab kubectl scale machinedeployment hpc-compute --replicas=4
-          {sluice} ssh hpc -- sinfo
-          {sluice} ssh hpc --user lab1 -- srun -N4 hostname
-          {sluice} move --count 1 --to cloud-workers
-          {sluice} lab down""")
+def _next_steps(*, balanced: bool) -> str:
+    by_hand = [
+        "lab kubectl scale machinedeployment hpc-compute --replicas=4",
+        "ssh hpc -- sinfo",
+        "ssh hpc --user lab1 -- srun -N4 hostname",
+        "move --count 1 --to cloud-workers",
+    ]
+    by_itself = [
+        "lab kubectl create deployment web --image=lab.test/busybox:1 -- sleep 9999",
+        "lab kubectl describe balancer lab",
+        "plan",
+    ]
+    steps = ["lab kubectl get machines,nodes", *(by_itself if balanced else by_hand), "lab down"]
+    lines = (f"  {shlex.quote(sys.argv[0])} {step}" for step in steps)
+    return "\n".join(["\nThe lab is still up. Try next:", *lines])

@@ -15,6 +15,7 @@ from balancer.live.memory import Memory
 from balancer.live.rulebooks import Rulebook
 from balancer.live.seats import Seat
 from balancer.model import Action, Decision, Snapshot, Verb
+from balancer.simulating.reviewing import Reviewer
 from capi_provider.pool import requests, snapshots
 from sluice.control.reconciling import Reconciler
 from sluice.control.runtime import Runtime
@@ -51,6 +52,7 @@ class BalancerReconciler(Reconciler[Balancer]):
         super().__init__(runtime)
         for kind in (*snapshots.KINDS, *inventory.KINDS):
             runtime.store(kind)
+        self._reviewer = Reviewer()
         self._sessions: dict[Key, _Session] = {}
 
     async def reconcile(self, balancer: Balancer) -> float:
@@ -84,6 +86,8 @@ class BalancerReconciler(Reconciler[Balancer]):
         if session := self._sessions.pop(key, None):
             self._connect(key, session, [])
             session.rulebook.close()
+        if not self._sessions:
+            await self._reviewer.close()
 
     async def _session(self, balancer: Balancer) -> _Session:
         known = self._sessions.get(balancer.key)
@@ -124,7 +128,17 @@ class BalancerReconciler(Reconciler[Balancer]):
         reason = "BadRule" if fault else "Accepted" if balancer.spec.rules else "NoRules"
         if balancer.set_condition("RulesAccepted", not fault, reason, fault) and fault:
             await self.event(balancer, reason, fault, warning=True)
-        return deciding.decide(snapshot, proposals)
+        decision = deciding.decide(snapshot, proposals)
+        if not balancer.spec.simulate:
+            balancer.set_condition("Simulating", False, "Disabled")
+            return decision
+        await self._reviewer.start()
+        decision = await self._reviewer.review(snapshot, decision)
+        trouble = self._reviewer.state and f"{self._reviewer.state} Moves go ahead unchecked."
+        balancer.set_condition(
+            "Simulating", not trouble, "NotNow" if trouble else "Working", trouble
+        )
+        return decision
 
     async def _act(self, balancer: Balancer, session: _Session, actions: Sequence[Action]) -> bool:
         assert session.inventory is not None

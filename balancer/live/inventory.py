@@ -70,8 +70,8 @@ class Inventory:
             failed = sorted(item.key.name for item in machines.values() if has_failed(item))
             if broken := len(failed) >= _MAX_FAILED_MACHINES:
                 faults.append(
-                    f"{terms.name} gets no more Hosts, as Machines {' and '.join(failed[:2])} failed "
-                    "to bootstrap. Mend the cause, and delete them."
+                    f"{terms.name} gets no more Hosts, as Machines {' and '.join(failed[:2])} "
+                    "failed to bootstrap. Mend the cause, and delete them."
                 )
             seats.append(self._seat(terms, machines, grows=not broken))
         return seats, faults

@@ -32,7 +32,10 @@ class Observation:
 
 
 async def read(api: Client, namespace: str, name: str) -> Snapshot:
-    """For commands. They know no history, so a host that is idle counts as having long been so."""
+    """For commands. They know no history, so a host that is idle counts as having long been so.
+
+    It calls each Slurm cluster's bridge, so in the lab it needs `with_api(reach_hosts=True)`.
+    """
     body = await api.find(Balancer.KIND, Key(namespace, name))
     if body is None:
         raise SluiceError(f"There is no Balancer {name!r}. `kubectl get balancers` lists them.")

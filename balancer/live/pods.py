@@ -60,7 +60,9 @@ def digest(body: Json) -> Pod | None:
     own = (json.dumps(item) for item in avoids if is_avoided(item, key.namespace, labels))
     asked = {field: spec.get(field) for field in ("nodeSelector", "tolerations") if field in spec}
     asked["affinity"] = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
-    verdict = next((c for c in status.get("conditions", []) if c["type"] == "PodScheduled"), {})
+    verdict: Json = next(
+        (c for c in status.get("conditions", []) if c["type"] == "PodScheduled"), {}
+    )
     stuck = verdict.get("reason") == "Unschedulable" and not spec.get("nodeName")
     return Pod(
         key=key,
