@@ -6,7 +6,7 @@ import sys
 import typer
 
 from sluice.errors import SluiceError
-from sluice_cli import attach, daemons, host, lab, pool, profile, sbatch, sim, ssh
+from sluice_cli import attach, daemons, host, lab, pool, profile, rules, sbatch, sim, ssh
 
 app = typer.Typer(
     help="Slurm and Kubernetes from one pool of hosts.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.add_typer(lab.app, name="lab")
 app.add_typer(host.app, name="host")
 app.add_typer(sim.app, name="sim")
+app.add_typer(rules.app, name="rules")
 app.command()(pool.status)
 app.command()(pool.move)
 app.command()(profile.profile)

@@ -31,9 +31,9 @@ def explain(
 
     rules = None
     if policy:
-        with _reading(policy, manifests.MAX_BYTES) as data:
+        with reading(policy, manifests.MAX_BYTES) as data:
             rules = explanations.policy_in(manifests.documents(data))
-    with _reading(file, manifests.MAX_BYTES) as data:
+    with reading(file, manifests.MAX_BYTES) as data:
         found = explanations.explain(manifests.documents(data), namespace, rules)
     if as_json:
         print(json.dumps({"version": 1, "workloads": [vars(item) for item in found]}, indent=2))
@@ -62,7 +62,7 @@ def convert(
     from vkubelet.mapping import conversion, dialect, directives
 
     try:
-        with _reading(file, conversion.MAX_BYTES) as data:
+        with reading(file, conversion.MAX_BYTES) as data:
             job, remarks = conversion.convert(data, file.stem, image)
     except directives.BadLine as error:
         raise SluiceError(f"{file}:{error.line}: {error}") from None
@@ -78,7 +78,7 @@ def _write(text: str) -> None:
 
 
 @contextlib.contextmanager
-def _reading(file: pathlib.Path, limit: int) -> Iterator[bytes]:
+def reading(file: pathlib.Path, limit: int) -> Iterator[bytes]:
     """One byte past the limit, for the reader to refuse. Its errors get the file's name."""
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as f:

@@ -24,7 +24,7 @@ def explain(
     if blamed is None:
         return RuleError(f"{cause} Check the deffacts and defglobals.")
     if not echo:
-        remedy = "Test the value before you use it."
+        remedy = "Correct it, or test the value first."
         return RuleError(f"The {blamed.title} failed: {cause} {remedy}", blamed.form.line)
     read = list(source.tokens(blamed.text, blamed.form.line))[: len(list(source.tokens(echo)))]
     line, remedy = _advise(cause, blamed, read)

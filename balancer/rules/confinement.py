@@ -52,7 +52,9 @@ def confine() -> None:
     header = struct.pack("Ii", _CAPABILITIES_VERSION, 0)
     check(libc.capset(header, bytes(24)), "dropping capabilities")
     for kind, most in (
-        (resource.RLIMIT_AS, limits.MEMORY_BYTES),
+        (resource.RLIMIT_DATA, limits.MEMORY_BYTES),
+        # This one also counts libraries and locales, whose size varies.
+        (resource.RLIMIT_AS, 4 * limits.MEMORY_BYTES),
         (resource.RLIMIT_STACK, 8 << 20),
         (resource.RLIMIT_CORE, 0),
         (resource.RLIMIT_FSIZE, 0),

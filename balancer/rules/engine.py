@@ -13,8 +13,9 @@ __all__ = ["RuleError", "Rules"]
 class Rules:
     """Its proposals depend on the text and the snapshot alone. Any thread may call it."""
 
-    def __init__(self, text: str) -> None:
-        self._constructs = source.parse(text)
+    def __init__(self, text: str, *, first_line: int = 1) -> None:
+        """`first_line` is the number of the text's first line, if it is part of a file."""
+        self._constructs = source.parse(text, first_line)
         self._needs = needs.find(self._constructs)
         self.lines = {c.name: c.form.line for c in self._constructs if c.kind == "defrule"}
         """Where each rule begins, by its name."""

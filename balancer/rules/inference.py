@@ -143,8 +143,6 @@ class _Run:
             create = lib.CreateSymbol if is_symbol else lib.CreateString
             # C would end the text at a NUL, and so take one name for another.
             return create(self.env, item.replace("\0", "?").encode(errors="replace"))
-        if isinstance(item, bool):
-            return lib.CreateBoolean(self.env, item)
         if isinstance(item, list):
             builder = lib.CreateMultifieldBuilder(self.env, len(item))
             for part in item:
@@ -153,6 +151,8 @@ class _Run:
             whole = lib.MBCreate(builder)
             lib.MBDispose(builder)
             return whole
+        if is_symbol:
+            return lib.CreateBoolean(self.env, bool(item))
         # To a pattern, 2.0 is not 2.
         if abs(item) < 2**53 and item == int(item):
             return lib.CreateInteger(self.env, int(item))

@@ -8,8 +8,9 @@ CPU_SECONDS = 2.0
 """For each snapshot. Counted in CPU time, so that a busy machine does not fail good rules."""
 WALL_SECONDS = 30.0
 FIRINGS = 50_000
-MEMORY_BYTES = 512 << 20
-PROPOSALS = 10_000
+MEMORY_BYTES = 256 << 20
+PROPOSALS = 2000
+"""Without `ignore`, which costs a decision next to nothing."""
 ANSWER_BYTES = 4 << 20
 PRINTED_CHARACTERS = 4096
 

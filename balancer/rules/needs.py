@@ -19,20 +19,21 @@ class Need(NamedTuple):
 
 def find(constructs: Sequence[source.Construct]) -> dict[str, Need]:
     forms = [form for construct in constructs for form in construct.form.walk()]
-    own = {c.name for c in constructs if c.kind == "deftemplate"}
-    # In (work (user ?u)), `user` is a slot and no kind of fact.
-    slots = {id(slot) for f in forms if f.word(0) in _TEMPLATES | own for slot in f.children()}
-    words: set[str] = set()
+    known = _TEMPLATES | {c.name for c in constructs if c.kind == "deftemplate"}
+    # In (work (user ?u)), `user` is a slot of `work` alone. Elsewhere a word could mean anything.
+    owners = {id(slot): f.word(0) for f in forms if f.word(0) in known for slot in f.children()}
+    slots: set[tuple[str, str]] = set()
     uses: dict[str, list[source.Form]] = {}
     for form in forms:
         for index, word in _words(form):
-            words.add(word)
-            if index or id(form) not in slots:
+            if index == 0 and id(form) in owners:
+                slots.add((owners[id(form)], word))
+            else:
                 uses.setdefault(word, []).append(form)
     _check(constructs, forms, uses)
     return {
         name: Need(
-            [slot for slot in kind.slots if slot in words or slot in kind.key],
+            [s for s in kind.slots if s in kind.key or s in uses or (name, s) in slots],
             _names(name, uses[name]) if name in ("label", "profile") else None,
         )
         for name, kind in facts.KINDS.items()
@@ -95,6 +96,10 @@ def _check(
         if construct.kind in ("deftemplate", "deffunction") and construct.name in _TEMPLATES:
             problem = f"Sluice defines `{construct.name}`. Give this {construct.kind} another name."
             raise RuleError(problem, construct.form.line)
+        for fact in construct.form.children() if construct.kind == "deffacts" else ():
+            if fact.word(0) in proposals.TEMPLATES:
+                problem = "Only a rule can propose. Write (defrule NAME => (assert ...))."
+                raise RuleError(problem, fact.line)
     for form in forms:
         for fact in form.children() if form.word(0) == "assert" else ():
             name = fact.word(0)

@@ -50,7 +50,8 @@ class Worker:
         self.construct = None
         received = bytearray()
         try:
-            self._exchange(json.dumps(request).encode() + b"\n", received)
+            # A simulator's numbers may be NumPy's.
+            self._exchange(json.dumps(request, default=float).encode() + b"\n", received)
         finally:
             lines = received.rsplit(b"\n", 3)[:-1]
             mark = next((line for line in reversed(lines) if line[:1] != b"{"), b"")

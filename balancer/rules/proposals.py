@@ -1,5 +1,6 @@
 """The facts by which rules propose, and how the worker's account of them becomes Proposals."""
 
+import collections
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -60,7 +61,7 @@ def read(found: Any, lines: Mapping[str, int]) -> list[Proposal]:
     order = {rule: number for number, rule in enumerate(lines)}
     for name, row in _rows(found, lines):
         if name == "move":
-            name, row = "keep", row | {"count": 1, "hosts": [row["host"]], "per": ["host", row]}
+            name, row = "keep", row | {"count": 1, "hosts": [row["host"]], "per": [row["host"]]}
         terms = row.get("group", ""), row.get("count", 0), row.get("work", "")
         key = (order[row["rule"]], name, *terms, repr(row.get("per")))
         hosts = merged.setdefault(key, set())
@@ -68,10 +69,15 @@ def read(found: Any, lines: Mapping[str, int]) -> list[Proposal]:
             merged[key] = None
         else:
             hosts.update(row["hosts"])
-        if len(merged) > limits.PROPOSALS:
-            problem = f"The rules make more than {limits.PROPOSALS} proposals. Narrow this one."
-            raise RuleError(problem, lines[row["rule"]])
     rules = list(lines)
+    counts = collections.Counter(rules[key[0]] for key in merged if key[1] != Wish.IGNORE)
+    if counts.total() > limits.PROPOSALS:
+        rule, count = counts.most_common(1)[0]
+        raise RuleError(
+            f"The rule {rule} made {count} proposals, and the rules may make {limits.PROPOSALS}. "
+            "Narrow its patterns.",
+            lines[rule],
+        )
     return [
         Proposal(Wish(name), rules[n], group, count, None if to is None else frozenset(to), work)
         for (n, name, group, count, work, _), to in sorted(merged.items())
@@ -86,7 +92,7 @@ def _rows(found: Any, lines: Mapping[str, int]) -> Iterator[tuple[str, dict[str,
         for row in rows:
             rule = row.get("rule")
             if not isinstance(rule, str) or rule not in lines:
-                problem = f"No rule proposed this `{name}`. Assert it in one, without a rule slot."
+                problem = f"A `{name}` names no rule that exists. Leave its `rule` slot out."
                 raise RuleError(problem)
             for slot in slots:
                 if not _is_valid(slot, row.get(slot)):

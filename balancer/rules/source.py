@@ -23,7 +23,7 @@ _REFUSALS = {
     "Rules get the time from the fact `clock`": "time local-time gm-time timer",
     "Rules must spell out the functions, facts and slots that they use": (
         "eval build funcall check-syntax assert-string str-assert get-fact-list fact-slot-value "
-        "fact-slot-names fact-index-to-fact facts ppfact"
+        "fact-slot-names fact-index-to-fact facts ppfact watch"
     ),
     "Rules cannot steer the engine": (
         "exit run halt reset clear refresh focus pop-focus clear-focus-stack set-break undefrule "
@@ -82,17 +82,17 @@ def tokens(text: str, line: int = 1) -> Iterator[Token]:
             yield Token(match[0], line, counted)
 
 
-def parse(text: str) -> list[Construct]:
+def parse(text: str, first_line: int = 1) -> list[Construct]:
     if len(text) > limits.TEXT_BYTES or len(text.encode(errors="replace")) > limits.TEXT_BYTES:
         raise RuleError(f"The rules exceed {limits.TEXT_BYTES >> 10} KiB. Shorten them.")
     text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
     if odd := re.search("[\0-\x08\x0b\x0e-\x1f\x7f\ud800-\udfff]", text):
-        line = text.count("\n", 0, odd.start()) + 1
+        line = text.count("\n", 0, odd.start()) + first_line
         raise RuleError(f"{odd[0]!a} is not text. Save the rules as UTF-8.", line)
     constructs: list[Construct] = []
     unclosed: list[Form] = []
     start = 0
-    for token in tokens(text):
+    for token in tokens(text, first_line):
         _check_token(token, inside=bool(unclosed))
         if token.text == "(":
             if len(unclosed) == limits.NESTING:
