@@ -2,6 +2,7 @@
 
 import collections
 import copy
+from collections.abc import Mapping
 from typing import Self
 
 from balancer.model import Group, Host, Snapshot, State
@@ -16,18 +17,20 @@ class Bounds:
     """Departures count against minimums and arrivals against maximums, and neither makes up for
     the other. So the bounds hold even if only some of a decision's actions are carried out."""
 
-    def __init__(self, snapshot: Snapshot, terms: Terms, rooms: Rooms) -> None:
+    def __init__(
+        self, snapshot: Snapshot, terms: Terms, rooms: Rooms, homes: Mapping[str, str | None]
+    ) -> None:
         self._terms = terms
-        self.least = collections.Counter({group.name: group.unfilled for group in snapshot.groups})
+        self.least = collections.Counter(filter(None, homes.values()))
+        for group in snapshot.groups:
+            self.least[group.name] += group.unfilled
         self.most = self.least.copy()
         self._kept: collections.Counter[int] = collections.Counter()
         for host in snapshot.hosts:
-            if group := home(host):
-                self.least[group] += 1
-                self.most[group] += 1
-                self._kept.update(self._keeps(host, group))
-            elif host.state is State.UNAVAILABLE and host.target:
+            if host.target and host.state is State.UNAVAILABLE:
                 self.most[host.target] += 1
+            elif terms.keeps and (own := homes[host.name]):
+                self._kept.update(self._keeps(host, own))
         self._rooms = rooms
         self._headroom = {g.name: rooms.headroom(g) for g in snapshot.groups if g.spare}
 
@@ -74,4 +77,4 @@ def home(host: Host) -> str | None:
     """The group that a host counts for, unless it may be on its way out."""
     if host.state is State.MOVING:
         return host.target
-    return None if host.state is State.UNAVAILABLE and host.target else host.group
+    return None if host.target and host.state is State.UNAVAILABLE else host.group

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from balancer import bounds, serving, shedding, terms
 from balancer.drafts import Cause, Draft
 from balancer.model import Action, Decision, Group, Proposal, Snapshot, State, Verb, Wait, Work
+from balancer.rooms import Rooms
 
 
 def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
@@ -17,7 +18,8 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
         return Decision(waits=[Wait("StandingStill", snapshot.standstill)])
     agreed = terms.of(snapshot, proposals)
     waiting = [work for work in snapshot.waiting if work.name not in agreed.ignored]
-    draft = Draft(snapshot, agreed, serving.claims(snapshot, waiting))
+    rooms = Rooms(snapshot.hosts, {group.name: group for group in snapshot.groups})
+    draft = Draft(snapshot, agreed, rooms, serving.claims(snapshot, waiting, rooms))
     groups = sorted(snapshot.groups, key=lambda group: -group.priority)
     for group in groups:
         shedding.trim(draft, group)

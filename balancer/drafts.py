@@ -28,19 +28,19 @@ class Cause(NamedTuple):
 
 
 class Draft:
-    def __init__(self, snapshot: Snapshot, terms: Terms, claimed: Rooms) -> None:
-        """`claimed` has the work that each side could start with the hosts that it has."""
+    def __init__(self, snapshot: Snapshot, terms: Terms, rooms: Rooms, claimed: Rooms) -> None:
+        """`claimed` is `rooms` with the work that each side could start on its present hosts."""
         self.snapshot, self.terms = snapshot, terms
         self.groups = {group.name: group for group in snapshot.groups}
-        self.rooms = Rooms(snapshot.hosts, self.groups)
-        self.bounds = bounds.Bounds(snapshot, terms, claimed)
+        self.rooms = rooms
+        self.homes = {host.name: bounds.home(host) for host in snapshot.hosts}
+        self.bounds = bounds.Bounds(snapshot, terms, claimed, self.homes)
         self.actions: list[Action] = []
         self.waits: list[Wait] = list(terms.refusals)
-        self.homes = {host.name: bounds.home(host) for host in snapshot.hosts}
         self.spoken_for: set[str] = set()
         self._claimed = claimed.used
         self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
-        self._under_way = collections.Counter(host.state for host in snapshot.hosts)
+        self._under_way = collections.Counter([host.state for host in snapshot.hosts])
         self._begun = snapshot.recent_moves
 
     def gather(self, groups: Sequence[Group], worth: Worth, need: int) -> list[Pick]:

@@ -1,12 +1,19 @@
 """The room that is left on hosts, as waiting work is pencilled in."""
 
 import collections
+import copy
+import functools
 from collections.abc import Hashable, Iterable, Mapping
+from typing import Self
 
 from balancer.model import Group, Host, Size, State, Work
 
 # How many tasks go on each host.
 Spots = dict[str, int]
+
+# Hosts are much alike, and few change from one decision to the next.
+_remembered = functools.lru_cache(maxsize=4096)
+_holds, _plus = _remembered(Size.holds), _remembered(Size.plus)
 
 
 def shape(work: Work) -> Hashable:
@@ -19,7 +26,13 @@ def when_empty(work: Work, host: str, group: Group) -> int:
     offer = group.offers.get(host)
     if offer is None or host not in work.where.get(group.name, ()):
         return 0
-    return offer.holds(work.size, work.per_host)
+    return _holds(offer, work.size, work.per_host)
+
+
+@_remembered
+def _share(free: Size, offer: Size) -> float:
+    pairs = zip(free, offer, strict=True)
+    return max(0.0, min((left / whole for left, whole in pairs if whole), default=0.0))
 
 
 class Rooms:
@@ -33,17 +46,29 @@ class Rooms:
         # Room only shrinks, so the hosts before this index never suit that shape again.
         self._first: dict[Hashable, int] = {}
         # Idle hosts come after busy ones, so that they stay idle if they can.
-        for host in sorted(hosts, key=lambda host: (host.state is State.MOVING, not host.jobs)):
-            if host.state is State.SERVING and (group := groups.get(host.group or "")):
-                self.open(host.name, group, host.used if host.jobs else None)
-            elif host.state is State.MOVING and (group := groups.get(host.target or "")):
+        later, serving = [], State.SERVING
+        for host in hosts:
+            if host.jobs and host.state is serving and (group := groups.get(host.group or "")):
+                self.open(host.name, group, host.used)
+            else:
+                later.append(host)
+        for host in sorted(later, key=lambda host: (host.state is State.MOVING, not host.jobs)):
+            name = {serving: host.group, State.MOVING: host.target}.get(host.state)
+            if group := groups.get(name or ""):
                 self.open(host.name, group)
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other.used, other._names, other._first = set(self.used), self._names[:], dict(self._first)
+        other._groups, other._free = dict(self._groups), dict(self._free)
+        other._words = collections.defaultdict(set, {h: set(w) for h, w in self._words.items()})
+        return other
 
     def open(self, host: str, group: Group, used: Size | None = None) -> None:
         if offer := group.offers.get(host):
             self._names.append(host)
             self._groups[host] = group
-            self._free[host] = offer if used is None else offer.plus(used, -1)
+            self._free[host] = offer if used is None else _plus(offer, used, -1)
 
     def close(self, host: str) -> None:
         if self._free.pop(host, None):
@@ -54,8 +79,8 @@ class Rooms:
         """Room for as many of the tasks as there is."""
         key, spots = shape(work), {}
         for index in range(self._first.get(key, 0), len(self._names)):
-            if count := min(tasks, self._takes(self._names[index], work)):
-                spots[self._names[index]] = count
+            if room := self._takes(self._names[index], work):
+                spots[self._names[index]] = count = min(tasks, room)
                 if not (tasks := tasks - count):
                     break
             elif not spots:
@@ -74,12 +99,12 @@ class Rooms:
         """What part of the host is free, by its scarcest resource."""
         if host not in self._free:
             return 0.0
-        pairs = zip(self._free[host], self._groups[host].offers[host], strict=True)
-        return max(0.0, min((free / whole for free, whole in pairs if whole), default=0.0))
+        return _share(self._free[host], self._groups[host].offers[host])
 
     def headroom(self, group: Group) -> float:
         """How many hosts' worth of room the group has."""
-        return sum(self.share(host) for host in self._free if self._groups[host] is group)
+        groups, offers, rooms = self._groups, group.offers, self._free.items()
+        return sum([_share(free, offers[host]) for host, free in rooms if groups[host] is group])
 
     def _takes(self, host: str, work: Work) -> int:
         free = self._free.get(host)
@@ -91,4 +116,4 @@ class Rooms:
         if work.apart and work.apart in self._words[host]:
             return 0
         suits = host in work.where.get(group.name, ())
-        return free.holds(work.size, work.per_host) if suits else 0
+        return _holds(free, work.size, work.per_host) if suits else 0

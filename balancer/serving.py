@@ -12,10 +12,9 @@ from balancer.rooms import Rooms
 _SCHEDULER = Wait("HasRoom", "there is room, or soon will be, and the rest is up to the scheduler")
 
 
-def claims(snapshot: Snapshot, waiting: Iterable[Work]) -> Rooms:
+def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms) -> Rooms:
     """What each side's work would take of the hosts that it has, were none to move."""
-    groups = {group.name: group for group in snapshot.groups}
-    found = Rooms(snapshot.hosts, groups)
+    groups, found = {group.name: group for group in snapshot.groups}, unclaimed.copy()
     own = _Own({host.name: host.target or host.group for host in snapshot.hosts}, groups)
     for work in waiting:
         spots = found.find(work, work.tasks)
@@ -45,8 +44,8 @@ class _Own:
 class Server:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._serving = {h.name for h in draft.snapshot.hosts if h.state is State.SERVING}
         self._left: dict[Wait, list[str]] = collections.defaultdict(list)
+        self._own: _Own | None
         self._forget()
 
     def serve(self, work: Work, groups: Sequence[Group]) -> None:
@@ -65,12 +64,13 @@ class Server:
                 self._left[_SCHEDULER].append(work.name)
             return
         # It cannot start yet. It still gets the hosts without which it never would, all or none.
-        lacking = work.tasks - self._own.capacity(work) if work.tasks > 1 else missing
+        lacking = work.tasks - self._capacity(work) if work.tasks > 1 else missing
         picks = draft.gather(groups, worth, lacking) if 0 < lacking < missing else []
         if _meet(picks, lacking):
             self._take(work, picks)
             # Slurm keeps what comes free for it.
-            draft.rooms.fill(work, {h: n for h, n in spots.items() if h in self._serving})
+            serving = {h.name for h in draft.snapshot.hosts if h.state is State.SERVING}
+            draft.rooms.fill(work, {h: n for h, n in spots.items() if h in serving})
         if key[0] not in self._causes:
             self._causes[key[0]] = draft.why_not(groups, worth)
         self._hopeless[key] = self._causes[key[0]]
@@ -87,10 +87,17 @@ class Server:
             self._draft.take(picks, Cause("WorkWaits", f"for {work.name}", work.name))
             self._forget()
 
+    def _capacity(self, work: Work) -> int:
+        if not self._own:
+            draft, out = self._draft, State.UNAVAILABLE
+            homes = {
+                h.name: draft.homes[h.name] for h in draft.snapshot.hosts if h.state is not out
+            }
+            self._own = _Own(homes, draft.groups)
+        return self._own.capacity(work)
+
     def _forget(self) -> None:
-        draft = self._draft
-        broken = {h.name for h in draft.snapshot.hosts if h.state is State.UNAVAILABLE}
-        self._own = _Own({h: g for h, g in draft.homes.items() if h not in broken}, draft.groups)
+        self._own = None
         self._hopeless: dict[Hashable, Wait] = {}
         self._causes: dict[Hashable, Wait] = {}
 

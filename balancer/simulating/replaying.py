@@ -83,7 +83,7 @@ class _Describer:
             Size(needs[CPU], needs[MEMORY], needs[GPUS] + gpus, needs[SLOTS]),
             self._where(side, int(job["gpu_models"])),
             tasks,
-            min(tasks, int(job["per_node"])),
+            int(job["per_node"]),
             since=self._start.now + float(job["submit"]),
             # Only the simulator knows how long a pod will run.
             duration=float(job["estimate"]) if batch else math.inf,
