@@ -72,7 +72,9 @@ class _Run:
         self.router = ffi.new("char[]", b"sluice"), ffi.new_handle(self.output)
         reading = lib.read_function, lib.unread_function
         callbacks = lib.query_function, lib.write_function, *reading, lib.exit_function
-        lib.AddRouter(self.env, self.router[0], 50, *callbacks, self.router[1])
+        # Last in line, or it would be asked about each character that CLIPS parses.
+        lib.DeleteRouter(self.env, b"fileio")
+        lib.AddRouter(self.env, self.router[0], -1, *callbacks, self.router[1])
 
     def load(self, templates: list[str], facts: Json) -> None:
         lib.Eval(self.env, b"(seed 1)", ffi.NULL)
