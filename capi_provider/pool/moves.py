@@ -61,6 +61,11 @@ class MoveReconciler:
         pool = self._pool(host)
         if objection := pool.objection(host, move.to):
             return MovePhase.FAILED, objection
+        if host.status.phase is HostPhase.SET_ASIDE:
+            return MovePhase.FAILED, _unusable(host, None) or ""
+        if not host.online:
+            await self._wake(host)
+            return MovePhase.WAITING, "The Host is being switched on."
         holder = pool.holder(host)
         leaving = holder if holder and not holder.deleting else None
         source = snapshots.group_of(leaving) if leaving else None
@@ -73,6 +78,11 @@ class MoveReconciler:
         version = {"resourceVersion": host.metadata.resource_version}
         await self._api.patch(Host.KIND, host.key, {"metadata": version, "spec": {"move": commit}})
         return MovePhase.RELEASING, "The Host is empty."
+
+    async def _wake(self, host: Host) -> None:
+        version = {"resourceVersion": host.metadata.resource_version}
+        patch = {"metadata": version, "spec": {"power": {"online": True}}}
+        await self._api.patch(Host.KIND, host.key, patch)
 
     async def _drain(self, machine: Member, move: Move) -> str | None:
         """Return what is waited for, or None once nothing runs on the Machine."""
@@ -101,6 +111,8 @@ class MoveReconciler:
 
     async def _advance(self, host: Host, move: Move) -> Progress:
         pool = self._pool(host)
+        if not host.online:
+            await self._wake(host)
         old = pool.machines.get(move.machine or "")
         if move.source and old and not Member(old).deleting:
             if wait := pool.delay(move.source):
