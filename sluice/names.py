@@ -90,6 +90,8 @@ FREE_AT_ANNOTATION = "sluice.dev/free-at"
 HOLD_ANNOTATION = "sluice.dev/hold"
 # On a Host, with any value but "false": no Balancer moves it or switches it.
 FIXED_LABEL = "sluice.dev/fixed"
+# On a Host that is set aside: try to boot it again. The manager then removes this.
+BOOT_RETRY_ANNOTATION = "sluice.dev/retry-boot"
 # On a Host, followed by each Ansible group that it was discovered in: "true".
 GROUP_LABEL_PREFIX = "group.sluice.dev/"
 # On an invitation's ServiceAccount: when its token ends, and the Secret of the key that it offers.

@@ -1,5 +1,6 @@
 """`sluice host`."""
 
+import enum
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ from sluice.errors import SluiceError
 from sluice.resources.kinds import Key
 from sluice_cli import joining, options, registering, tables
 
-app = typer.Typer(help="Add, list and remove the pool's Hosts.", no_args_is_help=True)
+app = typer.Typer(help="Add, list, switch and remove the pool's Hosts.", no_args_is_help=True)
 app.command()(registering.discover)
 app.command()(registering.add)
 app.command()(registering.remove)
@@ -36,11 +37,31 @@ def list_hosts(
 def retry(
     name: str, namespace: options.Namespace = "default", kubeconfig: options.Kubeconfig = None
 ) -> None:
-    """Clean a quarantined Host again, or one whose claim has no machine any more."""
+    """Clean a quarantined or abandoned Host again, or boot one that is set aside."""
     from capi_provider.pool import requests
 
-    options.with_api(kubeconfig, lambda api: requests.retry(api, Key(namespace, name)))
-    print(f"{name} is being cleaned. `sluice host list` shows the result.")
+    done = options.with_api(kubeconfig, lambda api: requests.retry(api, Key(namespace, name)))
+    print(f"{name} is being {done}. `sluice host list` shows the result.")
+
+
+class Wish(enum.StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+@app.command()
+def power(
+    name: str,
+    wish: Annotated[Wish, typer.Argument(case_sensitive=False)],
+    namespace: options.Namespace = "default",
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Switch a Host on, or a free one off. A Machine that needs it wakes it again."""
+    from capi_provider.pool import requests
+
+    key, online = Key(namespace, name), wish is Wish.ON
+    options.with_api(kubeconfig, lambda api: requests.switch(api, key, online=online))
+    print(f"{name} is being switched {wish}. `sluice host list` shows the result.")
 
 
 @app.command()

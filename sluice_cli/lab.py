@@ -55,14 +55,17 @@ def demo(
 
 @app.command()
 def status() -> None:
-    """Show each part of the lab. Fails unless all are running."""
-    from sluice_lab import control_plane, lab
+    """Show each part of the lab. Fails if one has stopped, but for hosts that are switched off."""
+    from sluice_lab import control_plane, hosts, lab
 
-    parts = lab.status()
-    for name, running in parts.items():
-        print(f"{name:<26}{'running' if running else 'stopped'}")
+    parts = {
+        name: "running" if running else "off" if hosts.is_switched_off(name) else "stopped"
+        for name, running in lab.status().items()
+    }
+    for name, state in parts.items():
+        print(f"{name:<26}{state}")
     print(f"\nAPI server  {control_plane.published_server()}\nLogs        {layout.LOGS}")
-    raise typer.Exit(0 if all(parts.values()) else 1)
+    raise typer.Exit(int("stopped" in parts.values()))
 
 
 @app.command()

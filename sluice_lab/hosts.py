@@ -3,13 +3,12 @@
 import json
 import pathlib
 import shutil
-import uuid
 
 from sluice import pki
 from sluice.errors import SluiceError
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
-from sluice_lab import certificates, commands, kubectl, layout, network, services
+from sluice_lab import bmcs, certificates, commands, kubectl, layout, network, services
 
 _DISKS = layout.STATE / "hosts"
 _ADMIN_ID = 1000
@@ -80,6 +79,16 @@ def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
     services.start(name, ["unshare", "--mount", *script], namespace=layout.host_namespace(index))
 
 
+def is_switched_off(name: str) -> bool:
+    """As opposed to crashed. Such a host is left for Sluice to wake."""
+    return (_DISKS / name / "off").exists() and not services.running(name)
+
+
+def cut_power(name: str) -> None:
+    services.kill(name)
+    (_DISKS / name / "off").touch()
+
+
 def wait(index: int) -> None:
     scan = [*network.enter(), "ssh-keyscan", "-T", "2", "-t", "ed25519", layout.host_address(index)]
     services.wait_until_ready(layout.host_name(index), lambda: commands.run(*scan))
@@ -93,7 +102,7 @@ def register(count: int) -> None:
         "metadata": {"name": layout.SSH_SECRET},
         "stringData": {"ssh-privatekey": layout.SSH_KEY.read_text()},
     }
-    kubectl.apply([secret, *map(manifest, range(count))])
+    kubectl.apply([secret, bmcs.secret(), *map(manifest, range(count))])
 
 
 def manifest(index: int) -> Json:
@@ -106,6 +115,7 @@ def manifest(index: int) -> Json:
             "address": layout.host_address(index),
             "user": layout.SSH_USER,
             "sshKeySecretRef": {"name": layout.SSH_SECRET},
+            "power": bmcs.settings(index),
         },
     }
 
@@ -143,7 +153,7 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
     return {
         _KUBELET_CERTIFICATE: kubelet.certificate + kubelet.key,
         "etc/hostname": f"{layout.host_name(index)}\n",
-        "etc/machine-id": f"{uuid.uuid4().hex}\n",
+        "etc/machine-id": f"{layout.host_uuid(index).hex}\n",
         "etc/hosts": "\n".join(known),
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
         "etc/apt/sources.list": f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT} ./\n",

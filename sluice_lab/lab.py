@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from sluice.errors import SluiceError
 from sluice_lab import (
+    bmcs,
     certificates,
     cgroups,
     cloud,
@@ -88,7 +89,7 @@ def _create(count: int, stock: int, suite: str) -> None:
     # First, because a kernel without bridges should fail before the long builds.
     network.create(count)
     kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
-    managers = programs.cluster_api()
+    managers, simulator = programs.cluster_api(), debian.ipmi_simulator(trees)
     kubectl.PROGRAM.parent.mkdir()
     kubectl.PROGRAM.symlink_to(kubernetes / "kubectl")
     kubectl.PROGRAM.with_name("clusterctl").symlink_to(managers / "bin/clusterctl")
@@ -98,6 +99,7 @@ def _create(count: int, stock: int, suite: str) -> None:
         for index in range(count):
             hosts.boot(index, trees.prepared if index < count - stock else trees.stock, kubernetes)
         registry.start(trees)
+        bmcs.start(count, trees.servers, simulator)
         control_plane.start(kubernetes, trees.servers)
     with commands.step("Starting Cluster API and Sluice"):
         cluster_api.start(managers)
@@ -110,6 +112,7 @@ def _create(count: int, stock: int, suite: str) -> None:
     with commands.step("Checking the hosts"):
         for index in range(count):
             hosts.wait(index)
+        bmcs.wait()
         hosts.register(count)
         providers.approve_certificate()
         services.wait_until_ready("manager", _hosts_available)
@@ -129,7 +132,8 @@ def _mend(count: int | None, suite: str | None) -> None:
     if count not in (None, running):
         raise SluiceError(f"The lab is up with {running} hosts. Run `sluice lab down` first.")
     for name in services.names():
-        services.resume(name)
+        if not hosts.is_switched_off(name):
+            services.resume(name)
     services.wait_until_ready("kube-apiserver", lambda: kubectl.run("get", "--raw=/readyz"))
     cluster_api.wait()
     if sys.executable not in services.command("manager"):

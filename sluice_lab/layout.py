@@ -1,6 +1,7 @@
 """Where the lab keeps its files, and the names and addresses of its parts."""
 
 import pathlib
+import uuid
 
 NAME = "sluice-lab"
 STATE = pathlib.Path("/var/lib") / NAME
@@ -22,6 +23,9 @@ API_PORT = 6443
 APT_PORT = 8080
 PRIVATE_REGISTRY_PORT = 5000
 REGISTRY_LOGIN = ("lab", "lab")
+REDFISH_PORT = 8443
+BMC_LOGIN = ("operator", "lab-bmc-password")
+BMC_SECRET = "lab-bmc"
 SERVER = f"https://{ADDRESS}:{API_PORT}"
 
 DEFAULT_HOSTS = 6
@@ -37,6 +41,15 @@ def host_name(index: int) -> str:
 
 def host_address(index: int) -> str:
     return f"10.77.0.{10 + index}"
+
+
+def host_mac(index: int) -> str:
+    return f"02:77:00:00:00:{index:02x}"
+
+
+def host_uuid(index: int) -> uuid.UUID:
+    """As a board's does, it outlasts a reinstall."""
+    return uuid.uuid5(uuid.NAMESPACE_DNS, f"{host_name(index)}.{DOMAIN}")
 
 
 def host_namespace(index: int) -> str:

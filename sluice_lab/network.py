@@ -51,7 +51,8 @@ def remove() -> None:
 
 def _connect(index: int) -> None:
     port = f"port{index}"
-    pair = f"link add eth0 type veth peer name {port} netns {layout.NAME}"
+    pair = f"link add eth0 address {layout.host_mac(index)} type veth peer name {port}"
+    pair += f" netns {layout.NAME}"
     _add(layout.host_namespace(index), [pair, *_raise("eth0", layout.host_address(index))])
     commands.run("ip", "-netns", layout.NAME, "link", "set", port, "master", "br0", "up")
 

@@ -8,6 +8,7 @@ import os
 import pathlib
 import platform
 import socket
+import uuid
 from typing import Any
 
 CLAIM_FILE = pathlib.Path("/var/lib/sluice/claim/claim.json")
@@ -24,6 +25,7 @@ def gather() -> dict[str, Any]:
         "python": platform.python_version(),
         "claimID": claim_id(),
         "bootID": pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        "systemUUID": _system_uuid(),
         "systemd": pathlib.Path("/run/systemd/system").is_dir(),
         "schedulers": schedulers(),
     }
@@ -53,6 +55,14 @@ def schedulers() -> list[str]:
     if pathlib.Path("/etc/kubernetes/kubelet.conf").exists():
         found.add("kubelet")
     return sorted(found)
+
+
+def _system_uuid() -> str | None:
+    """Where the firmware gives none, the machine id, which systemd takes from a hypervisor's."""
+    for path in ("/sys/class/dmi/id/product_uuid", "/etc/machine-id"):
+        with contextlib.suppress(OSError, ValueError):
+            return str(uuid.UUID(pathlib.Path(path).read_text().strip()))
+    return None
 
 
 def _release() -> str:

@@ -16,10 +16,18 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
     if request["action"] == "bootstrap":
         return bootstrapping.request(request["claim"], request["plan"], request["patience"])
     if request["action"] == "reboot":
-        # Just after this answer has gone out.
-        timer = ("--on-active=1", "--timer-property=AccuracySec=100ms")
-        return {"error": system.run("systemd-run", "--quiet", *timer, "systemctl", "reboot").stderr}
+        return {"error": _end_boot("reboot")}
+    if request["action"] == "poweroff":
+        with claims.lock("claim"):
+            busy = facts.claim_id() or facts.schedulers()
+            return {"error": "it serves a cluster" if busy else _end_boot("poweroff")}
     return cleaning.request(request["claim"], force=request["force"])
+
+
+def _end_boot(verb: str) -> str:
+    """Return the error, if any. It happens just after the answer has gone out."""
+    timer = ("--on-active=1", "--timer-property=AccuracySec=100ms")
+    return system.run("systemd-run", "--quiet", *timer, "systemctl", verb).stderr
 
 
 def main() -> None:

@@ -16,7 +16,14 @@ def is_free(host: Host) -> bool:
     ready = host.status.condition("Ready")
     checked = ready is not None and ready.observed_generation == host.metadata.generation
     available = host.status.phase is HostPhase.AVAILABLE and not host.status.is_true("Paused")
-    return checked and available and host.spec.claim is None and not host.deleting
+    return checked and available and host.online and host.spec.claim is None and not host.deleting
+
+
+def is_waking(host: Host) -> bool:
+    """Whether it will be free once it has booted."""
+    coming = host.online and host.down and host.status.phase is not HostPhase.SET_ASIDE
+    spoken_for = host.spec.claim or host.spec.move or host.held or host.deleting
+    return coming and not spoken_for and not host.status.is_true("Paused")
 
 
 def group_of(machine: SluiceMachine) -> str | None:
@@ -38,6 +45,7 @@ class Pool:
     machines: Sequence[SluiceMachine]
 
     def choose(self, machine: SluiceMachine, site: str | None = None) -> Host:
+        """A free Host or, failing that, one that is booting, or else one to wake."""
         matching = [h for h in self.hosts if _selects(machine, h) and site in (None, h.spec.site)]
         if not matching:
             where = f" in site {site}" if site else ""
@@ -80,7 +88,9 @@ class Pool:
             return host.status.phase.lower()
         if host.spec.claim or host.key.name in self._chosen:
             return "claimed"
-        if not is_free(host):
+        if host.status.phase is HostPhase.SET_ASIDE:
+            return "set aside"
+        if not (is_free(host) or is_waking(host) or host.wakeable):
             return "unavailable"
         if host.status.profile and host.status.profile.drained:
             return "drained for an anomaly"
@@ -124,10 +134,11 @@ def _is_control_plane(machine: SluiceMachine) -> bool:
     return names.CONTROL_PLANE_LABEL in machine.metadata.labels
 
 
-def _preference(host: Host) -> tuple[bool, float, int, str]:
+def _preference(host: Host) -> tuple[bool, bool, bool, float, int, str]:
     price = host.status.profile.number("price") if host.status.profile else None
     cost = math.inf if price is None else price
-    return host.spec.move is None, cost, len(host.key.name), host.key.name
+    name = host.key.name
+    return host.spec.move is None, host.down, not host.online, cost, len(name), name
 
 
 def _hostname(host: Host) -> str:

@@ -1,4 +1,4 @@
-"""Reconciles Hosts: checks them, pins their keys, and cleans them when a claim is released."""
+"""Reconciles Hosts: checks and switches them, pins their keys, and cleans them after a claim."""
 
 import asyncio
 import concurrent.futures
@@ -10,6 +10,9 @@ from typing import NoReturn
 
 from capi_provider.infrastructure import reset_hook, ssh
 from capi_provider.infrastructure.playbooks import Agents
+from capi_provider.power.bmcs import Bmcs
+from capi_provider.power.shells import Shells
+from capi_provider.power.switching import Switch
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.control.runtime import Runtime
 from sluice.errors import SluiceError
@@ -45,20 +48,29 @@ class HostReconciler(Reconciler[Host]):
         self._rebooting: dict[Key, str] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(32, "ssh")
         self._checks: dict[Key, _Check] = {}
+        self._switch = Switch(self, Bmcs(runtime), Shells(runtime.api, agents))
         # Conditions are one list, so the profile's are written here, with the others.
         runtime.watch(Host.KIND, self.queue, lambda body: [Key.of(body)], _verdicts)
 
     async def reconcile(self, host: Host) -> float:
         await self._report_profile(host)
+        if host.down:
+            self._checks.pop(host.key, None)
+        await self._switch.while_down(host)
         if host.spec.claim and host.spec.claim.released:
             await self._end_claim(host, host.spec.claim)
         host.status.phase = HostPhase.CLAIMED if host.spec.claim else HostPhase.UNAVAILABLE
-        findings = await self._check(host)
-        if host.spec.claim is None:
-            _require_free(findings)
-            host.status.phase = HostPhase.AVAILABLE
+        try:
+            findings = await self._check(host)
+            if host.spec.claim is None:
+                _require_free(findings)
+                host.status.phase = HostPhase.AVAILABLE
+        except Problem as problem:
+            await self._switch.while_unusable(host, problem)
+            raise
         host.set_condition("Ready", True, "Reachable")
-        return _HEALTHY_SECONDS * random.uniform(1, 1.2)
+        soonest = await self._switch.while_up(host, findings.facts["bootID"])
+        return min(soonest, _HEALTHY_SECONDS * random.uniform(1, 1.2))
 
     async def finalize(self, host: Host) -> None:
         claim = host.spec.claim
@@ -75,6 +87,7 @@ class HostReconciler(Reconciler[Host]):
     async def forget(self, key: Key) -> None:
         self._checks.pop(key, None)
         self._rebooting.pop(key, None)
+        self._switch.forget(key)
 
     async def _report_profile(self, host: Host) -> None:
         profile = host.status.profile
@@ -142,7 +155,8 @@ class HostReconciler(Reconciler[Host]):
                 await self._reboot(host, boot)
             elif key := await self._run_hook(host):
                 change["hostKey"] = key
-        await self.forget(host.key)
+        self._checks.pop(host.key, None)
+        self._rebooting.pop(host.key, None)
         await self._patch_claim(host, claim, change)
         if claim.force:
             await self.event(host, "ForceReleased", "Released without verifying.", warning=True)

@@ -98,6 +98,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         while (host := await self._hold_claim(machine)) is None:
             # Before taking a Host, so that bad data never ties one up.
             _plan(data, _meta_data(machine, "host", "0.0.0.0", "claim"))
+            self._await_boot(machine)
             await self._choose(machine, owner)
         _require_reachable(host)
         assert host.spec.claim and host.status.facts
@@ -148,6 +149,19 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
                 raise
             choice = {"name": host.metadata.name, "claimID": secrets.token_hex(6)}
             await self.update(machine, {"spec": {"host": choice}})
+            if not host.online:
+                version = {"resourceVersion": host.metadata.resource_version}
+                wake = {"metadata": version, "spec": {"power": {"online": True}}}
+                await self.api.patch(Host.KIND, host.key, wake)
+                message = f"No Host is free, so {host.key.name} is being switched on."
+                await self.event(machine, "WakingHost", message)
+
+    def _await_boot(self, machine: SluiceMachine) -> None:
+        """The choice stands while the Host boots, so that each machine wakes only one."""
+        chosen = machine.spec.host
+        body = self._hosts.get(machine.key.sibling(chosen.name)) if chosen else None
+        if body and choosing.is_waking(Host.model_validate(body)):
+            raise Waiting("WakingHost", f"Host {Key.of(body).name} is being switched on.")
 
     async def _find_host(self, machine: SluiceMachine) -> Host | None:
         if machine.spec.host is None:
@@ -164,7 +178,8 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         if host is None or machine.spec.host is None:
             return None
         # A provisioned machine whose claim was lost, to `kubectl replace` say, takes it back.
-        offered = choosing.is_open_to(host, machine) and not host.deleting
+        up = host.online and host.status.phase is HostPhase.AVAILABLE
+        offered = up and choosing.is_open_to(host, machine) and not host.deleting
         if host.spec.claim is None and (offered or machine.spec.provider_id):
             cluster = machine.metadata.labels.get(names.CLUSTER_NAME_LABEL, "")
             claim = Claim(id=machine.spec.host.claim_id, machine=machine.key.name, cluster=cluster)

@@ -8,16 +8,18 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from capi_provider.pool import views
 from capi_provider.pool.snapshots import Snapshot
 from capi_provider.pool.views import HostView
+from sluice import clock
 from sluice.errors import SluiceError
 from sluice.kube.client import ApiError, Client, Conflict
+from sluice.names import BOOT_RETRY_ANNOTATION
 from sluice.resources.bootstrap import Role
-from sluice.resources.hosts import Claim, Host, HostPhase, Move, MovePhase, MoveStatus
+from sluice.resources.hosts import DOWN, Claim, Host, HostPhase, Move, MovePhase, MoveStatus
 from sluice.resources.infrastructure import SluiceMachine
 from sluice.resources.kinds import Json, Key
 
 _POLL_SECONDS = 0.3
 _ATTEMPTS = 20
-_MOVABLE = (HostPhase.AVAILABLE, HostPhase.CLAIMED)
+_MOVABLE = {HostPhase.AVAILABLE, HostPhase.CLAIMED, *DOWN} - {HostPhase.SET_ASIDE}
 
 
 class TooLate(SluiceError):
@@ -113,8 +115,31 @@ async def follow(
         await asyncio.sleep(_POLL_SECONDS if pending else 0)
 
 
-async def retry(api: Client, key: Key) -> None:
+async def retry(api: Client, key: Key) -> str:
+    """Return what is being done to the Host."""
+    body = await api.find(Host.KIND, key)
+    if body and Host.model_validate(body).status.phase is HostPhase.SET_ASIDE:
+        mark = {"annotations": {BOOT_RETRY_ANNOTATION: clock.now()}}
+        await api.patch(Host.KIND, key, {"metadata": mark})
+        return "booted"
     await _end_claim(api, key, {})
+    return "cleaned"
+
+
+async def switch(api: Client, key: Key, *, online: bool) -> None:
+    def change(host: Host) -> Json:
+        name, claim = key.name, host.spec.claim
+        if host.spec.power is None:
+            raise SluiceError(f"{name} has no spec.power. See `kubectl explain host.spec.power`.")
+        if online and host.status.phase is HostPhase.SET_ASIDE:
+            raise SluiceError(f"{name} did not boot. Mend it, then run `sluice host retry {name}`.")
+        if not online and claim and not claim.released:
+            raise SluiceError(f"{name} is in use by {claim.machine}. Scale its group down first.")
+        if not online and host.spec.move:
+            raise SluiceError(f"{name} is moving to {host.spec.move.to}. Cancel that first.")
+        return {"power": {"online": online}}
+
+    await _change(api, key, change)
 
 
 async def force_release(api: Client, key: Key) -> None:

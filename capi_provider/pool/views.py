@@ -11,8 +11,8 @@ from capi_provider.slurm.members import Member
 from sluice import clock, names
 from sluice.kube import workloads
 from sluice.kube.client import ApiError, Client
-from sluice.resources import kinds
-from sluice.resources.hosts import Host
+from sluice.resources import kinds, power
+from sluice.resources.hosts import DOWN, Host, HostPhase
 from sluice.resources.kinds import Json, Key
 
 _WORKLOAD_SECONDS = 5
@@ -38,7 +38,7 @@ class HostView:
     def soonest(self) -> tuple[int, float, int]:
         """Sorts the Hosts that come free soonest to the front."""
         if self.side is None:
-            return 0, 0, 0
+            return 0, self.phase in DOWN, 0
         if self.work is None:
             return 4, 0, 0
         if not self.work:
@@ -65,7 +65,8 @@ async def describe(api: Client, pool: Snapshot) -> list[HostView]:
 def _view(host: Host, holder: Member | None) -> HostView:
     view = HostView(host.key.name, host.status.phase or "Unchecked")
     move, ready = host.status.move, host.status.condition("Ready")
-    waits = [ready.message if ready and ready.status != "True" else ""]
+    resting = host.status.phase is HostPhase.OFF
+    waits = [ready.message if ready and ready.status != "True" and not resting else ""]
     if holder:
         slurm = snapshots.is_slurm(holder.body["spec"])
         view.side, view.role = ("Slurm", holder.role) if slurm else ("Kubernetes", None)
@@ -82,6 +83,8 @@ def _view(host: Host, holder: Member | None) -> HostView:
         waits.append(
             "It is on hold. If `sluice host add`, `approve` or `remove` was cut short, repeat it."
         )
+    if (switch := host.status.condition(power.CONDITION)) and switch.status == "False":
+        waits.append(switch.message)
     if host.spec.move:
         view.moving_to = host.spec.move.destination
         waits.insert(0, move.message if move and move.id == host.spec.move.id else "The manager.")

@@ -124,6 +124,10 @@ class Profiler:
         return min(max(age, _SOONEST_SECONDS), pause)
 
     async def _fail(self, host: Host, cause: str) -> None:
+        # A round may be cut short by a shutdown.
+        body = self._hosts.get(host.key)
+        if body and Host.model_validate(body).down:
+            return
         async with self._records.editing(host) as profile:
             profile["failure"] = cause
 
@@ -158,6 +162,7 @@ class Profiler:
 
     async def _record(self, host: Host, survey: Json, *, afresh: bool) -> Json:
         wishes, key = host.spec.profiling or Profiling(), host.key
+        switched_off = host.status.power.planned_boots if host.status.power else []
         async with self._records.editing(host) as profile:
             context = rounds.Context(
                 now=time.time(),
@@ -165,7 +170,7 @@ class Profiler:
                 cve_feed=self._settings.cve_feed,
                 pool=self._records.pool(host),
                 node_failures=int(key in self._incidents.failed),
-                planned_boots=self._incidents.planned_boots.get(key, ()),
+                planned_boots=[*self._incidents.planned_boots.get(key, ()), *switched_off],
             )
             self._incidents.forget(key)
             if afresh:

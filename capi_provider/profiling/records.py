@@ -27,7 +27,7 @@ def request_of(body: Json) -> str | None:
 def is_reachable(host: Host) -> bool:
     """Whether it is ours to log in to now."""
     released = host.spec.claim is not None and host.spec.claim.released
-    ready = host.status.is_true("Ready") and host.spec.host_key is not None
+    ready = host.status.is_true("Ready") and host.spec.host_key is not None and not host.down
     return ready and not (released or host.deleting or host.status.is_true("Paused"))
 
 

@@ -71,6 +71,8 @@ async def remove(transaction: Transaction, namespace: str, wanted: Sequence[str]
     ]
     if any(objections):
         raise SluiceError("\n".join([*filter(None, objections), "Nothing was removed."]))
+    if dark := [name for name in wanted if pool.hosts[name].down]:
+        log.warning("Sluice has switched off %s, and will not switch it on again.", ", ".join(dark))
     keys = [Key(namespace, name) for name in wanted]
 
     async def hold(body: Json) -> None:

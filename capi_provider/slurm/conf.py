@@ -38,6 +38,12 @@ _INSTEAD = {
     "include": "put the settings themselves here",
     "controlmachine": "controllers come from spec.replicas",
     "slurmctldhost": "controllers come from spec.replicas",
+    # Slurm would run its program by a node's name, and that host may be Kubernetes' by then.
+    **dict.fromkeys(
+        ("suspendprogram", "resumeprogram", "suspendtime", "powerdownonidle"),
+        "Slurm's power saving could switch off a host that Kubernetes holds; use a Host's "
+        "spec.power",
+    ),
 }
 _COMPUTE = "compute"
 _ONE_PARTITION = (Partition(name="batch"),)

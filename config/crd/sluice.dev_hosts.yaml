@@ -54,6 +54,10 @@ spec:
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
       priority: 1
+    - name: Power
+      type: string
+      jsonPath: .status.power.state
+      priority: 1
     - name: OS
       type: string
       jsonPath: .status.facts.os
@@ -192,6 +196,10 @@ spec:
                   claimID:
                     type: string
                     description: The claim that the machine itself has on record.
+                  systemUUID:
+                    type: string
+                    description: The firmware's UUID, or else the machine id. The machine's BMC is known
+                      by it.
                 required:
                 - hostname
                 - os
@@ -337,17 +345,12 @@ spec:
                   switchedAt:
                     type: string
                     description: When the shutdown, or the attempt to boot, that is under way began.
-                  provenAddress:
-                    type: string
-                    description: The address that was shown to be this machine's BMC. No other may cut
-                      the power.
-                  proof:
-                    enum:
-                    - UUID
-                    - Shutdown
-                    type: string
-                    description: The BMC has the machine's UUID, or it saw the power go when the machine
-                      shut down.
+                  plannedBoots:
+                    description: The last boots that Sluice ended, which do not count against the Host's
+                      stability.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - state
                 - since
@@ -463,6 +466,11 @@ spec:
                           password.
                     type: object
                     description: Which certificate a Redfish BMC must show.
+                  uuid:
+                    pattern: ^[0-9A-Fa-f]{8}(-?[0-9A-Fa-f]{4}){6}$
+                    type: string
+                    description: The UUID that this machine's BMC shows, where that is not the machine's
+                      own.
                   online:
                     default: true
                     description: Whether the Host should be on. One that is claimed or moving stays on

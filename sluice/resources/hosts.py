@@ -130,6 +130,8 @@ class Facts(base.Model):
     """Version of python3."""
     claim_id: str | None = Field(default=None, alias="claimID")
     """The claim that the machine itself has on record."""
+    system_uuid: str | None = Field(default=None, alias="systemUUID")
+    """The firmware's UUID, or else the machine id. The machine's BMC is known by it."""
 
 
 class MovePhase(enum.StrEnum):
@@ -182,6 +184,7 @@ class Host(base.Resource):
         Column("Machine", ".spec.claim.machine"),
         Column("Moving to", ".spec.move.to"),
         *base.condition_columns("Ready"),
+        Column("Power", ".status.power.state", wide=True),
         Column("OS", ".status.facts.os", wide=True),
         Column("GFLOPS", ".status.profile.values.gflops.value", "number", wide=True),
         Column("Cost", ".status.profile.values.costTier.value", wide=True),
@@ -208,7 +211,8 @@ class Host(base.Resource):
     @property
     def wakeable(self) -> bool:
         """Whether setting spec.power.online would add a free Host to the pool."""
-        asleep = not self.online and self.status.phase in (HostPhase.POWERING_OFF, HostPhase.OFF)
+        sound = (HostPhase.AVAILABLE, HostPhase.POWERING_OFF, HostPhase.OFF, HostPhase.POWERING_ON)
+        asleep = not self.online and self.status.phase in sound
         spoken_for = self.spec.claim or self.spec.move or self.held or self.deleting
         return asleep and not spoken_for and not self.status.is_true("Paused")
 

@@ -1,7 +1,7 @@
 """How a Host is switched on and off."""
 
 import enum
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -9,6 +9,9 @@ from sluice.resources import base
 
 # No "@", so that a password cannot be put in the address, which events quote.
 _ADDRESS = r"^(redfish|redfish\+http|ipmi|wol)://[-A-Za-z0-9._:/\[\]?=]+$"
+
+# A Host's condition: whether it can be switched as wished, and if not, why.
+CONDITION = "PowerManaged"
 
 Seconds = Annotated[int, Field(ge=1, le=86400)]
 
@@ -35,6 +38,8 @@ class Power(base.Model):
     """The BMC's login. Wake-on-LAN needs none."""
     tls: Trust | None = None
     """Which certificate a Redfish BMC must show."""
+    uuid: Annotated[str, Field(pattern=r"^[0-9A-Fa-f]{8}(-?[0-9A-Fa-f]{4}){6}$")] | None = None
+    """The UUID that this machine's BMC shows, where that is not the machine's own."""
     online: bool = True
     """Whether the Host should be on. One that is claimed or moving stays on all the same."""
     boot_timeout_seconds: Seconds = 900
@@ -61,7 +66,5 @@ class PowerStatus(base.Model):
     """The attempts to boot since the Host was last up."""
     switched_at: str | None = None
     """When the shutdown, or the attempt to boot, that is under way began."""
-    proven_address: str | None = None
-    """The address that was shown to be this machine's BMC. No other may cut the power."""
-    proof: Literal["UUID", "Shutdown"] | None = None
-    """The BMC has the machine's UUID, or it saw the power go when the machine shut down."""
+    planned_boots: list[str] = Field(default_factory=list)
+    """The last boots that Sluice ended, which do not count against the Host's stability."""

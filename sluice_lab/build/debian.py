@@ -19,6 +19,8 @@ _POOL = (
     "containerd containernetworking-plugins iptables conntrack"
 )
 _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
+# Without the other dependencies of openipmi, which its simulator does not use.
+_IPMI = "openipmi libopenipmi0t64 libgdbm6t64"
 _DAEMONS = "munge slurmd slurmctld slurmdbd slurmrestd containerd"
 _APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
 
@@ -68,6 +70,18 @@ def trees(suite: str = SUITE) -> Trees:
         lambda folder: _build_prepared(folder, stock, repository),
     )
     return Trees(stock, prepared, repository, servers)
+
+
+def ipmi_simulator(built: Trees) -> pathlib.Path:
+    """OpenIPMI's files, which run in the servers' tree."""
+
+    def build(folder: pathlib.Path) -> None:
+        inside = [*chroot(built.servers, {"/mnt": folder}), "env", "--chdir=/mnt", "TMPDIR=/tmp"]
+        commands.run(*inside, "apt-get", "download", *_IPMI.split())
+        for package in folder.glob("*.deb"):
+            commands.run(*inside, "dpkg-deb", "--extract", package.name, ".")
+
+    return cached("openipmi", "Downloading OpenIPMI", [SUITE, _IPMI], build)
 
 
 def chroot(root: pathlib.Path, binds: dict[str, pathlib.Path] | None = None) -> list[str]:

@@ -3,6 +3,7 @@
 set -eu
 name=$1 image=$2 disk=$3 shared=$4 network=$5 programs=$6
 
+rm -f "$disk/off"
 mkdir -p /run/systemd
 mount -t tmpfs tmpfs /run/systemd
 mount -t overlay overlay -o "lowerdir=$image,upperdir=$disk/upper,workdir=$disk/work" "$disk/root"
@@ -18,5 +19,6 @@ while :; do
     --link-journal=no --resolv-conf=off --timezone=off \
     --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf' \
     --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" || status=$?
+  [ $status != 0 ] || touch "$disk/off"
   [ $status = $REBOOT ] || exit $status
 done

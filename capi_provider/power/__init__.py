@@ -1,0 +1,1 @@
+"""Switches Hosts on and off, and reboots the unhealthy ones."""

@@ -1,0 +1,58 @@
+"""A Host as SSH shows it, and what is asked of it that way."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import dataclasses
+
+from capi_provider.infrastructure import ssh
+from capi_provider.infrastructure.playbooks import Agents
+from sluice.kube.client import Client
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json
+from sluice.ssh import SshError
+
+UNREACHABLE = "Unreachable"
+_KNOCK_SECONDS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Presence:
+    # Nothing answers. A machine that only refuses the login is not dark.
+    dark: bool
+    # None unless the login worked.
+    boot: str | None = None
+    # It has no claim on record, and runs no scheduler.
+    free: bool = False
+
+
+class Shells:
+    def __init__(self, api: Client, agents: Agents) -> None:
+        self._api = api
+        self._agents = agents
+        self._threads = concurrent.futures.ThreadPoolExecutor(16, "power")
+
+    async def look(self, host: Host) -> Presence:
+        if not await self.answers(host):
+            return Presence(dark=True)
+        try:
+            target = await ssh.Target.of(self._api, host)
+            loop = asyncio.get_running_loop()
+            facts = (await loop.run_in_executor(self._threads, ssh.check, target)).facts
+        except SshError as error:
+            return Presence(dark=error.reason == UNREACHABLE)
+        return Presence(False, facts["bootID"], not (facts["claimID"] or facts["schedulers"]))
+
+    async def answers(self, host: Host) -> bool:
+        """A rack of dark machines must not tie up the threads that logins need."""
+        with contextlib.suppress(OSError, ValueError):
+            async with asyncio.timeout(_KNOCK_SECONDS):
+                _, writer = await asyncio.open_connection(host.spec.address, host.spec.port)
+            writer.close()
+            return True
+        return False
+
+    async def ask(self, host: Host, request: Json) -> str:
+        """Return the host's reason for refusing, if it does."""
+        reply = await self._agents.ask(await ssh.Target.of(self._api, host), request)
+        return str(reply["error"]).strip()

@@ -1,0 +1,295 @@
+"""Takes a Host from Available through PoweringOff, Off and PoweringOn, and back.
+
+All that a step depends on is in the Host's status, so a new manager goes on where the last one
+stopped. A claim and the first step are both written with a version check, so only one can happen.
+"""
+
+import contextlib
+import dataclasses
+import time
+from typing import NoReturn
+
+from capi_provider.power.bmcs import Bmcs, Sight
+from capi_provider.power.drivers import Command, PowerError
+from capi_provider.power.shells import UNREACHABLE, Shells
+from sluice import clock, names
+from sluice.control.reconciling import Problem, Reconciler, Waiting
+from sluice.resources.hosts import Host, HostPhase
+from sluice.resources.kinds import Key
+from sluice.resources.power import CONDITION, Power, PowerState, PowerStatus
+from sluice.ssh import SshError
+
+# Between looks at a BMC that is not being switched, and at one that has failed.
+_ROUTINE_SECONDS = 600
+_FAILED_SECONDS = 20
+# How long a BMC may take to bring the power on.
+_POWER_SECONDS = 60
+_PLANNED_BOOTS = 16
+
+
+@dataclasses.dataclass
+class _Memory:
+    """What it does no harm to lose."""
+
+    # The settings with which the BMC was last looked at, and when it is due again.
+    looked_with: object = None
+    look_due: float = 0
+    told_to_stop: bool = False
+    # This process has seen the attempt to boot under way, so its time can be measured.
+    watching: bool = False
+
+
+class Switch:
+    def __init__(self, owner: Reconciler[Host], bmcs: Bmcs, shells: Shells) -> None:
+        self._owner = owner
+        self._bmcs = bmcs
+        self._shells = shells
+        self._memories: dict[Key, _Memory] = {}
+
+    def forget(self, key: Key) -> None:
+        self._memories.pop(key, None)
+        self._bmcs.forget(key)
+
+    async def while_down(self, host: Host) -> None:
+        """Raise Waiting, unless the machine is up, or is no longer ours to switch."""
+        power, status = host.spec.power, host.status.power
+        retry = names.BOOT_RETRY_ANNOTATION in host.metadata.annotations
+        if retry and host.status.phase is not HostPhase.SET_ASIDE:
+            unmark = {"annotations": {names.BOOT_RETRY_ANNOTATION: None}}
+            await self._owner.update(host, {"metadata": unmark})
+        if power is None:
+            host.status.power = None
+            host.status.conditions = [c for c in host.status.conditions if c.type != CONDITION]
+            self.forget(host.key)
+        if power is None or status is None or not host.down:
+            return
+        step = {
+            HostPhase.POWERING_OFF: self._powering_off,
+            HostPhase.OFF: self._off,
+            HostPhase.POWERING_ON: self._powering_on,
+        }.get(host.status.phase or HostPhase.SET_ASIDE, self._set_aside)
+        await step(host, power, status)
+        status.attempts, status.switched_at = 0, None
+        self._memories.pop(host.key, None)
+        _see(host, PowerState.ON)
+
+    async def while_up(self, host: Host, boot: str) -> float:
+        """For a Host that has passed its check. Return the seconds until the next look."""
+        if host.spec.power is None:
+            return _ROUTINE_SECONDS
+        status, memory = _see(host, PowerState.ON), self._memory(host)
+        if _is_wanted(host):
+            return await self._stay_on(host, host.spec.power, memory)
+        # A machine that could not be woken is better left on.
+        if await self._look(host) is None:
+            return _FAILED_SECONDS
+        boots = [*(item for item in status.planned_boots if item != boot), boot][-_PLANNED_BOOTS:]
+        await self._enter(host, HostPhase.POWERING_OFF, planned_boots=boots)
+        await self._owner.event(host, "PoweringOff", "Verified free, so it is being shut down.")
+        memory.told_to_stop = False
+        raise Waiting("PoweringOff", "The Host is shutting down.", retry=0)
+
+    async def while_unusable(self, host: Host, trouble: Waiting) -> None:
+        """For a Host that has failed its check. It may be found off, but is never switched off."""
+        if host.spec.power is None or host.spec.claim:
+            return
+        # One that goes dark by itself may have someone's hands in it, so it is not woken.
+        if host.online and host.status.power:
+            return
+        memory, settings = self._memory(host), (host.spec.power, trouble.reason)
+        if memory.looked_with == settings and time.monotonic() < memory.look_due:
+            return
+        memory.looked_with, memory.look_due = settings, time.monotonic() + _FAILED_SECONDS
+        if trouble.reason == UNREACHABLE:
+            if (sight := await self._look(host)) is None:
+                return
+            if sight.on is False or (sight.on is None and not host.online):
+                await self._arrive_off(host)
+        if not host.online:
+            message = "The Host stays on, as it cannot be verified free. See the condition Ready."
+            await self._complain(host, "NotVerifiedFree", message)
+
+    async def _stay_on(self, host: Host, power: Power, memory: _Memory) -> float:
+        if not power.online:
+            memory.look_due = 0
+            cause = "Claimed" if host.spec.claim else "Moving"
+            message = f"The Host stays on while it is {cause.lower()}."
+            host.set_condition(CONDITION, False, cause, message)
+            return _ROUTINE_SECONDS
+        if memory.looked_with != power or memory.look_due <= time.monotonic():
+            # A slow BMC must not keep the Host from being claimed.
+            await self._owner.publish(host)
+            pause = _ROUTINE_SECONDS if await self._look(host) else _FAILED_SECONDS
+            memory.looked_with, memory.look_due = power, time.monotonic() + pause
+        return memory.look_due - time.monotonic()
+
+    async def _powering_off(self, host: Host, power: Power, status: PowerStatus) -> None:
+        memory, elapsed = self._memory(host), _elapsed(status)
+        if not memory.told_to_stop and not host.spec.claim and await self._shells.answers(host):
+            # With no answer, it is not known whether the request arrived. Asking twice is safe.
+            with contextlib.suppress(SshError):
+                if refusal := await self._shells.ask(host, {"action": "poweroff"}):
+                    await self._complain(host, "ShutdownRefused", f"The Host stays on: {refusal}.")
+                    host.status.phase = HostPhase.UNAVAILABLE
+                    raise Waiting("ShutdownRefused", f"{refusal}.", retry=_FAILED_SECONDS)
+                memory.told_to_stop = True
+        sight = await self._look(host)
+        on = sight.on if sight else True
+        if on is False or (on is None and not await self._shells.answers(host)):
+            await self._arrive_off(host)
+        if elapsed < power.shutdown_timeout_seconds:
+            raise Waiting("PoweringOff", "The Host is shutting down.", retry=_pause(elapsed))
+        presence = await self._shells.look(host)
+        # Only the boot that was verified free is ever ended by force.
+        same = presence.free and [presence.boot] == status.planned_boots[-1:]
+        if not presence.dark and (host.spec.claim or not same):
+            return
+        if sight and not sight.doubt and not host.spec.claim:
+            await self._enter(host, HostPhase.POWERING_OFF)
+            await self._force(host, Command.CUT, "The shutdown is overdue, so the power was cut.")
+            raise Waiting("PoweringOff", "The Host is shutting down.", retry=0)
+        if _is_wanted(host):
+            await self._give_up(host, "It did not finish shutting down")
+        cause = (sight and sight.doubt) or "its BMC cannot be used"
+        message = f"The Host has not gone off, and is not forced to: {cause}. Look at its console."
+        raise Problem("ShutdownStuck", message, retry=_FAILED_SECONDS)
+
+    async def _off(self, host: Host, power: Power, status: PowerStatus) -> None:
+        sight = await self._look(host)
+        if sight and sight.on and not (await self._shells.look(host)).dark:
+            return
+        if not _is_wanted(host):
+            raise _resting(_ROUTINE_SECONDS if sight else _FAILED_SECONDS)
+        if sight and sight.on:
+            # Someone else has switched it on, for who knows what. It gets one wait, and no cycle.
+            _see(host, PowerState.ON)
+            await self._attempt(host, power.boot_attempts, "It has power already.")
+        await self._attempt(host, 1, "Switching it on.")
+
+    async def _powering_on(self, host: Host, power: Power, status: PowerStatus) -> None:
+        memory, elapsed = self._memory(host), _elapsed(status)
+        presence = await self._shells.look(host)
+        if presence.boot:
+            if memory.watching:
+                status.boot_seconds = round(_elapsed(status), 1)
+            await self._owner.event(host, "PoweredOn", "The Host is up.")
+            return
+        memory.watching, limit = True, power.boot_timeout_seconds
+        if presence.dark and status.state is PowerState.OFF:
+            sight = await self._look(host, switch_on=True)
+            if sight and sight.on:
+                _see(host, PowerState.ON)
+            elif sight is None or sight.on is False:
+                limit = min(limit, _POWER_SECONDS)
+        if elapsed < limit:
+            # Logins may be refused until the boot is complete, and many refusals earn a ban.
+            pause = _pause(elapsed) if presence.dark else max(1, elapsed / 3)
+            message = f"The Host is booting, in attempt {status.attempts} of {power.boot_attempts}."
+            raise Waiting("PoweringOn", message, retry=min(pause, limit - elapsed))
+        if not presence.dark:
+            return
+        if status.attempts >= power.boot_attempts:
+            await self._give_up(host, f"It did not boot in {power.boot_attempts} attempts")
+        await self._boot_again(host, status.attempts + 1)
+
+    async def _set_aside(self, host: Host, power: Power, status: PowerStatus) -> None:
+        if not (await self._shells.look(host)).dark:
+            return
+        if names.BOOT_RETRY_ANNOTATION in host.metadata.annotations:
+            self._bmcs.forget(host.key)
+            await self._boot_again(host, 1)
+        ready = host.status.condition("Ready")
+        raise Problem("SetAside", ready.message if ready else "", retry=3 * _FAILED_SECONDS)
+
+    async def _boot_again(self, host: Host, attempt: int) -> NoReturn:
+        sight = await self._look(host)
+        if not sight or not sight.on:
+            _see(host, PowerState.OFF)
+            await self._attempt(host, attempt, "Switching it on again.")
+        _see(host, PowerState.ON)
+        if cause := "it is claimed" if host.spec.claim else sight.doubt:
+            await self._attempt(host, attempt, f"Waiting on, with no power cycle: {cause}.")
+        # Counted first, so that a manager that keeps dying cannot cycle it without end.
+        await self._enter(host, HostPhase.POWERING_ON, attempts=attempt)
+        await self._force(host, Command.CYCLE, "The Host did not boot, so its power was cycled.")
+        raise Waiting("PoweringOn", "The Host is booting.", retry=0)
+
+    async def _attempt(self, host: Host, attempt: int, message: str) -> NoReturn:
+        await self._enter(host, HostPhase.POWERING_ON, attempts=attempt)
+        await self._owner.event(host, "PoweringOn", message)
+        raise Waiting("PoweringOn", "The Host is booting.", retry=0)
+
+    async def _arrive_off(self, host: Host) -> NoReturn:
+        _see(host, PowerState.OFF).switched_at = None
+        host.status.phase = HostPhase.OFF
+        await self._owner.event(host, "PoweredOff", "The Host is off.")
+        raise _resting(0 if _is_wanted(host) else _ROUTINE_SECONDS)
+
+    async def _give_up(self, host: Host, cause: str) -> NoReturn:
+        host.status.phase = HostPhase.SET_ASIDE
+        bmc = host.status.condition(CONDITION)
+        detail = f" {bmc.message}" if bmc and bmc.status == "False" else ""
+        remedy = f"Mend it, then run `sluice host retry {host.key.name}`."
+        raise Problem("SetAside", f"{cause}.{detail} {remedy}", retry=3 * _FAILED_SECONDS)
+
+    async def _enter(self, host: Host, phase: HostPhase, **fields: object) -> None:
+        """Begin a step, provided that nobody has claimed or changed the Host since it was read."""
+        assert host.status.power is not None
+        fields = {"switched_at": clock.now_micro(), **fields}
+        power = host.status.power.model_copy(update=fields)
+        version = {"resourceVersion": host.metadata.resource_version}
+        patch = {"metadata": version, "status": {"phase": phase, "power": power.to_json()}}
+        written = await self._owner.api.patch(Host.KIND, host.key, patch, subresource="status")
+        host.metadata.resource_version = written["metadata"]["resourceVersion"]
+        host.status.phase, host.status.power = phase, power
+
+    async def _look(self, host: Host, *, switch_on: bool = False) -> Sight | None:
+        """None if the BMC cannot be used, which the condition then explains."""
+        try:
+            sight = await (self._bmcs.switch_on if switch_on else self._bmcs.look)(host)
+        except PowerError as error:
+            await self._complain(host, error.reason, str(error))
+            return None
+        message = f"The power is never cut or cycled: {sight.doubt}." if sight.doubt else ""
+        host.set_condition(CONDITION, True, "GracefulOnly" if sight.doubt else "Verified", message)
+        return sight
+
+    async def _force(self, host: Host, command: Command, message: str) -> None:
+        try:
+            sight = await self._bmcs.force(host, command)
+        except PowerError as error:
+            await self._complain(host, error.reason, str(error))
+        else:
+            if sight.on and not sight.doubt:
+                await self._owner.event(host, "PowerForced", message, warning=True)
+
+    async def _complain(self, host: Host, reason: str, message: str) -> None:
+        if host.set_condition(CONDITION, False, reason, message):
+            await self._owner.event(host, reason, message, warning=True)
+
+    def _memory(self, host: Host) -> _Memory:
+        return self._memories.setdefault(host.key, _Memory())
+
+
+def _is_wanted(host: Host) -> bool:
+    return bool(host.online or host.spec.claim or host.spec.move)
+
+
+def _see(host: Host, state: PowerState) -> PowerStatus:
+    status = host.status.power = host.status.power or PowerStatus(state=state, since=clock.now())
+    if status.state is not state:
+        status.state, status.since = state, clock.now()
+    return status
+
+
+def _resting(seconds: float) -> Waiting:
+    return Waiting("Off", "The Host is switched off.", retry=seconds)
+
+
+def _elapsed(status: PowerStatus) -> float:
+    return time.time() - clock.parse_time(status.switched_at or status.since)
+
+
+def _pause(elapsed: float) -> float:
+    """Ever more slowly: a virtual machine takes seconds, and a server minutes."""
+    return min(max(0.3, elapsed / 10), 5)
