@@ -10,6 +10,9 @@ from capi_provider.infrastructure.machines import MachineReconciler
 from capi_provider.infrastructure.playbooks import Agents
 from capi_provider.infrastructure.templates import TemplateReconciler
 from capi_provider.pool.moves import MoveReconciler
+from capi_provider.power.bmcs import Bmcs
+from capi_provider.power.remediation import RemediationReconciler
+from capi_provider.power.shells import Shells
 from capi_provider.profiling import hosts as profiling
 from capi_provider.profiling.nodes import NodeLabeller
 from capi_provider.profiling.records import Records
@@ -36,7 +39,9 @@ async def run(
     async with Client(credentials) as api:
         with contextlib.closing(Agents(work_dir, parallel_hosts)) as agents:
             runtime = Runtime(api, scope)
-            HostReconciler(runtime, agents, reset_hook)
+            bmcs, shells = Bmcs(runtime), Shells(api, agents)
+            HostReconciler(runtime, agents, reset_hook, bmcs, shells)
+            RemediationReconciler(runtime, bmcs, shells)
             MoveReconciler(runtime)
             InfrastructureReconciler(runtime)
             MachineReconciler(runtime, agents)

@@ -9,6 +9,8 @@ resources:
   - crd/infrastructure.cluster.x-k8s.io_sluiceclusters.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluicemachines.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluicemachinetemplates.yaml
+  - crd/infrastructure.cluster.x-k8s.io_sluiceremediations.yaml
+  - crd/infrastructure.cluster.x-k8s.io_sluiceremediationtemplates.yaml
   - crd/sluice.dev_balancers.yaml
   - crd/sluice.dev_hostrequests.yaml
   - crd/sluice.dev_hosts.yaml

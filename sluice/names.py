@@ -80,6 +80,12 @@ DRAINED_CONDITION = "SlurmDrained"
 DRAIN_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline"
 # On a Machine, or a real Node: the id of the move that is draining it.
 DRAIN_ANNOTATION = "sluice.dev/drain-for-move"
+# On a Machine that a SluiceRemediation reboots. While that is wanted, its node leaves Slurm, and
+# the condition above then has the reason below. While it is under way, the node takes no job.
+REBOOT_ANNOTATION = "sluice.dev/reboot"
+REBOOT_WANTED = "wanted"
+REBOOT_UNDER_WAY = "under-way"
+LEFT_FOR_REBOOT = "LeftForReboot"
 # On a MachineDeployment, followed by a move's id: its replicas have been changed for that move.
 SCALED_ANNOTATION_PREFIX = "moves.sluice.dev/"
 # On a virtual Node: its jobs' ids, and when their time limits will have ended them all.

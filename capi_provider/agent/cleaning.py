@@ -26,22 +26,13 @@ def request(claim: str, *, force: bool) -> dict[str, Any]:
     with claims.lock("claim"):
         if facts.claim_id() == claim:
             # The last guard of running jobs, for when Slurm's own drain was bypassed.
-            if not force and any(map(_is_job, system.processes())):
+            if not force and facts.has_jobs():
                 return {"state": "busy", "cause": "Slurm jobs still run on the host"}
             residue = Cleaner(system.load(claims.BASELINE), Journal(claims.FOLDER)).clean()
             if residue and not force:
                 return {"state": "dirty", "residue": residue}
         claims.end(claim)
         return {"state": "foreign" if facts.claim_id() or facts.schedulers() else "clean"}
-
-
-def _is_job(process: system.Process) -> bool:
-    if (process.name, process.uid) != ("slurmstepd", 0):
-        return False
-    # With cgroup v2, one slurmstepd sleeps for ever to hold the scope open.
-    with contextlib.suppress(OSError):
-        return b"infinity" not in pathlib.Path(f"/proc/{process.pid}/cmdline").read_bytes()
-    return False
 
 
 class Cleaner:

@@ -28,6 +28,7 @@ def gather() -> dict[str, Any]:
         "systemUUID": _system_uuid(),
         "systemd": pathlib.Path("/run/systemd/system").is_dir(),
         "schedulers": schedulers(),
+        "jobs": has_jobs(),
     }
 
 
@@ -55,6 +56,18 @@ def schedulers() -> list[str]:
     if pathlib.Path("/etc/kubernetes/kubelet.conf").exists():
         found.add("kubelet")
     return sorted(found)
+
+
+def has_jobs() -> bool:
+    for process in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_bytes() != b"slurmstepd\n":
+                continue
+            status, command = ((process / name).read_bytes() for name in ("status", "cmdline"))
+            # A zombie has no command. With cgroup v2, one sleeps for ever to hold the scope open.
+            if b"\nUid:\t0\t" in status and command and b"infinity" not in command:
+                return True
+    return False
 
 
 def _system_uuid() -> str | None:

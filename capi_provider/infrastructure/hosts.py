@@ -40,7 +40,14 @@ class HostReconciler(Reconciler[Host]):
     model = Host
     concurrency = 256
 
-    def __init__(self, runtime: Runtime, agents: Agents, hook: pathlib.Path | None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        agents: Agents,
+        hook: pathlib.Path | None,
+        bmcs: Bmcs,
+        shells: Shells,
+    ) -> None:
         super().__init__(runtime)
         self._agents = agents
         self._hook = hook
@@ -48,7 +55,7 @@ class HostReconciler(Reconciler[Host]):
         self._rebooting: dict[Key, str] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(32, "ssh")
         self._checks: dict[Key, _Check] = {}
-        self._switch = Switch(self, Bmcs(runtime), Shells(runtime.api, agents))
+        self._switch = Switch(self, bmcs, shells)
         # Conditions are one list, so the profile's are written here, with the others.
         runtime.watch(Host.KIND, self.queue, lambda body: [Key.of(body)], _verdicts)
 

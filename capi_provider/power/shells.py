@@ -24,6 +24,8 @@ class Presence:
     boot: str | None = None
     # It has no claim on record, and runs no scheduler.
     free: bool = False
+    # Processes of Slurm jobs run on it, whatever slurmctld believes.
+    jobs: bool = False
 
 
 class Shells:
@@ -41,7 +43,8 @@ class Shells:
             facts = (await loop.run_in_executor(self._threads, ssh.check, target)).facts
         except SshError as error:
             return Presence(dark=error.reason == UNREACHABLE)
-        return Presence(False, facts["bootID"], not (facts["claimID"] or facts["schedulers"]))
+        free = not (facts["claimID"] or facts["schedulers"])
+        return Presence(False, facts["bootID"], free, facts["jobs"])
 
     async def answers(self, host: Host) -> bool:
         """A rack of dark machines must not tie up the threads that logins need."""

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from capi_provider.power.bmcs import Bmcs, Sight
 from capi_provider.power.drivers import Command, PowerError
-from capi_provider.power.shells import UNREACHABLE, Shells
+from capi_provider.power.shells import UNREACHABLE, Presence, Shells
 from sluice import clock, names
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.resources.hosts import Host, HostPhase
@@ -141,8 +141,8 @@ class Switch:
             raise Waiting("PoweringOff", "The Host is shutting down.", retry=_pause(elapsed))
         presence = await self._shells.look(host)
         # Only the boot that was verified free is ever ended by force.
-        same = presence.free and [presence.boot] == status.planned_boots[-1:]
-        if not presence.dark and (host.spec.claim or not same):
+        same = presence.free and _is_ending(presence, status)
+        if presence.boot and (host.spec.claim or not same):
             return
         if sight and not sight.doubt and not host.spec.claim:
             await self._enter(host, HostPhase.POWERING_OFF)
@@ -169,7 +169,7 @@ class Switch:
     async def _powering_on(self, host: Host, power: Power, status: PowerStatus) -> None:
         memory, elapsed = self._memory(host), _elapsed(status)
         presence = await self._shells.look(host)
-        if presence.boot:
+        if presence.boot and not _is_ending(presence, status):
             if memory.watching:
                 status.boot_seconds = round(_elapsed(status), 1)
             await self._owner.event(host, "PoweredOn", "The Host is up.")
@@ -193,9 +193,11 @@ class Switch:
         await self._boot_again(host, status.attempts + 1)
 
     async def _set_aside(self, host: Host, power: Power, status: PowerStatus) -> None:
-        if not (await self._shells.look(host)).dark:
+        presence = await self._shells.look(host)
+        retry = names.BOOT_RETRY_ANNOTATION in host.metadata.annotations
+        if not presence.dark and (retry or not _is_ending(presence, status)):
             return
-        if names.BOOT_RETRY_ANNOTATION in host.metadata.annotations:
+        if retry:
             self._bmcs.forget(host.key)
             await self._boot_again(host, 1)
         ready = host.status.condition("Ready")
@@ -273,6 +275,11 @@ class Switch:
 
 def _is_wanted(host: Host) -> bool:
     return bool(host.online or host.spec.claim or host.spec.move)
+
+
+def _is_ending(presence: Presence, status: PowerStatus) -> bool:
+    """The boot that was told to end may answer for a long time, and still go."""
+    return [presence.boot] == status.planned_boots[-1:]
 
 
 def _see(host: Host, state: PowerState) -> PowerStatus:

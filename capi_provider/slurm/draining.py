@@ -34,7 +34,7 @@ async def settle(
     waits = []
     for member in workers:
         await _report_evictions(api, member, reply)
-        if not member.deleting and not member.asked_to_drain:
+        if not (member.deleting or member.asked_to_drain or member.reboot):
             if member.condition(names.DRAINED_CONDITION):
                 await members.set_condition(api, member, names.DRAINED_CONDITION, False, "Serving")
         # A machine without a providerID was never admitted, so it never had a job.
@@ -44,7 +44,8 @@ async def settle(
             reason = "WaitingForJobs" if departure.jobs else "WaitingForSlurm"
             waits.append(await hold(api, member, reason, _describe(departure) + _deadline(member)))
         else:
-            await members.set_condition(api, member, names.DRAINED_CONDITION, True, "Drained")
+            reason = names.LEFT_FOR_REBOOT if member.reboot == names.REBOOT_WANTED else "Drained"
+            await members.set_condition(api, member, names.DRAINED_CONDITION, True, reason)
             if member.deleting:
                 await members.let_go(api, member)
     return waits
@@ -57,9 +58,9 @@ async def hold(api: Client, member: Member, reason: str, message: str) -> str:
 
 
 def _intent(member: Member, nodes: Store) -> pb.Member.Intent:
-    if member.deleting:
+    if member.deleting or member.reboot == names.REBOOT_WANTED:
         return pb.Member.LEAVE
-    if member.asked_to_drain:
+    if member.asked_to_drain or member.reboot:
         return pb.Member.DRAIN
     node = nodes.get(Key("", member.node))
     return pb.Member.CORDON if node and node["spec"].get("unschedulable") else pb.Member.SERVE

@@ -8,7 +8,7 @@ from sluice.control.caching import Store
 from sluice.control.reconciling import intent
 from sluice.kube.client import Client
 from sluice.resources import base, kinds
-from sluice.resources.bootstrap import Role
+from sluice.resources.bootstrap import Role, SlurmConfig
 from sluice.resources.kinds import Json, Key
 
 # A name or address from an infrastructure provider goes into slurm.conf and onto command lines.
@@ -40,6 +40,16 @@ class Member:
     @property
     def asked_to_drain(self) -> bool:
         return names.DRAIN_ANNOTATION in self.annotations
+
+    @property
+    def reboot(self) -> str | None:
+        return self.annotations.get(names.REBOOT_ANNOTATION)
+
+    @property
+    def is_slurm_worker(self) -> bool:
+        """Also if someone has removed its drain hook."""
+        kind = self.body["spec"].get("bootstrap", {}).get("configRef", {}).get("kind")
+        return (self.held or kind == SlurmConfig.KIND.name) and self.role is not Role.CONTROLLER
 
     @property
     def role(self) -> Role:

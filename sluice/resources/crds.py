@@ -14,6 +14,7 @@ from sluice.resources import (
     hosts,
     infrastructure,
     joining,
+    remediation,
 )
 from sluice.resources.kinds import CRD, Json
 
@@ -25,6 +26,8 @@ MODELS: tuple[type[base.Object], ...] = (
     infrastructure.SluiceCluster,
     infrastructure.SluiceMachine,
     infrastructure.SluiceMachineTemplate,
+    remediation.SluiceRemediation,
+    remediation.SluiceRemediationTemplate,
     bootstrap.SlurmConfig,
     bootstrap.SlurmConfigTemplate,
     controlplane.SlurmControlPlane,

@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 
 from capi_provider.infrastructure import choosing, ssh
 from sluice.control.reconciling import Waiting
-from sluice.resources.hosts import HostPhase
+from sluice.resources.hosts import DOWN, HostPhase
 from sluice.resources.selectors import Selector
 from sluice.ssh import SshError
 from tests.unit.builders import host, machine
 
+UP = [phase for phase in HostPhase if phase not in DOWN]
 CLAIM = {"id": "0123456789", "machine": "other"}
 MOVE = {"id": "0123456789", "to": "gpu", "committed": True}
 
@@ -18,7 +19,7 @@ def choose(hosts, chooser=None, others=(), site=None):
     return choosing.Pool(hosts, [chooser, *others]).choose(chooser, site).metadata.name
 
 
-@given(st.lists(st.tuples(st.sampled_from(HostPhase), st.booleans(), st.booleans()), max_size=6))
+@given(st.lists(st.tuples(st.sampled_from(UP), st.booleans(), st.booleans()), max_size=6))
 def test_only_an_available_unclaimed_host_is_ever_chosen(states):
     hosts = [host(f"h{n}", p, claim=CLAIM if c else None) for n, (p, c, _) in enumerate(states)]
     others = [machine(f"m{n}", chosen=f"h{n}") for n, state in enumerate(states) if state[2]]
@@ -92,3 +93,19 @@ def test_a_host_key_is_read_from_any_line_that_people_copy(text):
 def test_a_fingerprint_is_not_a_host_key():
     with pytest.raises(SshError, match="not a public key"):
         ssh.parse_host_key("SHA256:bamSQ2a7E2ofVtbPXX9jW3RvcMfJ")
+
+
+def asleep(name, phase="Off", online=False):
+    return host(name, phase, power={"address": "ipmi://bmc", "online": online})
+
+
+def test_a_free_host_comes_before_one_that_boots_and_that_before_one_to_wake():
+    hosts = [asleep("a", "SetAside"), asleep("b"), asleep("c", "PoweringOn", True), host("d")]
+    assert [choose(hosts[:count]) for count in (4, 3, 2)] == ["d", "c", "b"]
+    with pytest.raises(Waiting, match="1 claimed, 1 set aside"):
+        choose(hosts[:2], others=[machine("other", chosen="b")])
+
+
+def test_a_host_is_not_free_from_the_moment_that_it_should_be_off():
+    assert not choosing.is_free(asleep("a", "Available"))
+    assert choose([asleep("a", "Available"), host("b")]) == "b"

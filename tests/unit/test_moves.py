@@ -195,3 +195,16 @@ def test_a_deadline_may_be_spelled_in_several_ways(text):
 def test_a_deadline_that_could_be_misread_is_refused(text):
     with pytest.raises(SluiceError, match="deadline"):
         parse_deadline(text, 0)
+
+
+async def test_a_move_wakes_its_host_and_fails_if_that_is_set_aside():
+    api = pool()
+    off = {"phase": "Off", "conditions": [{"type": "Ready", "status": "False"}]}
+    power = {"address": "ipmi://bmc", "online": False}
+    api.change(Host.KIND, "h", {"spec": {"claim": None, "power": power}, "status": off})
+    body = await settle(api)
+    assert body["spec"]["power"]["online"] and body["status"]["move"]["phase"] == "Waiting"
+    api.change(Host.KIND, "h", {"status": {"phase": "SetAside"}})
+    body = await settle(api)
+    assert body["status"]["move"]["phase"] == "Failed" and "move" not in body["spec"]
+    assert api.replicas() == [2, 2]

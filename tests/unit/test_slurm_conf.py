@@ -91,3 +91,13 @@ def test_a_value_is_one_value_or_is_refused(value):
     (line,) = added
     found = re.fullmatch(r'MailDomain=(?:"((?:[^"#\\]|\\#)*)"|([^\s"#\\]+))', line)
     assert (found[1] or found[2]).replace("\\#", "#") == value.strip()
+
+
+@pytest.mark.parametrize(
+    "key", ["SuspendProgram", "resumeprogram", "SUSPENDTIME", "PowerDownOnIdle"]
+)
+def test_slurms_own_power_saving_cannot_be_turned_on(key):
+    settings = {"settings": {key: "1"}}
+    for spec in (settings, {"partitions": [{"name": "a", **settings}]}):
+        with pytest.raises(conf.InvalidSetting, match=r"spec\.power"):
+            lines(**spec)

@@ -1,0 +1,169 @@
+"""Fake machines with fake BMCs, under the real Host reconciler and a fake API server."""
+
+import base64
+import contextlib
+import dataclasses
+import itertools
+import uuid
+
+from capi_provider.infrastructure import hosts, ssh
+from capi_provider.power import bmcs, shells
+from capi_provider.power.drivers import Command, Reading
+from sluice import clock
+from sluice.control.runtime import Runtime, Scope
+from sluice.kube.client import Conflict
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Key
+from sluice.ssh import SshError
+from tests.support import merged
+from tests.unit import builders
+from tests.unit.fake_api import FakeApi
+
+CLAIM = {"id": "0123456789", "machine": "m"}
+_HOST_KEY = "ssh-ed25519 AAAA"
+_boots = map(str, itertools.count())
+
+
+class Crash(BaseException):
+    """The manager dies."""
+
+
+@dataclasses.dataclass
+class FakeMachine:
+    name: str
+    uuid: str | None
+    on: bool = True
+    up: bool = True
+    boot: str = "first"
+    # It serves a cluster, and has a week-long job.
+    busy: bool = False
+    boots: bool = True
+    hangs: bool = False
+    bmc_answers: bool = True
+    stopping: bool = False
+    log: list = dataclasses.field(default_factory=list)
+
+    def tick(self):
+        if self.stopping:
+            self.up, self.on = False, self.hangs
+            self.stopping = self.hangs
+        elif self.on and not self.up and self.boots:
+            self.up, self.boot = True, next(_boots)
+
+    def command(self, command):
+        self.log.append(command)
+        if command != Command.ON:
+            assert not self.busy, f"{command} ended the job on {self.name}"
+            self.up = self.stopping = False
+        self.on = command != Command.CUT
+
+
+class FakeRack:
+    def __init__(self, monkeypatch, names="a"):
+        self.api, self.machines = FakeApi(), {}
+        data = dict.fromkeys(
+            ("ssh-privatekey", "username", "password"), base64.b64encode(b"x").decode()
+        )
+        self.api.put("secrets", {"metadata": {"name": "key"}, "data": data})
+        for name in names:
+            self.machines[name] = FakeMachine(name, str(uuid.uuid5(uuid.NAMESPACE_DNS, name)))
+            host = builders.host(name, hostKey=_HOST_KEY, power={"address": f"redfish://{name}"})
+            self.api.put("hosts", host.to_json() | {"status": {}})
+        monkeypatch.setattr(ssh, "check", self._check)
+        monkeypatch.setattr(shells.Shells, "answers", self._answers)
+        monkeypatch.setattr(bmcs, "DRIVERS", dict.fromkeys(bmcs.DRIVERS, self._driver))
+        self.restart()
+
+    def restart(self):
+        self.runtime = Runtime(self.api, Scope())
+        self.bmcs, self.shells = bmcs.Bmcs(self.runtime), shells.Shells(self.api, self)
+        self.reconciler = hosts.HostReconciler(self.runtime, self, None, self.bmcs, self.shells)
+        self.reconciler.queue.add = lambda key: None
+        for name in self.machines:
+            self.runtime.store(Host.KIND).put(self.api.objects["hosts", name])
+
+    def host(self, name="a"):
+        return Host.model_validate(self.api.objects["hosts", name])
+
+    def change(self, name="a", **patch):
+        self.api._store("hosts", merged(self.api.objects["hosts", name], patch))
+
+    def power(self, name="a", **settings):
+        self.change(name, spec={"power": settings})
+
+    def events(self, type_="Warning"):
+        found = (body for (kind, _), body in self.api.objects.items() if kind == "events")
+        return [body["reason"] for body in found if body["type"] == type_]
+
+    def let_time_run_out(self, name="a"):
+        status = self.host(name).status.power
+        if status and status.switched_at:
+            self.change(name, status={"power": {"switchedAt": clock.format_time(1)}})
+
+    async def reconcile(self, name="a"):
+        self.reconciler._checks.clear()
+        try:
+            with contextlib.suppress(Conflict):
+                await self.reconciler._run(Key("default", name))
+        except Crash:
+            self.restart()
+
+    async def settle(self, rounds=6, *, slowly=False):
+        """Return the first Host's phase."""
+        for _ in range(rounds):
+            for name, machine in self.machines.items():
+                await self.reconcile(name)
+                machine.tick()
+                if slowly:
+                    self.let_time_run_out(name)
+        return self.host().status.phase
+
+    async def ask(self, target, request):
+        machine = self._reach(target.address)
+        if machine.busy and request["action"] == "poweroff":
+            return {"error": "it serves a cluster"}
+        assert not machine.busy
+        machine.log.append(request["action"])
+        machine.stopping = request["action"] == "poweroff"
+        machine.up = machine.stopping
+        return {"error": ""}
+
+    def _reach(self, name):
+        if not self.machines[name].up:
+            raise SshError("Unreachable", "Cannot reach it.")
+        return self.machines[name]
+
+    async def _answers(self, host):
+        return self.machines[host.spec.address].up
+
+    def _check(self, target):
+        machine = self._reach(target.address)
+        facts = builders.host(machine.name).status.facts.to_json() | {
+            "claimID": CLAIM["id"] if machine.busy else None,
+            "bootID": machine.boot,
+            "systemUUID": machine.uuid,
+            "systemd": True,
+            "schedulers": [],
+            "jobs": machine.busy,
+        }
+        return ssh.Findings(_HOST_KEY, facts)
+
+    def _driver(self, endpoint):
+        return FakeBmc(endpoint, self.machines[endpoint.parse().hostname])
+
+
+@dataclasses.dataclass
+class FakeBmc:
+    endpoint: object
+    machine: FakeMachine
+
+    async def read(self):
+        if self.endpoint.address.startswith("wol"):
+            return Reading(None)
+        if not self.machine.bmc_answers:
+            raise self.endpoint.unreachable("no answer")
+        return Reading(self.machine.on, tuple(filter(None, [self.machine.uuid])))
+
+    async def send(self, command):
+        assert command is Command.ON or not self.endpoint.address.startswith("wol")
+        self.machine.command(command)
