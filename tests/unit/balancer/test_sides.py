@@ -1,0 +1,232 @@
+"""What each side's load means. The objects are made up."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from balancer.live import batch, constraints, nodes, pods
+from balancer.live.seats import Seat
+from balancer.live.workers import Workers
+from balancer.model import Side, Size
+from capi_provider.slurm.members import Member
+from sluice.resources.balancers import GroupTerms
+from sluice.resources.controlplane import Partition
+from sluice.resources.hosts import Host
+from slurm_bridge.server import demand
+
+JOB = dict.fromkeys(demand.JOB_FIELDS, "") | {
+    "JobArrayID": "7", "UserName": "lab1", "State": "PENDING", "Reason": "Resources",
+    "PriorityLong": "1", "Partition": "batch", "SubmitTime": "100", "TimeLimit": "1-02:00:00",
+    "NumNodes": "1", "NumCPUs": "1", "NumTasks": "1", "MinMemory": "1G", "OverSubscribe": "OK",
+    "tres-alloc": "cpu=1,mem=1G,node=1,billing=1",
+}
+
+
+def seat(name, side, template, machines=(), notes=None):
+    facts = {"os": "debian", "architecture": "amd64", "cpus": 8, "memoryMiB": 16384, "python": "3"}
+    hosts = [
+        Host.model_validate(
+            {
+                "metadata": {"name": host},
+                "spec": {"address": host, "sshKeySecretRef": {"name": "key"}},
+                "status": {"facts": {"hostname": host, **facts}, "profile": {"labels": labels}},
+            }
+        )
+        for host, labels in (("a", []), ("b", ["avx512"]))
+    ]
+    deployment = {"metadata": {"annotations": notes or {}}, "spec": {"template": {"spec": {}}}}
+    bootstrap = {"metadata": {"name": name}, "spec": {"template": {"spec": template}}}
+    members = {host: Member({"status": {"nodeRef": {"name": host}}}) for host in machines}
+    return Seat(GroupTerms(name=name, max=9), side, deployment, bootstrap, hosts, members)
+
+
+def waiting(*others, **fields):
+    gpu = {"features": ["gpu"], "gpus": {"count": 4, "type": "a100"}}
+    seats = [seat("cpu", Side.SLURM, {}), seat("gpu", Side.SLURM, gpu)]
+    partitions = [Partition(name="batch"), Partition(name="train", feature="gpu")]
+    return batch.see(seats, partitions, demand.load([JOB | fields, *others], [], 102), "").waiting
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"Reason": why} for why in ("Dependency", "BeginTime", "QOSMaxJobsPerUserLimit")),
+        *({"Reason": why} for why in ("Licenses", "None", "JobArrayTaskLimit", "SomethingNew")),
+        {"Reason": "ReqNodeNotAvail, Reserved for maintenance"},
+        {"PriorityLong": "0"},
+        {"Reservation": "course"},
+    ],
+)
+def test_a_job_that_waits_for_anything_but_nodes_is_no_demand(fields):
+    assert waiting(**fields) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "tasks", "per_host", "size"),
+    [
+        ({}, 1, 1, Size(1000, 1024)),
+        (
+            {"NumNodes": "2", "NumCPUs": "6", "NumTasks": "6", "tres-alloc": "mem=6G,node=2"},
+            2,
+            1,
+            Size(3000, 3072),
+        ),
+        (
+            {"NumNodes": "2", "NumCPUs": "12", "NumTasks": "12", "tres-alloc": "mem=12G,node=1"},
+            12,
+            12,
+            Size(1000, 1024),
+        ),
+        (
+            {"NumNodes": "2", "NumCPUs": "4", "MinMemory": "5G", "tres-alloc": "mem=10G,node=2"},
+            2,
+            1,
+            Size(2000, 5120),
+        ),
+        ({"tres-per-node": "gres/gpu:2"}, 1, 1, Size(1000, 1024, 2)),
+        ({"tres-per-job": "gres:gpu"}, 1, 1, Size(1000, 1024, 1)),
+        (
+            {"NumCPUs": "3", "NumTasks": "3", "tres-per-task": "cpu=1,gres/gpu=1"},
+            1,
+            1,
+            Size(3000, 1024, 3),
+        ),
+    ],
+)
+def test_a_jobs_shape(fields, tasks, per_host, size):
+    (job,) = waiting(**fields)
+    assert (job.tasks, job.per_host, job.size, job.duration) == (tasks, per_host, size, 93600)
+
+
+@pytest.mark.parametrize(
+    ("fields", "where"),
+    [
+        ({}, {"cpu": "ab", "gpu": "ab"}),
+        ({"Partition": "train"}, {"gpu": "ab"}),
+        ({"Feature": "gpu&sluice.avx512"}, {"gpu": "b"}),
+        ({"tres-per-node": "gres/gpu:a100:1", "ExcNodes": "b"}, {"gpu": "a"}),
+        ({"tres-per-node": "gres/gpu:2080ti:1"}, {}),
+        ({"ReqNodes": "b"}, {"cpu": "b", "gpu": "b"}),
+    ],
+)
+def test_where_a_job_could_run(fields, where):
+    assert waiting(**fields)[0].where == {group: set(hosts) for group, hosts in where.items()}
+
+
+def test_an_array_counts_only_the_tasks_that_its_throttle_would_start():
+    started = JOB | {"JobArrayID": "7_1", "State": "RUNNING", "NodeList": "a", "EndTime": "900"}
+    assert [job.name for job in waiting(started, JobArrayID="7_[2-9%3]")] == ["job 7_2", "job 7_3"]
+    assert len(waiting(JobArrayID="7_[1-4000000]")) == demand.MAX_WAITING
+
+
+@given(st.lists(st.lists(st.text().map(str.strip), min_size=2, max_size=2)))
+def test_any_text_comes_back_in_its_own_cell(table):
+    text = "\n".join("".join(f"{cell}|f00d|" for cell in row) for row in table)
+    wanted = [["" if cell in ("N/A", "(null)") else cell for cell in row] for row in table]
+    assert [list(row.values()) for row in demand.rows(text, ("a", "b"), "|f00d|")] == wanted
+
+
+_EXPRESSIONS = st.recursive(
+    st.sampled_from("abc"),
+    lambda inner: st.tuples(inner, st.sampled_from("&|"), inner).map(lambda t: f"({''.join(t)})"),
+)
+
+
+@given(_EXPRESSIONS, st.sets(st.sampled_from("abc")), st.text("ab&|,()[]*1"))
+def test_constraints_agree_with_pythons_own_logic_and_never_raise(expression, features, noise):
+    truth = eval(expression, {name: name in features for name in "abc"})
+    assert constraints.admits(expression, features) == truth
+    assert constraints.admits(noise, features) in (True, False)
+
+
+def test_counted_and_matching_constraints_admit_a_node_for_any_part():
+    assert constraints.admits("[a*2&(b&c)*1]", "a")
+    assert not constraints.admits("[a*2&(b&c)*1]", "b")
+    assert constraints.admits("c&[a|b]", "cb")
+    assert not constraints.admits("c&[a|b]", "b")
+
+
+def pod(name, node=None, owner="ReplicaSet", message="", cpu="1", metadata=(), **spec):
+    verdict = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
+    return pods.digest(
+        {
+            "metadata": {
+                "name": name, "namespace": "shop", "labels": {"app": "web"},
+                "creationTimestamp": "2030-01-01T00:00:00Z",
+                "ownerReferences": [{"kind": owner, "controller": True}] if owner else [],
+                **dict(metadata),
+            },
+            "spec": {
+                "containers": [{"resources": {"requests": {"cpu": cpu}}}],
+                **({"nodeName": node} if node else {}),
+                **spec,
+            },
+            "status": {"conditions": [] if node else [verdict]},
+        }
+    )
+
+
+def sight(*every_pod, template=None, notes=None, node_spec=None):
+    status = {
+        "allocatable": {"cpu": "7", "memory": "15Gi", "pods": "110"},
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
+    labels = {"kubernetes.io/hostname": "a", "tier": "web"}
+    body = {"metadata": {"name": "a", "labels": labels}, "spec": node_spec or {}, "status": status}
+    seats = [seat("web", Side.KUBERNETES, template or {}, "a", notes)]
+    return Workers(seats, {"a": nodes.digest(body)}, every_pod, {}).see()
+
+
+def test_a_host_that_has_not_joined_is_expected_to_be_like_its_groups_nodes():
+    seen = sight(pod("agent", "a", "DaemonSet", cpu="500m"), pod("p", nodeSelector={"tier": "web"}))
+    assert seen.offers["web"]["a"] == seen.offers["web"]["b"] == Size(6500, 15360, 0, 109)
+    assert (seen.uses["a"].jobs, seen.waiting[0].where) == (0, {"web": {"a", "b"}})
+    fast = pod("p", nodeSelector={"profile.sluice.dev/avx512": "true"})
+    assert sight(fast).waiting[0].where == {"web": {"b"}}
+
+
+def test_declared_labels_and_taints_count_before_any_node_has_them():
+    flags = [{"name": "node-labels", "value": "disk=ssd"}]
+    template = {"joinConfiguration": {"nodeRegistration": {"kubeletExtraArgs": flags}}}
+    notes = {"capacity.cluster-autoscaler.kubernetes.io/taints": "team=x:NoSchedule"}
+    wants, bears = {"nodeSelector": {"disk": "ssd"}}, [{"key": "team", "operator": "Exists"}]
+    both = pod("p", **wants), pod("q", **wants, tolerations=bears)
+    seen = sight(*both, template=template, notes=notes)
+    assert [item.where for item in seen.waiting] == [{}, {"web": {"b"}}]
+
+
+def test_a_pod_that_avoids_its_like_needs_another_host():
+    term = {"topologyKey": pods.HOSTNAME, "labelSelector": {"matchLabels": {"app": "web"}}}
+    avoids = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    (found,) = sight(pod("p", "a"), pod("q", affinity=avoids)).waiting
+    assert found.where == {"web": {"b"}}
+    assert found.apart
+
+
+def test_pods_that_no_host_would_start_are_passed_over():
+    claim = pod("p", message="pod has unbound immediate PersistentVolumeClaims")
+    seen = sight(claim, pod("d", owner="DaemonSet"))
+    assert (seen.waiting, seen.passed_over) == ([], {"a volume or a device claim": 1})
+    assert pod("batch", runtimeClassName="slurm") is None
+
+
+@pytest.mark.parametrize(
+    ("owner", "safe", "anchored"),
+    [
+        ("ReplicaSet", None, False),
+        ("Job", None, True),
+        (None, None, True),
+        ("Job", "True", False),
+        ("StatefulSet", "false", True),
+    ],
+)
+def test_a_pod_that_would_be_lost_anchors_its_host(owner, safe, anchored):
+    notes = {"cluster-autoscaler.kubernetes.io/safe-to-evict": safe} if safe else {}
+    assert (
+        sight(pod("p", "a", owner, metadata={"annotations": notes})).uses["a"].anchored == anchored
+    )
+
+
+def test_a_node_that_an_admin_has_cordoned_takes_no_work():
+    assert sight().uses["a"].accepting
+    assert not sight(node_spec={"unschedulable": True}).uses["a"].accepting
