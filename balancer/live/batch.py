@@ -15,8 +15,10 @@ from slurm_bridge import wellknown
 from slurm_bridge.server import node_plans
 from slurm_bridge.v1 import bridge_pb2 as pb
 
-# With any other state or flag, a future one included, a node is left alone.
+# With any other state or flag, a future one included, a node is left alone. It is NOT_RESPONDING
+# for a moment after each drain, and DOWN if that lasts.
 _ORDINARY = {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED", "DYNAMIC_NORM", "DRAIN"}
+_ORDINARY |= {"NOT_RESPONDING"}
 
 
 class _Node(NamedTuple):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 # Most commands make more than one request.
-_REQUESTS = {"sbatch": 1, "squeue": 2, "scontrol": 2, "scancel": 3, "srun": 4}
+_REQUESTS = {"sbatch": 1, "squeue": 2, "sinfo": 2, "scontrol": 2, "scancel": 3, "srun": 4}
 # Slurm's own default allows 30 at once. The rest is left to the person who owns the account.
 _BURST_SECONDS = 10
 

@@ -49,11 +49,12 @@ def load(jobs: list[Row], nodes: list[Row], now: float) -> pb.Load:
     pending = (job for job in jobs if job["State"] == "PENDING")
     for job in sorted(pending, key=lambda job: -int(job["PriorityLong"])):
         if not _lacks_only_nodes(job, now):
-            found.other_reasons[job["Reason"].partition(",")[0][:64]] += 1
+            if job["Reason"] != "None":
+                found.other_reasons[job["Reason"].partition(",")[0][:64]] += 1
         elif ids := _startable(job["JobArrayID"], by_array, room):
             found.waiting.append(_waiting(job, ids))
             room -= len(ids)
-    for node in nodes:
+    for node in (node for node in nodes if node["NodeList"]):
         use = found.uses[node["NodeList"]]
         use.cpus = int(node["CPUsState"].partition("/")[0])
         use.memory_mib = int(node["AllocMem"] or 0)

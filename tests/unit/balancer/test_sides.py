@@ -15,9 +15,19 @@ from sluice.resources.hosts import Host
 from slurm_bridge.server import demand
 
 JOB = dict.fromkeys(demand.JOB_FIELDS, "") | {
-    "JobArrayID": "7", "UserName": "lab1", "State": "PENDING", "Reason": "Resources",
-    "PriorityLong": "1", "Partition": "batch", "SubmitTime": "100", "TimeLimit": "1-02:00:00",
-    "NumNodes": "1", "NumCPUs": "1", "NumTasks": "1", "MinMemory": "1G", "OverSubscribe": "OK",
+    "JobArrayID": "7",
+    "UserName": "lab1",
+    "State": "PENDING",
+    "Reason": "Resources",
+    "PriorityLong": "1",
+    "Partition": "batch",
+    "SubmitTime": "100",
+    "TimeLimit": "1-02:00:00",
+    "NumNodes": "1",
+    "NumCPUs": "1",
+    "NumTasks": "1",
+    "MinMemory": "1G",
+    "OverSubscribe": "OK",
     "tres-alloc": "cpu=1,mem=1G,node=1,billing=1",
 }
 
@@ -151,7 +161,9 @@ def pod(name, node=None, owner="ReplicaSet", message="", cpu="1", metadata=(), *
     return pods.digest(
         {
             "metadata": {
-                "name": name, "namespace": "shop", "labels": {"app": "web"},
+                "name": name,
+                "namespace": "shop",
+                "labels": {"app": "web"},
                 "creationTimestamp": "2030-01-01T00:00:00Z",
                 "ownerReferences": [{"kind": owner, "controller": True}] if owner else [],
                 **dict(metadata),
