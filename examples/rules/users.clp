@@ -1,4 +1,4 @@
-; Ignored work still runs wherever its scheduler finds room. Only no host moves or wakes for it.
+; Ignored work still runs where its scheduler finds room, but no host moves, wakes or stays for it.
 
 (deffacts guests
   (guest "lab2"))
