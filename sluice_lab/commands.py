@@ -4,6 +4,8 @@ import contextlib
 import os
 import pathlib
 import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
@@ -71,7 +73,12 @@ def step(title: str) -> Iterator[None]:
 
     console = rich.console.Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     started = time.monotonic()
-    if console.is_terminal:
+    if threading.current_thread() is not threading.main_thread():
+        # By print, which Rich keeps apart from the spinner of the main thread's step.
+        print(f"{title}, in the background ...", file=sys.stderr)
+        yield
+        print(f"{title}: done in {time.monotonic() - started:.0f} s", file=sys.stderr)
+    elif console.is_terminal:
         with console.status(title):
             yield
         console.print(f"✓ {title} ({time.monotonic() - started:.0f} s)")

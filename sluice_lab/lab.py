@@ -1,5 +1,6 @@
 """Brings the whole lab up and down."""
 
+import concurrent.futures
 import contextlib
 import fcntl
 import pathlib
@@ -88,8 +89,12 @@ def _create(count: int, stock: int, suite: str) -> None:
     _SUITE.write_text(suite)
     # First, because a kernel without bridges should fail before the long builds.
     network.create(count)
-    kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
-    managers, simulator = programs.cluster_api(), debian.ipmi_simulator(trees)
+    # The other builds use one core at most, and often wait for the network.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(programs.cluster_api)
+        kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
+        simulator = debian.ipmi_simulator(trees)
+        managers = compiling.result()
     kubectl.PROGRAM.parent.mkdir()
     kubectl.PROGRAM.symlink_to(kubernetes / "kubectl")
     kubectl.PROGRAM.with_name("clusterctl").symlink_to(managers / "bin/clusterctl")

@@ -26,7 +26,7 @@ def kubernetes() -> pathlib.Path:
 
 def cluster_api() -> pathlib.Path:
     """A folder with bin/ (core, kubeadm, clusterctl) and the two managers' manifests."""
-    title = "Compiling Cluster API (about 4 minutes on two cores, once)"
+    title = "Compiling Cluster API (some minutes, once)"
     return cached("cluster-api", title, [(_GO_TOOLS / "go.mod").read_text()], _build_cluster_api)
 
 
@@ -60,8 +60,10 @@ def _build_cluster_api(folder: pathlib.Path) -> None:
     module = folder / "module"
     shutil.copytree(_GO_TOOLS, module)
     go = _go()
-    settings = {"CGO_ENABLED": "0"}
-    build = (go, "build", "-ldflags=-s -w", "-o", f"{folder}/bin/", "tool")
+    # Less collecting of the compiler's garbage, and no debug data that the linker would drop.
+    settings = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "1500MiB"}
+    flags = ("-gcflags=all=-dwarf=false", "-ldflags=-s -w")
+    build = (go, "build", *flags, "-o", f"{folder}/bin/", "tool")
     commands.run(*build, cwd=module, env=settings, timeout=3600)
     locate = (go, "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api")
     source = pathlib.Path(commands.run(*locate, cwd=module).strip())
