@@ -29,6 +29,8 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.suppress(OSError), contextlib.closing(writer):
+        # asyncio does this only for sockets that it has made. Else many a reply waits for 40 ms.
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         answers, requests = await asyncio.open_connection(layout.ADDRESS, layout.API_PORT)
         await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
 
