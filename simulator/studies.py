@@ -1,6 +1,7 @@
 """Runs variants of the settings over several seeds, on all cores."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -14,9 +15,12 @@ from simulator import scenarios, simulation
 from simulator.inputs.settings import Settings
 from simulator.learning import episodes
 from simulator.outputs.statistics import Summary, flatten, interval, summarise
+from simulator.results import Result
 from sluice.errors import SluiceError
 
 MAX_RUNS = 100_000
+# Gives a scenario its steering, for as long as it runs.
+Steerer = Callable[[simulation.Scenario], contextlib.AbstractContextManager[simulation.Scenario]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +28,17 @@ class Trial:
     changes: Mapping[str, Any]
     settings: Settings
     seed: int
+    steerer: Steerer = contextlib.nullcontext
+
+    def result(self) -> Result:
+        with self.steerer(scenarios.build(self.settings, self.seed)) as scenario:
+            return simulation.simulate(scenario)
 
     def run(self) -> Summary:
-        scenario = scenarios.build(self.settings, self.seed)
         if not self.settings["scheduler_save_rewards"]:
-            return summarise(simulation.simulate(scenario))
-        result, rewards = episodes.rewarded(scenario, self.settings)
+            return summarise(self.result())
+        with self.steerer(scenarios.build(self.settings, self.seed)) as scenario:
+            result, rewards = episodes.rewarded(scenario, self.settings)
         return summarise(result) | episodes.mean_reward(rewards)
 
 
@@ -45,6 +54,15 @@ def plan(settings: Settings, axes: Mapping[str, Sequence[Any]], seeds: int = 1) 
         first = changed["simulation_seed"] or 0
         trials += [Trial(changes, changed, first + offset) for offset in range(seeds)]
     return trials
+
+
+def steered(trials: Sequence[Trial], name: str, steerers: Mapping[str, Steerer]) -> list[Trial]:
+    """The trials once for each steerer, as one more axis."""
+    found = []
+    for title, steerer in steerers.items():
+        changes = {id(trial.changes): {**trial.changes, name: title} for trial in trials}
+        found += [Trial(changes[id(t.changes)], t.settings, t.seed, steerer) for t in trials]
+    return found
 
 
 def run(

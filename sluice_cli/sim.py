@@ -29,6 +29,11 @@ def run(
     inflate: o.Inflate = None,
     slurm_nodes: o.SlurmNodes = None,
     set_: o.Set = None,
+    balancer: Annotated[
+        pathlib.Path | None, typer.Option(metavar="FILE", help="This Balancer moves the hosts.")
+    ] = None,
+    rules: o.Rules = None,
+    slurm_group: o.SlurmGroups = None,
     backend: Annotated[Backend, typer.Option(case_sensitive=False)] = Backend.VIRTUAL,
     image: Annotated[str, typer.Option(help="Live pods run its `sleep`.")] = "busybox:1",
     output: o.Output = o.Format.TABLE,
@@ -42,15 +47,25 @@ def run(
     from sluice_cli import sim_work as work
 
     flags = o.Flags(files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_)
+    steerers = work.steerers(o.Balancing([balancer] if balancer else None, rules, slurm_group))
     with work.settings(flags, kubeconfig, namespace) as settings:
         cluster = work.Cluster(backend, kubeconfig, namespace, image)
-        work.run(settings, cluster, work.Destinations(output, out, tables, report))
+        to = work.Destinations(output, out, tables, report)
+        work.run(settings, cluster, to, *steerers.values())
 
 
 @app.command()
 def compare(
-    policy: Annotated[list[str], typer.Option(help="The policies, with commas or repeated.")],
     files: o.Files = None,
+    policy: Annotated[
+        list[str] | None, typer.Option(help="The policies, with commas or repeated.")
+    ] = None,
+    balancer: Annotated[
+        list[pathlib.Path] | None,
+        typer.Option(metavar="FILE", help="A Balancer, to set beside none. May be repeated."),
+    ] = None,
+    rules: o.Rules = None,
+    slurm_group: o.SlurmGroups = None,
     trace: o.Traces = None,
     nodes: o.Nodes = None,
     seed: o.Seed = None,
@@ -67,13 +82,18 @@ def compare(
     namespace: options.Namespace = "default",
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Run several policies on the same workloads."""
+    """Run several policies, or Balancers, on the same workloads."""
     from sluice_cli import sim_work as work
 
     flags = o.Flags(files, trace, nodes, None, seed, column, inflate, slurm_nodes, set_)
-    axes = {"scheduler_type": [name.strip() for name in ",".join(policy).split(",")]}
+    if not policy and not balancer:
+        raise typer.BadParameter("Say what to compare, with --policy or --balancer.")
+    names = [name.strip() for name in ",".join(policy or ()).split(",")]
+    axes = {"scheduler_type": names} if policy else {}
+    steerers = work.steerers(o.Balancing(balancer, rules, slurm_group))
     with work.settings(flags, kubeconfig, namespace) as settings:
-        work.study(settings, axes, seeds, workers, work.Destinations(output, out, tables, report))
+        to = work.Destinations(output, out, tables, report)
+        work.study(settings, axes, seeds, workers, to, balancers=steerers)
 
 
 @app.command()

@@ -60,6 +60,19 @@ Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False)]
 Out = Annotated[pathlib.Path | None, typer.Option(help="A folder for tables and a report.")]
 Tables = Annotated[TableFormat, typer.Option(case_sensitive=False, help="Their format.")]
 Report = Annotated[pathlib.Path | None, typer.Option(help="Write an HTML report to this file.")]
+Rules = Annotated[
+    pathlib.Path | None, typer.Option(metavar="FILE", help="In place of the Balancer's.")
+]
+SlurmGroups = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A Balancer's group that is Slurm's. By default, by name."),
+]
+
+
+class Balancing(NamedTuple):
+    balancers: list[pathlib.Path] | None
+    rules: pathlib.Path | None
+    slurm_groups: list[str] | None
 
 
 class Flags(NamedTuple):

@@ -82,7 +82,21 @@ def settings(
         yield found
 
 
-def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
+def steerers(flags: sim_options.Balancing) -> Mapping[str, studies.Steerer]:
+    if not flags.balancers:
+        if flags.rules or flags.slurm_groups:
+            raise SluiceError("--rules and --slurm-group are for a Balancer. Pass --balancer FILE.")
+        return {}
+    from sluice_cli import balancing
+
+    return balancing.steerers(flags.balancers, flags.rules, flags.slurm_groups or [])
+
+
+def run(
+    settings: Settings, cluster: Cluster, to: Destinations, steerer: studies.Steerer | None = None
+) -> None:
+    if steerer and cluster.backend != "virtual":
+        raise SluiceError("A Balancer is simulated only in virtual time. Leave out --backend.")
     saved = {name: settings[f"simulation_save_{name}"] for name in _SAVED}
     if to.out is None and any(saved.values()):
         to = to._replace(out=_DEFAULT_FOLDER)
@@ -91,13 +105,14 @@ def run(settings: Settings, cluster: Cluster, to: Destinations) -> None:
         print("This runs in virtual time. Only --backend chooses a cluster.", file=sys.stderr)
     scenario, written = scenarios.build(settings), {}
     _note_idle_policy(settings, scenario.workload)
-    if cluster.backend != "virtual":
-        result = _on_a_cluster(scenario, settings, cluster)
-    elif settings["scheduler_save_rewards"]:
-        result, written["rewards"] = episodes.rewarded(scenario, settings)
-    else:
-        with progress("Simulating") as show:
-            result = simulation.simulate(scenario, show if sys.stderr.isatty() else None)
+    with steerer(scenario) if steerer else contextlib.nullcontext(scenario) as steered:
+        if cluster.backend != "virtual":
+            result = _on_a_cluster(steered, settings, cluster)
+        elif settings["scheduler_save_rewards"]:
+            result, written["rewards"] = episodes.rewarded(steered, settings)
+        else:
+            with progress("Simulating") as show:
+                result = simulation.simulate(steered, show if sys.stderr.isatty() else None)
     summary = statistics.summarise(result) | {"seed": scenario.seed}
     summary |= episodes.mean_reward(written["rewards"]) if written else {}
     if to.out and saved["trace"] is not False:
@@ -162,12 +177,20 @@ def study(
     workers: int | None,
     to: Destinations,
     job: Job | None = None,
+    balancers: Mapping[str, studies.Steerer] | None = None,
 ) -> None:
-    trials = studies.plan(settings, axes or {"scheduler_type": [settings["scheduler_type"]]}, seeds)
+    if not axes and not balancers:
+        axes = {"scheduler_type": [settings["scheduler_type"]]}
+    trials = studies.plan(settings, axes, seeds)
     to.prepare(set().union(*(_inputs(trial.settings) for trial in trials[::seeds])), ["runs"])
-    workload = scenarios.build(trials[0].settings, trials[0].seed).workload
+    first = scenarios.build(trials[0].settings, trials[0].seed)
     for variant in {t.settings["scheduler_type"]: t.settings for t in trials}.values():
-        _note_idle_policy(variant, workload)
+        _note_idle_policy(variant, first.workload)
+    if balancers:
+        # Nodes with no side begin free under a Balancer, and without one there is no such pool.
+        split = all(node.side is not None for node in first.nodes)
+        fixed = {"no Balancer": contextlib.nullcontext} if split else {}
+        trials = studies.steered(trials, "balancer", {**fixed, **balancers})
     with progress(f"{len(trials):,} runs") as show:
         if job:
             from simulator.clusters import sweeping
@@ -185,10 +208,7 @@ def study(
         from simulator.outputs import report
 
         firsts = trials[::seeds] if len(variants) <= report.MAX_DETAILED and not job else []
-        return {
-            wording.title(t.changes): simulation.simulate(scenarios.build(t.settings, t.seed))
-            for t in firsts
-        }
+        return {wording.title(trial.changes): trial.result() for trial in firsts}
 
     document = {"version": statistics.VERSION, "variants": variants}
     to.deliver(document, variants, {"runs": tables.of_rows(rows)}, details)

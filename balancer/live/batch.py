@@ -33,6 +33,14 @@ class _Node(NamedTuple):
     gpu_types: Sequence[str]
 
 
+class Queue(NamedTuple):
+    """One Slurm cluster, as `see` takes it."""
+
+    seats: Sequence[Seat]
+    partitions: Sequence[Partition]
+    load: pb.Load
+
+
 def see(seats: Sequence[Seat], partitions: Sequence[Partition], load: pb.Load, label: str) -> Sight:
     """`label` follows "job" in each name, where there is more than one cluster."""
     actual = {node.name: node for node in load.cluster.nodes}
@@ -51,7 +59,7 @@ def see(seats: Sequence[Seat], partitions: Sequence[Partition], load: pb.Load, l
         key = (job.constraint, job.gpu_type, job.nodes, *map(tuple, lists))
         if key not in places:
             places[key] = _where(job, nodes)
-        sight.waiting += _work(job, places[key], label)
+        sight.waiting += work(job, places[key], label)
     sight.passed_over.update({f"Slurm's reason {why}": n for why, n in load.other_reasons.items()})
     return sight
 
@@ -116,7 +124,7 @@ def _where(job: pb.WaitingJob, nodes: Sequence[_Node]) -> Where:
     return {group: frozenset(hosts) for group, hosts in found.items()}
 
 
-def _work(job: pb.WaitingJob, where: Where, label: str) -> Iterator[Work]:
+def work(job: pb.WaitingJob, where: Where, label: str) -> Iterator[Work]:
     # GPUs that are asked for by the job need not divide among its tasks.
     spread = job.nodes_estimated and not job.total.gpus % job.tasks
     tasks = job.tasks if spread else job.nodes

@@ -29,6 +29,8 @@ class Observation:
     passed_over: list[Wait]
     workers: list[Workers]
     """One for each Kubernetes cluster, to ask where a pod would fit."""
+    queues: list[batch.Queue]
+    """The same, for each Slurm cluster."""
 
 
 async def read(api: Client, namespace: str, name: str) -> Snapshot:
@@ -65,12 +67,14 @@ def observe(
     sources: Feeds,
 ) -> Observation:
     now, pool, sight, workers = time.time(), inventory.pool, Sight(), []
+    queues = []
     for cluster, feed in sources.items():
         own = [seat for seat in seats if seat.cluster == cluster]
         alike = sum(type(other) is type(feed) for other in sources.values())
         label = f"{cluster.name}:" if alike > 1 else ""
         if isinstance(feed, feeds.SlurmFeed):
-            sight.add(batch.see(own, inventory.partitions(cluster), feed.load, label))
+            queues.append(batch.Queue(own, inventory.partitions(cluster), feed.load))
+            sight.add(batch.see(*queues[-1], label))
         elif isinstance(feed, feeds.KubernetesFeed):
             nodes = {key.name: node for key, node in feed.nodes.items.items()}
             workers.append(Workers(own, nodes, feed.pods.items.values(), feed.overheads))
@@ -95,7 +99,7 @@ def observe(
         time_zone=zone,
         standstill=next(filter(None, halts), ""),
     )
-    return Observation(snapshot, faults, _passed_over(sight), workers)
+    return Observation(snapshot, faults, _passed_over(sight), workers, queues)
 
 
 def policy_of(spec: BalancerSpec) -> model.Policy:

@@ -38,6 +38,7 @@ class Pod:
     """Why another Node would not help it."""
     priority: int
     duration: float
+    ends_at: float
 
 
 def digest(body: Json) -> Pod | None:
@@ -64,6 +65,7 @@ def digest(body: Json) -> Pod | None:
         (c for c in status.get("conditions", []) if c["type"] == "PodScheduled"), {}
     )
     stuck = verdict.get("reason") == "Unschedulable" and not spec.get("nodeName")
+    duration, started = spec.get("activeDeadlineSeconds", math.inf), status.get("startTime")
     return Pod(
         key=key,
         node=spec.get("nodeName", ""),
@@ -78,7 +80,8 @@ def digest(body: Json) -> Pod | None:
         unschedulable_since=clock.parse_time(metadata["creationTimestamp"]) if stuck else None,
         hopeless=_hopeless(spec, status, verdict) if stuck else "",
         priority=spec.get("priority", 0),
-        duration=spec.get("activeDeadlineSeconds", math.inf),
+        duration=duration,
+        ends_at=clock.parse_time(started) + duration if started else math.inf,
     )
 
 

@@ -29,6 +29,8 @@ def of(host: Host, holder: Member | None, use: Use | None, balancer: str, now: f
         for name, item in profile.values.items()
         if isinstance(item.value, int | float | str)
     }
+    if host.status.power and host.status.power.boot_seconds:
+        facts["bootSeconds"] = host.status.power.boot_seconds
     return model.Host(
         name=host.key.name,
         state=state,

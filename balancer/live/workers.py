@@ -88,6 +88,7 @@ class Workers:
                 f"pod {label}{pod.key}",
                 pod.size,
                 pod.key.namespace,
+                pod.ends_at,
                 where=self._where(pod) if pod.evictable else None,
             )
             for pod in staying

@@ -1,6 +1,7 @@
 """Steers a simulation with the decision function of the live balancer."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 
 import simulator as sim
@@ -13,8 +14,7 @@ from balancer.simulating.viewing import Viewer
 Propose = Callable[[Snapshot], Iterable[Proposal]]
 
 _TICK_SECONDS = 1.0
-# A decision changes only with the pool or when a policy's time runs out, but rules read the clock.
-_QUIET_SECONDS, _QUIET_SECONDS_WITH_RULES = 3600.0, 60.0
+_QUIET_SECONDS, _MINUTE = 3600.0, 60.0
 
 
 class Pilot:
@@ -26,14 +26,19 @@ class Pilot:
         """Decisions from which the veto dropped something."""
         self._stage, self._propose, self._viewer = stage, propose, Viewer(stage)
         self._veto = Veto(stage.scenario.delays) if veto else None
-        quiet = _QUIET_SECONDS_WITH_RULES if propose else _QUIET_SECONDS
-        steering = sim.Steering(self._steer, _TICK_SECONDS, quiet, self._viewer.alarm)
+        self._due = stage.begins
+        steering = sim.Steering(self._steer, _TICK_SECONDS, _QUIET_SECONDS, self._alarm)
         self.scenario = dataclasses.replace(stage.scenario, steering=steering)
+
+    def _alarm(self) -> float:
+        """A decision changes only with the pool, with a policy's times, or with a rule's clock."""
+        return min(self._viewer.alarm(), self._due)
 
     def _steer(self, pool: sim.Snapshot) -> list[sim.Action]:
         if pool.now < self._stage.begins:
             return []
         snapshot = self._viewer.look(pool)
+        self._due = pool.now + _MINUTE - snapshot.now % _MINUTE if self._propose else math.inf
         decision = deciding.decide(snapshot, self._propose(snapshot) if self._propose else ())
         self.decisions += 1
         if not decision.actions:

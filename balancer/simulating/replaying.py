@@ -3,11 +3,12 @@
 import datetime
 import functools
 import math
-import zoneinfo
 from collections.abc import Mapping
 
 import simulator as sim
-from balancer.model import Group, Host, Policy, Side, Size, Snapshot, State, Where, Work
+from balancer.live import observing
+from balancer.model import Group, Host, Side, Size, Snapshot, State, Where, Work
+from balancer.rules import facts
 from balancer.simulating.stages import SIDES, Stage
 from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU
 from sluice.resources.balancers import BalancerSpec
@@ -34,20 +35,13 @@ def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side])
     firsts = {SIDES[group.side]: group.name for group in reversed(groups)}
     now = scenario.workload.origin
     if now is None:
-        zone = zoneinfo.ZoneInfo(spec.time_zone)
+        zone = facts.zone(spec.time_zone)
         now = datetime.datetime.combine(_FIRST_DAY, datetime.time(), zone).timestamp()
     hosts = [
         _host(node, None if side == sim.Side.FREE else firsts.get(side, str(side)), now)
         for node, side in zip(nodes, scenario.sides(), strict=True)
     ]
-    policy = Policy(
-        spec.idle_seconds,
-        spec.cooldown_seconds,
-        spec.power_off_seconds,
-        spec.budget.at_once,
-        spec.budget.per_hour,
-    )
-    start = Snapshot(now, groups, hosts, policy=policy, time_zone=spec.time_zone)
+    start = Snapshot(now, groups, hosts, policy=observing.policy_of(spec), time_zone=spec.time_zone)
     return Stage(start, scenario, _Describer(start, scenario).work, lambda host, _: nodes[host])
 
 
@@ -57,12 +51,12 @@ def _offers(scenario: sim.Scenario, side: Side) -> dict[str, Size]:
 
 
 def _host(node: sim.Node, group: str | None, now: float) -> Host:
-    facts: dict[str, float | str] = {"idleWatts": node.idle_watts, "fullWatts": node.busy_watts}
-    facts |= {"gpus": node.gpus, "cpus": node.cpu / 1000, "price": node.price}
-    facts |= {"bootSeconds": node.boot_seconds} if node.boot_seconds else {}
+    known: dict[str, float | str] = {"idleWatts": node.idle_watts, "fullWatts": node.busy_watts}
+    known |= {"gpus": node.gpus, "cpus": node.cpu / 1000, "price": node.price}
+    known |= {"bootSeconds": node.boot_seconds} if node.boot_seconds else {}
     state = State.SERVING if group else State.FREE
     return Host(
-        node.name, state, group, idle_since=now, switchable=True, price=node.price, facts=facts
+        node.name, state, group, idle_since=now, switchable=True, price=node.price, facts=known
     )
 
 

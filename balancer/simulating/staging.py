@@ -12,6 +12,7 @@ import simulator as sim
 from balancer.model import Action, Group, Host, Running, Side, Size, Snapshot, State, Where, Work
 from balancer.simulating.stages import SIDES, Stage
 from simulator import model
+from sluice.errors import SluiceError
 
 # Running work takes its hosts at 0, hosts are told what to do, and then the queues fill.
 _ORDERS, BEGINS = 0.999, 1.0
@@ -75,7 +76,12 @@ class Staged(NamedTuple):
         return dict(zip(self.queued, found.tolist(), strict=True))
 
 
-def stage(snapshot: Snapshot, delays: sim.Delays | None = None) -> Staged:
+def stage(
+    snapshot: Snapshot, delays: sim.Delays | None = None, runtime: float = math.inf
+) -> Staged:
+    """`runtime` is how much longer a Slurm job runs if it has no limit, or is past it."""
+    if not snapshot.hosts:
+        raise SluiceError("The pool has no Hosts. Add some with `sluice host add`.")
     groups, kinds = {group.name: group for group in snapshot.groups}, _Kinds(snapshot.groups)
     bits = ((work, kinds.bit(work.side, work.where)) for work in snapshot.waiting)
     waiting = [_Row(work, BEGINS, bit) for work, bit in bits if bit is not None]
@@ -98,7 +104,7 @@ def stage(snapshot: Snapshot, delays: sim.Delays | None = None) -> Staged:
         node(index, group.name) if group else _unclaimed(host, snapshot.groups)
         for index, (host, group) in enumerate(zip(snapshot.hosts, homes, strict=True))
     ]
-    workload = _workload(rows, snapshot, len(kinds.wheres))
+    workload = _workload(rows, snapshot, len(kinds.wheres), runtime)
     scenario = sim.Scenario(nodes, workload, delays=delays or sim.Delays())
     made = Stage(snapshot, scenario, lambda job: rows[job].work if rows else None, node, BEGINS)
     script = [
@@ -179,15 +185,16 @@ def _squared(items: Sequence[Running], used: Size, room: Size) -> list[Size]:
     return [Size(*row) for row in np.floor(sizes).tolist()]
 
 
-def _workload(rows: Sequence[_Row], snapshot: Snapshot, kinds: int) -> sim.Workload:
+def _workload(rows: Sequence[_Row], snapshot: Snapshot, kinds: int, runtime: float) -> sim.Workload:
     if not rows:  # A workload cannot be empty, so it gets a pod that fits nowhere.
         return sim.Workload.of([BEGINS], 0, cpu=model.MAX_AMOUNT)
     works = [row.work for row in rows]
     cpu, memory, gpus, _ = np.array([work.size for work in works]).T
     batch = np.array([work.side is Side.SLURM for work in works])
+    submits, limits = np.array([(row.submit, row.work.duration) for row in rows]).T
     return sim.Workload.of(
-        [row.submit for row in rows],
-        [work.duration for work in works],
+        submits,
+        np.where(batch & (limits == np.inf), runtime + BEGINS - submits, limits),
         model_names=[str(index) for index in range(kinds)],
         homes=[host.name for host in snapshot.hosts],
         home=[row.home for row in rows],

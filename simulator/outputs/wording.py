@@ -46,7 +46,10 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def title(changes: Mapping[str, Any]) -> str:
-    parts = (str(v) if key == "scheduler_type" else f"{key}={v}" for key, v in changes.items())
+    parts = (
+        str(v) if key in ("scheduler_type", "balancer") else f"{key}={v}"
+        for key, v in changes.items()
+    )
     return ", ".join(parts)
 
 

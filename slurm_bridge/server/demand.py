@@ -58,7 +58,7 @@ def load(jobs: list[Row], nodes: list[Row], now: float) -> pb.Load:
         use = found.uses[node["NodeList"]]
         use.cpus = int(node["CPUsState"].partition("/")[0])
         use.memory_mib = int(node["AllocMem"] or 0)
-        use.gpus = _gpus(re.sub(r"\([^)]*\)", "", node["GresUsed"]))[0]
+        use.gpus = gpus_in(re.sub(r"\([^)]*\)", "", node["GresUsed"]))[0]
     return found
 
 
@@ -124,7 +124,7 @@ def _total(job: Row, tres: Row) -> tuple[pb.Amounts, str]:
     if not math.isclose(memory, least * cpus, rel_tol=0.01):
         memory = max(memory, least * nodes)
     times = {"job": 1, "node": nodes, "socket": nodes, "task": _tasks(job)}
-    asks = [(_gpus(job[f"tres-per-{unit}"]), count) for unit, count in times.items()]
+    asks = [(gpus_in(job[f"tres-per-{unit}"]), count) for unit, count in times.items()]
     gpus, type_ = max((number * count, type_) for (number, type_), count in asks)
     return pb.Amounts(cpus=cpus, memory_mib=memory, gpus=gpus), type_
 
@@ -139,7 +139,7 @@ def _tasks(job: Row) -> int:
     return count if _nodes(job) <= count < 2**31 else _nodes(job)
 
 
-def _gpus(gres: str) -> tuple[int, str]:
+def gpus_in(gres: str) -> tuple[int, str]:
     """From such as gres/gpu:a100:2, gres:gpu or cpu=2,gres/gpu=1."""
     count, type_ = 0, ""
     for item in gres.split(","):

@@ -3,7 +3,7 @@
 from balancer.model import Group, Host, Policy, Running, Side, Size, Snapshot, State, Work
 
 NOW = 1_800_000_000.0
-ROOM = Size(4000, 8192)
+ROOM = Size(4000, 8192, pods=110)
 SIDES = {"hpc": Side.SLURM, "web": Side.KUBERNETES, "gpu": Side.SLURM}
 
 

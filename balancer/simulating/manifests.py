@@ -1,0 +1,92 @@
+"""Reads a Balancer's manifest, which no API server has checked."""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+import pydantic
+
+from balancer.live import observing
+from balancer.model import Side, Snapshot
+from balancer.rules import facts
+from capi_provider.pool import snapshots
+from sluice.errors import SluiceError
+from sluice.resources.balancers import BalancerSpec, Budget, GroupTerms
+from sluice.resources.kinds import Json
+from vkubelet.mapping import manifests, outlines
+
+MAX_BYTES = manifests.MAX_BYTES
+
+
+class _Group(GroupTerms, extra="forbid"):
+    pass
+
+
+class _Budget(Budget, extra="forbid"):
+    pass
+
+
+class _Spec(BalancerSpec, extra="forbid"):
+    """A misspelt field would otherwise be simulated as its default."""
+
+    groups: list[_Group] = pydantic.Field(min_length=1, max_length=64)  # type: ignore[assignment]
+    budget: _Budget = pydantic.Field(default_factory=_Budget)
+
+
+class Manifest(NamedTuple):
+    spec: BalancerSpec
+    sides: dict[str, Side]
+    """Of the groups whose side the file shows, by their MachineDeployments or the status."""
+
+
+def read(data: bytes) -> Manifest:
+    bodies = manifests.documents(data)
+    found = [body for body in bodies if body["kind"] == "Balancer"]
+    if len(found) != 1:
+        raise SluiceError(f"{len(found)} objects have `kind: Balancer`. Give a file with one.")
+    try:
+        spec = _Spec.model_validate(found[0].get("spec", {}))
+    except pydantic.ValidationError as error:
+        raise SluiceError(
+            f"spec.{outlines.describe(error)} See kubectl explain balancer."
+        ) from None
+    (name, count), *_ = collections.Counter(group.name for group in spec.groups).most_common()
+    if count > 1:
+        raise SluiceError(f"Group {name} is there twice. Remove one.")
+    for group in spec.groups:
+        if group.min > group.max:
+            raise SluiceError(f"The min of {group.name} is above its max. Lower it.")
+    facts.zone(spec.time_zone)
+    try:
+        return Manifest(spec, _sides(found[0], bodies))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"The status or a MachineDeployment has a missing or wrong field ({error})."
+        raise SluiceError(f"{cause} Correct it, or remove it.") from None
+
+
+def _sides(balancer: Json, bodies: list[Json]) -> dict[str, Side]:
+    sides = {g["name"]: Side(g["side"]) for g in balancer.get("status", {}).get("groups", [])}
+    for body in bodies:
+        if body["kind"] == "MachineDeployment":
+            slurm = snapshots.is_slurm(body["spec"]["template"]["spec"])
+            sides[body["metadata"]["name"]] = Side.SLURM if slurm else Side.KUBERNETES
+    return sides
+
+
+def imposed(spec: BalancerSpec, snapshot: Snapshot) -> Snapshot:
+    """The same pool under other terms."""
+    known, groups = {group.name: group for group in snapshot.groups}, []
+    for terms in spec.groups:
+        if terms.name not in known:
+            raise SluiceError(f"The snapshot has no group {terms.name}. It has {', '.join(known)}.")
+        groups.append(
+            dataclasses.replace(
+                known[terms.name],
+                minimum=terms.min,
+                maximum=terms.max,
+                priority=terms.priority,
+                spare=terms.spare,
+            )
+        )
+    policy = observing.policy_of(spec)
+    return dataclasses.replace(snapshot, groups=groups, policy=policy, time_zone=spec.time_zone)

@@ -1,0 +1,166 @@
+"""Predicts a pool's waits, use, energy and cost, under each course of action."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+import simulator as sim
+from balancer import deciding
+from balancer.model import Decision, Side, Snapshot
+from balancer.simulating import additions, piloting, staging, vetoing
+from balancer.simulating.staging import Staged
+from simulator import model
+from simulator.engine import state
+from simulator.outputs import statistics as figures
+
+VERSION = 1
+SHORTEST_HORIZON, LONGEST_HORIZON = 3600.0, 31 * 86400.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    propose: piloting.Propose | None = None
+    """The Balancer's rules."""
+    veto: bool = True
+    runtime: float = math.inf
+    """How much longer a Slurm job runs if it has no time limit."""
+    energy_price: float = 0.0
+    """For each kWh."""
+
+    def stage(self, snapshot: Snapshot) -> Staged:
+        return staging.stage(snapshot, runtime=self.runtime)
+
+    def pilot(self, staged: Staged) -> piloting.Pilot:
+        return piloting.Pilot(staged.stage, self.propose, veto=self.veto)
+
+    def assumptions(self) -> list[str]:
+        unlimited = "Work with none never ends."
+        if self.runtime < math.inf:
+            unlimited = f"A job with none runs for {self.runtime:g} s, and a pod for ever."
+        return [
+            f"Work runs to its time limit. {unlimited}",
+            "No more work arrives. Work that waits for anything but resources is left out.",
+            "Slurm backfills around its first waiting job, and kube-scheduler has its defaults.",
+            "Hosts move as fast as in the lab. An idle host has been idle for long enough.",
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Queue:
+    """Of one side's waiting work. Waits are from now, and no longer than the horizon."""
+
+    waiting: int
+    not_started: int
+    mean_wait_seconds: float
+    longest_wait_seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    name: str
+    description: str
+    slurm: Queue
+    kubernetes: Queue
+    cpu_utilisation: float
+    """What is allocated, over all the pool's hosts, whether they are on or off."""
+    gpu_utilisation: float | None
+    energy_kwh: float
+    cost: float
+    moves: int
+    evictions: int
+    starts: dict[str, float | None]
+    """Seconds from now, by waiting work. None is not within the horizon."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    horizon_seconds: float
+    decision: Decision
+    outcomes: list[Outcome]
+    assumptions: list[str]
+
+
+def plan(
+    snapshot: Snapshot,
+    terms: Terms | None = None,
+    what_ifs: Sequence[additions.Addition] = (),
+    horizon: float | None = None,
+) -> Plan:
+    """By default, the horizon is when the work would have ended if nothing moved."""
+    terms = terms or Terms()
+    larger = [additions.applied(snapshot, addition) for addition in what_ifs]
+    staged = terms.stage(snapshot)
+    decision = deciding.decide(snapshot, terms.propose(snapshot) if terms.propose else ())
+    decision = vetoing.Veto().review(snapshot, decision) if terms.veto else decision
+    if horizon is None:
+        end = sim.simulate(staged.after(())).end - staging.BEGINS
+        horizon = min(max(math.ceil(end), SHORTEST_HORIZON), LONGEST_HORIZON)
+    until = staging.BEGINS + horizon
+
+    def outcome(name: str, description: str, on: Staged, scenario: sim.Scenario) -> Outcome:
+        bounded = dataclasses.replace(scenario, until=until, energy_price=terms.energy_price)
+        return _outcome(name, description, on, sim.simulate(bounded))
+
+    outcomes = [
+        outcome("nothing", "No further move begins.", staged, staged.after(())),
+        outcome("proposed", "Only what is proposed now.", staged, staged.after(decision.actions)),
+        outcome("balancer", "The Balancer goes on deciding.", staged, terms.pilot(staged).scenario),
+    ]
+    for number, (pool, sentence) in enumerate(larger, 1):
+        other = terms.stage(pool)
+        text = f"The same, with {sentence}"
+        outcomes.append(outcome(f"what-if {number}", text, other, terms.pilot(other).scenario))
+    return Plan(horizon, decision, outcomes, [*terms.assumptions(), *_gaps(snapshot, staged)])
+
+
+def _outcome(name: str, description: str, staged: Staged, result: sim.Result) -> Outcome:
+    waits, horizon = staged.waits(result), result.end - staging.BEGINS
+    used = [result.node_seconds(resource) for resource in (model.CPU, model.GPUS)]
+    energy, cost = figures.energy_and_cost(result, *used)
+    cpus, gpus = _largest_rooms(staged.stage.start) * (result.end - result.start)
+
+    def queue(side: Side) -> Queue:
+        works = staged.stage.start.waiting
+        own = [waits[work.name] for work in works if work.side is side and work.name in waits]
+        capped = [min(wait, horizon) for wait in own] or [0.0]
+        return Queue(len(own), own.count(math.inf), statistics.fmean(capped), max(capped))
+
+    return Outcome(
+        name,
+        description,
+        queue(Side.SLURM),
+        queue(Side.KUBERNETES),
+        float(used[0].sum() / (cpus or 1)),
+        float(used[1].sum() / gpus) if gpus else None,
+        float(energy.sum()),
+        float(cost.sum()),
+        sum(change.phase == sim.Phase.MOVING for change in result.changes),
+        int((result.runs["ending"] == state.EVICTED).sum()),
+        {work: wait if wait < math.inf else None for work, wait in waits.items()},
+    )
+
+
+def _largest_rooms(snapshot: Snapshot) -> model.Array:
+    """The pool's CPU and GPUs, with each host as in the group that gets the most of it."""
+    total = np.zeros(2)
+    for host in snapshot.hosts:
+        rooms = [group.offers[host.name] for group in snapshot.groups if host.name in group.offers]
+        total += np.max([(0, 0), *((room.cpu, room.gpus) for room in rooms)], axis=0)
+    return total
+
+
+def _gaps(snapshot: Snapshot, staged: Staged) -> list[str]:
+    found, nodes = [], [node for node in staged.stage.scenario.nodes if node.cpu]
+    if unknown := sum(not node.busy_watts for node in nodes):
+        found.append(
+            f"{unknown} of {len(nodes)} Hosts have no profile of power, and use no energy."
+        )
+    if left_out := len(snapshot.waiting) - len(staged.queued):
+        limit = f"{model.MAX_GPU_MODELS} different sets of Hosts"
+        found.append(f"{left_out} jobs or pods are left out, as work may be confined to {limit}.")
+    if snapshot.standstill:
+        found.append("The Balancer stands still now, and is taken to start again at once.")
+    return found

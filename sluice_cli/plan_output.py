@@ -1,0 +1,129 @@
+"""Prints what `sluice plan` finds."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from balancer.simulating import planning
+from balancer.simulating.placing import Placement
+from balancer.simulating.planning import Outcome, Plan
+from simulator.outputs.wording import duration
+from sluice_cli import tables
+
+_MOST_LISTED = 12
+
+
+def print_plan(plan: Plan, output: tables.Format) -> None:
+    if output is tables.Format.JSON:
+        _print_json(_plain(plan))
+        return
+    actions = [action.message for action in plan.decision.actions]
+    _section("Proposed now:" if actions else "No move is proposed now.", _abridged(actions))
+    _section("Waiting:", [wait.message for wait in plan.decision.waits], only_if_any=True)
+    heading = [f"Over {duration(plan.horizon_seconds)}", *(o.name for o in plan.outcomes)]
+    tables.print_rows([[cell.upper() for cell in heading], *_rows(plan.outcomes)])
+    print()
+    _section("Courses:", [f"{outcome.name}: {outcome.description}" for outcome in plan.outcomes])
+    _section("Assumed:", plan.assumptions, end="")
+
+
+def _rows(outcomes: Sequence[Outcome]) -> Iterator[list[str]]:
+    def row(title: str, cell: Callable[[Outcome], str]) -> list[str]:
+        return [title, *map(cell, outcomes)]
+
+    for side, noun in (("slurm", "Jobs"), ("kubernetes", "Pods")):
+        queues: list[planning.Queue] = [getattr(outcome, side) for outcome in outcomes]
+        yield [
+            f"{noun} that start",
+            *(f"{q.waiting - q.not_started} of {q.waiting}" for q in queues),
+        ]
+        if queues[0].waiting:
+            for title, field in (
+                ("mean", "mean_wait_seconds"),
+                ("longest", "longest_wait_seconds"),
+            ):
+                waits = (">" * bool(q.not_started) + duration(getattr(q, field)) for q in queues)
+                yield [f"  {title} wait", *waits]
+    yield row("CPU allocated", lambda o: f"{o.cpu_utilisation:.1%}")
+    if any(outcome.gpu_utilisation is not None for outcome in outcomes):
+        yield row("GPUs allocated", lambda o: f"{o.gpu_utilisation or 0:.1%}")
+    yield row("Energy, kWh", lambda o: f"{o.energy_kwh:,.2f}")
+    yield row("Cost", lambda o: f"{o.cost:,.2f}")
+    yield row("Moves", lambda o: str(o.moves))
+    if any(outcome.evictions for outcome in outcomes):
+        yield row("Pods evicted", lambda o: str(o.evictions))
+
+
+def print_placements(
+    fixed: Sequence[Placement],
+    balanced: Sequence[Placement],
+    acting: bool,
+    assumptions: list[str],
+    output: tables.Format,
+) -> None:
+    """First what would happen, and then the other course, where that differs."""
+    if output is tables.Format.JSON:
+        courses = {"nothing": _plain(fixed), "balancer": _plain(balanced)}
+        expected = "balancer" if acting else "nothing"
+        _print_json({"expected": expected, "placements": courses, "assumptions": assumptions})
+        return
+    pairs = zip(balanced, fixed, strict=True) if acting else zip(fixed, balanced, strict=True)
+    for expected_one, other in pairs:
+        lines = _sentences(expected_one)
+        if _sentences(other) != lines:
+            lead = "If no Host moved" if acting else "With a Balancer that acts"
+            lines.append(f"{lead}: {' '.join(_sentences(other))}")
+        _section(f"{other.title}, on {other.side}:", lines)
+    _section("Assumed:", assumptions, end="")
+
+
+def _sentences(placement: Placement) -> list[str]:
+    starts, count, found = placement.starts, placement.count, []
+    noun = "jobs" if placement.side == "Slurm" else "pods"
+    if starts:
+        first, last = (_when(start.seconds) for start in (starts[0], starts[-1]))
+        when = first if first == last else f"from {first.removeprefix('in ')}, the last {last}"
+        hosts = _abridged(list(dict.fromkeys(host for start in starts for host in start.hosts)))
+        groups = ", ".join(dict.fromkeys(start.group for start in starts))
+        subject = "It starts" if count == 1 else f"{len(starts)} of {count} {noun} start"
+        found.append(f"{subject} {when}, on {', '.join(hosts)} in {groups}.")
+    if placement.why_not:
+        subject = "The rest never start" if starts else "It never starts"
+        found.append(f"{subject}. {placement.why_not}")
+    return found or ["It has no pods."]
+
+
+def _when(seconds: float) -> str:
+    return f"in {duration(seconds)}" if seconds >= 0.05 else "now"
+
+
+def _abridged(items: list[str]) -> list[str]:
+    more = len(items) - _MOST_LISTED
+    return [*items[:_MOST_LISTED], f"and {more} more"] if more > 1 else items
+
+
+def _section(
+    title: str, lines: Sequence[str], *, only_if_any: bool = False, end: str = "\n"
+) -> None:
+    encoding = sys.stdout.encoding
+    if lines or not only_if_any:
+        for line in (title, *(f"  {line}" for line in lines)):
+            # A name in a file need not be one that the terminal can show.
+            print(tables.printable(line).encode(encoding, "replace").decode(encoding))
+        print(end=end)
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    print(json.dumps({"version": planning.VERSION, **document}, indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if not dataclasses.is_dataclass(value):
+        return value
+    return {to_camel(f.name): _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
