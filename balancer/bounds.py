@@ -22,9 +22,8 @@ class Bounds:
     ) -> None:
         self._terms = terms
         self.least = collections.Counter(filter(None, homes.values()))
-        for group in snapshot.groups:
-            self.least[group.name] += group.unfilled
-        self.most = self.least.copy()
+        # A Machine that waits for a host may get one, or may not.
+        self.most = self.least + collections.Counter({g.name: g.unfilled for g in snapshot.groups})
         self._kept: collections.Counter[int] = collections.Counter()
         for host in snapshot.hosts:
             if host.target and host.state is State.UNAVAILABLE:

@@ -15,7 +15,8 @@ _SCHEDULER = Wait("HasRoom", "there is room, or soon will be, and the rest is up
 def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms) -> Rooms:
     """What each side's work would take of the hosts that it has, were none to move."""
     groups, found = {group.name: group for group in snapshot.groups}, unclaimed.copy()
-    own = _Own({host.name: host.target or host.group for host in snapshot.hosts}, groups)
+    sound = (host for host in snapshot.hosts if host.state is not State.UNAVAILABLE)
+    own = _Own({host.name: host.target or host.group for host in sound}, groups)
     for work in waiting:
         spots = found.find(work, work.tasks)
         if spots and (sum(spots.values()) == work.tasks or own.capacity(work) >= work.tasks):

@@ -1,7 +1,6 @@
 """Reconciles Balancers: look, decide, act, and say why."""
 
 import asyncio
-import contextlib
 import dataclasses
 import math
 import time
@@ -16,7 +15,7 @@ from balancer.live.rulebooks import Rulebook
 from balancer.live.seats import Seat
 from balancer.model import Action, Decision, Snapshot, Verb
 from balancer.simulating.reviewing import Reviewer
-from capi_provider.pool import requests, snapshots
+from capi_provider.pool import snapshots
 from sluice.control.reconciling import Reconciler
 from sluice.control.runtime import Runtime
 from sluice.kube.client import Conflict, NotFound
@@ -66,7 +65,10 @@ class BalancerReconciler(Reconciler[Balancer]):
         session.rested_at = time.monotonic() + min(rest, _TICK_SECONDS)
         acts = balancer.spec.mode == "Act"
         acted = acts and await self._act(balancer, session, decision.actions)
-        waits, advice = [*decision.waits, *seen.passed_over], () if acts else decision.actions
+        if not acts:
+            await self._call_off_drains(balancer)
+        waits = [*session.memory.waits(), *decision.waits, *seen.passed_over]
+        advice = () if acts else decision.actions
         urgent = acted or balancer.status.observed_generation != balancer.metadata.generation
         news = session.reporter.describe(balancer.status, snapshot, waits, advice, urgent=urgent)
         for reason, message in news:
@@ -75,12 +77,18 @@ class BalancerReconciler(Reconciler[Balancer]):
         return _TICK_SECONDS
 
     async def finalize(self, balancer: Balancer) -> None:
-        """Nobody would be left to call its drains off."""
+        await self._call_off_drains(balancer)
+
+    async def _call_off_drains(self, balancer: Balancer) -> None:
+        """Nobody else would, once they were not needed."""
         for body in self.runtime.store(Host.KIND).all(balancer.key.namespace):
             move = body["spec"].get("move", {})
             if move.get("by") == balancer.key.name and not move.get("committed"):
-                with contextlib.suppress(requests.TooLate):
-                    await requests.cancel(self.api, Key.of(body))
+                host, text = Host.model_validate(body), "as the Balancer no longer acts"
+                message = f"Calling off the move of {host.key.name}, {text}."
+                action = Action(Verb.CANCEL, host.key.name, "NotActing", message)
+                await acting.carry_out(self.api, action, host, balancer.key.name)
+                await self.event(balancer, action.verb, action.message)
 
     async def forget(self, key: Key) -> None:
         if session := self._sessions.pop(key, None):
@@ -105,10 +113,11 @@ class BalancerReconciler(Reconciler[Balancer]):
             )
         found = Inventory.cached(self.runtime, namespace, session.kubeadm[1], session.inventory)
         session.inventory = found
-        seats, faults = found.seats(balancer)
+        # In a large pool these steps take long enough to hold up the other controllers.
+        seats, faults = await asyncio.to_thread(found.seats, balancer)
         self._connect(balancer.key, session, seats)
         sources = {cluster: feed for cluster, (feed, _) in session.feeds.items()}
-        return observing.observe(balancer, found, seats, faults, sources)
+        return await asyncio.to_thread(observing.observe, balancer, found, seats, faults, sources)
 
     def _connect(self, key: Key, session: _Session, seats: Sequence[Seat]) -> None:
         wanted = {seat.cluster: seat for seat in seats}
@@ -128,7 +137,7 @@ class BalancerReconciler(Reconciler[Balancer]):
         reason = "BadRule" if fault else "Accepted" if balancer.spec.rules else "NoRules"
         if balancer.set_condition("RulesAccepted", not fault, reason, fault) and fault:
             await self.event(balancer, reason, fault, warning=True)
-        decision = deciding.decide(snapshot, proposals)
+        decision = await asyncio.to_thread(deciding.decide, snapshot, proposals)
         if not balancer.spec.simulate:
             balancer.set_condition("Simulating", False, "Disabled")
             return decision

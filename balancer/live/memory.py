@@ -3,16 +3,19 @@
 import dataclasses
 import math
 
-from balancer.model import Host, Snapshot, State
+from balancer.model import Host, Snapshot, State, Wait
 
 # After a longer gap, a host may have had work that was not seen.
 _GAP_SECONDS = 30
+# After this long, work stops counting on a move, and so does the budget.
+_STUCK_MINUTES = 30
 
 
 class Memory:
     def __init__(self) -> None:
         self._idle_since: dict[str, float] = {}
         self._moved_at: dict[str, float] = {}
+        self._moving_since: dict[tuple[str, str | None], float] = {}
         self._seen = -math.inf
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
@@ -21,10 +24,24 @@ class Memory:
         idle = self._idle_since if snapshot.now - self._seen < _GAP_SECONDS else {}
         moved = self._moved_at
         self._idle_since, self._moved_at, self._seen = {}, {}, snapshot.now
+        moves = ((h.name, h.target) for h in snapshot.hosts if h.state is State.MOVING)
+        self._moving_since = {move: self._moving_since.get(move, snapshot.now) for move in moves}
+        stuck = self._stuck()
         hosts = [
-            self._note(host, idle.get(host.name), moved.get(host.name)) for host in snapshot.hosts
+            dataclasses.replace(host, state=State.UNAVAILABLE, group=None)
+            if host.name in stuck
+            else host
+            for host in (self._note(h, idle.get(h.name), moved.get(h.name)) for h in snapshot.hosts)
         ]
         return dataclasses.replace(snapshot, hosts=hosts)
+
+    def waits(self) -> list[Wait]:
+        text = "{} has been moving for over {} minutes, and is not counted on. See `sluice status`."
+        return [Wait("Stuck", text.format(name, _STUCK_MINUTES)) for name in sorted(self._stuck())]
+
+    def _stuck(self) -> set[str]:
+        before = self._seen - 60 * _STUCK_MINUTES
+        return {name for (name, _), since in self._moving_since.items() if since < before}
 
     def _note(self, host: Host, idle_since: float | None, moved_at: float | None) -> Host:
         now = self._seen

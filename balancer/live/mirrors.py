@@ -1,5 +1,6 @@
 """Keeps a digest of each object of one kind, in a cluster that the manager does not watch."""
 
+import asyncio
 import json
 import time
 from collections.abc import Callable
@@ -26,8 +27,7 @@ class Mirror(Generic[T]):
 
     async def fill(self, api: Client) -> None:
         bodies, self._version = await api.snapshot(self._kind, **self._selectors)
-        digests = ((Key.of(body), self._digest(body)) for body in bodies)
-        self.items = {key: digest for key, digest in digests if digest is not None}
+        self.items = await asyncio.to_thread(self._digests, bodies)
 
     async def follow(self, api: Client, changed: Callable[[], None]) -> None:
         """Go on from `fill`, until an ApiError says that the mirror is out of step."""
@@ -62,6 +62,10 @@ class Mirror(Generic[T]):
                 self._version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK" and self._apply(event):
                     changed()
+
+    def _digests(self, bodies: list[Json]) -> dict[Key, T]:
+        digests = ((Key.of(body), self._digest(body)) for body in bodies)
+        return {key: digest for key, digest in digests if digest is not None}
 
     def _apply(self, event: Json) -> bool:
         key = Key.of(event["object"])

@@ -52,7 +52,7 @@ def digest(body: Json) -> Node | None:
         name=metadata["name"],
         labels=metadata.get("labels", {}),
         taints=[_plain(taint) for taint in hard if taint["key"] not in passing],
-        size=pods.size_of(scheduling.sizes(room), int(room.get("pods", 0))),
+        size=pods.size_of(scheduling.sizes(room), scheduling.quantity(room.get("pods", "0"))),
         joined=ready and passing.isdisjoint(_ARRIVING),
         closed=bool(cordoned or passing - {"node.kubernetes.io/unschedulable", *_ARRIVING}),
     )

@@ -66,6 +66,8 @@ def observe(
     faults: list[str],
     sources: Feeds,
 ) -> Observation:
+    """It may run in a thread, while the feeds go on. So it asks first whether they are sound."""
+    halts: list[str | None] = [feed.trouble for feed in sources.values()]
     now, pool, sight, workers = time.time(), inventory.pool, Sight(), []
     queues = []
     for cluster, feed in sources.items():
@@ -76,14 +78,15 @@ def observe(
             queues.append(batch.Queue(own, inventory.partitions(cluster), feed.load))
             sight.add(batch.see(*queues[-1], label))
         elif isinstance(feed, feeds.KubernetesFeed):
-            nodes = {key.name: node for key, node in feed.nodes.items.items()}
-            workers.append(Workers(own, nodes, feed.pods.items.values(), feed.overheads))
+            nodes = {key.name: node for key, node in feed.nodes.items.copy().items()}
+            workers.append(Workers(own, nodes, feed.pods.items.copy().values(), feed.overheads))
             sight.add(workers[-1].see(label))
+    name, groups = balancer.key.name, {seat.name for seat in seats}
     hosts = [
-        states.of(host, pool.holder(host), sight.uses.get(host.key.name), balancer.key.name, now)
+        states.of(host, pool.holder(host), sight.uses.get(host.key.name), name, groups, now)
         for host in inventory.hosts
     ]
-    halts = [*(feed.trouble for feed in sources.values()), *(pool.delay(s.name) for s in seats)]
+    halts += [pool.delay(seat.name) for seat in seats]
     zone = balancer.spec.time_zone
     if not _is_zone(zone):
         halts.append(f"There is no time zone {zone}. Name one such as Europe/Athens.")

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import sys
+from collections.abc import Callable
 
 from balancer.model import Size
 from capi_provider.pool import evicting
@@ -16,7 +17,7 @@ from sluice.resources.selectors import Selector
 HOSTNAME = "kubernetes.io/hostname"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _COUNTED = ("cpu", "memory", "ephemeral-storage", *scheduling.GPUS)
-_CLAIMS = re.compile("persistentvolumeclaim|resourceclaim", re.IGNORECASE)
+_CLAIMS = re.compile("persistent ?volume|volume node affinity|resourceclaim", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ def digest(body: Json) -> Pod | None:
         for term in _on_host(spec, "podAntiAffinity")
         if "labelSelector" in term
     ]
-    own = (json.dumps(item) for item in avoids if is_avoided(item, key.namespace, labels))
+    own = (json.dumps(item) for item in avoids if avoider(item)(key.namespace, labels))
     asked = {field: spec.get(field) for field in ("nodeSelector", "tolerations") if field in spec}
     asked["affinity"] = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
     verdict: Json = next(
@@ -76,7 +77,7 @@ def digest(body: Json) -> Pod | None:
         apart=next(own, "") or "".join(ports[:1]),
         resident=evicting.stays(metadata),
         leaving="deletionTimestamp" in metadata,
-        evictable=_is_evictable(metadata),
+        evictable=evicting.is_evictable(body),
         unschedulable_since=clock.parse_time(metadata["creationTimestamp"]) if stuck else None,
         hopeless=_hopeless(spec, status, verdict) if stuck else "",
         priority=spec.get("priority", 0),
@@ -89,9 +90,10 @@ def size_of(amounts: dict[str, float], pods: float) -> Size:
     return Size(round(amounts["cpu"] * 1000), math.ceil(amounts["memory"]), amounts["gpus"], pods)
 
 
-def is_avoided(term: Json, namespace: str, labels: dict[str, str]) -> bool:
-    within = term["namespaces"] is None or namespace in term["namespaces"]
-    return within and Selector.model_validate(term["selector"]).matches(labels)
+def avoider(term: Json) -> Callable[[str, dict[str, str]], bool]:
+    """Whether the term avoids a pod, by its namespace and labels."""
+    within, selector = term["namespaces"], Selector.model_validate(term["selector"])
+    return lambda space, labels: (within is None or space in within) and selector.matches(labels)
 
 
 def _namespaces(term: Json, own: str) -> list[str] | None:
@@ -101,16 +103,6 @@ def _namespaces(term: Json, own: str) -> list[str] | None:
 def _on_host(spec: Json, kind: str) -> list[Json]:
     terms = spec.get("affinity", {}).get(kind, {}).get(_REQUIRED, [])
     return [term for term in terms if term["topologyKey"] == HOSTNAME]
-
-
-def _is_evictable(metadata: Json) -> bool:
-    """Not if it would be lost, or would lose its progress, unless it says that it is."""
-    if said := metadata.get("annotations", {}).get(names.SAFE_TO_EVICT_ANNOTATION):
-        return bool(said.lower() == "true")
-    owners = {
-        item["kind"] for item in metadata.get("ownerReferences", []) if item.get("controller")
-    }
-    return bool(owners & {"ReplicaSet", "StatefulSet", "ReplicationController"})
 
 
 def _hopeless(spec: Json, status: Json, verdict: Json) -> str:

@@ -49,16 +49,17 @@ class Reporter:
 
     def _news(self, items: Sequence[Wait | Action], now: float) -> list[tuple[str, str]]:
         self._told.intersection_update(items)
-        named = [(i, "Recommended" if isinstance(i, Action) else i.reason) for i in items]
-        due = [
-            (item, reason)
-            for item, reason in named
-            if item not in self._told and now - self._told_at[reason] >= _EVENT_SECONDS
-        ]
-        for item, reason in due:
-            self._told.add(item)
-            self._told_at[reason] = now
-        return [(reason, item.message) for item, reason in due]
+        due = []
+        for item in items:
+            reason = "Recommended" if isinstance(item, Action) else item.reason
+            since = now - self._told_at[reason]
+            # One decision's recommendations belong together.
+            together = isinstance(item, Action) and not since
+            if item not in self._told and (since >= _EVENT_SECONDS or together):
+                self._told.add(item)
+                self._told_at[reason] = now
+                due.append((reason, item.message))
+        return due
 
 
 def record(status: BalancerStatus, action: Action, now: float) -> None:

@@ -1,6 +1,7 @@
 """What a Host's resources and its node add up to, in the decision's terms."""
 
 import math
+from collections.abc import Collection
 
 from balancer import model
 from balancer.live import inventory
@@ -16,12 +17,24 @@ from sluice.resources.profiles import Profile
 
 # After this long, work stops counting on a Machine whose node has not come.
 _JOIN_SECONDS = 900
+# A node that has come may need a moment more, as for its network, before it takes work.
+_SETTLE_SECONDS = 120
 
 
-def of(host: Host, holder: Member | None, use: Use | None, balancer: str, now: float) -> model.Host:
+def of(
+    host: Host,
+    holder: Member | None,
+    use: Use | None,
+    balancer: str,
+    groups: Collection[str],
+    now: float,
+) -> model.Host:
     holder = holder if holder and not holder.deleting else None
     group = snapshots.group_of(holder) if holder else None
     state, target = _state(host, holder, use, balancer, now)
+    # Other groups' nodes are never seen to come, and would use up the budget meanwhile.
+    if state is State.MOVING and not host.spec.move and group not in groups:
+        state, target = State.UNAVAILABLE, None
     use, profile = use or Use(accepting=False), host.status.profile or Profile()
     marked = host.metadata.labels.get(names.FIXED_LABEL, "false").lower() != "false"
     facts = {
@@ -43,7 +56,7 @@ def of(host: Host, holder: Member | None, use: Use | None, balancer: str, now: f
         # This is also what calls off a move that cannot go on.
         fixed=marked
         or bool(holder and not group)
-        or (state is State.DRAINING and not _is_up(host)),
+        or (state is State.DRAINING and _is_endless(host, holder)),
         anchored=use.anchored,
         switchable=host.spec.power is not None,
         price=profile.number("price") or 0.0,
@@ -57,10 +70,9 @@ def _state(
 ) -> tuple[State, str | None]:
     if move := host.spec.move:
         return _of_move(host, move, holder, use, balancer, now), move.to
-    drained = host.status.profile and host.status.profile.drained
-    if host.held or host.deleting or drained or host.status.is_true("Paused"):
+    if _is_barred(host) or host.status.is_true("Paused"):
         return State.UNAVAILABLE, None
-    if holder and use:
+    if holder and use and (use.accepting or use.jobs or now - _created(holder) > _SETTLE_SECONDS):
         return State.SERVING if use.accepting and _is_up(host) else State.UNAVAILABLE, None
     if holder and _is_joining(holder, now) and (group := snapshots.group_of(holder)):
         return State.MOVING, group
@@ -72,16 +84,28 @@ def _state(
 def _of_move(
     host: Host, move: Move, holder: Member | None, use: Use | None, balancer: str, now: float
 ) -> State:
-    if host.status.phase in (HostPhase.QUARANTINED, HostPhase.SET_ASIDE):
+    broken = host.status.phase in (HostPhase.QUARANTINED, HostPhase.SET_ASIDE)
+    if broken or host.status.is_true("Paused"):
         return State.UNAVAILABLE
     if move.committed:
         arrived = holder is not None and holder.key.name != move.machine
         stuck = holder is not None and arrived and use is None and not _is_joining(holder, now)
         return State.UNAVAILABLE if stuck else State.MOVING
-    held_up = (holder and (use is None or use.jobs)) or not _is_up(host)
+    held_up = (holder and (use is None or use.jobs)) or not _is_up(host) or _is_barred(host)
     if not held_up:
         return State.MOVING
     return State.DRAINING if move.by == balancer else State.UNAVAILABLE
+
+
+def _is_endless(host: Host, holder: Member | None) -> bool:
+    """Pods that came to a Host that was chosen as idle are not evicted, and may never end."""
+    move, for_pods = host.spec.move, holder and not snapshots.is_slurm(holder.body["spec"])
+    return bool(for_pods and move and not move.evict) or not _is_up(host) or _is_barred(host)
+
+
+def _is_barred(host: Host) -> bool:
+    drained = host.status.profile and host.status.profile.drained
+    return bool(host.held or host.deleting or drained)
 
 
 def _is_up(host: Host) -> bool:

@@ -3,7 +3,7 @@
 import collections
 import functools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from balancer.live import nodes, pods
 from balancer.live.nodes import Node
@@ -11,6 +11,7 @@ from balancer.live.pods import Pod
 from balancer.live.seats import Seat, Sight, Use
 from balancer.model import Running, Side, Size, Where, Work
 from sluice.resources import scheduling
+from sluice.resources.kinds import Json
 from slurm_bridge.server.demand import MAX_WAITING
 
 
@@ -28,6 +29,7 @@ class Workers:
         for pod in every_pod:
             self._pods[pod.node].append(pod)
         self._places: dict[str, Where] = {}
+        self._admitted: dict[str, Where] = {}
         self._joined: dict[str, Node] = {}
         self._nodes = {seat.name: self._nodes_of(seat, actual, overheads) for seat in seats}
 
@@ -98,23 +100,47 @@ class Workers:
 
     def _where(self, pod: Pod) -> Where:
         if pod.needs not in self._places:
-            suits = functools.partial(self._suits, json.loads(pod.needs))
+            needs = json.loads(pod.needs)
+            barred = self._barred(needs.pop("ports"), needs.pop("avoids"))
             found = {
-                group: frozenset(host for host, node in of.items() if suits(node))
-                for group, of in self._nodes.items()
+                group: hosts - barred if barred else hosts
+                for group, hosts in self._admitting(needs).items()
             }
             self._places[pod.needs] = {group: hosts for group, hosts in found.items() if hosts}
         return self._places[pod.needs]
 
-    def _suits(self, needs: dict[str, list[dict[str, object]]], node: Node) -> bool:
-        if not scheduling.admits(needs, node.name, node.labels, node.taints):
-            return False
-        others = self._pods.get(node.name, ()) if needs["ports"] or needs["avoids"] else ()
-        return not any(
-            not other.ports.isdisjoint(needs["ports"])
-            or any(pods.is_avoided(t, other.key.namespace, other.labels) for t in needs["avoids"])
-            for other in others
-        )
+    def _admitting(self, needs: Json) -> Where:
+        """By labels and taints alone, of which far more pods ask the same."""
+        if (key := json.dumps(needs)) not in self._admitted:
+            self._admitted[key] = {
+                group: frozenset(
+                    host
+                    for host, node in of.items()
+                    if scheduling.admits(needs, node.name, node.labels, node.taints)
+                )
+                for group, of in self._nodes.items()
+            }
+        return self._admitted[key]
+
+    def _barred(self, ports: list[str], avoids: list[Json]) -> set[str]:
+        """The Hosts that have a pod beside which it could not run."""
+        tests, barred = [pods.avoider(term) for term in avoids], set()
+        for other, hosts in self._neighbours if ports or avoids else ():
+            avoided = any(test(other.key.namespace, other.labels) for test in tests)
+            if avoided or not other.ports.isdisjoint(ports):
+                barred |= hosts
+        return barred
+
+    @functools.cached_property
+    def _neighbours(self) -> list[tuple[Pod, set[str]]]:
+        """One of each set of like pods, and the Hosts that have any."""
+        found: dict[Hashable, tuple[Pod, set[str]]] = {}
+        for of in self._nodes.values():
+            for host, node in of.items():
+                for pod in self._pods.get(node.name, ()):
+                    key = pod.key.namespace, frozenset(pod.labels.items()), pod.ports
+                    found.setdefault(key, (pod, set()))[1].add(host)
+        return list(found.values())
 
 
 def _total(some: Iterable[Pod]) -> Size:

@@ -8,6 +8,7 @@ from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 
 _LISTED_PODS = 5
+_REPLACERS = {"ReplicaSet", "StatefulSet", "ReplicationController"}
 
 
 async def pods_on(api: Client, node: str) -> list[Json]:
@@ -37,6 +38,25 @@ async def evict(api: Client, node: str) -> str | None:
 async def wait(api: Client, node: str) -> str | None:
     """The same, but no pod is asked."""
     return _listed([f"pod {Key.of(p)} to end" for p in await pods_on(api, node) if not _ended(p)])
+
+
+async def wait_for_anchors(api: Client, node: str) -> str | None:
+    """The same, for the pods that a Balancer must not evict."""
+    pods = (p for p in await pods_on(api, node) if "deletionTimestamp" not in p["metadata"])
+    return _listed([f"pod {Key.of(p)} to end" for p in pods if not (_ended(p) or is_evictable(p))])
+
+
+def is_evictable(pod: Json) -> bool:
+    """Not if it would be lost, or might lose its progress or data, unless it says that it is."""
+    metadata, volumes = pod["metadata"], pod["spec"].get("volumes", [])
+    if said := metadata.get("annotations", {}).get(names.SAFE_TO_EVICT_ANNOTATION):
+        return bool(said.lower() == "true")
+    owners = {
+        item["kind"] for item in metadata.get("ownerReferences", []) if item.get("controller")
+    }
+    # A claim's volume may be on the Host's own disk.
+    stores = any("hostPath" in item or "persistentVolumeClaim" in item for item in volumes)
+    return bool(owners & _REPLACERS) and not stores
 
 
 def _listed(waits: list[str]) -> str | None:

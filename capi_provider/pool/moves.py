@@ -100,6 +100,9 @@ class MoveReconciler:
                 await evicting.cordon(workload, machine.node, move.id)
                 if not move.evict:
                     return await evicting.wait(workload, machine.node)
+                # Such a pod may have come between the Balancer's look and the cordon.
+                if move.by and (wait := await evicting.wait_for_anchors(workload, machine.node)):
+                    return wait
                 # Such rules are Cluster API's to apply, when it deletes the Machine.
                 if await self._api.items(kinds.DRAIN_RULE, machine.key.namespace):
                     return None

@@ -74,7 +74,9 @@ async def start(api: Client, key: Key, to: str, deadline: str | None) -> str:
         if move and move.to != to:
             raise SluiceError(f"{key.name} has just been asked to move to {move.destination}.")
         move = move or Move(id=secrets.token_hex(6), to=to)
-        return {"move": move.model_copy(update={"deadline": deadline or move.deadline}).to_json()}
+        asked = move.model_copy(update={"deadline": deadline or move.deadline}).to_json()
+        # A Balancer's move becomes the person's, or the Balancer could call it off.
+        return {"move": asked | {"by": None, "evict": True} if move.by else asked}
 
     move = (await _change(api, key, change)).spec.move
     assert move is not None

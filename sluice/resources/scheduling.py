@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from sluice.resources.kinds import Json
 
 GPUS = ("nvidia.com/gpu", "amd.com/gpu")
+# Kubernetes admits such as 1e999, which a float takes for infinity.
+_LARGEST = 2.0**63
 
 
 def requests(spec: Json) -> dict[str, float]:
@@ -38,7 +40,7 @@ def sizes(amounts: Json) -> dict[str, float]:
 def quantity(text: str) -> float:
     from kubernetes.utils import parse_quantity  # Slow to import, and most commands never need it.
 
-    return float(parse_quantity(text))
+    return min(float(parse_quantity(text)), _LARGEST)
 
 
 def admits(spec: Json, name: str, labels: Mapping[str, str], taints: Sequence[Json]) -> bool:

@@ -7,6 +7,8 @@ import itertools
 import math
 import re
 
+from ClusterShell.NodeSet import NodeSetException
+
 from slurm_bridge.server import parsing
 from slurm_bridge.v1 import bridge_pb2 as pb
 
@@ -31,6 +33,12 @@ _NOTHING = ("", "(null)", "N/A")
 Row = dict[str, str]
 
 
+def job_fields(version: str) -> tuple[str, ...]:
+    """From 26.05, OverSubscribe is NO for nearly every job, and a new field says what it did."""
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return (*JOB_FIELDS, "Exclusive") if release >= (26, 5) else JOB_FIELDS
+
+
 def rows(text: str, fields: tuple[str, ...], separator: str) -> list[Row]:
     *cells, rest = text.split(separator)
     if len(cells) % len(fields) or rest.strip():
@@ -51,9 +59,14 @@ def load(jobs: list[Row], nodes: list[Row], now: float) -> pb.Load:
         if not _lacks_only_nodes(job, now):
             if job["Reason"] != "None":
                 found.other_reasons[job["Reason"].partition(",")[0][:64]] += 1
-        elif ids := _startable(job["JobArrayID"], by_array, room):
-            found.waiting.append(_waiting(job, ids))
-            room -= len(ids)
+            continue
+        try:
+            if ids := _startable(job["JobArrayID"], by_array, room):
+                found.waiting.append(_waiting(job, ids))
+                room -= len(ids)
+        except (ValueError, NodeSetException):
+            # One user's odd request, such as 2**32 GPUs, must not hide the whole queue.
+            found.other_reasons["Unreadable"] += 1
     for node in (node for node in nodes if node["NodeList"]):
         use = found.uses[node["NodeList"]]
         use.cpus = int(node["CPUsState"].partition("/")[0])
@@ -94,13 +107,19 @@ def _waiting(job: Row, ids: list[str]) -> pb.WaitingJob:
         nodes_estimated=int(asked.get("node") or 1) < _nodes(job),
         tasks=_tasks(job),
         tasks_per_node=int(job["NTPerNode"] or 0),
-        exclusive=job["OverSubscribe"] == "NO",
+        exclusive=_is_exclusive(job),
         constraint=job["Feature"],
         required_nodes=parsing.expand(job["ReqNodes"]),
         excluded_nodes=parsing.expand(job["ExcNodes"]),
         submitted_at=int(job["SubmitTime"]),
         time_limit_seconds=_seconds(job["TimeLimit"]),
     )
+
+
+def _is_exclusive(job: Row) -> bool:
+    if "Exclusive" in job:
+        return job["Exclusive"] in ("NODE", "TOPO")
+    return job["OverSubscribe"] in ("NO", "TOPO")
 
 
 def _running(job: Row) -> pb.StartedJob:

@@ -38,7 +38,8 @@ class Gauge:
         return self._load
 
     async def _refresh(self) -> None:
-        jobs = await self._table(demand.JOB_FIELDS, "squeue", _STATES)
+        version = self._monitor.cluster.slurm_version or await self._slurm.version()
+        jobs = await self._table(demand.job_fields(version), "squeue", _STATES)
         load = parsed(lambda: demand.load(jobs, self._nodes, time.time()))
         # What the nodes have given out changes only with the jobs on them.
         if load.running != self._load.running:

@@ -187,3 +187,12 @@ def test_packing_empties_one_host_whose_pods_fit_on_the_busy_others():
     assert moved(pool(hosts, running=running), pack) == [("a", Verb.RELEASE)]
     assert moved(pool([hosts[0], hosts[2]], running=running), pack) == []
     assert "never move" in said(pool(hosts), Proposal(Wish.PACK, "night", "batch"))
+
+
+def test_a_machine_without_a_host_does_not_make_up_a_minimum():
+    assert moved(pool([serving("a", "web")], *jobs(1), web={"minimum": 1, "unfilled": 1})) == []
+
+
+def test_a_job_that_needs_a_broken_host_keeps_no_other_idle():
+    hosts = [serving("a", "batch"), Host("b", State.UNAVAILABLE, "batch")]
+    assert moved(pool(hosts, *jobs(1, tasks=2), work("pod p", "web"))) == [("a", "web")]

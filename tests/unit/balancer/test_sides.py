@@ -242,3 +242,25 @@ def test_a_pod_that_would_be_lost_anchors_its_host(owner, safe, anchored):
 def test_a_node_that_an_admin_has_cordoned_takes_no_work():
     assert sight().uses["a"].accepting
     assert not sight(node_spec={"unschedulable": True}).uses["a"].accepting
+
+
+def test_slurm_26_05_says_in_a_field_of_its_own_which_jobs_are_exclusive():
+    assert ["Exclusive" in demand.job_fields(v) for v in ("25.11.3", "26.05.0")] == [False, True]
+    assert waiting(OverSubscribe="NO")[0].exclusive
+    assert not waiting(OverSubscribe="NO", Exclusive="NO")[0].exclusive
+    assert waiting(OverSubscribe="NO", Exclusive="NODE")[0].exclusive
+
+
+@pytest.mark.parametrize("odd", [{"tres-per-job": f"gres/gpu:{2**32}"}, {"ExcNodes": "a[2-1"}])
+def test_one_odd_job_does_not_hide_the_queue(odd):
+    assert [job.name for job in waiting(JOB | {"JobArrayID": "8"}, **odd)] == ["job 8"]
+
+
+def test_odd_quantities_are_read():
+    assert pod("p", cpu="1e999").size.cpu > 1e18
+    body = {"metadata": {"name": "a"}, "spec": {}, "status": {"allocatable": {"pods": "1k"}}}
+    assert nodes.digest(body).size.pods == 1000
+
+
+def test_a_pod_that_its_volume_ties_to_a_node_is_no_demand():
+    assert sight(pod("p", message="3 node(s) had volume node affinity conflict")).waiting == []

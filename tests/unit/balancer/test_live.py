@@ -1,0 +1,233 @@
+"""The live controller and its parts, against fakes."""
+
+import asyncio
+import copy
+import dataclasses
+
+import pytest
+
+from balancer import model
+from balancer.live import controller, feeds, observing, reporting, states
+from balancer.live.memory import Memory
+from balancer.live.mirrors import Mirror
+from balancer.live.rulebooks import Rulebook
+from balancer.live.seats import Use
+from balancer.model import Snapshot, State, Wait
+from capi_provider.pool import evicting, requests
+from capi_provider.slurm.members import Member
+from sluice import clock, names
+from sluice.control.runtime import Runtime, Scope
+from sluice.resources import kinds
+from sluice.resources.balancers import Balancer, BalancerStatus
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Key
+from tests.unit import builders, test_moves
+
+NOW = 2_000_000_000
+BUSY, IDLE, CLOSED = Use(True, jobs=1), Use(True), Use(False)
+
+
+def balancer(**spec):
+    metadata = {"name": "pool", "namespace": "default", "uid": "pool"}
+    groups = [{"name": name, "max": 2} for name in "ab"]
+    return Balancer.model_validate({"metadata": metadata, "spec": {"groups": groups, **spec}})
+
+
+def seen(use, age=9999, group="a", kind="SlurmConfig", notes=(), **move):
+    move = {"id": "move0001", "to": "b", **move} if move else None
+    host = builders.host("h", "Claimed", claim={"id": "claim001", "machine": "m"}, move=move)
+    host.metadata.annotations.update(notes)
+    metadata = {
+        "name": "m",
+        "labels": {names.DEPLOYMENT_NAME_LABEL: group},
+        "creationTimestamp": clock.format_time(NOW - age),
+    }
+    machine = Member({"metadata": metadata, "spec": {"bootstrap": {"configRef": {"kind": kind}}}})
+    return states.of(host, machine, use, "pool", {"a", "b"}, NOW)
+
+
+@pytest.mark.parametrize(
+    ("use", "how", "state"),
+    [
+        (IDLE, {}, State.SERVING),
+        (CLOSED, {}, State.UNAVAILABLE),
+        (CLOSED, {"age": 5}, State.MOVING),
+        (None, {"age": 5}, State.MOVING),
+        (None, {}, State.UNAVAILABLE),
+        (None, {"age": 5, "group": "login"}, State.UNAVAILABLE),
+        (IDLE, {"by": "pool"}, State.MOVING),
+        (BUSY, {"by": "pool"}, State.DRAINING),
+        (BUSY, {"by": None}, State.UNAVAILABLE),
+        (BUSY, {"by": "pool", "committed": True}, State.MOVING),
+    ],
+)
+def test_a_hosts_state(use, how, state):
+    assert seen(use, **how).state is state
+
+
+def test_a_drain_that_might_never_end_is_given_up():
+    assert seen(BUSY, kind="KubeadmConfig", by="pool", evict=False).fixed
+    assert not seen(BUSY, kind="KubeadmConfig", by="pool").fixed
+    assert not seen(BUSY, by="pool", evict=False).fixed
+    held = seen(IDLE, notes={names.HOLD_ANNOTATION: ""}, by="pool")
+    assert (held.state, held.fixed) == (State.DRAINING, True)
+
+
+def recall(memory, after, state, **more):
+    snapshot = Snapshot(NOW + after, [], [model.Host("h", state, "a", **more)])
+    return memory.applied_to(snapshot).hosts[0]
+
+
+def test_idle_time_starts_afresh_after_work_and_after_a_gap():
+    memory, steps = Memory(), [(0, 0), (5, 0), (6, 1), (7, 0), (8, 0), (99, 0)]
+    since = [recall(memory, at, State.SERVING, jobs=jobs).idle_since - NOW for at, jobs in steps]
+    assert since == [0, 0, 6, 7, 7, 99]
+
+
+def test_a_move_that_never_ends_is_not_counted_on_for_ever():
+    memory = Memory()
+    found = [recall(memory, after, State.MOVING, target="b") for after in (0, 1800, 1801)]
+    assert [host.state for host in found] == [State.MOVING, State.MOVING, State.UNAVAILABLE]
+    assert (found[-1].target, [wait.reason for wait in memory.waits()]) == ("b", ["Stuck"])
+    assert recall(memory, 1802, State.SERVING).state is State.SERVING
+    assert memory.waits() == []
+
+
+async def test_the_last_good_rules_stay_even_across_a_restart():
+    good, snapshot = '(defrule r => (assert (cap (group "a") (count 1))))', Snapshot(NOW, [], [])
+    subject, first, second = balancer(rules=good), Rulebook(), Rulebook()
+    try:
+        proposals, fault = await first.consult(subject, snapshot)
+        assert (len(proposals), fault) == (1, "")
+        subject.spec.rules = "(defrule"
+        for book in (first, first, second):
+            kept, fault = await book.consult(subject, snapshot)
+            assert (kept, subject.status.accepted_rules) == (proposals, good)
+            assert fault.endswith("The last good rules stay in force.")
+        subject.spec.rules = None
+        assert await first.consult(subject, snapshot) == ([], "")
+    finally:
+        first.close()
+        second.close()
+
+
+async def test_rules_that_fail_are_not_run_again_at_once(monkeypatch):
+    subject, book, runs = balancer(rules="(defrule new"), Rulebook(), []
+    subject.status.accepted_rules, run = "(defrule old", book._run
+    monkeypatch.setattr(book, "_run", lambda text, at: runs.append(text) or run(text, at))
+    for _ in range(3):
+        assert "now fail too" in (await book.consult(subject, Snapshot(NOW, [], [])))[1]
+    assert runs == ["(defrule new", "(defrule old"]
+
+
+def test_waits_of_one_reason_are_told_one_at_a_time_and_once():
+    reporter, waits = reporting.Reporter(), [Wait("Draining", name) for name in "ab"]
+    told = [
+        reporter.describe(BalancerStatus(), Snapshot(NOW + after, [], []), waits, (), urgent=True)
+        for after in (0, 1, 30, 60)
+    ]
+    assert told == [[("Draining", "a")], [], [("Draining", "b")], []]
+
+
+def test_a_mirror_tells_only_of_changes_to_what_it_keeps():
+    mirror = Mirror(kinds.NODE, lambda body: body["kept"])
+    events = [("ADDED", 1), ("MODIFIED", 1), ("MODIFIED", 2), ("DELETED", 2), ("ADDED", None)]
+    news = [
+        mirror._apply({"type": type_, "object": {"metadata": {"name": "n"}, "kept": kept}})
+        for type_, kept in events
+    ]
+    assert (news, mirror.items) == ([True, False, True, True, False], {})
+
+
+class FakeFeed(feeds.Feed):
+    async def _follow(self, changed):
+        self.trouble = ""
+        await asyncio.Future()
+
+
+@pytest.fixture
+async def live(monkeypatch):
+    """Host h is in group a, and its node is not seen. Group b is free to have it."""
+    api = test_moves.pool()
+    api.change(kinds.MACHINE, "old", {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}})
+    for group in "ab":
+        bootstrap = {"bootstrap": {"configRef": {"kind": "KubeadmConfigTemplate"}}}
+        api.change(kinds.MACHINE_DEPLOYMENT, group, {"spec": {"template": {"spec": bootstrap}}})
+
+    async def nothing(*_):
+        return []
+
+    api.items = nothing
+    monkeypatch.setattr(observing, "feed_of", lambda api, seat: FakeFeed(api, seat.cluster))
+    monkeypatch.setattr(controller, "_LEAST_REST_SECONDS", 0)
+    monkeypatch.setattr(controller, "_REST", 0)
+    runtime = Runtime(api, Scope())
+    reconciler = controller.BalancerReconciler(runtime)
+
+    async def reconcile(**spec):
+        subject = balancer(simulate=False, **spec)
+        for _ in range(2):
+            for (kind, _), body in api.objects.items():
+                runtime.store(kind).put(copy.deepcopy(body))
+            await reconciler.reconcile(subject)
+        return subject.status
+
+    yield api, runtime, reconcile
+    await reconciler.forget(Key("default", "pool"))
+
+
+@pytest.mark.parametrize("mode", ["Act", "Recommend"])
+@pytest.mark.parametrize("by", ["pool", "other", None])
+async def test_it_calls_off_its_own_needless_drain_and_nobody_elses(live, mode, by):
+    api, _, reconcile = live
+    api.change(Host.KIND, "h", {"spec": {"move": {"by": by}}})
+    assert (await reconcile(mode=mode)).is_true("Ready")
+    assert ("move" in api.objects[Host.KIND, "h"]["spec"]) == (by != "pool")
+
+
+async def test_a_group_that_is_missing_is_left_alone_and_a_pause_stops_all(live):
+    api, _, reconcile = live
+    api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool"}}})
+    api.change(kinds.MACHINE_DEPLOYMENT, "a", {"spec": {"paused": True}})
+    before = copy.deepcopy(api.objects)
+    status = await reconcile(groups=[{"name": name, "max": 1} for name in ("a", "gone")])
+    assert "Group gone is left alone" in status.condition("Ready").message
+    assert ([wait.message for wait in status.waits], api.objects) == (["a is paused."], before)
+
+
+async def test_a_person_who_asks_for_the_balancers_move_takes_it_over():
+    api = test_moves.pool()
+    api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool", "evict": False}}})
+
+    async def find(kind, key):
+        return api.objects[kind, key.name]
+
+    async def patch(kind, key, change):
+        api.change(kind, key.name, change)
+        return await find(kind, key)
+
+    api.find, api.patch = find, patch
+    assert await requests.start(api, test_moves.HOST, "b", None) == "move0001"
+    move = Host.model_validate(api.objects[Host.KIND, "h"]).spec.move
+    assert (move.by, move.evict) == (None, True)
+
+
+@dataclasses.dataclass
+class FakeWorkload:
+    pods: list
+
+    async def items(self, kind, **_):
+        return self.pods
+
+
+async def test_a_pod_that_must_not_be_evicted_is_waited_for():
+    def pod(name, owner, phase="Running", **spec):
+        metadata = {"name": name, "namespace": "n"}
+        metadata["ownerReferences"] = [{"kind": owner, "controller": True}]
+        return {"metadata": metadata, "spec": spec, "status": {"phase": phase}}
+
+    safe = [pod("web", "ReplicaSet"), pod("done", "Job", "Succeeded"), pod("agent", "DaemonSet")]
+    assert await evicting.wait_for_anchors(FakeWorkload(safe), "h") is None
+    more = [pod("job", "Job"), pod("db", "StatefulSet", volumes=[{"persistentVolumeClaim": {}}])]
+    wait = await evicting.wait_for_anchors(FakeWorkload(safe + more), "h")
+    assert wait == "Waiting for pod n/job to end; pod n/db to end."
