@@ -1,7 +1,6 @@
 """A decision in the making: which hosts can still be had, and the actions so far."""
 
 import collections
-import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from balancer import bounds
 from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait
 from balancer.rooms import Rooms
 from balancer.terms import Terms
+from sluice.resources.hosts import POOL
 
 # How much of a need a host would meet in a group.
 Worth = Callable[[str, Group], int]
@@ -79,6 +79,9 @@ class Draft:
 
     def is_cooling(self, host: Host) -> bool:
         return self.snapshot.now - host.moved_at < self.snapshot.policy.cooldown_seconds
+
+    def is_half_spent(self) -> bool:
+        return 2 * self._begun >= self.snapshot.policy.moves_per_hour
 
     def is_wanted(self, host: Host) -> bool:
         return host.name in self._claimed or host.name in self.rooms.used
@@ -172,23 +175,14 @@ class Draft:
         self.rooms.close(host.name)
         self.homes[host.name] = target
         self.spoken_for.add(host.name)
-        origin = f"the {'busy' if host.jobs else 'idle'} {host.name} from {host.group}"
-        what = (
-            origin
-            if host.group
-            else f"the {'free' if host.state is State.FREE else 'sleeping'} {host.name}"
-        )
-        message = f"Moving {what} to {target or 'the pool'}, {cause.text}."
         if host.state is State.DRAINING:
-            until = "its work has gone"
-            self.waits.append(
-                Wait("Draining", f"{host.name} moves to {target or 'the pool'} once {until}.")
-            )
+            message = f"{host.name} moves to {target or POOL} once its work has gone."
+            self.waits.append(Wait("Draining", message))
         elif self._afford(State.DRAINING if host.jobs else State.MOVING):
-            action = Action(
-                Verb.MOVE if to else Verb.RELEASE, host.name, cause.reason, message, target
-            )
-            self.actions.append(dataclasses.replace(action, evicts=host.jobs > 0, work=cause.work))
+            message = f"Moving {_described(host)} to {target or POOL}, {cause.text}."
+            verb, evicts = Verb.MOVE if to else Verb.RELEASE, host.jobs > 0
+            action = Action(verb, host.name, cause.reason, message, target, evicts, cause.work)
+            self.actions.append(action)
 
     def _afford(self, kind: State) -> bool:
         """Drains can take days, so they are counted apart from the moves that are running."""
@@ -203,3 +197,9 @@ class Draft:
             return True
         self.waits.append(Wait("Budget", f"More Hosts would move, but {spent}."))
         return False
+
+
+def _described(host: Host) -> str:
+    if host.group:
+        return f"the {'busy' if host.jobs else 'idle'} {host.name} from {host.group}"
+    return f"the {'free' if host.state is State.FREE else 'sleeping'} {host.name}"

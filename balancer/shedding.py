@@ -4,6 +4,8 @@ from balancer.drafts import Cause, Draft
 from balancer.model import Group, Host, Side, State, Verb, Wait, Work
 from balancer.rooms import Rooms
 
+_SAVING = Wait("Budget", "Idle Hosts stay on, to leave half of budget.perHour for work to come.")
+
 
 def trim(draft: Draft, group: Group) -> None:
     """Bring a group down to its maximum, as its hosts fall idle."""
@@ -48,7 +50,10 @@ def sleep(draft: Draft) -> None:
 def _put_to_sleep(draft: Draft, host: Host, cause: Cause) -> None:
     group = draft.groups.get(host.group or "")
     if host.state is State.SERVING and group and not _is_kept(draft, host, group):
-        draft.release(host, cause)
+        if draft.is_half_spent():
+            draft.waits.append(_SAVING)
+        else:
+            draft.release(host, cause)
     elif host.state is State.FREE and not draft.is_cooling(host):
         awaited = any(g.unfilled and host.name in g.offers for g in draft.groups.values())
         if not awaited:

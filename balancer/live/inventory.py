@@ -2,12 +2,14 @@
 
 import asyncio
 import dataclasses
+import time
 
 from balancer.live.seats import Seat
 from balancer.model import Side
 from capi_provider.pool import snapshots
 from capi_provider.pool.snapshots import Snapshot
 from capi_provider.slurm.members import Member
+from sluice import clock
 from sluice.control.runtime import Runtime
 from sluice.kube.client import Client, NotFound
 from sluice.resources import bootstrap
@@ -21,6 +23,8 @@ from sluice.resources.kinds import Json, Key, Kind
 KINDS = (Balancer.KIND, SlurmConfigTemplate.KIND, SlurmControlPlane.KIND)
 # Not watched, as a cluster need not have it.
 KUBEADM_TEMPLATE = Kind(bootstrap.GROUP, "v1beta2", "KubeadmConfigTemplate")
+# After this long, work stops counting on a Machine whose node has not come.
+JOIN_SECONDS = 900
 # One failure may be the Host's. After more, a broken template would swallow the whole pool.
 _MAX_FAILED_MACHINES = 2
 
@@ -67,11 +71,11 @@ class Inventory:
                 for host, holder in holders.items()
                 if holder and not holder.deleting and snapshots.group_of(holder) == terms.name
             }
-            failed = sorted(item.key.name for item in machines.values() if has_failed(item))
+            failed = sorted(m.key.name for m in machines.values() if has_failed(m, time.time()))
             if broken := len(failed) >= _MAX_FAILED_MACHINES:
                 faults.append(
                     f"{terms.name} gets no more Hosts, as Machines {' and '.join(failed[:2])} "
-                    "failed to bootstrap. Mend the cause, and delete them."
+                    "failed to join. Mend the cause, and delete them."
                 )
             seats.append(self._seat(terms, machines, grows=not broken))
         return seats, faults
@@ -122,8 +126,11 @@ async def kubeadm_templates(api: Client, namespace: str) -> list[Json]:
         return []
 
 
-def has_failed(machine: Member) -> bool:
-    return machine.condition("InfrastructureReady").get("reason") == BOOTSTRAP_FAILED
+def has_failed(machine: Member, now: float) -> bool:
+    age = now - clock.parse_time(machine.body["metadata"]["creationTimestamp"])
+    # A bootstrap that still runs has its own time limit.
+    never_came = age > JOIN_SECONDS and bool(machine.provider_id) and not machine.node
+    return never_came or machine.condition("InfrastructureReady").get("reason") == BOOTSTRAP_FAILED
 
 
 def _machine(deployment: Json) -> Json:

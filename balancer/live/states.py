@@ -15,8 +15,6 @@ from sluice import clock, names
 from sluice.resources.hosts import Host, HostPhase, Move
 from sluice.resources.profiles import Profile
 
-# After this long, work stops counting on a Machine whose node has not come.
-_JOIN_SECONDS = 900
 # A node that has come may need a moment more, as for its network, before it takes work.
 _SETTLE_SECONDS = 120
 
@@ -115,7 +113,8 @@ def _is_up(host: Host) -> bool:
 
 
 def _is_joining(machine: Member, now: float) -> bool:
-    return now - _created(machine) < _JOIN_SECONDS and not inventory.has_failed(machine)
+    young = now - _created(machine) < inventory.JOIN_SECONDS
+    return young and not inventory.has_failed(machine, now)
 
 
 def _created(machine: Member) -> float:

@@ -196,3 +196,10 @@ def test_a_machine_without_a_host_does_not_make_up_a_minimum():
 def test_a_job_that_needs_a_broken_host_keeps_no_other_idle():
     hosts = [serving("a", "batch"), Host("b", State.UNAVAILABLE, "batch")]
     assert moved(pool(hosts, *jobs(1, tasks=2), work("pod p", "web"))) == [("a", "web")]
+
+
+def test_going_to_sleep_leaves_half_the_budget_for_work():
+    hosts = [serving(name, "web", switchable=True) for name in "abcd"]
+    snapshot = pool(hosts, power_off_seconds=0, moves_per_hour=4)
+    assert len(moved(snapshot)) == 2
+    assert "half of budget.perHour" in said(snapshot)

@@ -7,7 +7,7 @@ import dataclasses
 import pytest
 
 from balancer import model
-from balancer.live import controller, feeds, observing, reporting, states
+from balancer.live import controller, feeds, inventory, observing, reporting, states
 from balancer.live.memory import Memory
 from balancer.live.mirrors import Mirror
 from balancer.live.rulebooks import Rulebook
@@ -231,3 +231,16 @@ async def test_a_pod_that_must_not_be_evicted_is_waited_for():
     more = [pod("job", "Job"), pod("db", "StatefulSet", volumes=[{"persistentVolumeClaim": {}}])]
     wait = await evicting.wait_for_anchors(FakeWorkload(safe + more), "h")
     assert wait == "Waiting for pod n/job to end; pod n/db to end."
+
+
+@pytest.mark.parametrize(
+    ("age", "node", "failed"), [(60, "", False), (999, "n", False), (999, "", True)]
+)
+def test_a_machine_whose_node_never_comes_has_failed(age, node, failed):
+    metadata = {"creationTimestamp": clock.format_time(NOW - age)}
+    body = {
+        "metadata": metadata,
+        "spec": {"providerID": "x"},
+        "status": {"nodeRef": {"name": node}},
+    }
+    assert inventory.has_failed(Member(body), NOW) == failed
