@@ -61,7 +61,8 @@ class Server:
         )
         known = {node.name for node in reply.cluster.nodes} if reply else set()
         joining = any(member.node not in known for member in request.members)
-        outcome.busy |= joining or bool(outcome.drains)
+        # No watch tells when a partition's last job ends, or a missing Secret is made.
+        outcome.busy |= joining or bool(outcome.drains) or bool(outcome.rejection)
         return outcome
 
     def _describe(self, request: pb.SyncNodesRequest, scope: Scope) -> None:

@@ -13,7 +13,7 @@ from slurm_bridge.server.following import Follower
 from slurm_bridge.server.gauges import Gauge
 from slurm_bridge.server.ledger import Ledger
 from slurm_bridge.server.membership import Membership
-from slurm_bridge.server.monitor import Monitor
+from slurm_bridge.server.monitor import TICK_SECONDS, Monitor
 from slurm_bridge.server.pods import Pods
 from slurm_bridge.server.records import Records
 from slurm_bridge.server.relays import Relays
@@ -22,9 +22,11 @@ from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.server.spools import Spools
 
 
-def assemble(slurm: Slurm, state: pathlib.Path, doorbell_port: int) -> Service:
+def assemble(
+    slurm: Slurm, state: pathlib.Path, doorbell_port: int, tick: float = TICK_SECONDS
+) -> Service:
     feed, spools, active = Feed(), Spools(), asyncio.Event()
-    monitor = Monitor(slurm, feed, slurm.budget.rate)
+    monitor = Monitor(slurm, feed, slurm.budget.rate, tick)
     records = Records(Ledger(state / "pods"), feed)
     pods = Pods(records, slurm, spools, doorbell_port)
     follower = Follower(records, pods, slurm, spools, monitor)

@@ -99,6 +99,10 @@ class Configurator:
             except Refusal as error:
                 self._rejected = (new, str(error), time.monotonic())
                 raise
+            # Partitions may have changed, and a reconfigure takes the nodes' weights away.
+            if new.is_primary:
+                with contextlib.suppress(Outage):
+                    await self._monitor.refresh()
 
     async def place_nodes(self, changed: bool) -> None:
         """`changed` says that the monitor's view of them is out of date."""

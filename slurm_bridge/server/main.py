@@ -19,6 +19,7 @@ from slurm_bridge.server.assembly import activate, assemble
 from slurm_bridge.server.backends import choosing
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.following import Follower
+from slurm_bridge.server.monitor import TICK_SECONDS
 from slurm_bridge.server.service import Service
 from slurm_bridge.server.slurm import Slurm
 
@@ -41,7 +42,7 @@ class Doorbell(asyncio.DatagramProtocol):
 
 @contextlib.asynccontextmanager
 async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Service]:
-    service = assemble(slurm, options.state, options.port)
+    service = assemble(slurm, options.state, options.port, options.poll_seconds)
     server = grpclib.server.Server([service])
     await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
     doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(
@@ -89,7 +90,11 @@ def main() -> None:
     # From the environment too, so that a drop-in for the unit need not repeat its command.
     parser.add_argument("--backend", default=os.environ.get("SLUICE_BACKEND", wellknown.AUTO))
     parser.add_argument("--rest-url", default=os.environ.get("SLUICE_REST_URL", ""))
+    usual = os.environ.get("SLUICE_POLL_SECONDS", TICK_SECONDS)
+    parser.add_argument("--poll-seconds", type=float, default=usual, help="between lists of jobs")
     options = parser.parse_args()
+    if not 1 <= options.poll_seconds <= 10:
+        parser.error("--poll-seconds, or SLUICE_POLL_SECONDS, must be from 1 to 10")
     try:
         slurm = choosing.backend(Budget(), options.backend, options.rest_url)
     except ValueError as error:

@@ -19,7 +19,7 @@ from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 # squeue makes two requests, and a look at the nodes three more. This keeps within one a second.
-_TICK_SECONDS = 3.0
+TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
 _HURRY_SECONDS = 1.0
 _EVERYONES_SECONDS = 30
@@ -28,9 +28,11 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, slurm: Slurm, feed: Feed, requests_a_second: float) -> None:
+    def __init__(
+        self, slurm: Slurm, feed: Feed, requests_a_second: float, tick: float = TICK_SECONDS
+    ) -> None:
         # Under a rate limit, polling leaves more than half for the pods.
-        self._slowness = max(1, 2 / requests_a_second)
+        self._slowness = max(tick / TICK_SECONDS, 2 / requests_a_second)
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
         self._slurm = slurm
@@ -81,7 +83,7 @@ class Monitor:
             await asyncio.sleep(_HURRIED_SECONDS)
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(
-                    self._hurry.wait(), _TICK_SECONDS * self._slowness - _HURRIED_SECONDS
+                    self._hurry.wait(), TICK_SECONDS * self._slowness - _HURRIED_SECONDS
                 )
 
     async def refresh(self, *, nodes: bool = True) -> None:

@@ -97,7 +97,7 @@ def home(tmp_path, monkeypatch):
 async def bridge(tmp_path, home):
     authority, slurm, clients = Authority(tmp_path), FakeSlurm(), []
     options = argparse.Namespace(
-        address="127.0.0.1", port=free_port(), tls=tmp_path, state=tmp_path
+        address="127.0.0.1", port=free_port(), tls=tmp_path, state=tmp_path, poll_seconds=3
     )
 
     def connect(name="vkubelet", identity=None):
