@@ -49,7 +49,9 @@ def tail(text: str, lines: int = 15) -> str:
     return "\n".join(text.strip().splitlines()[-lines:])
 
 
-def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> T:
+def wait_for(
+    what: str, probe: Callable[[], T | None], timeout: float = 120, *, longest_pause: float = 0.5
+) -> T:
     """Poll until the probe returns something true. A SluiceError counts as not yet."""
     deadline = time.monotonic() + timeout
     pause = 0.05
@@ -63,7 +65,7 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> 
         if time.monotonic() > deadline:
             raise SluiceError(f"Waited {timeout:.0f} s for {what}.{last}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.5)
+        pause = min(pause * 1.5, longest_pause)
 
 
 @contextlib.contextmanager

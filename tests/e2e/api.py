@@ -1,5 +1,6 @@
 """Requests straight to the lab's API server, where a kubectl for each would be too slow."""
 
+import contextlib
 import functools
 import json
 import threading
@@ -57,6 +58,26 @@ def log(namespace, name, query=""):
     return raw("GET", f"{path(namespace, 'pods', name)}/log?{query}").data
 
 
-def events(namespace, name):
-    selector = f"fieldSelector=involvedObject.name={name}"
-    return request("GET", f"{path(namespace, 'events')}?{selector}")["items"]
+@contextlib.contextmanager
+def watched(namespace, plural):
+    """The objects by name, kept up to date by a watch. Deleted ones stay."""
+    found, done = {}, threading.Event()
+
+    def follow():
+        query = ""
+        # Short watches, each from where the last ended, so that the thread ends soon after `done`.
+        while not done.is_set():
+            url = f"{path(namespace, plural)}?watch=true&timeoutSeconds=5{query}"
+            for news in map(json.loads, raw("GET", url, preload_content=False)):
+                if news["type"] == "ERROR":
+                    query = ""
+                    break
+                metadata = news["object"]["metadata"]
+                found[metadata["name"]] = news["object"]
+                query = f"&resourceVersion={metadata['resourceVersion']}"
+
+    threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield found
+    finally:
+        done.set()

@@ -82,13 +82,13 @@ async def step(id_, *argv, node="", data=b""):
 
 
 async def both_views(view):
-    """Another look by the commands, before and after, shows that nothing moved in between."""
-
-    async def probe():
-        before, own, after = [await view(each) for each in (REFERENCE, BACKEND, REFERENCE)]
-        return before == after and [before, own]
-
-    return await until("Slurm to keep still", probe)
+    """Slurm is still acting on the steps before, so only a difference that lasts counts."""
+    for _ in range(50):
+        views = [await view(each) for each in (REFERENCE, BACKEND)]
+        if views[0] == views[1]:
+            break
+        await asyncio.sleep(0.1)
+    return views
 
 
 async def single_jobs():

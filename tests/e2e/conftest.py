@@ -4,13 +4,23 @@ import pytest
 
 from sluice_lab import commands, lab, layout, services
 from tests.e2e import harness as h
+from tests.e2e import haste
+
+pytest.register_assert_rewrite("tests.conformance", "tests.e2e.differential")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def demo_clusters():
+@pytest.fixture(scope="session")
+def hasty_lab():
     # Fails rather than skips: a run without the real parts has tested nothing.
     lab.require_up()
     lab.up()
+    with haste.applied():
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def demo_clusters(hasty_lab):
+    lab.require_up()
     h.run("apply", "--filename", layout.shipped("examples"))
     for deployment in h.items("machinedeployments"):
         h.settled(deployment["metadata"]["name"])
@@ -19,12 +29,10 @@ def demo_clusters():
         lab.up()
         # So that the job of a failed test does not fail the next file too.
         h.slurm("scancel --user=lab1")
-        h.run(
-            "delete",
+        h.delete(
             "cronjobs,jobs,daemonsets,services,pvc,pv,deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
             "-A",
             "--selector=test=e2e",
-            "--timeout=90s",
         )
 
 

@@ -8,6 +8,7 @@ import os
 import pathlib
 import re
 import secrets
+from typing import NamedTuple
 
 import yaml
 
@@ -34,6 +35,14 @@ _ALIKE = _ALTERNATING | {"OOMKilled": "Error"}
 _EXPECT_SECONDS, _AGREE_SECONDS = 150, 40
 
 
+class Side(NamedTuple):
+    namespace: str
+    placement: dict
+    # Watched, as asking again and again for so many pods would cost more than running them.
+    pods: dict
+    events: dict
+
+
 @functools.cache
 def load():
     files = sorted(CASES.glob("*.yaml"))
@@ -46,22 +55,28 @@ def running(request, on_slurm):
     tests = [item for item in request.session.items if item.module is request.module]
     params = [item.callspec.params for item in tests if hasattr(item, "callspec")]
     cases = [load()[found["case"]] for found in params if "case" in found]
-    sides = {
-        side: (f"{side}-{secrets.token_hex(3)}", spec)
-        for side, spec in (("kubelet", KUBELET), ("slurm", on_slurm))
-    }
-    for name, _ in sides.values():
-        h.run("create", "namespace", name)
-        h.until("its certificate", lambda: h.get("configmap", "kube-root-ca.crt", "-n", name))  # noqa: B023
-        h.until("its account", lambda: h.get("serviceaccount", "default", "-n", name))  # noqa: B023
-    pool = concurrent.futures.ThreadPoolExecutor(_AT_ONCE)
+    # Those that must wait go first, so that the others fill the time.
+    cases.sort(key=lambda case: not re.search("deadline|back-off|python", case["name"]))
+    with _side("kubelet", KUBELET) as kubelet, _side("slurm", on_slurm) as slurm:
+        sides = {"kubelet": kubelet, "slurm": slurm}
+        pool = concurrent.futures.ThreadPoolExecutor(_AT_ONCE)
+        try:
+            yield {case["name"]: pool.submit(run, case, sides) for case in cases}
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _side(name, placement):
+    namespace = f"{name}-{secrets.token_hex(3)}"
+    h.run("create", "namespace", namespace)
     try:
-        # Those that must wait go first, so that the others fill the time.
-        cases.sort(key=lambda case: not re.search("deadline|back-off|python", case["name"]))
-        yield {case["name"]: pool.submit(run, case, sides) for case in cases}
+        h.until("its certificate", lambda: h.get("configmap", "kube-root-ca.crt", "-n", namespace))
+        h.until("its account", lambda: h.get("serviceaccount", "default", "-n", namespace))
+        with api.watched(namespace, "pods") as pods, api.watched(namespace, "events") as events:
+            yield Side(namespace, placement, pods, events)
     finally:
-        pool.shutdown(cancel_futures=True)
-        h.run("delete", "namespace", "--wait=false", *(name for name, _ in sides.values()))
+        h.run("delete", "namespace", "--wait=false", namespace)
 
 
 def check(name, outcomes):
@@ -77,21 +92,22 @@ def run(case, sides):
     live = {side: place for side, place in sides.items() if side not in known}
 
     def look():
-        return known | {side: outcome(namespace, name) for side, (namespace, _) in live.items()}
+        return known | {side: outcome(place, name) for side, place in live.items()}
 
     def as_expected():
-        # The phase alone is much cheaper to ask for.
-        phases = (api.pod(namespace, name)["status"]["phase"] for namespace, _ in live.values())
+        # The phase alone takes no request, as the logs do.
+        phases = (place.pods[name]["status"]["phase"] for place in live.values())
         seen = all(phase == case["expect"]["phase"] for phase in phases) and look()
         return seen and all(meets(found, case["expect"]) for found in seen.values()) and seen
 
     def agreed(seen):
         return seen["kubelet"] == seen["slurm"] and seen
 
-    for namespace, spec in live.values():
+    for place in live.values():
         for body in case.get("objects", []):
-            api.create(namespace, body)
-        api.create(namespace, _manifest(case, spec))
+            api.create(place.namespace, body)
+        # Unless the watch has been quicker.
+        place.pods.setdefault(name, api.create(place.namespace, _manifest(case, place.placement)))
     try:
         seen = commands.wait_for("the expected state", as_expected, _EXPECT_SECONDS)
         seen = agreed(seen) or commands.wait_for(
@@ -102,20 +118,20 @@ def run(case, sides):
     except SluiceError:
         return look()
     finally:
-        for namespace, _ in live.values():
-            api.delete_pod(namespace, name)
+        for place in live.values():
+            api.delete_pod(place.namespace, name)
 
 
-def outcome(namespace, name):
-    status = api.pod(namespace, name)["status"]
+def outcome(side, name):
+    status = side.pods[name]["status"]
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     conditions = [c for c in status.get("conditions", []) if not c["type"].startswith("sluice")]
     return {
         "phase": status["phase"],
         "reason": status.get("reason"),
         "conditions": {c["type"]: (c["status"], c.get("reason")) for c in conditions},
-        "containers": {c["name"]: _container(namespace, name, c) for c in containers},
-        "events": _events(namespace, name),
+        "containers": {c["name"]: _container(side.namespace, name, c) for c in containers},
+        "events": _events(side, name),
     }
 
 
@@ -160,8 +176,7 @@ def _state(state):
     return {}
 
 
-def _events(namespace, name):
-    told = (
-        (e["reason"], e["involvedObject"].get("fieldPath", "")) for e in api.events(namespace, name)
-    )
+def _events(side, name):
+    own = (e for e in side.events.copy().values() if e["involvedObject"]["name"] == name)
+    told = ((e["reason"], e["involvedObject"].get("fieldPath", "")) for e in own)
     return sorted({event for event in told if event[0] in _STORY})

@@ -12,12 +12,13 @@ import yaml
 
 from sluice.errors import SluiceError
 from sluice_lab import commands, kubectl, layout, network
+from tests.e2e import reading
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
 
 run = kubectl.run
-get = kubectl.get
+get = reading.get
 
 
 def until(what, probe, timeout=90):
@@ -25,7 +26,7 @@ def until(what, probe, timeout=90):
         with contextlib.suppress(KeyError, IndexError):
             return probe()
 
-    return commands.wait_for(what, attempt, timeout)
+    return commands.wait_for(what, attempt, timeout, longest_pause=0.15)
 
 
 def items(kind, *selectors):
@@ -33,11 +34,17 @@ def items(kind, *selectors):
 
 
 def exists(kind, name):
-    return bool(run("get", kind, name, "--ignore-not-found", "--output=name"))
+    return bool(items(kind, f"--field-selector=metadata.name={name}"))
 
 
 def apply(*objects):
     run("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+
+
+def delete(kinds, *words, timeout=90):
+    """kubectl's own wait would look for only five objects a second."""
+    run("delete", kinds, *words, "--wait=false")
+    until(f"the {kinds} to go", lambda: not run("get", kinds, *words, "--output=name"), timeout)
 
 
 def patch(kind, name, body):
@@ -90,6 +97,8 @@ def on(host, script, user="root", timeout=120):
     """Run a script on a lab host by plain SSH, so that the check does not rest on Sluice."""
     address = layout.host_address(int(host.removeprefix("host-")))
     options = ["-F/dev/null", "-oUserKnownHostsFile=/dev/null", "-oStrictHostKeyChecking=no"]
+    # Scripts share a login, which costs several times what most of them do.
+    options += ["-oControlMaster=auto", "-oControlPersist=10m", f"-S{layout.STATE}/ssh-to-%h"]
     login = ["ssh", *options, "-oLogLevel=ERROR", "-i", layout.SSH_KEY, f"admin@{address}"]
     remote = shlex.join(["sudo", "-H", "-u", user, "sh", "-ec", f"cd /shared; {script}"])
     return commands.run(*network.enter(), *login, remote, timeout=timeout).strip()

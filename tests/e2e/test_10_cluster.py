@@ -97,7 +97,7 @@ def test_a_paused_cluster_is_left_alone():
     finally:
         h.patch("cluster", "hpc", {"spec": {"paused": False}})
     h.until("the setting", lambda: h.slurm("scontrol show config | grep 'MaxArraySize *= 77'"))
-    h.patch("slurmcontrolplane", "hpc", {"spec": {"settings": {"MaxArraySize": None}}})
+    h.plane(settings={"MaxArraySize": None})
 
 
 def test_the_kubelet_port_turns_strangers_away():

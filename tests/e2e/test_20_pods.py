@@ -107,6 +107,7 @@ def test_deleting_a_pod_runs_its_hook_cancels_its_job_and_leaves_nothing():
     h.apply(h.shell("long", script, lifecycle=hook, volumeMounts=mounts, spec=spec))
     body = h.until_phase("long", "Running")
     node = h.slurm(f"squeue -h -j {h.job_of(body)} -o %N")
+    h.until("its output", lambda: h.run("logs", "long"))
     assert h.run("logs", "long", "--tail=2") == "4\n5\n"
     assert h.run("logs", "long", "--limit-bytes=3") == "1\n2"
     h.run("delete", "pod", "long", "--grace-period=60", "--timeout=25s")

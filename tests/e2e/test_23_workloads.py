@@ -223,8 +223,14 @@ def test_a_service_reaches_a_deployments_pod_only_while_it_is_ready():
     h.until(
         "it to be unready", lambda: not h.items(*slices)[0]["endpoints"][0]["conditions"]["ready"]
     )
-    with pytest.raises(SluiceError, match="no endpoints available"):
-        api.raw("GET", path)
+
+    def refusal():
+        with pytest.raises(SluiceError) as caught:
+            api.raw("GET", path)
+        return str(caught.value)
+
+    # The API server hears of it separately, and until then passes on the pod's own 404.
+    h.until("the Service to refuse", lambda: "no endpoints available" in refusal())
 
 
 def test_jobs_and_cron_jobs_complete_and_daemon_sets_never_become_jobs():

@@ -42,7 +42,7 @@ def site(demo_clusters, tmp_path_factory):
     )
     said = h.sluice("attach", "login", "-F", folder / "config", "--name=site", "--for=*").stdout
     yield {"login": login, "jump": jump, "said": said, "folder": folder}
-    h.run("delete", "pods", "--selector=test=e2e")
+    h.delete("pods", "--selector=test=e2e")
     h.run("delete", "slurmbridge", "site", "--timeout=90s")
     h.until("the bridge to end", lambda: not h.slurm("pgrep -u lab2 -f sys.stdin || true"))
     assert not h.items("nodes", "-l", "sluice.dev/bridge=site")
@@ -132,12 +132,8 @@ def test_a_second_site_is_attached_and_its_rate_limit_is_respected(cut, site):
         assert "at most 180 a minute" in said
         names = [f"polite-{n}" for n in range(70)]
         h.apply(*(h.pod(name, "true", spec=on("polite")) for name in names))
-        h.run(
-            "wait",
-            "--for=jsonpath={.status.phase}=Succeeded",
-            "--timeout=120s",
-            *(f"pod/{n}" for n in names),
-        )
+        for name in names:
+            h.until_phase(name, "Succeeded")
         assert h.slurm(refusals) == "0"
         h.run("delete", "pod", "--wait=false", *names)
         h.run("delete", "slurmbridge", "polite", "--timeout=60s")

@@ -42,7 +42,8 @@ def test_jobs_appear_as_pods_and_nothing_done_to_those_reaches_them():
         api.delete_pod(NAMESPACE, f"hpc-job-{held.id}")
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
         api.request("POST", f"{api.path(NAMESPACE, 'pods', name)}/eviction", eviction)
-        assert shown(running, "Running")["metadata"]["uid"] != body["metadata"]["uid"]
+        evicted = body["metadata"]["uid"]
+        h.until("a new mirror", lambda: shown(running, "Running")["metadata"]["uid"] != evicted)
         assert [h.job_state(job.id) for job in (running, held)] == ["RUNNING", "PENDING"]
 
         running.open()

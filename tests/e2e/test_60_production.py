@@ -48,6 +48,8 @@ def test_partitions_prolog_and_epilog_change_in_place_under_a_job():
     debug = {"name": "debug", "settings": {"MaxTime": 5}}
     assert h.plane(partitions=[BATCH, debug], **scripts)["status"] == "True"
     assert h.slurm("sinfo -h -p debug -o %l") == "5:00"
+    # Slurm has set the nodes' weights back to 1, and they have been restored already.
+    assert "1" not in h.slurm("sinfo -hN -o %w").split()
 
     body = h.finish(
         h.pod("in-debug", "true", spec={"nodeSelector": {"sluice.dev/partition": "debug"}})
@@ -241,27 +243,6 @@ def test_a_backup_controller_takes_over_and_then_becomes_the_primary():
     job.wait("COMPLETED")
 
 
-def test_a_template_change_rolls_through_a_full_pool_without_ending_a_job():
-    h.scale("cloud-workers", 3)
-    h.settled("cloud-workers")
-    assert not h.free_hosts()
-    job = h.Gate("-N2").wait("RUNNING")
-    group("renewed", 0, features=["renewed"], cpus=8, memoryMiB=16384)
-    h.patch(
-        "machinedeployment",
-        "hpc-compute",
-        {"spec": {"template": {"spec": {"bootstrap": {"configRef": {"name": "renewed"}}}}}},
-    )
-    found = h.until_condition("slurmcontrolplane", "hpc", "Draining", status="True")
-    assert f"job {job.id}" in found["message"]
-    job.open()
-    h.settled("hpc-compute")
-    assert h.job_state(job.id) == "COMPLETED"
-    assert len(h.slurm("srun -N2 -C renewed hostname", "lab1").split()) == 2
-    h.scale("cloud-workers", 1)
-    h.settled("cloud-workers")
-
-
 def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
     drained, doomed = h.hosts_in("hpc-compute")
     machines = [h.machine_on(drained), h.machine_on(doomed)]
@@ -276,6 +257,8 @@ def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
             "spec": {"clusterName": "hpc", "selector": selector, "checks": checks},
         }
     )
+    # Slurm's commands, and each of its pings, try a closed port for this long. The default is 10.
+    h.plane(settings={"MessageTimeout": 5})
     h.slurm(f"scontrol update node={drained} state=drain reason='bad fan'")
     h.run("cordon", f"hpc-node-{drained}", f"hpc-node-{doomed}")
     h.until("the cordon", lambda: h.drain_reason(doomed) == "sluice:cordoned")
@@ -299,4 +282,4 @@ def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
     h.until("the Host to be cleaned on its return", lambda: doomed in h.free_hosts())
     assert h.residue(doomed) == ""
     h.slurm(f"scontrol update node={drained} state=resume")
-    h.plane(settings={"SlurmdTimeout": None})
+    h.plane(settings={"SlurmdTimeout": None, "MessageTimeout": None})

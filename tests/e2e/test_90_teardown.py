@@ -1,9 +1,33 @@
-"""Deleting the Cluster, and then the lab."""
+"""Replacing the Cluster's nodes, deleting it, and then the lab."""
 
 import pathlib
 
 from sluice_lab import cgroups, layout, services
 from tests.e2e import harness as h
+
+
+def test_a_template_change_rolls_through_a_full_pool_without_ending_a_job():
+    """It is here so that no other rollout has to undo it."""
+    h.scale("cloud-workers", 3)
+    h.settled("cloud-workers")
+    assert not h.free_hosts()
+    job = h.Gate("-N2").wait("RUNNING")
+    config = {"template": {"spec": {"features": ["renewed"], "cpus": 8, "memoryMiB": 16384}}}
+    version = "bootstrap.cluster.x-k8s.io/v1alpha1"
+    h.apply(h.thing("SlurmConfigTemplate", "renewed", version, spec=config))
+    h.patch(
+        "machinedeployment",
+        "hpc-compute",
+        {"spec": {"template": {"spec": {"bootstrap": {"configRef": {"name": "renewed"}}}}}},
+    )
+    found = h.until_condition("slurmcontrolplane", "hpc", "Draining", status="True")
+    assert f"job {job.id}" in found["message"]
+    job.open()
+    h.settled("hpc-compute")
+    assert h.job_state(job.id) == "COMPLETED"
+    assert len(h.slurm("srun -N2 -C renewed hostname", "lab1").split()) == 2
+    h.scale("cloud-workers", 1)
+    h.settled("cloud-workers")
 
 
 def test_deleting_the_cluster_waits_for_jobs_then_leaves_every_host_clean():
