@@ -1,4 +1,4 @@
-"""The hosts' BMCs: sushy-tools for Redfish, OpenIPMI's simulator, and Wake-on-LAN, by turns."""
+"""The hosts' BMCs: sushy-tools for Redfish, OpenIPMI's simulator, and Wake-on-LAN."""
 
 import pathlib
 import shutil
@@ -37,13 +37,9 @@ mc_enable 0x20
 """
 
 
-def scheme(index: int) -> str:
-    return _SCHEMES[index % len(_SCHEMES)]
-
-
 def settings(index: int, kind: str | None = None) -> Json:
-    """A Host's spec.power. Every host also answers to Redfish and to Wake-on-LAN."""
-    kind = kind or scheme(index)
+    """A Host's spec.power. Every host answers to all three kinds, and has one by turns."""
+    kind = kind or _SCHEMES[index % len(_SCHEMES)]
     login = {"credentialsSecretRef": {"name": layout.BMC_SECRET}}
     if kind == "wol":
         return {"address": f"wol://{_BROADCAST}?mac={layout.host_mac(index)}"}
@@ -72,8 +68,7 @@ def start(count: int, servers: pathlib.Path, simulator: pathlib.Path) -> None:
     services.start("power", [sys.executable, "-m", "sluice_lab.switchboard", str(count), *files])
     pathlib.Path(shutil.copy(layout.DATA / "chassis-control.sh", FOLDER)).chmod(0o755)
     for index in range(count):
-        if scheme(index) == "ipmi":
-            _start_ipmi(index, debian.chroot(servers, {"/mnt": FOLDER, "/media": simulator}))
+        _start_ipmi(index, debian.chroot(servers, {"/mnt": FOLDER, "/media": simulator}))
 
 
 def wait() -> None:

@@ -45,7 +45,7 @@ def doubt(host: Host, reading: Reading, others: Iterable[Json]) -> str | None:
         message = f"Host {neighbour} has the same spec.power.address. Correct the wrong one."
         raise PowerError("AddressShared", message)
     if reading.on is None:
-        return "Wake-on-LAN cannot cut the power"
+        return "Wake-on-LAN can only switch on"
     if twin:
         return f"Host {twin} has the BMC's UUID too"
     return f"the {'machine' if shown else 'BMC'} shows no UUID of its own"

@@ -26,6 +26,7 @@ from sluice.ssh import SshError
 
 _POLL_SECONDS = 2
 _JOBS_SECONDS = 10
+_HEALTHY = "HealthCheckSucceeded"
 
 
 class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
@@ -50,6 +51,10 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
         if host.status.is_true("Paused"):
             raise Waiting("HostPaused", f"Host {host.key.name} is paused.", retry=_JOBS_SECONDS)
         await self._await_return(remedy, machine, host)
+        # A health check that finds too many Machines unhealthy withdraws no request.
+        if machine.is_true(_HEALTHY):
+            await self._mark(machine, None)
+            raise Waiting("Healthy", "The Machine is healthy, so nothing more is done.")
         if (left := _time_left(remedy)) > 0:
             message = f"Host {host.key.name} is back. Waiting for the Machine to be healthy."
             raise Waiting("Rebooted", message, retry=left)
@@ -168,4 +173,5 @@ def _time_left(remedy: SluiceRemediation) -> float:
 
 
 def _what_matters(machine: Json) -> list[object]:
-    return [Member(machine).deleting, Member(machine).condition(names.DRAINED_CONDITION)]
+    member = Member(machine)
+    return [member.deleting, member.is_true(_HEALTHY), member.condition(names.DRAINED_CONDITION)]

@@ -101,9 +101,13 @@ class Switch:
             return
         memory.looked_with, memory.look_due = settings, time.monotonic() + _FAILED_SECONDS
         if trouble.reason == UNREACHABLE:
-            if (sight := await self._look(host)) is None:
+            try:
+                sight = await self._bmcs.look(host)
+            except PowerError as error:
+                await self._complain(host, error.reason, str(error))
                 return
             if sight.on is False or (sight.on is None and not host.online):
+                _describe(host, sight)
                 await self._arrive_off(host)
         if not host.online:
             message = "The Host stays on, as it cannot be verified free. See the condition Ready."
@@ -119,7 +123,7 @@ class Switch:
         if memory.looked_with != power or memory.look_due <= time.monotonic():
             # A slow BMC must not keep the Host from being claimed.
             await self._owner.publish(host)
-            pause = _ROUTINE_SECONDS if await self._look(host) else _FAILED_SECONDS
+            pause = _ROUTINE_SECONDS if await self._look(host) else _ROUTINE_SECONDS / 5
             memory.looked_with, memory.look_due = power, time.monotonic() + pause
         return memory.look_due - time.monotonic()
 
@@ -138,7 +142,8 @@ class Switch:
         if on is False or (on is None and not await self._shells.answers(host)):
             await self._arrive_off(host)
         if elapsed < power.shutdown_timeout_seconds:
-            raise Waiting("PoweringOff", "The Host is shutting down.", retry=_pause(elapsed))
+            pause = min(2 * _pause(elapsed), power.shutdown_timeout_seconds - elapsed)
+            raise Waiting("PoweringOff", "The Host is shutting down.", retry=pause)
         presence = await self._shells.look(host)
         # Only the boot that was verified free is ever ended by force.
         same = presence.free and _is_ending(presence, status)
@@ -201,7 +206,9 @@ class Switch:
             self._bmcs.forget(host.key)
             await self._boot_again(host, 1)
         ready = host.status.condition("Ready")
-        raise Problem("SetAside", ready.message if ready else "", retry=3 * _FAILED_SECONDS)
+        if ready is None or ready.reason != "SetAside":
+            await self._give_up(host, "It did not boot")
+        raise Problem(ready.reason, ready.message, retry=3 * _FAILED_SECONDS)
 
     async def _boot_again(self, host: Host, attempt: int) -> NoReturn:
         sight = await self._look(host)
@@ -252,8 +259,7 @@ class Switch:
         except PowerError as error:
             await self._complain(host, error.reason, str(error))
             return None
-        message = f"The power is never cut or cycled: {sight.doubt}." if sight.doubt else ""
-        host.set_condition(CONDITION, True, "GracefulOnly" if sight.doubt else "Verified", message)
+        _describe(host, sight)
         return sight
 
     async def _force(self, host: Host, command: Command, message: str) -> None:
@@ -280,6 +286,11 @@ def _is_wanted(host: Host) -> bool:
 def _is_ending(presence: Presence, status: PowerStatus) -> bool:
     """The boot that was told to end may answer for a long time, and still go."""
     return [presence.boot] == status.planned_boots[-1:]
+
+
+def _describe(host: Host, sight: Sight) -> None:
+    message = f"The power is never cut or cycled: {sight.doubt}." if sight.doubt else ""
+    host.set_condition(CONDITION, True, "GracefulOnly" if sight.doubt else "Verified", message)
 
 
 def _see(host: Host, state: PowerState) -> PowerStatus:

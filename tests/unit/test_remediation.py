@@ -112,3 +112,11 @@ async def test_a_bmc_in_doubt_is_not_used(rack, owners, ending):
     change(rack, "machines", metadata={"ownerReferences": owners})
     slurm_says(rack, "True", names.LEFT_FOR_REBOOT)
     assert await step(rack) == ending and rack.machines["a"].log == []
+
+
+async def test_a_machine_that_has_recovered_is_kept_though_the_request_stays(rack):
+    slurm_says(rack, "True", names.LEFT_FOR_REBOOT)
+    await step(rack)
+    healthy = {"type": "HealthCheckSucceeded", "status": "True"}
+    change(rack, "machines", status={"conditions": [healthy]})
+    assert await step(rack, overdue=True) == "Healthy" and asked_of_slurm(rack) == "SERVE"

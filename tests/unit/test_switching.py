@@ -69,6 +69,15 @@ async def test_a_claim_that_lands_during_the_check_wins(rack, monkeypatch):
         await requests.switch(rack.api, A, online=False)
 
 
+async def test_a_silent_machine_with_power_stays_on_and_is_complained_of_once(rack):
+    rack.machines["a"].up = rack.machines["a"].boots = False
+    rack.power(online=False)
+    for _ in range(3):
+        rack.restart()
+        assert await rack.settle(1) == "Unavailable"
+    assert rack.events().count("NotVerifiedFree") == 1 and rack.machines["a"].log == []
+
+
 async def test_a_machine_that_serves_someone_else_stays_on(rack):
     rack.machines["a"].busy = True
     rack.power(online=False)
