@@ -94,7 +94,9 @@ def predict(pieces, lags):
     ]
     delays = sim.Delays(to_kubernetes=lags[work.KUBERNETES].move, to_slurm=lags[work.SLURM].move)
     spec = BalancerSpec.model_validate(SPEC)
-    stage = replaying.stage(sim.Scenario(nodes, load, delays=delays), spec, SIDES)
+    # Slurm backfills every 30 s and by whole minutes, which is next to never for jobs this short.
+    scenario = sim.Scenario(nodes, load, sim.Policy(batch="fcfs"), delays=delays)
+    stage = replaying.stage(scenario, spec, SIDES)
     result = sim.simulate(piloting.Pilot(stage).scenario)
     starts = result.of_last_run(result.runs["start"], np.inf) + [lag.start for lag in own]
     return starts, starts + [piece.seconds for piece in pieces], sim.summarise(result)["moves"]
@@ -136,12 +138,10 @@ def play(pieces, node_cpus, until="end"):
     for future in sent:
         future.result()
     h.until("the work", lambda: len(list(MARKS.glob(f"*.{until}"))) == len(pieces), 600)
-    times = [
+    return [
         np.array([(MARKS / f"{n}.{mark}").stat().st_mtime - began for n in range(len(pieces))])
         for mark in ("start", until)
     ]
-    clear()
-    return times
 
 
 def clear():
@@ -184,6 +184,7 @@ def measure_starts(node_cpus):
         for n in range(count)
     ]
     starts = np.sort(play(lines, node_cpus)[0].reshape(-1, count))
+    clear()
     return {
         group: (starts[index, 0] - 0.25 * index, np.diff(starts[index]).mean() - seconds)
         for index, group in enumerate(HOSTS)
@@ -192,22 +193,31 @@ def measure_starts(node_cpus):
 
 def measure_move(group, node_cpus):
     """One more piece comes than the group has hosts. Returns how long the last one waits."""
+    if group == work.SLURM:
+        use_workers(node_cpus)
+    rest()
     count = len(h.hosts_in(group))
     pieces = [Piece(group, 0, 300)] * count + [Piece(group, 3, 300)]
     waited = play(pieces, node_cpus, until="start")[0].max() - pieces[-1].submit
-    rest()
+    clear()
     return waited
+
+
+def use_workers(node_cpus):
+    """As in the workload, each then has the image, and pods that have ended."""
+    h.settled(work.KUBERNETES)
+    play([Piece(work.KUBERNETES, 0, 0, on=host) for host in h.hosts_in(work.KUBERNETES)], node_cpus)
 
 
 def measure_lags(node_cpus, rounds):
     """It leaves the Balancer in place, and each side with as many hosts as before."""
-    pulls = [Piece(work.KUBERNETES, 0, 0, on=host) for host in h.hosts_in(work.KUBERNETES)]
-    play(pulls, node_cpus)
+    use_workers(node_cpus)
+    clear()
     starts = measure_starts(node_cpus)
     h.apply(h.thing("Balancer", "prediction", "sluice.dev/v1alpha1", spec=SPEC))
     h.until_condition("balancer", "prediction", status="True")
-    rest()
     waits = [{group: measure_move(group, node_cpus) for group in HOSTS} for _ in range(rounds)]
+    rest()
     return {
         group: Lags(start, hold, statistics.fmean(wait[group] for wait in waits) - start)
         for group, (start, hold) in starts.items()
@@ -235,7 +245,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--rounds", type=int, default=2, help="of measuring a move each way")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args()
     lab.require_up()
     pieces = workload(options.minutes * 60, options.seed)

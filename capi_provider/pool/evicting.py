@@ -36,8 +36,11 @@ async def evict(api: Client, node: str) -> str | None:
 
 
 async def wait(api: Client, node: str) -> str | None:
-    """The same, but no pod is asked."""
-    return _listed([f"pod {Key.of(p)} to end" for p in await pods_on(api, node) if not _ended(p)])
+    """The same, but no pod that runs is asked."""
+    pods = await pods_on(api, node)
+    running = [f"pod {Key.of(pod)} to end" for pod in pods if not _ended(pod)]
+    # Cluster API would evict those that have ended, and then not look again for 20 s.
+    return _listed(running or [await _evict(api, pod) for pod in pods])
 
 
 async def wait_for_anchors(api: Client, node: str) -> str | None:
