@@ -19,5 +19,6 @@ resources:
   - rbac/host-admin.yaml
   - rbac/manager.yaml
   - rbac/node-access.yaml
+  - rbac/operating.yaml
   - rbac/vkubelet.yaml
   - runtimeclass.yaml

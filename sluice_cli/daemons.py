@@ -1,22 +1,52 @@
 """`sluice manager` and `sluice vkubelet`."""
 
-import asyncio
-import logging
+import enum
 import os
 import pathlib
-from typing import Annotated
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sluice.errors import SluiceError
 from sluice.kube.credentials import Credentials
+from sluice.resources.kinds import Key
 from sluice_cli import options
+
+if TYPE_CHECKING:
+    from sluice.control import daemon
+
+
+class LogFormat(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
 
 Kubeconfig = Annotated[
     pathlib.Path | None,
     typer.Option(help="By default $KUBECONFIG, then the pod's account, then ~/.kube/config."),
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log more.")]
+Logs = Annotated[LogFormat, typer.Option(case_sensitive=False, help="How to write the log.")]
+SystemNamespace = Annotated[
+    str, typer.Option(help="Where Sluice's service accounts and Leases are.")
+]
+LeaderElect = Annotated[bool, typer.Option(help="Act only while holding a Lease.")]
+LeaseSeconds = Annotated[
+    int, typer.Option(min=2, max=3600, help="How long a standby waits for a silent leader.")
+]
+HealthAddress = Annotated[
+    str, typer.Option(metavar="[HOST]:PORT", help="Serve /healthz and /readyz here.")
+]
+MetricsAddress = Annotated[
+    str, typer.Option(metavar="[HOST]:PORT", help="Serve /metrics here, over TLS.")
+]
+MetricsCertDir = Annotated[
+    pathlib.Path | None,
+    typer.Option(
+        exists=True, file_okay=False, help="Has its tls.crt and tls.key. By default, self-signed."
+    ),
+]
 
 
 def manager(
@@ -37,9 +67,7 @@ def manager(
             exists=True, help="A program to run on Hosts with `reset: Hook` between owners."
         ),
     ] = None,
-    system_namespace: Annotated[
-        str, typer.Option(help="Where Sluice's service accounts are.")
-    ] = "sluice-system",
+    system_namespace: SystemNamespace = "sluice-system",
     profile_seconds: Annotated[
         int, typer.Option(min=10, help="The time between two profiles of a Host.")
     ] = 300,
@@ -50,26 +78,41 @@ def manager(
         int, typer.Option(min=1, help="How many Hosts are benchmarked at once.")
     ] = 16,
     cve_feed: options.CveFeed = None,
+    leader_elect: LeaderElect = True,
+    lease_seconds: LeaseSeconds = 20,
+    health_address: HealthAddress = "",
+    metrics_address: MetricsAddress = "",
+    metrics_cert_dir: MetricsCertDir = None,
+    log_format: Logs = LogFormat.TEXT,
     verbose: Verbose = False,
 ) -> None:
     """Run the Host inventory and the Cluster API providers."""
-    _set_up(verbose)
+    _set_up(log_format, verbose)
     from balancer.live.controller import BalancerReconciler
     from capi_provider import manager
     from capi_provider.profiling.hosts import Settings
+    from sluice.control import daemon
     from sluice.control.runtime import Scope
 
-    running = manager.run(
-        Credentials(kubeconfig),
-        Scope(namespace, watch_filter),
-        work_dir=work_dir.expanduser().resolve(),
-        parallel_hosts=parallel_hosts,
-        reset_hook=reset_hook and reset_hook.resolve(),
-        system_namespace=system_namespace,
-        profiles=Settings(profile_seconds, benchmark_seconds, parallel_benchmarks, cve_feed),
-        also=[BalancerReconciler],
-    )
-    asyncio.run(running)
+    scope = Scope(namespace, watch_filter)
+    lease = Key(system_namespace, f"sluice-manager{scope.suffix}") if leader_elect else None
+    settings = _settings(lease, lease_seconds, health_address, metrics_address, metrics_cert_dir)
+    credentials = Credentials(kubeconfig)
+
+    async def work(elected: Awaitable[object]) -> None:
+        await elected
+        await manager.run(
+            credentials,
+            scope,
+            work_dir=work_dir.expanduser().resolve(),
+            parallel_hosts=parallel_hosts,
+            reset_hook=reset_hook and reset_hook.resolve(),
+            system_namespace=system_namespace,
+            profiles=Settings(profile_seconds, benchmark_seconds, parallel_benchmarks, cve_feed),
+            also=[BalancerReconciler],
+        )
+
+    daemon.run(credentials, settings, work)
 
 
 def vkubelet(
@@ -89,25 +132,47 @@ def vkubelet(
             exists=True, file_okay=False, writable=True, help="Keeps that one across restarts."
         ),
     ] = None,
+    system_namespace: SystemNamespace = "sluice-system",
+    leader_elect: LeaderElect = True,
+    lease_seconds: LeaseSeconds = 20,
+    health_address: HealthAddress = "",
+    metrics_address: MetricsAddress = "",
+    metrics_cert_dir: MetricsCertDir = None,
+    log_format: Logs = LogFormat.TEXT,
     verbose: Verbose = False,
 ) -> None:
     """Run the virtual kubelet for every SlurmBridge."""
     if (tls_cert_file is None) != (tls_private_key_file is None):
         raise SluiceError("Pass both --tls-cert-file and --tls-private-key-file, or neither.")
-    _set_up(verbose)
+    _set_up(log_format, verbose)
+    from sluice.control import daemon
     from vkubelet import main
     from vkubelet.api.certificates import Listener
 
     listener = Listener(address, port, tls_cert_file, tls_private_key_file, cert_dir)
-    asyncio.run(main.run(Credentials(kubeconfig), listener))
+    lease = Key(system_namespace, "sluice-vkubelet") if leader_elect else None
+    settings = _settings(lease, lease_seconds, health_address, metrics_address, metrics_cert_dir)
+    credentials = Credentials(kubeconfig)
+    daemon.run(credentials, settings, lambda elected: main.run(credentials, listener, elected))
 
 
-def _set_up(verbose: bool) -> None:
+def _settings(
+    lease: Key | None, seconds: int, health: str, metrics: str, folder: pathlib.Path | None
+) -> "daemon.Settings":
+    from sluice.control import daemon
+    from sluice.control.ports import Address
+
+    addresses = (
+        Address.parse("--health-address", health),
+        Address.parse("--metrics-address", metrics),
+    )
+    return daemon.Settings(lease, seconds, *addresses, folder)
+
+
+def _set_up(log_format: LogFormat, verbose: bool) -> None:
+    from sluice.control import logs
+
     # gRPC reads these when it is imported. Our children only exec, so they need no fork handlers.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    level = logging.DEBUG if verbose else logging.INFO
-    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # kopf logs each event, and paramiko each failure that a condition already tells of.
-    logging.getLogger("kopf").setLevel(logging.WARNING)
-    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+    logs.set_up(as_json=log_format is LogFormat.JSON, verbose=verbose)

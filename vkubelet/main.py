@@ -1,5 +1,7 @@
 """Runs the virtual kubelet: one process for every SlurmBridge and all their Nodes."""
 
+from collections.abc import Awaitable
+
 from sluice.control.runtime import Runtime, Scope
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
@@ -14,7 +16,8 @@ from vkubelet.placements import Placements
 from vkubelet.pods import PodReconciler
 
 
-async def run(credentials: Credentials, listener: Listener) -> None:
+async def run(credentials: Credentials, listener: Listener, elected: Awaitable[object]) -> None:
+    await elected
     async with Client(credentials) as api:
         runtime = Runtime(api, Scope())
         links: dict[Key, Link] = {}

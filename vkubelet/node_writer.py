@@ -38,7 +38,6 @@ class NodeWriter:
             current = body["spec"].get("providerID")
             if node is None or (current and node.provider_id not in ("", current)):
                 await self._api.delete(kinds.NODE, Key.of(body), uid=body["metadata"]["uid"])
-                self._store.remove(body)
         taken = []
         for node in wanted:
             existing = self._store.get(Key("", node.name))

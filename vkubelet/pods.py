@@ -178,9 +178,6 @@ class PodReconciler:
                 return
         # Once the pod is gone, its record is an orphan, and is forgotten as one.
         await self._api.delete(kinds.POD, Key.of(pod), uid=metadata["uid"], grace_seconds=0)
-        if not metadata.get("finalizers"):
-            # A watch that is only just starting would never tell of it.
-            self._placements.pods.remove(pod)
 
     async def _report_wait(self, pod: Json, wait: Waiting) -> None:
         # A pod that has a job keeps its last known status; its Node tells of the outage.

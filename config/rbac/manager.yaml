@@ -56,3 +56,10 @@ rules:
     resources: [serviceaccounts/token]
     resourceNames: [sluice-node-access]
     verbs: [create]
+  # The metrics port checks its callers.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]

@@ -6,13 +6,17 @@ import random
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+from sluice import metrics
+from sluice.control import logs
 from sluice.errors import SluiceError
 from sluice.kube.client import Conflict
+from sluice.resources.kinds import Key
 
 K = TypeVar("K", bound=Hashable)
 
 _FIRST_RETRY = 0.05
 _LONGEST_RETRY = 30.0
+_RESULTS = ("success", "conflict", "error")
 log = logging.getLogger(__name__)
 
 
@@ -33,9 +37,18 @@ class WorkQueue(Generic[K]):
         self._tasks: dict[K, asyncio.Task[None]] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
+        metrics.QUEUE_DEPTH.labels(name).set_function(self._wanted.__len__)
+        self._results = {result: metrics.RECONCILES.labels(name, result) for result in _RESULTS}
 
     def start(self) -> None:
         self._started.set()
+
+    async def stop(self) -> None:
+        self._started.clear()
+        running = list(self._tasks.values())
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
 
     def add(self, key: K) -> None:
         self._wanted.add(key)
@@ -50,24 +63,31 @@ class WorkQueue(Generic[K]):
                     self._wanted.discard(key)
                     if timer := self._timers.pop(key, None):
                         timer.cancel()
-                    delay = await self._attempt(key)
+                    fields = key._asdict() if isinstance(key, Key) else {}
+                    timing = metrics.RECONCILE_SECONDS.labels(self._name).time()
+                    with logs.about(controller=self._name, **fields), timing:
+                        delay = await self._attempt(key)
                 if delay is not None:
                     self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
         finally:
             del self._tasks[key]
 
     async def _attempt(self, key: K) -> float | None:
+        result = "error"
         try:
             delay = await self._work(key)
         except Conflict:
+            result = "conflict"
             log.debug("%s %s changed meanwhile", self._name, key)
         except SluiceError as error:
             log.warning("%s %s: %s", self._name, key, error)
         except Exception:
             log.exception("%s %s failed", self._name, key)
         else:
+            self._results["success"].inc()
             self._failures.pop(key, None)
             return delay
+        self._results[result].inc()
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         backoff = min(_FIRST_RETRY * 2.0 ** min(failures, 16), _LONGEST_RETRY)
         return backoff * random.uniform(0.5, 1)

@@ -2,22 +2,20 @@
 
 import asyncio
 import dataclasses
-import itertools
+import hashlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
-import kopf
-
-from sluice import names
+from sluice import metrics, names
+from sluice.control import tasks
 from sluice.control.caching import Store
 from sluice.control.queueing import K, WorkQueue
+from sluice.control.watching import Watches
 from sluice.kube.client import ApiError, Client, NotFound
 from sluice.resources import base
 from sluice.resources.kinds import Json, Key, Kind
 
-# kopf reports no deletion that happens while its watch is broken; a fresh list finds those.
-_RELIST_SECONDS = 120
 log = logging.getLogger(__name__)
 
 
@@ -28,22 +26,15 @@ class Scope:
     namespace: str = ""
     watch_filter: str = ""
 
+    @property
+    def suffix(self) -> str:
+        """For a Lease's name, as processes with different scopes work side by side."""
+        digest = hashlib.sha256(f"{self.namespace}/{self.watch_filter}".encode()).hexdigest()
+        return f"-{digest[:10]}" if self.namespace or self.watch_filter else ""
+
     def covers(self, resource: base.Object) -> bool:
         label = resource.metadata.labels.get(names.WATCH_FILTER_LABEL)
         return not self.watch_filter or label == self.watch_filter
-
-
-class _NoDiffBase(kopf.DiffBaseStorage):
-    """kopf would copy every object twice, to find changes that nothing here asks for."""
-
-    def build(self, **_: Any) -> kopf.BodyEssence:
-        return {}
-
-    def fetch(self, **_: Any) -> None:
-        return None
-
-    def store(self, **_: Any) -> None:
-        pass
 
 
 class Runtime:
@@ -52,7 +43,8 @@ class Runtime:
         self.scope = scope
         self._stores: dict[Kind, Store] = {}
         self._queues: list[WorkQueue[Any]] = []
-        api.on_write = self._remember
+        self._watches: Watches | None = None
+        api.on_write, api.on_delete = self._remember, self._forget
 
     def store(self, kind: Kind) -> Store:
         """The cache of a kind. Asking before `run` is what starts the watch."""
@@ -88,21 +80,31 @@ class Runtime:
 
         self.store(kind).subscribe(changed)
 
+    def staleness(self) -> float:
+        """The seconds for which some cache may have been out of step. A quiet kind is not stale."""
+        return self._watches.staleness() if self._watches else 0.0
+
     async def run(self, *services: Coroutine[Any, Any, None]) -> None:
-        """Run until a signal arrives. If the watches or a service end, the process does too."""
+        """Run until a signal arrives. If a service ends, the process does too."""
         await self._first_list()
+        self._watches = Watches(self.api.credentials, self._stores, self.scope.namespace)
+        metrics.STALENESS.set_function(self.staleness)
         for queue in self._queues:
             queue.start()
         log.info("Started")
-        jobs = (self._watch(), self._relist_forever(), *services)
-        tasks = [asyncio.create_task(job) for job in jobs]
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
+        stop = asyncio.Event()
+        try:
+            await tasks.first_of(stop.wait(), self._watches.run(stop), *services)
+        finally:
+            await asyncio.gather(*(queue.stop() for queue in self._queues))
 
     def _remember(self, kind: Kind, body: Json) -> None:
         if kind in self._stores:
             self._stores[kind].put(body)
+
+    def _forget(self, kind: Kind, key: Key, uid: str) -> None:
+        if kind in self._stores:
+            self._stores[kind].remove({"metadata": {**key._asdict(), "uid": uid}})
 
     async def _list(self) -> None:
         for kind, store in self._stores.items():
@@ -119,52 +121,3 @@ class Runtime:
             except ApiError as error:
                 log.warning("Waiting to start: %s", error)
                 await asyncio.sleep(2)
-
-    async def _relist_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_RELIST_SECONDS)
-            try:
-                await self._list()
-            except ApiError as error:
-                log.warning("Could not refresh the cache: %s", error)
-
-    async def _watch(self) -> None:
-        registry = kopf.OperatorRegistry()
-        kopf.on.login(registry=registry)(self._login)
-        for kind, store in self._stores.items():
-            where = (kind.api_version, kind.plural)
-            kopf.on.event(*where, id=kind.name, param=store, registry=registry)(_observe)
-        settings = kopf.OperatorSettings()
-        settings.persistence.diffbase_storage = _NoDiffBase()
-        settings.posting.enabled = False
-        settings.scanning.disabled = True
-        settings.watching.connect_timeout = 10
-        # kopf gives a watch up once its retries are spent; an outage may last much longer.
-        settings.networking.error_backoffs = itertools.repeat(1.0)
-        namespaces = [self.scope.namespace] if self.scope.namespace else []
-        await kopf.operator(
-            registry=registry,
-            settings=settings,
-            standalone=True,
-            clusterwide=not namespaces,
-            namespaces=namespaces,
-        )
-
-    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
-        credentials = self.api.credentials
-        scheme, _space, token = (credentials.authorization() or "").rpartition(" ")
-        return kopf.ConnectionInfo(
-            server=credentials.server,
-            ca_path=credentials.ca_file,
-            insecure=credentials.insecure,
-            scheme=scheme or None,
-            token=token or None,
-            certificate_path=credentials.certificate_file,
-            private_key_path=credentials.key_file,
-        )
-
-
-async def _observe(*, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
-    store: Store = param
-    change = store.remove if event["type"] == "DELETED" else store.put
-    change(dict(event["object"]))

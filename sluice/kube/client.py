@@ -1,13 +1,13 @@
 """Requests to the API server. Bodies stay plain JSON, as the official models are slow to build."""
 
 import base64
-import contextlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Self
 
 import aiohttp
 
+from sluice import metrics
 from sluice.errors import SluiceError
 from sluice.kube.credentials import Credentials
 from sluice.resources import kinds
@@ -34,6 +34,9 @@ class Conflict(ApiError):
 
 
 class Client:
+    # Told of each object that a deletion has removed, with its uid.
+    on_delete: Callable[[Kind, Key, str], None] = staticmethod(lambda kind, key, uid: None)
+
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         # Told of each object that a write returns, so that a cache never lags our own writes.
@@ -67,8 +70,10 @@ class Client:
             ) as response:
                 text = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
+            metrics.API_REQUESTS.labels(method, 0).inc()
             cause = str(error) or "timed out"
             raise ApiError(0, f"The API server at {server} does not answer: {cause}") from error
+        metrics.API_REQUESTS.labels(method, response.status).inc()
         if response.status >= 400:
             raise _refusal(response.status, text, path)
         result: Json = json.loads(text)
@@ -130,8 +135,16 @@ class Client:
     ) -> None:
         """Delete the object, unless it is gone or is no longer the one with this uid."""
         options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}
-        with contextlib.suppress(NotFound, Conflict):
-            await self.request("DELETE", kind.path(*key), options)
+        try:
+            answer = await self.request("DELETE", kind.path(*key), options)
+        except Conflict:
+            return
+        except NotFound:
+            answer = {}
+        if _lingers(answer):
+            self._written(kind, answer)
+        elif uid := (answer.get("details") or answer.get("metadata") or {}).get("uid", uid):
+            self.on_delete(kind, key, uid)
 
     async def read_secret(self, key: Key) -> dict[str, bytes] | None:
         secret = await self.find(kinds.SECRET, key)
@@ -154,6 +167,13 @@ def merge_patch(old: Json, new: Json) -> Json:
             nested = isinstance(value, dict) and isinstance(old.get(name), dict)
             patch[name] = merge_patch(old[name], value) if nested else value
     return patch
+
+
+def _lingers(deleted: Json) -> bool:
+    metadata = deleted.get("metadata", {})
+    # A Namespace has finalizers in its spec.
+    held = metadata.get("finalizers") or deleted.get("spec", {}).get("finalizers")
+    return bool(held or metadata.get("deletionGracePeriodSeconds"))
 
 
 def _typed(kind: Kind, body: Json) -> Json:
