@@ -9,6 +9,7 @@ from capi_provider.infrastructure.hosts import HostReconciler
 from capi_provider.infrastructure.machines import MachineReconciler
 from capi_provider.infrastructure.playbooks import Agents
 from capi_provider.infrastructure.templates import TemplateReconciler
+from capi_provider.pool.census import Census
 from capi_provider.pool.moves import MoveReconciler
 from capi_provider.power.bmcs import Bmcs
 from capi_provider.power.remediation import RemediationReconciler
@@ -43,6 +44,7 @@ async def run(
             HostReconciler(runtime, agents, reset_hook, bmcs, shells)
             RemediationReconciler(runtime, bmcs, shells)
             MoveReconciler(runtime)
+            Census(runtime)
             InfrastructureReconciler(runtime)
             MachineReconciler(runtime, agents)
             ConfigReconciler(runtime)

@@ -66,6 +66,10 @@ def past_half_life(certificate: str) -> bool:
     return datetime.datetime.now(datetime.UTC) > start + (end - start) / 2
 
 
+def ends(certificate: bytes) -> float:
+    return x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp()
+
+
 def _subject(name: str, group: str | None) -> x509.Name:
     attributes = [x509.NameAttribute(NameOID.COMMON_NAME, name[:64])]
     if group:

@@ -96,7 +96,9 @@ def manager(
 
     scope = Scope(namespace, watch_filter)
     lease = Key(system_namespace, f"sluice-manager{scope.suffix}") if leader_elect else None
-    settings = _settings(lease, lease_seconds, health_address, metrics_address, metrics_cert_dir)
+    settings = _settings(
+        "manager", lease, lease_seconds, health_address, metrics_address, metrics_cert_dir
+    )
     credentials = Credentials(kubeconfig)
 
     async def work(elected: Awaitable[object]) -> None:
@@ -151,13 +153,20 @@ def vkubelet(
 
     listener = Listener(address, port, tls_cert_file, tls_private_key_file, cert_dir)
     lease = Key(system_namespace, "sluice-vkubelet") if leader_elect else None
-    settings = _settings(lease, lease_seconds, health_address, metrics_address, metrics_cert_dir)
+    settings = _settings(
+        "vkubelet", lease, lease_seconds, health_address, metrics_address, metrics_cert_dir
+    )
     credentials = Credentials(kubeconfig)
     daemon.run(credentials, settings, lambda elected: main.run(credentials, listener, elected))
 
 
 def _settings(
-    lease: Key | None, seconds: int, health: str, metrics: str, folder: pathlib.Path | None
+    component: str,
+    lease: Key | None,
+    seconds: int,
+    health: str,
+    metrics: str,
+    folder: pathlib.Path | None,
 ) -> "daemon.Settings":
     from sluice.control import daemon
     from sluice.control.ports import Address
@@ -166,7 +175,7 @@ def _settings(
         Address.parse("--health-address", health),
         Address.parse("--metrics-address", metrics),
     )
-    return daemon.Settings(lease, seconds, *addresses, folder)
+    return daemon.Settings(component, lease, seconds, *addresses, folder)
 
 
 def _set_up(log_format: LogFormat, verbose: bool) -> None:

@@ -40,7 +40,7 @@ class Link:
         self._failure = "The virtual kubelet is still connecting to the bridge"
         self._on_cluster = on_cluster
         self._on_pod = on_pod
-        self._routes: Sequence[Route] = ()
+        self.routes: Sequence[Route] = ()
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -64,9 +64,9 @@ class Link:
         return self.client.connect(uid, outgoing)
 
     def connect(self, routes: Sequence[Route]) -> None:
-        if self._routes != routes:
+        if self.routes != routes:
             self.close()
-            self._routes = routes
+            self.routes = routes
             self._task = asyncio.create_task(self._follow(routes))
 
     def close(self) -> None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable
 
+from sluice.control import tasks
 from sluice.control.runtime import Runtime, Scope
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
 from sluice.resources.kinds import Key
-from vkubelet.api.certificates import Listener
+from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
 from vkubelet.bridges import BridgeReconciler
+from vkubelet.census import Census
 from vkubelet.links import Link
 from vkubelet.mirrors import MirrorReconciler
 from vkubelet.node_writer import NodeWriter
@@ -17,14 +19,24 @@ from vkubelet.pods import PodReconciler
 
 
 async def run(credentials: Credentials, listener: Listener, elected: Awaitable[object]) -> None:
-    await elected
     async with Client(credentials) as api:
-        runtime = Runtime(api, Scope())
-        links: dict[Key, Link] = {}
-        writer = NodeWriter(runtime, listener.address, listener.port)
-        placements = Placements(runtime, links)
-        pods = PodReconciler(runtime, placements)
-        BridgeReconciler(runtime, writer, links, pods.record_changed)
-        MirrorReconciler(runtime, placements)
-        port = KubeletApi(api, placements).serve(listener)
-        await runtime.run(writer.renew_leases(), pods.sources.poll(), port)
+        certificates = Certificates(api, listener)
+        certificates.load()
+        # A standby gets its certificate too, so that a takeover waits for no approval.
+        await tasks.first_of(certificates.keep_fresh(), _act(api, listener, certificates, elected))
+
+
+async def _act(
+    api: Client, listener: Listener, certificates: Certificates, elected: Awaitable[object]
+) -> None:
+    runtime = Runtime(api, Scope())
+    links: dict[Key, Link] = {}
+    writer = NodeWriter(runtime, listener.address, listener.port)
+    placements = Placements(runtime, links)
+    pods = PodReconciler(runtime, placements)
+    BridgeReconciler(runtime, writer, links, pods.record_changed)
+    MirrorReconciler(runtime, placements)
+    Census(placements, certificates)
+    await elected
+    port = KubeletApi(api, placements).serve(listener, certificates)
+    await runtime.run(writer.renew_leases(), pods.sources.poll(), port)

@@ -5,8 +5,8 @@ import logging
 
 from kubernetes.utils import parse_quantity
 
-from sluice import clock
-from sluice.control.reconciling import Problem
+from sluice import clock, names
+from sluice.control.reconciling import Problem, without_finalizer
 from sluice.control.runtime import Runtime
 from sluice.kube.client import ApiError
 from sluice.resources import kinds
@@ -36,8 +36,9 @@ class NodeWriter:
             node = by_name.get(body["metadata"]["name"])
             # A providerID cannot change, so a host's next claim gets a new Node.
             current = body["spec"].get("providerID")
-            if node is None or (current and node.provider_id not in ("", current)):
-                await self._api.delete(kinds.NODE, Key.of(body), uid=body["metadata"]["uid"])
+            outdated = node is None or (current and node.provider_id not in ("", current))
+            if outdated or "deletionTimestamp" in body["metadata"]:
+                await self._delete(body)
         taken = []
         for node in wanted:
             existing = self._store.get(Key("", node.name))
@@ -74,8 +75,17 @@ class NodeWriter:
             "nodeInfo": {"operatingSystem": "linux"},
         }
         spec = {"taints": node.taints, "providerID": node.provider_id}
-        body = {"metadata": {"name": node.name, **_metadata(node)}, "spec": spec, "status": status}
+        metadata = {"name": node.name, "finalizers": _finalizers(node), **_metadata(node)}
+        body = {"metadata": metadata, "spec": spec, "status": status}
         await self._renew(await self._api.create(kinds.NODE, body))
+
+    async def _delete(self, body: Json) -> None:
+        metadata = body["metadata"]
+        if names.FINALIZER in metadata.get("finalizers", []):
+            patch = without_finalizer(metadata["finalizers"])
+            patch["metadata"]["resourceVersion"] = metadata["resourceVersion"]
+            await self._api.patch(kinds.NODE, Key.of(body), patch)
+        await self._api.delete(kinds.NODE, Key.of(body), uid=metadata["uid"])
 
     async def _update(self, body: Json, node: nodes.VirtualNode) -> None:
         metadata, spec = body["metadata"], body["spec"]
@@ -87,6 +97,9 @@ class NodeWriter:
         ours = (key for key in metadata["labels"] if key.startswith(prefixes))
         if stale := dict.fromkeys(key for key in ours if key not in node.labels):
             labelled, wanted["labels"] = False, stale | node.labels
+        held = metadata.get("finalizers", [])
+        if "deletionTimestamp" not in metadata and not set(_finalizers(node)) <= set(held):
+            labelled, wanted["finalizers"] = False, [*held, *_finalizers(node)]
         identified = spec.get("providerID") or not node.provider_id
         if not (labelled and identified and own == node.taints):
             taints = [*node.taints, *(taint for taint in old if taint not in own)]
@@ -129,6 +142,12 @@ class NodeWriter:
 
 def _metadata(node: nodes.VirtualNode) -> Json:
     return {"labels": node.labels, "annotations": node.annotations}
+
+
+def _finalizers(node: nodes.VirtualNode) -> list[str]:
+    """A cloud's controller deletes a silent Node that is not its own, and its pods go too."""
+    takes_pods = node.labels[names.NODE_ROLE_LABEL] == names.PARTITION_ROLE
+    return [names.FINALIZER] if takes_pods else []
 
 
 def _amounts(resources: dict[str, str]) -> Json:

@@ -35,6 +35,7 @@ class PodReconciler:
         self._queue = runtime.queue("Pod", self._reconcile)
         self._gatherer = gathering.Gatherer(runtime, placements, self._queue.add)
         runtime.watch(kinds.POD, self._queue, lambda pod: [Key.of(pod)], _what_matters)
+        runtime.watch(kinds.NODE, self._queue, self._pods_on, lambda node: node["metadata"]["uid"])
         placements.pods.subscribe(self._pod_changed)
 
     def record_changed(self, link: Link, record: pb.Pod) -> None:
@@ -44,6 +45,11 @@ class PodReconciler:
             self._queue.add(key)
         else:
             self._reaper.queue.add((link, record.uid))
+
+    def _pods_on(self, node: Json) -> list[Key]:
+        """A Node that someone has deleted is made again, and its pods may have news by then."""
+        pods = self._placements.pods.all() if nodes.partition_of(node) else []
+        return [Key.of(pod) for pod in pods if pod["spec"].get("nodeName") == Key.of(node).name]
 
     def _source_changed(self, pod: Key) -> None:
         self._queue.add(pod)

@@ -19,6 +19,7 @@ Work = Callable[[Awaitable[object]], Coroutine[Any, Any, None]]
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    component: str
     lease: Key | None
     lease_seconds: int
     health: ports.Address | None
@@ -46,12 +47,12 @@ async def _serve(
 ) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     tasks.set_on_signal(stop)
-    elected = loop.create_future()
+    elected, leader = loop.create_future(), metrics.LEADER.labels(settings.component)
 
     async def lead(api: Client) -> None:
         if election:
             await election.win(api)
-        metrics.LEADER.set(1)
+        leader.set(1)
         elected.set_result(None)
         await (election.keep(api) if election else loop.create_future())
 

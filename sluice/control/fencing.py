@@ -4,8 +4,10 @@ A check in the event loop would come too late: a process that wakes from SIGSTOP
 was ready. The kernel's timer runs on meanwhile, and its signal is handled before anything else.
 """
 
+import contextlib
 import logging
 import os
+import pathlib
 import signal
 import sys
 
@@ -29,15 +31,28 @@ def lift() -> None:
 
 
 def _exit(*_: object) -> None:
-    os._exit(1)
+    try:
+        _kill_children()
+    finally:
+        os._exit(1)
+
+
+def _kill_children() -> None:
+    """Ansible and the reset hook lead process groups. What they started on a host goes on."""
+    for stat in pathlib.Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, ValueError):
+            child = int(stat.parent.name)
+            parent, group = map(int, stat.read_bytes().rpartition(b")")[2].split()[1:3])
+            if parent == os.getpid():
+                os.kill(-child if group == child else child, signal.SIGKILL)
 
 
 def _start_afresh(*_: object) -> None:
     lift()  # A timer outlasts exec.
     try:
+        _kill_children()
         log.error("No longer sure of the Lease. Dropping all work, and starting as a standby")
-        # Ansible ends when its terminal closes.
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     finally:
-        _exit()
+        os._exit(1)

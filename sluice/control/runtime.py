@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from sluice import metrics, names
@@ -33,8 +33,10 @@ class Scope:
         return f"-{digest[:10]}" if self.namespace or self.watch_filter else ""
 
     def covers(self, resource: base.Object) -> bool:
-        label = resource.metadata.labels.get(names.WATCH_FILTER_LABEL)
-        return not self.watch_filter or label == self.watch_filter
+        return self.covers_labels(resource.metadata.labels)
+
+    def covers_labels(self, labels: Mapping[str, str]) -> bool:
+        return not self.watch_filter or labels.get(names.WATCH_FILTER_LABEL) == self.watch_filter
 
 
 class Runtime:

@@ -18,6 +18,7 @@ from sluice.resources.kinds import Key
 _SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")
 _CLIENT_AUTHORITY = Key("kube-system", "extension-apiserver-authentication")
 _CHECK_SECONDS = 60
+_RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -34,10 +35,12 @@ class Certificates:
     def __init__(self, api: Client, listener: Listener) -> None:
         self._api, self._listener = api, listener
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # Of the certificate in use, or 0 while that is the self-signed one.
+        self.ends = 0.0
         self._kept = listener.folder / f"{listener.address}.pem" if listener.folder else None
         self._signed = self._kept.read_text() if self._kept and self._kept.exists() else ""
 
-    async def load(self) -> None:
+    def load(self) -> None:
         """Until the cluster has signed, the certificate is self-signed, as a kubelet's would be."""
         try:
             if self._listener.certificate:
@@ -48,12 +51,12 @@ class Certificates:
                 authority = pki.new_authority("vkubelet")
                 pair = pki.issue(authority, "vkubelet", serves=[self._listener.address])
                 self._use(pair.certificate + pair.key)
-        except (OSError, UnicodeError) as error:
+                self.ends = 0
+        except (OSError, ValueError) as error:
             where = self._listener.certificate or self._kept
             raise SluiceError(
                 f"{where} and its key are not a matching pair in PEM: {error}"
             ) from None
-        await self._trust_clients()
 
     async def keep_fresh(self) -> None:
         while True:
@@ -62,10 +65,12 @@ class Certificates:
                     self._use(self._given())
                 elif not self._signed or pki.past_half_life(self._signed):
                     await self._renew()
-                await self._trust_clients()
-            except (ApiError, OSError, UnicodeError) as error:
+                await self.trust_clients()
+            except (ApiError, OSError, ValueError) as error:
                 log.warning("Could not refresh the kubelet port's certificates: %s", error)
-            await asyncio.sleep(_CHECK_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                await asyncio.sleep(_CHECK_SECONDS)
 
     def _given(self) -> str:
         files = filter(None, (self._listener.certificate, self._listener.key))
@@ -78,8 +83,9 @@ class Certificates:
             # Tried first, as a pair that is half replaced would spoil the live context.
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(file.name)
             self.context.load_cert_chain(file.name)
+        self.ends = pki.ends(pem.encode())
 
-    async def _trust_clients(self) -> None:
+    async def trust_clients(self) -> None:
         authority = (await self._api.get(kinds.CONFIG_MAP, _CLIENT_AUTHORITY))["data"]
         if "client-ca-file" in authority:
             self.context.load_verify_locations(cadata=authority["client-ca-file"])

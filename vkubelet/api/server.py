@@ -1,5 +1,6 @@
 """The kubelet port's routes. One port serves every virtual Node."""
 
+import asyncio
 import dataclasses
 import functools
 from contextlib import AbstractAsyncContextManager
@@ -24,13 +25,12 @@ _MAX_URL_BYTES = 1 << 20
 
 class KubeletApi:
     def __init__(self, api: Client, placements: Placements) -> None:
-        self._api = api
         self._placements = placements
         self._guard = Guard(api)
         self._meters = metrics.Meters(placements)
         self._tunnels = Tunnels()
 
-    async def serve(self, listener: Listener) -> None:
+    async def serve(self, listener: Listener, certificates: Certificates) -> None:
         app = web.Application()
         app.router.add_get(f"/containerLogs/{_POD}/{{container}}", self._logs)
         for method in ("GET", "POST"):
@@ -48,11 +48,10 @@ class KubeletApi:
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=1, **options)
         await runner.setup()
         try:
-            certificates = Certificates(self._api, listener)
-            await certificates.load()
+            await certificates.trust_clients()
             context = certificates.context
             await web.TCPSite(runner, listener.address, listener.port, ssl_context=context).start()
-            await certificates.keep_fresh()
+            await asyncio.Future()
         finally:
             await runner.cleanup()
 
