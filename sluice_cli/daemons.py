@@ -28,9 +28,6 @@ Kubeconfig = Annotated[
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log more.")]
 Logs = Annotated[LogFormat, typer.Option(case_sensitive=False, help="How to write the log.")]
-SystemNamespace = Annotated[
-    str, typer.Option(help="Where Sluice's service accounts and Leases are.")
-]
 LeaderElect = Annotated[bool, typer.Option(help="Act only while holding a Lease.")]
 LeaseSeconds = Annotated[
     int, typer.Option(min=2, max=3600, help="How long a standby waits for a silent leader.")
@@ -67,7 +64,7 @@ def manager(
             exists=True, help="A program to run on Hosts with `reset: Hook` between owners."
         ),
     ] = None,
-    system_namespace: SystemNamespace = "sluice-system",
+    system_namespace: options.SystemNamespace = "sluice-system",
     profile_seconds: Annotated[
         int, typer.Option(min=10, help="The time between two profiles of a Host.")
     ] = 300,
@@ -134,7 +131,7 @@ def vkubelet(
             exists=True, file_okay=False, writable=True, help="Keeps that one across restarts."
         ),
     ] = None,
-    system_namespace: SystemNamespace = "sluice-system",
+    system_namespace: options.SystemNamespace = "sluice-system",
     leader_elect: LeaderElect = True,
     lease_seconds: LeaseSeconds = 20,
     health_address: HealthAddress = "",

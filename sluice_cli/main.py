@@ -6,7 +6,20 @@ import sys
 import typer
 
 from sluice.errors import SluiceError
-from sluice_cli import attach, daemons, host, lab, plan, pool, profile, rules, sbatch, sim, ssh
+from sluice_cli import (
+    attach,
+    daemons,
+    doctor,
+    host,
+    lab,
+    plan,
+    pool,
+    profile,
+    rules,
+    sbatch,
+    sim,
+    ssh,
+)
 
 app = typer.Typer(
     help="Slurm and Kubernetes from one pool of hosts.",
@@ -21,6 +34,7 @@ app.add_typer(rules.app, name="rules")
 app.command()(pool.status)
 app.command()(pool.move)
 app.command()(plan.plan)
+app.command()(doctor.doctor)
 app.command()(profile.profile)
 app.command()(ssh.ssh)
 app.command()(attach.attach)

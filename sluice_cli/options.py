@@ -21,6 +21,9 @@ Kubeconfig = Annotated[
     typer.Option(help="By default $KUBECONFIG, then the lab while it is up, then ~/.kube/config."),
 ]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The pool's namespace.")]
+SystemNamespace = Annotated[
+    str, typer.Option(help="Where Sluice's service accounts and Leases are.")
+]
 CveFeed = Annotated[
     pathlib.Path | None,
     typer.Option(exists=True, file_okay=False, help="A folder with a mirror of Debian's CVE feed."),

@@ -89,7 +89,7 @@ def parse_host_key(text: str) -> str:
 def check(target: Target) -> Findings:
     """Log in, become root, and gather facts. This blocks."""
     with log_in(target) as transport:
-        found = _gather(transport, target)
+        found = run_python(transport, target, inspect.getsource(facts))
         addresses = [transport.getpeername()[0]]
         return Findings(host_key_of(transport), {**found, "addresses": addresses})
 
@@ -139,12 +139,13 @@ def _changed(offer: str, target: Target) -> SshError:
     )
 
 
-def _gather(transport: paramiko.Transport, target: Target) -> Json:
+def run_python(transport: paramiko.Transport, target: Target, source: str) -> Json:
+    """Run a program as root, and return the JSON object that it prints last."""
     with transport.open_session(timeout=_TIMEOUT) as session:
         session.settimeout(3 * _TIMEOUT)
         session.exec_command("python3 -I -" if target.user == "root" else "sudo -n python3 -I -")
         with contextlib.suppress(OSError):
-            session.sendall(inspect.getsource(facts).encode())
+            session.sendall(source.encode())
             session.shutdown_write()
         output = session.makefile("rb").read(_MAX_OUTPUT).decode(errors="replace")
         errors = session.makefile_stderr("rb").read(_MAX_OUTPUT).decode(errors="replace")

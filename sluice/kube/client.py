@@ -59,6 +59,19 @@ class Client:
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Json:
+        text = await self.fetch(method, path, body, query=query, content_type=content_type)
+        result: Json = json.loads(text)
+        return result
+
+    async def fetch(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
         headers = {"Content-Type": content_type, "User-Agent": "sluice"}
         if authorization := self.credentials.authorization():
             headers["Authorization"] = authorization
@@ -76,8 +89,7 @@ class Client:
         metrics.API_REQUESTS.labels(method, response.status).inc()
         if response.status >= 400:
             raise _refusal(response.status, text, path)
-        result: Json = json.loads(text)
-        return result
+        return text
 
     async def get(self, kind: Kind, key: Key) -> Json:
         return await self.request("GET", kind.path(*key))

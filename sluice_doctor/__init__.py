@@ -1,0 +1,1 @@
+"""Checks every link of an installation, changing nothing, and says how to mend each."""
