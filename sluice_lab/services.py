@@ -52,6 +52,12 @@ def kill(name: str) -> None:
     cgroups.remove(name)
 
 
+def remove(name: str) -> None:
+    """Kill a service, if there is one, and do not start it again."""
+    cgroups.remove(name)
+    _record(name).unlink(missing_ok=True)
+
+
 def running(name: str) -> bool:
     return bool(cgroups.processes(name))
 

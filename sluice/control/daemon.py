@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from sluice import metrics
-from sluice.control import electing, fencing, ports, tasks
+from sluice.control import electing, fencing, identities, ports, tasks
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
 from sluice.resources.kinds import Key
@@ -31,7 +31,7 @@ def run(credentials: Credentials, settings: Settings, work: Work) -> None:
     """Returns on SIGTERM or SIGINT, or when the work ends."""
     if settings.lease is None:
         return asyncio.run(_serve(credentials, settings, None, work))
-    with electing.identity(settings.lease) as me:
+    with identities.held() as me:
         election = electing.Election(settings.lease, me, settings.lease_seconds, fencing.allow)
         try:
             asyncio.run(_serve(credentials, settings, election, work))

@@ -1,16 +1,12 @@
 """Leader election on a Lease. No clock is ever compared with another machine's."""
 
 import asyncio
-import contextlib
-import hashlib
 import logging
-import pathlib
-import secrets
-import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from sluice import clock
+from sluice.control import identities
 from sluice.kube.client import ApiError, Client, Conflict
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
@@ -20,28 +16,7 @@ _TERM = 0.75
 _RENEW = 0.125
 _POLL = 0.05
 _PATIENCE = 0.25
-_SEATS = 16
 log = logging.getLogger(__name__)
-
-
-@contextlib.contextmanager
-def identity(lease: Key) -> Iterator[str]:
-    """A name that no other living process has, and that this one's replacement will have.
-
-    So a restart resumes its own Lease without waiting. The kernel gives an abstract socket's name
-    to one process in a network namespace, and frees it however that process ends.
-    """
-    with socket.socket(socket.AF_UNIX) as lock:
-        unique = secrets.token_bytes()
-        for seat in range(_SEATS):
-            with contextlib.suppress(OSError):
-                boot = pathlib.Path("/proc/sys/kernel/random/boot_id").read_text()
-                network = pathlib.Path("/proc/self/ns/net").readlink()
-                place = hashlib.sha256(f"{lease} {boot} {network} {seat}".encode())
-                lock.bind(f"\0sluice-{place.hexdigest()}")
-                unique = place.digest()
-                break
-        yield f"{socket.gethostname()}_{unique.hex()[:16]}"
 
 
 class Election:
@@ -55,14 +30,14 @@ class Election:
         self._last_said = ""
 
     async def win(self, api: Client) -> None:
-        while not await self._attempt(api):  # noqa: ASYNC110
+        while not await self.attempt(api):  # noqa: ASYNC110
             await asyncio.sleep(self._seconds * _POLL)
         self.leading = True
         self._say(logging.INFO, f"Leading, as {self._me}")
 
     async def keep(self, api: Client) -> None:
         while True:
-            renewed = await self._attempt(api)
+            renewed = await self.attempt(api)
             await asyncio.sleep(self._seconds * (_RENEW if renewed else _POLL))
 
     async def resign(self, api: Client) -> None:
@@ -75,7 +50,8 @@ class Election:
         except (ApiError, TimeoutError):
             log.warning("Could not give up Lease %s, so it will run out", self._key)
 
-    async def _attempt(self, api: Client) -> bool:
+    async def attempt(self, api: Client) -> bool:
+        """Take or renew the Lease, if that is allowed."""
         began = time.monotonic()
         try:
             async with asyncio.timeout(self._seconds * _PATIENCE):
@@ -105,7 +81,8 @@ class Election:
             self._fence(0)
             return False
         ends = self._seen_at + spec.get("leaseDurationSeconds", self._seconds)
-        if holder and holder != self._me and time.monotonic() < ends:
+        theirs = holder and holder != self._me and time.monotonic() < ends
+        if theirs and not identities.has_ended(str(holder)):
             self._say(logging.INFO, f"Standing by, as {holder} leads")
             return False
         now = clock.now_micro()

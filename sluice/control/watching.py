@@ -29,6 +29,7 @@ class Watches:
     grace_seconds = 5.0
     # kopf never replaces a watcher that has died, so after this long it is itself replaced.
     restart_seconds = 60.0
+    pause_seconds = 1.0
 
     def __init__(
         self, credentials: Credentials, stores: Mapping[Kind, Store], namespace: str
@@ -55,12 +56,12 @@ class Watches:
                 except Exception as error:
                     log.warning("The watches have failed, and start afresh: %r", error)
             metrics.WATCH_RESTARTS.inc()
-            await asyncio.sleep(1)
+            await asyncio.sleep(self.pause_seconds)
 
     async def _until_stuck(self) -> None:
         began, was_stale = time.monotonic(), False
         while min(self.staleness(), time.monotonic() - began) < self.restart_seconds:
-            await asyncio.sleep(self.grace_seconds / 5)
+            await asyncio.sleep(self.pause_seconds)
             if (stale := self.staleness() > 0) != was_stale:
                 oldest = min(self._in_step, key=self._in_step.__getitem__)
                 if was_stale := stale:
