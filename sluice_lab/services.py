@@ -53,7 +53,7 @@ def kill(name: str) -> None:
 
 
 def remove(name: str) -> None:
-    """Kill a service, if there is one, and do not start it again."""
+    """End a service, if there is one, so that `sluice lab up` does not start it again."""
     cgroups.remove(name)
     _record(name).unlink(missing_ok=True)
 
