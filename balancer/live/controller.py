@@ -28,6 +28,7 @@ _TICK_SECONDS = 1.0
 _REST = 3
 _LEAST_REST_SECONDS = 0.2
 _TEMPLATE_SECONDS = 30
+_STALE = "A watch has gone silent, so the Hosts may not be as they seem. It is being restarted."
 
 
 @dataclasses.dataclass
@@ -59,7 +60,8 @@ class BalancerReconciler(Reconciler[Balancer]):
         await asyncio.sleep(session.rested_at - time.monotonic())
         began = time.process_time()
         seen = await self._observe(balancer, session)
-        snapshot = session.memory.applied_to(seen.snapshot)
+        halt = seen.snapshot.standstill or (_STALE if self.runtime.staleness() else "")
+        snapshot = session.memory.applied_to(dataclasses.replace(seen.snapshot, standstill=halt))
         decision = await self._decide(balancer, session, snapshot)
         rest = max(_LEAST_REST_SECONDS, _REST * (time.process_time() - began))
         session.rested_at = time.monotonic() + min(rest, _TICK_SECONDS)
