@@ -4,6 +4,7 @@ import contextlib
 import pathlib
 from collections.abc import Callable, Sequence
 
+from capi_provider.belongings import Belongings
 from capi_provider.infrastructure.clusters import InfrastructureReconciler
 from capi_provider.infrastructure.hosts import HostReconciler
 from capi_provider.infrastructure.machines import MachineReconciler
@@ -50,6 +51,7 @@ async def run(
             ConfigReconciler(runtime)
             ControlPlaneReconciler(runtime, system_namespace)
             TemplateReconciler(runtime)
+            Belongings(runtime)
             records = Records(runtime)
             profiling.Profiler(runtime, records, profiles)
             Sweeper(runtime, records)

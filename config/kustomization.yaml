@@ -6,7 +6,9 @@ resources:
   - crd/bootstrap.cluster.x-k8s.io_slurmconfigs.yaml
   - crd/bootstrap.cluster.x-k8s.io_slurmconfigtemplates.yaml
   - crd/controlplane.cluster.x-k8s.io_slurmcontrolplanes.yaml
+  - crd/controlplane.cluster.x-k8s.io_slurmcontrolplanetemplates.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluiceclusters.yaml
+  - crd/infrastructure.cluster.x-k8s.io_sluiceclustertemplates.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluicemachines.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluicemachinetemplates.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluiceremediations.yaml

@@ -74,6 +74,9 @@ MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
 # On a Slurm Machine. Deleting a Cluster skips pre-drain hooks, but never pre-terminate ones.
 SLURM_DRAIN_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/sluice-slurm"
 
+# On a controller Machine: when it was first made. `clusterctl move` gives it a new creation time.
+CREATED_ANNOTATION = "sluice.dev/created"
+
 # On a Slurm Machine: whether it is empty, and if not, what it waits for.
 DRAINED_CONDITION = "SlurmDrained"
 # On a Slurm Machine that is draining: when the jobs that still run are requeued (RFC 3339).
@@ -121,6 +124,7 @@ MANAGED_BY_ANNOTATION = "cluster.x-k8s.io/managed-by"
 CLONED_FROM_NAME_ANNOTATION = "cluster.x-k8s.io/cloned-from-name"
 CLONED_FROM_KIND_ANNOTATION = "cluster.x-k8s.io/cloned-from-groupkind"
 DELETE_FOR_MOVE_ANNOTATION = "clusterctl.cluster.x-k8s.io/delete-for-move"
+MOVE_LABEL = "clusterctl.cluster.x-k8s.io/move"
 MOVE_HIERARCHY_LABEL = "clusterctl.cluster.x-k8s.io/move-hierarchy"
 CLUSTER_SECRET_TYPE = "cluster.x-k8s.io/secret"
 DELETE_MACHINE_ANNOTATION = "cluster.x-k8s.io/delete-machine"

@@ -3,7 +3,16 @@
 import collections
 from collections.abc import Iterator
 
-from capi_provider.slurm import controllers, draining, keys, members, paths, rollouts, serving
+from capi_provider.slurm import (
+    arrivals,
+    controllers,
+    draining,
+    keys,
+    members,
+    paths,
+    rollouts,
+    serving,
+)
 from capi_provider.slurm.links import Links
 from capi_provider.slurm.scope import Scope
 from capi_provider.slurm.spares import Spares
@@ -12,13 +21,14 @@ from sluice.control.reconciling import ClusterReconciler, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import base, bridges, kinds
 from sluice.resources.bridges import SlurmBridge
-from sluice.resources.controlplane import Initialization, SlurmControlPlane
+from sluice.resources.controlplane import Initialization, SlurmControlPlane, Version
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key
 from slurm_bridge import wellknown
 
 _IDLE_SECONDS = 10.0
 _BUSY_SECONDS = 1.0
+_ARRIVING_SECONDS = 0.5
 _HOLDS_THE_QUEUE = (
     "The queue is on this Machine's own disk, since spec.stateDir is not set, and running jobs "
     "would end without it. The Machine goes once the cluster has no other."
@@ -49,6 +59,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         cluster_keys = await keeper.ensure_keys(in_use=bool(scope.machines))
         await keeper.ensure_kubeconfig(self._system_namespace)
         await keeper.ensure_bridge_certificate(cluster_keys)
+        arrivals.require_addresses(scope)
+        await arrivals.record_ages(self.api, scope)
         outcome = await self._serve(scope, cluster_keys)
         await self._publish_bridge(scope)
         await self._report_controllers(scope)
@@ -60,8 +72,23 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             await self.update(plane, {"spec": {"controlPlaneEndpoint": primary.to_json()}})
         plane.status.initialization = Initialization(control_plane_initialized=True)
         plane.status.slurm_version = outcome.reply.cluster.slurm_version
+        plane.status.versions = [Version(version=v)] if (v := plane.spec.version) else None
         plane.set_condition("Available", True, "Available")
         return _BUSY_SECONDS if outcome.busy else _IDLE_SECONDS
+
+    async def while_paused(self, plane: SlurmControlPlane) -> float | None:
+        """Replace a kubeconfig that was moved here, before Cluster API resumes and reads it.
+
+        It would stay connected to the old management cluster, which has no Nodes for it.
+        """
+        cluster = self.cluster_key(plane)
+        if cluster is None or not arrivals.has_just_arrived(plane):
+            return None
+        # Or clusterctl would write over ours.
+        if await self.api.find(kinds.SECRET, keys.kubeconfig_secret(cluster)) is None:
+            return _ARRIVING_SECONDS
+        await keys.Keeper(self.api, plane, cluster).ensure_kubeconfig(self._system_namespace)
+        return None
 
     async def finalize(self, plane: SlurmControlPlane) -> None:
         """Slurm goes last: the workers need it to drain, and the pods to end."""

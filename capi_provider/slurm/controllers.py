@@ -66,7 +66,7 @@ async def create(
     candidates = (f"{plane.key.name}-{revision(plane)[:5]}-{n}" for n in itertools.count())
     name = next(item for item in candidates if item not in taken)
     metadata = _metadata(plane, cluster, name) | {"ownerReferences": [plane.reference()]}
-    kind, template = await _template(api, plane)
+    kind, template = await find_template(api, plane)
     setup = {**plane.spec.controller.to_json(), "role": Role.CONTROLLER}
     with contextlib.suppress(Conflict):
         await api.create(kind, _clone(template, metadata))
@@ -112,7 +112,7 @@ def _metadata(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
     return {**key._asdict(), "labels": labels, "annotations": dict(wanted.annotations or {})}
 
 
-async def _template(api: Client, plane: SlurmControlPlane) -> tuple[Kind, Json]:
+async def find_template(api: Client, plane: SlurmControlPlane) -> tuple[Kind, Json]:
     """The template, and the kind that it makes, at the version that its CRD names for v1beta2."""
     reference = plane.spec.machine_template.spec.infrastructure_ref
     plural = Kind(reference.api_group, "", reference.kind).plural

@@ -22,6 +22,7 @@ from slurm_bridge.client import Identity
 _NODE_ACCESS = "sluice-node-access"
 _TOKEN_SECONDS = 7 * 86400
 _RENEW_AFTER = "sluice.dev/renew-after"
+_ISSUED_TO = "sluice.dev/service-account-uid"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,10 @@ def keys_secret(cluster: Key) -> Key:
 
 def bridge_secret(cluster: Key) -> Key:
     return cluster.sibling(f"{cluster.name}-slurm-bridge")
+
+
+def kubeconfig_secret(cluster: Key) -> Key:
+    return cluster.sibling(f"{cluster.name}-kubeconfig")
 
 
 def secret_body(key: Key, cluster: Key, owner: Json, data: Mapping[str, bytes]) -> Json:
@@ -102,11 +107,13 @@ class Keeper:
 
     async def ensure_kubeconfig(self, system_namespace: str) -> None:
         """Point Cluster API at the management cluster, where the virtual Nodes are."""
-        key = self._cluster.sibling(f"{self._cluster.name}-kubeconfig")
+        key = kubeconfig_secret(self._cluster)
         credentials = self._api.credentials
         ca = pathlib.Path(credentials.ca_file).read_text() if credentials.ca_file else ""
         secret = await self._api.find(kinds.SECRET, key)
-        if secret and _is_current(secret, credentials.server, ca):
+        account = await self._api.get(kinds.SERVICE_ACCOUNT, Key(system_namespace, _NODE_ACCESS))
+        holder = account["metadata"]["uid"]
+        if secret and _is_current(secret, credentials.server, ca, holder):
             return
         path = kinds.SERVICE_ACCOUNT.path(system_namespace, _NODE_ACCESS, "token")
         request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
@@ -114,13 +121,14 @@ class Keeper:
         text = kubeconfigs.render(self._cluster.name, credentials.server, ca, issued["token"])
         body = secret_body(key, self._cluster, self._owner, {"value": text.encode()})
         half_life = (time.time() + clock.parse_time(issued["expirationTimestamp"])) / 2
-        body["metadata"]["annotations"] = {_RENEW_AFTER: clock.format_time(half_life)}
+        notes = {_RENEW_AFTER: clock.format_time(half_life), _ISSUED_TO: holder}
+        body["metadata"]["annotations"] = notes
         await self._api.apply(kinds.SECRET, body)
 
 
-def _is_current(secret: Json, server: str, ca: str) -> bool:
-    """False too for a kubeconfig that `clusterctl move` brought from another cluster."""
-    renew_after = secret["metadata"].get("annotations", {}).get(_RENEW_AFTER, "")
+def _is_current(secret: Json, server: str, ca: str, holder: str) -> bool:
+    """A token ends with its service account, which `clusterctl upgrade` and `move` replace."""
+    notes = secret["metadata"].get("annotations", {})
     text = secret_data(secret).get("value", b"")
     ours = server.encode() in text and base64.b64encode(ca.encode()) in text
-    return ours and clock.now() < renew_after
+    return ours and notes.get(_ISSUED_TO) == holder and clock.now() < notes.get(_RENEW_AFTER, "")

@@ -38,6 +38,12 @@ class Member:
         return found
 
     @property
+    def created(self) -> str:
+        """The oldest controller is the primary, so this must not change in `clusterctl move`."""
+        here: str = self.body["metadata"]["creationTimestamp"]
+        return self.annotations.get(names.CREATED_ANNOTATION, here)
+
+    @property
     def asked_to_drain(self) -> bool:
         return names.DRAIN_ANNOTATION in self.annotations
 
@@ -105,7 +111,7 @@ def of_cluster(machines: Store, cluster: Key) -> list[Member]:
         if body["spec"]["clusterName"] == cluster.name
     ]
     ours = [member for member in found if member.held or member.role is Role.CONTROLLER]
-    return sorted(ours, key=lambda m: (m.body["metadata"]["creationTimestamp"], m.key.name))
+    return sorted(ours, key=lambda m: (m.created, m.key.name))
 
 
 def what_matters(machine: Json) -> list[object]:

@@ -158,16 +158,21 @@ spec:
               slurmVersion:
                 type: string
                 description: The controller's Slurm release.
+              versions:
+                items:
+                  properties:
+                    version:
+                      description: The spec's version, once Slurm has answered under it.
+                      type: string
+                  required:
+                  - version
+                  type: object
+                type: array
+                description: As Cluster API reads it, to know when the other Machines may follow.
             type: object
             description: What Sluice last saw.
           spec:
             properties:
-              replicas:
-                default: 1
-                description: How many controller Machines to run. The second is a backup.
-                maximum: 2
-                minimum: 1
-                type: integer
               stateDir:
                 maxLength: 1024
                 pattern: ^(/[-A-Za-z0-9_.+@]+)+$
@@ -227,69 +232,6 @@ spec:
                 type: string
                 description: A script that root runs on each node after a job. If it fails, Slurm drains
                   the node.
-              machineTemplate:
-                properties:
-                  metadata:
-                    properties:
-                      labels:
-                        additionalProperties:
-                          type: string
-                        type: object
-                        description: Labels for the objects made from this template.
-                      annotations:
-                        additionalProperties:
-                          type: string
-                        type: object
-                        description: Annotations for the objects made from this template.
-                    type: object
-                    description: Metadata of each controller Machine.
-                  spec:
-                    properties:
-                      infrastructureRef:
-                        properties:
-                          apiGroup:
-                            description: API group of the template.
-                            type: string
-                          kind:
-                            description: Kind of the template, such as SluiceMachineTemplate.
-                            pattern: ^[A-Za-z0-9]+Template$
-                            type: string
-                          name:
-                            description: Name of the template.
-                            maxLength: 253
-                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                            type: string
-                        required:
-                        - apiGroup
-                        - kind
-                        - name
-                        type: object
-                        description: Any infrastructure provider's machine template.
-                      deletion:
-                        properties:
-                          nodeDrainTimeoutSeconds:
-                            minimum: 0
-                            type: integer
-                            description: How long Cluster API may spend on evicting pods. It does not
-                              limit the wait for jobs.
-                          nodeVolumeDetachTimeoutSeconds:
-                            minimum: 0
-                            type: integer
-                            description: How long Cluster API may wait for volumes to detach.
-                          nodeDeletionTimeoutSeconds:
-                            minimum: 0
-                            type: integer
-                            description: How long Cluster API may try to delete the Node.
-                        type: object
-                        description: Timeouts for the Machines' deletion.
-                    required:
-                    - infrastructureRef
-                    type: object
-                    description: Spec of each controller Machine.
-                required:
-                - spec
-                type: object
-                description: The controller Machines.
               controller:
                 properties:
                   installPackages:
@@ -554,6 +496,81 @@ spec:
                       names such as mi250, and otherwise NVIDIA.
                 type: object
                 description: Who may run pods on this cluster, and as whom.
+              replicas:
+                default: 1
+                description: How many controller Machines to run. The second is a backup.
+                maximum: 2
+                minimum: 1
+                type: integer
+              machineTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Labels for the objects made from this template.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: Annotations for the objects made from this template.
+                    type: object
+                    description: Metadata of each controller Machine.
+                  spec:
+                    properties:
+                      infrastructureRef:
+                        properties:
+                          apiGroup:
+                            description: API group of the template.
+                            type: string
+                          kind:
+                            description: Kind of the template, such as SluiceMachineTemplate.
+                            pattern: ^[A-Za-z0-9]+Template$
+                            type: string
+                          name:
+                            description: Name of the template.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                        description: Any infrastructure provider's machine template.
+                      deletion:
+                        properties:
+                          nodeDrainTimeoutSeconds:
+                            minimum: 0
+                            type: integer
+                            description: How long Cluster API may spend on evicting pods. It does not
+                              limit the wait for jobs.
+                          nodeVolumeDetachTimeoutSeconds:
+                            minimum: 0
+                            type: integer
+                            description: How long Cluster API may wait for volumes to detach.
+                          nodeDeletionTimeoutSeconds:
+                            minimum: 0
+                            type: integer
+                            description: How long Cluster API may try to delete the Node.
+                        type: object
+                        description: Timeouts for the Machines' deletion.
+                    required:
+                    - infrastructureRef
+                    type: object
+                    description: Spec of each controller Machine.
+                required:
+                - spec
+                type: object
+                description: The controller Machines.
+              version:
+                maxLength: 256
+                minLength: 1
+                type: string
+                description: The version that a Cluster's topology must have. It selects nothing, as Slurm
+                  comes from the machines' own packages, and a change replaces no controller.
               controlPlaneEndpoint:
                 properties:
                   host:

@@ -5,6 +5,7 @@ metadata:
   name: sluiceremediationtemplates.infrastructure.cluster.x-k8s.io
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io/move-hierarchy: ''
 spec:
   group: infrastructure.cluster.x-k8s.io
   scope: Namespaced

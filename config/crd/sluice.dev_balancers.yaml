@@ -3,7 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: balancers.sluice.dev
-  labels: {}
+  labels:
+    clusterctl.cluster.x-k8s.io/move-hierarchy: ''
 spec:
   group: sluice.dev
   scope: Namespaced

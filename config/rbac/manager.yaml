@@ -23,13 +23,36 @@ rules:
   - apiGroups: [sluice.dev]
     resources: [slurmbridges]
     verbs: [get, list, watch, create, patch, delete]
-  # A control plane may clone any infrastructure provider's template.
   - apiGroups:
       - infrastructure.cluster.x-k8s.io
       - bootstrap.cluster.x-k8s.io
       - controlplane.cluster.x-k8s.io
+    resources:
+      - sluiceclusters
+      - sluiceclusters/status
+      - sluicemachines
+      - sluicemachines/status
+      - sluicemachinetemplates
+      - sluicemachinetemplates/status
+      - sluiceremediations
+      - sluiceremediations/status
+      - slurmconfigs
+      - slurmconfigs/status
+      - slurmconfigtemplates
+      - slurmcontrolplanes
+      - slurmcontrolplanes/status
+    verbs: [get, list, watch, patch]
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [slurmconfigs]
+    verbs: [create]
+  # A Balancer reads the labels and taints that a group's Nodes will have.
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [kubeadmconfigtemplates]
+    verbs: [list]
+  # A control plane may clone any infrastructure provider's template, and labels it for a move.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: ["*"]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, create, patch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machinedrainrules]
     verbs: [get, list, watch]
@@ -52,6 +75,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [sluice-node-access]
+    verbs: [get]
   - apiGroups: [""]
     resources: [serviceaccounts/token]
     resourceNames: [sluice-node-access]

@@ -61,6 +61,9 @@ class Reconciler(abc.ABC, Generic[R]):
     async def finalize(self, resource: R) -> None:
         """Undo what `reconcile` did. Returning lets the object go."""
 
+    async def while_paused(self, resource: R) -> float | None:
+        """It must touch no machine. Return the seconds until the next look, if any."""
+
     async def forget(self, key: Key) -> None:
         """Drop whatever is held in memory for an object that is gone."""
 
@@ -132,7 +135,7 @@ class Reconciler(abc.ABC, Generic[R]):
             "Paused", paused is not None, "Paused" if paused else "NotPaused", paused or ""
         )
         if paused:
-            return None
+            return await self.while_paused(resource)
         held = names.FINALIZER in resource.metadata.finalizers
         if resource.deleting:
             if held:

@@ -1,4 +1,4 @@
-"""The control-plane provider's resource."""
+"""The control-plane provider's resources."""
 
 from typing import Annotated
 
@@ -101,11 +101,7 @@ _SPEC_RULES = base.rules(
 )
 
 
-class SlurmControlPlaneSpec(base.Model):
-    model_config = {"json_schema_extra": _SPEC_RULES}  # noqa: RUF012
-
-    replicas: Annotated[int, Field(ge=1, le=2)] = 1
-    """How many controller Machines to run. The second is a backup."""
+class SlurmSettings(base.Model):
     state_dir: base.AbsolutePath | None = None
     """A folder on a shared file system, where root may write, for the queue. Without it the
     queue is on the controller's own disk, and the controller cannot be replaced."""
@@ -115,8 +111,6 @@ class SlurmControlPlaneSpec(base.Model):
     """A script that root runs on each node before a job. If it fails, Slurm drains the node."""
     epilog: Script | None = None
     """A script that root runs on each node after a job. If it fails, Slurm drains the node."""
-    machine_template: MachineTemplate
-    """The controller Machines."""
     controller: HostSetup = Field(default_factory=HostSetup)
     """Files and commands for the controller Machines."""
     partitions: list[Partition] = Field(
@@ -132,6 +126,18 @@ class SlurmControlPlaneSpec(base.Model):
     """Shared file systems, which each machine mounts when it is bootstrapped."""
     pods: PodPolicy = Field(default_factory=PodPolicy)
     """Who may run pods on this cluster, and as whom."""
+
+
+class SlurmControlPlaneSpec(SlurmSettings):
+    model_config = {"json_schema_extra": _SPEC_RULES}  # noqa: RUF012
+
+    replicas: Annotated[int, Field(ge=1, le=2)] = 1
+    """How many controller Machines to run. The second is a backup."""
+    machine_template: MachineTemplate
+    """The controller Machines."""
+    version: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """The version that a Cluster's topology must have. It selects nothing, as Slurm comes from
+    the machines' own packages, and a change replaces no controller."""
     control_plane_endpoint: base.Endpoint | None = None
     """Where slurmctld answers. Sluice writes this."""
 
@@ -139,6 +145,11 @@ class SlurmControlPlaneSpec(base.Model):
 class Initialization(base.Model):
     control_plane_initialized: bool | None = None
     """True once slurmctld has answered. It never goes back."""
+
+
+class Version(base.Model):
+    version: str
+    """The spec's version, once Slurm has answered under it."""
 
 
 class SlurmControlPlaneStatus(base.Status):
@@ -160,6 +171,8 @@ class SlurmControlPlaneStatus(base.Status):
     """The controllers that are serving, the primary first."""
     slurm_version: str | None = None
     """The controller's Slurm release."""
+    versions: list[Version] | None = None
+    """As Cluster API reads it, to know when the other Machines may follow."""
 
 
 class SlurmControlPlane(base.Resource):
@@ -179,3 +192,24 @@ class SlurmControlPlane(base.Resource):
     """The cluster that is wanted."""
     status: SlurmControlPlaneStatus = Field(default_factory=SlurmControlPlaneStatus)
     """What Sluice last saw."""
+
+
+class ControlPlaneTemplateBody(base.Model):
+    metadata: base.TemplateMetadata | None = None
+    """Metadata of each SlurmControlPlane."""
+    spec: SlurmSettings = Field(default_factory=SlurmSettings)
+    """Spec of each SlurmControlPlane, without what the Cluster's topology gives."""
+
+
+class SlurmControlPlaneTemplateSpec(base.Model):
+    template: ControlPlaneTemplateBody
+    """What each SlurmControlPlane starts as."""
+
+
+class SlurmControlPlaneTemplate(base.Object):
+    """The pattern for the SlurmControlPlanes of a ClusterClass."""
+
+    KIND = Kind(GROUP, base.VERSION, "SlurmControlPlaneTemplate")
+
+    spec: SlurmControlPlaneTemplateSpec
+    """The pattern."""

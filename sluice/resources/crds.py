@@ -24,6 +24,7 @@ MODELS: tuple[type[base.Object], ...] = (
     bridges.SlurmBridge,
     balancers.Balancer,
     infrastructure.SluiceCluster,
+    infrastructure.SluiceClusterTemplate,
     infrastructure.SluiceMachine,
     infrastructure.SluiceMachineTemplate,
     remediation.SluiceRemediation,
@@ -31,6 +32,7 @@ MODELS: tuple[type[base.Object], ...] = (
     bootstrap.SlurmConfig,
     bootstrap.SlurmConfigTemplate,
     controlplane.SlurmControlPlane,
+    controlplane.SlurmControlPlaneTemplate,
 )
 
 _SCALE = {
@@ -54,7 +56,7 @@ def definition(model: type[base.Object]) -> Json:
     kind = model.KIND
     for_cluster_api = kind.group.endswith(".cluster.x-k8s.io")
     labels = {names.CONTRACT_LABEL: kind.version} if for_cluster_api else {}
-    if model is hosts.Host:
+    if model in (hosts.Host, balancers.Balancer, remediation.SluiceRemediationTemplate):
         labels[names.MOVE_HIERARCHY_LABEL] = ""
     subresources: Json = {"status": {}} if "status" in model.model_fields else {}
     if model is controlplane.SlurmControlPlane:

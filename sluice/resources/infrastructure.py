@@ -46,6 +46,27 @@ class SluiceCluster(base.Resource):
     """What Sluice last saw."""
 
 
+class ClusterTemplateBody(base.Model):
+    metadata: base.TemplateMetadata | None = None
+    """Metadata of each SluiceCluster."""
+    spec: SluiceClusterSpec = Field(default_factory=SluiceClusterSpec)
+    """Spec of each SluiceCluster."""
+
+
+class SluiceClusterTemplateSpec(base.Model):
+    template: ClusterTemplateBody
+    """What each SluiceCluster starts as."""
+
+
+class SluiceClusterTemplate(base.Object):
+    """The pattern for the SluiceClusters of a ClusterClass."""
+
+    KIND = Kind(GROUP, base.VERSION, "SluiceClusterTemplate")
+
+    spec: SluiceClusterTemplateSpec
+    """The pattern."""
+
+
 class MachineSettings(base.Model):
     host_selector: Selector = Field(default_factory=Selector)
     """Which Hosts of the namespace may be claimed. Empty means any."""

@@ -1,0 +1,80 @@
+"""Labels what Sluice's resources refer to but do not own, so that `clusterctl move` takes it too.
+
+An owner reference would do that as well, but would delete an admin's Secret along with a Host.
+"""
+
+import collections
+import functools
+
+from capi_provider.slurm import controllers
+from sluice import names
+from sluice.control.reconciling import Problem
+from sluice.control.runtime import Runtime
+from sluice.resources import kinds
+from sluice.resources.controlplane import SlurmControlPlane
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json, Key, Kind
+
+# Neither Secrets nor other providers' templates are watched, and either may be replaced.
+_RESYNC_SECONDS = 300
+_MISSING_SECONDS = 10
+
+
+class Belongings:
+    def __init__(self, runtime: Runtime) -> None:
+        self._api = runtime.api
+        self._planes = runtime.store(SlurmControlPlane.KIND)
+        # How many resources refer to each Secret.
+        self._users: collections.Counter[Key] = collections.Counter()
+        self._secrets = runtime.queue("Secret", self._label_secret, concurrency=4)
+        for kind in (Host.KIND, SlurmControlPlane.KIND):
+            runtime.store(kind).subscribe(functools.partial(self._count, kind))
+        templates = runtime.queue("Template", self._label_template, concurrency=1)
+        runtime.watch(SlurmControlPlane.KIND, templates, lambda body: [Key.of(body)], _template_of)
+
+    def _count(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        before, after = (_secrets_of(kind, body) if body else set() for body in (old, new))
+        self._users.subtract(before - after)
+        self._users.update(after - before)
+        for key in after - before:
+            self._secrets.add(key)
+
+    async def _label_secret(self, key: Key) -> float | None:
+        if self._users[key] <= 0:
+            del self._users[key]
+            return None
+        secret = await self._api.find(kinds.SECRET, key)
+        return await self._label(kinds.SECRET, secret) if secret else _MISSING_SECONDS
+
+    async def _label_template(self, key: Key) -> float | None:
+        body = self._planes.get(key)
+        if body is None:
+            return None
+        plane = SlurmControlPlane.model_validate(body)
+        try:
+            made, template = await controllers.find_template(self._api, plane)
+        except Problem:
+            return _MISSING_SECONDS
+        return await self._label(Kind(made.group, made.version, template["kind"]), template)
+
+    async def _label(self, kind: Kind, body: Json) -> float:
+        metadata = body["metadata"]
+        # What has an owner moves with it or not at all.
+        if names.MOVE_LABEL not in metadata.get("labels", {}) and "ownerReferences" not in metadata:
+            patch = {"metadata": {"labels": {names.MOVE_LABEL: ""}}}
+            await self._api.patch(kind, Key.of(body), patch)
+        return _RESYNC_SECONDS
+
+
+def _secrets_of(kind: Kind, body: Json) -> set[Key]:
+    spec = body["spec"]
+    if kind == Host.KIND:
+        references = [spec["sshKeySecretRef"], spec.get("power", {}).get("credentialsSecretRef")]
+    else:
+        database = spec.get("accounting", {}).get("externalDatabase", {})
+        references = [database.get("credentialsSecretRef")]
+    return {Key.of(body).sibling(reference["name"]) for reference in references if reference}
+
+
+def _template_of(plane: Json) -> object:
+    return plane["spec"]["machineTemplate"]["spec"]["infrastructureRef"]
