@@ -15,6 +15,7 @@ from sluice_cli import (
     plan,
     pool,
     profile,
+    release,
     rules,
     sbatch,
     sim,
@@ -40,6 +41,7 @@ app.command()(ssh.ssh)
 app.command()(attach.attach)
 app.command()(sbatch.explain)
 app.command()(sbatch.convert)
+app.command()(release.release)
 app.command()(daemons.manager)
 app.command()(daemons.vkubelet)
 

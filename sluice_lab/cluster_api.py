@@ -10,35 +10,48 @@ from sluice.resources.kinds import Json
 from sluice_lab import certificates, commands, kubectl, layout, network, services
 
 # Each manager's program, and the port of its webhooks.
-_MANAGERS = {"core": 9443, "kubeadm": 9444}
+MANAGERS = {"core": 9443, "kubeadm": 9444}
 _FOR_PODS_ONLY = {"Deployment", "Service", "Certificate", "Issuer"}
 
 
 def start(folder: pathlib.Path) -> None:
-    certificate, key = certificates.issue("webhooks", serves=["127.0.0.1"])
-    for name, port in _MANAGERS.items():
-        rendered = kubectl.run("kustomize", folder / name / "default")
-        objects = list(yaml.load_all(rendered, yaml.CSafeLoader))
-        kubectl.apply(
-            _call_by_url(item, port) for item in objects if item["kind"] not in _FOR_PODS_ONLY
-        )
-        account = next(item["metadata"] for item in objects if item["kind"] == "ServiceAccount")
-        flags = [
-            f"--kubeconfig={kubectl.account_kubeconfig(account['namespace'], account['name'])}",
-            f"--webhook-port={port}",
-            f"--webhook-cert-dir={layout.PKI}",
-            f"--webhook-cert-name={certificate.name}",
-            f"--webhook-key-name={key.name}",
-            f"--health-addr=127.0.0.1:{port + 100}",
-            "--diagnostics-address=0",
-        ]
-        services.start(f"capi-{name}", [folder / "bin" / name, *flags])
+    certificates.issue("webhooks", serves=["127.0.0.1"])
+    for name, port in MANAGERS.items():
+        kubeconfig = kubectl.account_kubeconfig(*install(folder / name, port))
+        services.start(f"capi-{name}", [folder / "bin" / name, *flags(kubeconfig, port)])
+
+
+def install(manifests: pathlib.Path, port: int) -> tuple[str, str]:
+    """Return the namespace and the name of the manager's service account."""
+    objects = list(yaml.load_all(kubectl.run("kustomize", manifests / "default"), yaml.CSafeLoader))
+    kubectl.apply(
+        _call_by_url(item, port) for item in objects if item["kind"] not in _FOR_PODS_ONLY
+    )
+    account = next(item["metadata"] for item in objects if item["kind"] == "ServiceAccount")
+    return account["namespace"], account["name"]
+
+
+def flags(kubeconfig: pathlib.Path, port: int) -> list[str]:
+    return [
+        f"--kubeconfig={kubeconfig}",
+        f"--webhook-port={port}",
+        f"--webhook-cert-dir={layout.PKI}",
+        "--webhook-cert-name=webhooks.crt",
+        "--webhook-key-name=webhooks.key",
+        f"--health-addr=127.0.0.1:{port + 100}",
+        "--diagnostics-address=0",
+        "--feature-gates=ClusterTopology=true",
+    ]
 
 
 def wait() -> None:
-    for name, port in _MANAGERS.items():
-        listeners = [*network.enter(), "ss", "--no-header", "-ltn", f"sport = :{port}"]
-        services.wait_until_ready(f"capi-{name}", lambda: commands.run(*listeners))  # noqa: B023
+    for name, port in MANAGERS.items():
+        wait_for_port(f"capi-{name}", port)
+
+
+def wait_for_port(service: str, port: int) -> None:
+    listeners = [*network.enter(), "ss", "--no-header", "-ltn", f"sport = :{port}"]
+    services.wait_until_ready(service, lambda: commands.run(*listeners))
 
 
 def _call_by_url(item: Json, port: int) -> Json:

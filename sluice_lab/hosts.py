@@ -165,7 +165,7 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
 
 def _pod_network(index: int) -> Json:
     """Pods can reach their own host, and no further."""
-    addresses = {"type": "host-local", "subnet": f"10.78.{index}.0/24"}
+    addresses = {"type": "host-local", "subnet": layout.pod_subnet(index)}
     bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipam": addresses}
     return {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
 

@@ -20,6 +20,7 @@ DATA = pathlib.Path(__file__).parent / "data"
 DOMAIN = "lab.test"
 ADDRESS = "10.77.0.1"
 API_PORT = 6443
+API_SERVICE = "10.96.0.1"
 APT_PORT = 8080
 PRIVATE_REGISTRY_PORT = 5000
 REGISTRY_LOGIN = ("lab", "lab")
@@ -50,6 +51,10 @@ def host_mac(index: int) -> str:
 def host_uuid(index: int) -> uuid.UUID:
     """As a board's does, it outlasts a reinstall."""
     return uuid.uuid5(uuid.NAMESPACE_DNS, f"{host_name(index)}.{DOMAIN}")
+
+
+def pod_subnet(index: int) -> str:
+    return f"10.78.{index}.0/24"
 
 
 def host_namespace(index: int) -> str:

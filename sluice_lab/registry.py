@@ -61,6 +61,12 @@ def fill(images: pathlib.Path) -> None:
         services.wait_until_ready("registry", lambda: _push(images, f"oci:/media:{tag}", tag))  # noqa: B023
 
 
+def push(images: pathlib.Path, tag: str) -> str:
+    """Push one image of an OCI layout, and return the name to pull it by."""
+    _push(images, f"oci:/media:{tag}", tag)
+    return f"{layout.DOMAIN}/{tag}"
+
+
 def load(archive: pathlib.Path, name: str | None) -> str:
     """Push the output of `docker save`, or an OCI archive, and return the name to pull it by."""
     transport, found = _inspect(archive)

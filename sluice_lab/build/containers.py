@@ -1,19 +1,13 @@
 """The container images that the lab's registry serves, made from packages."""
 
-import gzip
-import hashlib
-import io
-import json
 import pathlib
 import shutil
-import tarfile
 
 from sluice.resources.kinds import Json
 from sluice_lab import commands
-from sluice_lab.build import debian, programs
+from sluice_lab.build import debian, oci, programs
 from sluice_lab.build.cache import cached
 
-_OCI = "application/vnd.oci.image"
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _WITH_ENTRYPOINT = {
     "Entrypoint": ["echo", "entry"],
@@ -50,12 +44,14 @@ def _build(folder: pathlib.Path) -> None:
         if not (python / name).exists():
             (python / name).symlink_to(f"usr/{name}")
     (python / "usr/bin/python").symlink_to("python3")
-    layers = {tree.name: _layer(folder, _furnish(tree)) for tree in (python, busybox)}
+    layers = {tree.name: oci.layer(folder, _furnish(tree)) for tree in (python, busybox)}
     _add_mpi(python / "opt/mpi", folder / "conda")
-    layers["mpi"] = _layer(folder, python)
-    manifests = [_image(folder, tag, *layers[tree], config) for tag, tree, config in IMAGES]
-    (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
-    (folder / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
+    layers["mpi"] = oci.layer(folder, python)
+    manifests = [
+        oci.image(folder, tag, [layers[tree]], {"Env": [_PATH], **config})
+        for tag, tree, config in IMAGES
+    ]
+    oci.index(folder, manifests)
     shutil.rmtree(python)
     shutil.rmtree(busybox)
 
@@ -81,42 +77,3 @@ def _furnish(tree: pathlib.Path) -> pathlib.Path:
     (tree / "etc/passwd").write_text(_PASSWD)
     (tree / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
     return tree
-
-
-def _layer(folder: pathlib.Path, tree: pathlib.Path) -> tuple[Json, str]:
-    """The layer's descriptor, and the digest of its uncompressed form."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for entry in sorted(tree.iterdir()):
-            archive.add(entry, arcname=entry.name)
-    plain = buffer.getvalue()
-    return _blob(folder, "layer.v1.tar+gzip", gzip.compress(plain, 3)), _digest(plain)
-
-
-def _image(folder: pathlib.Path, tag: str, layer: Json, diff_id: str, settings: Json) -> Json:
-    config = {
-        "architecture": "amd64",
-        "os": "linux",
-        "config": {"Env": [_PATH], **settings},
-        "rootfs": {"type": "layers", "diff_ids": [diff_id]},
-    }
-    manifest = {
-        "schemaVersion": 2,
-        "mediaType": f"{_OCI}.manifest.v1+json",
-        "config": _blob(folder, "config.v1+json", json.dumps(config).encode()),
-        "layers": [layer],
-    }
-    descriptor = _blob(folder, "manifest.v1+json", json.dumps(manifest).encode())
-    return descriptor | {"annotations": {"org.opencontainers.image.ref.name": tag}}
-
-
-def _blob(folder: pathlib.Path, media_type: str, data: bytes) -> Json:
-    digest = _digest(data)
-    path = folder / "blobs" / digest.replace(":", "/")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    return {"mediaType": f"{_OCI}.{media_type}", "digest": digest, "size": len(data)}
-
-
-def _digest(data: bytes) -> str:
-    return f"sha256:{hashlib.sha256(data).hexdigest()}"

@@ -16,15 +16,15 @@ _CONNECTING = threading.Lock()
 
 
 @functools.cache
-def _connection():
-    credentials = Credentials(layout.KUBECONFIG)
+def _connection(kubeconfig):
+    credentials = Credentials(kubeconfig)
     pool = urllib3.PoolManager(ssl_context=credentials.ssl_context(), maxsize=32, retries=False)
     return pool, credentials.server
 
 
 def raw(method, path, body=None, **options):
     with _CONNECTING:
-        pool, server = _connection()
+        pool, server = _connection(layout.KUBECONFIG)
     try:
         response = pool.request(method, server + path, json=body, timeout=120, **options)
     except urllib3.exceptions.HTTPError as error:

@@ -1,12 +1,25 @@
 """The tests run in file order on one lab. Each leaves the demo's clusters as it found them."""
 
+import os
+import pathlib
+
 import pytest
 
-from sluice_lab import commands, lab, layout, services
+from sluice_lab import commands, lab, layout
 from tests.e2e import harness as h
-from tests.e2e import haste
+from tests.e2e import haste, management
 
 pytest.register_assert_rewrite("tests.conformance", "tests.e2e.differential")
+
+
+def pytest_configure():
+    if kubeconfig := os.environ.get("SLUICE_E2E_KUBECONFIG"):
+        layout.KUBECONFIG = pathlib.Path(kubeconfig).resolve()
+
+
+def pytest_collection_modifyitems(items):
+    for test in () if management.is_own() else filter(management.needs_own, items):
+        test.add_marker(pytest.mark.skip("It needs the lab's own management cluster."))
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +27,8 @@ def hasty_lab():
     # Fails rather than skips: a run without the real parts has tested nothing.
     lab.require_up()
     lab.up()
+    if not management.is_own():
+        management.hand_over_hosts()
     with haste.applied():
         yield
 
@@ -21,7 +36,7 @@ def hasty_lab():
 @pytest.fixture(scope="module", autouse=True)
 def demo_clusters(hasty_lab):
     lab.require_up()
-    h.run("apply", "--filename", layout.shipped("examples"))
+    h.run("apply", *management.examples())
     for deployment in h.items("machinedeployments"):
         h.settled(deployment["metadata"]["name"])
     yield
@@ -40,7 +55,7 @@ def demo_clusters(hasty_lab):
 def pytest_runtest_makereport(call):
     report = yield
     if report.failed and lab.is_up():
-        for name in ("manager", "vkubelet"):
-            report.sections.append((name, commands.tail(services.log_file(name).read_text(), 30)))
+        for name, log in management.logs().items():
+            report.sections.append((name, commands.tail(log, 30)))
         report.sections.append(("resources", h.run("get", "sluice,machines,nodes", "-o", "wide")))
     return report

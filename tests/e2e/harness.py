@@ -12,7 +12,7 @@ import yaml
 
 from sluice.errors import SluiceError
 from sluice_lab import commands, kubectl, layout, network
-from tests.e2e import reading
+from tests.e2e import management, reading
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
@@ -87,7 +87,7 @@ def sluice(*words, check=True, timeout=180):
         capture_output=True,
         text=True,
         timeout=timeout,
-        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "COLUMNS": "200"},
+        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "COLUMNS": "200", **management.environment()},
     )
     assert not (check and done.returncode), done.stdout + done.stderr
     return done

@@ -1,0 +1,115 @@
+"""Writes what an admin installs, from config/: a clusterctl repository, and a kustomization.
+
+One manager serves all three providers, and speaks one protocol with the virtual kubelet. So all
+that runs is the infrastructure provider's, which clusterctl upgrades last; the others bring CRDs.
+"""
+
+import copy
+import importlib.metadata
+import pathlib
+import re
+import shutil
+from collections.abc import Iterable
+
+import yaml
+
+from sluice.errors import SluiceError
+from sluice.resources import bootstrap, controlplane
+from sluice.resources.kinds import Json
+from sluice_lab import layout
+
+NAME = "sluice"
+NAMESPACE = "sluice-system"
+# Each provider's word in file names, and its type.
+PROVIDERS = {
+    "bootstrap": "BootstrapProvider",
+    "control-plane": "ControlPlaneProvider",
+    "infrastructure": "InfrastructureProvider",
+}
+_BY_GROUP = {bootstrap.GROUP: "bootstrap", controlplane.GROUP: "control-plane"}
+_DEPLOYMENTS = ("deployments/manager.yaml", "deployments/vkubelet.yaml")
+_VKUBELET_ALONE = (
+    "namespace.yaml",
+    "crd/sluice.dev_slurmbridges.yaml",
+    "admission.yaml",
+    "runtimeclass.yaml",
+    "rbac/operating.yaml",
+    "rbac/vkubelet.yaml",
+    "deployments/vkubelet.yaml",
+)
+_IMAGE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9]+([-._]+[a-z0-9]+)*)+")
+
+
+def version() -> str:
+    return f"v{importlib.metadata.version('cluster-api-provider-sluice')}"
+
+
+def write(folder: pathlib.Path, image: str, tag: str) -> pathlib.Path:
+    """Add one version to the folder. Return the clusterctl configuration that names it."""
+    if len(image) > 255 or not _IMAGE.fullmatch(image):
+        raise SluiceError(f"{image!r} is not an image's name. Give REGISTRY/PATH, with no tag.")
+    folder = folder.resolve()
+    providers = []
+    for provider, objects in _components(f"${{SLUICE_IMAGE:={image}}}:{tag}").items():
+        target = _made(folder / f"{provider}-{NAME}" / tag)
+        shutil.copy(layout.shipped("config") / "metadata.yaml", target)
+        file = target / f"{provider}-components.yaml"
+        file.write_text(_dump(objects))
+        url = str(target.with_name("latest") / file.name)
+        providers.append({"name": NAME, "type": PROVIDERS[provider], "url": url})
+    templates = layout.shipped("config") / "templates"
+    shutil.copytree(templates, folder / f"infrastructure-{NAME}" / tag, dirs_exist_ok=True)
+    _write_vkubelet(_made(folder / "vkubelet"), image, tag)
+    (folder / "clusterctl.yaml").write_text(_dump([{"providers": providers}]))
+    return folder / "clusterctl.yaml"
+
+
+def _components(image: str) -> dict[str, list[Json]]:
+    (kustomization,) = _read(["kustomization.yaml"])
+    everything = _read([*kustomization["resources"], *_DEPLOYMENTS])
+    (namespace,) = (body for body in everything if body["kind"] == "Namespace")
+    found = {provider: [copy.deepcopy(namespace)] for provider in _BY_GROUP.values()}
+    for body in everything:
+        if body["kind"] == "ClusterRoleBinding":
+            # `clusterctl delete` leaves a cluster-scoped object behind unless it is named so.
+            name = body["metadata"]["name"].removeprefix(f"{NAME}-")
+            body["metadata"]["name"] = f"{NAMESPACE}-{name}"
+        if body["kind"] == "Deployment":
+            body["spec"]["template"]["spec"]["containers"][0]["image"] = image
+        provider = _BY_GROUP.get(body.get("spec", {}).get("group"), "infrastructure")
+        found.setdefault(provider, []).append(body)
+    return found
+
+
+def _write_vkubelet(folder: pathlib.Path, image: str, tag: str) -> None:
+    objects = _read(_VKUBELET_ALONE)
+    accounts = {body["metadata"]["name"] for body in objects if body["kind"] == "ServiceAccount"}
+    for body in objects:
+        if "subjects" in body:
+            body["subjects"] = [item for item in body["subjects"] if item["name"] in accounts]
+    kustomization = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": ["resources.yaml"],
+        "images": [{"name": NAME, "newName": image, "newTag": tag}],
+    }
+    (folder / "resources.yaml").write_text(_dump(objects))
+    (folder / "kustomization.yaml").write_text(_dump([kustomization]))
+
+
+def _read(files: Iterable[str]) -> list[Json]:
+    texts = ((layout.shipped("config") / name).read_text() for name in files)
+    return [body for text in texts for body in yaml.load_all(text, yaml.CSafeLoader)]
+
+
+def _dump(objects: list[Json]) -> str:
+    # Unfolded, as a variable must stay on one line.
+    return yaml.dump_all(objects, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 20)
+
+
+def _made(folder: pathlib.Path) -> pathlib.Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SluiceError(f"Cannot make {folder}: {error.strerror}. Name another.") from error
+    return folder

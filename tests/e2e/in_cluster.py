@@ -1,0 +1,102 @@
+"""Swaps the lab's two Sluice processes for Deployments on its real kubelet, and back."""
+
+import contextlib
+import pathlib
+import sys
+import tempfile
+
+from sluice_lab import commands, layout, providers, registry, release, services
+from sluice_lab.build import product
+from tests.e2e import clusterctl
+from tests.e2e import harness as h
+
+PARTS = ("manager", "vkubelet")
+SYSTEM = f"--namespace={release.NAMESPACE}"
+
+
+@contextlib.contextmanager
+def installed(*more_tags):
+    push_image(release.version(), *more_tags)
+    clusterctl.write_repository()
+    with pod_network():
+        try:
+            replace_processes()
+            wait()
+            yield
+        finally:
+            for kind in ("deployments", "pods", "leases"):
+                h.run("delete", kind, "--all", SYSTEM)
+            providers.install()
+            providers.start()
+
+
+def push_image(*tags):
+    names = [f"sluice:{tag}" for tag in tags]
+    with tempfile.TemporaryDirectory() as folder:
+        product.write(pathlib.Path(folder), names)
+        for name in names:
+            registry.push(pathlib.Path(folder), name)
+
+
+def replace_processes():
+    for name in PARTS:
+        services.kill(name)
+    h.run("delete", "leases", "--all", SYSTEM)
+    clusterctl.init()
+    # The lab's own would hide a mistake in the installed ones.
+    bindings = (f"sluice-{name}" for name in (*PARTS, "node-access"))
+    h.run("delete", "clusterrolebindings", *bindings)
+
+
+def wait():
+    """Until both run, and the API server trusts the virtual kubelet at its new address."""
+    for name in PARTS:
+        h.until(f"the {name}'s pod to be ready", lambda: pod(name), 240)  # noqa: B023
+    address = pod("vkubelet")["status"]["podIP"]
+
+    def trusted():
+        for request in h.items("certificatesigningrequests"):
+            if request["spec"]["username"].endswith(":sluice-vkubelet") and not request["status"]:
+                h.run("certificate", "approve", request["metadata"]["name"])
+        nodes = h.items("nodes", "--selector=sluice.dev/virtual-node")
+        moved = all(node["status"]["addresses"][0]["address"] == address for node in nodes)
+        health = f"--raw=/api/v1/nodes/{nodes[0]['metadata']['name']}/proxy/healthz"
+        return moved and h.run("get", health) and "has its certificate" in log("vkubelet")
+
+    h.until("the virtual kubelet to have its certificate", trusted)
+
+
+def pod(name):
+    """The one pod of a part, once it is ready."""
+    found = h.items("pods", SYSTEM, f"--selector=app.kubernetes.io/name=sluice-{name}")
+    settled = len(found) == 1 and "deletionTimestamp" not in found[0]["metadata"]
+    return settled and h.condition(found[0], "Ready").get("status") == "True" and found[0]
+
+
+def log(name):
+    return h.run("logs", SYSTEM, f"deployment/sluice-{name}")
+
+
+def inside(name, *command):
+    return h.run("exec", SYSTEM, f"deployment/sluice-{name}", "--", *command).strip()
+
+
+@contextlib.contextmanager
+def pod_network():
+    """What a network plugin and kube-proxy would give: routes to pods, and the API's Service."""
+    (worker,) = (int(name.removeprefix("host-")) for name in h.hosts_in("cloud-workers"))
+    others = [layout.host_namespace(i) for i in range(layout.DEFAULT_HOSTS) if i != worker]
+    to_pods = f"{layout.pod_subnet(worker)} via {layout.host_address(worker)}"
+    changes = [(namespace, "route", to_pods) for namespace in (layout.NAME, *others)]
+    changes += [
+        (layout.NAME, "address", f"{layout.API_SERVICE}/32 dev lo"),
+        (layout.host_namespace(worker), "route", f"{layout.API_SERVICE} via {layout.ADDRESS}"),
+    ]
+    with contextlib.ExitStack() as stack:
+        for namespace, thing, words in changes:
+            ip = ("ip", "-netns", namespace, thing)
+            commands.run(*ip, "replace", *words.split())
+            stack.callback(commands.run, *ip, "delete", *words.split())
+        services.start("api-service", [sys.executable, "-m", "sluice_lab.forwarder", "--service"])
+        stack.callback(services.remove, "api-service")
+        yield
