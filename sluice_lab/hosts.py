@@ -33,6 +33,8 @@ def create_shared() -> None:
     for folder in (layout.SHARED, layout.SHARED / "home"):
         folder.mkdir()
     layout.SHARED.chmod(0o1777)
+    layout.SMALL_DISK.mkdir()
+    commands.run("mount", "-t", "tmpfs", "-o", "size=256m", layout.NAME, layout.SMALL_DISK)
     for account, uid in layout.ACCOUNTS.items():
         home = layout.SHARED / "home" / account
         key = layout.STATE / f"ssh-key-{account}"

@@ -150,6 +150,8 @@ def _mend(count: int | None, suite: str | None) -> None:
 def _remove() -> None:
     cgroups.remove()
     network.remove()
+    if layout.SMALL_DISK.is_mount():
+        commands.run("umount", "--lazy", layout.SMALL_DISK)
     if layout.STATE.exists():
         shutil.rmtree(layout.STATE)
 

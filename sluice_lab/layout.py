@@ -9,6 +9,8 @@ CACHE = pathlib.Path("/var/cache") / NAME
 LOGS = STATE / "logs"
 PKI = STATE / "pki"
 SHARED = STATE / "shared"
+# A shared file system that is small enough to fill.
+SMALL_DISK = SHARED / "small"
 KUBECONFIG = STATE / "kubeconfig"
 # For logging in as an ordinary account, as `sluice attach` does.
 SSH_CONFIG = STATE / "ssh_config"

@@ -336,3 +336,15 @@ def shows_profile(node, host):
 def has_profile_features(host):
     wanted = ["compute", *(f"sluice.{word}" for word in profile(host)["labels"])]
     return sorted(slurm(f"sinfo -h -n {host} -o %f").split(",")) == wanted
+
+
+@contextlib.contextmanager
+def unit_killed(host, unit):
+    # The drop-in keeps systemd from ending the outage.
+    folder = f"/run/systemd/system/{unit}.service.d"
+    drop_in = f"mkdir -p {folder}; printf '[Service]\\nRestart=no\\n' > {folder}/off.conf"
+    on(host, f"{drop_in}; systemctl daemon-reload; systemctl kill -s KILL {unit}")
+    try:
+        yield
+    finally:
+        on(host, f"rm -r {folder}; systemctl daemon-reload; systemctl restart {unit}")

@@ -1,0 +1,1 @@
+"""Runs mixed load and moves under faults, and checks the promises afterwards."""

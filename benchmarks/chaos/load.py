@@ -1,0 +1,92 @@
+"""The work of a chaos run. Each piece writes down, itself, when it starts and ends."""
+
+import contextlib
+import shlex
+import time
+
+from benchmarks.chaos.checking import Piece
+from sluice.errors import SluiceError
+from sluice_lab import layout
+from tests.e2e import api
+from tests.e2e import harness as h
+
+WITNESSES = layout.SHARED / "chaos"
+SLURM, KUBERNETES = "hpc-compute", "cloud-workers"
+_DELETED_SHARE = 0.1
+_LEAST_NODES = 2
+
+
+def _script(folder, name, seconds, code):
+    note = f"$(date +%s) >> {folder}/{name}"
+    return (
+        f"trap exit TERM; echo start {note}; sleep {seconds} & wait; echo end {note}; exit {code}"
+    )
+
+
+class Load:
+    def __init__(self, controller):
+        self.pieces, self.moves = [], 0
+        self._controller, self._doomed = controller, []
+
+    def pod(self, chance, seconds=None):
+        """A tenth never end by themselves, and are deleted: a leak then shows."""
+        name, code = f"chaos-{len(self.pieces)}-{time.time_ns() % 10**6}", chance.choice([0, 0, 42])
+        doomed = seconds is None and chance.random() < _DELETED_SHARE
+        seconds = 9999 if doomed else seconds or chance.choice([0, 1, 3, 8, 20])
+        spec = {"volumes": [{"name": "w", "hostPath": {"path": "/shared/chaos"}}]}
+        mounts = [{"name": "w", "mountPath": "/w"}]
+        manifest = h.shell(name, _script("/w", name, seconds, code), volumeMounts=mounts, spec=spec)
+
+        def create():
+            # The answer to an earlier attempt may have been lost.
+            with contextlib.suppress(SluiceError):
+                return api.create("default", manifest)
+            return api.pod("default", name)
+
+        uid = h.until(f"pod {name} to be created", create, 180)["metadata"]["uid"]
+        self.pieces.append(piece := Piece(name, f"pod-{uid}", code, True, time.time(), doomed))
+        if doomed:
+            self._doomed.append((time.time() + chance.uniform(0, 20), name, chance.choice([0, 5])))
+        return piece
+
+    def delete_due(self, now):
+        for item in [item for item in self._doomed if item[0] <= now]:
+            _, name, grace = item
+            with contextlib.suppress(SluiceError):
+                h.run("delete", "pod", name, "--wait=false", "--ignore-not-found", *_grace(grace))
+                self._doomed.remove(item)
+        return not self._doomed
+
+    def job(self, chance):
+        """A plain job, long enough that moves have to wait for it."""
+        name = f"plain-{time.time_ns()}"
+        script = shlex.quote(_script("/shared/chaos", name, chance.choice([5, 20, 40]), 0))
+        with contextlib.suppress(SluiceError):
+            h.on(self._controller, f"sbatch -J {name} -o /dev/null --wrap {script}", "lab1", 30)
+            self.pieces.append(Piece(name, name, 0, False, time.time()))
+
+    def move(self, chance):
+        with contextlib.suppress(SluiceError, KeyError):
+            if any("move" in host["spec"] for host in h.items("hosts")):
+                return
+            nodes, workers = h.hosts_in(SLURM), h.hosts_in(KUBERNETES)
+            choices = [(host, SLURM) for host in (*h.free_hosts(), *workers)]
+            if len(nodes) > _LEAST_NODES:
+                choices += [(host, to) for host in nodes for to in (KUBERNETES, None)]
+            if choices:
+                host, to = chance.choice(sorted(choices, key=str))
+                h.patch("host", host, {"spec": {"move": {"id": f"{time.time_ns():x}", "to": to}}})
+                self.moves += 1
+
+    def read_witnesses(self):
+        for piece in self.pieces:
+            file = WITNESSES / piece.name
+            lines = (
+                [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+            )
+            piece.starts = [float(when) for what, when in lines if what == "start"]
+            piece.ends = [float(when) for what, when in lines if what == "end"]
+
+
+def _grace(seconds):
+    return [f"--grace-period={seconds}", *(["--force"] if seconds == 0 else [])]

@@ -1,0 +1,58 @@
+"""The chaos run's checker, on made-up evidence."""
+
+import dataclasses
+
+import pytest
+
+from benchmarks.chaos import checking
+from benchmarks.chaos.checking import Evidence, Fault, Job, Piece
+
+POD = Piece("p", "pod-1", 42, True, 100, starts=[101], ends=[110], outcomes=[("Failed", 42, "")])
+JOB = Job("7", "pod-1", "FAILED", "host-2", 100, 101, 110)
+KILLED = {"ends": [], "outcomes": [("Failed", 143, "Cancelled")]}
+
+
+def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), **pod):
+    evidence = Evidence([dataclasses.replace(POD, **pod)], faults, jobs, claims, holders, left, [])
+    return [finding.kind for finding in checking.check(evidence)[0]]
+
+
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [
+        ({}, []),
+        ({"starts": [101, 102]}, ["duplicate"]),
+        ({"jobs": [JOB, JOB._replace(id="8")]}, ["duplicate"]),
+        (KILLED, ["wrongly killed"]),
+        ({**KILLED, "deleted": True}, []),
+        ({"outcomes": [("Failed", None, "JobLost")]}, ["lost outcome"]),
+        ({"outcomes": []}, ["lost pod"]),
+        ({"ends": [], "outcomes": [("Succeeded", 0, "")]}, ["guessed outcome", "wrongly killed"]),
+        ({"outcomes": [("Succeeded", 0, ""), ("Failed", 42, "")]}, ["changed outcome"]),
+        ({"left": ["pod-1"]}, ["leaked job"]),
+        ({"claims": [("h", {"id": "a"}), ("h", {"id": "b"})]}, ["double claim"]),
+        ({"claims": [("h", {"id": "a", "released": True}), ("h", None), ("h", {"id": "b"})]}, []),
+        ({"holders": [("h", ["one", "two"])]}, ["double claim"]),
+    ],
+)
+def test_each_broken_promise_is_found(change, found):
+    assert kinds(**change) == found
+
+
+@pytest.mark.parametrize(
+    ("fault", "excused"),
+    [
+        (Fault("reboot", "host-2", 105, 108), True),
+        (Fault("reboot", "host-3", 105, 108), False),
+        (Fault("reboot", "host-2", 50, 60), False),
+        (Fault("kill runner", "7", 105, 108), True),
+        (Fault("kill slurmctld", "slurmctld", 103, 106), True),
+        (Fault("kill slurmctld", "slurmctld", 109, 112), False),
+        *(
+            (Fault(kind, "host-2", 100, 110), False)
+            for kind in ("cut link", "fill spool", "kill bridge")
+        ),
+    ],
+)
+def test_only_a_fault_that_destroys_a_job_by_itself_excuses_its_end(fault, excused):
+    assert kinds(faults=[fault], **KILLED) == ([] if excused else ["wrongly killed"])
