@@ -195,6 +195,14 @@ async def test_a_group_that_is_missing_is_left_alone_and_a_pause_stops_all(live)
     assert ([wait.message for wait in status.waits], api.objects) == (["a is paused."], before)
 
 
+async def test_it_stands_still_while_the_managers_caches_are_stale(live):
+    api, runtime, reconcile = live
+    api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool"}}})
+    runtime.staleness = lambda: 45.0
+    assert "gone silent" in (await reconcile()).condition("Ready").message
+    assert "move" in api.objects[Host.KIND, "h"]["spec"]
+
+
 async def test_a_person_who_asks_for_the_balancers_move_takes_it_over():
     api = test_moves.pool()
     api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool", "evict": False}}})
