@@ -49,7 +49,8 @@ def check(result, backend):
     seen = result["seen"]
     assert (seen["backend"], seen["namesake"]) == (backend, "PENDING")
     assert "Memory specification can not be satisfied" in seen["refusal"]
-    assert seen["views"][1] == seen["views"][0]
+    for expected, own in zip(*seen["views"], strict=True):
+        assert own == expected, "\n".join(sorted({*own} ^ {*expected}))
     assert seen["wide"]["steps"] == seen["wide"]["nodes"] and len(set(seen["wide"]["nodes"])) == 2
     _check_arrays(seen["arrays"])
     if backend != "Commands":

@@ -96,8 +96,8 @@ def test_clusterctl_generates_what_the_api_server_accepts(flavor):
 
 def test_clusterctl_describes_the_cluster():
     tree = clusterctl.run("describe", "cluster", "hpc", "--echo", "--grouping=false")
-    for part in ("SluiceCluster/hpc", "SlurmControlPlane/hpc", "SluiceMachine/", "SlurmConfig/"):
-        assert part in tree
+    for kind in ("SluiceCluster", "SlurmControlPlane", "SluiceMachine", "SlurmConfig"):
+        assert f"{kind} default/hpc" in tree
 
 
 def test_clusterctl_delete_revokes_every_right_and_leaves_the_job(job):
