@@ -22,10 +22,12 @@ class KeyPair:
 
 
 def new_authority(name: str) -> KeyPair:
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = _subject(name, None)
-    builder = _builder(subject, subject, key, key, 10 * YEAR, authority=True)
-    return _pair(builder.sign(key, hashes.SHA256()), key)
+    return _self_signed(_subject(name, None), ec.generate_private_key(ec.SECP256R1()))
+
+
+def prolong(authority: KeyPair) -> KeyPair:
+    """The same name and key, so that either certificate vouches for all that was signed."""
+    return _self_signed(*_signer(authority))
 
 
 def issue(
@@ -37,10 +39,7 @@ def issue(
     lifetime: datetime.timedelta = YEAR,
 ) -> KeyPair:
     """Sign a server certificate for the names in `serves`, or a client one if there are none."""
-    signer = serialization.load_pem_private_key(authority.key.encode(), None)
-    if not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise TypeError("the authority's key must be an elliptic-curve key")
-    issuer = x509.load_pem_x509_certificate(authority.certificate.encode()).subject
+    issuer, signer = _signer(authority)
     key = ec.generate_private_key(ec.SECP256R1())
     usage = ExtendedKeyUsageOID.SERVER_AUTH if serves else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = _builder(_subject(name, group), issuer, key, signer, lifetime, authority=False)
@@ -68,6 +67,18 @@ def past_half_life(certificate: str) -> bool:
 
 def ends(certificate: bytes) -> float:
     return x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp()
+
+
+def _signer(authority: KeyPair) -> tuple[x509.Name, ec.EllipticCurvePrivateKey]:
+    key = serialization.load_pem_private_key(authority.key.encode(), None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise TypeError("the authority's key must be an elliptic-curve key")
+    return x509.load_pem_x509_certificate(authority.certificate.encode()).subject, key
+
+
+def _self_signed(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> KeyPair:
+    builder = _builder(subject, subject, key, key, 10 * YEAR, authority=True)
+    return _pair(builder.sign(key, hashes.SHA256()), key)
 
 
 def _subject(name: str, group: str | None) -> x509.Name:

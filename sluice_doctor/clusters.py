@@ -11,18 +11,22 @@ from slurm_bridge.client import BridgeError, Identity
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.routes import TlsRoute
 
-_WARNING_SECONDS = 30 * 86400
+_DAY = 86400
+_REPLACE_CONTROLLERS = (
+    "Replace each controller Machine. The SlurmControlPlane's condition RollingOut says why the "
+    "manager has not."
+)
 _BAD_STATES = {"DOWN", "NOT_RESPONDING", "FAIL", "INVALID_REG"}
 
 
 def certificates(check: Check, identity: Identity, secret: str, now: float) -> list[Finding]:
     renewal = f"Delete Secret {secret}. For a cluster that Sluice built, the manager makes another."
     pems = {
-        "client certificate": (identity.certificate, renewal),
-        "authority": (identity.ca, "An authority cannot be renewed. Build the cluster again."),
+        "client certificate": (identity.certificate, 30 * _DAY, renewal),
+        "authority": (identity.ca, 365 * _DAY, _REPLACE_CONTROLLERS),
     }
     found = []
-    for name, (pem, remedy) in pems.items():
+    for name, (pem, notice, remedy) in pems.items():
         try:
             ends = pki.ends(pem)
         except ValueError:
@@ -30,7 +34,7 @@ def certificates(check: Check, identity: Identity, secret: str, now: float) -> l
             continue
         if ends < now:
             found.append(check.failed(f"Its {name} ended at {clock.format_time(ends)}.", remedy))
-        elif ends < now + _WARNING_SECONDS:
+        elif ends < now + notice:
             found.append(check.warning(f"Its {name} ends at {clock.format_time(ends)}.", remedy))
     return found or [check.ok()]
 

@@ -16,6 +16,8 @@ tests:
       - {series: 'sluice_slurm_up{bridge="default/hpc"}', values: 1x70}
       - {series: 'sluice_moves{phase="Draining"}', values: 1x70}
       - {series: 'sluice_certificate_expiry_timestamp_seconds{certificate="kubelet-port"}', values: 0x70}
+      - {series: 'sluice_certificate_expiry_timestamp_seconds{certificate="bridge-client"}', values: 16000000x70}
+      - {series: 'sluice_certificate_expiry_timestamp_seconds{certificate="bridge-authority"}', values: 160000000x70}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 65m, exp_samples: []}
   - name: a bad day
@@ -36,7 +38,8 @@ tests:
       - {series: 'sluice_moves{phase="Joining"}', values: 1x70}
       - {series: 'sluice_moves_ended_total{phase="Failed"}', values: 0x50 1x20}
       - {series: 'sluice_certificate_expiry_timestamp_seconds{certificate="bridge-client"}', values: 86400x70}
+      - {series: 'sluice_certificate_expiry_timestamp_seconds{certificate="bridge-authority"}', values: 9000000x70}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}) == 1)
         eval_time: 65m
-        exp_samples: [{labels: "{}", value: 13}]
+        exp_samples: [{labels: "{}", value: 14}]

@@ -72,9 +72,7 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
             raise Waiting("WaitingForControlPlane", waiting, retry=5)
         found = keys.Keys.from_secret(secret)
         state = found.state_folder(key, plane.spec.state_dir)
-        return bootstrap_data.ClusterFacts(
-            plane.spec, found.munge, found.authority, addresses, state
-        )
+        return bootstrap_data.ClusterFacts(plane.spec, found.munge, found.newest, addresses, state)
 
     def _without_data(self, plane: Json) -> Iterator[Key]:
         for body in self.store.all(Key.of(plane).namespace):

@@ -1,6 +1,7 @@
 """Reconciles SlurmControlPlanes: keys, controllers, configuration, nodes and the SlurmBridge."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator
 
 from capi_provider.slurm import (
@@ -56,7 +57,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         scope = self._scope(plane, Key.of(self.cluster(plane)))
         plane.status.external_managed_control_plane = True
         keeper = keys.Keeper(self.api, plane, scope.cluster)
-        cluster_keys = await keeper.ensure_keys(in_use=bool(scope.machines))
+        scope, cluster_keys = await self._with_keys(scope, keeper)
         await keeper.ensure_kubeconfig(self._system_namespace)
         await keeper.ensure_bridge_certificate(cluster_keys)
         arrivals.require_addresses(scope)
@@ -117,6 +118,15 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
     def _scope(self, plane: SlurmControlPlane, cluster: Key) -> Scope:
         return Scope(plane, cluster, members.of_cluster(self._machines, cluster))
 
+    async def _with_keys(self, scope: Scope, keeper: keys.Keeper) -> tuple[Scope, keys.Keys]:
+        old = await keeper.ensure_keys(in_use=bool(scope.machines))
+        rolled_out = controllers.are_up_to_date(dataclasses.replace(scope, renewal=old.renewal))
+        new = await keeper.renew_authority(old, rolled_out=rolled_out)
+        if new.renewal != old.renewal:
+            message = "Prolonged the bridge's authority. Only a new controller Machine can take it."
+            await self.event(scope.plane, "AuthorityRenewed", message)
+        return dataclasses.replace(scope, renewal=new.renewal), new
+
     async def _serve(self, scope: Scope, cluster_keys: keys.Keys) -> serving.Outcome:
         plane = scope.plane
         outcome = await self._server.serve(scope, self._links[plane.key], cluster_keys)
@@ -168,7 +178,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         _report_rollout(plane, states, replaceable)
         step = rollouts.next_step(states, plane.spec.replicas, replaceable=replaceable)
         if step and step.verb is rollouts.Verb.CREATE:
-            name = await controllers.create(self.api, plane, scope.cluster, scope.controllers)
+            name = await controllers.create(self.api, scope)
             await self.event(plane, "ControllerCreated", f"Created Machine {name}.")
         elif step:
             await self.event(plane, "ControllerDeleted", f"Deleting Machine {step.name}.")
@@ -176,7 +186,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
 
     async def _report_controllers(self, scope: Scope) -> None:
         plane, status = scope.plane, scope.plane.status
-        current = [m for m in scope.controllers if controllers.is_up_to_date(plane, m)]
+        current = [m for m in scope.controllers if controllers.is_up_to_date(scope, m)]
         status.selector = controllers.selector(scope.cluster)
         status.replicas = len(scope.controllers)
         status.ready_replicas = sum(m.is_true("Ready") for m in scope.controllers)

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import itertools
 import json
-from collections.abc import Sequence
 
 from capi_provider.slurm import rollouts
 from capi_provider.slurm.members import Member
@@ -23,31 +22,37 @@ from sluice.resources.kinds import Json, Key, Kind
 _REVISION = "sluice.dev/controller-revision"
 
 
-def revision(plane: SlurmControlPlane) -> str:
-    spec = plane.spec
+def revision(scope: Scope) -> str:
+    spec = scope.plane.spec
     parts = [spec.machine_template.spec.infrastructure_ref, spec.controller, *spec.mounts]
     # Without defaults, so that a release that adds a field replaces no controller.
     fields = [part.model_dump(mode="json", exclude_defaults=True) for part in parts]
+    if scope.renewal:
+        fields.append({"authority": scope.renewal})
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def is_up_to_date(plane: SlurmControlPlane, member: Member) -> bool:
-    return member.annotations.get(_REVISION) == revision(plane)
+def is_up_to_date(scope: Scope, member: Member) -> bool:
+    return member.annotations.get(_REVISION) == revision(scope)
+
+
+def are_up_to_date(scope: Scope) -> bool:
+    return bool(scope.controllers) and all(is_up_to_date(scope, m) for m in scope.controllers)
 
 
 def states(scope: Scope, spares: Spares) -> list[rollouts.Controller]:
     old = [m for m in scope.controllers if m.provider_id and not m.deleting]
     return [
-        _state(scope.plane, member, bool(old) and spares.would_inherit(member, old[0]))
+        _state(scope, member, bool(old) and spares.would_inherit(member, old[0]))
         for member in scope.controllers
     ]
 
 
-def _state(plane: SlurmControlPlane, member: Member, inherits: bool) -> rollouts.Controller:
+def _state(scope: Scope, member: Member, inherits: bool) -> rollouts.Controller:
     return rollouts.Controller(
         name=member.key.name,
         provisioned=bool(member.provider_id),
-        up_to_date=is_up_to_date(plane, member),
+        up_to_date=is_up_to_date(scope, member),
         deleting=member.deleting,
         starved=inherits and member.condition("InfrastructureReady").get("reason") == NO_FREE_HOST,
         unhealthy=member.condition("OwnerRemediated").get("status") == "False",
@@ -58,12 +63,11 @@ def selector(cluster: Key) -> str:
     return f"{names.CLUSTER_NAME_LABEL}={cluster.name},{names.CONTROL_PLANE_LABEL}"
 
 
-async def create(
-    api: Client, plane: SlurmControlPlane, cluster: Key, existing: Sequence[Member]
-) -> str:
+async def create(api: Client, scope: Scope) -> str:
     """The name follows from the state, so a retry after a crash finishes the same Machine."""
-    taken = {member.key.name for member in existing}
-    candidates = (f"{plane.key.name}-{revision(plane)[:5]}-{n}" for n in itertools.count())
+    plane, cluster = scope.plane, scope.cluster
+    taken = {member.key.name for member in scope.controllers}
+    candidates = (f"{plane.key.name}-{revision(scope)[:5]}-{n}" for n in itertools.count())
     name = next(item for item in candidates if item not in taken)
     metadata = _metadata(plane, cluster, name) | {"ownerReferences": [plane.reference()]}
     kind, template = await find_template(api, plane)
@@ -73,7 +77,7 @@ async def create(
     with contextlib.suppress(Conflict):
         await api.create(SlurmConfig.KIND, {"metadata": metadata, "spec": setup})
     machine = _in_place_fields(plane, cluster, name)
-    machine["metadata"]["annotations"][_REVISION] = revision(plane)
+    machine["metadata"]["annotations"][_REVISION] = revision(scope)
     machine["metadata"]["ownerReferences"] = [plane.reference(controller=True)]
     machine["spec"] |= {
         "clusterName": cluster.name,

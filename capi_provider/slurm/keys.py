@@ -23,20 +23,39 @@ _NODE_ACCESS = "sluice-node-access"
 _TOKEN_SECONDS = 7 * 86400
 _RENEW_AFTER = "sluice.dev/renew-after"
 _ISSUED_TO = "sluice.dev/service-account-uid"
+# Beside ca.crt, which never changes: a later certificate that every controller has, and one that
+# only new controllers have.
+_CURRENT, _NEXT = "current.crt", "next.crt"
 
 
 @dataclasses.dataclass(frozen=True)
 class Keys:
     munge: bytes = dataclasses.field(repr=False)
+    # What clients trust. No controller's certificate ends sooner, so its end is the one to watch.
     authority: pki.KeyPair
+    # The authority's first certificate, and one that is on its way to the controllers.
+    first: str = ""
+    upcoming: str = ""
 
     @classmethod
     def from_secret(cls, data: Mapping[str, bytes]) -> "Keys":
-        return cls(data["munge.key"], pki.KeyPair(data["ca.crt"].decode(), data["ca.key"].decode()))
+        first, upcoming = data["ca.crt"], data.get(_NEXT, b"")
+        authority = pki.KeyPair(data.get(_CURRENT, first).decode(), data["ca.key"].decode())
+        return cls(data["munge.key"], authority, first.decode(), upcoming.decode())
+
+    @property
+    def newest(self) -> pki.KeyPair:
+        """The authority, as a new controller gets it."""
+        return pki.KeyPair(self.upcoming or self.authority.certificate, self.authority.key)
+
+    @property
+    def renewal(self) -> str:
+        """Changes each time that the authority is prolonged, and is empty before."""
+        return "" if self.newest.certificate == self.first else _digest(self.newest.certificate)
 
     def state_folder(self, cluster: Key, state_dir: str | None) -> str:
         """Named after the keys, so that a new cluster of an old name gets no old queue."""
-        digest = hashlib.sha256(self.authority.certificate.encode()).hexdigest()[:8]
+        digest = _digest(self.first or self.authority.certificate)
         return f"{state_dir}/{cluster.name}-{digest}" if state_dir else paths.LOCAL_STATE
 
     def identity(self, name: str) -> Identity:
@@ -91,6 +110,18 @@ class Keeper:
             await self._api.create(kinds.SECRET, body)
         return Keys.from_secret(data)
 
+    async def renew_authority(self, keys: Keys, *, rolled_out: bool) -> Keys:
+        """Prolong it at half of its life. Clients follow once every controller is up to date."""
+        change: Json
+        if keys.upcoming and rolled_out:
+            change = {_CURRENT: _encoded(keys.upcoming), _NEXT: None}
+        elif pki.past_half_life(keys.newest.certificate):
+            change = {_NEXT: _encoded(pki.prolong(keys.authority).certificate)}
+        else:
+            return keys
+        secret = await self._api.patch(kinds.SECRET, keys_secret(self._cluster), {"data": change})
+        return Keys.from_secret(secret_data(secret))
+
     async def release_keys(self) -> None:
         key = keys_secret(self._cluster)
         if secret := await self._api.find(kinds.SECRET, key):
@@ -99,8 +130,9 @@ class Keeper:
 
     async def ensure_bridge_certificate(self, keys: Keys) -> None:
         key = bridge_secret(self._cluster)
-        data = await self._api.read_secret(key)
-        if data is None or pki.past_half_life(data["tls.crt"].decode()):
+        data = await self._api.read_secret(key) or {}
+        trusts = data.get("ca.crt") == keys.authority.certificate.encode()
+        if not trusts or pki.past_half_life(data["tls.crt"].decode()):
             new = keys.identity(wellknown.VKUBELET)
             data = {"ca.crt": new.ca, "tls.crt": new.certificate, "tls.key": new.key}
             await self._api.apply(kinds.SECRET, secret_body(key, self._cluster, self._owner, data))
@@ -124,6 +156,14 @@ class Keeper:
         notes = {_RENEW_AFTER: clock.format_time(half_life), _ISSUED_TO: holder}
         body["metadata"]["annotations"] = notes
         await self._api.apply(kinds.SECRET, body)
+
+
+def _digest(certificate: str) -> str:
+    return hashlib.sha256(certificate.encode()).hexdigest()[:8]
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
 
 
 def _is_current(secret: Json, server: str, ca: str, holder: str) -> bool:

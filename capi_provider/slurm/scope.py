@@ -14,6 +14,8 @@ class Scope:
     cluster: Key
     # Oldest first.
     machines: list[Member]
+    # Which certificate of the authority the controllers should have: see `Keys.renewal`.
+    renewal: str = ""
 
     @property
     def controllers(self) -> list[Member]:

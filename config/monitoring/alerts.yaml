@@ -82,3 +82,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The certificate {{ $labels.certificate }} ends within two weeks. Run `sluice doctor`.
+      # Early, as the remedy can need an empty cluster.
+      - alert: SluiceAuthorityEnding
+        expr: |
+          sluice_certificate_expiry_timestamp_seconds{certificate="bridge-authority"} - time()
+            < 365 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The controllers of {{ $labels.bridge }} must be replaced within a year. Run `sluice doctor`.

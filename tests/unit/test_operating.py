@@ -130,6 +130,17 @@ def test_certificates_warn_before_they_fail():
     assert {n: item.verdict for n, [item] in found.items()} == days
 
 
+def test_an_authority_warns_a_year_before_it_ends():
+    authority = pki.new_authority("test")
+    pem = pki.issue(authority, "vkubelet", lifetime=20 * pki.YEAR).certificate.encode()
+    identity = Identity(authority.certificate.encode(), pem, b"")
+    [early], [late] = (
+        clusters.certificates(CHECK, identity, "s", pki.ends(identity.ca) - days * 86400)
+        for days in (370, 360)
+    )
+    assert (early.verdict, late.verdict) == ("ok", "warning") and "controller" in late.remedy
+
+
 def test_slurm_fails_only_when_no_node_is_left():
     def verdict(*states):
         nodes = [pb.Node(name=f"n{n}", states=[state]) for n, state in enumerate(states)]
