@@ -17,7 +17,12 @@ from sluice.resources.kinds import Json
 DEFAULT_OVERHEAD = Size(memory=100)
 _DEFAULT_PODS = 110
 # These say how a Node is just now, and not what its group's are like.
-_PASSING = ("node.kubernetes.io/", "node.cluster.x-k8s.io/", "node.cloudprovider.kubernetes.io/")
+_PASSING = (
+    "node.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "node.cloudprovider.kubernetes.io/",
+    names.ANOMALY_TAINT,
+)
 _ARRIVING = ("node.kubernetes.io/not-ready", "node.cluster.x-k8s.io/uninitialized")
 _OWN_LABELS = (pods.HOSTNAME, names.PROFILE_PREFIX)
 # Cluster API copies a Machine's labels in these domains to its Node.

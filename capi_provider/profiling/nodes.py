@@ -16,6 +16,7 @@ from sluice.resources.kinds import Json, Key
 # Other clusters' Nodes are not watched, so a label that was taken off comes back after this long.
 _RESYNC_SECONDS = 300
 _RETRY_SECONDS = 5
+_TAINT = {"key": names.ANOMALY_TAINT, "effect": "NoSchedule"}
 
 
 class NodeLabeller:
@@ -61,19 +62,22 @@ def changes(node: Json, profile: Json) -> Json:
     patch: Json = {"labels": {}, "annotations": {}} | labels.changes(metadata, profile)
     if bool(profile) != (names.PROFILED_LABEL in metadata.get("labels", {})):
         patch["labels"][names.PROFILED_LABEL] = "true" if profile else None
-    ours = names.ANOMALY_CORDON_ANNOTATION in metadata.get("annotations", {})
-    drain, spec = bool(profile.get("drained")), {}
-    # A cordon that was there before is someone else's, and stays theirs.
-    if (drain and not node["spec"].get("unschedulable")) or (ours and not drain):
-        patch["annotations"][names.ANOMALY_CORDON_ANNOTATION] = "true" if drain else None
-        patch["resourceVersion"], spec = metadata["resourceVersion"], {"unschedulable": drain}
+    drain, taints = bool(profile.get("drained")), node["spec"].get("taints", [])
+    others = [taint for taint in taints if taint["key"] != names.ANOMALY_TAINT]
+    spec: Json = {}
+    if drain != (others != taints):
+        spec["taints"] = [*others, _TAINT] if drain else others or None
+    if not drain and names.ANOMALY_CORDON_ANNOTATION in metadata.get("annotations", {}):
+        patch["annotations"][names.ANOMALY_CORDON_ANNOTATION], spec["unschedulable"] = None, False
+    if spec:
+        # Taints are one list, so the version guards those that others have just added.
+        patch["resourceVersion"] = metadata["resourceVersion"]
     changed = {field: value for field, value in patch.items() if value}
     return {"metadata": changed, "spec": spec} if changed else {}
 
 
 def _of_machine(body: Json) -> list[object]:
-    # The end of a move's drain takes its cordon away, and an anomaly's may then be needed.
-    return [body["metadata"]["uid"], Member(body).node, Member(body).asked_to_drain]
+    return [body["metadata"]["uid"], Member(body).node]
 
 
 def _of_host(body: Json) -> list[object]:

@@ -50,7 +50,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         self._links: dict[Key, Links] = collections.defaultdict(Links)
         runtime.watch(kinds.MACHINE, self.queue, self._plane_of, members.what_matters)
         runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
-        runtime.watch(kinds.NODE, self.queue, self._plane_of_node, _cordoned)
+        runtime.watch(kinds.NODE, self.queue, self._plane_of_node, draining.is_cordoned)
         runtime.watch(Host.KIND, self.queue, self._plane_of_host, _profile_labels)
 
     async def reconcile(self, plane: SlurmControlPlane) -> float:
@@ -231,7 +231,3 @@ def _report_rollout(
 
 def _profile_labels(host: Json) -> object:
     return host.get("status", {}).get("profile", {}).get("labels")
-
-
-def _cordoned(node: Json) -> bool:
-    return bool(node["spec"].get("unschedulable"))

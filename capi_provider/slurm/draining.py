@@ -11,7 +11,7 @@ from sluice.control.caching import Store
 from sluice.kube import events
 from sluice.kube.client import Client
 from sluice.resources import kinds
-from sluice.resources.kinds import Key
+from sluice.resources.kinds import Json, Key
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 _LISTED_JOBS = 10
@@ -57,13 +57,18 @@ async def hold(api: Client, member: Member, reason: str, message: str) -> str:
     return message
 
 
+def is_cordoned(node: Json) -> bool:
+    tainted = any(item["key"] == names.ANOMALY_TAINT for item in node["spec"].get("taints", []))
+    return tainted or bool(node["spec"].get("unschedulable"))
+
+
 def _intent(member: Member, nodes: Store) -> pb.Member.Intent:
     if member.deleting or member.reboot == names.REBOOT_WANTED:
         return pb.Member.LEAVE
     if member.asked_to_drain or member.reboot:
         return pb.Member.DRAIN
     node = nodes.get(Key("", member.node))
-    return pb.Member.CORDON if node and node["spec"].get("unschedulable") else pb.Member.SERVE
+    return pb.Member.CORDON if node and is_cordoned(node) else pb.Member.SERVE
 
 
 def _deadline_of(member: Member) -> float | None:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from capi_provider.infrastructure import choosing, templates
 from capi_provider.profiling import hosts as profiling
 from capi_provider.profiling import incidents, nodes, records
+from capi_provider.slurm import draining
 from hack import fit_models
 from profiler import labels, links, rounds, topology, values
 from profiler.models import cost, processors
@@ -23,6 +24,7 @@ from sluice.resources.profiles import COST_TIERS, Profile, Requirements
 from slurm_bridge.server import node_plans
 from slurm_bridge.server import topology as slurm_topology
 from slurm_bridge.v1 import bridge_pb2 as pb
+from tests import support
 from tests.unit import builders
 from vkubelet.mapping import selections
 
@@ -248,18 +250,34 @@ def patched(node, profile):
     for field in ("labels", "annotations"):
         merged = metadata[field] | patch.get("metadata", {}).get(field, {})
         metadata[field] = {key: text for key, text in merged.items() if text is not None}
-    return {"metadata": metadata, "spec": node["spec"] | patch.get("spec", {})}
+    return {"metadata": metadata, "spec": support.merged(node["spec"], patch.get("spec", {}))}
 
 
-@pytest.mark.parametrize("admins_cordon", [False, True])
-def test_a_node_gets_its_profile_once_and_only_sluices_own_marks_are_undone(admins_cordon):
+@pytest.mark.parametrize("admins", [{}, {"unschedulable": True}, {"taints": [{"key": "repair"}]}])
+def test_a_node_gets_its_profile_once_and_only_sluices_own_marks_are_undone(admins):
     metadata = {"resourceVersion": "1", "labels": {"a": "b"}, "annotations": {"c": "d"}}
-    node = {"metadata": metadata, "spec": {"unschedulable": admins_cordon}}
+    node = {"metadata": metadata, "spec": admins}
     profile = advance(gflops=400) | {"drained": True}
     drained = patched(node, profile)
-    assert drained["spec"]["unschedulable"] and nodes.changes(drained, profile) == {}
+    assert draining.is_cordoned(drained) and nodes.changes(drained, profile) == {}
     assert drained["metadata"]["annotations"][f"{names.PROFILE_PREFIX}gflops"] == "400 GFLOP/s"
     assert patched(drained, {}) == node
+
+
+def test_a_cordon_that_an_admin_adds_during_an_anomaly_outlasts_it():
+    node = {"metadata": {"resourceVersion": "1", "labels": {}, "annotations": {}}, "spec": {}}
+    drained = patched(node, advance(gflops=400) | {"drained": True})
+    drained["spec"]["unschedulable"] = True
+    assert patched(drained, advance(gflops=400))["spec"] == {"unschedulable": True}
+
+
+def test_an_earlier_releases_cordon_ends_with_its_anomaly():
+    notes = {names.ANOMALY_CORDON_ANNOTATION: "true"}
+    metadata = {"resourceVersion": "1", "labels": {}, "annotations": notes}
+    node = {"metadata": metadata, "spec": {"unschedulable": True}}
+    drained = patched(node, advance(gflops=400) | {"drained": True})
+    assert drained["spec"]["unschedulable"]
+    assert not draining.is_cordoned(patched(drained, advance(gflops=400)))
 
 
 def test_a_label_and_a_feature_stand_for_each_other():

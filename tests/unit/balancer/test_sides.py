@@ -244,6 +244,12 @@ def test_a_node_that_an_admin_has_cordoned_takes_no_work():
     assert not sight(node_spec={"unschedulable": True}).uses["a"].accepting
 
 
+def test_an_anomalous_node_takes_no_work_and_does_not_taint_its_group():
+    spec = {"taints": [{"key": "sluice.dev/anomalous", "effect": "NoSchedule"}]}
+    node = nodes.digest({"metadata": {"name": "a"}, "spec": spec})
+    assert node.closed and not node.taints
+
+
 def test_slurm_26_05_says_in_a_field_of_its_own_which_jobs_are_exclusive():
     assert ["Exclusive" in demand.job_fields(v) for v in ("25.11.3", "26.05.0")] == [False, True]
     assert waiting(OverSubscribe="NO")[0].exclusive
