@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from sluice import clock
 from sluice.control.reconciling import Problem
+from sluice.errors import SluiceError
 from sluice.kube.client import Client, NotFound
 from sluice.resources import base, crds, kinds
 from sluice.resources.bridges import SlurmBridge
@@ -56,6 +57,8 @@ class _Examination:
         stamp = (await self._api.create(_WHO_AM_I, {}))["metadata"]["creationTimestamp"]
         self._ahead = machines.skew(began - 1, clock.parse_time(stamp), time.time())
         hosts, bridges = await asyncio.gather(self._all(Host), self._all(SlurmBridge))
+        if not hosts and not bridges:
+            await self._require_namespace()
         # Those who only attach clusters have neither the manager nor Cluster API.
         self._check_installation(builds=bool(hosts) or await self._has_cluster_api_and_manager())
         if bridges:
@@ -92,6 +95,12 @@ class _Examination:
         except NotFound:
             return []
         return [model.model_validate(body) for body in bodies]
+
+    async def _require_namespace(self) -> None:
+        """Or a slip of the finger would pass for a healthy pool."""
+        name = self._settings.namespace
+        if name and await self._api.find(kinds.NAMESPACE, Key("", name)) is None:
+            raise SluiceError(f"There is no namespace {name!r}. Correct -n, or leave it out.")
 
     async def _has_cluster_api_and_manager(self) -> bool:
         crd = Key("", f"{kinds.CLUSTER.plural}.{kinds.CLUSTER.group}")

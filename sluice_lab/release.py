@@ -9,6 +9,7 @@ import importlib.metadata
 import pathlib
 import re
 import shutil
+import urllib.parse
 from collections.abc import Iterable
 
 import yaml
@@ -48,14 +49,20 @@ def write(folder: pathlib.Path, image: str, tag: str) -> pathlib.Path:
     """Add one version to the folder. Return the clusterctl configuration that names it."""
     if len(image) > 255 or not _IMAGE.fullmatch(image):
         raise SluiceError(f"{image!r} is not an image's name. Give REGISTRY/PATH, with no tag.")
-    folder = folder.resolve()
+    try:
+        return _write(folder.resolve(), image, tag)
+    except OSError as error:
+        raise SluiceError(f"Cannot write into {folder}: {error}. Name another folder.") from None
+
+
+def _write(folder: pathlib.Path, image: str, tag: str) -> pathlib.Path:
     providers = []
     for provider, objects in _components(f"${{SLUICE_IMAGE:={image}}}:{tag}").items():
         target = _made(folder / f"{provider}-{NAME}" / tag)
         shutil.copy(layout.shipped("config") / "metadata.yaml", target)
         file = target / f"{provider}-components.yaml"
         file.write_text(_dump(objects))
-        url = str(target.with_name("latest") / file.name)
+        url = urllib.parse.quote(bytes(target.with_name("latest") / file.name))
         providers.append({"name": NAME, "type": PROVIDERS[provider], "url": url})
     templates = layout.shipped("config") / "templates"
     shutil.copytree(templates, folder / f"infrastructure-{NAME}" / tag, dirs_exist_ok=True)
@@ -108,8 +115,5 @@ def _dump(objects: list[Json]) -> str:
 
 
 def _made(folder: pathlib.Path) -> pathlib.Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SluiceError(f"Cannot make {folder}: {error.strerror}. Name another.") from error
+    folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -69,6 +69,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
+  # Where OwnerReferencesPermissionEnforcement is on, it takes `delete` to change an owner.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, patch, delete]

@@ -30,6 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  # Not a Role, as clusterctl would move that out of kube-node-lease. `delete` is for a new owner.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, patch, delete]

@@ -17,8 +17,9 @@ from sluice import pki
 from sluice.control import logs, ports
 from sluice.control.runtime import Runtime, Scope
 from sluice.errors import SluiceError
+from sluice.kube.client import Client, NotFound
 from sluice.resources.hosts import Host
-from sluice_doctor import clusters, installation, machines
+from sluice_doctor import clusters, examination, installation, machines
 from sluice_doctor.findings import Check, Link
 from slurm_bridge.client import Identity
 from slurm_bridge.v1 import bridge_pb2 as pb
@@ -139,6 +140,21 @@ def test_an_authority_warns_a_year_before_it_ends():
         for days in (370, 360)
     )
     assert (early.verdict, late.verdict) == ("ok", "warning") and "controller" in late.remedy
+
+
+async def test_the_doctor_refuses_a_namespace_that_does_not_exist():
+    class FakeEmptyCluster(Client):
+        def __init__(self):
+            pass
+
+        async def create(self, kind, body):
+            return {"metadata": {"creationTimestamp": "2030-01-01T00:00:00Z"}}
+
+        async def request(self, method, path, **_):
+            raise NotFound(404, "not found")
+
+    with pytest.raises(SluiceError, match="no namespace 'defualt'"):
+        await examination.examine(FakeEmptyCluster(), examination.Settings("defualt", "s", 1, ROOT))
 
 
 def test_slurm_fails_only_when_no_node_is_left():

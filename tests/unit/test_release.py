@@ -4,6 +4,7 @@ import json
 import pathlib
 import re
 import shlex
+import urllib.parse
 
 import pytest
 import typer
@@ -95,6 +96,18 @@ def test_a_mistaken_image_is_refused_before_anything_is_written(image, tmp_path)
     with pytest.raises(SluiceError, match="with no tag"):
         release.write(tmp_path, image, "v0.1.0")
     assert not list(tmp_path.iterdir())
+
+
+def test_clusterctl_reads_the_folder_as_a_url(tmp_path):
+    (configuration,) = objects(release.write(tmp_path / "100% #1?", IMAGE, "v0.1.0"))
+    path = urllib.parse.unquote(urllib.parse.urlsplit(configuration["providers"][0]["url"]).path)
+    assert pathlib.Path(path.replace("/latest/", "/v0.1.0/")).is_file()
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "clusterctl.yaml").mkdir()
+    with pytest.raises(SluiceError, match=r"Cannot write into .*clusterctl\.yaml"):
+        release.write(tmp_path, IMAGE, "v0.1.0")
 
 
 def test_the_labs_image_is_in_step_with_the_containerfile():
