@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -109,11 +108,9 @@ def _abridged(items: list[str]) -> list[str]:
 def _section(
     title: str, lines: Sequence[str], *, only_if_any: bool = False, end: str = "\n"
 ) -> None:
-    encoding = sys.stdout.encoding
     if lines or not only_if_any:
         for line in (title, *(f"  {line}" for line in lines)):
-            # A name in a file need not be one that the terminal can show.
-            print(tables.printable(line).encode(encoding, "replace").decode(encoding))
+            print(tables.printable(line))
         print(end=end)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,5 +66,6 @@ def work(view: "HostView") -> str:
 
 
 def printable(text: str) -> str:
-    """File names and drain reasons come from users, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    """Names and reasons come from users. They must not steer the terminal, and may not suit it."""
+    plain = "".join(character if character.isprintable() else "?" for character in text)
+    return plain.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)

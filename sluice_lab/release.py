@@ -38,7 +38,10 @@ _VKUBELET_ALONE = (
     "rbac/vkubelet.yaml",
     "deployments/vkubelet.yaml",
 )
-_IMAGE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9]+([-._]+[a-z0-9]+)*)+")
+# clusterctl refuses a name with no registry, which is told by a dot or a port, or is localhost.
+_IMAGE = re.compile(
+    r"(?=localhost/|[^/]*[.:])[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9]+([-._]+[a-z0-9]+)*)+"
+)
 
 
 def version() -> str:
@@ -57,7 +60,8 @@ def write(folder: pathlib.Path, image: str, tag: str) -> pathlib.Path:
 
 def _write(folder: pathlib.Path, image: str, tag: str) -> pathlib.Path:
     providers = []
-    for provider, objects in _components(f"${{SLUICE_IMAGE:={image}}}:{tag}").items():
+    # No variable here: to list images, clusterctl parses their names without filling any in.
+    for provider, objects in _components(f"{image}:{tag}").items():
         target = _made(folder / f"{provider}-{NAME}" / tag)
         shutil.copy(layout.shipped("config") / "metadata.yaml", target)
         file = target / f"{provider}-components.yaml"
@@ -110,7 +114,6 @@ def _read(files: Iterable[str]) -> list[Json]:
 
 
 def _dump(objects: list[Json]) -> str:
-    # Unfolded, as a variable must stay on one line.
     return yaml.dump_all(objects, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 20)
 
 

@@ -53,9 +53,10 @@ def test_nothing_is_outside_the_one_namespace_that_clusterctl_would_move_it_to(c
     assert places == {None, release.NAMESPACE}
 
 
-def test_clusterctl_substitutes_the_image_and_nothing_else(folder):
+def test_clusterctl_finds_a_plain_image_and_nothing_to_substitute(folder):
     text = "".join(file.read_text() for file in folder.glob("*/*/*-components.yaml"))
-    assert set(re.findall(r"\$[${].*", text)) == {f"${{SLUICE_IMAGE:={IMAGE}}}:{release.version()}"}
+    assert not re.findall(r"\$[${].*", text)
+    assert text.count(f"image: {IMAGE}:{release.version()}\n") == 2
 
 
 def test_the_metadata_has_this_release(folder):
@@ -91,7 +92,9 @@ def test_a_new_version_keeps_the_old(tmp_path):
     assert len(list(tmp_path.glob("*/v0.1.[01]/metadata.yaml"))) == 6
 
 
-@pytest.mark.parametrize("image", ["", "sluice", "a.example/sluice:v1", "a/b}\nkind: Pod", "a/B"])
+@pytest.mark.parametrize(
+    "image", ["", "sluice", "a.example/sluice:v1", "a.b/c}\nkind: Pod", "a.b/C", "org/sluice"]
+)
 def test_a_mistaken_image_is_refused_before_anything_is_written(image, tmp_path):
     with pytest.raises(SluiceError, match="with no tag"):
         release.write(tmp_path, image, "v0.1.0")

@@ -47,6 +47,13 @@ def test_it_shows_what_the_rules_change_on_a_saved_snapshot(check, tmp_path):
     assert re.search(r"^\+ .*gpu-1 to cloud-workers", result.output, re.M)
 
 
+def test_a_name_that_the_terminal_cannot_show_is_no_crash(tmp_path):
+    (tmp_path / "pool").write_text(saving.dump(pool(HOSTS, [job("job Zoë", HOSTS)])))
+    (tmp_path / "rules").write_text(OFFICE)
+    arguments = ["check", str(tmp_path / "rules"), "--snapshot", str(tmp_path / "pool")]
+    assert "job Zo?" in CliRunner(charset="ascii").invoke(rules.app, arguments).output
+
+
 def test_the_clock_can_be_set_in_the_manifests_zone(check):
     result = check(manifest(OFFICE), "--balancer", "demo", "--at", "Sat 9:30")
     assert "Saturday 2027-01-16 09:30 in Asia/Tokyo" in result.output
