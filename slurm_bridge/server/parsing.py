@@ -80,7 +80,7 @@ def jobs(text: str, separator: str) -> list[Job]:
         *texts, name, partition, begin, requeues, resources = fields[start : start + width]
         id_, user, state, reason, hosts, end = texts
         facts = (expand(hosts), _number(end), name, tuple(_names(partition)))
-        more = (_number(begin), int(requeues), resources, hosts)
+        more = (_number(begin), int(requeues), resources, in_order(hosts))
         found.append(Job(plain_id(id_.strip()), user, state, reason, *facts, *more))
     return found
 
@@ -196,3 +196,8 @@ def expand(hosts: str) -> tuple[str, ...]:
     if "[" not in hosts:
         return tuple(_names(hosts))
     return tuple(NodeSet(hosts, resolver=RESOLVER_NOGROUP))
+
+
+def in_order(hosts: str) -> str:
+    """slurmctld lists nodes in the order in which they joined, as in n[4,3]."""
+    return str(NodeSet(hosts, resolver=RESOLVER_NOGROUP)) if "," in hosts else hosts

@@ -35,6 +35,11 @@ def test_no_job_name_can_forge_or_hide_a_job(names):
     assert [(job.id, job.name) for job in jobs] == [(str(n), name) for n, name in enumerate(names)]
 
 
+def test_node_lists_read_alike_in_whichever_order_the_nodes_joined():
+    lists = ("n-[4-5,3,1]", "n-5,n-[1,3-4]", "n-[1,3-5]")
+    assert set(map(parsing.in_order, lists)) == {"n-[1,3-5]"}
+
+
 def test_node_lists_expand():
     (job,) = parsing.jobs(line("1", "u", "RUNNING", "", "n[08-10],x", "17", "j"), SEPARATOR)
     assert (job.nodes, job.ends_at) == (("n08", "n09", "n10", "x"), 17)

@@ -115,7 +115,7 @@ def as_listed(entries: Iterable[Entry]) -> list[parsing.Job]:
             starts_at=entry.starts_at,
             requeues=entry.requeues,
             resources=entry.resources,
-            node_list=entry.nodes,
+            node_list=parsing.in_order(entry.nodes),
         )
         for entry in entries
     ]
