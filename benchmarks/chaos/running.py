@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
+import math
 import random
 import shutil
 import threading
@@ -25,6 +26,10 @@ class Settings:
     seconds: float
     seed: int = 1
     pods_a_second: float = 0.6
+    fault_seconds: float = 5
+    """The mean length of a fault, and of the pause between two."""
+    faults: float = math.inf
+    """The run ends early once it has had this many."""
     plant: bool = False
     """Also make one duplicate and lose one job, which the checker must then find."""
 
@@ -85,7 +90,7 @@ class Run:
             self._pod: 1 / self.settings.pods_a_second,
             self.load.job: 15,
             self.load.move: 10,
-            self._fault: 5,
+            self._fault: self.settings.fault_seconds,
         }
         self._table, self._deck = faults.Faults(self._controller, self.history).table, []
         with concurrent.futures.ThreadPoolExecutor(len(streams)) as pool:
@@ -110,7 +115,8 @@ class Run:
 
     def _fault(self, chance):
         self._deck = self._deck or chance.sample(sorted(self._table), len(self._table))
-        kind, seconds, start = self._deck.pop(), chance.uniform(1, 9), time.time()
+        kind, start = self._deck.pop(), time.time()
+        seconds = chance.uniform(0.2, 1.8) * self.settings.fault_seconds
         # Its target may have gone meanwhile, and then it does not count.
         with (
             contextlib.suppress(SluiceError, IndexError, KeyError),
@@ -121,6 +127,8 @@ class Run:
             target = stack.enter_context(self._table[kind](chance))
             self._over.wait(seconds)
         self._mend()
+        if len(self.faults) >= self.settings.faults:
+            self._over.set()
 
     def _note(self, fault):
         self.faults.append(fault)

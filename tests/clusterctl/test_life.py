@@ -3,8 +3,14 @@
 It needs a fresh demo, and uses it up. hack/test-clusterctl runs it.
 """
 
+import base64
+import datetime
+from unittest import mock
+
 import pytest
 
+from capi_provider.slurm.keys import Keys
+from sluice import pki
 from sluice_lab import lab, layout, release
 from tests.clusterctl import second
 from tests.e2e import clusterctl, in_cluster, management
@@ -13,6 +19,7 @@ from tests.e2e import harness as h
 NEXT = f"{release.version().rpartition('.')[0]}.999"
 HOSTS = [layout.host_name(index) for index in range(layout.DEFAULT_HOSTS)]
 HPC = "--selector=cluster.x-k8s.io/cluster-name=hpc"
+CONTROLLERS = f"{HPC},cluster.x-k8s.io/control-plane"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -92,12 +99,34 @@ def test_a_variable_changes_slurm_in_place():
     assert [body["metadata"]["uid"] for body in h.items("machines")] == machines
 
 
+def test_an_ageing_authority_is_prolonged_under_a_running_pod():
+    h.apply(h.idle("lasting"))
+    job = h.job_of(h.until_phase("lasting", "Running"))
+    old = {body["metadata"]["uid"] for body in h.items("machines", CONTROLLERS)}
+    # Certificates are backdated, so one this short is past half of its life at once.
+    with mock.patch.object(pki, "YEAR", datetime.timedelta(minutes=2)):
+        aged = pki.prolong(Keys.from_secret(h.secret("hpc-slurm-keys")).authority).certificate
+    data = {"current.crt": base64.b64encode(aged.encode()).decode()}
+    h.patch("secret", "hpc-slurm-keys", {"data": data})
+
+    def renewed():
+        trusted = h.secret("hpc-slurm-bridge")["ca.crt"].decode()
+        now = {body["metadata"]["uid"] for body in h.items("machines", CONTROLLERS)}
+        return len(now) == 2 and not now & old and not pki.past_half_life(trusted)
+
+    h.until("new controllers, and clients that follow", renewed, 400)
+    all_ready()
+    assert h.job_state(job) == "RUNNING"
+    assert h.until("exec", lambda: h.run("exec", "lasting", "--", "echo", "here")) == "here\n"
+    h.run("delete", "pod", "lasting")
+
+
 def test_an_upgrade_leaves_a_running_pod_alone_and_renews_cluster_apis_token():
     h.apply(h.idle("steady"))
     job = h.job_of(h.until_phase("steady", "Running"))
     kubeconfig = h.secret("hpc-kubeconfig")
     release.write(clusterctl.FOLDER, clusterctl.IMAGE, NEXT)
-    clusterctl.run("upgrade", "apply", "--contract=v1beta2")
+    clusterctl.run("upgrade", "apply", *(f"{flag}:{NEXT}" for flag in clusterctl.PROVIDERS))
     in_cluster.wait()
     for part in in_cluster.PARTS:
         assert in_cluster.pod(part)["spec"]["containers"][0]["image"].endswith(f":{NEXT}")

@@ -110,15 +110,8 @@ def await_saved(pods):
 @contextlib.contextmanager
 def killed(part):
     if part in UNITS:
-        # The drop-in keeps systemd from ending the outage.
-        unit, folder = UNITS[part], f"/run/systemd/system/{UNITS[part]}.service.d"
-        controller = h.controller()
-        drop_in = f"mkdir -p {folder}; printf '[Service]\\nRestart=no\\n' > {folder}/off.conf"
-        h.on(controller, f"{drop_in}; systemctl daemon-reload; systemctl kill -s KILL {unit}")
-        try:
+        with h.unit_killed(h.controller(), UNITS[part]):
             yield
-        finally:
-            h.on(controller, f"rm -r {folder}; systemctl daemon-reload; systemctl restart {unit}")
     else:
         services.kill(part)
         try:
