@@ -20,12 +20,16 @@ def trim(draft: Draft, group: Group) -> None:
 
 def pack(draft: Draft, group: Group, rule: str) -> None:
     """Give up the emptiest host whose pods fit on the others. The next waits until they have."""
-    hosts = [host for host in _dearest_first(draft, group) if host.jobs and not host.anchored]
+    staying = [host for host in draft.snapshot.hosts if draft.homes[host.name] == group.name]
+    # Evicted pods would go to an empty host, and a host that has just come was needed.
+    may_evict = all(host.jobs and not draft.is_cooling(host) for host in staying if _is_up(host))
+    hosts = [host for host in _dearest_first(draft, group) if not host.anchored]
     for host in sorted(hosts, key=lambda host: (host.state is not State.DRAINING, host.used)):
-        if host.state is State.DRAINING and host.target:
+        if host.target if host.state is State.DRAINING else (host.jobs and not may_evict):
             continue
         if not _is_kept(draft, host, group) and _fits_elsewhere(draft, host, group):
-            draft.release(host, Cause("Packing", f"as its pods fit elsewhere (rule {rule})"))
+            why = "its pods fit elsewhere" if host.jobs else "it has no pods"
+            draft.release(host, Cause("Packing", f"as {why} (rule {rule})"))
             return
 
 
@@ -86,8 +90,14 @@ def _fits_elsewhere(draft: Draft, host: Host, group: Group) -> bool:
     idle = sum(
         other.state is State.SERVING and not other.jobs and draft.homes[other.name] == group.name
         for other in draft.snapshot.hosts
+        if other is not host
     )
-    return rooms.headroom(group) + idle >= group.spare
+    # With only the spare room left, the very next pod would fetch the host back.
+    return rooms.headroom(group) + idle >= group.spare + bool(group.spare)
+
+
+def _is_up(host: Host) -> bool:
+    return host.state is not State.UNAVAILABLE
 
 
 def _dearest_first(draft: Draft, group: Group) -> list[Host]:

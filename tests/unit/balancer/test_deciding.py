@@ -184,9 +184,19 @@ def test_packing_empties_one_host_whose_pods_fit_on_the_busy_others():
     hosts = [serving("a", "web", 2), serving("b", "web", 5), serving("c", "web")]
     anywhere, pack = {"web": frozenset("abc")}, Proposal(Wish.PACK, "night", "web")
     running = {host.name: [Running("pod", host.used, where=anywhere)] for host in hosts[:2]}
-    assert moved(pool(hosts, running=running), pack) == [("a", Verb.RELEASE)]
-    assert moved(pool([hosts[0], hosts[2]], running=running), pack) == []
+    assert moved(pool(hosts[:2], running=running), pack) == [("a", Verb.RELEASE)]
+    # Evicted pods would only go to the idle host, so that goes first, or nothing does.
+    assert moved(pool(hosts, running=running), pack) == [("c", Verb.RELEASE)]
+    assert moved(pool([*hosts[:2], serving("c", "web", fixed=True)], running=running), pack) == []
+    newcomer = serving("c", "web", 8, moved_at=NOW)
+    assert moved(pool([*hosts[:2], newcomer], running=running), pack) == []
     assert "never move" in said(pool(hosts), Proposal(Wish.PACK, "night", "batch"))
+
+
+def test_packing_leaves_more_than_the_spare_room_so_that_the_next_pod_undoes_nothing():
+    hosts, pack = [serving(name, "web") for name in "abc"], Proposal(Wish.PACK, "night", "web")
+    assert len(moved(pool(hosts, web={"spare": 1}), pack)) == 1
+    assert moved(pool(hosts[:2], web={"spare": 1}), pack) == []
 
 
 def test_a_machine_without_a_host_does_not_make_up_a_minimum():
