@@ -1,7 +1,9 @@
 """The last known state of the watched objects."""
 
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Container, Iterable
+
+import pydantic_core
 
 from sluice.resources.kinds import Json, Key
 
@@ -35,7 +37,7 @@ class Store:
         if body["metadata"]["uid"] in self._deleted or (old and _version(old) >= _version(body)):
             return
         body["metadata"].pop("managedFields", None)
-        self._bodies[key] = body
+        self._bodies[key] = body = _compact(body)
         self._tell(old, body)
 
     def remove(self, body: Json) -> None:
@@ -51,15 +53,37 @@ class Store:
     def replace(self, bodies: Iterable[Json], listed_at: str) -> None:
         """Take a full list, keeping whatever has been learnt since it was made."""
         listed = {Key.of(body): body for body in bodies}
+        self._keep_only(listed.keys(), listed_at)
+        for body in listed.values():
+            self.put(body)
+
+    async def refill(self, pages: AsyncIterable[tuple[list[Json], str]]) -> str:
+        """Likewise, but a page at a time, as a list is far larger than what is kept of it."""
+        listed: set[Key] = set()
+        async for bodies, listed_at in pages:  # noqa: B007
+            listed.update(map(Key.of, bodies))
+            for body in bodies:
+                self.put(body)
+        self._keep_only(listed, listed_at)
+        return listed_at
+
+    def _keep_only(self, listed: Container[Key], listed_at: str) -> None:
         for key, old in list(self._bodies.items()):
             if key not in listed and _version(old) <= int(listed_at):
                 self.remove(old)
-        for body in listed.values():
-            self.put(body)
 
     def _tell(self, old: Json | None, new: Json | None) -> None:
         for listener in self._listeners:
             listener(old, new)
+
+
+def _compact(body: Json) -> Json:
+    """A copy whose short strings, and so its keys, are shared with those of other objects."""
+    try:
+        copy: Json = pydantic_core.from_json(pydantic_core.to_json(body), cache_strings="all")
+    except (ValueError, RuntimeError):  # It is nested too deeply.
+        return body
+    return copy
 
 
 def _version(body: Json) -> int:

@@ -88,8 +88,8 @@ class Runtime:
 
     async def run(self, *services: Coroutine[Any, Any, None]) -> None:
         """Run until a signal arrives. If a service ends, the process does too."""
-        await self._first_list()
-        self._watches = Watches(self.api.credentials, self._stores, self.scope.namespace)
+        listed_at = await self._first_list()
+        self._watches = Watches(self.api, self._stores, self.scope.namespace, listed_at)
         metrics.STALENESS.set_function(self.staleness)
         for queue in self._queues:
             queue.start()
@@ -108,15 +108,17 @@ class Runtime:
         if kind in self._stores:
             self._stores[kind].remove({"metadata": {**key._asdict(), "uid": uid}})
 
-    async def _list(self) -> None:
+    async def _list(self) -> dict[Kind, str]:
+        listed_at = {}
         for kind, store in self._stores.items():
             try:
-                store.replace(*await self.api.snapshot(kind, self.scope.namespace))
+                listed_at[kind] = await store.refill(self.api.pages(kind, self.scope.namespace))
             except NotFound as error:
                 remedy = "Install Cluster API 1.11 or later, and apply config/crd."
                 raise ApiError(404, f"The cluster has no {kind.name} kind. {remedy}") from error
+        return listed_at
 
-    async def _first_list(self) -> None:
+    async def _first_list(self) -> dict[Kind, str]:
         while True:
             try:
                 return await self._list()

@@ -17,7 +17,7 @@ import kopf
 from sluice import metrics
 from sluice.control import tasks
 from sluice.control.caching import Store
-from sluice.kube.credentials import Credentials
+from sluice.kube.client import ApiError, Client
 from sluice.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,11 @@ class Watches:
     pause_seconds = 1.0
 
     def __init__(
-        self, credentials: Credentials, stores: Mapping[Kind, Store], namespace: str
+        self, api: Client, stores: Mapping[Kind, Store], namespace: str, listed_at: dict[Kind, str]
     ) -> None:
-        """The stores have just been filled."""
-        self._credentials, self._stores, self._namespace = credentials, stores, namespace
+        """The stores have just been filled, at these resource versions."""
+        self._credentials, self._stores, self._namespace = api.credentials, stores, namespace
+        self._api, self._just_listed = api, dict(listed_at)
         self._kinds = {kind.path(namespace): kind for kind in stores}
         self._in_step = dict.fromkeys(stores, time.monotonic())
 
@@ -47,7 +48,7 @@ class Watches:
         while True:
             connector = aiohttp.TCPConnector(ssl=self._credentials.ssl_context(), limit=0)
             async with aiohttp.ClientSession(
-                connector=connector, middlewares=[self._follow]
+                connector=connector, middlewares=[self._follow], response_class=_Response
             ) as session:
                 parts = await self._spawn(session)
                 tasks.set_on_signal(stop)  # kopf has just taken the signals for itself.
@@ -76,6 +77,8 @@ class Watches:
         if authorization := self._credentials.authorization():
             request.headers["Authorization"] = authorization
         began, kind = time.monotonic(), self._kind_at(request.url.path)
+        if kind and "watch" not in request.url.query:
+            request.url = request.url.update_query(limit=1)
         response = await send(request)
         if kind is None or response.status != 200:
             return response
@@ -88,11 +91,21 @@ class Watches:
         if "watch" in request.url.query:
             response.content.on_eof(ended)
         else:
-            # kopf lists after a gap, but does not tell what was deleted during it.
-            listed = await response.json()
-            self._stores[kind].replace(listed["items"], listed["metadata"]["resourceVersion"])
-            self._in_step[kind] = began
+            assert isinstance(response, _Response)
+            await response.read()
+            response.listed_at = self._just_listed.pop(kind, "") or await self._refill(kind)
         return response
+
+    async def _refill(self, kind: Kind) -> str:
+        """kopf lists after a gap, but does not tell what was deleted during it."""
+        began = time.monotonic()
+        try:
+            listed_at = await self._stores[kind].refill(self._api.pages(kind, self._namespace))
+        except ApiError as error:
+            # After this one, kopf tries again.
+            raise aiohttp.ClientConnectionError(str(error)) from error
+        self._in_step[kind] = began
+        return listed_at
 
     def _kind_at(self, path: str) -> Kind | None:
         # Behind a proxy, the server's address has a path of its own.
@@ -132,6 +145,17 @@ class Watches:
             namespaces=[self._namespace] if self._namespace else [],
         )
         return [*parts, asyncio.create_task(refused.wait())]
+
+
+class _Response(aiohttp.ClientResponse):
+    """Of a list, kopf learns only where to watch from. It would start a task for each object."""
+
+    listed_at = ""
+
+    async def json(self, **options: Any) -> Any:
+        if self.listed_at:
+            return {"items": [], "metadata": {"resourceVersion": self.listed_at}}
+        return await super().json(**options)
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):

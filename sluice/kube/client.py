@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Self
 
 import aiohttp
@@ -107,13 +107,19 @@ class Client:
         self, kind: Kind, namespace: str = "", **selectors: str
     ) -> tuple[list[Json], str]:
         """All the objects, and the resource version at which they were listed."""
+        pages = [page async for page in self.pages(kind, namespace, **selectors)]
+        return [body for bodies, _ in pages for body in bodies], pages[-1][1]
+
+    async def pages(
+        self, kind: Kind, namespace: str = "", **selectors: str
+    ) -> AsyncIterator[tuple[list[Json], str]]:
+        """The same, in one part or more."""
         query = {"limit": str(_PAGE_SIZE), **selectors}
-        found: list[Json] = []
         while True:
             page = await self.request("GET", kind.path(namespace), query=query)
-            found += page["items"]
+            yield page["items"], page["metadata"]["resourceVersion"]
             if not page["metadata"].get("continue"):
-                return found, page["metadata"]["resourceVersion"]
+                return
             query["continue"] = page["metadata"]["continue"]
 
     async def create(self, kind: Kind, body: Json) -> Json:

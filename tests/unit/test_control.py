@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +40,15 @@ def test_a_list_removes_only_what_it_is_new_enough_to_judge():
     assert store.get(Key("", "a"))
     store.replace([], listed_at="11")
     assert store.all() == []
+
+
+def test_cached_objects_share_their_strings_and_a_very_deep_one_is_kept_too():
+    store, deep = Store(), json.loads("[" * 300 + "]" * 300)
+    for name, spec in (("a", "Running"), ("b", "Running"), ("c", deep)):
+        metadata = {"name": name, "uid": name, "resourceVersion": "1"}
+        store.put(json.loads(json.dumps({"metadata": metadata, "spec": spec})))
+    first, second, third = (item["spec"] for item in store.all())
+    assert first is second and third == deep
 
 
 async def test_a_key_never_runs_twice_at_once_and_no_add_is_lost():

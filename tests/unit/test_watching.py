@@ -19,6 +19,7 @@ class FakeServer:
     def __init__(self):
         self.events, self.compacted, self.windows = [], 0, 0
         self.fault, self.deletion = None, {}
+        self.served, self.failing_pages = 0, 0
 
     def note(self, type_, name):
         version = str(len(self.events) + 1)
@@ -37,8 +38,17 @@ class FakeServer:
             common | {"kind": k.name, "name": k.plural} for k in (kinds.NODE, kinds.NAMESPACE)
         ]
         discovery = {"versions": ["v1"], "groups": [], "resources": resources}
-        listed = {"items": items, "metadata": {"resourceVersion": str(len(self.events))}}
-        return web.json_response(listed if request.path.endswith("nodes") else discovery)
+        if not request.path.endswith("nodes"):
+            return web.json_response(discovery)
+        start = int(request.query.get("continue", 0))
+        if start and self.failing_pages:
+            self.failing_pages -= 1
+            raise web.HTTPGone
+        end = start + int(request.query.get("limit", len(items)))
+        self.served += len(items[start:end])
+        metadata = {"resourceVersion": str(len(self.events))}
+        metadata["continue"] = str(end) if end < len(items) else ""
+        return web.json_response({"items": items[start:end], "metadata": metadata})
 
     async def _watch(self, request):
         if self.fault == 401:
@@ -104,6 +114,17 @@ async def test_what_was_deleted_while_a_watch_was_broken_is_dropped(world, fault
     fake.note("DELETED", "old")
     fake.fault, fake.compacted = fault, len(fake.events)
     await until(lambda: names() == [] and runtime.staleness() == 0)
+
+
+async def test_a_long_list_is_read_once_in_pages_and_again_if_it_breaks_off(world):
+    fake, runtime, names = world
+    assert fake.served == 2  # Sluice's list of one Node, and the one item that kopf may ask for.
+    fake.note("DELETED", "old")
+    for number in range(1200):
+        fake.note("ADDED", f"n{number}")
+    fake.fault, fake.compacted, fake.failing_pages = 410, len(fake.events), 1
+    await until(lambda: len(names()) == 1200 and "old" not in names() and not runtime.staleness())
+    assert fake.failing_pages == 0
 
 
 async def test_a_deletion_shows_in_the_cache_before_the_watch_tells_of_it(world):
