@@ -31,6 +31,7 @@ class WorkQueue(Generic[K]):
     ) -> None:
         self._name = name
         self._work = work
+        self._concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
         self._started = asyncio.Event()
         self._wanted: set[K] = set()
@@ -60,6 +61,9 @@ class WorkQueue(Generic[K]):
             await self._started.wait()
             while key in self._wanted:
                 async with self._slots:
+                    # Thousands of keys whose work never waits would hold up the Leases.
+                    if len(self._tasks) > self._concurrency:
+                        await asyncio.sleep(0)
                     self._wanted.discard(key)
                     if timer := self._timers.pop(key, None):
                         timer.cancel()

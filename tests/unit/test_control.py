@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 
 from hypothesis import given
@@ -68,6 +69,23 @@ async def test_a_key_never_runs_twice_at_once_and_no_add_is_lost():
     release.put_nowait("first a")
     assert await entered.get() == "a"
     assert finished == ["first a"] and entered.empty()
+
+
+async def test_a_long_queue_lets_other_tasks_run():
+    done, seen = [], [0]
+
+    async def work(key):
+        done.append(key)
+
+    queue = WorkQueue("test", work, concurrency=4)
+    for key in range(100):
+        queue.add(key)
+    queue.start()
+    while seen[-1] < 100:
+        await asyncio.sleep(0)
+        seen.append(len(done))
+    assert sorted(done) == list(range(100))
+    assert max(after - before for before, after in itertools.pairwise(seen)) <= 8
 
 
 async def test_a_failure_is_retried_and_a_delay_is_honoured():
