@@ -37,6 +37,10 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
     async def reconcile(self, bridge: SlurmBridge) -> float:
         link = await self._connect(bridge)
         if link.connected is None:
+            # After a restart, what was last seen stands until the first attempt has ended.
+            current = bridge.status.observed_generation == bridge.metadata.generation
+            if current and bridge.status.is_true("Ready"):
+                return _RESYNC_SECONDS
             raise Waiting("Connecting", f"{link.outage}.")
         if link.cluster.known:
             await self._writer.sync(bridge.key, nodes.desired(bridge, link.cluster, link.outage))

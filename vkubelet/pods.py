@@ -98,8 +98,9 @@ class PodReconciler:
         report = Report.of(record)
         # A bridge that has just started has not read the journal yet.
         if report.containers or report.outcome or record.job.ended or not _has_run(pod):
-            self._publisher.events(pod, report.events)
             status = statuses.compute(pod, record, report)
+            self._publisher.adopt(pod, status, report.events)
+            self._publisher.events(pod, report.events)
             return await self._publisher.status(pod, status, record.job.id)
         return 0
 

@@ -38,15 +38,12 @@ class Publisher:
         self._pacer = Pacer()
         self._backlogs: dict[str, _Backlog] = {}
         self._pods = runtime.store(kinds.POD)
+        self._pods.subscribe(self._pod_changed)
         self._queue: WorkQueue[str] = runtime.queue("Event", self._send, concurrency=_EVENT_WRITERS)
 
     async def status(self, pod: Json, status: Json, job_id: str = "") -> float:
         """Write what differs, or return for how many seconds that has been put off."""
-        old = pod["status"]
-        patch = {k: v for k, v in status.items() if k != "conditions" and (v or None) != old.get(k)}
-        if changed := conditions.changed(old.get("conditions", []), status["conditions"]):
-            patch["conditions"] = changed
-        if not patch:
+        if not (patch := _changes(pod["status"], status)):
             return 0
         if job_id and (delay := self._delay(pod, status)):
             return delay
@@ -81,19 +78,38 @@ class Publisher:
     def warn(self, pod: Json, reason: str, message: str) -> None:
         self.events(pod, [Event(reason=reason, message=message[:4096], warning=True)])
 
+    def adopt(self, pod: Json, status: Json, told: list[Event]) -> None:
+        """Whoever wrote a pod's status has told how it came about, so a restart repeats nothing.
+
+        Warnings are told again, as they may have come since and left the status as it was.
+        """
+        uid = pod["metadata"]["uid"]
+        if uid not in self._backlogs and statuses.was_submitted(pod):
+            backlog = self._backlog(pod)
+            if not _changes(pod["status"], status):
+                backlog.counts = {_suffix(uid, e): e.count for e in told if not e.warning}
+            if not statuses.goes_on(pod, self._pods.get(Key.of(pod))):
+                self._queue.add(uid)
+
     def events(self, pod: Json, told: list[Event]) -> None:
         """Each is named for what it says, so one that is told again only has its count raised."""
         uid = pod["metadata"]["uid"]
         for event in told:
-            backlog = self._backlogs.setdefault(uid, _Backlog(pod))
-            identity = "\0".join((uid, event.container, event.reason, event.message))
-            suffix = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
+            backlog, suffix = self._backlog(pod), _suffix(uid, event)
             if (
                 backlog.counts.get(suffix) != event.count
                 and len(backlog.unsent) < _REMEMBERED_EVENTS
             ):
                 backlog.unsent[suffix] = event
                 self._queue.add(uid)
+
+    def _backlog(self, pod: Json) -> _Backlog:
+        return self._backlogs.setdefault(pod["metadata"]["uid"], _Backlog(pod))
+
+    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        """Or each backlog would keep an earlier state of its pod in memory."""
+        if new and (backlog := self._backlogs.get(new["metadata"]["uid"])):
+            backlog.pod = new
 
     async def _send(self, uid: str) -> None:
         backlog = self._backlogs.get(uid)
@@ -127,6 +143,18 @@ class Publisher:
             await self._api.patch(kinds.EVENT, Key.of(body), progress)
         except NotFound:  # It has expired.
             await self._api.create(kinds.EVENT, body)
+
+
+def _changes(old: Json, status: Json) -> Json:
+    patch = {k: v for k, v in status.items() if k != "conditions" and (v or None) != old.get(k)}
+    if changed := conditions.changed(old.get("conditions", []), status["conditions"]):
+        patch["conditions"] = changed
+    return patch
+
+
+def _suffix(uid: str, event: Event) -> str:
+    identity = "\0".join((uid, event.container, event.reason, event.message))
+    return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
 
 
 def _has_begun(status: Json) -> bool:
