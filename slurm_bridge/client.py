@@ -82,8 +82,9 @@ class Client:
     async def submit_group(self, request: pb.GroupRequest) -> pb.PodList:
         return await self._call("Bridge/SubmitGroup", request, pb.PodList)
 
-    async def revise(self, uid: str, workload: bytes) -> None:
-        await self._call("Bridge/Revise", pb.ReviseRequest(uid=uid, workload=workload), pb.Empty)
+    async def revise(self, uid: str, workload: bytes, stamp: str = "") -> None:
+        request = pb.ReviseRequest(uid=uid, workload=workload, stamp=stamp)
+        await self._call("Bridge/Revise", request, pb.Empty)
 
     async def list_jobs(self) -> pb.JobList:
         return await self._call("Bridge/ListJobs", pb.Empty(), pb.JobList)

@@ -154,6 +154,7 @@ class PodReconciler:
         request.owner, request.bridge_address = link.owner, link.client.host
         request.account, request.spool_dir = account, policy.spool_dir or ""
         request.partition = partition
+        request.stamp = self._reviser.stamp(request.uid, request.workload)
         request.options.update(job.options)
         alone = self._gatherer.goes_alone(request.uid)
         member = None if alone else gathering.member(pod, owners, job, link.key)

@@ -1,6 +1,8 @@
 """Keeps each submitted pod's workload current: its spec, its ConfigMaps and Secrets, its tokens."""
 
 import hashlib
+import math
+import time
 
 from sluice.control.reconciling import Waiting, intent
 from sluice.control.runtime import Runtime
@@ -9,6 +11,7 @@ from sluice.resources.kinds import Json, Key
 from sluice.resources.pods import PodPolicy
 from slurm_bridge.client import BridgeError
 from vkubelet import statuses
+from vkubelet.links import Link
 from vkubelet.placements import Placements
 from vkubelet.publishing import Publisher
 from vkubelet.sources import PodInputs, Sources
@@ -29,14 +32,23 @@ class Reviser:
         self.queue = runtime.queue("Workload", self._reconcile, concurrency=8)
         runtime.watch(kinds.POD, self.queue, lambda pod: [Key.of(pod)], _what_matters)
 
-    async def translate(self, pod: Json, policy: PodPolicy) -> workloads.Translation:
+    async def translate(
+        self, pod: Json, policy: PodPolicy, *, blank_tokens: bool = False
+    ) -> workloads.Translation:
         try:
-            return await workloads.translate(
-                pod, policy, PodInputs(self._sources, pod, policy.api_server)
-            )
+            inputs = PodInputs(self._sources, pod, policy.api_server, blank_tokens)
+            return await workloads.translate(pod, policy, inputs)
         finally:
             if not statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
                 self.release(pod["metadata"]["uid"])
+
+    def stamp(self, uid: str, workload: bytes) -> str:
+        """For the bridge to keep: a digest of all but the tokens, and when those are due."""
+        for token in self._sources.tokens(uid):
+            workload = workload.replace(token.encode(), b"")
+        renewal = self._sources.next_renewal(uid)
+        due = "" if renewal is None else int(time.time() + renewal)
+        return f"{hashlib.sha256(workload).hexdigest()} {due}"
 
     def sent(self, pod: Json, workload: bytes) -> None:
         if statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
@@ -55,10 +67,14 @@ class Reviser:
         if not submitted or pod["status"]["phase"] in statuses.ENDED_PHASES:
             return None
         try:
-            link = self._placements.link(bridge)
-            workload = (await self.translate(pod, self._placements.policy(bridge))).encode()
+            link, policy = self._placements.link(bridge), self._placements.policy(bridge)
+            if uid not in self._digests and (left := await self._still_good(pod, policy, link)):
+                return min(left, _RESYNC_SECONDS)
+            workload = (await self.translate(pod, policy)).encode()
             if self._digests.get(uid) != hashlib.sha256(workload).digest():
-                await link.client.revise(uid, workload)
+                # If the answer is lost, nobody knows which workload the spool has.
+                self.sent(pod, b"")
+                await link.client.revise(uid, workload, self.stamp(uid, workload))
                 self.sent(pod, workload)
         except (Waiting, BridgeError):
             return _RETRY_SECONDS
@@ -66,6 +82,17 @@ class Reviser:
             self._publisher.warn(pod, error.reason, str(error))
         renewal = self._sources.next_renewal(uid)
         return _RESYNC_SECONDS if renewal is None else min(renewal, _RESYNC_SECONDS)
+
+    async def _still_good(self, pod: Json, policy: PodPolicy, link: Link) -> float:
+        """For how many more seconds the workload that an earlier process sent will do."""
+        uid = pod["metadata"]["uid"]
+        stamp = link.pods[uid].stamp if uid in link.pods else ""
+        digest, _, due = stamp.partition(" ")
+        left = int(due) - time.time() if due.isdecimal() else math.inf
+        if not digest or left <= 0:
+            return 0
+        workload = (await self.translate(pod, policy, blank_tokens=True)).encode()
+        return left if hashlib.sha256(workload).hexdigest() == digest else 0
 
 
 def _what_matters(pod: Json) -> list[object]:

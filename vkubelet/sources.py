@@ -87,6 +87,9 @@ class Sources:
         times = [token.renew_at for token in self._tokens.get(uid, {}).values()]
         return max(0, min(times) - time.time()) if times else None
 
+    def tokens(self, uid: str) -> list[str]:
+        return [token.text for token in self._tokens.get(uid, {}).values()]
+
     def release(self, uid: str) -> None:
         self._tokens.pop(uid, None)
         for name in self._read_by.pop(uid, ()):
@@ -141,6 +144,7 @@ class PodInputs:
     sources: Sources
     pod: Json
     chosen_api_server: base.Endpoint | None
+    blank_tokens: bool = False
 
     async def find(self, kind: Kind, name: str) -> Json | None:
         key = Key(self.pod["metadata"]["namespace"] if kind.namespaced else "", name)
@@ -151,7 +155,7 @@ class PodInputs:
         return await self.sources.find(self.pod, kind, key, fresh=fresh)
 
     async def token(self, audience: str, seconds: int) -> str:
-        return await self.sources.token(self.pod, audience, seconds)
+        return "" if self.blank_tokens else await self.sources.token(self.pod, audience, seconds)
 
     async def services(self) -> list[Json]:
         return self.sources.services.all(self.pod["metadata"]["namespace"])

@@ -47,6 +47,8 @@ class Record:
     # The name of the array or the gang that it was submitted in, and its place there.
     group: str = ""
     index: int = 0
+    # Never saved, as it might outlast the workload's file in a power cut.
+    stamp: str = ""
 
     @property
     def job_name(self) -> str:
@@ -103,6 +105,7 @@ class Record:
             account=self.account,
             job=job if self.state else None,
             report=self.report.encode(),
+            stamp=self.stamp,
         )
 
 
@@ -123,7 +126,8 @@ class Ledger:
     def save(self, record: Record) -> None:
         # A live job's report would be stale when loaded, and is in the spool anyway.
         report = record.report if record.ended else ""
-        text = json.dumps({"version": VERSION, **vars(record), "report": report})
+        fields = {name: value for name, value in vars(record).items() if name != "stamp"}
+        text = json.dumps({"version": VERSION, **fields, "report": report})
         path = self._folder / f"{record.uid}.json"
         # A record that is one step behind can catch up, but one that is missing cannot.
         write_durably(path, text, settle=not path.exists())

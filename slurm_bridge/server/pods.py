@@ -83,12 +83,14 @@ class Pods:
                     return True
             return False
 
-    async def revise(self, uid: str, workload: bytes) -> None:
+    async def revise(self, uid: str, workload: bytes, stamp: str = "") -> None:
         async with self._records.lock(uid):
             record = self._records.by_uid.get(uid)
             if record and not record.ended:
                 account, path = accounts.look_up(record.account), record.file(formats.WORKLOAD)
+                record.stamp = ""
                 await self._spool.call(account, spool_worker.replace, path, workload.decode())
+                record.stamp = stamp
 
     async def cancel(self, request: pb.CancelRequest) -> None:
         """A pod that has started stops itself: Slurm's way has no hooks, and its own grace."""
@@ -187,7 +189,9 @@ class Pods:
         if request.spool_dir and request.spool_dir not in self._made:
             await asyncio.to_thread(spools.make_shared_folder, request.spool_dir)
             self._made.add(request.spool_dir)
+        record.stamp = ""
         runner = await self._spool.call(account, spool_worker.create, record.folder, files)
+        record.stamp = request.stamp
         if request.stage:
             self._records.change(record, staged=True)
         else:

@@ -84,7 +84,7 @@ class Service:
         return pb.PodList(pods=[item.message() for item in await self.pods.groups.submit(request)])
 
     async def Revise(self, request: pb.ReviseRequest) -> pb.Empty:
-        await self.pods.revise(request.uid, request.workload)
+        await self.pods.revise(request.uid, request.workload, request.stamp)
         return pb.Empty()
 
     async def Cancel(self, request: pb.CancelRequest) -> pb.Empty:

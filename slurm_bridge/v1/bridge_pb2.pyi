@@ -106,7 +106,7 @@ class CancelRequest(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., grace_seconds: _Optional[int] = ..., only_if_pending: _Optional[bool] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "user_ids", "group_ids", "options", "stage")
+    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "user_ids", "group_ids", "options", "stage", "stamp")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +130,7 @@ class SubmitRequest(_message.Message):
     GROUP_IDS_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
+    STAMP_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
@@ -146,7 +147,8 @@ class SubmitRequest(_message.Message):
     group_ids: _containers.RepeatedScalarFieldContainer[int]
     options: _containers.ScalarMap[str, str]
     stage: bool
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., user_ids: _Optional[_Iterable[int]] = ..., group_ids: _Optional[_Iterable[int]] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ...) -> None: ...
+    stamp: str
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., user_ids: _Optional[_Iterable[int]] = ..., group_ids: _Optional[_Iterable[int]] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ..., stamp: _Optional[str] = ...) -> None: ...
 
 class GroupRequest(_message.Message):
     __slots__ = ("members", "title", "options", "gang")
@@ -192,12 +194,14 @@ class PodList(_message.Message):
     def __init__(self, pods: _Optional[_Iterable[_Union[Pod, _Mapping]]] = ...) -> None: ...
 
 class ReviseRequest(_message.Message):
-    __slots__ = ("uid", "workload")
+    __slots__ = ("uid", "workload", "stamp")
     UID_FIELD_NUMBER: _ClassVar[int]
     WORKLOAD_FIELD_NUMBER: _ClassVar[int]
+    STAMP_FIELD_NUMBER: _ClassVar[int]
     uid: str
     workload: bytes
-    def __init__(self, uid: _Optional[str] = ..., workload: _Optional[bytes] = ...) -> None: ...
+    stamp: str
+    def __init__(self, uid: _Optional[str] = ..., workload: _Optional[bytes] = ..., stamp: _Optional[str] = ...) -> None: ...
 
 class TunnelChunk(_message.Message):
     __slots__ = ("uid", "data")
@@ -221,20 +225,22 @@ class UsageReply(_message.Message):
     def __init__(self, pods: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Pod(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "account", "job", "report")
+    __slots__ = ("uid", "namespace", "name", "account", "job", "report", "stamp")
     UID_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ACCOUNT_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
+    STAMP_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
     account: str
     job: Job
     report: bytes
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., account: _Optional[str] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., report: _Optional[bytes] = ...) -> None: ...
+    stamp: str
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., account: _Optional[str] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., report: _Optional[bytes] = ..., stamp: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "state", "ended", "reason", "node", "output", "address", "starts_at", "gang")

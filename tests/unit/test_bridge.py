@@ -147,6 +147,16 @@ def test_one_pod_gets_one_job_whatever_fails_in_between(home, steps):
     asyncio.run(play())
 
 
+async def test_a_new_watcher_gets_the_last_workloads_stamp_and_the_ledger_does_not(bridge):
+    client, request = bridge.connect(), pb.SubmitRequest(stamp="first")
+    request.MergeFrom(REQUEST)
+    assert (await client.submit(request)).stamp == "first"
+    await client.revise(REQUEST.uid, b"{}", "second")
+    async with contextlib.aclosing(client.watch(REQUEST.owner)) as updates:
+        assert (await anext(updates)).pods[0].stamp == "second"
+    assert "stamp" not in (bridge.tmp_path / f"pods/{REQUEST.uid}.json").read_text().split('"')
+
+
 async def test_a_list_made_before_the_submit_does_not_lose_the_job(bridge):
     asked = time.monotonic()
     await bridge.connect().submit(REQUEST)

@@ -11,10 +11,15 @@ from sluice.control.reconciling import Waiting
 from sluice.control.runtime import Runtime, Scope
 from sluice.resources import kinds
 from sluice.resources.bridges import SlurmBridge
+from sluice.resources.kinds import Key
+from sluice.resources.pods import PodPolicy
+from slurm_bridge.v1 import bridge_pb2 as pb
 from tests.unit import builders
 from vkubelet.bridges import BridgeReconciler
 from vkubelet.publishing import Publisher
 from vkubelet.reports import Event
+from vkubelet.revisions import Reviser
+from vkubelet.sources import Sources
 
 SUBMITTED = {"type": names.SUBMITTED_CONDITION, "status": "True"}
 
@@ -72,3 +77,36 @@ async def test_a_bridge_stays_ready_while_connecting_unless_its_spec_has_changed
     bridge.metadata.generation = 2
     with pytest.raises(Waiting, match="Still connecting"):
         await reconciler.reconcile(bridge)
+
+
+async def test_a_workload_is_sent_again_only_if_it_has_changed_or_its_token_is_due(monkeypatch):
+    api, pod, sent = FakeApi(), running_pod(), []
+    record = pb.Pod(uid=pod["metadata"]["uid"])
+
+    async def revise(uid, workload, stamp):
+        sent.append(workload)
+        record.stamp = stamp
+
+    link = argparse.Namespace(pods={record.uid: record}, client=argparse.Namespace(revise=revise))
+
+    async def restart(second):
+        monkeypatch.setattr(time, "time", lambda: 1_000_000 + second)
+        runtime = Runtime(api, Scope())
+        runtime.store(kinds.POD).put(pod)
+        placements = argparse.Namespace(
+            pods=runtime.store(kinds.POD),
+            find=lambda key: (pod, None, None),
+            link=lambda bridge: link,
+            policy=lambda bridge: PodPolicy(),
+        )
+        reviser = Reviser(runtime, placements, Sources(runtime, None), None)
+        return await reviser._reconcile(Key.of(pod)), len(sent), api.tokens
+
+    assert await restart(0) == (60, 1, 1)
+    assert await restart(470) == (10, 1, 1)
+    assert await restart(480) == (60, 2, 2)
+    api.settings = "second"
+    assert await restart(481) == (60, 3, 3)
+    assert b"second" in sent[-1] and b"token-3" in sent[-1] and "token" not in record.stamp
+    record.stamp = ""  # The bridge has restarted too.
+    assert await restart(482) == (60, 4, 4)
