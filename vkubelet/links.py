@@ -11,6 +11,7 @@ from sluice.resources.kinds import Key
 from slurm_bridge.client import BridgeError, Client
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.routes import Route
+from vkubelet.translation import gpus
 
 # The bridge sends something every 5 s, so a longer silence is a dead connection.
 _SILENCE_SECONDS = 20
@@ -32,6 +33,7 @@ class Link:
         # Both outlast an outage.
         self.cluster = pb.Cluster()
         self.pods: dict[str, pb.Pod] = {}
+        self._gpu_types: dict[str, set[str]] = {}
         # The grace period of each pod whose job has been told to stop.
         self._cancelled: dict[str, int] = {}
         # None until the first attempt has succeeded or failed.
@@ -53,6 +55,12 @@ class Link:
         if self._client is None:
             raise BridgeError(self._failure)
         return self._client
+
+    def gpu_types(self, partition: str) -> set[str]:
+        """Remembered, or each new pod would look at every node."""
+        if partition not in self._gpu_types:
+            self._gpu_types[partition] = gpus.types_in(self.cluster, partition)
+        return self._gpu_types[partition]
 
     async def cancel(self, uid: str, grace_seconds: int) -> None:
         grace_seconds = min(grace_seconds, 2**31)
@@ -113,7 +121,7 @@ class Link:
             self._on_pod(self, pod)
         if update.HasField("cluster"):
             if update.cluster.known:
-                self.cluster = update.cluster
+                self.cluster, self._gpu_types = update.cluster, {}
             else:
                 self.cluster.error = update.cluster.error
             self._on_cluster(self)

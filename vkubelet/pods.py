@@ -17,7 +17,7 @@ from vkubelet.publishing import Publisher
 from vkubelet.reports import Report
 from vkubelet.revisions import Reviser
 from vkubelet.sources import Sources
-from vkubelet.translation import gpus, workloads
+from vkubelet.translation import workloads
 from vkubelet.translation.inputs import Refusal
 
 _HELD_SECONDS = 30.0
@@ -135,7 +135,7 @@ class PodReconciler:
             raise Problem("NamespaceNotMapped", f"Namespace {namespace} has no account. {remedy}")
         workloads.check(pod, policy)
         partition = nodes.partition_of(node) or ""
-        place = jobs.Place(node, partition, gpus.types_in(link.cluster, partition))
+        place = jobs.Place(node, partition, link.gpu_types(partition))
         owners = await self._owners.of(pod)
         job = jobs.plan(pod, owners, policy, place)
         for warning in job.warnings:

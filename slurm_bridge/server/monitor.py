@@ -35,6 +35,7 @@ class Monitor:
         self._slowness = max(tick / TICK_SECONDS, 2 / requests_a_second)
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
+        self._hosts: dict[str, str] = {}
         self._slurm = slurm
         self._feed = feed
         self._nodes_seen = float("-inf")
@@ -60,7 +61,7 @@ class Monitor:
 
     async def address_of(self, name: str) -> str:
         """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
-        host = next((node.address or name for node in self.cluster.nodes if node.name == name), "")
+        host = self._hosts.get(name)
         if not host:
             return ""
         with contextlib.suppress(ValueError):
@@ -119,6 +120,7 @@ class Monitor:
             log.info("%s", cluster.error or "Slurm answers")
         if cluster != self.cluster:
             self.cluster = cluster
+            self._hosts = {node.name: node.address or node.name for node in cluster.nodes}
             self._feed.cluster_changed()
 
 
