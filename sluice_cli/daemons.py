@@ -1,6 +1,7 @@
 """`sluice manager` and `sluice vkubelet`."""
 
 import enum
+import gc
 import os
 import pathlib
 from collections.abc import Awaitable
@@ -181,4 +182,6 @@ def _set_up(log_format: LogFormat, verbose: bool) -> None:
     # gRPC reads these when it is imported. Our children only exec, so they need no fork handlers.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # By default, a tenth of a busy process's time goes on searching its caches for cycles.
+    gc.set_threshold(10_000)
     logs.set_up(as_json=log_format is LogFormat.JSON, verbose=verbose)

@@ -3,9 +3,13 @@
 import os
 import pathlib
 import ssl
+import time
 from typing import Any
 
 from sluice.errors import SluiceError
+
+# The official client reloads its whole configuration to find out, which costs half a request.
+_FRESH_SECONDS = 1.0
 
 
 class Credentials:
@@ -37,13 +41,17 @@ class Credentials:
         self.certificate_file: str | None = self._config.cert_file
         self.key_file: str | None = self._config.key_file
         self.insecure = not self._config.verify_ssl
+        self._header: str | None = None
+        self._read_at = float("-inf")
 
     def authorization(self) -> str | None:
         """The Authorization header, refreshed when it has expired."""
-        # The official client renamed this entry in version 36.
-        read = self._config.get_api_key_with_prefix
-        header: str | None = read("BearerToken") or read("authorization")
-        return header
+        if time.monotonic() - self._read_at >= _FRESH_SECONDS:
+            # The official client renamed this entry in version 36.
+            read = self._config.get_api_key_with_prefix
+            self._header = read("BearerToken") or read("authorization")
+            self._read_at = time.monotonic()
+        return self._header
 
     def ssl_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.ca_file)
