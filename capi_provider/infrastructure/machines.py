@@ -139,8 +139,8 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         if machine.spec.host:
             await self.update(machine, {"spec": {"host": None}})
         async with self._choosing:
-            hosts = [Host.model_validate(body) for body in self._hosts.all(namespace)]
-            machines = map(SluiceMachine.model_validate, self.store.all(namespace))
+            hosts = self._hosts.models(Host, namespace)
+            machines = self.store.models(SluiceMachine, namespace)
             pool = choosing.Pool(hosts, [item for item in machines if not item.deleting])
             try:
                 host = pool.choose(machine, owner["spec"].get("failureDomain"))
@@ -222,8 +222,11 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
 
     def _interested_in(self, host: Json) -> Iterator[Key]:
         key = Key.of(host)
+        # Or each claim would wake all the machines that are still to choose.
+        latest = self._hosts.get(key) or host
+        choices = (key.name,) if "claim" in latest["spec"] else (key.name, None)
         for body in self.store.all(key.namespace):
-            if _chosen_host(body) in (None, key.name):
+            if _chosen_host(body) in choices:
                 yield Key.of(body)
 
 

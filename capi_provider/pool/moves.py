@@ -201,8 +201,9 @@ class MoveReconciler:
 
     def _moving_hosts(self, machine: Json) -> Iterator[Key]:
         name = machine["spec"]["infrastructureRef"]["name"]
+        draining = Member(machine).asked_to_drain
         for body in self._hosts.all(Key.of(machine).namespace):
-            concerned = "move" in body["spec"] or Member(machine).asked_to_drain
+            concerned = draining or "move" in body["spec"]
             if concerned and body["spec"].get("claim", {}).get("machine") == name:
                 yield Key.of(body)
 

@@ -27,7 +27,7 @@ class Spares:
         """One for each Host that matches a compute group. The first such group gives its shape."""
         groups, fixed = list(self._groups(cluster)), self._fixed_machines(cluster.namespace)
         found = []
-        for host in map(Host.model_validate, self._hosts.all(cluster.namespace) if groups else []):
+        for host in self._hosts.models(Host, cluster.namespace) if groups else []:
             configs = [config for wanted, config in groups if wanted.accepts(host)]
             facts, claim = host.status.facts, host.spec.claim
             if not configs or facts is None or (claim and claim.machine in fixed):

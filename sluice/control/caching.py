@@ -2,13 +2,16 @@
 
 import collections
 from collections.abc import AsyncIterable, Callable, Container, Iterable
+from typing import TypeVar
 
+import pydantic
 import pydantic_core
 
 from sluice.resources.kinds import Json, Key
 
 # Called with the old and the new body. One of them is None for a creation or a deletion.
 Listener = Callable[[Json | None, Json | None], None]
+M = TypeVar("M", bound=pydantic.BaseModel)
 
 _REMEMBERED_DELETIONS = 4096
 
@@ -18,6 +21,7 @@ class Store:
 
     def __init__(self) -> None:
         self._bodies: dict[Key, Json] = {}
+        self._models: dict[Key, pydantic.BaseModel] = {}
         self._listeners: list[Listener] = []
         # Stops a late reply or event from bringing a deleted object back.
         self._deleted: collections.OrderedDict[str, None] = collections.OrderedDict()
@@ -30,6 +34,16 @@ class Store:
 
     def all(self, namespace: str | None = None) -> list[Json]:
         return [body for key, body in self._bodies.items() if namespace in (None, key.namespace)]
+
+    def models(self, model: type[M], namespace: str) -> list[M]:
+        """Each state of an object is parsed once. All callers share the result, so only read it."""
+        found = []
+        for key, body in self._bodies.items():
+            if key.namespace == namespace:
+                if not isinstance(parsed := self._models.get(key), model):
+                    parsed = self._models[key] = model.model_validate(body)
+                found.append(parsed)
+        return found
 
     def put(self, body: Json) -> None:
         key = Key.of(body)
@@ -73,6 +87,7 @@ class Store:
                 self.remove(old)
 
     def _tell(self, old: Json | None, new: Json | None) -> None:
+        self._models.pop(Key.of(new or old or {}), None)
         for listener in self._listeners:
             listener(old, new)
 

@@ -179,9 +179,9 @@ class ClusterReconciler(Reconciler[R]):
         return super().pause_reason(resource)
 
     def parts_of(self, cluster: Key) -> Iterator[Key]:
-        for body in self.store.all(cluster.namespace):
-            if self.cluster_key(self.model.model_validate(body)) == cluster:
-                yield Key.of(body)
+        for resource in self.store.models(self.model, cluster.namespace):
+            if self.cluster_key(resource) == cluster:
+                yield resource.key
 
 
 def without_finalizer(finalizers: list[str]) -> Json:

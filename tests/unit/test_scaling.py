@@ -1,15 +1,21 @@
 """What is remembered so that large clusters stay cheap must also be forgotten in time."""
 
+import argparse
 import time
 
 import yaml
 
+from capi_provider.infrastructure.machines import MachineReconciler
+from sluice.control.caching import Store
+from sluice.control.runtime import Runtime, Scope
 from sluice.kube import kubeconfigs
 from sluice.kube.credentials import Credentials
+from sluice.resources.hosts import Host
 from sluice.resources.kinds import Key
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.v1 import bridge_pb2 as pb
+from tests.unit import builders
 from vkubelet.links import Link
 
 
@@ -39,3 +45,37 @@ def test_a_new_token_is_in_use_within_a_second(monkeypatch):
     assert at(0) == "Bearer old"
     credentials._config.get_api_key_with_prefix = lambda name: "Bearer new"
     assert [at(0.9), at(1)] == ["Bearer old", "Bearer new"]
+
+
+def stored(resource, version):
+    body = resource.to_json()
+    body["metadata"] |= {"namespace": "default", "uid": "u", "resourceVersion": str(version)}
+    return body
+
+
+def test_an_object_is_parsed_once_for_each_of_its_states():
+    store = Store()
+    store.put(stored(builders.host("a"), 1))
+    assert store.models(Host, "default")[0] is store.models(Host, "default")[0]
+    assert store.models(Host, "other") == []
+    store.put(stored(builders.host("a", "Claimed"), 2))
+    assert store.models(Host, "default")[0].status.phase == "Claimed"
+    store.remove(store.all()[0])
+    assert store.models(Host, "default") == []
+
+
+def test_a_claim_wakes_only_its_machine_and_a_release_all_that_wait():
+    runtime, woken = Runtime(argparse.Namespace(), Scope()), set()
+    reconciler = MachineReconciler(runtime, None)
+    reconciler.queue.add = lambda key: woken.add(key.name)
+    for machine in (builders.machine("holder", chosen="a"), builders.machine("waiter")):
+        reconciler.store.put(stored(machine, 1))
+
+    def wakes(version, **spec):
+        woken.clear()
+        runtime.store(Host.KIND).put(stored(builders.host("a", **spec), version))
+        return set(woken)
+
+    assert wakes(1) == {"holder", "waiter"}
+    assert wakes(2, claim={"id": "abcdef012345", "machine": "holder"}) == {"holder"}
+    assert wakes(3) == {"holder", "waiter"}
