@@ -10,7 +10,7 @@ from capi_provider.agent import claims
 from capi_provider.infrastructure import choosing, cloud_config, ssh, workload_nodes
 from capi_provider.infrastructure.playbooks import Agents
 from sluice import clock, names
-from sluice.control.reconciling import ClusterReconciler, Problem, Waiting, intent
+from sluice.control.reconciling import ClusterReconciler, Problem, Starting, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import infrastructure, kinds
 from sluice.resources.hosts import Claim, Host, HostPhase
@@ -51,7 +51,6 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         machine.status.failure_domain = host.spec.site
         _require_reachable(host)
         machine.set_condition("Ready", True, "Provisioned")
-        await self.publish(machine)
         return await self._identify_node(machine)
 
     async def finalize(self, machine: SluiceMachine) -> None:
@@ -81,6 +80,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         owner, cluster = self._find_owner(machine), self.cluster_key(machine)
         if not owner or not cluster or _is_held(owner) or "nodeRef" in owner.get("status", {}):
             return None
+        await self.publish(machine)
         provider_id = machine.spec.provider_id or ""
         if await workload_nodes.identify(self.api, cluster, _node_names(machine), provider_id):
             return None
@@ -115,7 +115,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     def _owner(self, machine: SluiceMachine) -> Json:
         owner = self._find_owner(machine)
         if owner is None:
-            raise Waiting("WaitingForMachine", "No Machine owns this SluiceMachine yet.")
+            raise Starting("WaitingForMachine", "No Machine owns this SluiceMachine yet.")
         if owner["metadata"].get("deletionTimestamp"):
             raise Waiting("Deleting", "The Machine is being deleted.")
         progress = self.cluster(machine).get("status", {}).get("initialization", {})
@@ -126,7 +126,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     async def _bootstrap_data(self, machine: SluiceMachine, owner: Json) -> dict[str, bytes]:
         name = owner["spec"]["bootstrap"].get("dataSecretName")
         if not name:
-            raise Waiting("WaitingForBootstrapData", "The bootstrap provider has no data yet.")
+            raise Starting("WaitingForBootstrapData", "The bootstrap provider has no data yet.")
         data = await self.api.read_secret(machine.key.sibling(name))
         if data is None:
             message = f"There is no Secret {name}. Create it, or correct the Machine."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from capi_provider.slurm import bootstrap_data, keys, members
 from sluice import names
-from sluice.control.reconciling import ClusterReconciler, Problem, Waiting, intent
+from sluice.control.reconciling import ClusterReconciler, Problem, Starting, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.bootstrap import Initialization, Role, SlurmConfig
@@ -34,7 +34,7 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         owner = config.owner(kinds.MACHINE)
         machine = self._machines.get(owner) if owner else None
         if machine is None or members.Member(machine).deleting:
-            raise Waiting("WaitingForMachine", "No live Machine owns this SlurmConfig.")
+            raise Starting("WaitingForMachine", "No live Machine owns this SlurmConfig.")
         is_controller = members.Member(machine).role is Role.CONTROLLER
         if is_controller != (config.spec.role is Role.CONTROLLER):
             message = "Only a SlurmControlPlane makes controllers. Choose another spec.role."

@@ -2,10 +2,11 @@
 
 import abc
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import ClassVar, Generic, TypeVar
 
-from sluice import names
+from sluice import clock, names
 from sluice.control.runtime import Runtime
 from sluice.kube import events
 from sluice.kube.client import ApiError, Conflict, NotFound, merge_patch
@@ -22,6 +23,7 @@ _INTENT_FIELDS = (
     "ownerReferences",
     "deletionTimestamp",
 )
+_NEW_SECONDS = 10
 
 
 class Waiting(Exception):
@@ -36,6 +38,13 @@ class Waiting(Exception):
 
 class Problem(Waiting):
     """A wait that needs a person, so it also posts a warning event."""
+
+
+class Starting(Waiting):
+    """A wait that every new object has, so it is written only if it lasts.
+
+    Cluster API answers each change of a condition with writes of its own.
+    """
 
 
 class Reconciler(abc.ABC, Generic[R]):
@@ -115,6 +124,9 @@ class Reconciler(abc.ABC, Generic[R]):
         try:
             return await self._step(resource)
         except Waiting as wait:
+            if isinstance(wait, Starting) and "status" not in body and (left := _new_for(resource)):
+                resource.take_status_change()
+                return min(left, wait.retry or left)
             news = resource.set_condition(self.summary, False, wait.reason, wait.message)
             if news and isinstance(wait, Problem):
                 await self.event(resource, wait.reason, wait.message, warning=True)
@@ -191,6 +203,12 @@ def without_finalizer(finalizers: list[str]) -> Json:
 def intent(body: Json) -> list[object]:
     """What changes with an object's spec or metadata, and not with its status."""
     return [body["metadata"].get(field) for field in _INTENT_FIELDS]
+
+
+def _new_for(resource: base.Resource) -> float:
+    """By another machine's clock, so an age that cannot be counts as old."""
+    age = time.time() - clock.parse_time(resource.metadata.creation_timestamp)
+    return _NEW_SECONDS - age if -1 < age < _NEW_SECONDS else 0
 
 
 def _cluster_state(cluster: Json) -> list[object]:

@@ -1,0 +1,36 @@
+import time
+
+import pytest
+
+from sluice import clock
+from sluice.control.reconciling import Reconciler, Starting
+from sluice.control.runtime import Runtime, Scope
+from sluice.resources.bootstrap import SlurmConfig
+from sluice.resources.kinds import Key
+from tests.unit.fake_api import FakeApi
+
+KEY = Key("default", "a")
+
+
+class Unowned(Reconciler):
+    model = SlurmConfig
+    uses_finalizer = False
+
+    async def reconcile(self, resource):
+        raise Starting("WaitingForMachine", "No Machine owns it.")
+
+
+def world(age, reconciler=Unowned):
+    api, created = FakeApi(), clock.format_time(time.time() - age)
+    api.put("slurmconfigs", {"metadata": {"name": "a", "creationTimestamp": created}, "spec": {}})
+    made = reconciler(Runtime(api, Scope()))
+    made.queue.add = lambda key: None
+    return api, made
+
+
+@pytest.mark.parametrize(("age", "written"), [(0, False), (11, True), (-3600, True)])
+async def test_a_new_objects_first_wait_is_written_only_if_it_lasts(age, written):
+    api, reconciler = world(age)
+    retry = await reconciler._run(KEY)
+    assert ("WaitingForMachine" in str(api.objects)) == written
+    assert retry is None if written else 0 < retry <= 10
