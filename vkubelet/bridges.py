@@ -48,6 +48,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             bridge.status.backend = link.cluster.backend.name or None
             bridge.status.backend_detail = link.cluster.backend.detail or None
             bridge.status.nodes = len(nodes.present(link.cluster))
+            self.rest(bridge, bridge.status.nodes)
         else:
             await self._writer.mark_unreachable(bridge.key, link.outage)
         if link.outage:

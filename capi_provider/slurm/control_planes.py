@@ -64,6 +64,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         await arrivals.record_ages(self.api, scope)
         outcome = await self._serve(scope, cluster_keys)
         await self._publish_bridge(scope)
+        self.rest(plane, len(scope.machines))
         await self._report_controllers(scope)
         await self._roll_controllers(scope)
         if outcome.reply is None:

@@ -1,6 +1,7 @@
 """The frame around each kind's reconcile function: pause, finalizer, conditions and status."""
 
 import abc
+import asyncio
 import contextlib
 import time
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ _INTENT_FIELDS = (
     "deletionTimestamp",
 )
 _NEW_SECONDS = 10
+_REST_SECONDS_A_PART, _LONGEST_REST_SECONDS = 0.005, 2.0
 
 
 class Waiting(Exception):
@@ -60,6 +62,7 @@ class Reconciler(abc.ABC, Generic[R]):
         self.kind = self.model.KIND
         self.store = runtime.store(self.kind)
         self.queue = runtime.queue(self.kind.name, self._run, concurrency=self.concurrency)
+        self._rested_at: dict[Key, float] = {}
         # Our own status writes must not wake us, or a retry delay would mean nothing.
         runtime.watch(self.kind, self.queue, lambda body: [Key.of(body)], intent)
 
@@ -84,6 +87,11 @@ class Reconciler(abc.ABC, Generic[R]):
 
     def manages(self, resource: R) -> bool:
         return self.runtime.scope.covers(resource)
+
+    def rest(self, resource: R, parts: int) -> None:
+        """Put off the next reconcile of a whole, so that it takes many parts' changes at once."""
+        seconds = min(parts * _REST_SECONDS_A_PART, _LONGEST_REST_SECONDS)
+        self._rested_at[resource.key] = time.monotonic() + seconds
 
     async def update(self, resource: R, patch: Json) -> None:
         """Patch metadata or spec, provided that nobody else has since `resource` was read."""
@@ -112,6 +120,8 @@ class Reconciler(abc.ABC, Generic[R]):
                 resource.metadata = fresh
 
     async def _run(self, key: Key) -> float | None:
+        if (left := self._rested_at.pop(key, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(left)
         # A live read: acting on a stale spec could touch a machine that is no longer ours.
         body = await self.api.find(self.kind, key)
         if body is None:

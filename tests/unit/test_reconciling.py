@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import pytest
@@ -34,3 +35,22 @@ async def test_a_new_objects_first_wait_is_written_only_if_it_lasts(age, written
     retry = await reconciler._run(KEY)
     assert ("WaitingForMachine" in str(api.objects)) == written
     assert retry is None if written else 0 < retry <= 10
+
+
+@pytest.mark.parametrize(("parts", "seconds"), [(0, 0), (200, 1), (10_000, 2)])
+async def test_a_whole_rests_for_longer_the_more_parts_it_has(parts, seconds, monkeypatch):
+    class Whole(Unowned):
+        async def reconcile(self, resource):
+            self.rest(resource, parts)
+
+    async def sleep(duration):
+        slept.append(duration)
+
+    slept, (_, reconciler) = [], world(0, Whole)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: 100)
+        patch.setattr(asyncio, "sleep", sleep)
+        await reconciler._run(KEY)
+        assert slept == []
+        await reconciler._run(KEY)
+    assert sum(slept) == seconds
