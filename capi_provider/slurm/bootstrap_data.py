@@ -80,7 +80,8 @@ def render(config: SlurmConfigSpec, cluster: ClusterFacts) -> str:
         document["mounts"] = [
             [m.source, m.path, m.type, f"{m.options},nofail", "0", "0"] for m in mounts
         ]
-    return "#cloud-config\n" + yaml.safe_dump(document, sort_keys=False, width=1 << 30)
+    text = yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 30)
+    return f"#cloud-config\n{text}"
 
 
 def _gres(gpus: Gpus | None) -> str:
