@@ -128,6 +128,8 @@ class Watches:
             kopf.on.event(*where, id=kind.name, param=store, registry=registry)(_observe)
         settings = kopf.OperatorSettings()
         settings.persistence.diffbase_storage = _NoDiffBase()
+        # Until then, kopf keeps a task and a copy of the object for each event.
+        settings.queueing.idle_timeout = 0.5
         settings.posting.enabled = False
         settings.scanning.disabled = True
         settings.process.ultimate_exiting_timeout = None
