@@ -24,6 +24,7 @@ class NodeLabeller:
         self._runtime = runtime
         self._machines = runtime.store(kinds.MACHINE)
         self._clusters = runtime.store(kinds.CLUSTER)
+        self._nodes = runtime.store(kinds.NODE)
         self._holdings = Holdings(runtime)
         queue = runtime.queue("ProfileNode", self._reconcile, concurrency=16)
         runtime.watch(kinds.MACHINE, queue, lambda body: [Key.of(body)], _of_machine)
@@ -38,6 +39,11 @@ class NodeLabeller:
             return _RESYNC_SECONDS
         cluster = self._clusters.get(machine.cluster) or {}
         if cluster.get("spec", {}).get("paused") or host.status.is_true("Paused"):
+            return _RESYNC_SECONDS
+        # A virtual Node is in the cache, and a connection costs more than all the rest.
+        local = self._nodes.get(Key("", machine.node))
+        same = local and local["spec"].get("providerID") == machine.provider_id
+        if local and same and not changes(local, records.profile_of(held)):
             return _RESYNC_SECONDS
         async with workloads.connect(self._runtime.api, machine.cluster) as workload:
             node = await workload.find(kinds.NODE, Key("", machine.node))

@@ -20,7 +20,7 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         super().__init__(runtime)
         self._machines = runtime.store(kinds.MACHINE)
         self._planes = runtime.store(SlurmControlPlane.KIND)
-        runtime.watch(kinds.MACHINE, self.queue, _config_of, intent)
+        runtime.watch(kinds.MACHINE, self.queue, self._waiting_for, intent)
         runtime.watch(SlurmControlPlane.KIND, self.queue, self._without_data)
 
     async def reconcile(self, config: SlurmConfig) -> None:
@@ -73,6 +73,11 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         found = keys.Keys.from_secret(secret)
         state = found.state_folder(key, plane.spec.state_dir)
         return bootstrap_data.ClusterFacts(plane.spec, found.munge, found.newest, addresses, state)
+
+    def _waiting_for(self, machine: Json) -> Iterator[Key]:
+        for key in _config_of(machine):
+            if not (self.store.get(key) or {}).get("status", {}).get("dataSecretName"):
+                yield key
 
     def _without_data(self, plane: Json) -> Iterator[Key]:
         for body in self.store.all(Key.of(plane).namespace):

@@ -3,13 +3,18 @@
 import argparse
 import time
 
+import pytest
 import yaml
 
 from capi_provider.infrastructure.machines import MachineReconciler
+from capi_provider.profiling.nodes import NodeLabeller
+from capi_provider.slurm.configs import ConfigReconciler
+from sluice import names
 from sluice.control.caching import Store
 from sluice.control.runtime import Runtime, Scope
-from sluice.kube import kubeconfigs
+from sluice.kube import kubeconfigs, workloads
 from sluice.kube.credentials import Credentials
+from sluice.resources import kinds
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Key
 from slurm_bridge.server.feed import Feed
@@ -79,3 +84,44 @@ def test_a_claim_wakes_only_its_machine_and_a_release_all_that_wait():
     assert wakes(1) == {"holder", "waiter"}
     assert wakes(2, claim={"id": "abcdef012345", "machine": "holder"}) == {"holder"}
     assert wakes(3) == {"holder", "waiter"}
+
+
+def machine_body(version=1, **metadata):
+    identity = {"namespace": "default", "name": "m", "uid": "m", "resourceVersion": str(version)}
+    bootstrap = {"configRef": {"kind": "SlurmConfig", "name": "m"}}
+    spec = {"clusterName": "hpc", "providerID": "ours", "bootstrap": bootstrap}
+    spec["infrastructureRef"] = {"kind": "SluiceMachine", "name": "m"}
+    return {"metadata": identity | metadata, "spec": spec, "status": {"nodeRef": {"name": "n"}}}
+
+
+@pytest.mark.parametrize(
+    ("provider_id", "labels", "connects"),
+    [("ours", {}, False), ("ours", {names.PROFILED_LABEL: "true"}, True), ("theirs", {}, True)],
+)
+async def test_a_cached_node_that_is_in_step_needs_no_connection(provider_id, labels, connects):
+    async def read_secret(key):
+        return None
+
+    runtime = Runtime(argparse.Namespace(read_secret=read_secret), Scope())
+    labeller = NodeLabeller(runtime)
+    labeller._holdings.host_of = lambda machine: builders.host("a").to_json()
+    metadata = {"name": "n", "uid": "n", "resourceVersion": "1", "labels": labels}
+    runtime.store(kinds.NODE).put({"metadata": metadata, "spec": {"providerID": provider_id}})
+    runtime.store(kinds.MACHINE).put(machine_body())
+    if connects:
+        with pytest.raises(workloads.NoKubeconfig):
+            await labeller._reconcile(Key("default", "m"))
+    else:
+        assert await labeller._reconcile(Key("default", "m")) == 300
+
+
+def test_a_machine_wakes_its_config_only_until_that_has_data():
+    runtime, woken = Runtime(argparse.Namespace(), Scope()), []
+    reconciler = ConfigReconciler(runtime)
+    reconciler.queue.add = woken.append
+    runtime.store(kinds.MACHINE).put(machine_body())
+    assert woken == [Key("default", "m")]
+    reconciler.store.put(machine_body() | {"status": {"dataSecretName": "m"}})
+    woken.clear()
+    runtime.store(kinds.MACHINE).put(machine_body(2, generation=2))
+    assert woken == []
