@@ -168,6 +168,8 @@ class Reconciler(abc.ABC, Generic[R]):
             finalizers = [*resource.metadata.finalizers, names.FINALIZER]
             await self.update(resource, {"metadata": {"finalizers": finalizers}})
         delay = await self.reconcile(resource)
+        # Again, or a reconcile that has changed the spec would need another write for this.
+        resource.set_condition("Paused", False, "NotPaused")
         resource.status.observed_generation = resource.metadata.generation
         return delay
 

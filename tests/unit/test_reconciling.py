@@ -54,3 +54,15 @@ async def test_a_whole_rests_for_longer_the_more_parts_it_has(parts, seconds, mo
         assert slept == []
         await reconciler._run(KEY)
     assert sum(slept) == seconds
+
+
+async def test_a_change_of_its_own_spec_costs_one_write_of_the_status():
+    class Changing(Unowned):
+        async def reconcile(self, resource):
+            if resource.metadata.generation == 1:
+                await self.update(resource, {"metadata": {"generation": 2}})
+
+    api, reconciler = world(0, Changing)
+    await reconciler._run(KEY)
+    await reconciler._run(KEY)
+    assert api.writes == 2
