@@ -126,10 +126,10 @@ def reports(folders: list[str]) -> list[str]:
     """The last whole line of each pod's journal, or nothing where there is none to read."""
     found = []
     # Raises where the file system is not mounted, which must not read as "no report".
-    for parent in {pathlib.Path(folder).parent for folder in folders}:
-        parent.stat()
+    for parent in {folder.rpartition("/")[0] for folder in folders}:
+        pathlib.Path(parent).stat()
     for folder in folders:
-        lines = _ending(pathlib.Path(folder, formats.JOURNAL), CHUNK_BYTES).split("\n")[:-1]
+        lines = _ending(f"{folder}/{formats.JOURNAL}", CHUNK_BYTES).split("\n")[:-1]
         found.append(next((line for line in reversed(lines) if _is_json(line)), ""))
     return found
 
@@ -196,6 +196,12 @@ def _records_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
 
 def _open(path: pathlib.Path, flags: int = os.O_RDONLY) -> BinaryIO:
+    descriptor, _ = _open_regular(path, flags)
+    return os.fdopen(descriptor, "wb") if flags else os.fdopen(descriptor, "rb")
+
+
+def _open_regular(path: pathlib.Path | str, flags: int) -> tuple[int, int]:
+    """The descriptor, and the file's size."""
     # Without O_NONBLOCK, a FIFO in a log's place would hang this worker.
     try:
         descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
@@ -204,16 +210,22 @@ def _open(path: pathlib.Path, flags: int = os.O_RDONLY) -> BinaryIO:
         if error.errno in (errno.ELOOP, errno.ENXIO, errno.EISDIR, errno.ENAMETOOLONG):
             raise PermissionError(f"{path} is not a regular file") from None
         raise
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+    found = os.fstat(descriptor)
+    if not stat.S_ISREG(found.st_mode):
         os.close(descriptor)
         raise PermissionError(f"{path} is not a regular file")
-    return os.fdopen(descriptor, "wb") if flags else os.fdopen(descriptor, "rb")
+    return descriptor, found.st_size
 
 
-def _ending(path: pathlib.Path, size: int) -> str:
-    with contextlib.suppress(*_LASTING), _open(path) as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-        return file.read(size).decode(errors="replace")
+def _ending(path: pathlib.Path | str, size: int) -> str:
+    """With few calls, as each running pod's journal is read at each tick."""
+    with contextlib.suppress(*_LASTING):
+        descriptor, length = _open_regular(path, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, min(size, length), max(0, length - size))
+        finally:
+            os.close(descriptor)
+        return data.decode(errors="replace")
     return ""
 
 

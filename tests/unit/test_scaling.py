@@ -17,6 +17,8 @@ from sluice.kube.credentials import Credentials
 from sluice.resources import kinds
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Key
+from slurm_bridge.runner import formats
+from slurm_bridge.server import spool_worker
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.v1 import bridge_pb2 as pb
@@ -125,3 +127,9 @@ def test_a_machine_wakes_its_config_only_until_that_has_data():
     woken.clear()
     runtime.store(kinds.MACHINE).put(machine_body(2, generation=2))
     assert woken == []
+
+
+@pytest.mark.parametrize("lines", [0, 1, 50_000])
+def test_a_journals_last_line_is_found_whatever_its_length(tmp_path, lines):
+    (tmp_path / formats.JOURNAL).write_text("".join(f'{{"n": {n}}}\n' for n in range(lines)))
+    assert spool_worker.reports([str(tmp_path)]) == [f'{{"n": {lines - 1}}}' if lines else ""]
