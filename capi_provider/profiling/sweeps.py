@@ -102,7 +102,9 @@ class Sweeper:
     async def _reconcile(self, pool: Key) -> float | None:
         bodies = self._hosts.all(pool.namespace)
         asking = {Key.of(b) for b in bodies if records.request_of(b) == names.PROFILE_NETWORK}
-        hosts = [host for host in self._hosts.models(Host, pool.namespace) if self._takes_part(host)]
+        hosts = [
+            host for host in self._hosts.models(Host, pool.namespace) if self._takes_part(host)
+        ]
         waits = []
         for batch in _batches(hosts):
             wait = _due(batch) - time.time()

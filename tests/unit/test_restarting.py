@@ -55,7 +55,10 @@ async def test_only_warnings_are_told_again_of_a_pod_whose_status_is_in_step(pha
     runtime, pod = Runtime(FakeApi(), Scope()), running_pod()
     publisher = Publisher(runtime)
     runtime.store(kinds.POD).put(pod)
-    told = [Event(reason="Started", message=""), Event(reason="Unhealthy", message="", warning=True)]
+    told = [
+        Event(reason="Started", message=""),
+        Event(reason="Unhealthy", message="", warning=True),
+    ]
     for events in (told, [*told, Event(reason="Killing", message="")]):
         publisher.adopt(pod, pod["status"] | {"phase": phase}, events)
         publisher.events(pod, events)
