@@ -132,6 +132,9 @@ def vkubelet(
             exists=True, file_okay=False, writable=True, help="Keeps that one across restarts."
         ),
     ] = None,
+    watch_filter: Annotated[
+        str, typer.Option(help="Serve only SlurmBridges with this cluster.x-k8s.io/watch-filter.")
+    ] = "",
     system_namespace: options.SystemNamespace = "sluice-system",
     leader_elect: LeaderElect = True,
     lease_seconds: LeaseSeconds = 20,
@@ -146,16 +149,20 @@ def vkubelet(
         raise SluiceError("Pass both --tls-cert-file and --tls-private-key-file, or neither.")
     _set_up(log_format, verbose)
     from sluice.control import daemon
+    from sluice.control.runtime import Scope
     from vkubelet import main
     from vkubelet.api.certificates import Listener
 
     listener = Listener(address, port, tls_cert_file, tls_private_key_file, cert_dir)
-    lease = Key(system_namespace, "sluice-vkubelet") if leader_elect else None
+    suffix = Scope("", watch_filter).suffix
+    lease = Key(system_namespace, f"sluice-vkubelet{suffix}") if leader_elect else None
     settings = _settings(
         "vkubelet", lease, lease_seconds, health_address, metrics_address, metrics_cert_dir
     )
     credentials = Credentials(kubeconfig)
-    daemon.run(credentials, settings, lambda elected: main.run(credentials, listener, elected))
+    daemon.run(
+        credentials, settings, lambda won: main.run(credentials, listener, won, watch_filter)
+    )
 
 
 def _settings(

@@ -34,6 +34,12 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         self._owner = ""
         runtime.watch(kinds.NODE, self.queue, _bridge_of)
 
+    def manages(self, bridge: SlurmBridge) -> bool:
+        ours = super().manages(bridge)
+        if not ours and (link := self._links.pop(bridge.key, None)):
+            link.close()
+        return ours
+
     async def reconcile(self, bridge: SlurmBridge) -> float:
         link = await self._connect(bridge)
         if link.connected is None:

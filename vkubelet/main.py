@@ -18,18 +18,20 @@ from vkubelet.placements import Placements
 from vkubelet.pods import PodReconciler
 
 
-async def run(credentials: Credentials, listener: Listener, elected: Awaitable[object]) -> None:
+async def run(
+    credentials: Credentials, listener: Listener, elected: Awaitable[object], watch_filter: str = ""
+) -> None:
     async with Client(credentials) as api:
         certificates = Certificates(api, listener)
         certificates.load()
         # A standby gets its certificate too, so that a takeover waits for no approval.
-        await tasks.first_of(certificates.keep_fresh(), _act(api, listener, certificates, elected))
+        acting = _act(Runtime(api, Scope("", watch_filter)), listener, certificates, elected)
+        await tasks.first_of(certificates.keep_fresh(), acting)
 
 
 async def _act(
-    api: Client, listener: Listener, certificates: Certificates, elected: Awaitable[object]
+    runtime: Runtime, listener: Listener, certificates: Certificates, elected: Awaitable[object]
 ) -> None:
-    runtime = Runtime(api, Scope())
     links: dict[Key, Link] = {}
     writer = NodeWriter(runtime, listener.address, listener.port)
     placements = Placements(runtime, links)
@@ -38,5 +40,5 @@ async def _act(
     MirrorReconciler(runtime, placements)
     Census(placements, certificates)
     await elected
-    port = KubeletApi(api, placements).serve(listener, certificates)
+    port = KubeletApi(runtime.api, placements).serve(listener, certificates)
     await runtime.run(writer.renew_leases(), pods.sources.poll(), port)

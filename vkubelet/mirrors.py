@@ -29,6 +29,8 @@ class MirrorReconciler:
         runtime.watch(SlurmBridge.KIND, queue, lambda body: [Key.of(body)], intent)
 
     async def _reconcile(self, key: Key) -> float | None:
+        if not self._placements.shard.has(key):
+            return None
         bridge = self._bridges.get(key)
         if bridge is None or "mirror" not in bridge["spec"]:
             await self._sync(key, [])

@@ -12,6 +12,7 @@ from sluice.kube.client import ApiError
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from vkubelet import conditions, nodes
+from vkubelet.shards import Shard
 
 _LEASE_SECONDS = 40
 _RENEW_SECONDS = 10
@@ -22,6 +23,7 @@ class NodeWriter:
     def __init__(self, runtime: Runtime, address: str, port: int) -> None:
         self._api = runtime.api
         self._store = runtime.store(kinds.NODE)
+        self._shard = Shard(runtime)
         self._kubelet = {
             "addresses": [{"type": "InternalIP", "address": address}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
@@ -59,8 +61,9 @@ class NodeWriter:
     async def renew_leases(self) -> None:
         while True:
             pause = asyncio.create_task(asyncio.sleep(_RENEW_SECONDS))
+            ours = (node for node in self._store.all() if self._shard.has(nodes.bridge_of(node)))
             try:
-                await asyncio.gather(*map(self._renew, filter(nodes.bridge_of, self._store.all())))
+                await asyncio.gather(*map(self._renew, ours))
             except ApiError as error:
                 log.warning("Could not renew the Nodes' Leases: %s", error)
             await pause

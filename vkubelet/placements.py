@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from sluice.control.queueing import WorkQueue
 from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
@@ -11,6 +12,7 @@ from sluice.resources.pods import PodPolicy
 from slurm_bridge.client import BridgeError
 from vkubelet import nodes
 from vkubelet.links import Link
+from vkubelet.shards import Shard
 
 
 class Placements:
@@ -19,14 +21,25 @@ class Placements:
         self.pods = runtime.store(kinds.POD)
         self.nodes = runtime.store(kinds.NODE)
         self._bridges = runtime.store(SlurmBridge.KIND)
+        self.shard = Shard(runtime)
         self._policies: dict[Key, tuple[Json, PodPolicy]] = {}
 
     def find(self, key: Key) -> tuple[Json, Json, Key] | None:
-        """The pod, its Node and its bridge, if it is on a virtual Node."""
+        """The pod, its Node and its bridge, if it is on one of this process's virtual Nodes."""
         pod = self.pods.get(key)
         node = self.nodes.get(Key("", pod["spec"].get("nodeName", ""))) if pod else None
         bridge = nodes.bridge_of(node) if node else None
-        return (pod, node, bridge) if pod and node and bridge else None
+        return (pod, node, bridge) if pod and node and bridge and self.shard.has(bridge) else None
+
+    def on_handover(self, queue: WorkQueue[Key]) -> None:
+        """Queue the pods when a SlurmBridge comes here from another process."""
+
+        def changed(old: Json | None, new: Json | None) -> None:
+            if old and new and self.shard.covers(new) and not self.shard.covers(old):
+                for pod in self.pods.all():
+                    queue.add(Key.of(pod))
+
+        self._bridges.subscribe(changed)
 
     def link(self, bridge: Key) -> Link:
         link = self.links.get(bridge)

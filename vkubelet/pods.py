@@ -37,6 +37,8 @@ class PodReconciler:
         runtime.watch(kinds.POD, self._queue, lambda pod: [Key.of(pod)], _what_matters)
         runtime.watch(kinds.NODE, self._queue, self._pods_on, lambda node: node["metadata"]["uid"])
         placements.pods.subscribe(self._pod_changed)
+        placements.on_handover(self._queue)
+        placements.on_handover(self._reviser.queue)
 
     def record_changed(self, link: Link, record: pb.Pod) -> None:
         key = Key(record.namespace, record.name)

@@ -156,10 +156,14 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             ],
         ).to_json()
         existing = self._bridges.get(scope.cluster)
-        if existing is None or existing["spec"] != spec:
+        labels = {names.CLUSTER_NAME_LABEL: scope.cluster.name}
+        if watch_filter := scope.plane.metadata.labels.get(names.WATCH_FILTER_LABEL):
+            labels[names.WATCH_FILTER_LABEL] = watch_filter
+        labelled = existing and labels.items() <= existing["metadata"].get("labels", {}).items()
+        if existing is None or existing["spec"] != spec or not labelled:
             metadata = {
                 **scope.cluster._asdict(),
-                "labels": {names.CLUSTER_NAME_LABEL: scope.cluster.name},
+                "labels": labels,
                 "ownerReferences": [scope.plane.reference(controller=True)],
             }
             await self.api.apply(SlurmBridge.KIND, {"metadata": metadata, "spec": spec})
