@@ -190,5 +190,5 @@ def _set_up(log_format: LogFormat, verbose: bool) -> None:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # By default, a tenth of a busy process's time goes on searching its caches for cycles.
-    gc.set_threshold(10_000)
+    gc.set_threshold(10_000, 3, 3)
     logs.set_up(as_json=log_format is LogFormat.JSON, verbose=verbose)

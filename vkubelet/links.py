@@ -116,7 +116,9 @@ class Link:
         for uid in update.forgotten_pods:
             self.pods.pop(uid, None)
             self._cancelled.pop(uid, None)
-        for pod in update.pods:
+        for part in update.pods:
+            # A part would keep its whole message in memory, with that time's list of nodes.
+            pod = pb.Pod.FromString(part.SerializeToString())
             self.pods[pod.uid] = pod
             self._on_pod(self, pod)
         if update.HasField("cluster"):

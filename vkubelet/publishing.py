@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import json
 import logging
 
 from sluice import names
@@ -28,7 +29,8 @@ log = logging.getLogger(__name__)
 @dataclasses.dataclass
 class _Backlog:
     pod: Json
-    unsent: dict[str, Event] = dataclasses.field(default_factory=dict)
+    # As JSON, which takes far less memory.
+    unsent: dict[str, str] = dataclasses.field(default_factory=dict)
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
@@ -100,7 +102,7 @@ class Publisher:
                 backlog.counts.get(suffix) != event.count
                 and len(backlog.unsent) < _REMEMBERED_EVENTS
             ):
-                backlog.unsent[suffix] = event
+                backlog.unsent[suffix] = json.dumps(vars(event))
                 self._queue.add(uid)
 
     def _backlog(self, pod: Json) -> _Backlog:
@@ -117,7 +119,8 @@ class Publisher:
             if len(self._backlogs) < _MAX_BACKLOGS:
                 await self._pacer.turn()
             suffix = next(iter(backlog.unsent))
-            event, known = backlog.unsent.pop(suffix), backlog.counts.pop(suffix, None)
+            event = Event.model_construct(**json.loads(backlog.unsent.pop(suffix)))
+            known = backlog.counts.pop(suffix, None)
             backlog.counts[suffix] = event.count
             try:
                 await self._write(_describe(backlog.pod, suffix, event), exists=known is not None)

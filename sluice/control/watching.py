@@ -9,7 +9,7 @@ import itertools
 import logging
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -18,8 +18,9 @@ from sluice import metrics
 from sluice.control import tasks
 from sluice.control.caching import Store
 from sluice.kube.client import ApiError, Client
-from sluice.resources.kinds import Kind
+from sluice.resources.kinds import Json, Kind
 
+_IDENTITY = {"namespace", "name", "uid", "resourceVersion"}
 log = logging.getLogger(__name__)
 
 
@@ -176,4 +177,9 @@ class _NoDiffBase(kopf.DiffBaseStorage):
 async def _observe(*, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
     store: Store = param
     change = store.remove if event["type"] == "DELETED" else store.put
-    change(dict(event["object"]))
+    raw = cast(Json, event["object"])
+    change(dict(raw))
+    # kopf's wrappers hold it in a cycle, which may not be collected for a long time.
+    for field in raw.keys() - {"apiVersion", "kind", "metadata"}:
+        del raw[field]
+    raw["metadata"] = {name: raw["metadata"][name] for name in _IDENTITY & raw["metadata"].keys()}
