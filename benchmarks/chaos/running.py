@@ -66,6 +66,9 @@ class Run:
         load.WITNESSES.mkdir()
         load.WITNESSES.chmod(0o777)
         spec = h.get("slurmcontrolplane", "hpc")["spec"]
+        sizes = {
+            g["metadata"]["name"]: g["spec"]["replicas"] for g in h.items("machinedeployments")
+        }
         h.plane(accounting={})
         h.pod_policy(spoolDir=f"/shared/{_SPOOL.relative_to(layout.SHARED)}")
         service = h.web("chaos", "")
@@ -74,7 +77,11 @@ class Run:
         yield
         h.run("delete", "deployment", "chaos")
         h.pod_policy(spoolDir=spec["pods"]["spoolDir"])
+        for group, replicas in sizes.items():
+            h.scale(group, replicas)
         h.plane(accounting=spec.get("accounting"))
+        for group in sizes:
+            h.settled(group)
 
     def _plant(self):
         twin, victim = (self.load.pod(random.Random(0), seconds=8) for _ in range(2))
