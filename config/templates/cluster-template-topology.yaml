@@ -8,7 +8,8 @@ spec:
     classRef:
       name: slurm
     # Cluster API requires one. It selects nothing, but raising it replaces the compute Machines.
-    version: v1.0.0
+    # With a minor number under 3, its check of version skew underflows and blocks every node.
+    version: v1.3.0
     controlPlane:
       replicas: ${CONTROL_PLANE_MACHINE_COUNT}
     workers:
