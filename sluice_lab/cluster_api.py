@@ -23,12 +23,17 @@ def start(folder: pathlib.Path) -> None:
 
 def install(manifests: pathlib.Path, port: int) -> tuple[str, str]:
     """Return the namespace and the name of the manager's service account."""
-    objects = list(yaml.load_all(kubectl.run("kustomize", manifests / "default"), yaml.CSafeLoader))
-    kubectl.apply(
-        _call_by_url(item, port) for item in objects if item["kind"] not in _FOR_PODS_ONLY
-    )
+    objects = without_pods(kubectl.run("kustomize", manifests / "default"), port, certificates.CA)
+    kubectl.apply(objects)
     account = next(item["metadata"] for item in objects if item["kind"] == "ServiceAccount")
     return account["namespace"], account["name"]
+
+
+def without_pods(manifests: str, port: int, authority: pathlib.Path) -> list[Json]:
+    """A manager's objects, for a plain process that has its webhooks on this port."""
+    objects = yaml.load_all(manifests, yaml.CSafeLoader)
+    kept = (item for item in objects if item["kind"] not in _FOR_PODS_ONLY)
+    return [_call_by_url(item, port, authority) for item in kept]
 
 
 def flags(kubeconfig: pathlib.Path, port: int) -> list[str]:
@@ -54,7 +59,7 @@ def wait_for_port(service: str, port: int) -> None:
     services.wait_until_ready(service, lambda: commands.run(*listeners))
 
 
-def _call_by_url(item: Json, port: int) -> Json:
+def _call_by_url(item: Json, port: int, authority: pathlib.Path) -> Json:
     """Point an object's webhooks at a process instead of a Service."""
     hooks: list[Any] = item.get("webhooks", [])
     if conversion := item.get("spec", {}).get("conversion", {}).get("webhook"):
@@ -62,6 +67,6 @@ def _call_by_url(item: Json, port: int) -> Json:
     for hook in hooks:
         hook["clientConfig"] = {
             "url": f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}",
-            "caBundle": base64.b64encode(certificates.CA.read_bytes()).decode(),
+            "caBundle": base64.b64encode(authority.read_bytes()).decode(),
         }
     return item

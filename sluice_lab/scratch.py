@@ -21,6 +21,8 @@ from sluice.kube import kubeconfigs
 from sluice_lab import commands, forwarder, layout, preflight
 from sluice_lab.build import debian, programs
 
+# All that runs under this prefix ends with its first process.
+APART = ("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc")
 _ETCD = "http://127.0.0.1:2379"
 
 
@@ -39,12 +41,11 @@ def control_plane() -> Iterator[ControlPlane]:
     with contextlib.ExitStack() as stack:
         folder = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sluice-")))
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        _write_keys(folder, f"https://127.0.0.1:{listener.getsockname()[1]}")
+        write_keys(folder, f"https://127.0.0.1:{listener.getsockname()[1]}")
         log = folder / "servers.log"
-        unshare = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
         words = [sys.executable, "-m", __name__, folder, binaries, servers, listener.fileno()]
         child = subprocess.Popen(
-            [*unshare, *map(str, words)],
+            [*APART, *map(str, words)],
             stdin=subprocess.PIPE,
             stdout=stack.enter_context(log.open("w")),
             stderr=subprocess.STDOUT,
@@ -60,7 +61,7 @@ def control_plane() -> Iterator[ControlPlane]:
         yield ControlPlane(folder / "outside", folder / "scheduler.log")
 
 
-def _write_keys(folder: pathlib.Path, published: str) -> None:
+def write_keys(folder: pathlib.Path, published: str) -> None:
     authority = pki.new_authority("scratch")
     server = pki.issue(authority, "kube-apiserver", serves=[layout.ADDRESS, "127.0.0.1"])
     admin = pki.issue(authority, "admin", group="system:masters")
@@ -71,17 +72,21 @@ def _write_keys(folder: pathlib.Path, published: str) -> None:
         (folder / name).write_text(content)
 
 
-async def _serve(
-    folder: pathlib.Path, binaries: pathlib.Path, servers: pathlib.Path, fd: int
-) -> None:
-    """This is process 1 of the namespace."""
+def raise_loopback() -> None:
     commands.run("ip", "link", "set", "lo", "up")
     commands.run("ip", "address", "add", f"{layout.ADDRESS}/32", "dev", "lo")
+
+
+def etcd(folder: pathlib.Path, servers: pathlib.Path) -> list[str]:
     (data := folder / "etcd").mkdir(mode=0o700)
-    etcd = ["etcd", "--data-dir=/mnt", "--unsafe-no-fsync", "--log-level=warn"]
-    await asyncio.create_subprocess_exec(*debian.chroot(servers, {"/mnt": data}), *etcd)
-    await asyncio.create_subprocess_exec(
-        binaries / "kube-apiserver",
+    flags = ["--data-dir=/mnt", "--unsafe-no-fsync", "--log-level=warn"]
+    return [*debian.chroot(servers, {"/mnt": data}), "etcd", *flags]
+
+
+def api_server(binaries: pathlib.Path) -> list[str]:
+    """To be run in the folder of the keys."""
+    return [
+        str(binaries / "kube-apiserver"),
         f"--etcd-servers={_ETCD}",
         f"--advertise-address={layout.ADDRESS}",
         f"--secure-port={layout.API_PORT}",
@@ -93,8 +98,16 @@ async def _serve(
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=tls.crt",
         "--service-account-signing-key-file=tls.key",
-        cwd=folder,
-    )
+    ]
+
+
+async def _serve(
+    folder: pathlib.Path, binaries: pathlib.Path, servers: pathlib.Path, fd: int
+) -> None:
+    """This is process 1 of the namespace."""
+    raise_loopback()
+    await asyncio.create_subprocess_exec(*etcd(folder, servers))
+    await asyncio.create_subprocess_exec(*api_server(binaries), cwd=folder)
     ask = ["--kubeconfig=inside", "--cache-dir=cache", "get", "--raw=/readyz"]
     commands.wait_for(
         "the API server", lambda: commands.run(binaries / "kubectl", *ask, cwd=folder), 180

@@ -1,0 +1,31 @@
+"""The real `sluice manager`. Its SSH logins and Ansible runs go to the simulated hosts."""
+
+import contextlib
+import http.client
+import json
+
+from benchmarks.scale import stage
+from capi_provider.infrastructure import playbooks, ssh
+from sluice_cli import main
+
+_HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
+
+
+def _ask(action, **request):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", stage.SITE_PORT)) as site:
+        site.request("POST", f"/{action}", json.dumps(request))
+        return json.load(site.getresponse())
+
+
+def _check(target):
+    return ssh.Findings(_HOST_KEY, _ask("check", address=target.address))
+
+
+def _play(self, target, request):
+    files = request["plan"]["files"]
+    return _ask(request["action"], address=target.address, claim=request["claim"], files=files)
+
+
+if __name__ == "__main__":
+    ssh.check, playbooks.Agents._play = _check, _play
+    main.main()
