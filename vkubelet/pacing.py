@@ -15,16 +15,24 @@ class Pacer:
     def __init__(self) -> None:
         self._changes: collections.deque[float] = collections.deque(maxlen=_BURST)
         self._granted = float("-inf")
+        self._urgent = float("-inf")
         self._started: dict[str, float] = {}
+        self._put_off: dict[str, float] = {}
 
-    def note_write(self) -> None:
+    def note_write(self, *, detail: bool = False) -> None:
         self._changes.append(time.monotonic())
+        if not detail:
+            self._urgent = self._changes[-1]
 
-    def delay_detail(self) -> float:
+    def delay_detail(self, uid: str) -> float:
         """For how many seconds to put off news of how a wait is going."""
         now = time.monotonic()
         if self._in_burst(now) and now - self._granted < _GAP_SECONDS:
-            return _DETAIL_SECONDS
+            # Or such news alone would keep a burst going, and a long queue would take minutes.
+            since = max(self._urgent, self._put_off.setdefault(uid, now))
+            if now - since < _DETAIL_SECONDS:
+                return _DETAIL_SECONDS
+        self._put_off.pop(uid, None)
         self._granted = now
         return 0
 
@@ -37,6 +45,7 @@ class Pacer:
 
     def release(self, uid: str) -> None:
         self._started.pop(uid, None)
+        self._put_off.pop(uid, None)
 
     async def turn(self) -> None:
         if self._in_burst(time.monotonic()):

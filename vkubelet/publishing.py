@@ -49,7 +49,7 @@ class Publisher:
             return 0
         if job_id and (delay := self._delay(pod, status)):
             return delay
-        self._pacer.note_write()
+        self._pacer.note_write(detail=bool(job_id) and not _has_begun(status))
         for field in patch.keys() & {"podIPs", "hostIPs"}:
             patch[field] = [*patch[field], {"$patch": "replace"}]
         metadata: Json = {"uid": pod["metadata"]["uid"]}
@@ -71,7 +71,7 @@ class Publisher:
 
     def _delay(self, pod: Json, status: Json) -> float:
         if not _has_begun(status):
-            return self._pacer.delay_detail()
+            return self._pacer.delay_detail(pod["metadata"]["uid"])
         starting = (pod["status"]["phase"], status["phase"]) == ("Pending", "Running")
         if starting and pod["spec"]["restartPolicy"] != "Always":
             return self._pacer.delay_start(pod["metadata"]["uid"])
