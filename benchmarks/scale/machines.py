@@ -1,6 +1,8 @@
 """A MachineDeployment grows from nothing, under Sluice or under the instant provider."""
 
 import asyncio
+import json
+import statistics
 import time
 
 import yaml
@@ -8,12 +10,17 @@ import yaml
 from benchmarks.scale import audit, instant, resting, watching
 from sluice import names
 from sluice.resources import kinds
+from sluice.resources.bootstrap import SlurmConfig
+from sluice.resources.bridges import SlurmBridge
 from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import SluiceMachine
 from sluice.resources.kinds import Key
 from sluice_lab import layout
 
 SIZE = 200
 _CLUSTER, _GROUP = Key("default", "hpc"), Key("default", "hpc-compute")
+_KINDS = [model.KIND for model in (Host, SluiceMachine, SlurmConfig, SlurmBridge)]
+_KINDS += [kinds.MACHINE, kinds.SECRET, kinds.NODE]
 
 
 async def measure_sluice(stage, size, rest_seconds):
@@ -26,7 +33,17 @@ async def measure_sluice(stage, size, rest_seconds):
     figures = await _grow(stage, size, controllers=1)
     await resting.settle(stage)
     figures |= await resting.observe(stage, rest_seconds)
-    return figures | {"megabytes": stage.peak_megabytes("manager")}
+    return figures | {"megabytes": stage.peak_megabytes("manager"), "bytes": await _sizes(stage)}
+
+
+async def _sizes(stage):
+    """The median object of each kind, as JSON with its managedFields."""
+    found = {}
+    for kind in _KINDS:
+        bodies = await stage.api.items(kind, "default")
+        sizes = (len(json.dumps(body, separators=(",", ":"))) for body in bodies)
+        found[kind.name] = statistics.median_low(sizes)
+    return found
 
 
 async def measure_instant(stage, size, rest_seconds):
