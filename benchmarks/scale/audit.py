@@ -1,8 +1,10 @@
 """Who asked the API server for what, by its own audit log."""
 
+import bisect
 import collections
 import datetime
 import json
+import time
 from typing import NamedTuple
 
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
@@ -42,10 +44,13 @@ class Log:
         with self._path.open("rb") as file:
             file.seek(self._offset)
             for line in file:
-                if line.endswith(b"\n"):
-                    self._offset += len(line)
-                    self._requests.append(_parse(json.loads(line)))
-        return [request for request in self._requests if request.at >= moment]
+                if not line.endswith(b"\n"):  # It is still being written.
+                    break
+                self._offset += len(line)
+                self._requests.append((time.time(), _parse(json.loads(line))))
+        # What was read before that moment was also asked before it.
+        first = bisect.bisect_left(self._requests, moment, key=lambda pair: pair[0])
+        return [request for _, request in self._requests[first:] if request.at >= moment]
 
 
 def _parse(event):
