@@ -24,15 +24,15 @@ def _script(folder, name, seconds, code):
 
 
 class Load:
-    def __init__(self, controller):
-        self.pieces, self.moves = [], 0
+    def __init__(self, controller, longest):
+        self.pieces, self.moves, self._longest = [], 0, longest
         self._controller, self._doomed = controller, []
 
     def pod(self, chance, seconds=None):
         """A tenth never end by themselves, and are deleted: a leak then shows."""
         name, code = f"chaos-{len(self.pieces)}-{time.time_ns() % 10**6}", chance.choice([0, 0, 42])
         doomed = seconds is None and chance.random() < _DELETED_SHARE
-        seconds = 9999 if doomed else seconds or chance.choice([0, 1, 3, 8, 20])
+        seconds = 9999 if doomed else seconds or self._length(chance, [0, 1, 3, 8, 20])
         spec = {"volumes": [{"name": "w", "hostPath": {"path": "/shared/chaos"}}]}
         mounts = [{"name": "w", "mountPath": "/w"}]
         manifest = h.shell(name, _script("/w", name, seconds, code), volumeMounts=mounts, spec=spec)
@@ -60,7 +60,7 @@ class Load:
     def job(self, chance):
         """A plain job, long enough that moves have to wait for it."""
         name = f"plain-{time.time_ns()}"
-        script = shlex.quote(_script("/shared/chaos", name, chance.choice([5, 20, 40]), 0))
+        script = shlex.quote(_script("/shared/chaos", name, self._length(chance, [5, 20, 40]), 0))
         with contextlib.suppress(SluiceError):
             h.on(self._controller, f"sbatch -J {name} -o /dev/null --wrap {script}", "lab1", 30)
             self.pieces.append(Piece(name, name, 0, False, time.time()))
@@ -77,6 +77,9 @@ class Load:
                 host, to = chance.choice(sorted(choices, key=str))
                 h.patch("host", host, {"spec": {"move": {"id": f"{time.time_ns():x}", "to": to}}})
                 self.moves += 1
+
+    def _length(self, chance, choices):
+        return min(chance.choice(choices), self._longest)
 
     def read_witnesses(self):
         for piece in self.pieces:

@@ -28,6 +28,7 @@ class Settings:
     pods_a_second: float = 0.6
     fault_seconds: float = 5
     """The mean length of a fault, and of the pause between two."""
+    longest_work: float = math.inf
     faults: float = math.inf
     """The run ends early once it has had this many."""
     plant: bool = False
@@ -40,7 +41,7 @@ class Run:
         self.planted = set()
         self._say, self._over = say, threading.Event()
         self._controller = h.controller()
-        self.load, self.history = load.Load(self._controller), History()
+        self.load, self.history = load.Load(self._controller, settings.longest_work), History()
 
     def evidence(self):
         with self._prepared(), self.history:

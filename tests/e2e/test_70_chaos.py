@@ -5,7 +5,7 @@ from tests.e2e import harness as h
 
 
 def test_the_checker_finds_what_was_planted_and_nothing_else():
-    settings = running.Settings(seconds=150, fault_seconds=1, faults=10, plant=True)
+    settings = running.Settings(seconds=150, fault_seconds=1, longest_work=8, faults=10, plant=True)
     run = running.Run(settings)
     findings, missed, _ = running.verdict(run)
     assert (findings, missed, len(run.planted)) == ([], set(), 2)
