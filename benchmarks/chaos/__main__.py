@@ -24,7 +24,7 @@ def main():
     print(f"\n{pods} pods, {len(run.load.pieces) - pods} plain jobs and {run.load.moves} moves")
     print(f"{len(run.faults)} faults: {listed(collections.Counter(f.kind for f in run.faults))}")
     print(f"Work that a fault itself destroyed: {listed(casualties)}")
-    print(f"Slurm's own drains, undone as an admin would: {listed(run.mended)}")
+    print(f"Mended in Slurm, as an admin would: {listed(run.mended)}")
     print(f"Gaps in the API's history, bridged by a list: {run.history.gaps}")
     print(f"Planted and caught: {len(run.planted) - len(missed)} of {len(run.planted)}")
     for finding in findings:

@@ -3,11 +3,15 @@
 import contextlib
 import functools
 import os
+import time
 
 from benchmarks.chaos import load
 from sluice.errors import SluiceError
 from sluice_lab import commands, hosts, layout, services
 from tests.e2e import harness as h
+
+# Twice as long as any work of the load.
+_PHANTOM_SECONDS = 80
 
 
 class Faults:
@@ -104,7 +108,7 @@ class Faults:
 
 
 def mend(controller):
-    """What only an admin may do. Return the drains of Slurm's own that were undone."""
+    """What only an admin may do. Return what had to be done in Slurm."""
     registered = {host["metadata"]["name"] for host in h.items("hosts")}
     for name in services.names():
         if name.startswith("host-") and name not in registered:
@@ -117,4 +121,21 @@ def mend(controller):
     drains = [line.split(maxsplit=1) for line in lines if "sluice" not in line.lower()]
     for node, _ in drains:
         h.on(controller, f"scontrol update NodeName={node} State=RESUME || true", timeout=30)
-    return [reason for _, reason in drains]
+    return [*(reason for _, reason in drains), *_clear_phantoms(controller)]
+
+
+def _clear_phantoms(controller):
+    """Slurm drops jobs that a node has lost only when that node registers.
+
+    It asks for that about twice an hour, and counts afresh at each start of slurmctld. A restart of
+    slurmd registers at once, and ends no job that is really there.
+    """
+    script = "SLURM_TIME_FORMAT=%s squeue -h -o '%i|%T|%S|%N|%r'"
+    jobs = [line.split("|") for line in h.on(controller, script, timeout=30).splitlines()]
+    running = [(int(start), node) for _, state, start, node, _ in jobs if state == "RUNNING"]
+    for node in {node for start, node in running if time.time() - start > _PHANTOM_SECONDS}:
+        h.on(node, "systemctl try-restart slurmd", timeout=30)
+        yield "slurmd restarted"
+    for job in (id_ for id_, *_, reason in jobs if reason == "launch failed requeued held"):
+        h.on(controller, f"scontrol release {job}", timeout=30)
+        yield "held job released"

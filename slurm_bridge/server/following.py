@@ -27,6 +27,8 @@ _LISTEN_SECONDS = 0.3
 _LOST_ACCOUNT_SECONDS = 3600
 # A runner that slurmctld has forgotten in a crash runs on until its node hears of that.
 _FORGOTTEN_SECONDS = 30
+# How long a runner may tidy up after its last report.
+_LINGER_SECONDS = 120
 log = logging.getLogger(__name__)
 
 
@@ -44,6 +46,7 @@ class Follower:
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._refused_since: dict[str, float] = {}
         self._missing_since: dict[str, float] = {}
+        self._over_since: dict[str, float] = {}
 
     async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
         """Take a list of all Slurm's jobs, with the time at which it was asked for."""
@@ -159,6 +162,15 @@ class Follower:
             self._records.change(record, job_id=job.id, **news)
             if record.cancel_at:
                 self._pods.groups.let_go(record)
+            elif job.state == "RUNNING" and not record.in_gang and record.reported("outcome", str):
+                self._end_if_lingering(record)
+
+    def _end_if_lingering(self, record: Record) -> None:
+        """A crash of slurmctld can lose a job's end, and the job then holds its node."""
+        now = time.monotonic()
+        if now - self._over_since.setdefault(record.uid, now) > _LINGER_SECONDS:
+            log.warning("Cancelling job %s, whose pod has long ended", record.job_id)
+            self._records.change(record, cancel_at=time.time())
 
     async def _account_for(
         self, missing: list[Record], outputs: dict[str, str], queue: Queue
@@ -189,6 +201,7 @@ class Follower:
 
     def _end(self, record: Record, state: str, output: str) -> None:
         self._missing_since.pop(record.uid, None)
+        self._over_since.pop(record.uid, None)
         last = {"state": record.fate or state, "reason": "", "output": output, "starts_at": 0}
         self._records.change(record, ended=True, **last)
 

@@ -12,6 +12,10 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 
 OWN_REASONS = (wellknown.JOINING, wellknown.CORDONED, wellknown.LEAVING)
 DEPARTING = (pb.Member.DRAIN, pb.Member.LEAVE)
+# It registered while its Machine was being deleted, or a crash of slurmctld undid its removal.
+_STRAYS = (wellknown.JOINING, wellknown.LEAVING)
+# Slurm adds this to the reason of a drained node that falls silent.
+_SILENT = " : Not responding"
 # Only these base states show that a node is empty. UNKNOWN, and any new state, do not.
 _EMPTY = ("IDLE", "DOWN")
 
@@ -49,8 +53,7 @@ def plan(
         if node.name in members:
             actions += _description(node, members[node.name])
             actions += _for_member(node, members[node.name], past_drains.get(node.name))
-        elif _drained_for(node, wellknown.JOINING) and is_empty(node) and not request.expecting:
-            # It registered while its Machine was already being deleted.
+        elif _drained_for(node, *_STRAYS) and is_empty(node) and not request.expecting:
             actions.append(Action(Verb.REMOVE, node.name))
     return sorted(actions)
 
@@ -73,7 +76,7 @@ def admins_drain(node: pb.Node) -> str | None:
 def _drained_for(node: pb.Node, *reasons: str) -> bool:
     # Slurm 22.05 drops the reason that a node registers with. An admin's drain always has one.
     unexplained = wellknown.JOINING if "DYNAMIC_NORM" in node.states else ""
-    return "DRAIN" in node.states and (node.reason or unexplained) in reasons
+    return "DRAIN" in node.states and (node.reason.replace(_SILENT, "") or unexplained) in reasons
 
 
 def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:

@@ -90,7 +90,7 @@ def test_a_pod_calls_the_api_as_itself_and_gets_new_tokens():
     assert h.output_of(caller) == "system:serviceaccount:default:default caller\n"
     h.until_phase("holder", "Running")
     first = h.run("exec", "holder", "--", "cat", TOKEN)
-    # The shortest lifetime is ten minutes. Once both have forgotten it, the same path renews at once.
+    # The shortest lifetime is ten minutes. A restart of both renews by the same path, at once.
     services.kill("vkubelet")
     h.slurm("systemctl restart sluice-bridge")
     services.resume("vkubelet")

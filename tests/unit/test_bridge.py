@@ -17,7 +17,7 @@ from slurm_bridge import bundle, installer
 from slurm_bridge import client as bridge_client
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
-from slurm_bridge.server import accounts, main, parsing, spool_worker
+from slurm_bridge.server import accounts, following, main, parsing, spool_worker
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Busy, Outage, Refusal
@@ -155,6 +155,28 @@ async def test_a_new_watcher_gets_the_last_workloads_stamp_and_the_ledger_does_n
     async with contextlib.aclosing(client.watch(REQUEST.owner)) as updates:
         assert (await anext(updates)).pods[0].stamp == "second"
     assert "stamp" not in (bridge.tmp_path / f"pods/{REQUEST.uid}.json").read_text().split('"')
+
+
+async def test_a_job_that_outlasts_its_pods_outcome_is_cancelled(tmp_path, home, monkeypatch):
+    slurm, records = FakeSlurm(), Records(Ledger(tmp_path / "pods"), Feed())
+    pods = Pods(records, slurm, FakeSpools(), 0)
+    follower, record = (
+        Follower(records, pods, slurm, FakeSpools(), None),
+        await pods.submit(REQUEST),
+    )
+    slurm.become("RUNNING")
+
+    async def state_after(report, patience):
+        (home / ".sluice/pods" / REQUEST.uid / formats.JOURNAL).write_text(f"{report}\n")
+        monkeypatch.setattr(following, "_LINGER_SECONDS", patience)
+        for _ in range(2):
+            await follower.observe(slurm.listed, time.monotonic())
+        return record.state
+
+    assert await state_after("{}", -1) == "RUNNING"
+    assert await state_after('{"outcome": "Succeeded"}', 60) == "RUNNING"
+    assert await state_after('{"outcome": "Succeeded"}', -1) == "CANCELLED"
+    assert record.reported("outcome", str) == "Succeeded"
 
 
 async def test_a_list_made_before_the_submit_does_not_lose_the_job(bridge):

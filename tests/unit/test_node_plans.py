@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_bridge import wellknown
-from slurm_bridge.server.node_plans import Action, Verb, placeholder_name, plan
+from slurm_bridge.server.node_plans import Action, Verb, admins_drain, placeholder_name, plan
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 NODES = st.builds(
@@ -64,6 +64,14 @@ def test_a_node_is_admitted_only_as_a_member_and_with_its_old_drain():
     assert actions([joining], pb.Member(node="n"), past={"n": "fan"}) == [
         Action(Verb.DRAIN, "n", "fan")
     ]
+
+
+def test_a_node_that_a_crash_brought_back_is_removed_again_even_once_it_is_silent():
+    for suffix in ("", " : Not responding"):
+        node = pb.Node(name="n", states=["DOWN", "DRAIN"], reason=wellknown.LEAVING + suffix)
+        assert verbs(node, None) == [Verb.REMOVE] and admins_drain(node) is None
+    node.reason = f"{wellknown.LEAVING} : Kill task failed"
+    assert verbs(node, None) == [] and admins_drain(node) == node.reason
 
 
 def test_a_placeholder_comes_before_its_node_goes_and_goes_after_it_has_come():
