@@ -126,11 +126,6 @@ def _excuse(piece, own, faults):
             return fault.kind
         if fault.kind == "kill runner" and any(job.id == fault.target for job in own):
             return fault.kind
-        # With nowhere to keep its record, a pod may fail before it starts, if it says so.
-        if fault.kind == "fill spool" and piece.is_pod and not piece.starts:
-            times = [piece.created, *(job.start for job in own if job.start)]
-            if any(_within(time, fault) for time in times):
-                return fault.kind
     moments = [piece.created, *(t for job in own for t in (job.submit, job.start) if t)]
     return "kill slurmctld" if any(_unsaved(moment, faults) for moment in moments) else None
 
@@ -138,10 +133,6 @@ def _excuse(piece, own, faults):
 def _ran_during(job, fault):
     began, ended = job.start or math.inf, job.end or math.inf
     return began <= fault.end + SLACK_SECONDS and ended >= fault.start - SLACK_SECONDS
-
-
-def _within(time, fault):
-    return fault.start - SLACK_SECONDS <= time <= fault.end + SLACK_SECONDS
 
 
 def _forgotten(job, faults):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import time
 
 from benchmarks.chaos import load
@@ -75,14 +74,8 @@ class Faults:
 
     @contextlib.contextmanager
     def _fill(self, chance):
-        ballast = layout.SMALL_DISK / "ballast"
-        with ballast.open("wb", buffering=0) as file, contextlib.suppress(OSError):
-            while os.statvfs(ballast).f_bfree:
-                file.write(bytes(1 << 20))
-        try:
+        with h.small_disk_full():
             yield "spool"
-        finally:
-            ballast.unlink()
 
     @contextlib.contextmanager
     def _delete(self, chance):

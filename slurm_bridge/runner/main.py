@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -197,8 +198,9 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
         workload: shapes.Workload = json.load(file)
     if workload["version"] != formats.VERSION:
         sys.exit(f"This runner cannot read workload version {workload['version']}. Upgrade Sluice.")
+    marker = f"{spool}/{formats.STARTED}"
     try:
-        marker = os.open(f"{spool}/{formats.STARTED}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        _write_when_there_is_room(marker, "xb", b"")
     except FileExistsError:
         sys.exit("Another job has already run this pod.")
     reporter = Reporter(spool, len(workload["containers"]))
@@ -208,9 +210,23 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
         advice = "Check the node, and spec.pods.scratchDir."
         reporter.finish("Failed", "RunnerFailed", f"The pod cannot be set up: {error}. {advice}")
         return 1
-    os.write(marker, os.fsencode(runner.listener.path))
-    os.close(marker)
+    _write_when_there_is_room(marker, "wb", os.fsencode(runner.listener.path))
     return runner.run()
+
+
+def _write_when_there_is_room(path: str, mode: str, data: bytes) -> None:
+    """Were each job to fail at once, a moment's full disk would use up the whole queue."""
+    give_up = time.monotonic() + _FULL_DISK_SECONDS
+    while True:
+        try:
+            with open(path, mode) as file:
+                file.write(data)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or time.monotonic() > give_up:
+                raise
+        if signal.sigtimedwait({signal.SIGTERM}, _TICK_SECONDS):
+            sys.exit("The job was ended while it waited for room in the spool.")
 
 
 def _spool_in(group: str, index_variable: str) -> str:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import pathlib
 import shlex
 import subprocess
@@ -348,3 +349,15 @@ def unit_killed(host, unit):
         yield
     finally:
         on(host, f"rm -r {folder}; systemctl daemon-reload; systemctl restart {unit}")
+
+
+@contextlib.contextmanager
+def small_disk_full():
+    ballast = layout.SMALL_DISK / "ballast"
+    with ballast.open("wb", buffering=0) as file, contextlib.suppress(OSError):
+        while os.statvfs(ballast).f_bfree:
+            file.write(bytes(1 << 20))
+    try:
+        yield
+    finally:
+        ballast.unlink()

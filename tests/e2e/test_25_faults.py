@@ -202,3 +202,21 @@ def test_outcomes_outlast_squeue_and_a_name_can_be_used_again():
         assert exit_code("twice") == 42
     finally:
         h.plane(settings={"MinJobAge": None})
+
+
+def test_a_job_that_starts_on_a_full_spool_waits_for_room():
+    usual = h.get("slurmcontrolplane", "hpc")["spec"]["pods"]["spoolDir"]
+    h.pod_policy(spoolDir="/shared/small/spool")
+    try:
+        manifest = h.shell("cramped", "echo roomy")
+        manifest["metadata"]["annotations"] = {"slurm.sluice.dev/hold": "true"}
+        uid = api.create("default", manifest)["metadata"]["uid"]
+        job = h.until("its job", lambda: h.job_of(api.pod("default", "cramped")))
+        with h.small_disk_full():
+            h.slurm(f"scontrol release {job}")
+            h.until("its runner", (layout.SMALL_DISK / f"spool/lab1/pods/{uid}/started").exists)
+            assert h.job_state(job) == "RUNNING"
+        assert exit_code("cramped") == 0 and api.log("default", "cramped") == b"roomy\n"
+        h.delete("pod", "--field-selector=metadata.name=cramped")
+    finally:
+        h.pod_policy(spoolDir=usual)
