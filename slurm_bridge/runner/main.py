@@ -194,6 +194,7 @@ def _cancel_own_job() -> None:
 def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     os.umask(0o077)
+    _leave_if_forgotten(spool)
     with open(f"{spool}/{formats.WORKLOAD}") as file:
         workload: shapes.Workload = json.load(file)
     if workload["version"] != formats.VERSION:
@@ -212,6 +213,15 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
         return 1
     _write_when_there_is_room(marker, "wb", os.fsencode(runner.listener.path))
     return runner.run()
+
+
+def _leave_if_forgotten(spool: str) -> None:
+    """A cancelled job can still start, and Slurm then makes its folder again for the output."""
+    with contextlib.suppress(OSError):
+        if os.listdir(spool) == [formats.RUNNER_OUTPUT]:
+            os.unlink(f"{spool}/{formats.RUNNER_OUTPUT}")
+            os.rmdir(spool)
+            sys.exit("The pod is gone.")
 
 
 def _write_when_there_is_room(path: str, mode: str, data: bytes) -> None:

@@ -133,3 +133,13 @@ def test_the_runner_starts_from_its_own_folder_alone(tmp_path):
     command = [sys.executable, *spools.PYTHON[1:], runner, tmp_path, "relay"]
     done = subprocess.run(command, capture_output=True, text=True, cwd="/")
     assert done.stderr.startswith("The pod is not running")
+
+
+def test_a_job_whose_pod_is_gone_removes_the_folder_that_slurm_made_again(tmp_path):
+    code = "from slurm_bridge.runner import main; main.main()"
+    for files, stays in ((["runner.out"], False), (["runner.out", "started"], True)):
+        (spool := tmp_path / str(stays)).mkdir()
+        for name in files:
+            (spool / name).touch()
+        done = subprocess.run([sys.executable, "-c", code, spool], capture_output=True)
+        assert (done.returncode, spool.exists()) == (1, stays)
