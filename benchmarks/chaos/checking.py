@@ -73,6 +73,9 @@ def check(evidence):
     jobs = collections.defaultdict(list)
     for job in evidence.accounting:
         jobs[job.name].append(job)
+    lost = {
+        job.id for job in evidence.accounting if not job.end and _forgotten(job, evidence.faults)
+    }
     for piece in evidence.pieces:
         own = jobs[piece.job_name]
         findings += _duplicates(piece, own, evidence.faults)
@@ -80,7 +83,7 @@ def check(evidence):
             continue
         findings += _guesses(piece)
         if harm := _harm(piece):
-            if cause := _excuse(piece, own, evidence.faults):
+            if cause := _excuse(piece, own, evidence.faults, lost):
                 casualties[cause] += 1
             else:
                 findings.append(Finding(harm, piece.name, f"{piece.outcomes} {own}"))
@@ -94,7 +97,8 @@ def _duplicates(piece, own, faults):
         return []
     # A job that a crash of slurmctld lost, before it had run the pod, is rightly submitted again.
     kept = [job for job in own if not _forgotten(job, faults)]
-    if len(piece.starts) > 1 or len({(job.id, job.submit) for job in kept}) > 1:
+    # After a launch that failed, Slurm requeues a job by itself, and it gets a second row.
+    if len(piece.starts) > 1 or len({job.id for job in kept}) > 1:
         return [Finding("duplicate", piece.name, f"{len(piece.starts)} runs, of {own}")]
     return []
 
@@ -116,7 +120,7 @@ def _harm(piece):
     return "lost outcome" if piece.is_pod and piece.outcomes[-1][:2] != true else None
 
 
-def _excuse(piece, own, faults):
+def _excuse(piece, own, faults, lost):
     """The fault that destroyed this work, where no software could have saved it."""
     if piece.is_pod and (piece.vanished or not piece.outcomes):
         return None
@@ -126,7 +130,14 @@ def _excuse(piece, own, faults):
             return fault.kind
         if fault.kind == "kill runner" and any(job.id == fault.target for job in own):
             return fault.kind
-    moments = [piece.created, *(t for job in own for t in (job.submit, job.start) if t)]
+    # slurmctld gives a lost job's id to another, which the node then refuses.
+    if not piece.starts and any(job.id in lost for job in own):
+        return "kill slurmctld"
+    moments = [
+        piece.created,
+        *piece.starts,
+        *(t for job in own for t in (job.submit, job.start) if t),
+    ]
     return "kill slurmctld" if any(_unsaved(moment, faults) for moment in moments) else None
 
 

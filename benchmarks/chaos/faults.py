@@ -9,9 +9,6 @@ from sluice.errors import SluiceError
 from sluice_lab import commands, hosts, layout, services
 from tests.e2e import harness as h
 
-# Twice as long as any work of the load.
-_PHANTOM_SECONDS = 80
-
 
 class Faults:
     def __init__(self, controller, history):
@@ -100,7 +97,7 @@ class Faults:
             h.run("delete", "machine", machine, "--wait=false", "--ignore-not-found")
 
 
-def mend(controller):
+def mend(controller, overdue):
     """What only an admin may do. Return what had to be done in Slurm."""
     registered = {host["metadata"]["name"] for host in h.items("hosts")}
     for name in services.names():
@@ -114,10 +111,10 @@ def mend(controller):
     drains = [line.split(maxsplit=1) for line in lines if "sluice" not in line.lower()]
     for node, _ in drains:
         h.on(controller, f"scontrol update NodeName={node} State=RESUME || true", timeout=30)
-    return [*(reason for _, reason in drains), *_clear_phantoms(controller)]
+    return [*(reason for _, reason in drains), *_clear_phantoms(controller, overdue)]
 
 
-def _clear_phantoms(controller):
+def _clear_phantoms(controller, overdue):
     """Slurm drops jobs that a node has lost only when that node registers.
 
     It asks for that about twice an hour, and counts afresh at each start of slurmctld. A restart of
@@ -126,7 +123,7 @@ def _clear_phantoms(controller):
     script = "SLURM_TIME_FORMAT=%s squeue -h -o '%i|%T|%S|%N|%r'"
     jobs = [line.split("|") for line in h.on(controller, script, timeout=30).splitlines()]
     running = [(int(start), node) for _, state, start, node, _ in jobs if state == "RUNNING"]
-    for node in {node for start, node in running if time.time() - start > _PHANTOM_SECONDS}:
+    for node in {node for start, node in running if time.time() - start > overdue}:
         h.on(node, "systemctl try-restart slurmd", timeout=30)
         yield "slurmd restarted"
     for job in (id_ for id_, *_, reason in jobs if reason == "launch failed requeued held"):

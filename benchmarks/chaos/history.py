@@ -58,6 +58,8 @@ class History:
                     if type_ != "BOOKMARK":
                         known[body["metadata"]["uid"]] = body
                         note(body, gone=type_ == "DELETED")
+                    if type_ == "DELETED":  # Or the next list would tell of it again.
+                        del known[body["metadata"]["uid"]]
             except (SluiceError, urllib3.exceptions.HTTPError, ValueError):
                 self._done.wait(0.1)
 

@@ -28,7 +28,7 @@ class Settings:
     pods_a_second: float = 0.6
     fault_seconds: float = 5
     """The mean length of a fault, and of the pause between two."""
-    longest_work: float = math.inf
+    longest_work: float = 40
     faults: float = math.inf
     """The run ends early once it has had this many."""
     plant: bool = False
@@ -145,7 +145,7 @@ class Run:
 
     def _mend(self):
         with contextlib.suppress(SluiceError):
-            self.mended.update(faults.mend(self._controller))
+            self.mended.update(faults.mend(self._controller, self.settings.longest_work + 30))
 
     def _settle(self):
         def over():

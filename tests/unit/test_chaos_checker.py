@@ -23,6 +23,7 @@ def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), **pod):
         ({}, []),
         ({"starts": [101, 102]}, ["duplicate"]),
         ({"jobs": [JOB, JOB._replace(id="8")]}, ["duplicate"]),
+        ({"jobs": [JOB._replace(state="NODE_FAIL", submit=90), JOB]}, []),
         (KILLED, ["wrongly killed"]),
         ({**KILLED, "deleted": True}, []),
         ({"outcomes": [("Failed", None, "JobLost")]}, ["lost outcome"]),
@@ -56,3 +57,11 @@ def test_each_broken_promise_is_found(change, found):
 )
 def test_only_a_fault_that_destroys_a_job_by_itself_excuses_its_end(fault, excused):
     assert kinds(faults=[fault], **KILLED) == ([] if excused else ["wrongly killed"])
+
+
+def test_a_job_that_got_the_id_of_one_lost_in_a_crash_is_excused_only_if_it_never_started():
+    crash = [Fault("kill slurmctld", "slurmctld", 80, 85)]
+    jobs = [Job("7", "pod-0", "RUNNING", "host-2", 78, 78, None), JOB]
+    assert kinds(jobs, crash, **KILLED, starts=[]) == []
+    assert kinds([JOB], crash, **KILLED, starts=[]) == ["never ran"]
+    assert kinds(jobs, crash, **KILLED) == ["wrongly killed"]
