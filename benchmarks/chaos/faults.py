@@ -129,3 +129,7 @@ def _clear_phantoms(controller, overdue):
     for job in (id_ for id_, *_, reason in jobs if reason == "launch failed requeued held"):
         h.on(controller, f"scontrol release {job}", timeout=30)
         yield "held job released"
+    # Slurm makes a job that it has requeued wait for two minutes.
+    for job in (id_ for id_, *_, reason in jobs if reason == "BeginTime"):
+        h.on(controller, f"scontrol update JobId={job} StartTime=now || true", timeout=30)
+        yield "requeued job hurried"
