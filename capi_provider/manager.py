@@ -10,6 +10,8 @@ from capi_provider.infrastructure.hosts import HostReconciler
 from capi_provider.infrastructure.machines import MachineReconciler
 from capi_provider.infrastructure.playbooks import Agents
 from capi_provider.infrastructure.templates import TemplateReconciler
+from capi_provider.leases import wiring as leases
+from capi_provider.mesh import wiring as mesh
 from capi_provider.pool.census import Census
 from capi_provider.pool.moves import MoveReconciler
 from capi_provider.power.bmcs import Bmcs
@@ -56,6 +58,8 @@ async def run(
             profiling.Profiler(runtime, records, profiles)
             Sweeper(runtime, records)
             NodeLabeller(runtime)
+            mesh.add(runtime, agents)
+            leases.add(runtime, agents)
             for add in also:
                 add(runtime)
             await runtime.run()

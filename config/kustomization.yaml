@@ -14,8 +14,10 @@ resources:
   - crd/infrastructure.cluster.x-k8s.io_sluiceremediations.yaml
   - crd/infrastructure.cluster.x-k8s.io_sluiceremediationtemplates.yaml
   - crd/sluice.dev_balancers.yaml
+  - crd/sluice.dev_hostleases.yaml
   - crd/sluice.dev_hostrequests.yaml
   - crd/sluice.dev_hosts.yaml
+  - crd/sluice.dev_sites.yaml
   - crd/sluice.dev_slurmbridges.yaml
   - joining.yaml
   - rbac/host-admin.yaml

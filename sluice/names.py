@@ -101,6 +101,10 @@ FREE_AT_ANNOTATION = "sluice.dev/free-at"
 HOLD_ANNOTATION = "sluice.dev/hold"
 # On a Host, with any value but "false": no Balancer moves it or switches it.
 FIXED_LABEL = "sluice.dev/fixed"
+# On a Host that a Site's driver makes: its flavor.
+FLAVOR_LABEL = "sluice.dev/flavor"
+# On a real Node: its Host's Site. On a pod or its workload: the Sites that it may run in.
+SITE_LABEL = "sluice.dev/site"
 # On a Host that is set aside: try to boot it again. The manager then removes this.
 BOOT_RETRY_ANNOTATION = "sluice.dev/retry-boot"
 # On a Host, followed by each Ansible group that it was discovered in: "true".

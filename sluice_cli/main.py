@@ -12,13 +12,18 @@ from sluice_cli import (
     doctor,
     host,
     lab,
+    lab_sites,
+    lab_vms,
+    lease,
     plan,
     pool,
     profile,
+    recipes,
     release,
     rules,
     sbatch,
     sim,
+    sites,
     ssh,
 )
 
@@ -28,13 +33,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+lab.app.command()(lab_sites.sites)
+lab.app.command()(lab_vms.vms)
 app.add_typer(lab.app, name="lab")
 app.add_typer(host.app, name="host")
+app.add_typer(lease.app, name="lease")
 app.add_typer(sim.app, name="sim")
 app.add_typer(rules.app, name="rules")
 app.command()(pool.status)
 app.command()(pool.move)
+app.command()(sites.sites)
 app.command()(plan.plan)
+app.command("import")(recipes.import_)
 app.command()(doctor.doctor)
 app.command()(profile.profile)
 app.command()(ssh.ssh)

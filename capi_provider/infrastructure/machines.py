@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from capi_provider.agent import claims
 from capi_provider.infrastructure import choosing, cloud_config, ssh, workload_nodes
 from capi_provider.infrastructure.playbooks import Agents
+from capi_provider.mesh.gate import Gate
 from sluice import clock, names
 from sluice.control.reconciling import ClusterReconciler, Problem, Starting, Waiting, intent
 from sluice.control.runtime import Runtime
@@ -31,6 +32,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     def __init__(self, runtime: Runtime, agents: Agents) -> None:
         super().__init__(runtime)
         self._agents = agents
+        self._mesh = Gate(runtime)
         self._hosts = runtime.store(Host.KIND)
         self._machines = runtime.store(kinds.MACHINE)
         # Only saves retries. The API server's version checks are what make claims safe.
@@ -101,6 +103,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             self._await_boot(machine)
             await self._choose(machine, owner)
         _require_reachable(host)
+        self._mesh.require_connected(host)
         assert host.spec.claim and host.status.facts
         facts, claim = host.status.facts, host.spec.claim.id
         meta_data = _meta_data(machine, facts.hostname, facts.addresses[0], claim)

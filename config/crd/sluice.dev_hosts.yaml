@@ -356,12 +356,41 @@ spec:
                 - since
                 type: object
                 description: Whether the machine is on, and how long it takes to boot.
+              instance:
+                properties:
+                  state:
+                    enum:
+                    - Starting
+                    - Running
+                    - Suspending
+                    - Suspended
+                    - Destroying
+                    - Failed
+                    type: string
+                    description: What the driver last showed.
+                  hypervisor:
+                    type: string
+                    description: Where it runs, with libvirt.
+                required:
+                - state
+                type: object
+                description: What the Site's driver shows of the machine.
+              mesh:
+                properties:
+                  publicKey:
+                    description: The Host's public key. Its private key never leaves it.
+                    type: string
+                required:
+                - publicKey
+                type: object
+                description: Its place in the WireGuard network between Sites.
             type: object
             description: What Sluice last saw.
           spec:
             properties:
               address:
                 description: Host name or IP address, which the manager and the other hosts can reach.
+                  For an instance, Sluice writes this.
                 maxLength: 253
                 pattern: ^[A-Za-z0-9:][-A-Za-z0-9.:]*$
                 type: string
@@ -498,6 +527,42 @@ spec:
                 - address
                 type: object
                 description: How the machine is switched on and off, and which it should be.
+              instance:
+                properties:
+                  id:
+                    description: Tags the machine, so that it is found again if the answer to its creation
+                      is lost.
+                    pattern: ^[a-z0-9]{8,32}$
+                    type: string
+                  flavor:
+                    description: One of the Site's flavors.
+                    maxLength: 30
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  suspended:
+                    default: false
+                    description: Whether it should sleep. One that serves a cluster or is moving stays
+                      awake all the same.
+                    type: boolean
+                  hypervisor:
+                    maxLength: 30
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: Where it should run, with libvirt. A change migrates it. By default,
+                      wherever it fits.
+                  migration:
+                    default: Live
+                    description: How it is migrated.
+                    enum:
+                    - Live
+                    - Offline
+                    type: string
+                required:
+                - id
+                - flavor
+                type: object
+                description: The machine that the Site's driver makes for this Host, and destroys with
+                  it.
               claim:
                 properties:
                   id:
@@ -514,6 +579,10 @@ spec:
                     default: ''
                     description: The Cluster that the machine belongs to.
                     type: string
+                  lease:
+                    maxLength: 320
+                    type: string
+                    description: The HostLease that holds the Host instead, as namespace/name.
                   released:
                     default: false
                     description: The machine has let go. The claim ends once the Host is verified clean.
@@ -581,9 +650,13 @@ spec:
                 description: A request to move the Host. Removing it cancels the move; Sluice removes
                   it at the end.
             required:
-            - address
             - sshKeySecretRef
             type: object
+            x-kubernetes-validations:
+            - message: address is required
+              rule: has(self.address) || has(self.instance)
+            - message: an instance needs a site
+              rule: '!has(self.instance) || has(self.site)'
             description: How to reach the machine, and who holds it.
         required:
         - spec

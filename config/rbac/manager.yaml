@@ -21,6 +21,13 @@ rules:
     resources: [hosts, hosts/status, balancers, balancers/status]
     verbs: [get, list, watch, patch]
   - apiGroups: [sluice.dev]
+    resources: [sites, sites/status, hostleases, hostleases/status]
+    verbs: [get, list, watch, patch]
+  # A Site's machines come and go as Hosts.
+  - apiGroups: [sluice.dev]
+    resources: [hosts]
+    verbs: [create, delete]
+  - apiGroups: [sluice.dev]
     resources: [slurmbridges]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups:

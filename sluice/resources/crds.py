@@ -14,7 +14,9 @@ from sluice.resources import (
     hosts,
     infrastructure,
     joining,
+    leases,
     remediation,
+    sites,
 )
 from sluice.resources.kinds import CRD, Json
 
@@ -23,6 +25,8 @@ MODELS: tuple[type[base.Object], ...] = (
     joining.HostRequest,
     bridges.SlurmBridge,
     balancers.Balancer,
+    sites.Site,
+    leases.HostLease,
     infrastructure.SluiceCluster,
     infrastructure.SluiceClusterTemplate,
     infrastructure.SluiceMachine,
@@ -35,6 +39,14 @@ MODELS: tuple[type[base.Object], ...] = (
     controlplane.SlurmControlPlaneTemplate,
 )
 
+# No Cluster owns these, so `clusterctl move` must be told to take them along.
+_MOVED = (
+    hosts.Host,
+    balancers.Balancer,
+    sites.Site,
+    leases.HostLease,
+    remediation.SluiceRemediationTemplate,
+)
 _SCALE = {
     "specReplicasPath": ".spec.replicas",
     "statusReplicasPath": ".status.replicas",
@@ -56,7 +68,7 @@ def definition(model: type[base.Object]) -> Json:
     kind = model.KIND
     for_cluster_api = kind.group.endswith(".cluster.x-k8s.io")
     labels = {names.CONTRACT_LABEL: kind.version} if for_cluster_api else {}
-    if model in (hosts.Host, balancers.Balancer, remediation.SluiceRemediationTemplate):
+    if model in _MOVED:
         labels[names.MOVE_HIERARCHY_LABEL] = ""
     subresources: Json = {"status": {}} if "status" in model.model_fields else {}
     if model is controlplane.SlurmControlPlane:

@@ -8,7 +8,9 @@ from pydantic import Field
 from sluice import names
 from sluice.resources import base
 from sluice.resources.base import Column
+from sluice.resources.instances import Instance, InstanceStatus
 from sluice.resources.kinds import Kind
+from sluice.resources.meshes import MeshStatus
 from sluice.resources.power import Power, PowerStatus
 from sluice.resources.profiles import Profile
 
@@ -27,6 +29,8 @@ class Claim(base.Model):
     """The SluiceMachine that holds the Host."""
     cluster: str = ""
     """The Cluster that the machine belongs to."""
+    lease: Annotated[str, Field(max_length=320)] | None = None
+    """The HostLease that holds the Host instead, as namespace/name."""
     released: bool = False
     """The machine has let go. The claim ends once the Host is verified clean."""
     quarantine: str | None = None
@@ -73,8 +77,16 @@ class Profiling(base.Model):
 
 
 class HostSpec(base.Model):
-    address: base.Address
-    """Host name or IP address, which the manager and the other hosts can reach."""
+    model_config = base.Model.model_config | {
+        "json_schema_extra": base.rules(
+            ("has(self.address) || has(self.instance)", "address is required"),
+            ("!has(self.instance) || has(self.site)", "an instance needs a site"),
+        )
+    }
+
+    address: base.Address = Field(default_factory=str, exclude_if=lambda text: not text)
+    """Host name or IP address, which the manager and the other hosts can reach. For an instance,
+    Sluice writes this."""
     port: base.Port = 22
     """SSH port."""
     user: base.UnixName = "root"
@@ -91,6 +103,8 @@ class HostSpec(base.Model):
     """How the Host is profiled, and what follows from that."""
     power: Power | None = None
     """How the machine is switched on and off, and which it should be."""
+    instance: Instance | None = None
+    """The machine that the Site's driver makes for this Host, and destroys with it."""
     claim: Claim | None = None
     """Who holds the Host. Sluice writes this."""
     move: Move | None = None
@@ -171,6 +185,10 @@ class HostStatus(base.Status):
     """What the machine has, and how fast, frugal, dear and trustworthy it is."""
     power: PowerStatus | None = None
     """Whether the machine is on, and how long it takes to boot."""
+    instance: InstanceStatus | None = None
+    """What the Site's driver shows of the machine."""
+    mesh: MeshStatus | None = None
+    """Its place in the WireGuard network between Sites."""
 
 
 class Host(base.Resource):

@@ -1,0 +1,1 @@
+"""The drivers that make machines. They know nothing of the Kubernetes API."""

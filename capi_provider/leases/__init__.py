@@ -1,0 +1,1 @@
+"""Machines lent to people."""

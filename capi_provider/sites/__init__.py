@@ -1,0 +1,1 @@
+"""Sites, and the Hosts that their drivers make."""

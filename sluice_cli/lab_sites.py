@@ -1,0 +1,5 @@
+"""`sluice lab sites`."""
+
+
+def sites() -> None:
+    """Split the lab into two sites."""
