@@ -47,6 +47,8 @@ class Guest:
     state: InstanceState
     address: str | None = None
     hypervisor: str | None = None
+    unfinished: bool = False
+    """Its creation was cut short. The same order, given again, completes it."""
 
 
 @dataclasses.dataclass(frozen=True)
