@@ -103,8 +103,10 @@ HOLD_ANNOTATION = "sluice.dev/hold"
 FIXED_LABEL = "sluice.dev/fixed"
 # On a Host that a Site's driver makes: its flavor.
 FLAVOR_LABEL = "sluice.dev/flavor"
-# On a real Node: its Host's Site. On a pod or its workload: the Sites that it may run in.
+# On a Machine's Node: its Host's site.
 SITE_LABEL = "sluice.dev/site"
+# On a partition's Node, followed by a site that some node of it is in: "true".
+SITE_LABEL_PREFIX = "site.sluice.dev/"
 # On a Host that is set aside: try to boot it again. The manager then removes this.
 BOOT_RETRY_ANNOTATION = "sluice.dev/retry-boot"
 # On a Host, followed by each Ansible group that it was discovered in: "true".

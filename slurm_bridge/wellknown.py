@@ -19,8 +19,13 @@ JOINING = "sluice:joining"
 CORDONED = "sluice:cordoned"
 LEAVING = "sluice:leaving"
 
-# Starts each feature that comes from a host's profile. Sluice changes no other.
+# Starts each feature that comes from a host's profile or site. Sluice changes no other.
 PROFILE_FEATURE = "sluice."
+# A node has the first, followed by its site, or else the second. job_submit.lua spells them too.
+SITE_FEATURE = "sluice.site-"
+NO_SITE = "sluice.no-site"
+# Every such node has this. A job that asks for it may span sites.
+ANY_SITE = "sluice.any-site"
 
 # Starts the name of each placeholder node.
 SPARE_PREFIX = "spare-"
@@ -37,3 +42,7 @@ SSH_MARK = b"\nsluice: "
 MAX_GROUP_PODS = 1024
 # What srun --mpi may be asked for.
 MPI_TYPES = ("none", "pmi2", "pmix")
+
+
+def names_a_site(feature: str) -> bool:
+    return feature == NO_SITE or feature.startswith(SITE_FEATURE)

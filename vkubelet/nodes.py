@@ -24,7 +24,12 @@ OWN_TAINTS = (
     names.UNSELECTED_TAINT,
 )
 # Of a partition's Node. On a machine's, the profile's labels are the manager's.
-PARTITION_PREFIXES = (names.FEATURE_LABEL_PREFIX, names.GPU_TYPE_LABEL_PREFIX, names.PROFILE_PREFIX)
+PARTITION_PREFIXES = (
+    names.FEATURE_LABEL_PREFIX,
+    names.GPU_TYPE_LABEL_PREFIX,
+    names.PROFILE_PREFIX,
+    names.SITE_LABEL_PREFIX,
+)
 
 
 @dataclasses.dataclass

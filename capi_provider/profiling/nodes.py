@@ -1,4 +1,4 @@
-"""Puts a Host's profile on the Node of the Machine that holds it, be that real or virtual."""
+"""Puts a Host's profile and site on the Node of the Machine that holds it, real or virtual."""
 
 from collections.abc import Iterator
 
@@ -40,16 +40,17 @@ class NodeLabeller:
         cluster = self._clusters.get(machine.cluster) or {}
         if cluster.get("spec", {}).get("paused") or host.status.is_true("Paused"):
             return _RESYNC_SECONDS
+        profile, site = records.profile_of(held), host.spec.site
         # A virtual Node is in the cache, and a connection costs more than all the rest.
         local = self._nodes.get(Key("", machine.node))
         same = local and local["spec"].get("providerID") == machine.provider_id
-        if local and same and not changes(local, records.profile_of(held)):
+        if local and same and not changes(local, profile, site):
             return _RESYNC_SECONDS
         async with workloads.connect(self._runtime.api, machine.cluster) as workload:
             node = await workload.find(kinds.NODE, Key("", machine.node))
             if node is None or node["spec"].get("providerID") != machine.provider_id:
                 return _RETRY_SECONDS
-            if patch := changes(node, records.profile_of(held)):
+            if patch := changes(node, profile, site):
                 await workload.patch(kinds.NODE, Key.of(node), patch)
         return _RESYNC_SECONDS
 
@@ -60,8 +61,16 @@ class NodeLabeller:
                 yield Key.of(body)
 
 
-def changes(node: Json, profile: Json) -> Json:
+def changes(node: Json, profile: Json, site: str | None = None) -> Json:
     """The patch for a Node. Without a profile, it takes back what the manager has written."""
+    patch = _profile_changes(node, profile)
+    label = site if site and names.is_label_text(site) else None
+    if node["metadata"].get("labels", {}).get(names.SITE_LABEL) != label:
+        patch.setdefault("metadata", {}).setdefault("labels", {})[names.SITE_LABEL] = label
+    return patch
+
+
+def _profile_changes(node: Json, profile: Json) -> Json:
     metadata = node["metadata"]
     if not profile and names.PROFILED_LABEL not in metadata.get("labels", {}):
         return {}
@@ -88,4 +97,9 @@ def _of_machine(body: Json) -> list[object]:
 
 def _of_host(body: Json) -> list[object]:
     profile = records.profile_of(body)
-    return [profile.get("labels"), labels.exact(profile), profile.get("drained")]
+    return [
+        profile.get("labels"),
+        labels.exact(profile),
+        profile.get("drained"),
+        body["spec"].get("site"),
+    ]

@@ -1,6 +1,7 @@
 """Writes slurm.conf. What a user typed becomes one key or one value, and never syntax."""
 
 import dataclasses
+import pathlib
 import re
 from collections.abc import Mapping, Sequence
 
@@ -23,6 +24,9 @@ _DEFAULTS = {
     # 2 would also bring back a node that an admin has set down.
     "ReturnToService": "1",
 }
+# Slurm ends the jobs of a node that is silent for this long, as those behind a cut link are.
+_DEFAULTS_ACROSS_SITES = _DEFAULTS | {"SlurmdTimeout": "3600"}
+_JOB_SUBMIT = pathlib.Path(__file__).parent / "data/job_submit.lua"
 # Lists to which the user's items are added.
 _REQUIRED_ITEMS = {
     "SlurmctldParameters": "enable_configless",
@@ -69,6 +73,8 @@ class Site:
     state: str
     controllers: Sequence[Controller]
     database_login: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
+    # Whether the namespace has Site objects.
+    spans_sites: bool = False
 
 
 def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
@@ -94,10 +100,16 @@ def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
         required["AccountingStorageTRES"] = "gres/gpu"
         files["slurmdbd.conf"] = _slurmdbd(spec.accounting.external_database, site)
     chosen = _checked(spec.settings, "spec.settings", fixed)
+    plugins = (value for key, value in chosen.items() if key.lower() == "jobsubmitplugins")
+    # Slurm runs one Lua script, and an admin's own stays.
+    if site.spans_sites and "lua" not in next(plugins, ""):
+        required["JobSubmitPlugins"] = "lua"
+        files[_JOB_SUBMIT.name] = _JOB_SUBMIT.read_text()
+    defaults = _DEFAULTS_ACROSS_SITES if site.spans_sites else _DEFAULTS
     lines = [
         "# Written by Sluice from the SlurmControlPlane. Change that, not this file.",
         *(f"SlurmctldHost={item.name}({item.address})" for item in site.controllers),
-        *_pairs(fixed | _with_defaults(chosen, required)),
+        *_pairs(fixed | _with_defaults(chosen, defaults, required)),
     ]
     # Each machine's bootstrap wrote the parts that depend on the machine.
     if not _HOST_SETTINGS & set(map(str.lower, chosen)):
@@ -155,11 +167,13 @@ def _text(lines: list[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _with_defaults(chosen: dict[str, str], required: dict[str, str]) -> dict[str, str]:
+def _with_defaults(
+    chosen: dict[str, str], defaults: dict[str, str], required: dict[str, str]
+) -> dict[str, str]:
     spelling = {key.lower(): key for key in chosen}
     if "defmempernode" in spelling or "defmempergpu" in spelling:
         spelling["defmempercpu"] = ""
-    settings = {k: v for k, v in _DEFAULTS.items() if k.lower() not in spelling} | chosen
+    settings = {k: v for k, v in defaults.items() if k.lower() not in spelling} | chosen
     for key, item in required.items():
         added = settings.pop(spelling.get(key.lower(), key), None)
         settings[key] = f"{item},{added}" if added else item

@@ -18,13 +18,14 @@ from capi_provider.slurm.links import Links
 from capi_provider.slurm.scope import Scope
 from capi_provider.slurm.spares import Spares
 from sluice import names
-from sluice.control.reconciling import ClusterReconciler, Waiting
+from sluice.control.reconciling import ClusterReconciler, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import base, bridges, kinds
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.controlplane import Initialization, SlurmControlPlane, Version
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key
+from sluice.resources.sites import Site
 from slurm_bridge import wellknown
 
 _IDLE_SECONDS = 10.0
@@ -51,7 +52,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         runtime.watch(kinds.MACHINE, self.queue, self._plane_of, members.what_matters)
         runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
         runtime.watch(kinds.NODE, self.queue, self._plane_of_node, draining.is_cordoned)
-        runtime.watch(Host.KIND, self.queue, self._plane_of_host, _profile_labels)
+        runtime.watch(Host.KIND, self.queue, self._plane_of_host, _traits)
+        runtime.watch(Site.KIND, self.queue, self._planes_beside, intent)
 
     async def reconcile(self, plane: SlurmControlPlane) -> float:
         scope = self._scope(plane, Key.of(self.cluster(plane)))
@@ -216,6 +218,9 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         if namespace and name:
             yield from self.parts_of(Key(namespace, name))
 
+    def _planes_beside(self, site: Json) -> Iterator[Key]:
+        return map(Key.of, self.store.all(Key.of(site).namespace))
+
     def _plane_of_host(self, host: Json) -> Iterator[Key]:
         return self.parts_of(Key.of(host).sibling(host["spec"].get("claim", {}).get("cluster", "")))
 
@@ -234,5 +239,5 @@ def _report_rollout(
         plane.set_condition("RollingOut", False, "Blocked", message)
 
 
-def _profile_labels(host: Json) -> object:
-    return host.get("status", {}).get("profile", {}).get("labels")
+def _traits(host: Json) -> object:
+    return host.get("status", {}).get("profile", {}).get("labels"), host["spec"].get("site")

@@ -67,10 +67,14 @@ class Server:
 
     def _describe(self, request: pb.SyncNodesRequest, scope: Scope) -> None:
         compute = {m.node_name: m for m in scope.workers if m.role is Role.COMPUTE}
+        sited = self._spares.has_sites(scope.cluster.namespace)
         for wish in request.members:
             if wish.node in compute:
                 profile = traits.profile_of(compute[wish.node], self._holdings)
                 wish.features.extend(traits.features(profile))
+                if sited:
+                    site = traits.site_of(compute[wish.node], self._holdings)
+                    wish.features.extend(traits.site_features(site))
                 wish.weight = traits.weight(profile)
 
     async def _configure(
@@ -97,6 +101,7 @@ class Server:
             state=cluster_keys.state_folder(scope.cluster, spec.state_dir),
             controllers=[conf.Controller(m.node_name, m.address) for m in scope.ranked],
             database_login=login or {},
+            spans_sites=self._spares.has_sites(scope.cluster.namespace),
         )
         local = spec.accounting is not None and external is None
         return pb.ConfigureRequest(files=conf.render(spec, site), local_database=local)

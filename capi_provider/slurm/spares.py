@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from capi_provider.slurm import conf, traits
+from capi_provider.slurm import conf, traits, vacancies
 from capi_provider.slurm.members import Member
 from sluice import names
 from sluice.control.runtime import Runtime
@@ -11,37 +11,55 @@ from sluice.resources.bootstrap import Role, SlurmConfigSpec, SlurmConfigTemplat
 from sluice.resources.hosts import Host
 from sluice.resources.infrastructure import MachineSettings, SluiceMachine, SluiceMachineTemplate
 from sluice.resources.kinds import Key
+from sluice.resources.sites import Site
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 
 class Spares:
     def __init__(self, runtime: Runtime) -> None:
         self._hosts = runtime.store(Host.KIND)
+        self._sites = runtime.store(Site.KIND)
         self._machines = runtime.store(kinds.MACHINE)
         self._infrastructure = runtime.store(SluiceMachine.KIND)
         self._deployments = runtime.store(kinds.MACHINE_DEPLOYMENT)
         self._configs = runtime.store(SlurmConfigTemplate.KIND)
         self._templates = runtime.store(SluiceMachineTemplate.KIND)
 
+    def has_sites(self, namespace: str) -> bool:
+        return any(self._sites.all(namespace))
+
     def of(self, cluster: Key) -> list[pb.Spare]:
         """One for each Host that matches a compute group. The first such group gives its shape."""
-        groups, fixed = list(self._groups(cluster)), self._fixed_machines(cluster.namespace)
+        groups, sited = list(self._groups(cluster)), self.has_sites(cluster.namespace)
         found = []
-        for host in self._hosts.models(Host, cluster.namespace) if groups else []:
-            configs = [config for wanted, config in groups if wanted.accepts(host)]
-            facts, claim = host.status.facts, host.spec.claim
-            if not configs or facts is None or (claim and claim.machine in fixed):
+        for host, node, cpus, memory_mib in self._candidates(cluster.namespace) if groups else ():
+            if not (configs := [config for wanted, config in groups if wanted.accepts(host)]):
                 continue
             features = {feature for config in configs for feature in conf.node_features(config)}
+            place = traits.site_features(host.spec.site) if sited else []
             spare = pb.Spare(
-                node=facts.hostname,
-                cpus=configs[0].cpus or facts.cpus,
-                memory_mib=configs[0].memory_mib or facts.memory_mib,
-                features=[*sorted(features), *traits.features(host.status.profile)],
+                node=node,
+                cpus=configs[0].cpus or cpus,
+                memory_mib=configs[0].memory_mib or memory_mib,
+                features=[*sorted(features), *traits.features(host.status.profile), *place],
                 gres=next((config.gpus.gres for config in configs if config.gpus), ""),
             )
             found.append(spare)
         return found
+
+    def _candidates(self, namespace: str) -> Iterator[tuple[Host, str, int, int]]:
+        """Each with its node's name, its processors and its memory."""
+        fixed = self._fixed_machines(namespace)
+        for host in self._hosts.models(Host, namespace):
+            facts, claim = host.status.facts, host.spec.claim
+            # A driver's machines are among its Site's vacancies.
+            if facts and not host.spec.instance and not (claim and claim.machine in fixed):
+                yield host, facts.hostname, facts.cpus, facts.memory_mib
+        for site in self._sites.models(Site, namespace):
+            for flavor, host, count in vacancies.of(site):
+                stem = f"{site.key.name[:24]}-{flavor.name[:20]}".replace(".", "-")
+                for index in range(count):
+                    yield host, f"{stem}-{index}", flavor.cpus, flavor.memory_mib
 
     def would_inherit(self, waiting: Member, holder: Member) -> bool:
         """Whether a Machine that waits for a Host could use the one that another has."""

@@ -1,4 +1,6 @@
-"""A Host's profile in Slurm's terms: features and a weight."""
+"""A Host's profile and site in Slurm's terms: features and a weight."""
+
+import re
 
 from capi_provider.holdings import Holdings
 from capi_provider.slurm.members import Member
@@ -14,6 +16,21 @@ def profile_of(member: Member, holdings: Holdings) -> Profile | None:
 
 def features(profile: Profile | None) -> list[str]:
     return [wellknown.PROFILE_FEATURE + word for word in profile.labels] if profile else []
+
+
+def site_of(member: Member, holdings: Holdings) -> str | None:
+    """Another provider's Machine has no Host, but may have a failure domain."""
+    body = holdings.host_of(member.body)
+    site: str | None = (
+        body["spec"].get("site") if body else member.body["spec"].get("failureDomain")
+    )
+    return site
+
+
+def site_features(site: str | None) -> list[str]:
+    """For the nodes of a namespace that has a Site."""
+    word = re.sub(r"[^-\w.]", "_", site or "", flags=re.ASCII)
+    return [wellknown.SITE_FEATURE + word if word else wellknown.NO_SITE, wellknown.ANY_SITE]
 
 
 def weight(profile: Profile | None) -> int:

@@ -13,14 +13,14 @@ import socket
 import tempfile
 import time
 
-from slurm_bridge.server import daemons, processes
+from slurm_bridge.server import daemons, processes, site_list
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import write_durably
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.topology import Topology
 from slurm_bridge.v1 import bridge_pb2 as pb
 
-_FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log")
+_FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log|job_submit\.lua")
 _RETRY_SECONDS = 600
 _DATABASE = "slurmdbd.conf"
 
@@ -106,6 +106,8 @@ class Configurator:
 
     async def place_nodes(self, changed: bool) -> None:
         """`changed` says that the monitor's view of them is out of date."""
+        if self._monitor.cluster.known:
+            site_list.write(self._folder, self._monitor.cluster.nodes)
         if self._topology.wanted and not self._monitor.cluster.error:
             if changed:
                 await self._monitor.refresh()

@@ -80,14 +80,22 @@ def _drained_for(node: pb.Node, *reasons: str) -> bool:
 
 
 def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
-    others = [name for name in node.features if not name.startswith(wellknown.PROFILE_FEATURE)]
+    # A Host that has lost its profile, as in `clusterctl move`, is still the same machine.
+    unprofiled = not any(map(_is_measured, member.features)) and member.weight <= 1
+    others = [
+        name
+        for name in node.features
+        if not name.startswith(wellknown.PROFILE_FEATURE) or (unprofiled and _is_measured(name))
+    ]
     wanted = [*others, *member.features]
     # A reconfigure takes a dynamic node's weight back to 1.
     outdated = set(wanted) != set(node.features) or node.weight == 1 < member.weight
-    # A Host that has lost its profile, as in `clusterctl move`, is still the same machine.
-    unprofiled = not member.features and member.weight <= 1
-    if outdated and not unprofiled and member.intent not in DEPARTING:
+    if outdated and member.intent not in DEPARTING:
         yield Action(Verb.DESCRIBE, node.name, ",".join(wanted))
+
+
+def _is_measured(feature: str) -> bool:
+    return feature != wellknown.ANY_SITE and not wellknown.names_a_site(feature)
 
 
 def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Iterator[Action]:

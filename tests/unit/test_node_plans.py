@@ -92,3 +92,11 @@ def test_a_node_keeps_its_features_while_its_host_has_no_profile():
     node = pb.Node(name="n", states=["IDLE"], features=["compute", "sluice.avx2"], weight=20)
     request = pb.SyncNodesRequest(members=[pb.Member(node="n", weight=1)])
     assert plan(pb.Cluster(known=True, nodes=[node]), request, {}) == []
+
+
+def test_a_new_site_replaces_the_old_and_leaves_the_profile():
+    had = ["compute", "sluice.avx2", "sluice.site-a", wellknown.ANY_SITE]
+    node = pb.Node(name="n", states=["IDLE"], features=had, weight=1)
+    member = pb.Member(node="n", weight=1, features=["sluice.site-b", wellknown.ANY_SITE])
+    wanted = "compute,sluice.avx2,sluice.site-b,sluice.any-site"
+    assert actions([node], member) == [Action(Verb.DESCRIBE, "n", wanted)]

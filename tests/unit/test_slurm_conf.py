@@ -101,3 +101,15 @@ def test_slurms_own_power_saving_cannot_be_turned_on(key):
     for spec in (settings, {"partitions": [{"name": "a", **settings}]}):
         with pytest.raises(conf.InvalidSetting, match=r"spec\.power"):
             lines(**spec)
+
+
+@pytest.mark.parametrize(
+    ("plugins", "line", "ours"),
+    [(None, "lua", True), ("throttle", "lua,throttle", True), ("pbs,lua", "pbs,lua", False)],
+)
+def test_sites_bring_a_submit_script_unless_the_admin_has_one(plugins, line, ours):
+    spec = plane_spec(settings={"JobSubmitPlugins": plugins} if plugins else {})
+    made = conf.render(spec, conf.Site("hpc", "/state", CONTROLLERS, spans_sites=True))
+    assert f"JobSubmitPlugins={line}" in made["slurm.conf"].splitlines()
+    assert ("job_submit.lua" in made) == ours
+    assert "job_submit.lua" not in files()

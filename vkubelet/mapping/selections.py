@@ -60,6 +60,8 @@ def constraint(alternatives: list[list[str]], also: str = "") -> str:
 
 def label_of(feature: str) -> str:
     """A profile's features have the labels that they have on a kubelet's Node."""
+    if feature.startswith(wellknown.SITE_FEATURE):
+        return names.SITE_LABEL_PREFIX + feature.removeprefix(wellknown.SITE_FEATURE)
     if feature.startswith(wellknown.PROFILE_FEATURE):
         return names.PROFILE_PREFIX + feature.removeprefix(wellknown.PROFILE_FEATURE)
     return names.FEATURE_LABEL_PREFIX + feature
@@ -68,7 +70,8 @@ def label_of(feature: str) -> str:
 def _features(expressions: list[Json]) -> list[str]:
     words = _demanded(expressions, names.PROFILE_PREFIX)
     own = _demanded(expressions, names.FEATURE_LABEL_PREFIX)
-    return [*own, *(wellknown.PROFILE_FEATURE + word for word in words)]
+    sites = (wellknown.SITE_FEATURE + x for x in _demanded(expressions, names.SITE_LABEL_PREFIX))
+    return [*own, *(wellknown.PROFILE_FEATURE + word for word in words), *sites]
 
 
 def _demanded(expressions: list[Json], prefix: str) -> list[str]:
