@@ -163,7 +163,7 @@ class Run:
     def _leftovers(self):
         def left():
             spools = [folder.name for folder in _SPOOL.glob("*/pods/*")]
-            return h.slurm("squeue -h -o %j").split(), spools
+            return h.slurm("squeue -h -o '%j (job %i, %T, %r, on %N)'").splitlines(), spools
 
         h.run("delete", "--raw=/api/v1/namespaces/default/pods?labelSelector=test%3De2e")
         with contextlib.suppress(SluiceError):

@@ -10,7 +10,7 @@ import logging
 import time
 from typing import Optional
 
-from slurm_bridge.server import accounts, parsing, spool_worker
+from slurm_bridge.server import accounts, parsing, revenants, spool_worker
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.monitor import Monitor
@@ -68,6 +68,7 @@ class Follower:
         if tasks:
             await asyncio.wait(tasks.values(), timeout=_PATIENCE_SECONDS)
         await self._pods.cancel_overdue()
+        await revenants.lay_to_rest(self._records, self._slurm, queue, asked)
 
     async def ring(self, datagram: bytes) -> None:
         """Read a runner's journal now, if the datagram is really from that runner."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -115,8 +116,14 @@ class Ledger:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def load(self) -> dict[str, Record]:
+        return self._load("*.json")
+
+    def load_retired(self) -> dict[str, Record]:
+        return self._load("*.retired")
+
+    def _load(self, pattern: str) -> dict[str, Record]:
         records = {}
-        for path in self._folder.glob("*.json"):
+        for path in self._folder.glob(pattern):
             fields = json.loads(path.read_text())
             if fields.pop("version") != VERSION:
                 raise SystemExit(f"{path} is from a newer Sluice. Upgrade Sluice again.")
@@ -138,6 +145,14 @@ class Ledger:
 
     def remove(self, uid: str) -> None:
         (self._folder / f"{uid}.json").unlink(missing_ok=True)
+
+    def retire(self, uid: str) -> None:
+        """Keep a forgotten pod's record until its job's end is certain."""
+        with contextlib.suppress(FileNotFoundError):
+            (self._folder / f"{uid}.json").replace(self._folder / f"{uid}.retired")
+
+    def remove_retired(self, uid: str) -> None:
+        (self._folder / f"{uid}.retired").unlink(missing_ok=True)
 
 
 def write_durably(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: bool = True) -> None:

@@ -24,18 +24,24 @@ class Records:
         self.by_uid: dict[str, Record] = {}
         # When Slurm last showed each job to be alive. An older list may rightly lack the job.
         self.alive_at: dict[str, float] = {}
+        # Ended or dropped records whose job Slurm may yet bring back, and since when.
+        self.unconfirmed: dict[str, tuple[Record, float]] = {}
         self._ledger = ledger
         self._feed = feed
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def load(self) -> None:
         self.by_uid.update(self._ledger.load())
+        for record in (*self._ledger.load_retired().values(), *self.by_uid.values()):
+            if record.ended:
+                self.unconfirmed[record.uid] = record, time.monotonic()
 
     def live(self) -> list[Record]:
         return [record for record in self.by_uid.values() if not record.ended]
 
     def add(self, record: Record) -> None:
         self._ledger.save(record)
+        self.confirm(record.uid)
         self.by_uid[record.uid] = record
         self._feed.pod_changed(record)
 
@@ -51,14 +57,23 @@ class Records:
             # First, so that a full disk leaves the change to be made again.
             self._ledger.save(Record(**vars(record) | news))
         vars(record).update(news)
+        if record.ended:
+            self.unconfirmed[record.uid] = record, time.monotonic()
         if news.keys() - _PRIVATE:
             self._feed.pod_changed(record)
 
     def settle(self) -> None:
         self._ledger.settle()
 
+    def confirm(self, uid: str) -> None:
+        if self.unconfirmed.pop(uid, None):
+            self._ledger.remove_retired(uid)
+
     def drop(self, record: Record) -> None:
-        self._ledger.remove(record.uid)
+        if record.uid in self.unconfirmed:
+            self._ledger.retire(record.uid)
+        else:
+            self._ledger.remove(record.uid)
         del self.by_uid[record.uid]
         self.alive_at.pop(record.uid, None)
         self._feed.pod_changed(record)

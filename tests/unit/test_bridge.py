@@ -17,7 +17,7 @@ from slurm_bridge import bundle, installer
 from slurm_bridge import client as bridge_client
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
-from slurm_bridge.server import accounts, following, main, parsing, spool_worker
+from slurm_bridge.server import accounts, following, main, parsing, revenants, spool_worker
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Busy, Outage, Refusal
@@ -177,6 +177,36 @@ async def test_a_job_that_outlasts_its_pods_outcome_is_cancelled(tmp_path, home,
     assert await state_after('{"outcome": "Succeeded"}', 60) == "RUNNING"
     assert await state_after('{"outcome": "Succeeded"}', -1) == "CANCELLED"
     assert record.reported("outcome", str) == "Succeeded"
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+async def test_a_job_that_a_crash_of_slurmctld_brings_back_is_cancelled(
+    tmp_path, home, monkeypatch, forgotten
+):
+    slurm = FakeSlurm()
+
+    def start():
+        records = Records(Ledger(tmp_path / "pods"), Feed())
+        records.load()
+        pods = Pods(records, slurm, FakeSpools(), 0)
+        return pods, Follower(records, pods, slurm, FakeSpools(), None)
+
+    pods, follower = start()
+    await pods.submit(REQUEST)
+    slurm.become("RUNNING")
+    saved = slurm.listed
+    slurm.become("COMPLETED")
+    await follower.observe(slurm.listed, time.monotonic())
+    if forgotten:
+        await pods.forget(REQUEST.uid)
+
+    slurm.listed, (_, follower) = saved, start()
+    await follower.observe(slurm.listed, time.monotonic())
+    assert [job.state for job in slurm.listed] == ["CANCELLED"]
+
+    monkeypatch.setattr(revenants, "_SAVED_SECONDS", -60)
+    await follower.observe(slurm.listed, time.monotonic())
+    assert [path.suffix for path in (tmp_path / "pods").iterdir()] == [".json"] * (not forgotten)
 
 
 async def test_a_list_made_before_the_submit_does_not_lose_the_job(bridge):
