@@ -104,6 +104,7 @@ def test_the_python_client_execs(core):
     assert (session.read_stdout(), session.read_stderr(), session.returncode) == ("a\n", "b\n", 7)
 
 
+@pytest.mark.slow
 def test_100_megabytes_are_copied_in_and_out_by_both_clients(tmp_path, core):
     data = random.Random(0).randbytes(100 << 20)
     digest = hashlib.md5(data).hexdigest()

@@ -169,5 +169,6 @@ def outcomes(request, site):
 
 
 @pytest.mark.parametrize("case", differential.load())
+@pytest.mark.slow
 def test_pods_run_there_as_on_a_kubelet(case, outcomes):
     differential.check(case, outcomes)

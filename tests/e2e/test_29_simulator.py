@@ -37,6 +37,7 @@ def test_emulated_nodes_take_no_real_pod_and_go_after_a_failure():
     assert not h.items(left, "--all-namespaces", f"--selector={names.SIMULATION_LABEL}")
 
 
+@pytest.mark.slow
 def test_a_workload_runs_live_on_the_pools_snapshot(tmp_path):
     (trace := tmp_path / "jobs.csv").write_text(
         "name,side,submit,duration,cpu,memory,after\nfirst,slurm,0,5,1,64,\nthen,slurm,0,5,1,64,first\n"

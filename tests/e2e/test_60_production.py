@@ -213,6 +213,7 @@ def test_accounting_can_use_an_external_database(special_nodes):
     remove("gpu", "login")
 
 
+@pytest.mark.slow
 def test_a_backup_controller_takes_over_and_then_becomes_the_primary():
     primary, job = h.controller(), h.Gate().wait("RUNNING")
     h.plane(replicas=2, settings={"SlurmctldTimeout": 3})
@@ -243,6 +244,7 @@ def test_a_backup_controller_takes_over_and_then_becomes_the_primary():
     job.wait("COMPLETED")
 
 
+@pytest.mark.slow
 def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
     drained, doomed = h.hosts_in("hpc-compute")
     machines = [h.machine_on(drained), h.machine_on(doomed)]
