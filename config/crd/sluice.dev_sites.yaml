@@ -222,6 +222,40 @@ spec:
                     properties:
                       region:
                         description: Such as eu-west-1.
+                        maxLength: 40
+                        pattern: ^[a-z][-a-z0-9]*[a-z0-9]$
+                        type: string
+                      endpoint:
+                        maxLength: 500
+                        pattern: ^(https://[A-Za-z0-9][-A-Za-z0-9.]*|http://(127\.0\.0\.1|localhost))(:[0-9]{1,5})?(/[-A-Za-z0-9_.~/]*)?$
+                        type: string
+                        description: An https URL in place of the region's own.
+                      certificateAuthority:
+                        maxLength: 65536
+                        pattern: '-----BEGIN CERTIFICATE-----'
+                        type: string
+                        description: PEM certificates to trust for the endpoint, in place of the public
+                          authorities.
+                      subnet:
+                        pattern: ^subnet-[0-9a-f]{8,32}$
+                        type: string
+                        description: The subnet's ID, which also sets the zone. By default, one of the
+                          default VPC.
+                      securityGroups:
+                        items:
+                          pattern: ^sg-[0-9a-f]{8,32}$
+                          type: string
+                        maxItems: 16
+                        type: array
+                        description: Their IDs. They must let the manager's SSH in. By default, the VPC's
+                          default group.
+                      address:
+                        default: Private
+                        description: Which address the Host gets. Public asks for one, and it changes
+                          with each resume.
+                        enum:
+                        - Private
+                        - Public
                         type: string
                     required:
                     - region
@@ -229,11 +263,85 @@ spec:
                     description: Amazon EC2.
                   openstack:
                     properties:
+                      authURL:
+                        description: Keystone's https URL, as in OS_AUTH_URL.
+                        maxLength: 500
+                        pattern: ^(https://[A-Za-z0-9][-A-Za-z0-9.]*|http://(127\.0\.0\.1|localhost))(:[0-9]{1,5})?(/[-A-Za-z0-9_.~/]*)?$
+                        type: string
+                      certificateAuthority:
+                        maxLength: 65536
+                        pattern: '-----BEGIN CERTIFICATE-----'
+                        type: string
+                        description: PEM certificates to trust for all its services, in place of the public
+                          authorities.
                       project:
-                        description: The project's name.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                        description: The project's name, for a password. An application credential has
+                          its own project.
+                      projectDomainID:
+                        default: default
+                        description: The ID of the project's domain, for a password.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      userDomain:
+                        default: Default
+                        description: The name of the user's domain, for a password.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      region:
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                        description: Needed where the cloud has several.
+                      interface:
+                        default: Public
+                        description: Which of the catalog's endpoints the manager uses.
+                        enum:
+                        - Public
+                        - Internal
+                        type: string
+                      availabilityZone:
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                        description: By default, Nova chooses.
+                      network:
+                        pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                        type: string
+                        description: The network's ID. Needed where the project has several.
+                      securityGroups:
+                        items:
+                          maxLength: 255
+                          minLength: 1
+                          type: string
+                        maxItems: 16
+                        type: array
+                        description: Their names. They must let the manager's SSH in. By default, the
+                          project's default group.
+                      address:
+                        default: IPv4
+                        description: Which address the Host gets. Floating is for clouds that attach one
+                          by themselves.
+                        enum:
+                        - IPv4
+                        - IPv6
+                        - Floating
+                        type: string
+                      suspendBy:
+                        default: Suspend
+                        description: How a machine sleeps. Only Suspend keeps its memory, and only Shelve
+                          frees its hypervisor.
+                        enum:
+                        - Suspend
+                        - Stop
+                        - Shelve
                         type: string
                     required:
-                    - project
+                    - authURL
                     type: object
                     description: An OpenStack cloud.
                 type: object
@@ -377,11 +485,158 @@ spec:
               lending:
                 properties:
                   namespaces:
-                    description: Whose leases this Site serves.
+                    description: Who may borrow, and how much.
                     items:
-                      type: string
+                      properties:
+                        name:
+                          description: A namespace whose HostLeases this Site serves.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        quota:
+                          properties:
+                            instances:
+                              maximum: 1099511627776
+                              minimum: 0
+                              type: integer
+                              description: Machines. What is left out has no limit.
+                            cpus:
+                              maximum: 1099511627776
+                              minimum: 0
+                              type: integer
+                              description: Logical processors.
+                            memoryMiB:
+                              maximum: 1099511627776
+                              minimum: 0
+                              type: integer
+                              description: Memory.
+                            gpus:
+                              maximum: 1099511627776
+                              minimum: 0
+                              type: integer
+                              description: GPUs.
+                          type: object
+                          description: The most that its leases hold here together. Suspended VMs count.
+                      required:
+                      - name
+                      - quota
+                      type: object
+                    maxItems: 1000
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  maxTermSeconds:
+                    default: 604800
+                    description: The longest that a lease keeps its machines, with all renewals.
+                    maximum: 316224000
+                    minimum: 0
+                    type: integer
+                  graceSeconds:
+                    default: 86400
+                    description: How long an expired VM is kept, suspended, before it is destroyed.
+                    maximum: 316224000
+                    minimum: 0
+                    type: integer
+                  warningSeconds:
+                    default: 3600
+                    description: How long before the end the borrower is warned.
+                    maximum: 316224000
+                    minimum: 0
+                    type: integer
+                  flavors:
+                    items:
+                      maxLength: 30
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: The flavors that are lent as VMs. By default, all of the Site's.
+                  hostSelector:
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present with these values.
+                        type: object
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The label to test.
+                              type: string
+                            operator:
+                              description: How to test it.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                    type: object
+                    description: Which of the Site's Hosts are lent whole. By default none, and with {}
+                      all.
+                  sudo:
+                    default: Never
+                    description: 'Where the borrower may become root. Root defeats cleaning, so with Always
+                      only those Hosts are lent whole that have `reset: Hook`, to be reimaged.'
+                    enum:
+                    - Never
+                    - VMs
+                    - Always
+                    type: string
+                  firstUID:
+                    default: 2100000000
+                    description: Accounts get a random user id from here on. Nobody else may use these,
+                      on any file server.
+                    maximum: 2147483647
+                    minimum: 1000
+                    type: integer
+                  lastUID:
+                    default: 2100999999
+                    description: The last of those ids.
+                    maximum: 2147483647
+                    minimum: 1000
+                    type: integer
+                  webhook:
+                    properties:
+                      url:
+                        maxLength: 2048
+                        pattern: ^https?://[!-~]+$
+                        type: string
+                        description: Where warnings are posted, as JSON.
+                      secretRef:
+                        properties:
+                          name:
+                            description: Name of a Secret in the Site's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: Its entry `url` replaces the field above, and its entry `token` is
+                          sent as a bearer token.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give url or secretRef
+                      rule: has(self.url) || has(self.secretRef)
+                    description: Where warnings go, besides the lease's events.
                 type: object
+                x-kubernetes-validations:
+                - message: firstUID must not be above lastUID
+                  rule: self.firstUID <= self.lastUID
                 description: Who may lease machines here.
               ownerID:
                 pattern: ^[a-z0-9]{8,32}$
