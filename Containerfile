@@ -2,11 +2,12 @@
 ARG BASE=debian:trixie-slim
 
 FROM ${BASE} AS runtime
-# Ansible runs ssh, whose orphans tini reaps. Debian's stable release pins the versions.
+# Ansible runs ssh, whose orphans tini reaps. The libvirt driver runs virsh.
+# Debian's stable release pins the versions.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates libstdc++6 openssh-client python3 tini \
+        ca-certificates libstdc++6 libvirt-clients openssh-client python3 tini \
     && rm -rf /var/lib/apt/lists/*
 # ssh refuses to run as an account that has no name.
 RUN echo 'sluice:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd \

@@ -184,7 +184,9 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             uri:
-                              description: Its libvirt connection.
+                              description: qemu+tls://HOST[:PORT]/system or qemu+ssh://USER@HOST[:PORT]/system.
+                              maxLength: 350
+                              pattern: ^qemu\+(tls://|ssh://[a-z_][-a-z0-9_.]*@)([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/system$
                               type: string
                             cpus:
                               description: How many processors its guests may have together.
@@ -202,6 +204,12 @@ spec:
                               type: string
                               description: The Host that it is, so that it is switched off when empty,
                                 and on when needed.
+                            migrationAddress:
+                              maxLength: 253
+                              pattern: ^[A-Za-z0-9:][-A-Za-z0-9.:]*$
+                              type: string
+                              description: Where the other hypervisors send it guests. By default, the
+                                host in its URI.
                           required:
                           - name
                           - uri
@@ -214,9 +222,39 @@ spec:
                         x-kubernetes-list-map-keys:
                         - name
                         x-kubernetes-list-type: map
+                      pool:
+                        default: default
+                        description: 'The storage pool for images and disks: a folder, with the same path
+                          on each hypervisor.'
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      bridge:
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                        description: The hypervisors' bridge that guests join. Its network must have DHCP.
+                      network:
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                        description: A libvirt network in place of a bridge. With neither, the network
+                          `default`.
+                      subnet:
+                        pattern: ^[0-9]{1,3}(\.[0-9]{1,3}){3}/[0-9]{1,2}$
+                        type: string
+                        description: Guests report their own addresses. With this, one outside it is not
+                          believed.
+                      encryptMigration:
+                        default: true
+                        description: Send a guest's memory and disk by TLS, for which QEMU needs certificates.
+                        type: boolean
                     required:
                     - hypervisors
                     type: object
+                    x-kubernetes-validations:
+                    - message: set bridge or network, not both
+                      rule: '!(has(self.bridge) && has(self.network))'
                     description: QEMU guests on your own hypervisors.
                   ec2:
                     properties:

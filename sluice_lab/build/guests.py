@@ -1,0 +1,107 @@
+"""A hypervisor's tree, and the disk image that its guests start from."""
+
+import concurrent.futures
+import pathlib
+import shutil
+from typing import NamedTuple
+
+from sluice_lab import commands, layout
+from sluice_lab.build import debian
+from sluice_lab.build.cache import cached
+
+IMAGE = "debian.qcow2"
+_HYPERVISOR = (
+    "libvirt-daemon libvirt-daemon-driver-qemu libvirt-daemon-driver-storage qemu-system-x86 "
+    "qemu-utils dnsmasq-base syslinux syslinux-common mtools e2fsprogs fdisk"
+)
+_GUEST = "cloud-init udev qemu-guest-agent"
+# Without KVM, each unit that starts costs a guest a noticeable time.
+_MASKED = (
+    "apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer getty.target "
+    "cloud-init-hotplugd.socket dev-hugepages.mount sys-kernel-debug.mount "
+    "sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount "
+    "proc-sys-fs-binfmt_misc.automount systemd-binfmt.service systemd-modules-load.service "
+    "systemd-firstboot.service systemd-hwdb-update.service systemd-journal-catalog-update.service "
+    "systemd-journal-flush.service systemd-pstore.service systemd-sysusers.service "
+    "systemd-update-done.service systemd-network-generator.service ldconfig.service "
+    "systemd-networkd-persistent-storage.service modprobe@.service sshd-keygen.service "
+    "systemd-logind.service systemd-random-seed.service systemd-sysctl.service dev-mqueue.mount "
+    "systemd-tmpfiles-setup-dev-early.service systemd-tmpfiles-setup-dev.service tmp.mount "
+    "systemd-udev-load-credentials.service systemd-remount-fs.service systemd-user-sessions.service"
+)
+_SCRIPTS = ("pack-guest.sh", "guest-init.sh")
+
+
+class Built(NamedTuple):
+    hypervisor: pathlib.Path
+    image: pathlib.Path
+
+
+def build() -> Built:
+    trees = debian.trees()
+
+    def tree(name: str, title: str, packages: str) -> pathlib.Path:
+        inputs: list[object] = [trees.stock, packages]
+        return cached(name, title, inputs, lambda folder: _install(folder, trees, packages))
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        installing = pool.submit(tree, "guest", "Installing cloud-init", _GUEST)
+        hypervisor = tree("hypervisor", "Installing libvirt and QEMU", _HYPERVISOR)
+        guest = installing.result()
+    files = [*(layout.DATA / "guest").rglob("*"), *(layout.DATA / name for name in _SCRIPTS)]
+    texts = sorted(file.read_text() for file in files if file.is_file())
+    folder = cached(
+        "disk",
+        "Packing the guests' disk image",
+        [guest, texts, _MASKED, _settings(), layout.ACCOUNTS],
+        lambda folder: _pack(folder, guest, hypervisor),
+    )
+    return Built(hypervisor, folder / IMAGE)
+
+
+def _install(folder: pathlib.Path, trees: debian.Trees, packages: str) -> None:
+    debian._copy(trees.stock, folder)
+    # With these, an update fetches only what has changed.
+    debian._copy(trees.servers / "var/lib/apt/lists", folder / "var/lib/apt/lists")
+    debian._apt(folder, "update")
+    debian._apt(folder, "install", *packages.split())
+    debian._apt(folder, "clean")
+
+
+def _settings() -> dict[str, str]:
+    return {
+        "etc/hosts": "127.0.0.1 localhost\n",
+        "etc/resolv.conf": f"nameserver {layout.ADDRESS}\n",
+        "etc/machine-id": "",
+        "etc/tmpfiles.d/systemd-nologin.conf": "",
+        "etc/apt/sources.list": f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT} ./\n",
+    }
+
+
+def _pack(folder: pathlib.Path, guest: pathlib.Path, hypervisor: pathlib.Path) -> None:
+    root = folder / "root"
+    root.mkdir()
+    debian._copy(guest, root)
+    for unneeded in ("var/lib/apt/lists", "usr/share/doc", "usr/share/locale", "usr/share/man"):
+        shutil.rmtree(root / unneeded)
+        (root / unneeded).mkdir(mode=0o755)
+    commands.run("cp", "--recursive", "--no-preserve=mode", f"{layout.DATA}/guest/.", root)
+    for path, text in _settings().items():
+        (root / path).write_text(text)
+    inside = debian.chroot(root)
+    for name, uid in layout.ACCOUNTS.items():
+        home = ("--create-home", f"--home-dir=/shared/home/{name}", "--shell=/bin/bash")
+        commands.run(*inside, "useradd", f"--uid={uid}", "--user-group", *home, name)
+    commands.run(*inside, "systemctl", "enable", "systemd-networkd")
+    # One of the generators would start cloud-init, after seconds spent looking for a cloud.
+    shutil.rmtree(root / "usr/lib/systemd/system-generators")
+    commands.run(*inside, "systemctl", "add-wants", "multi-user.target", "cloud-init.target")
+    commands.run(*inside, "systemctl", "mask", *_MASKED.split())
+    (work := folder / "work").mkdir()
+    for name in _SCRIPTS:
+        shutil.copy(layout.DATA / name, work)
+    tools = debian.chroot(hypervisor, {"/mnt": work, "/media": root})
+    commands.run(*tools, "sh", "/mnt/pack-guest.sh", env={"TMPDIR": "/tmp", "LC_ALL": "C"})
+    (work / IMAGE).rename(folder / IMAGE)
+    shutil.rmtree(root)
+    work.rmdir()
