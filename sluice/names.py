@@ -76,6 +76,9 @@ MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
 # On a Slurm Machine. Deleting a Cluster skips pre-drain hooks, but never pre-terminate ones.
 SLURM_DRAIN_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/sluice-slurm"
 
+# On a control plane's SlurmBridge: the control plane itself is going, so it may wind down.
+CLOSING_ANNOTATION = "sluice.dev/closing"
+
 # On a controller Machine: when it was first made. `clusterctl move` gives it a new creation time.
 CREATED_ANNOTATION = "sluice.dev/created"
 

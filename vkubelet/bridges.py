@@ -9,7 +9,7 @@ from sluice.resources.bridges import SlurmBridge
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.client import BridgeError
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import nodes, routes
+from vkubelet import nodes, placements, routes
 from vkubelet.links import Link
 from vkubelet.node_writer import NodeWriter
 
@@ -66,6 +66,9 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         return _RESYNC_SECONDS
 
     async def finalize(self, bridge: SlurmBridge) -> None:
+        if not placements.winds_down(bridge.metadata.to_json()):
+            await self._serve_while_used(bridge)
+            return
         try:
             link = await self._connect(bridge)
         except Problem:
@@ -79,6 +82,18 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if link and not link.outage:
             await _wind_down(link)
         await self._writer.sync(bridge.key, [])
+
+    async def _serve_while_used(self, bridge: SlurmBridge) -> None:
+        conditions = list(bridge.status.conditions)
+        await self.reconcile(bridge)
+        bridge.status.conditions = conditions  # Or Ready would flap with each look.
+        link = self._links[bridge.key]
+        if link.pods or not link.connected:
+            message = (
+                "Pods run as usual, as its control plane still needs it. It is made afresh once it "
+                "has no pod. To remove it for good, delete the Cluster."
+            )
+            raise Waiting("InUse", message, retry=2)
 
     async def forget(self, key: Key) -> None:
         if link := self._links.pop(key, None):

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from sluice import names
 from sluice.control.queueing import WorkQueue
 from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.bridges import SlurmBridge
+from sluice.resources.controlplane import SlurmControlPlane
 from sluice.resources.kinds import Json, Key
 from sluice.resources.pods import PodPolicy
 from slurm_bridge.client import BridgeError
@@ -51,8 +53,17 @@ class Placements:
 
     def policy(self, key: Key, *, for_new_pod: bool = False) -> PodPolicy:
         bridge = self._bridges.get(key)
-        if bridge is None or (for_new_pod and bridge["metadata"].get("deletionTimestamp")):
+        if bridge is None or (for_new_pod and winds_down(bridge["metadata"])):
             raise Problem("BridgeDeleted", f"SlurmBridge {key} is being deleted.")
         if key not in self._policies or self._policies[key][0] is not bridge:
             self._policies[key] = (bridge, PodPolicy.model_validate(bridge["spec"].get("pods", {})))
         return self._policies[key][1]
+
+
+def winds_down(metadata: Json) -> bool:
+    """Deleting a living control plane's SlurmBridge is a slip: it would only be made again."""
+    owners = (owner["kind"] for owner in metadata.get("ownerReferences", []))
+    closing = names.CLOSING_ANNOTATION in metadata.get("annotations", {})
+    return "deletionTimestamp" in metadata and (
+        closing or SlurmControlPlane.KIND.name not in owners
+    )

@@ -1,6 +1,7 @@
 """Reconciles SlurmControlPlanes: keys, controllers, configuration, nodes and the SlurmBridge."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ from capi_provider.slurm.spares import Spares
 from sluice import names
 from sluice.control.reconciling import ClusterReconciler, Waiting, intent
 from sluice.control.runtime import Runtime
+from sluice.kube.client import NotFound
 from sluice.resources import base, bridges, kinds
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.controlplane import Initialization, SlurmControlPlane, Version
@@ -105,6 +107,9 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             message = "Slurm stays until its other Machines are gone. Delete the whole Cluster."
             raise Waiting("Deleting", message, retry=_BUSY_SECONDS)
         if self._bridges.get(cluster):
+            closing = {"metadata": {"annotations": {names.CLOSING_ANNOTATION: ""}}}
+            with contextlib.suppress(NotFound):
+                await self.api.patch(SlurmBridge.KIND, cluster, closing)
             await self.api.delete(SlurmBridge.KIND, cluster)
             raise Waiting("Deleting", f"SlurmBridge {cluster.name} is removing its Nodes.")
         for member in scope.controllers:

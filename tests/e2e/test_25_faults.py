@@ -220,3 +220,16 @@ def test_a_job_that_starts_on_a_full_spool_waits_for_room():
         h.delete("pod", "--field-selector=metadata.name=cramped")
     finally:
         h.pod_policy(spoolDir=usual)
+
+
+def test_deleting_a_control_planes_bridge_by_mistake_harms_no_pod():
+    h.apply(h.idle("steady"))
+    job, old = h.job_of(h.until_phase("steady", "Running")), h.get("slurmbridge", "hpc")
+    h.run("delete", "slurmbridge", "hpc", "--wait=false")
+    h.until_condition("slurmbridge", "hpc", reason="InUse")
+    assert h.output_of(h.pod("late", "whoami")) == "lab1\n"
+    assert h.job_state(job) == "RUNNING"
+    h.delete("pods", "--all-namespaces", "--field-selector=spec.nodeName=hpc-partition-batch")
+    uid = old["metadata"]["uid"]
+    h.until("a new bridge", lambda: h.get("slurmbridge", "hpc")["metadata"]["uid"] != uid)
+    assert h.output_of(h.pod("afresh", "whoami")) == "lab1\n"
