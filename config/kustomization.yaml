@@ -20,6 +20,7 @@ resources:
   - crd/sluice.dev_sites.yaml
   - crd/sluice.dev_slurmbridges.yaml
   - joining.yaml
+  - rbac/borrower.yaml
   - rbac/host-admin.yaml
   - rbac/manager.yaml
   - rbac/node-access.yaml
