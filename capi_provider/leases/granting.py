@@ -89,13 +89,17 @@ class Granter:
                 continue
             await latest.rewrite(self._api, latest.loan.but(**changes))
 
-    async def _bear(self, memory: _Memory, taken: Sequence[Lent], lent: Lent, cause: str) -> NoReturn:
+    async def _bear(
+        self, memory: _Memory, taken: Sequence[Lent], lent: Lent, cause: str
+    ) -> NoReturn:
         memory.troubled_since = memory.troubled_since or time.time()
         if time.time() - memory.troubled_since > _PATIENCE_SECONDS:
             await self._fail(memory, taken, lent, cause)
         raise Waiting("Starting", f"{cause} It is being tried again.", retry=RETRY_SECONDS / 2)
 
-    async def _fail(self, memory: _Memory, taken: Sequence[Lent], lent: Lent, cause: str) -> NoReturn:
+    async def _fail(
+        self, memory: _Memory, taken: Sequence[Lent], lent: Lent, cause: str
+    ) -> NoReturn:
         culprit = lent.site if lent.is_vm else lent.host.key
         memory.failures[culprit] = (time.time() + _AVOID_SECONDS, cause)
         await self.give_back(taken)

@@ -80,7 +80,10 @@ class Keeper:
             latest = Host.model_validate(await self._api.get(Host.KIND, host.key))
             if latest.spec.claim and latest.spec.claim.id == lent.claim.id:
                 version = latest.metadata.resource_version
-                metadata = {"resourceVersion": version, "annotations": {loans.LOAN_ANNOTATION: None}}
+                metadata = {
+                    "resourceVersion": version,
+                    "annotations": {loans.LOAN_ANNOTATION: None},
+                }
                 patch = {"metadata": metadata, "spec": {"claim": {"released": True}}}
                 await self._api.patch(Host.KIND, host.key, patch)
 

@@ -27,7 +27,10 @@ def commands(lease: HostLease, pinned: pathlib.Path | None) -> list[str]:
     if pinned:
         # ssh splits this value at spaces, and expands % in it.
         path = str(pinned).replace("%", "%%")
-        start += ["-o", f'UserKnownHostsFile="{path}"' if " " in path else f"UserKnownHostsFile={path}"]
+        start += [
+            "-o",
+            f'UserKnownHostsFile="{path}"' if " " in path else f"UserKnownHostsFile={path}",
+        ]
     found = []
     for item in _reachable(lease):
         port = [] if item.port in (None, 22) else ["-p", str(item.port)]

@@ -43,9 +43,7 @@ def lends_to(site: Site, lease: HostLease) -> bool:
     return listed and lease.spec.site in (None, site.key.name) and not site.deleting
 
 
-def best(
-    lease: HostLease, stocks: Sequence[Stock], failed: Mapping[Key, str], now: float
-) -> Offer:
+def best(lease: HostLease, stocks: Sequence[Stock], failed: Mapping[Key, str], now: float) -> Offer:
     """`failed` has the Sites (for VMs) or the Hosts that have just let this lease down, and how."""
     offers, refusals = [], []
     for stock in sorted(stocks, key=lambda item: item.site.key):
@@ -102,7 +100,9 @@ def _hosts(lease: HostLease, stock: Stock, failed: Mapping[Key, str], now: float
         raise Problem("Failed", f"{failures[0]} It will be tried again.")
     _require_quota(lease, stock, Amounts(instances=count))
     if len(usable) < count:
-        raise Problem("NoRoom", f"{len(usable)} of the Hosts that it lends are free. The lease waits.")
+        raise Problem(
+            "NoRoom", f"{len(usable)} of the Hosts that it lends are free. The lease waits."
+        )
 
     def size(host: Host) -> tuple[int, int, int]:
         amounts = ordering.amounts_of(site, host)
