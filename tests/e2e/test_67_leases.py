@@ -1,0 +1,81 @@
+"""A whole Host is lent to somebody who has only a borrower's rights."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from sluice import clock
+from sluice_lab import commands, kubectl, network
+from tests.e2e import harness as h
+
+IN_TEAM = "--namespace=team-b"
+RBAC = "rbac.authorization.k8s.io"
+
+
+@pytest.fixture
+def host():
+    """A free Host, alone in a Site that lends it."""
+    before = h.free_hosts()
+    lending = {"namespaces": [{"name": "team-b", "quota": {"instances": 1}}], "hostSelector": {}}
+    h.apply(h.thing("Site", "lender", "sluice.dev/v1alpha1", spec={"lending": lending}))
+    h.patch("host", before[-1], {"spec": {"site": "lender"}})
+    yield before[-1]
+    h.delete("hostleases", IN_TEAM, "--field-selector=metadata.name=box")
+    h.until("the Hosts to be free", lambda: h.free_hosts() == before)
+    h.patch("host", before[-1], {"spec": {"site": None}})
+    h.run("delete", "site", "lender", "--timeout=30s")
+
+
+@pytest.fixture
+def lease():
+    binding = h.thing(
+        "RoleBinding",
+        "ann",
+        f"{RBAC}/v1",
+        roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "sluice-borrower"},
+        subjects=[{"kind": "ServiceAccount", "name": "ann", "namespace": "team-b"}],
+    )
+    things = [h.thing("ServiceAccount", "ann"), binding]
+    h.apply(*(item | {"metadata": {"name": "ann", "namespace": "team-b"}} for item in things))
+    kubeconfig = kubectl.account_kubeconfig("team-b", "ann")
+    yield lambda *words, **how: h.sluice(
+        "lease", *words, IN_TEAM, "--kubeconfig", kubeconfig, **how
+    )
+    h.run("delete", "serviceaccount,rolebinding", "ann", IN_TEAM)
+    kubeconfig.unlink()
+
+
+def test_a_host_is_lent_renewed_and_taken_back_clean(host, lease, tmp_path):
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id")
+    asking = ["--host", "--for=30m", "--user=lab1", f"--key={tmp_path}/id.pub", "--timeout=60"]
+    program, *login = shlex.split(lease("create", "box", *asking).stdout)
+    options = ["-F/dev/null", "-oBatchMode=yes", "-oStrictHostKeyChecking=yes", f"-i{tmp_path}/id"]
+
+    def ssh(script):
+        argv = [*network.enter(), program, *options, *login, script]
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30
+        )
+
+    work = "id -un; hostname; touch /tmp/mine; nohup sleep 9999 >/dev/null 2>&1 & sudo -n id"
+    assert ssh(work).stdout.split() == ["lease-lab1", host]
+    uid = h.on(host, "id -u lease-lab1")
+    processes = f"ps -u {uid} -o comm= || true"
+    assert "sleep" in h.on(host, processes)
+    assert h.until(
+        "the warning", lambda: h.items("events", IN_TEAM, "--field-selector=reason=Expiring")
+    )
+
+    first = h.get("hostlease", "box", IN_TEAM)["status"]["until"]
+    lease("renew", "box", "--for=2h")
+    assert h.get("hostlease", "box", IN_TEAM)["status"]["until"] > first
+
+    ending = f'{{"spec": {{"until": "{clock.now()}"}}}}'
+    h.run("patch", "hostlease", "box", IN_TEAM, "--type=merge", "--patch", ending)
+    h.until("the Host to return", lambda: host in h.free_hosts())
+    assert h.get("hostlease", "box", IN_TEAM)["status"]["phase"] == "Ended"
+    assert "Permission denied" in ssh("true").stderr
+    assert h.on(host, f"{processes}; grep lease- /etc/passwd /etc/group || ls /home") == "admin"
+    assert h.residue(host) == ""
+    lease("release", "box")
