@@ -14,6 +14,7 @@ from sluice.resources import kinds
 from sluice.resources.controlplane import SlurmControlPlane
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key, Kind
+from sluice.resources.sites import Site
 
 # Neither Secrets nor other providers' templates are watched, and either may be replaced.
 _RESYNC_SECONDS = 300
@@ -27,7 +28,7 @@ class Belongings:
         # How many resources refer to each Secret.
         self._users: collections.Counter[Key] = collections.Counter()
         self._secrets = runtime.queue("Secret", self._label_secret, concurrency=4)
-        for kind in (Host.KIND, SlurmControlPlane.KIND):
+        for kind in (Host.KIND, Site.KIND, SlurmControlPlane.KIND):
             runtime.store(kind).subscribe(functools.partial(self._count, kind))
         templates = runtime.queue("Template", self._label_template, concurrency=1)
         runtime.watch(SlurmControlPlane.KIND, templates, lambda body: [Key.of(body)], _template_of)
@@ -67,9 +68,12 @@ class Belongings:
 
 
 def _secrets_of(kind: Kind, body: Json) -> set[Key]:
-    spec = body["spec"]
+    spec = body.get("spec", {})
     if kind == Host.KIND:
         references = [spec["sshKeySecretRef"], spec.get("power", {}).get("credentialsSecretRef")]
+    elif kind == Site.KIND:
+        key = spec.get("machines", {}).get("sshKeySecretRef")
+        references = [key, spec.get("credentialsSecretRef")]
     else:
         database = spec.get("accounting", {}).get("externalDatabase", {})
         references = [database.get("credentialsSecretRef")]

@@ -21,6 +21,8 @@ from capi_provider.profiling import hosts as profiling
 from capi_provider.profiling.nodes import NodeLabeller
 from capi_provider.profiling.records import Records
 from capi_provider.profiling.sweeps import Sweeper
+from capi_provider.sites.links import Links
+from capi_provider.sites.sites import SiteReconciler
 from capi_provider.slurm.configs import ConfigReconciler
 from capi_provider.slurm.control_planes import ControlPlaneReconciler
 from sluice.control.runtime import Runtime, Scope
@@ -44,7 +46,9 @@ async def run(
         with contextlib.closing(Agents(work_dir, parallel_hosts)) as agents:
             runtime = Runtime(api, scope)
             bmcs, shells = Bmcs(runtime), Shells(api, agents)
-            HostReconciler(runtime, agents, reset_hook, bmcs, shells)
+            links = Links(runtime)
+            HostReconciler(runtime, agents, reset_hook, bmcs, shells, links)
+            SiteReconciler(runtime, links)
             RemediationReconciler(runtime, bmcs, shells)
             MoveReconciler(runtime)
             Census(runtime)

@@ -108,7 +108,13 @@ async def _of_host(api: "Client", key: Key, request: Request | None) -> Json:
     body = await api.find(Host.KIND, key)
     if body is None:
         raise SluiceError(f"There is no Host {key.name!r}; `sluice host list` shows them.")
-    if not Host.model_validate(body).is_profiled:
+    host = Host.model_validate(body)
+    if host.spec.instance and not host.is_profiled and host.status.profile:
+        if request:
+            remedy = "To have it measured while it is not lent, set spec.profiling to {}."
+            raise SluiceError(f"{key.name} has its flavor's profile. {remedy}")
+        return host.status.profile.to_json()
+    if not host.is_profiled:
         raise SluiceError(f"{key.name} has spec.profiling.enabled set to false.")
     if request:
         patch = {"metadata": {"annotations": {names.PROFILE_REQUEST_ANNOTATION: request.value}}}

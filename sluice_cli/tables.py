@@ -43,8 +43,8 @@ def print_hosts(found: Sequence["HostView"], output: Format) -> None:
         group = view.group or (
             f"{view.cluster} control plane" if view.role == "Controller" else view.cluster
         )
-        doing = work(view) if view.side and view.role in (None, "Compute") else None
-        cells = [view.name, phase, view.side, group, doing, view.waiting_for]
+        doing = work(view) if view.cluster and view.role in (None, "Compute") else None
+        cells = [view.name, phase, view.side, group or view.lease, doing, view.waiting_for]
         rows.append([cell or "-" for cell in cells])
     print_rows(rows)
 

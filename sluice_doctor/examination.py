@@ -16,7 +16,8 @@ from sluice.resources.bridges import SlurmBridge
 from sluice.resources.hosts import Host, HostPhase
 from sluice.resources.kinds import Key, Kind
 from sluice.resources.pods import PodPolicy
-from sluice_doctor import clusters, installation, machines, processes
+from sluice.resources.sites import Site
+from sluice_doctor import clusters, installation, machines, processes, sites
 from sluice_doctor.findings import Check, Finding, Link
 from vkubelet import routes
 from vkubelet.attaching.tunnels import SshRoute
@@ -68,9 +69,13 @@ class _Examination:
         for bridge in bridges:
             self._start(Link.BRIDGE, str(bridge.key), self._bridge, bridge)
         self._tasks += [
-            asyncio.create_task(self._host(host, policies)) for host in hosts if not host.down
+            asyncio.create_task(self._host(host, policies))
+            for host in hosts
+            if host.spec.address and not host.down and not (host.spec.instance and host.leased)
         ]
         found = [machines.clock(Check(Link.CLOCKS, "this machine"), -self._ahead)]
+        for site in await self._all(Site):
+            found += sites.findings(site, hosts)
         for task in self._tasks:
             found += await task
         for cluster, readings in self._readings.items():

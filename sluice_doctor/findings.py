@@ -21,6 +21,7 @@ class Link(enum.StrEnum):
     RBAC = "rbac"
     PROCESSES = "processes"
     CERTIFICATES = "certificates"
+    SITES = "sites"
     SSH = "ssh"
     CLOCKS = "clocks"
     BRIDGE = "bridge"

@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any
 
-from capi_provider.agent import claims, facts, footprint, system
+from capi_provider.agent import claims, cloud_init, facts, footprint, system
 from capi_provider.agent.changes import Journal
 
 SENTINEL = pathlib.Path("/run/cluster-api/bootstrap-success.complete")
@@ -92,11 +92,25 @@ def _failed(cause: str) -> dict[str, Any]:
 
 
 def _apply(plan: dict[str, Any]) -> str:
-    """Follow cloud-init's order. Return a warning, or raise."""
+    """Return a warning, or raise."""
     journal = Journal(claims.FOLDER)
     deadline = time.monotonic() + plan["timeout"]
     # /run outlives a claim on a host that was not rebooted.
     SENTINEL.unlink(missing_ok=True)
+    if "cloudConfig" in plan:
+        with cloud_init.prepared(plan, journal) as script:
+            warning = _run_script("cloud-init", script, deadline)
+    else:
+        warning = _interpret(plan, journal, deadline)
+    if plan["expectsSentinel"] and not SENTINEL.exists():
+        raise StepFailed(warning or f"The commands did not create {SENTINEL}")
+    if warning and not plan["expectsSentinel"]:
+        raise StepFailed(warning)
+    return warning
+
+
+def _interpret(plan: dict[str, Any], journal: Journal, deadline: float) -> str:
+    """Follow cloud-init's order."""
     warning = _run_script("bootcmd", plan["bootcmd"], deadline)
     for file in plan["files"]:
         _write(journal, file)
@@ -106,12 +120,7 @@ def _apply(plan: dict[str, Any]) -> str:
         _add_user(journal, user)
     if failure := _run_script("installing packages", plan["packages"], deadline):
         raise StepFailed(failure)
-    warning = _run_script("runcmd", plan["runcmd"], deadline) or warning
-    if plan["expectsSentinel"] and not SENTINEL.exists():
-        raise StepFailed(warning or f"The commands did not create {SENTINEL}")
-    if warning and not plan["expectsSentinel"]:
-        raise StepFailed(warning)
-    return warning
+    return _run_script("runcmd", plan["runcmd"], deadline) or warning
 
 
 def _run_script(name: str, script: str, deadline: float) -> str:

@@ -47,6 +47,22 @@ class Journal:
                 os.fchmod(file.fileno(), mode)
             file.write(data)
 
+    def expect(self, path: pathlib.Path) -> None:
+        """Another program is about to write this file, and to make the folders above it."""
+        path = path.resolve()
+        self.expect_folders(path.parent)
+        self.preserve(path)
+
+    def expect_folders(self, path: pathlib.Path) -> None:
+        noted = {entry["path"] for entry in self._entries if entry["kind"] == "folder"}
+        for folder in [*reversed(path.parents), path]:
+            if not folder.exists() and str(folder) not in noted:
+                self._note(kind="folder", path=str(folder))
+
+    def expect_user(self, name: str, home: str) -> None:
+        # useradd adopts a home that exists, and that one is somebody's data.
+        self._note(kind="user", name=name, home=None if os.path.lexists(home) else home)
+
     def make_folders(self, path: pathlib.Path) -> None:
         for folder in [*reversed(path.parents), path]:
             if not folder.exists():
@@ -55,8 +71,7 @@ class Journal:
                 folder.chmod(0o755)
 
     def add_user(self, name: str, home: str, options: list[str]) -> None:
-        # useradd adopts a home that exists, and that one is somebody's data.
-        self._note(kind="user", name=name, home=None if os.path.lexists(home) else home)
+        self.expect_user(name, home)
         subprocess.run(["useradd", "-m", "--home-dir", home, *options, "--", name], check=True)
 
     def units(self) -> list[str]:

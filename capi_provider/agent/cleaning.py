@@ -7,6 +7,7 @@ import os
 import pathlib
 import re
 import signal
+import sys
 import time
 from typing import Any
 
@@ -20,6 +21,7 @@ _SERVICE_GROUP = re.compile(r"/system\.slice/(?!slurm|ssh|cron|atd)[^/\n]+\.serv
 # The system mounts and unmounts below these by itself.
 _SYSTEM_MOUNTS = ("/proc", "/sys", "/run/user", "/run/credentials", "/snap", "/var/lib/docker")
 _CTR = ("ctr", "--namespace=k8s.io")
+_MESH = pathlib.Path("/var/lib/sluice/mesh/program.pyz")
 
 
 def request(claim: str, *, force: bool) -> dict[str, Any]:
@@ -31,8 +33,19 @@ def request(claim: str, *, force: bool) -> dict[str, Any]:
             residue = Cleaner(system.load(claims.BASELINE), Journal(claims.FOLDER)).clean()
             if residue and not force:
                 return {"state": "dirty", "residue": residue}
+        # The tunnels are set up before the bootstrap, so there may be no claim on record.
+        if facts.claim_id() in (None, claim) and (residue := _leave_mesh()) and not force:
+            return {"state": "dirty", "residue": residue}
         claims.end(claim)
         return {"state": "foreign" if facts.claim_id() or facts.schedulers() else "clean"}
+
+
+def _leave_mesh() -> list[str]:
+    """Last, as unmounting may need the tunnels. The program verifies its own removal."""
+    if not _MESH.exists():
+        return []
+    done = system.run(sys.executable, "-I", str(_MESH), "leave")
+    return [f"WireGuard ({done.stderr.strip()[-200:]})"] if done.returncode else []
 
 
 class Cleaner:

@@ -19,9 +19,16 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
         return {"error": _end_boot("reboot")}
     if request["action"] == "poweroff":
         with claims.lock("claim"):
+            # They may be someone else's, which no Site lists.
+            if request.get("hypervisor") and any(map(_is_guest, system.processes())):
+                return {"error": "it runs virtual machines"}
             busy = facts.claim_id() or facts.schedulers()
             return {"error": "it serves a cluster" if busy else _end_boot("poweroff")}
     return cleaning.request(request["claim"], force=request["force"])
+
+
+def _is_guest(process: system.Process) -> bool:
+    return process.name.startswith(("qemu-system", "qemu-kvm"))
 
 
 def _end_boot(verb: str) -> str:

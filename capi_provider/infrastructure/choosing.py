@@ -16,13 +16,15 @@ def is_free(host: Host) -> bool:
     ready = host.status.condition("Ready")
     checked = ready is not None and ready.observed_generation == host.metadata.generation
     available = host.status.phase is HostPhase.AVAILABLE and not host.status.is_true("Paused")
-    return checked and available and host.online and host.spec.claim is None and not host.deleting
+    taken = host.spec.claim or host.deleting or host.is_hypervisor
+    return checked and available and host.online and not taken
 
 
 def is_waking(host: Host) -> bool:
     """Whether it will be free once it has booted."""
     coming = host.online and host.down and host.status.phase is not HostPhase.SET_ASIDE
     spoken_for = host.spec.claim or host.spec.move or host.held or host.deleting
+    spoken_for = spoken_for or host.is_hypervisor
     return coming and not spoken_for and not host.status.is_true("Paused")
 
 
@@ -31,9 +33,9 @@ def group_of(machine: SluiceMachine) -> str | None:
 
 
 def is_open_to(host: Host, machine: SluiceMachine) -> bool:
-    """A Host on hold is open to none, and one that is being moved only to its new group."""
+    """A hypervisor or a Host on hold is open to none, and a moving one only to its new group."""
     move = host.spec.move
-    return not host.held and (
+    return not (host.held or host.is_hypervisor) and (
         move is None or (move.committed and move.destination == group_of(machine))
     )
 
@@ -73,7 +75,9 @@ class Pool:
 
     @functools.cached_property
     def _names_in_use(self) -> set[str]:
-        return {_hostname(h) for h in self.hosts if h.spec.claim or h.key.name in self._chosen}
+        # A borrower may call a machine anything.
+        ours = (host for host in self.hosts if not host.leased)
+        return {_hostname(h) for h in ours if h.spec.claim or h.key.name in self._chosen}
 
     @functools.cached_property
     def _starved_controllers(self) -> list[SluiceMachine]:
@@ -87,7 +91,9 @@ class Pool:
         if host.status.phase in (HostPhase.CLEANING, HostPhase.QUARANTINED):
             return host.status.phase.lower()
         if host.spec.claim or host.key.name in self._chosen:
-            return "claimed"
+            return "leased" if host.leased else "claimed"
+        if host.is_hypervisor:
+            return "kept as a hypervisor"
         if host.status.phase is HostPhase.SET_ASIDE:
             return "set aside"
         if not (is_free(host) or is_waking(host) or host.wakeable):

@@ -17,6 +17,7 @@ import pydantic
 import yaml
 from pydantic import Field
 
+from capi_provider.agent import claims
 from capi_provider.agent.bootstrapping import SENTINEL
 from sluice.errors import SluiceError
 from sluice.resources.kinds import Json
@@ -35,6 +36,16 @@ else
   [ $# = 0 ] || dnf install -y "$@"
 fi
 """
+# cloud-init's modules in the order of a boot, with the keys that call for each.
+_MODULES = {
+    "bootcmd": ("bootcmd",),
+    "write_files": ("write_files",),
+    "mounts": ("mounts",),
+    "users_groups": ("users",),
+    "package_update_upgrade_install": ("packages", "package_update"),
+    "runcmd": ("runcmd",),
+    "scripts_user": ("runcmd",),
+}
 
 Command = str | list[str | int]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z_][-A-Za-z0-9_.]*$")]
@@ -141,8 +152,13 @@ class Plan:
         return _SECRET_WORD.sub(lambda m: "[redacted]" if m[0] in self.secrets else m[0], text)
 
 
-def read(secret: Mapping[str, bytes], meta_data: Mapping[str, str]) -> Plan:
-    """Take a bootstrap Secret's entries, and the values for `ds.meta_data`."""
+def read(
+    secret: Mapping[str, bytes], meta_data: Mapping[str, str], *, cloud_init: bool = False
+) -> Plan:
+    """Take a bootstrap Secret's entries, and the values for `ds.meta_data`.
+
+    With `cloud_init`, the machine's own applies the data, and the steps only say what it changes.
+    """
     if secret.get("format", b"cloud-config").strip().lower() != b"cloud-config":
         message = "The bootstrap data is not cloud-config. Set the provider's format to that."
         raise InvalidBootstrapData(message, "UnsupportedFormat")
@@ -152,7 +168,7 @@ def read(secret: Mapping[str, bytes], meta_data: Mapping[str, str]) -> Plan:
     if sum(len(file["data"]) for file in files) > 4 * MAX_BYTES:
         raise _too_large()
     installs = document.packages or document.package_update
-    steps = {
+    steps: Json = {
         "bootcmd": _script(document.bootcmd),
         "files": files,
         "mounts": [_fstab_fields(entry) for entry in document.mounts],
@@ -162,9 +178,36 @@ def read(secret: Mapping[str, bytes], meta_data: Mapping[str, str]) -> Plan:
         # The contract makes the sentinel optional, so it counts only for data that names it.
         "expectsSentinel": SENTINEL.name in text,
     }
+    if cloud_init:
+        steps["cloudConfig"] = _for_cloud_init(document, files)
+        steps["files"] = [{"path": file["path"]} for file in files]
     private = [base64.b64decode(file["data"]) for file in files if not file["mode"] & 0o004]
     words = _SECRET_WORD.findall(b"\n".join(private).decode(errors="replace"))
     return Plan(steps, frozenset(words))
+
+
+def _for_cloud_init(document: _Document, files: list[Json]) -> str:
+    """The document, with the modules that it needs: each of the others costs time to load."""
+    config = document.model_dump(exclude_unset=True, exclude={"write_files"})
+    config["write_files"] = [
+        {
+            **{name: file[name] for name in ("path", "owner", "append")},
+            "permissions": f"0{file['mode']:o}",
+            "encoding": "b64",
+            "content": file["data"],
+        }
+        for file in files
+    ]
+    needed = [module for module, keys in _MODULES.items() if any(map(config.get, keys))]
+    config |= {
+        # What is left out here would be taken from the machine's first boot.
+        "packages": document.packages,
+        "package_update": document.package_update,
+        "package_upgrade": False,
+        "cloud_config_modules": [[module, "always"] for module in needed],
+        "output": {"all": f">> {claims.OUTPUT}"},
+    }
+    return yaml.dump(config, Dumper=yaml.CSafeDumper, width=1 << 30)
 
 
 def _text(data: bytes, meta_data: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import dataclasses
+import math
 import pathlib
 import random
 import time
@@ -13,6 +14,8 @@ from capi_provider.infrastructure.playbooks import Agents
 from capi_provider.power.bmcs import Bmcs
 from capi_provider.power.shells import Shells
 from capi_provider.power.switching import Switch
+from capi_provider.sites.instances import Instances
+from capi_provider.sites.links import Links
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.control.runtime import Runtime
 from sluice.errors import SluiceError
@@ -47,6 +50,7 @@ class HostReconciler(Reconciler[Host]):
         hook: pathlib.Path | None,
         bmcs: Bmcs,
         shells: Shells,
+        links: Links | None = None,
     ) -> None:
         super().__init__(runtime)
         self._agents = agents
@@ -55,15 +59,19 @@ class HostReconciler(Reconciler[Host]):
         self._rebooting: dict[Key, str] = {}
         self._threads = concurrent.futures.ThreadPoolExecutor(32, "ssh")
         self._checks: dict[Key, _Check] = {}
-        self._switch = Switch(self, bmcs, shells)
+        links = links or Links(runtime)
+        self._switch = Switch(self, bmcs, shells, links.guests_on)
+        self._instances = Instances(self, links, shells)
         # Conditions are one list, so the profile's are written here, with the others.
         runtime.watch(Host.KIND, self.queue, lambda body: [Key.of(body)], _verdicts)
 
     async def reconcile(self, host: Host) -> float:
         await self._report_profile(host)
+        _report_mesh(host)
         if host.down:
             self._checks.pop(host.key, None)
         await self._switch.while_down(host)
+        due = await self._instances.while_down(host) if host.spec.instance else math.inf
         if host.spec.claim and host.spec.claim.released:
             await self._end_claim(host, host.spec.claim)
         host.status.phase = HostPhase.CLAIMED if host.spec.claim else HostPhase.UNAVAILABLE
@@ -77,24 +85,24 @@ class HostReconciler(Reconciler[Host]):
             raise
         host.set_condition("Ready", True, "Reachable")
         soonest = await self._switch.while_up(host, findings.facts["bootID"])
-        return min(soonest, _HEALTHY_SECONDS * random.uniform(1, 1.2))
+        return min(soonest, due, _HEALTHY_SECONDS * random.uniform(1, 1.2))
 
     async def finalize(self, host: Host) -> None:
         claim = host.spec.claim
-        if claim is None or claim.quarantine:
-            return
-        if not claim.released:
-            raise Waiting(
-                "Claimed",
-                f"The Host is in use by {claim.machine}. It goes once that Machine is deleted.",
-            )
-        if not claim.reset_from:
+        if claim and not claim.released and not claim.quarantine:
+            holder = f"lease {claim.lease}" if claim.lease else claim.machine
+            end = "that is released" if claim.lease else "that Machine is deleted"
+            raise Waiting("Claimed", f"The Host is in use by {holder}. It goes once {end}.")
+        if host.spec.instance:
+            await self._instances.destroy(host)
+        elif claim and not claim.quarantine and not claim.reset_from:
             await self._end_claim(host, claim)
 
     async def forget(self, key: Key) -> None:
         self._checks.pop(key, None)
         self._rebooting.pop(key, None)
         self._switch.forget(key)
+        self._instances.forget(key)
 
     async def _report_profile(self, host: Host) -> None:
         profile = host.status.profile
@@ -102,6 +110,10 @@ class HostReconciler(Reconciler[Host]):
             reason = "NotYet" if host.is_profiled else "Disabled"
             host.set_condition("Profiled", False, reason)
             host.set_condition("Anomalous", None, reason)
+            return
+        if host.spec.instance and not host.is_profiled:
+            host.set_condition("Profiled", True, "FromFlavor")
+            host.set_condition("Anomalous", None, "NotMeasured")
             return
         reason = "Failed" if profile.failure else "Profiled"
         host.set_condition("Profiled", not profile.failure, reason, profile.failure or "")
@@ -192,7 +204,8 @@ class HostReconciler(Reconciler[Host]):
             residue = reply["residue"]
             more = f" and {len(residue) - 8} more" if len(residue) > 8 else ""
             await self._quarantine(host, f"Cleaning left {', '.join(residue[:8])[:1200]}{more}")
-        return "" if reply["state"] == "foreign" else boot
+        # A borrower who is root could fake another's claim, to get round the reset.
+        return "" if reply["state"] == "foreign" and not claim.lease else boot
 
     async def _reboot(self, host: Host, boot: str) -> None:
         host.status.phase = HostPhase.CLEANING
@@ -238,9 +251,20 @@ class HostReconciler(Reconciler[Host]):
         host.metadata, host.spec = latest.metadata, latest.spec
 
 
+def _report_mesh(host: Host) -> None:
+    if mesh := host.status.mesh:
+        host.set_condition("Meshed", mesh.connected, mesh.reason, mesh.message)
+    else:
+        host.status.conditions = [c for c in host.status.conditions if c.type != "Meshed"]
+
+
 def _verdicts(body: Json) -> list[object]:
-    profile = body.get("status", {}).get("profile", {})
-    return [bool(profile), *(profile.get(f) or None for f in ("anomalies", "drained", "failure"))]
+    profile, mesh = (body.get("status", {}).get(name, {}) for name in ("profile", "mesh"))
+    return [
+        bool(profile),
+        *(profile.get(field) or None for field in ("anomalies", "drained", "failure")),
+        *(mesh.get(field) for field in ("connected", "reason", "message")),
+    ]
 
 
 def _require_supported(findings: ssh.Findings) -> None:

@@ -107,7 +107,8 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         assert host.spec.claim and host.status.facts
         facts, claim = host.status.facts, host.spec.claim.id
         meta_data = _meta_data(machine, facts.hostname, facts.addresses[0], claim)
-        await self._bootstrap(machine, host, claim, _plan(data, meta_data))
+        plan = _plan(data, meta_data, cloud_init=host.spec.instance is not None)
+        await self._bootstrap(machine, host, claim, plan)
         await self.update(machine, {"spec": {"providerID": meta_data["provider_id"]}})
         await self.event(machine, "Provisioned", f"Bootstrapped Host {host.metadata.name}.")
 
@@ -154,7 +155,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             await self.update(machine, {"spec": {"host": choice}})
             if not host.online:
                 version = {"resourceVersion": host.metadata.resource_version}
-                wake = {"metadata": version, "spec": {"power": {"online": True}}}
+                wake = {"metadata": version, "spec": host.wish(online=True)}
                 await self.api.patch(Host.KIND, host.key, wake)
                 message = f"No Host is free, so {host.key.name} is being switched on."
                 await self.event(machine, "WakingHost", message)
@@ -279,9 +280,11 @@ def _meta_data(machine: SluiceMachine, hostname: str, address: str, claim: str) 
     }
 
 
-def _plan(data: dict[str, bytes], meta_data: dict[str, str]) -> cloud_config.Plan:
+def _plan(
+    data: dict[str, bytes], meta_data: dict[str, str], *, cloud_init: bool = False
+) -> cloud_config.Plan:
     try:
-        return cloud_config.read(data, meta_data)
+        return cloud_config.read(data, meta_data, cloud_init=cloud_init)
     except cloud_config.InvalidBootstrapData as error:
         raise Problem(error.reason, str(error), retry=6 * _RETRY_SECONDS) from None
 

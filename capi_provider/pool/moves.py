@@ -58,11 +58,14 @@ class MoveReconciler:
         return Snapshot.cached(self._runtime, host.key.namespace)
 
     async def _prepare(self, host: Host, move: Move) -> Progress:
-        pool = self._pool(host)
+        pool, set_aside = self._pool(host), host.status.phase is HostPhase.SET_ASIDE
+        # An instance's profile, which a group may have requirements of, follows its admission.
+        if host.spec.instance and not (host.status.profile or set_aside or _is_opted_out(host)):
+            return MovePhase.WAITING, "The machine is being made."
+        if set_aside:
+            return MovePhase.FAILED, _unusable(host, None) or ""
         if objection := pool.objection(host, move.to):
             return MovePhase.FAILED, objection
-        if host.status.phase is HostPhase.SET_ASIDE:
-            return MovePhase.FAILED, _unusable(host, None) or ""
         if not host.online:
             await self._wake(host)
             return MovePhase.WAITING, "The Host is being switched on."
@@ -81,7 +84,7 @@ class MoveReconciler:
 
     async def _wake(self, host: Host) -> None:
         version = {"resourceVersion": host.metadata.resource_version}
-        patch = {"metadata": version, "spec": {"power": {"online": True}}}
+        patch = {"metadata": version, "spec": host.wish(online=True)}
         await self._api.patch(Host.KIND, host.key, patch)
 
     async def _drain(self, machine: Member, move: Move) -> str | None:
@@ -210,6 +213,10 @@ class MoveReconciler:
 
 def _if_ever_moved(host: Json) -> list[Key]:
     return [Key.of(host)] if "move" in host["spec"] or "move" in host.get("status", {}) else []
+
+
+def _is_opted_out(host: Host) -> bool:
+    return bool(host.spec.profiling and not host.spec.profiling.enabled)
 
 
 def is_scaled(group: Json, move: Move) -> bool:

@@ -16,6 +16,7 @@ from sluice.resources.bootstrap import Role
 from sluice.resources.hosts import DOWN, Claim, Host, HostPhase, Move, MovePhase, MoveStatus
 from sluice.resources.infrastructure import SluiceMachine
 from sluice.resources.kinds import Json, Key
+from sluice.resources.leases import HostLease
 
 _POLL_SECONDS = 0.3
 _ATTEMPTS = 20
@@ -120,7 +121,12 @@ async def follow(
 async def retry(api: Client, key: Key) -> str:
     """Return what is being done to the Host."""
     body = await api.find(Host.KIND, key)
-    if body and Host.model_validate(body).status.phase is HostPhase.SET_ASIDE:
+    host = Host.model_validate(body) if body else None
+    aside = host is not None and host.status.phase is HostPhase.SET_ASIDE
+    if aside and host and host.spec.instance:
+        if not (host.status.facts and host.status.facts.claim_id):
+            raise SluiceError(_beyond_repair(key.name))
+    elif aside:
         mark = {"annotations": {BOOT_RETRY_ANNOTATION: clock.now()}}
         await api.patch(Host.KIND, key, {"metadata": mark})
         return "booted"
@@ -131,15 +137,19 @@ async def retry(api: Client, key: Key) -> str:
 async def switch(api: Client, key: Key, *, online: bool) -> None:
     def change(host: Host) -> Json:
         name, claim = key.name, host.spec.claim
-        if host.spec.power is None:
+        if host.spec.power is None and host.spec.instance is None:
             raise SluiceError(f"{name} has no spec.power. See `kubectl explain host.spec.power`.")
+        if claim and claim.lease and not claim.released:
+            raise SluiceError(_lent(name, claim))
         if online and host.status.phase is HostPhase.SET_ASIDE:
+            if host.spec.instance:
+                raise SluiceError(_beyond_repair(name))
             raise SluiceError(f"{name} did not boot. Mend it, then run `sluice host retry {name}`.")
         if not online and claim and not claim.released:
             raise SluiceError(f"{name} is in use by {claim.machine}. Scale its group down first.")
         if not online and host.spec.move:
             raise SluiceError(f"{name} is moving to {host.spec.move.to}. Cancel that first.")
-        return {"power": {"online": online}}
+        return host.wish(online=online)
 
     await _change(api, key, change)
 
@@ -152,6 +162,7 @@ async def _end_claim(api: Client, key: Key, extra: Json) -> None:
     machines = {Key.of(body).name for body in await api.items(SluiceMachine.KIND, key.namespace)}
     hosts = await api.items(Host.KIND, key.namespace)
     holders = {body["spec"].get("claim", {}).get("id"): Key.of(body).name for body in hosts}
+    leases = await _leases(api, [body for body in hosts if Key.of(body) == key])
 
     def change(host: Host) -> Json:
         claim, recorded = host.spec.claim, host.status.facts and host.status.facts.claim_id
@@ -162,11 +173,28 @@ async def _end_claim(api: Client, key: Key, extra: Json) -> None:
                 f"{key.name} is the same machine as Host {holders[recorded]}. Delete one."
             )
         claim = claim or Claim(id=str(recorded), machine="unknown")
+        if claim.lease and not claim.released and claim.lease in leases:
+            raise SluiceError(_lent(key.name, claim))
         if not claim.released and claim.machine in machines:
             raise SluiceError(f"{key.name} is in use by {claim.machine}. Move it, or scale down.")
         return {"claim": {**claim.to_json(), "released": True, "quarantine": None, **extra}}
 
     await _change(api, key, change)
+
+
+async def _leases(api: Client, hosts: Sequence[Json]) -> set[str]:
+    """Those that these Hosts' claims name, and that still exist."""
+    named = filter(None, (body["spec"].get("claim", {}).get("lease") for body in hosts))
+    keys = {name: Key(*name.partition("/")[::2]) for name in named}
+    return {name for name, key in keys.items() if await api.find(HostLease.KIND, key)}
+
+
+def _lent(name: str, claim: Claim) -> str:
+    return f"{name} is lent to lease {claim.lease}. End that with `sluice lease release`."
+
+
+def _beyond_repair(name: str) -> str:
+    return f"{name}'s machine has failed. See `kubectl describe host {name}`, then delete the Host."
 
 
 def _status_of(body: Json | None, id_: str) -> MoveStatus:

@@ -56,7 +56,9 @@ class Snapshot:
     def holder(self, host: Host) -> Member | None:
         """The Machine that has the Host, unless it has let go."""
         claim = host.spec.claim
-        body = self._by_infrastructure.get(claim.machine) if claim and not claim.released else None
+        if claim is None or claim.released or claim.lease:
+            return None
+        body = self._by_infrastructure.get(claim.machine)
         return Member(body) if body else None
 
     def objection(self, host: Host, to: str | None) -> str | None:
@@ -64,6 +66,9 @@ class Snapshot:
         holder, name = self.holder(host), host.key.name
         if to and (refusal := self.objection_to_group(to)):
             return refusal
+        claim = host.spec.claim
+        if claim and claim.lease and (host.spec.instance or not claim.released):
+            return f"{name} is lent to lease {claim.lease}. See `sluice lease list`."
         if holder and not holder.deleting:
             source = group_of(holder)
             if source is None:
@@ -77,6 +82,8 @@ class Snapshot:
     def misfit(self, host: Host, to: str) -> str | None:
         """Why a group that takes Hosts would not take this one."""
         name, template = host.key.name, SluiceMachineTemplate.model_validate(self._template(to))
+        if host.is_hypervisor:
+            return f"{name} is a Site's hypervisor. Take it out of that Site first."
         if not template.spec.template.spec.host_selector.matches(host.metadata.labels):
             return f"{name} does not match the hostSelector of {template.key.name}. Label it first."
         if shortfall := template.spec.template.spec.shortfall(host):

@@ -11,7 +11,7 @@ from capi_provider.slurm.members import Member
 from sluice import clock, names
 from sluice.kube import workloads
 from sluice.kube.client import ApiError, Client
-from sluice.resources import kinds, power
+from sluice.resources import instances, kinds, power
 from sluice.resources.hosts import DOWN, Host, HostPhase
 from sluice.resources.kinds import Json, Key
 
@@ -33,6 +33,9 @@ class HostView:
     free_at: str | None = None
     moving_to: str | None = None
     waiting_for: str | None = None
+    site: str | None = None
+    # As namespace/name.
+    lease: str | None = None
 
     @property
     def soonest(self) -> tuple[int, float, int]:
@@ -63,7 +66,7 @@ async def describe(api: Client, pool: Snapshot) -> list[HostView]:
 
 
 def _view(host: Host, holder: Member | None) -> HostView:
-    view = HostView(host.key.name, host.status.phase or "Unchecked")
+    view = HostView(host.key.name, host.status.phase or "Unchecked", site=host.spec.site)
     move, ready = host.status.move, host.status.condition("Ready")
     resting = host.status.phase is HostPhase.OFF
     waits = [ready.message if ready and ready.status != "True" and not resting else ""]
@@ -77,14 +80,20 @@ def _view(host: Host, holder: Member | None) -> HostView:
             _complaint(holder, "Deleting", "True"),
             _complaint(holder, "Ready", "False", "Unknown"),
         ]
+    elif host.spec.claim and host.leased and not host.spec.claim.released:
+        # What the borrower does is not known.
+        view.side, view.lease, view.work = "Lease", host.spec.claim.lease, None
     elif host.spec.claim and not host.spec.claim.released:
         waits.append(f"Its claim is for {host.spec.claim.machine}, which has no Machine.")
     if host.held:
         waits.append(
             "It is on hold. If `sluice host add`, `approve` or `remove` was cut short, repeat it."
         )
-    if (switch := host.status.condition(power.CONDITION)) and switch.status == "False":
-        waits.append(switch.message)
+    elif host.is_hypervisor and not host.spec.claim:
+        view.side, view.work = "Hypervisor", None
+    for type_ in (power.CONDITION, instances.CONDITION, "Meshed"):
+        if (found := host.status.condition(type_)) and found.status == "False":
+            waits.append(found.message)
     if host.spec.move:
         view.moving_to = host.spec.move.destination
         waits.insert(0, move.message if move and move.id == host.spec.move.id else "The manager.")

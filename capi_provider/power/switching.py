@@ -7,6 +7,7 @@ stopped. A claim and the first step are both written with a version check, so on
 import contextlib
 import dataclasses
 import time
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from capi_provider.power.bmcs import Bmcs, Sight
@@ -40,7 +41,15 @@ class _Memory:
 
 
 class Switch:
-    def __init__(self, owner: Reconciler[Host], bmcs: Bmcs, shells: Shells) -> None:
+    def __init__(
+        self,
+        owner: Reconciler[Host],
+        bmcs: Bmcs,
+        shells: Shells,
+        guests_on: Callable[[Host], Awaitable[str | None]],
+    ) -> None:
+        """`guests_on` says why a hypervisor must stay on, if it must."""
+        self._guests_on = guests_on
         self._owner = owner
         self._bmcs = bmcs
         self._shells = shells
@@ -80,6 +89,10 @@ class Switch:
         status, memory = _see(host, PowerState.ON), self._memory(host)
         if _is_wanted(host):
             return await self._stay_on(host, host.spec.power, memory)
+        if cause := await self._guests_on(host):
+            memory.look_due = 0
+            host.set_condition(CONDITION, False, "HasGuests", f"The Host stays on: {cause}")
+            return _FAILED_SECONDS
         # A machine that could not be woken is better left on.
         if await self._look(host) is None:
             return _FAILED_SECONDS
@@ -132,7 +145,8 @@ class Switch:
         if not memory.told_to_stop and not host.spec.claim and await self._shells.answers(host):
             # With no answer, it is not known whether the request arrived. Asking twice is safe.
             with contextlib.suppress(SshError):
-                if refusal := await self._shells.ask(host, {"action": "poweroff"}):
+                request = {"action": "poweroff", "hypervisor": host.is_hypervisor}
+                if refusal := await self._shells.ask(host, request):
                     await self._complain(host, "ShutdownRefused", f"The Host stays on: {refusal}.")
                     host.status.phase = HostPhase.UNAVAILABLE
                     raise Waiting("ShutdownRefused", f"{refusal}.", retry=_FAILED_SECONDS)

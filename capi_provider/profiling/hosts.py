@@ -11,7 +11,7 @@ import time
 
 from capi_provider.agent import facts
 from capi_provider.infrastructure.ssh import Target
-from capi_provider.profiling import records, sessions
+from capi_provider.profiling import flavors, records, sessions
 from capi_provider.profiling.incidents import Incidents
 from profiler import rounds, surveys
 from sluice import clock, names
@@ -74,6 +74,7 @@ class Profiler:
             self._drained.discard(key)
             async with self._records.editing(host) as profile:
                 profile.clear()
+                profile.update(flavors.profile(host))
             return None
         if not records.is_reachable(host):
             return None
@@ -166,7 +167,7 @@ class Profiler:
         async with self._records.editing(host) as profile:
             context = rounds.Context(
                 now=time.time(),
-                price=wishes.hourly_price,
+                price=flavors.price(host),
                 cve_feed=self._settings.cve_feed,
                 pool=self._records.pool(host),
                 node_failures=int(key in self._incidents.failed),

@@ -26,6 +26,16 @@ log = logging.getLogger(__name__)
 def objection(host: Host) -> str | None:
     name, claim, ready = host.key.name, host.spec.claim, host.status.condition("Ready")
     forget = f"To drop only its record, run `kubectl delete host {name}`."
+    if claim and claim.lease and not claim.released:
+        return f"{name} is lent to lease {claim.lease}. End that with `sluice lease release`."
+    if host.spec.instance:
+        # Nothing could bring it back if a later Host of the same command were refused.
+        return (
+            f"{name} is a machine of Site {host.spec.site}. To destroy it, once it is free, run "
+            f"`kubectl delete host {name}`."
+        )
+    if host.is_hypervisor:
+        return f"{name} is a Site's hypervisor. Take it out of that Site's spec.driver first."
     if host.spec.move:
         return (
             f"{name} is moving to {host.spec.move.destination}. Let it arrive, or run "

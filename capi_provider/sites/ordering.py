@@ -16,8 +16,11 @@ def amounts_of_flavor(flavor: Flavor) -> Amounts:
 
 
 def amounts_of(site: Site, host: Host) -> Amounts:
-    if flavor := host.spec.instance and site.flavor(host.spec.instance.flavor):
-        return amounts_of_flavor(flavor)
+    if instance := host.spec.instance:
+        if instance.record:
+            return instance.record.size
+        flavor = None if instance.failure else site.flavor(instance.flavor)
+        return amounts_of_flavor(flavor) if flavor else Amounts()
     facts, profile = host.status.facts, host.status.profile
     gpus = int(profile.number("gpus") or 0) if profile else 0
     cpus, memory = (facts.cpus, facts.memory_mib) if facts else (0, 0)
@@ -43,6 +46,8 @@ def new_host(site: Site, flavor: Flavor, instance_id: str | None = None) -> Json
     machines, instance_id = site.spec.machines, instance_id or secrets.token_hex(4)
     assert machines is not None
     labels = {**(machines.labels or {}), **(flavor.labels or {}), names.FLAVOR_LABEL: flavor.name}
+    if shard := site.metadata.labels.get(names.WATCH_FILTER_LABEL):
+        labels[names.WATCH_FILTER_LABEL] = shard
     name = f"{site.key.name.replace('.', '-')[:40]}-{instance_id[:12]}"
     return {
         "apiVersion": Host.KIND.api_version,

@@ -371,6 +371,10 @@ spec:
                   hypervisor:
                     type: string
                     description: Where it runs, with libvirt.
+                  since:
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                    type: string
+                    description: When that was first seen.
                 required:
                 - state
                 type: object
@@ -457,7 +461,8 @@ spec:
                     - Drain
                     type: string
                 type: object
-                description: How the Host is profiled, and what follows from that.
+                description: How the Host is profiled, and what follows from that. Without it, an instance
+                  is only described by its flavor.
               power:
                 properties:
                   address:
@@ -557,6 +562,91 @@ spec:
                     - Live
                     - Offline
                     type: string
+                  record:
+                    properties:
+                      owner:
+                        description: The Site's ownerID, which tags the machine.
+                        pattern: ^[a-z0-9]{8,32}$
+                        type: string
+                      place:
+                        maxLength: 2048
+                        type: string
+                        description: Where the machine is. It counts as gone only when this place says
+                          so. Remove this field if the place itself is gone for good.
+                      size:
+                        properties:
+                          instances:
+                            default: 0
+                            description: Machines.
+                            type: integer
+                          cpus:
+                            default: 0
+                            description: Logical processors.
+                            type: integer
+                          memoryMiB:
+                            default: 0
+                            description: Memory.
+                            type: integer
+                          gpus:
+                            default: 0
+                            description: GPUs.
+                            type: integer
+                        type: object
+                        description: What it takes of the quota, whatever becomes of its flavor.
+                      hourlyPrice:
+                        default: 0
+                        description: Its price when it was ordered, in USD an hour.
+                        type: number
+                      image:
+                        description: What it was started from.
+                        maxLength: 1024
+                        type: string
+                      recipe:
+                        description: A digest of what went into it, which labels its golden image.
+                        maxLength: 63
+                        type: string
+                      golden:
+                        default: false
+                        description: Whether it was started from that image.
+                        type: boolean
+                      stage:
+                        enum:
+                        - Ordered
+                        - Booting
+                        - Capturing
+                        - Securing
+                        - Configured
+                        type: string
+                        description: How far it has come.
+                      since:
+                        description: When that stage began.
+                        pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                        type: string
+                    required:
+                    - owner
+                    - size
+                    - image
+                    - recipe
+                    - stage
+                    - since
+                    type: object
+                    description: Written by Sluice before it asks for the machine. Unlike a status, it
+                      survives `clusterctl move`.
+                  failure:
+                    properties:
+                      reason:
+                        description: The cause, as one word for programs.
+                        maxLength: 100
+                        type: string
+                      message:
+                        description: The cause and the remedy, for people.
+                        maxLength: 2000
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
+                    description: Why the machine could not be made. Sluice writes this.
                 required:
                 - id
                 - flavor
@@ -657,6 +747,11 @@ spec:
               rule: has(self.address) || has(self.instance)
             - message: an instance needs a site
               rule: '!has(self.instance) || has(self.site)'
+            - message: an instance is suspended, not switched
+              rule: '!has(self.instance) || !has(self.power)'
+            - message: an instance's site, id and flavor are fixed; make another Host
+              rule: has(self.instance) == has(oldSelf.instance) && (!has(self.instance) || self.site ==
+                oldSelf.site && self.instance.id == oldSelf.instance.id && self.instance.flavor == oldSelf.instance.flavor)
             description: How to reach the machine, and who holds it.
         required:
         - spec

@@ -126,6 +126,29 @@ spec:
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                 type: string
                 description: After a failure, no Balancer or lease asks for a machine here until then.
+              failure:
+                properties:
+                  reason:
+                    description: The cause, as one word for programs.
+                    maxLength: 100
+                    type: string
+                  message:
+                    description: The cause and the remedy, for people.
+                    maxLength: 2000
+                    type: string
+                  count:
+                    description: The failures in a row. Each doubles the rest.
+                    type: integer
+                  generation:
+                    description: The Site's generation at the time. A change of the spec ends the rest.
+                    type: integer
+                required:
+                - reason
+                - message
+                - count
+                - generation
+                type: object
+                description: Why the last machine could not be made.
             type: object
             description: What Sluice last saw.
           spec:
@@ -682,5 +705,10 @@ spec:
                 description: Tags this Site's machines, and survives `clusterctl move`. Sluice writes
                   this.
             type: object
+            x-kubernetes-validations:
+            - message: a driver needs machines to make
+              rule: '!has(self.driver) || has(self.machines)'
+            - message: ownerID tags this Site's machines, so it cannot change
+              rule: '!has(oldSelf.ownerID) || !has(self.ownerID) || self.ownerID == oldSelf.ownerID'
             description: The quota, the price and the driver.
         type: object

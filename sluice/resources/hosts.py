@@ -9,10 +9,19 @@ from sluice import names
 from sluice.resources import base
 from sluice.resources.base import Column
 from sluice.resources.instances import Instance, InstanceStatus
-from sluice.resources.kinds import Kind
+from sluice.resources.kinds import Json, Kind
 from sluice.resources.meshes import MeshStatus
 from sluice.resources.power import Power, PowerStatus
 from sluice.resources.profiles import Profile
+
+# On a Host that a Site names as a hypervisor: that Site. No cluster or lease may claim the Host.
+HYPERVISOR_ANNOTATION = "sluice.dev/hypervisor-of"
+
+_SAME_MACHINE = (
+    "has(self.instance) == has(oldSelf.instance) && (!has(self.instance) || "
+    "self.site == oldSelf.site && self.instance.id == oldSelf.instance.id && "
+    "self.instance.flavor == oldSelf.instance.flavor)"
+)
 
 
 class KeySecretReference(base.Model):
@@ -81,6 +90,8 @@ class HostSpec(base.Model):
         "json_schema_extra": base.rules(
             ("has(self.address) || has(self.instance)", "address is required"),
             ("!has(self.instance) || has(self.site)", "an instance needs a site"),
+            ("!has(self.instance) || !has(self.power)", "an instance is suspended, not switched"),
+            (_SAME_MACHINE, "an instance's site, id and flavor are fixed; make another Host"),
         )
     }
 
@@ -100,7 +111,8 @@ class HostSpec(base.Model):
     reset: Literal["Reboot", "Hook"] | None = None
     """What follows cleaning: a reboot, or the manager's --reset-hook, which may reimage."""
     profiling: Profiling | None = None
-    """How the Host is profiled, and what follows from that."""
+    """How the Host is profiled, and what follows from that. Without it, an instance is only
+    described by its flavor."""
     power: Power | None = None
     """How the machine is switched on and off, and which it should be."""
     instance: Instance | None = None
@@ -220,7 +232,23 @@ class Host(base.Resource):
     @property
     def online(self) -> bool:
         """The wish that the machine be on."""
+        if self.spec.instance:
+            return not self.spec.instance.suspended
         return self.spec.power is None or self.spec.power.online
+
+    def wish(self, *, online: bool) -> Json:
+        """The change to the spec that switches the machine, or resumes or suspends it."""
+        if self.spec.instance:
+            return {"instance": {"suspended": not online}}
+        return {"power": {"online": online}}
+
+    @property
+    def leased(self) -> bool:
+        return bool(self.spec.claim and self.spec.claim.lease)
+
+    @property
+    def is_hypervisor(self) -> bool:
+        return HYPERVISOR_ANNOTATION in self.metadata.annotations
 
     @property
     def down(self) -> bool:
@@ -228,12 +256,15 @@ class Host(base.Resource):
 
     @property
     def wakeable(self) -> bool:
-        """Whether setting spec.power.online would add a free Host to the pool."""
+        """Whether waking it would add a free Host to the pool."""
         sound = (HostPhase.AVAILABLE, HostPhase.POWERING_OFF, HostPhase.OFF, HostPhase.POWERING_ON)
         asleep = not self.online and self.status.phase in sound
         spoken_for = self.spec.claim or self.spec.move or self.held or self.deleting
-        return asleep and not spoken_for and not self.status.is_true("Paused")
+        return asleep and not (spoken_for or self.is_hypervisor or self.status.is_true("Paused"))
 
     @property
     def is_profiled(self) -> bool:
+        """An instance has its flavor's profile, unless it asks for more and is not lent."""
+        if self.spec.instance and (self.spec.profiling is None or self.leased):
+            return False
         return self.spec.profiling is None or self.spec.profiling.enabled

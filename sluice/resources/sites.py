@@ -9,7 +9,7 @@ from sluice.resources.amounts import Amounts, Quota
 from sluice.resources.base import Column
 from sluice.resources.drivers import Driver
 from sluice.resources.hosts import KeySecretReference
-from sluice.resources.instances import Identifier, ShortName
+from sluice.resources.instances import Failure, Identifier, ShortName
 from sluice.resources.kinds import Kind
 from sluice.resources.leases import Lending
 from sluice.resources.meshes import WireGuard
@@ -17,6 +17,8 @@ from sluice.resources.meshes import WireGuard
 Price = Annotated[float, Field(ge=0, le=1e6)]
 Image = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.+]*$", max_length=200)]
 Package = Annotated[str, Field(pattern=r"^[a-z0-9][-A-Za-z0-9_.+]*$", max_length=100)]
+
+_SAME_OWNER = "!has(oldSelf.ownerID) || !has(self.ownerID) || self.ownerID == oldSelf.ownerID"
 
 
 class SecretReference(base.Model):
@@ -67,6 +69,13 @@ class Machines(base.Model):
 
 
 class SiteSpec(base.Model):
+    model_config = base.Model.model_config | {
+        "json_schema_extra": base.rules(
+            ("!has(self.driver) || has(self.machines)", "a driver needs machines to make"),
+            (_SAME_OWNER, "ownerID tags this Site's machines, so it cannot change"),
+        )
+    }
+
     quota: Quota = Field(default_factory=Quota)
     """The most that Sluice makes here."""
     hourly_price: Price | None = None
@@ -85,11 +94,20 @@ class SiteSpec(base.Model):
     """Tags this Site's machines, and survives `clusterctl move`. Sluice writes this."""
 
 
+class SiteFailure(Failure):
+    count: int
+    """The failures in a row. Each doubles the rest."""
+    generation: int
+    """The Site's generation at the time. A change of the spec ends the rest."""
+
+
 class SiteStatus(base.Status):
     used: Amounts | None = None
     """What its Hosts have together."""
     resting_until: base.Time | None = None
     """After a failure, no Balancer or lease asks for a machine here until then."""
+    failure: SiteFailure | None = None
+    """Why the last machine could not be made."""
 
 
 class Site(base.Resource):

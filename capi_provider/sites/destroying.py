@@ -1,0 +1,101 @@
+"""Destroys an instance that nobody works on, and makes sure that it is gone."""
+
+import contextlib
+import time
+
+from capi_provider.drivers.interface import Guest
+from capi_provider.sites import cases
+from capi_provider.sites.cases import Case
+from sluice import clock
+from sluice.control.reconciling import Problem, Waiting
+from sluice.resources.hosts import Facts
+from sluice.resources.instances import InstanceState
+from sluice.ssh import SshError
+
+# How long a free Host that does not answer is given to do so.
+_SILENT_SECONDS = 60
+_AT_REST = (InstanceState.SUSPENDED, InstanceState.DESTROYING)
+
+
+async def destroy(case: Case) -> None:
+    """Return once it is gone. Raise Waiting or DriverError until then."""
+    twin = case.twin()
+    if twin and not twin.deleting:
+        return
+    status = case.host.status.instance
+    told = status is not None and status.state is InstanceState.DESTROYING
+    sight, guest = await case.look()
+    if guest is None:
+        if name := case.dark_hypervisor():
+            await case.hypervisors.wake(case.site, [name])
+            message = f"The machine is destroyed once hypervisor {name} is on."
+            raise Waiting("WakingHypervisor", message, retry=cases.RETRY_SECONDS / 2)
+        case.require_answer(sight)
+        if not told:
+            await _require_absent(case)
+    elif not told:
+        await _require_vacant(case, guest)
+        await case.owner.event(case.host, "Destroying", "The machine is being destroyed.")
+    else:
+        case.note(InstanceState.DESTROYING, guest.hypervisor)
+    case.link.abandoned.append(case.instance.id)
+    # Also for one that is not listed, whose disks may be left.
+    async with case.link.changing(case.site, case.instance.id) as driver:
+        await driver.destroy(case.instance.id)
+    if guest is None:
+        return
+    case.note(InstanceState.DESTROYING, guest.hypervisor)
+    sight = await case.link.look(case.site, case.instance.id)
+    if case.instance.id in sight.guests or case.record.place not in sight.places:
+        raise Waiting("Destroying", "The provider is destroying the machine.", retry=3)
+
+
+async def _require_absent(case: Case) -> None:
+    if case.elapsed < case.settle_seconds:
+        message = "The machine is not listed. Waiting to see whether it shows after all."
+        raise Waiting("Destroying", message, retry=cases.RETRY_SECONDS / 2)
+    if case.instance.configured and case.record.place:
+        with contextlib.suppress(SshError):
+            await case.consoles.facts(case.host)
+            raise unlisted(case)
+
+
+def unlisted(case: Case) -> Problem:
+    return Problem(
+        "NotListed",
+        f"The machine answers, but Site {case.site.key.name} does not list it. Give the Site the "
+        "credentials that made it, or restore its tags.",
+        retry=6 * cases.RETRY_SECONDS,
+    )
+
+
+async def _require_vacant(case: Case, guest: Guest) -> None:
+    """The machine is asked, since after a restore of etcd it knows more than its Host."""
+    host, claim, name = case.host, case.host.spec.claim, case.host.key.name
+    if guest.state in _AT_REST or (claim and (claim.lease or claim.force)):
+        return
+    force = f"To destroy it all the same, run `sluice host release {name} --force`."
+    try:
+        # With any host key, as the Host may have an old one. A lie could only delay this.
+        facts = await case.consoles.facts(host, pinned=False)
+    except SshError as error:
+        if not case.instance.configured:
+            return
+        message = f"It is not known whether jobs run on the machine. {error}"
+        if claim or (host.status.facts and host.status.facts.claim_id):
+            raise Problem("CannotVerify", f"{message} {force}", retry=cases.RETRY_SECONDS) from None
+        asked = clock.parse_time(host.metadata.deletion_timestamp or case.record.since)
+        if time.time() - asked < _SILENT_SECONDS and guest.state is not InstanceState.FAILED:
+            raise Waiting("CannotVerify", message, retry=cases.RETRY_SECONDS / 2) from None
+        return
+    host.status.facts = Facts.model_validate(facts)
+    if facts["jobs"]:
+        message = "Slurm jobs still run on the machine. It is destroyed when they have ended."
+        raise Waiting("JobsRunning", message, retry=cases.RETRY_SECONDS)
+    if facts["claimID"] not in (None, claim and claim.id):
+        message = f"The machine is under claim {facts['claimID']}, so it is not destroyed."
+        remedy = f"If that claim is over, run `sluice host retry {name}`."
+        raise Problem("ForeignClaim", f"{message} {remedy}", retry=cases.RETRY_SECONDS)
+    if facts["schedulers"] and not facts["claimID"]:
+        message = "The machine serves a cluster that is not Sluice's. Take it out of that first."
+        raise Problem("InUse", message, retry=cases.RETRY_SECONDS)

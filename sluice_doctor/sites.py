@@ -1,0 +1,25 @@
+"""Judges Sites by what the manager reports, as only it can be sure to reach their providers."""
+
+from collections.abc import Sequence
+
+from sluice.resources.hosts import Host, HostPhase
+from sluice.resources.sites import Site
+from sluice_doctor.findings import Check, Finding, Link, some
+
+
+def findings(site: Site, hosts: Sequence[Host]) -> list[Finding]:
+    check = Check(Link.SITES, str(site.key))
+    describe = f"See `kubectl describe site {site.key.name}`."
+    ready = site.status.condition("Ready")
+    if ready is None:
+        return [check.warning("The manager has not looked at it.", "See that the manager runs.")]
+    found = [] if ready.status == "True" else [check.failed(ready.message, describe)]
+    for type_ in ("Provisioning", "GuestsAccounted", "GoldenImage"):
+        condition = site.status.condition(type_)
+        if condition and condition.status == "False" and condition.reason != "NotYet":
+            found.append(check.warning(f"{condition.reason}: {condition.message}", describe))
+    own = (h for h in hosts if h.spec.instance and h.key.sibling(h.spec.site or "") == site.key)
+    if failed := [host.key.name for host in own if host.status.phase is HostPhase.SET_ASIDE]:
+        problem = f"The machines of {some(failed)} have failed."
+        found.append(check.warning(problem, "Read their conditions, then delete those Hosts."))
+    return found or [check.ok()]
