@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from balancer.model import Group, Host, Snapshot, State
+from balancer.quotas import Quotas
 from balancer.rooms import Rooms
 from balancer.terms import Terms
 
@@ -31,6 +32,7 @@ class Bounds:
             elif terms.keeps and (own := homes[host.name]):
                 self._kept.update(self._keeps(host, own))
         self._rooms = rooms
+        self.quotas = Quotas.of(snapshot)
         self._headroom = {g.name: rooms.headroom(g) for g in snapshot.groups if g.spare}
 
     def trial(self) -> Self:
@@ -58,6 +60,8 @@ class Bounds:
     def record(self, host: Host, to: Group | None) -> None:
         if to:
             self.most[to.name] += 1
+        if host.unmade:
+            self.quotas = self.quotas.after(host)
         if host.group:
             self.least[host.group] -= 1
             self._kept.subtract(self._keeps(host, host.group))

@@ -7,10 +7,11 @@ import collections
 import math
 from collections.abc import Iterable
 
-from balancer import bounds, serving, shedding, terms
+from balancer import bounds, serving, shedding, tending, terms
 from balancer.drafts import Cause, Draft
 from balancer.model import Action, Decision, Group, Proposal, Snapshot, State, Verb, Wait, Work
 from balancer.rooms import Rooms
+from balancer.siting import Siting
 
 
 def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
@@ -19,14 +20,15 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
     agreed = terms.of(snapshot, proposals)
     waiting = [work for work in snapshot.waiting if work.name not in agreed.ignored]
     rooms = Rooms(snapshot.hosts, {group.name: group for group in snapshot.groups})
-    draft = Draft(snapshot, agreed, rooms, serving.claims(snapshot, waiting, rooms))
+    siting = Siting(snapshot.hosts)
+    draft = Draft(snapshot, agreed, rooms, serving.claims(snapshot, waiting, rooms, siting))
     groups = sorted(snapshot.groups, key=lambda group: -group.priority)
     for group in groups:
         shedding.trim(draft, group)
     for group in groups:
         lacking = group.minimum - draft.bounds.most[group.name]
         _add(draft, group, lacking, None, Cause("BelowMinimum", f"for the min of {group.name}"))
-    server = serving.Server(draft)
+    server = serving.Server(draft, siting)
     queues = _by_priority(waiting, groups)
     for priority in sorted({group.priority for group in groups}, reverse=True):
         peers = [group for group in groups if group.priority == priority]
@@ -38,8 +40,9 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
             _top_up(draft, group)
     for name, rule in agreed.packed.items():
         shedding.pack(draft, draft.groups[name], rule)
+    tending.tend(draft)
     shedding.sleep(draft)
-    waits = [*server.waits(), *draft.waits, *_ignored(snapshot, agreed)]
+    waits = [*server.waits(), *agreed.refusals, *draft.waits, *_ignored(snapshot, agreed)]
     return Decision([*_cancellations(draft), *draft.actions], list(dict.fromkeys(waits)))
 
 

@@ -1,10 +1,12 @@
 """A decision in the making: which hosts can still be had, and the actions so far."""
 
 import collections
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from balancer import bounds
+from balancer.guests import Guests
 from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait
 from balancer.rooms import Rooms
 from balancer.terms import Terms
@@ -12,6 +14,26 @@ from sluice.resources.hosts import POOL
 
 # How much of a need a host would meet in a group.
 Worth = Callable[[str, Group], int]
+
+_DOINGS = {
+    Verb.POWER_ON: "Waking",
+    Verb.POWER_OFF: "Switching off",
+    Verb.SUSPEND: "Suspending",
+    Verb.RESUME: "Resuming",
+    Verb.DESTROY: "Destroying",
+}
+
+
+class Tier(enum.IntEnum):
+    """The order in which hosts are taken. A busy one may not come free for days."""
+
+    FREE = 0
+    OFF = 1
+    IDLE = 2
+    DRAINING = 3
+    SUSPENDED = 4
+    UNMADE = 5
+    BUSY = 6
 
 
 class Pick(NamedTuple):
@@ -32,22 +54,43 @@ class Draft:
         """`claimed` is `rooms` with the work that each side could start on its present hosts."""
         self.snapshot, self.terms = snapshot, terms
         self.groups = {group.name: group for group in snapshot.groups}
+        self.sites = {site.name: site for site in snapshot.sites}
+        self.guests = Guests(snapshot)
         self.rooms = rooms
         self.homes = {host.name: bounds.home(host) for host in snapshot.hosts}
         self.bounds = bounds.Bounds(snapshot, terms, claimed, self.homes)
         self.actions: list[Action] = []
-        self.waits: list[Wait] = list(terms.refusals)
+        self.waits: list[Wait] = []
         self.spoken_for: set[str] = set()
         self._claimed = claimed.used
         self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
         self._under_way = collections.Counter([host.state for host in snapshot.hosts])
+        self._under_way[State.MOVING] += self.guests.migrating
         self._begun = snapshot.recent_moves
+        self._site_ranks = {name: rank for rank, name in enumerate(self.sites)}
 
-    def gather(self, groups: Sequence[Group], worth: Worth, need: int) -> list[Pick]:
-        """The best hosts to meet the need. They may fall short of it."""
+    def gather(
+        self, groups: Sequence[Group], worth: Worth, need: int, *, paying: bool = True
+    ) -> list[Pick]:
+        """The best hosts to meet the need. They may fall short of it.
+
+        Without `paying`, no machine is ordered or resumed.
+        """
+        ranked = self._ranked(groups)
+        if self.sites and not paying:
+            ranked = [pair for pair in ranked if not is_paid_for(pair[0])]
+        picks = self._pick(ranked, worth, need)
+        if self.sites and picks and sum(pick.worth for pick in picks) < need:
+            # Small, cheap machines may have used up a quota in which larger ones would do.
+            largest = sorted(ranked, key=lambda pair: -worth(pair[0].name, pair[1]))
+            others = self._pick(largest, worth, need)
+            return others if sum(pick.worth for pick in others) >= need else picks
+        return picks
+
+    def _pick(self, ranked: Iterable[tuple[Host, Group]], worth: Worth, need: int) -> list[Pick]:
         picks: dict[str, Pick] = {}
         trial = self.bounds
-        for host, group in self._ranked(groups):
+        for host, group in ranked:
             if need <= 0:
                 break
             if host.name in picks or trial.is_full(group) or not (gain := worth(host.name, group)):
@@ -69,13 +112,26 @@ class Draft:
 
     def switch(self, host: Host, verb: Verb, cause: Cause) -> None:
         self.spoken_for.add(host.name)
-        words = "Waking" if verb is Verb.POWER_ON else "Switching off"
-        self.actions.append(
-            Action(verb, host.name, cause.reason, f"{words} {host.name}, {cause.text}.")
-        )
+        message = f"{_DOINGS[verb]} {host.name}, {cause.text}."
+        self.actions.append(Action(verb, host.name, cause.reason, message))
+
+    def migrate(self, host: Host, hypervisor: str, cause: Cause) -> None:
+        if self._afford(State.MOVING):
+            self.spoken_for.add(host.name)
+            self.guests.expect(host, hypervisor)
+            message = f"Migrating {host.name} to {hypervisor}, {cause.text}."
+            self.actions.append(Action(Verb.MIGRATE, host.name, cause.reason, message, hypervisor))
+
+    def is_pinned(self, host: Host) -> bool:
+        """By an admin or a rule, or by what has been decided for it."""
+        return host.fixed or host.name in self.terms.held or host.name in self.spoken_for
 
     def is_untouchable(self, host: Host) -> bool:
-        return host.fixed or host.name in self.terms.held or host.name in self.spoken_for
+        return self.is_pinned(host) or bool(host.lease) or host.name in self.guests.busy
+
+    def is_awaited(self, host: Host) -> bool:
+        """A Machine that has no host may be about to claim it."""
+        return any(group.unfilled and host.name in group.offers for group in self.groups.values())
 
     def is_cooling(self, host: Host) -> bool:
         return self.snapshot.now - host.moved_at < self.snapshot.policy.cooldown_seconds
@@ -85,6 +141,9 @@ class Draft:
 
     def is_wanted(self, host: Host) -> bool:
         return host.name in self._claimed or host.name in self.rooms.used
+
+    def closure(self, site: str) -> str:
+        return self.sites[site].closed if site in self.sites else "may not be used"
 
     def why_not(self, groups: Sequence[Group], worth: Worth) -> Wait:
         """What stands in the way of the other hosts that would help."""
@@ -98,7 +157,7 @@ class Draft:
                     )
                     full = self.bounds.is_full(group)
                     if not full or host.name not in found:
-                        found[host.name] = "" if full else obstacle or "to be had, but too few"
+                        found[host.name] = "" if full else obstacle or _too_few(host)
         if not found:
             return Wait("NoOtherHost", "no other Host would do")
         if not any(found.values()):
@@ -106,7 +165,9 @@ class Draft:
             caps = (f"{g.name} may have {self.terms.caps[g.name]}" for g in full_groups)
             return Wait("AtMaximum", f"no Host can be added, as {' and '.join(caps)}")
         counts = sorted(collections.Counter(filter(None, found.values())).items())
-        listed = "; ".join(f"{count} {obstacle}" for obstacle, count in counts)
+        # How many unmade hosts stand for a Site's room means nothing to anyone.
+        unmade = {found.get(host.name) for host in self.snapshot.hosts if host.unmade}
+        listed = "; ".join(text if text in unmade else f"{n} {text}" for text, n in counts)
         return Wait("NoHostToTake", f"the Hosts that would do cannot be taken ({listed})")
 
     def _ranked(self, groups: Sequence[Group]) -> list[tuple[Host, Group]]:
@@ -124,21 +185,26 @@ class Draft:
         return self._candidates[key]
 
     def _preference(self, host: Host, group: Group) -> tuple[object, ...]:
-        """Free, off, idle, draining already, busy. GPUs are not spent where they need not be."""
-        if host.group is None:
-            tier = int(host.state is State.OFF)
-        else:
-            tier = 3 if host.state is State.DRAINING else 4 if host.jobs else 2
+        """GPUs are not spent where they need not be, but what is paid for goes by its price."""
+        if is_paid_for(host):
+            rank = self._site_ranks[host.site]
+            return tier(host), host.price, rank, host.takes, len(host.name), host.name
         # Pods are evicted, but jobs are waited for.
         batch = host.jobs and self.groups[host.group or ""].side is Side.SLURM
         delay = (host.free_at if batch else 0, host.jobs)
         gpus = group.offers[host.name].gpus
-        return tier, delay, gpus, host.price, len(host.name), host.name
+        return tier(host), delay, gpus, host.price, len(host.name), host.name
 
     def _obstacle(self, host: Host, to: Group) -> str:
         """What keeps a host from a group, whatever else is decided."""
         if host.fixed or (host.group and host.group not in self.groups):
             return "fixed"
+        if host.lease:
+            return "leased"
+        if host.name in self.guests.hypervisors:
+            return "kept for guests"
+        if is_paid_for(host) and (closure := self.closure(host.site)):
+            return f"site {host.site} {closure}" if host.unmade else f"asleep in site {host.site}"
         if host.name in self.terms.held:
             return f"held by rule {self.terms.held[host.name]}"
         if host.state in (State.MOVING, State.UNAVAILABLE):
@@ -159,6 +225,10 @@ class Draft:
 
     def _hindrance(self, host: Host, to: Group, limits: bounds.Bounds) -> str:
         """What keeps it because of what has been decided so far."""
+        if host.unmade:
+            if limit := limits.quotas.passed_by(host):
+                return f"site {host.site} has a quota of {limit}"
+            return _too_few(host) if host.name in self.spoken_for else ""
         if host.name in self.spoken_for:
             return "given to other work"
         if host.group is None:
@@ -179,7 +249,7 @@ class Draft:
             message = f"{host.name} moves to {target or POOL} once its work has gone."
             self.waits.append(Wait("Draining", message))
         elif self._afford(State.DRAINING if host.jobs else State.MOVING):
-            message = f"Moving {_described(host)} to {target or POOL}, {cause.text}."
+            message = f"{_described(host)} {target or POOL}, {cause.text}."
             verb, evicts = Verb.MOVE if to else Verb.RELEASE, host.jobs > 0
             action = Action(verb, host.name, cause.reason, message, target, evicts, cause.work)
             self.actions.append(action)
@@ -199,7 +269,27 @@ class Draft:
         return False
 
 
+def is_paid_for(host: Host) -> bool:
+    """To take it is to order or resume a machine."""
+    return host.vm is not None and host.state is State.OFF
+
+
+def tier(host: Host) -> Tier:
+    if is_paid_for(host):
+        return Tier.UNMADE if host.unmade else Tier.SUSPENDED
+    if host.group is None:
+        return Tier.OFF if host.state is State.OFF else Tier.FREE
+    return Tier.DRAINING if host.state is State.DRAINING else Tier.BUSY if host.jobs else Tier.IDLE
+
+
+def _too_few(host: Host) -> str:
+    return f"site {host.site} has too little room" if host.unmade else "to be had, but too few"
+
+
 def _described(host: Host) -> str:
+    if host.vm and host.unmade:
+        order = f"a machine of flavor {host.vm.flavor} at {host.price:g} USD an hour"
+        return f"Asking site {host.site} for {order}, to join"
     if host.group:
-        return f"the {'busy' if host.jobs else 'idle'} {host.name} from {host.group}"
-    return f"the {'free' if host.state is State.FREE else 'sleeping'} {host.name}"
+        return f"Moving the {'busy' if host.jobs else 'idle'} {host.name} from {host.group} to"
+    return f"Moving the {'free' if host.state is State.FREE else 'sleeping'} {host.name} to"

@@ -49,6 +49,35 @@ class State(enum.StrEnum):
     """Takes no work and is left alone: broken, cordoned, switching, or in an unknown state."""
 
 
+class VmState(enum.StrEnum):
+    UNMADE = "unmade"
+    """Room in a Site, shown as a host that is off. To move it is to order it."""
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    CHANGING = "changing"
+    """Starting, suspending, migrating or being destroyed."""
+    FAILED = "failed"
+    """It will never serve, and nothing has a claim on it."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Vm:
+    """What a host has besides, if a Site's driver makes it."""
+
+    state: VmState
+    flavor: str = ""
+    own: bool = False
+    """This balancer ordered it, or would."""
+    hypervisor: str = ""
+    destination: str = ""
+    """The hypervisor that it is migrating to."""
+    live: bool = True
+    """It keeps running while it migrates."""
+    unused_since: float = math.inf
+    """Since when its borrower has left it idle, if it is leased."""
+    failure: str = ""
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Host:
     name: str
@@ -77,6 +106,53 @@ class Host:
     """Its profile's numbers and texts by name, and its site."""
     labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Its own labels, and its profile's as a Node has them."""
+    site: str = ""
+    takes: Size = Size()  # noqa: RUF009
+    """What it counts for in its Site's quota and on its hypervisor, once it is made."""
+    vm: Vm | None = None
+    lease: str = ""
+    """The lease that holds it, as namespace/name."""
+
+    @property
+    def unmade(self) -> bool:
+        return self.vm is not None and self.vm.state is VmState.UNMADE
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Site:
+    """One that the balancer may use."""
+
+    name: str
+    machines: float = math.inf
+    """This and the next three are its quota, in the units of a Size."""
+    cpu: float = math.inf
+    memory: float = math.inf
+    gpus: float = math.inf
+    suspends: bool = False
+    """An idle machine is suspended, and not destroyed."""
+    closed: str = ""
+    """Why no machine may be ordered or resumed for work now."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Hypervisor:
+    name: str
+    """No two of one Site are the same."""
+    site: str
+    room: Size
+    """For all its guests together."""
+    host: str = ""
+    """The host that it is, if the pool has it."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Lease:
+    name: str
+    """As namespace/name."""
+    user: str = ""
+    until: float = math.inf
+    active: bool = True
+    """It has begun, and has not expired."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -117,6 +193,8 @@ class Work:
     since: float = 0.0
     duration: float = math.inf
     """Its time limit."""
+    one_site: bool = False
+    """All its hosts must be in one site. Those that have none count as one."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -141,6 +219,8 @@ class Policy:
     """How long a host is idle before it is switched off. None is never."""
     moves_at_once: int = 8
     moves_per_hour: int = 60
+    give_back_seconds: float = 600
+    """How long a machine that the balancer ordered is idle before it is given back."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -159,6 +239,12 @@ class Snapshot:
     time_zone: str = "UTC"
     standstill: str = ""
     """Why nothing may be done now."""
+    sites: Sequence[Site] = ()
+    """Among those of one price, the first is preferred."""
+    hypervisors: Sequence[Hypervisor] = ()
+    """Those of every Site, also of one that may not be used."""
+    leases: Sequence[Lease] = ()
+    """Those that hold some of the hosts."""
 
 
 class Wish(enum.StrEnum):
@@ -176,6 +262,12 @@ class Wish(enum.StrEnum):
     """`hosts` should be on."""
     IGNORE = "ignore"
     """No host should move for `work`."""
+    SUSPEND = "suspend"
+    """The VMs among `hosts` should be suspended as soon as they are idle."""
+    RESUME = "resume"
+    """The VMs among `hosts` should run."""
+    MIGRATE = "migrate"
+    """The VMs among `hosts` should run on `hypervisor`."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -189,17 +281,23 @@ class Proposal:
     hosts: frozenset[str] | None = None
     """None is any host."""
     work: str = ""
+    hypervisor: str = ""
 
 
 class Verb(enum.StrEnum):
     MOVE = "Move"
-    """To a group, from wherever it is. A host that is off is woken first."""
+    """To a group, from wherever it is. A host that is off is woken first, or made."""
     RELEASE = "Release"
     """Back to the pool."""
     CANCEL = "Cancel"
     """Call off the move of a host that is draining."""
     POWER_OFF = "PowerOff"
     POWER_ON = "PowerOn"
+    SUSPEND = "Suspend"
+    RESUME = "Resume"
+    MIGRATE = "Migrate"
+    """To a hypervisor."""
+    DESTROY = "Destroy"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -18,7 +18,9 @@ from pydantic.alias_generators import to_camel
 from balancer.model import Snapshot, State, Where
 from sluice.errors import SluiceError
 
-VERSION = 1
+VERSION = 2
+# Version 2 only adds fields.
+_READ = (1, VERSION)
 MAX_BYTES = 64 << 20
 _LAST_MOMENT = 2**36
 _LARGEST = 1e18
@@ -65,10 +67,10 @@ def load(data: bytes | str) -> Snapshot:
         raise SluiceError(f"This is not a snapshot's JSON: {error}. {_REMEDY}") from None
     if not isinstance(raw, dict) or "version" not in raw:
         raise SluiceError(f"This is not a snapshot, as it has no version. {_REMEDY}")
-    if raw["version"] != VERSION:
+    if raw["version"] not in _READ:
         raise SluiceError(
-            f"The snapshot has version {raw['version']!r:.20}, and this Sluice reads {VERSION}. "
-            "Use the Sluice that saved it, or save a new one."
+            f"The snapshot has version {raw['version']!r:.20}, and this Sluice reads 1 to "
+            f"{VERSION}. Use the Sluice that saved it, or save a new one."
         )
     # Each number stands in as the name of a group, so that no `where` is checked or copied twice.
     for item in _work_in(raw.get("snapshot")):
@@ -136,17 +138,20 @@ def _flaws(snapshot: Snapshot) -> Iterator[str]:
     if not 0 <= snapshot.now < _LAST_MOMENT:
         yield "`now` is not a Unix time in seconds"
     named: Iterable[Any]
-    for named in (snapshot.groups, snapshot.hosts, snapshot.waiting):
+    for named in (snapshot.groups, snapshot.hosts, snapshot.waiting, snapshot.sites):
         counts = collections.Counter(item.name for item in named)
         yield from (f"{name!a:.200} stands twice" for name, n in counts.items() if n > 1)
     for host in snapshot.hosts:
         if host.jobs and host.group is None and host.state not in _UNCOUNTED:
             yield f"{host.name!a:.200} has jobs but no group"
+        if host.unmade and (host.state is not State.OFF or host.group):
+            yield f"{host.name!a:.200} is unmade, and so must be off and in no group"
     for work in snapshot.waiting:
         if min(work.tasks, work.per_host) < 1:
             yield f"{work.name!a:.200} has no tasks"
     sizes = [size for group in snapshot.groups for size in group.offers.values()]
     sizes += [host.used for host in snapshot.hosts] + [work.size for work in snapshot.waiting]
     sizes += [item.size for items in snapshot.running.values() for item in items]
+    sizes += [host.takes for host in snapshot.hosts] + [h.room for h in snapshot.hypervisors]
     if not all(abs(amount) < _LARGEST for size in sizes for amount in size):
         yield "a size is infinite"

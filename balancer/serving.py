@@ -3,25 +3,46 @@
 import collections
 import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from balancer import rooms
+from balancer import drafts, rooms
 from balancer.drafts import Cause, Draft, Pick
 from balancer.model import Group, Snapshot, State, Wait, Work
-from balancer.rooms import Rooms
+from balancer.rooms import Rooms, Spots
+from balancer.siting import Siting
 
 _SCHEDULER = Wait("HasRoom", "there is room, or soon will be, and the rest is up to the scheduler")
 
 
-def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms) -> Rooms:
+def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms, siting: Siting) -> Rooms:
     """What each side's work would take of the hosts that it has, were none to move."""
     groups, found = {group.name: group for group in snapshot.groups}, unclaimed.copy()
     sound = (host for host in snapshot.hosts if host.state is not State.UNAVAILABLE)
     own = _Own({host.name: host.target or host.group for host in sound}, groups)
     for work in waiting:
-        spots = found.find(work, work.tasks)
-        if spots and (sum(spots.values()) == work.tasks or own.capacity(work) >= work.tasks):
-            found.fill(work, spots)
+        best: Spots = {}
+        for choice in siting.choices(work):
+            spots = found.find(choice, work.tasks)
+            if spots and (count := sum(spots.values())) > sum(best.values()):
+                best = spots if count == work.tasks or own.capacity(choice) >= work.tasks else best
+        if best:
+            found.fill(work, best)
     return found
+
+
+class _Option(NamedTuple):
+    """One way to serve some work."""
+
+    work: Work
+    """Perhaps confined to a site."""
+    spots: Spots
+    picks: list[Pick]
+    enough: bool
+
+    def cost(self) -> tuple[object, ...]:
+        hosts = [pick.host for pick in self.picks]
+        price = sum(host.price for host in hosts if drafts.is_paid_for(host))
+        return not self.enough, max(map(drafts.tier, hosts), default=-1), price, len(hosts)
 
 
 class _Own:
@@ -43,39 +64,55 @@ class _Own:
 
 
 class Server:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, draft: Draft, siting: Siting) -> None:
+        self._draft, self._siting = draft, siting
         self._left: dict[Wait, list[str]] = collections.defaultdict(list)
         self._own: _Own | None
         self._forget()
 
     def serve(self, work: Work, groups: Sequence[Group]) -> None:
-        draft, key = self._draft, (rooms.shape(work), work.tasks)
+        draft, key = self._draft, ((rooms.shape(work), work.one_site), work.tasks)
         if key in self._hopeless:
             self._left[self._hopeless[key]].append(work.name)
             return
-        spots = draft.rooms.find(work, work.tasks)
-        missing = work.tasks - sum(spots.values())
-        worth = functools.partial(rooms.when_empty, work)
-        picks = draft.gather(groups, worth, missing) if missing else []
-        if _meet(picks, missing):
-            self._take(work, picks)
-            draft.rooms.fill(work, draft.rooms.find(work, work.tasks))
-            if not missing:
+        options = [self._to_start(choice, groups) for choice in self._siting.choices(work)]
+        if (best := _best(options)).enough:
+            self._take(work, best.picks)
+            draft.rooms.fill(work, draft.rooms.find(best.work, work.tasks))
+            if not best.picks:
                 self._left[_SCHEDULER].append(work.name)
             return
-        # It cannot start yet. It still gets the hosts without which it never would, all or none.
-        lacking = work.tasks - self._capacity(work) if work.tasks > 1 else missing
-        picks = draft.gather(groups, worth, lacking) if 0 < lacking < missing else []
-        if _meet(picks, lacking):
-            self._take(work, picks)
+        if (best := _best([self._to_start_ever(option, groups) for option in options])).enough:
+            self._take(work, best.picks)
             # Slurm keeps what comes free for it.
             serving = {h.name for h in draft.snapshot.hosts if h.state is State.SERVING}
-            draft.rooms.fill(work, {h: n for h, n in spots.items() if h in serving})
+            draft.rooms.fill(work, {h: n for h, n in best.spots.items() if h in serving})
         if key[0] not in self._causes:
-            self._causes[key[0]] = draft.why_not(groups, worth)
+            cause = draft.why_not(groups, functools.partial(rooms.when_empty, work))
+            within = "all its Hosts must be in one site, and " * (len(options) > 1)
+            self._causes[key[0]] = Wait(cause.reason, within + cause.message)
         self._hopeless[key] = self._causes[key[0]]
         self._left[self._hopeless[key]].append(work.name)
+
+    def _to_start(self, work: Work, groups: Sequence[Group]) -> _Option:
+        spots = self._draft.rooms.find(work, work.tasks)
+        if not (missing := work.tasks - sum(spots.values())):
+            return _Option(work, spots, [], True)
+        picks = self._draft.gather(groups, functools.partial(rooms.when_empty, work), missing)
+        return _Option(work, spots, picks, _meet(picks, missing))
+
+    def _to_start_ever(self, failed: _Option, groups: Sequence[Group]) -> _Option:
+        """Work that cannot start yet gets the hosts without which it never would, all or none.
+
+        None is paid for, as it might idle for days.
+        """
+        work, picks = failed.work, []
+        missing = work.tasks - sum(failed.spots.values())
+        lacking = work.tasks - self._capacity(work) if work.tasks > 1 else missing
+        if 0 < lacking < missing:
+            worth = functools.partial(rooms.when_empty, work)
+            picks = self._draft.gather(groups, worth, lacking, paying=False)
+        return _Option(work, failed.spots, picks, _meet(picks, lacking))
 
     def waits(self) -> list[Wait]:
         return [
@@ -105,6 +142,10 @@ class Server:
 
 def summary(names: Sequence[str]) -> str:
     return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _best(options: Sequence[_Option]) -> _Option:
+    return min(options, key=_Option.cost) if len(options) > 1 else options[0]
 
 
 def _meet(picks: Iterable[Pick], need: int) -> bool:

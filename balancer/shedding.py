@@ -39,29 +39,36 @@ def sleep(draft: Draft) -> None:
     if patience is None and not terms.off and not terms.on:
         return
     for host in sorted(snapshot.hosts, key=_cost, reverse=True):
-        takers = [group for group in snapshot.groups if host.name in group.offers]
-        if not host.switchable or not takers or host.jobs or draft.is_untouchable(host):
+        if host.name in draft.guests.hypervisors:
+            ours = draft.guests.may_switch(host, draft.actions)
+        else:
+            ours = any(host.name in group.offers for group in snapshot.groups)
+        if not host.switchable or host.vm or not ours or host.jobs or draft.is_untouchable(host):
             continue
         if rule := terms.on.get(host.name):
             if host.state is State.OFF:
                 draft.switch(host, Verb.POWER_ON, Cause("Rule", f"for rule {rule}"))
         elif rule := terms.off.get(host.name):
-            _put_to_sleep(draft, host, Cause("Rule", f"as it is idle (rule {rule})"))
+            retire(draft, host, Verb.POWER_OFF, Cause("Rule", f"as it is idle (rule {rule})"))
         elif patience is not None and snapshot.now - host.idle_since >= patience:
-            _put_to_sleep(draft, host, Cause("Idle", f"as it has been idle for {patience:g} s"))
+            retire(draft, host, Verb.POWER_OFF, idle_for(patience))
 
 
-def _put_to_sleep(draft: Draft, host: Host, cause: Cause) -> None:
+def idle_for(seconds: float) -> Cause:
+    return Cause("Idle", f"as it has been idle for {seconds:g} s")
+
+
+def retire(draft: Draft, host: Host, verb: Verb, cause: Cause) -> None:
+    """An idle host first leaves its group, which waits for any job. Only a free one is switched."""
     group = draft.groups.get(host.group or "")
     if host.state is State.SERVING and group and not _is_kept(draft, host, group):
-        if draft.is_half_spent():
+        # A VM is paid for until it goes.
+        if draft.is_half_spent() and not host.vm:
             draft.waits.append(_SAVING)
         else:
             draft.release(host, cause)
-    elif host.state is State.FREE and not draft.is_cooling(host):
-        awaited = any(g.unfilled and host.name in g.offers for g in draft.groups.values())
-        if not awaited:
-            draft.switch(host, Verb.POWER_OFF, cause)
+    elif host.state is State.FREE and not draft.is_cooling(host) and not draft.is_awaited(host):
+        draft.switch(host, verb, cause)
 
 
 def _is_kept(draft: Draft, host: Host, group: Group) -> bool:

@@ -1,23 +1,54 @@
-"""Writes an action into its Host, for the move and power controllers to carry out."""
+"""Writes an action into its Host, for the move, power and Site controllers to carry out."""
 
 import secrets
 
+from balancer.live.vacancies import Vacancy
 from balancer.model import Action, Verb
+from capi_provider.sites import ordering
+from sluice import names
 from sluice.kube.client import Client
+from sluice.resources.balancers import MADE_BY_LABEL, Balancer
 from sluice.resources.hosts import Host, Move
-from sluice.resources.kinds import Json
+from sluice.resources.kinds import Json, Key
 
 
 async def carry_out(api: Client, action: Action, host: Host, balancer: str) -> None:
     """Raises Conflict unless the Host is still as the decision saw it."""
     version = {"resourceVersion": host.metadata.resource_version}
-    await api.patch(Host.KIND, host.key, {"metadata": version, "spec": _change(action, balancer)})
+    if action.verb is Verb.DESTROY:
+        # With the version, so that a Machine which has just claimed the Host keeps it.
+        options = {"preconditions": {"uid": host.metadata.uid, **version}}
+        answer = await api.request("DELETE", Host.KIND.path(*host.key), options)
+        if answer.get("metadata", {}).get("deletionTimestamp"):
+            api.on_write(Host.KIND, answer)
+    else:
+        change = _change(action, host, balancer)
+        await api.patch(Host.KIND, host.key, {"metadata": version, "spec": change})
 
 
-def _change(action: Action, balancer: str) -> Json:
+async def order(api: Client, action: Action, vacancy: Vacancy, balancer: Balancer, id_: str) -> str:
+    """Return the new Host's name. One write makes it with its move, so no crash can part them."""
+    body = ordering.new_host(vacancy.site, vacancy.flavor, id_)
+    labels = body["metadata"]["labels"]
+    labels[MADE_BY_LABEL] = balancer.key.name
+    if scope := balancer.metadata.labels.get(names.WATCH_FILTER_LABEL):
+        labels.setdefault(names.WATCH_FILTER_LABEL, scope)
+    body["spec"]["move"] = _move(action, balancer.key.name)
+    return Key.of(await api.create(Host.KIND, body)).name
+
+
+def _change(action: Action, host: Host, balancer: str) -> Json:
     if action.verb is Verb.CANCEL:
         return {"move": None}
     if action.verb in (Verb.POWER_ON, Verb.POWER_OFF):
         return {"power": {"online": action.verb is Verb.POWER_ON}}
-    move = Move(id=secrets.token_hex(6), to=action.to, by=balancer, evict=action.evicts)
-    return {"move": move.to_json()}
+    if action.verb in (Verb.SUSPEND, Verb.RESUME):
+        return {"instance": {"suspended": action.verb is Verb.SUSPEND}}
+    if action.verb is Verb.MIGRATE:
+        return {"instance": {"hypervisor": action.to}}
+    awake = {"instance": {"suspended": False}} if host.spec.instance else {}
+    return {"move": _move(action, balancer), **awake}
+
+
+def _move(action: Action, balancer: str) -> Json:
+    return Move(id=secrets.token_hex(6), to=action.to, by=balancer, evict=action.evicts).to_json()

@@ -59,7 +59,7 @@ def see(seats: Sequence[Seat], partitions: Sequence[Partition], load: pb.Load, l
         key = (job.constraint, job.gpu_type, job.nodes, *map(tuple, lists))
         if key not in places:
             places[key] = _where(job, nodes)
-        sight.waiting += work(job, places[key], label)
+        sight.waiting += work(job, places[key], label, sited=seats[0].sited)
     sight.passed_over.update({f"Slurm's reason {why}": n for why, n in load.other_reasons.items()})
     return sight
 
@@ -73,16 +73,18 @@ def _nodes(
         facts, name = host.status.facts, host.key.name
         assert facts is not None
         node = actual.get(facts.hostname) if name in seat.machines else None
+        # A node that has just joined gets these a moment later.
+        place = traits.site_features(host.spec.site) if seat.sited else []
         if node is None:
             features = [*conf.node_features(config), *traits.features(host.status.profile)]
             node = pb.Node(
                 cpus=config.cpus or facts.cpus,
                 memory_mib=config.memory_mib or facts.memory_mib,
                 features=features,
-                partitions=conf.partitions_with(features, partitions),
+                partitions=conf.partitions_with([*features, *place], partitions),
             )
         size = Size(node.cpus * 1000, node.memory_mib, gpus)
-        sets = frozenset(node.features), frozenset(node.partitions)
+        sets = frozenset([*node.features, *place]), frozenset(node.partitions)
         yield _Node(seat.name, name, facts.hostname, size, *sets, types)
 
 
@@ -124,10 +126,11 @@ def _where(job: pb.WaitingJob, nodes: Sequence[_Node]) -> Where:
     return {group: frozenset(hosts) for group, hosts in found.items()}
 
 
-def work(job: pb.WaitingJob, where: Where, label: str) -> Iterator[Work]:
+def work(job: pb.WaitingJob, where: Where, label: str, *, sited: bool = False) -> Iterator[Work]:
     # GPUs that are asked for by the job need not divide among its tasks.
     spread = job.nodes_estimated and not job.total.gpus % job.tasks
     tasks = job.tasks if spread else job.nodes
+    one_site = sited and tasks > 1 and not constraints.spans_sites(job.constraint)
     for id_ in job.ids:
         yield Work(
             name=f"job {label}{id_}",
@@ -140,6 +143,7 @@ def work(job: pb.WaitingJob, where: Where, label: str) -> Iterator[Work]:
             user=job.user,
             since=job.submitted_at,
             duration=job.time_limit_seconds or math.inf,
+            one_site=one_site,
         )
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+from slurm_bridge import wellknown
+
 _TOKEN = re.compile(r"[][()&|,]|\*\d+|[^][()&|,*]+")
 
 
@@ -25,6 +27,13 @@ def admits(constraint: str, features: Collection[str]) -> bool:
         elif not token.startswith("*"):
             stack[-1] = _join(value, either, token in features)
     return stack[0][0]
+
+
+def spans_sites(constraint: str) -> bool:
+    """Whether it lets a job's nodes be in several sites, or counts out nodes in each."""
+    words = set(_TOKEN.findall(constraint))
+    counted = "*" in constraint and sum(map(wellknown.names_a_site, words)) > 1
+    return counted or wellknown.ANY_SITE in words
 
 
 def _join(value: bool, either: bool, other: bool) -> tuple[bool, bool]:

@@ -7,21 +7,25 @@ import time
 from collections.abc import Sequence
 
 from balancer import deciding
-from balancer.live import acting, inventory, observing, reporting
+from balancer.live import acting, inventory, observing, reporting, states
 from balancer.live.feeds import Feed
 from balancer.live.inventory import Inventory
 from balancer.live.memory import Memory
+from balancer.live.orders import Orders
 from balancer.live.rulebooks import Rulebook
 from balancer.live.seats import Seat
+from balancer.live.vacancies import Samples, Vacancy
 from balancer.model import Action, Decision, Snapshot, Verb
 from balancer.simulating.reviewing import Reviewer
 from capi_provider.pool import snapshots
 from sluice.control.reconciling import Reconciler
 from sluice.control.runtime import Runtime
 from sluice.kube.client import Conflict, NotFound
-from sluice.resources.balancers import Balancer
+from sluice.resources.balancers import MADE_BY_LABEL, Balancer
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key
+from sluice.resources.leases import HostLease
+from sluice.resources.sites import Site
 
 _TICK_SECONDS = 1.0
 # However busy the pool, deciding leaves most of the manager's time to the other controllers.
@@ -41,6 +45,9 @@ class _Session:
     reporter: reporting.Reporter = dataclasses.field(default_factory=reporting.Reporter)
     feeds: dict[Key, tuple[Feed, asyncio.Task[None]]] = dataclasses.field(default_factory=dict)
     inventory: Inventory | None = None
+    vacancies: dict[str, Vacancy] = dataclasses.field(default_factory=dict)
+    samples: Samples = dataclasses.field(default_factory=dict)
+    orders: Orders = dataclasses.field(default_factory=Orders)
     kubeadm: tuple[float, list[Json]] = (-math.inf, [])
     rested_at: float = 0.0
 
@@ -50,7 +57,7 @@ class BalancerReconciler(Reconciler[Balancer]):
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        for kind in (*snapshots.KINDS, *inventory.KINDS):
+        for kind in (*snapshots.KINDS, *inventory.KINDS, Site.KIND, HostLease.KIND):
             runtime.store(kind)
         self._reviewer = Reviewer()
         self._sessions: dict[Key, _Session] = {}
@@ -80,6 +87,24 @@ class BalancerReconciler(Reconciler[Balancer]):
 
     async def finalize(self, balancer: Balancer) -> None:
         await self._call_off_drains(balancer)
+        await self._give_all_back(balancer)
+
+    async def _give_all_back(self, balancer: Balancer) -> None:
+        """Nobody else would. A machine that is in a group may have work, and stays."""
+        own = f"{MADE_BY_LABEL}={balancer.key.name}"
+        for body in await self.api.items(Host.KIND, balancer.key.namespace, labelSelector=own):
+            host = Host.model_validate(body)
+            claim, move, name = host.spec.claim, host.spec.move, host.key.name
+            if host.deleting or not host.spec.instance:
+                continue
+            if (claim and not claim.released) or (move and move.to) or states.is_withheld(host):
+                message = f"{name} stays, and may cost money. Delete that Host once it is free."
+                await self.event(balancer, "NotGivenBack", message, warning=True)
+            else:
+                message = f"Destroying {name}, as the Balancer is being deleted."
+                action = Action(Verb.DESTROY, name, "NotActing", message)
+                await acting.carry_out(self.api, action, host, balancer.key.name)
+                await self.event(balancer, action.verb, action.message)
 
     async def _call_off_drains(self, balancer: Balancer) -> None:
         """Nobody else would, once they were not needed."""
@@ -116,10 +141,15 @@ class BalancerReconciler(Reconciler[Balancer]):
         found = Inventory.cached(self.runtime, namespace, session.kubeadm[1], session.inventory)
         session.inventory = found
         # In a large pool these steps take long enough to hold up the other controllers.
+        if found.sites:
+            found = await asyncio.to_thread(found.widened, balancer, session.samples)
+        session.vacancies = found.vacancies
         seats, faults = await asyncio.to_thread(found.seats, balancer)
         self._connect(balancer.key, session, seats)
         sources = {cluster: feed for cluster, (feed, _) in session.feeds.items()}
-        return await asyncio.to_thread(observing.observe, balancer, found, seats, faults, sources)
+        return await asyncio.to_thread(
+            observing.observe, balancer, found, seats, faults, sources, session.orders.shunned()
+        )
 
     def _connect(self, key: Key, session: _Session, seats: Sequence[Seat]) -> None:
         wanted = {seat.cluster: seat for seat in seats}
@@ -155,16 +185,24 @@ class BalancerReconciler(Reconciler[Balancer]):
         assert session.inventory is not None
         hosts, done = {host.key.name: host for host in session.inventory.hosts}, []
         for action in actions:
+            taken: Action | None = action
             try:
-                await acting.carry_out(self.api, action, hosts[action.host], balancer.key.name)
+                if vacancy := session.vacancies.get(action.host):
+                    taken = await session.orders.place(self.api, action, vacancy, balancer)
+                else:
+                    await acting.carry_out(self.api, action, hosts[action.host], balancer.key.name)
             except (Conflict, NotFound):
                 self.queue.add(balancer.key)
-                # The other actions count on a drain that is called off. None counts on the rest.
-                if action.verb is Verb.CANCEL:
+                # The other actions count on a drain that is called off, and on a Host that may
+                # exist unseen. None counts on the rest.
+                if action.verb is Verb.CANCEL or action.host in session.vacancies:
                     break
-            else:
-                reporting.record(balancer.status, action, time.time())
-                done.append(action)
+                continue
+            if action.verb is Verb.DESTROY and action.reason == "Failed":
+                session.orders.note_failure(hosts[action.host].spec.site or "", action.host)
+            if taken:
+                reporting.record(balancer.status, taken, time.time())
+                done.append(taken)
         for action in done:
             await self.event(balancer, action.verb, action.message)
         return bool(done)

@@ -2,16 +2,20 @@
 
 import asyncio
 import dataclasses
+import functools
 import time
+from collections.abc import Iterable
 
+from balancer.live import vacancies
 from balancer.live.seats import Seat
+from balancer.live.vacancies import Samples, Vacancy
 from balancer.model import Side
 from capi_provider.pool import snapshots
 from capi_provider.pool.snapshots import Snapshot
 from capi_provider.slurm.members import Member
 from sluice import clock
 from sluice.control.runtime import Runtime
-from sluice.kube.client import Client, NotFound
+from sluice.kube.client import ApiError, Client, NotFound
 from sluice.resources import bootstrap
 from sluice.resources.balancers import Balancer, GroupTerms
 from sluice.resources.bootstrap import Role, SlurmConfigTemplate
@@ -19,6 +23,8 @@ from sluice.resources.controlplane import Partition, SlurmControlPlane
 from sluice.resources.hosts import Host
 from sluice.resources.infrastructure import BOOTSTRAP_FAILED
 from sluice.resources.kinds import Json, Key, Kind
+from sluice.resources.leases import HostLease
+from sluice.resources.sites import Site
 
 KINDS = (Balancer.KIND, SlurmConfigTemplate.KIND, SlurmControlPlane.KIND)
 # Not watched, as a cluster need not have it.
@@ -35,6 +41,11 @@ class Inventory:
     hosts: list[Host]
     others: dict[tuple[str, str], Json]
     """By kind and name."""
+    sites: dict[str, Site] = dataclasses.field(default_factory=dict)
+    leases: dict[str, HostLease] = dataclasses.field(default_factory=dict)
+    """Those that the Hosts' claims name, as namespace/name."""
+    vacancies: dict[str, Vacancy] = dataclasses.field(default_factory=dict)
+    """Those of `hosts` that do not exist."""
 
     @classmethod
     async def read(cls, api: Client, namespace: str) -> "Inventory":
@@ -42,7 +53,10 @@ class Inventory:
         lists = await asyncio.gather(*(api.items(kind, namespace) for kind in KINDS))
         found = dict(zip(KINDS, lists, strict=True))
         found[KUBEADM_TEMPLATE] = await kubeadm_templates(api, namespace)
-        return cls(pool, list(map(Host.model_validate, pool.hosts.values())), _by_name(found))
+        hosts = list(map(Host.model_validate, pool.hosts.values()))
+        sites = map(Site.model_validate, await _items_if_known(api, Site.KIND, namespace))
+        leases = {name: await _lease(api, key) for name, key in _lease_keys(hosts).items()}
+        return cls(pool, hosts, _by_name(found), {s.key.name: s for s in sites}, _parsed(leases))
 
     @classmethod
     def cached(
@@ -56,11 +70,31 @@ class Inventory:
             for body in pool.hosts.values()
         ]
         found = {kind: runtime.store(kind).all(namespace) for kind in KINDS}
-        return cls(pool, hosts, _by_name(found | {KUBEADM_TEMPLATE: kubeadm}))
+        sites = {site.key.name: site for site in runtime.store(Site.KIND).models(Site, namespace)}
+        leases = {n: runtime.store(HostLease.KIND).get(k) for n, k in _lease_keys(hosts).items()}
+        others = _by_name(found | {KUBEADM_TEMPLATE: kubeadm})
+        return cls(pool, hosts, others, sites, _parsed(leases))
+
+    def widened(self, balancer: Balancer, samples: Samples) -> "Inventory":
+        """With the machines that the Balancer's Sites could make. It adds to `samples`."""
+        if not self.sites:
+            return self
+        vacancies.learn(samples, self.hosts, self.sites)
+        room = vacancies.of(balancer, self.sites, samples)
+        hosts = [vacancies.completed(host, self.sites, samples) for host in self.hosts]
+        hosts += [vacancy.host for vacancy in room.values()]
+        return dataclasses.replace(self, hosts=hosts, vacancies=room)
+
+    @functools.cached_property
+    def hypervisors(self) -> set[str]:
+        """The Hosts that are one."""
+        drivers = (site.spec.driver for site in self.sites.values())
+        libvirts = (driver.libvirt for driver in drivers if driver and driver.libvirt)
+        return {item.host for libvirt in libvirts for item in libvirt.hypervisors if item.host}
 
     def seats(self, balancer: Balancer) -> tuple[list[Seat], list[str]]:
         """The groups that can be balanced, and what is wrong with any."""
-        seats, faults = [], []
+        seats, faults = [], list(vacancies.faults(balancer, self.sites))
         holders = {host.key.name: self.pool.holder(host) for host in self.hosts}
         for terms in balancer.spec.groups:
             if refusal := self._refusal(balancer, terms.name):
@@ -89,12 +123,21 @@ class Inventory:
         def counts(host: Host) -> bool:
             coming = host.spec.move is not None and host.spec.move.to == terms.name
             own = host.key.name in machines or coming
-            return own or (grows and not self.pool.misfit(host, terms.name))
+            if own or not grows or host.key.name in self.hypervisors:
+                return own
+            vacancy = self.vacancies.get(host.key.name)
+            if vacancy and vacancy.flavor.gpus < gpus:
+                return False
+            return not self.pool.misfit(host, terms.name)
 
         deployment = self.pool.groups[terms.name]
+        template = self._bootstrap(deployment)
+        # A Slurm node that declares GPUs which it lacks never comes up.
+        gpus = template.get("spec", {}).get("template", {}).get("spec", {}).get("gpus", {})
+        gpus = gpus.get("count", 0)
         side = Side.SLURM if snapshots.is_slurm(_machine(deployment)) else Side.KUBERNETES
         hosts = [host for host in self.hosts if host.status.facts and counts(host)]
-        return Seat(terms, side, deployment, self._bootstrap(deployment), hosts, machines)
+        return Seat(terms, side, deployment, template, hosts, machines, bool(self.sites))
 
     def _bootstrap(self, deployment: Json) -> Json:
         reference = _machine(deployment)["bootstrap"].get("configRef", {})
@@ -120,10 +163,33 @@ class Inventory:
 
 
 async def kubeadm_templates(api: Client, namespace: str) -> list[Json]:
+    return await _items_if_known(api, KUBEADM_TEMPLATE, namespace)
+
+
+async def _items_if_known(api: Client, kind: Kind, namespace: str) -> list[Json]:
     try:
-        return await api.items(KUBEADM_TEMPLATE, namespace)
+        return await api.items(kind, namespace)
     except NotFound:
         return []
+
+
+async def _lease(api: Client, key: Key) -> Json | None:
+    """Whoever runs a command may have no right to read a borrower's namespace."""
+    try:
+        return await api.find(HostLease.KIND, key)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def _lease_keys(hosts: Iterable[Host]) -> dict[str, Key]:
+    claimed = (host.spec.claim.lease for host in hosts if host.spec.claim)
+    return {name: Key(*name.partition("/")[::2]) for name in claimed if name and "/" in name}
+
+
+def _parsed(leases: dict[str, Json | None]) -> dict[str, HostLease]:
+    return {name: HostLease.model_validate(body) for name, body in leases.items() if body}
 
 
 def has_failed(machine: Member, now: float) -> bool:

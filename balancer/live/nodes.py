@@ -15,6 +15,7 @@ from sluice.resources.kinds import Json
 
 # The kubelet's own threshold for eviction.
 DEFAULT_OVERHEAD = Size(memory=100)
+ARCHITECTURE = "kubernetes.io/arch"
 _DEFAULT_PODS = 110
 # These say how a Node is just now, and not what its group's are like.
 _PASSING = (
@@ -24,7 +25,7 @@ _PASSING = (
     names.ANOMALY_TAINT,
 )
 _ARRIVING = ("node.kubernetes.io/not-ready", "node.cluster.x-k8s.io/uninitialized")
-_OWN_LABELS = (pods.HOSTNAME, names.PROFILE_PREFIX)
+_OWN_LABELS = (pods.HOSTNAME, names.PROFILE_PREFIX, names.SITE_LABEL)
 # Cluster API copies a Machine's labels in these domains to its Node.
 _COPIED = re.compile(
     r"(node-role\.kubernetes\.io|([^/]+\.)?(node-restriction\.kubernetes|node\.cluster\.x-k8s)\.io)/"
@@ -102,13 +103,14 @@ def imagined(host: Host, labels: dict[str, str], taints: list[Json], overhead: S
     facts, profile = host.status.facts, host.status.profile
     assert facts is not None
     name = facts.hostname.lower()
-    own = {
-        pods.HOSTNAME: name,
-        "kubernetes.io/os": "linux",
-        "kubernetes.io/arch": facts.architecture,
-    }
+    own = {pods.HOSTNAME: name, "kubernetes.io/os": "linux", **site_label(host)}
+    own |= {ARCHITECTURE: facts.architecture} if facts.architecture else {}
     own |= profile_labels.of_node({"labels": profile.labels if profile else []})
     return Node(name, labels | own, taints, whole(host).plus(overhead, -1))
+
+
+def site_label(host: Host) -> dict[str, str]:
+    return {names.SITE_LABEL: host.spec.site} if host.spec.site else {}
 
 
 def _items(text: str | None) -> Iterable[str]:

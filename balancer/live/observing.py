@@ -7,7 +7,7 @@ import zoneinfo
 from collections.abc import Mapping, Sequence
 
 from balancer import model
-from balancer.live import batch, feeds, reporting, states
+from balancer.live import batch, feeds, reporting, sites, states
 from balancer.live.inventory import Inventory
 from balancer.live.seats import Seat, Sight
 from balancer.live.workers import Workers
@@ -46,7 +46,7 @@ async def read(api: Client, namespace: str, name: str) -> Snapshot:
 
 async def look(api: Client, balancer: Balancer) -> Observation:
     """The Balancer need not be one that the cluster has."""
-    inventory = await Inventory.read(api, balancer.metadata.namespace)
+    inventory = (await Inventory.read(api, balancer.metadata.namespace)).widened(balancer, {})
     seats, faults = inventory.seats(balancer)
     sources = {seat.cluster: feed_of(api, seat) for seat in seats}
     await asyncio.gather(*(feed.read_once() for feed in sources.values()))
@@ -65,6 +65,7 @@ def observe(
     seats: Sequence[Seat],
     faults: list[str],
     sources: Feeds,
+    shunned: Mapping[str, str] | None = None,
 ) -> Observation:
     """It may run in a thread, while the feeds go on. So it asks first whether they are sound."""
     halts: list[str | None] = [feed.trouble for feed in sources.values()]
@@ -86,6 +87,9 @@ def observe(
         states.of(host, pool.holder(host), sight.uses.get(host.key.name), name, groups, now)
         for host in inventory.hosts
     ]
+    for index, host in enumerate(inventory.hosts):
+        if inventory.sites or host.spec.instance or (host.spec.claim and host.spec.claim.lease):
+            hosts[index] = sites.placed(hosts[index], host, inventory, name)
     halts += [pool.delay(seat.name) for seat in seats]
     zone = balancer.spec.time_zone
     if not _is_zone(zone):
@@ -101,13 +105,16 @@ def observe(
         recent_moves=len(reporting.recent(balancer.status.moves_begun, now)),
         time_zone=zone,
         standstill=next(filter(None, halts), ""),
+        sites=list(sites.usable(balancer, inventory, shunned or {})),
+        hypervisors=list(sites.hypervisors(inventory)),
+        leases=list(sites.leases(inventory)),
     )
     return Observation(snapshot, faults, _passed_over(sight), workers, queues)
 
 
 def policy_of(spec: BalancerSpec) -> model.Policy:
     timers = spec.idle_seconds, spec.cooldown_seconds, spec.power_off_seconds
-    return model.Policy(*timers, spec.budget.at_once, spec.budget.per_hour)
+    return model.Policy(*timers, spec.budget.at_once, spec.budget.per_hour, spec.give_back_seconds)
 
 
 def _group(seat: Seat, sight: Sight, inventory: Inventory) -> model.Group:

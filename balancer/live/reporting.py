@@ -65,7 +65,7 @@ class Reporter:
 def record(status: BalancerStatus, action: Action, now: float) -> None:
     stamp = clock.format_time(now)
     status.decisions = [_step(action, stamp), *(status.decisions or ())][:_MAX_STEPS]
-    if action.verb in (Verb.MOVE, Verb.RELEASE):
+    if action.verb in (Verb.MOVE, Verb.RELEASE, Verb.MIGRATE):
         status.moves_begun = [*recent(status.moves_begun, now), stamp]
 
 

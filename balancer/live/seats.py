@@ -24,6 +24,8 @@ class Seat:
     """Those that it has, and those that it would accept. Each has facts."""
     machines: dict[str, Member]
     """By Host."""
+    sited: bool = False
+    """The namespace has a Site, so Slurm's nodes have their site as a feature."""
 
     @property
     def name(self) -> str:

@@ -34,7 +34,6 @@ def of(
     if state is State.MOVING and not host.spec.move and group not in groups:
         state, target = State.UNAVAILABLE, None
     use, profile = use or Use(accepting=False), host.status.profile or Profile()
-    marked = host.metadata.labels.get(names.FIXED_LABEL, "false").lower() != "false"
     facts = {
         name: item.value
         for name, item in profile.values.items()
@@ -52,15 +51,25 @@ def of(
         free_at=use.free_at,
         moved_at=_created(holder) if holder else -math.inf,
         # This is also what calls off a move that cannot go on.
-        fixed=marked
+        fixed=_is_marked(host)
         or bool(holder and not group)
         or (state is State.DRAINING and _is_endless(host, holder)),
         anchored=use.anchored,
         switchable=host.spec.power is not None,
         price=profile.number("price") or 0.0,
+        site=host.spec.site or "",
         facts=facts | ({"site": host.spec.site} if host.spec.site else {}),
         labels=host.metadata.labels | profile_labels.of_node({"labels": profile.labels}),
     )
+
+
+def is_withheld(host: Host) -> bool:
+    """An admin has asked that it be left alone."""
+    return _is_marked(host) or host.held or host.status.is_true("Paused")
+
+
+def _is_marked(host: Host) -> bool:
+    return host.metadata.labels.get(names.FIXED_LABEL, "false").lower() != "false"
 
 
 def _state(
@@ -89,6 +98,9 @@ def _of_move(
         arrived = holder is not None and holder.key.name != move.machine
         stuck = holder is not None and arrived and use is None and not _is_joining(holder, now)
         return State.UNAVAILABLE if stuck else State.MOVING
+    # A machine that has just been ordered has no status, and has Ready false until it is up.
+    if host.spec.instance and not host.spec.claim and not _is_barred(host):
+        return State.MOVING
     held_up = (holder and (use is None or use.jobs)) or not _is_up(host) or _is_barred(host)
     if not held_up:
         return State.MOVING

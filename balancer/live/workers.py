@@ -74,7 +74,9 @@ class Workers:
                 overheads[seat.name] = whole.plus(room, -1)._replace(gpus=0)
                 # A device plugin announces its GPUs some time after the Node is ready.
                 room = room._replace(gpus=max(room.gpus, whole.gpus))
-                found[host.key.name] = self._joined[host.key.name] = node._replace(size=room)
+                # The manager, too, labels a Node some time after it is ready.
+                node = node._replace(size=room, labels=node.labels | nodes.site_label(host))
+                found[host.key.name] = self._joined[host.key.name] = node
         labels, taints = nodes.pattern(seat, list(found.values()))
         overhead = overheads.get(seat.name, nodes.DEFAULT_OVERHEAD)
         for host in seat.hosts:

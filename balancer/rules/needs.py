@@ -1,5 +1,6 @@
 """Which facts and slots some rules could look at. No others are worked out, sent or compared."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -52,6 +53,9 @@ def templates(needs: dict[str, Need]) -> Iterator[str]:
 
 def tables(needs: dict[str, Need], snapshot: Snapshot) -> dict[str, Any]:
     found = {}
+    # A rule about each host would order a machine for every place in a quota.
+    if snapshot.sites:
+        snapshot = dataclasses.replace(snapshot, hosts=[h for h in snapshot.hosts if not h.unmade])
     for name, need in needs.items():
         kind = facts.KINDS[name]
         subjects = kind.subjects(snapshot)

@@ -81,6 +81,7 @@ def applied(snapshot: Snapshot, addition: Addition) -> tuple[Snapshot, str]:
         price=like.price if addition.price is None else addition.price,
         facts=like.facts,
         labels=like.labels,
+        site=like.site,
     )
     widened: dict[int, Where] = {}
 
@@ -114,6 +115,7 @@ def describe(size: Size) -> str:
 def _original(snapshot: Snapshot, groups: list[Group], addition: Addition) -> Host:
     rooms = {host: room for group in reversed(groups) for host, room in group.offers.items()}
     hosts = [h for h in snapshot.hosts if h.name in rooms and addition.like in (None, h.name)]
+    hosts = [host for host in hosts if not host.unmade] or hosts
     if not hosts:
         named = f" named {text.quote(addition.like)}" if addition.like else ""
         takers = " or ".join(group.name for group in groups) or "any group"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import simulator as sim
-from balancer import deciding
+from balancer import deciding, siting
 from balancer.model import Decision, Side, Snapshot
 from balancer.simulating import additions, piloting, staging, vetoing
 from balancer.simulating.staging import Staged
@@ -161,6 +161,8 @@ def _gaps(snapshot: Snapshot, staged: Staged) -> list[str]:
     if left_out := len(snapshot.waiting) - len(staged.queued):
         limit = f"{model.MAX_GPU_MODELS} different sets of Hosts"
         found.append(f"{left_out} jobs or pods are left out, as work may be confined to {limit}.")
+    if split := len(siting.split(snapshot)):
+        found.append(f"{split} jobs that must stay in one site are taken to start across sites.")
     if snapshot.standstill:
         found.append("The Balancer stands still now, and is taken to start again at once.")
     return found

@@ -45,7 +45,8 @@ class Stage:
             if action.verb in (Verb.MOVE, Verb.RELEASE):
                 off = now.hosts[host].state is State.OFF
                 yield self.move(host, action.to, off=off, evicts=action.evicts)
-            else:
+            # The simulator has no hypervisors.
+            elif action.verb is not Verb.MIGRATE and not now.hosts[host].lease:
                 yield sim.Action(_PLAIN_VERBS[action.verb], host)
 
 
@@ -53,4 +54,7 @@ _PLAIN_VERBS = {
     Verb.CANCEL: sim.Verb.RESUME,
     Verb.POWER_ON: sim.Verb.POWER_ON,
     Verb.POWER_OFF: sim.Verb.POWER_OFF,
+    Verb.RESUME: sim.Verb.POWER_ON,
+    Verb.SUSPEND: sim.Verb.POWER_OFF,
+    Verb.DESTROY: sim.Verb.POWER_OFF,
 }

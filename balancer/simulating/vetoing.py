@@ -5,6 +5,7 @@ import time
 from collections.abc import Hashable, Iterable
 
 import simulator as sim
+from balancer import siting
 from balancer.model import Action, Decision, Snapshot, Wait
 from balancer.simulating import staging
 
@@ -29,6 +30,9 @@ class Veto:
         names = list(dict.fromkeys(action.work for action in decision.actions if action.work))
         self._remember(((pool, name) for name in names), snapshot.now)
         names = [name for name in names if snapshot.now <= self._due.get((pool, name), math.inf)]
+        # The simulator knows no sites, and would start such work across them.
+        confined = {work.name for work in siting.split(snapshot)} if names else ()
+        names = [name for name in names if name not in confined]
         if not names:
             return decision
         staged = staging.stage(snapshot, self._delays)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 import simulator as sim
-from balancer.model import Action, Host, Running, Side, Size, Snapshot, State, Verb, Work
+from balancer.model import Action, Host, Running, Side, Size, Snapshot, State, Verb, VmState, Work
 from balancer.simulating.stages import SIDES, Stage
 from simulator.engine import state
 from simulator.hosts import Change
@@ -17,6 +17,7 @@ from simulator.model import CPU, GPUS, MEMORY, SLOTS
 
 _HOUR = 3600.0
 _SIZE = (CPU, MEMORY, GPUS, SLOTS)
+_VM_STATES = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
 
 
 class Viewer:
@@ -64,6 +65,9 @@ class Viewer:
             start.policy,
             len(self._moves),
             start.time_zone,
+            sites=start.sites,
+            hypervisors=start.hypervisors,
+            leases=start.leases,
         )
 
     def note(self, now: float, actions: Iterable[Action]) -> None:
@@ -76,6 +80,13 @@ class Viewer:
                 self._ring(now + _HOUR)
             elif action.verb is Verb.CANCEL:
                 del self._targets[host]
+            if vm := self._hosts[host].vm:
+                # Once destroyed, it stands for the next machine that may be ordered.
+                after = _VM_STATES.get(action.verb, VmState.RUNNING)
+                after = VmState.CHANGING if host in self._left_alone else after
+                here = action.to or "" if action.verb is Verb.MIGRATE else vm.hypervisor
+                vm = dataclasses.replace(vm, state=after, hypervisor=here)
+                self._hosts[host] = dataclasses.replace(self._hosts[host], vm=vm)
 
     def alarm(self) -> float:
         """When one of the policy's times next runs out."""
@@ -125,6 +136,8 @@ class Viewer:
             self._ring(old.moved_at + policy.cooldown_seconds)
             self._ring(idle_since + policy.idle_seconds)
             self._ring(idle_since + (policy.power_off_seconds or 0))
+            if old.vm:
+                self._ring(idle_since + policy.give_back_seconds)
         return Host(
             old.name,
             self._state(index, old.group),
@@ -141,6 +154,9 @@ class Viewer:
             old.price,
             old.facts,
             old.labels,
+            old.site,
+            old.takes,
+            old.vm,
         )
 
     def _state(self, index: int, group: str | None) -> State:

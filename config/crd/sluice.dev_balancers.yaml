@@ -129,14 +129,15 @@ spec:
                 items:
                   properties:
                     action:
-                      description: Move, Release, Cancel, PowerOff or PowerOn.
+                      description: Move, Release, Cancel, PowerOff, PowerOn, Suspend, Resume, Migrate
+                        or Destroy.
                       type: string
                     host:
                       description: The Host.
                       type: string
                     to:
                       type: string
-                      description: The group that it moves to.
+                      description: The group that it moves to, or the hypervisor.
                     reason:
                       description: The cause, as one word for programs.
                       type: string
@@ -159,14 +160,15 @@ spec:
                 items:
                   properties:
                     action:
-                      description: Move, Release, Cancel, PowerOff or PowerOn.
+                      description: Move, Release, Cancel, PowerOff, PowerOn, Suspend, Resume, Migrate
+                        or Destroy.
                       type: string
                     host:
                       description: The Host.
                       type: string
                     to:
                       type: string
-                      description: The group that it moves to.
+                      description: The group that it moves to, or the hypervisor.
                     reason:
                       description: The cause, as one word for programs.
                       type: string
@@ -281,6 +283,39 @@ spec:
                 type: integer
                 description: How long a Host is idle before it is switched off. By default, none ever
                   is.
+              sites:
+                items:
+                  properties:
+                    name:
+                      description: A Site in the Balancer's namespace.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    flavors:
+                      items:
+                        maxLength: 30
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      maxItems: 64
+                      type: array
+                      description: The only flavors to order. By default, any. With an empty list, only
+                        rules act there.
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+                description: The Sites in which it may order machines, which may cost money, and in which
+                  rules may suspend, resume and migrate VMs. Among those of one price, the first is preferred.
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              giveBackSeconds:
+                default: 600
+                description: How long a machine that it ordered is idle before it is destroyed or suspended.
+                maximum: 2678400
+                minimum: 0
+                type: integer
               budget:
                 properties:
                   atOnce:

@@ -6,9 +6,12 @@ from pydantic import Field
 
 from sluice.resources import base
 from sluice.resources.base import Column
+from sluice.resources.instances import ShortName
 from sluice.resources.kinds import Kind
 
 MAX_RULES_BYTES = 65536
+# On a Host that a Balancer has ordered from a Site: the Balancer. It destroys no other.
+MADE_BY_LABEL = "sluice.dev/made-by-balancer"
 
 Count = Annotated[int, Field(ge=0, le=100_000)]
 Seconds = Annotated[int, Field(ge=0, le=31 * 86400)]
@@ -25,6 +28,13 @@ class GroupTerms(base.Model):
     """A group may drain the busy Hosts of one with a lower priority."""
     spare: Count = 0
     """How many Hosts' worth of room it keeps free for work to come."""
+
+
+class SiteTerms(base.Model):
+    name: base.ObjectName
+    """A Site in the Balancer's namespace."""
+    flavors: Annotated[list[ShortName], Field(max_length=64)] | None = None
+    """The only flavors to order. By default, any. With an empty list, only rules act there."""
 
 
 class Budget(base.Model):
@@ -50,6 +60,13 @@ class BalancerSpec(base.Model):
     """How long a Host stays where it has been put."""
     power_off_seconds: Seconds | None = None
     """How long a Host is idle before it is switched off. By default, none ever is."""
+    sites: list[SiteTerms] | None = Field(
+        default=None, max_length=32, json_schema_extra=base.keyed_by("name")
+    )
+    """The Sites in which it may order machines, which may cost money, and in which rules may
+    suspend, resume and migrate VMs. Among those of one price, the first is preferred."""
+    give_back_seconds: Seconds = 600
+    """How long a machine that it ordered is idle before it is destroyed or suspended."""
     budget: Budget = Field(default_factory=Budget)
     """Limits on moves."""
     simulate: bool = True
@@ -75,11 +92,11 @@ class GroupStatus(base.Model):
 
 class Step(base.Model):
     action: str
-    """Move, Release, Cancel, PowerOff or PowerOn."""
+    """Move, Release, Cancel, PowerOff, PowerOn, Suspend, Resume, Migrate or Destroy."""
     host: str
     """The Host."""
     to: str | None = None
-    """The group that it moves to."""
+    """The group that it moves to, or the hypervisor."""
     reason: str
     """The cause, as one word for programs."""
     message: str

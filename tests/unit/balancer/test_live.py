@@ -154,7 +154,7 @@ async def live(monkeypatch):
         bootstrap = {"bootstrap": {"configRef": {"kind": "KubeadmConfigTemplate"}}}
         api.change(kinds.MACHINE_DEPLOYMENT, group, {"spec": {"template": {"spec": bootstrap}}})
 
-    async def nothing(*_):
+    async def nothing(*_, **__):
         return []
 
     api.items = nothing

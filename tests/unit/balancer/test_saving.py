@@ -47,8 +47,8 @@ def test_like_work_shares_one_where_however_the_file_was_saved(encoding, tmp_pat
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ('"version": 1', '"version": 2', "has version 2, and this Sluice reads 1"),
-        ('"version": 1,', "", "has no version"),
+        ('"version": 2', '"version": 3', "has version 3, and this Sluice reads 1 to 2"),
+        ('"version": 2,', "", "has no version"),
         ('"state": "free"', '"state": "gone"', "snapshot.hosts.1.state"),
         ('"jobs"', '"jbos"', "snapshot.hosts.0.jbos"),
         ('"name": "b"', '"name": "a"', "'a' stands twice"),

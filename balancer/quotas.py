@@ -1,0 +1,43 @@
+"""What the hosts of each Site take of its quota."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from balancer.model import Host, Site, Size, Snapshot
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Quotas:
+    """What a decision gives back makes no room within it, as a machine takes time to go."""
+
+    sites: Mapping[str, Site]
+    used: Mapping[str, tuple[int, Size]]
+    """By site: how many hosts, and what they take."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Quotas":
+        used = {site.name: (0, Size()) for site in snapshot.sites}
+        for host in snapshot.hosts if used else ():
+            if host.site in used and not host.unmade:
+                used[host.site] = _plus(used[host.site], host)
+        return cls({site.name: site for site in snapshot.sites}, used)
+
+    def after(self, host: Host) -> "Quotas":
+        return Quotas(self.sites, {**self.used, host.site: _plus(self.used[host.site], host)})
+
+    def passed_by(self, host: Host) -> str:
+        """The first limit that making the host would pass, if any."""
+        if (site := self.sites.get(host.site)) is None:
+            return "nothing"
+        count, size = _plus(self.used[host.site], host)
+        if count > site.machines:
+            return f"{site.machines:.0f} machine{'s' * (site.machines != 1)}"
+        if size.cpu > site.cpu:
+            return f"{site.cpu / 1000:.0f} CPUs"
+        if size.memory > site.memory:
+            return f"{site.memory:.0f} MiB of memory"
+        return f"{site.gpus:.0f} GPUs" if size.gpus > site.gpus else ""
+
+
+def _plus(used: tuple[int, Size], host: Host) -> tuple[int, Size]:
+    return used[0] + 1, used[1].plus(host.takes)
