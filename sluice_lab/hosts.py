@@ -149,6 +149,7 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
 def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
     peers = [f"{layout.host_address(i)} {layout.host_name(i)}" for i in range(layout.MAX_HOSTS)]
     known = ["127.0.0.1 localhost", f"{layout.ADDRESS} {layout.DOMAIN}", *peers, ""]
+    source = f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT}"
     bundle = "etc/ssl/certs/ca-certificates.crt"
     authority = certificates.CA.read_text()
     kubelet = pki.issue(certificates.authority(), "kubelet", serves=[layout.host_address(index)])
@@ -158,7 +159,7 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
         "etc/machine-id": f"{layout.host_uuid(index).hex}\n",
         "etc/hosts": "\n".join(known),
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
-        "etc/apt/sources.list": f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT} ./\n",
+        "etc/apt/sources.list": f"{source} ./\n{source}/wireguard ./\n",
         "usr/local/share/ca-certificates/lab.crt": authority,
         "etc/cni/net.d/lab.conflist": json.dumps(_pod_network(index)),
         bundle: (image / bundle).read_text() + authority,

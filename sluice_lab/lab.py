@@ -94,6 +94,7 @@ def _create(count: int, stock: int, suite: str) -> None:
         compiling = pool.submit(programs.cluster_api)
         kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
         simulator = debian.ipmi_simulator(trees)
+        wireguard = debian.wireguard_repository(trees, suite)
         managers = compiling.result()
     kubectl.PROGRAM.parent.mkdir()
     kubectl.PROGRAM.symlink_to(kubernetes / "kubectl")
@@ -103,7 +104,7 @@ def _create(count: int, stock: int, suite: str) -> None:
         hosts.create_shared()
         for index in range(count):
             hosts.boot(index, trees.prepared if index < count - stock else trees.stock, kubernetes)
-        registry.start(trees)
+        registry.start(trees, wireguard)
         bmcs.start(count, trees.servers, simulator)
         control_plane.start(kubernetes, trees.servers)
     with commands.step("Starting Cluster API and Sluice"):

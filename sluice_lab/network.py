@@ -23,12 +23,12 @@ def enter(namespace: str = layout.NAME) -> list[str]:
     return ["nsenter", f"--net={path(namespace)}"]
 
 
-def run_inside(work: Callable[[], T]) -> T:
+def run_inside(work: Callable[[], T], namespace: str = layout.NAME) -> T:
     """On a thread of its own, as only that thread changes its namespace."""
 
     def inside() -> T:
-        with path().open() as namespace:
-            linux.join(namespace.fileno())
+        with path(namespace).open() as file:
+            linux.join(file.fileno())
         return work()
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -42,6 +42,10 @@ def create(hosts: int) -> None:
             _connect(index)
     except SluiceError as error:
         raise SluiceError(f"The lab needs the kernel's bridge and veth drivers. {error}") from error
+
+
+def configure(namespace: str, *steps: str) -> None:
+    commands.run("ip", "-netns", namespace, "-batch", "-", stdin="\n".join([*steps, ""]))
 
 
 def remove() -> None:
@@ -59,8 +63,7 @@ def _connect(index: int) -> None:
 
 def _add(namespace: str, setup: list[str]) -> None:
     commands.run("ip", "netns", "add", namespace)
-    script = "\n".join(["link set lo up", *setup, ""])
-    commands.run("ip", "-netns", namespace, "-batch", "-", stdin=script)
+    configure(namespace, "link set lo up", *setup)
 
 
 def _raise(device: str, address: str) -> list[str]:

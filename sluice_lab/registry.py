@@ -14,12 +14,13 @@ from sluice_lab import certificates, commands, layout, network, services
 from sluice_lab.build import containers, debian
 
 _FOLDER = layout.STATE / "registry"
+_APT = layout.STATE / "apt"
 _SERVERS = layout.STATE / "servers"
 _REFERENCE = re.compile(r"[a-z0-9]+([-._/]+[a-z0-9]+)*(:\w[-.\w]{0,127})?", re.ASCII)
 _MAX_INDEX_BYTES = 1 << 20
 
 
-def start(trees: debian.Trees) -> None:
+def start(trees: debian.Trees, wireguard: pathlib.Path) -> None:
     _SERVERS.symlink_to(trees.servers)
     (_FOLDER / "trust").mkdir(parents=True)
     (_FOLDER / "trust/ca.crt").write_text(certificates.CA.read_text())
@@ -35,7 +36,15 @@ def start(trees: debian.Trees) -> None:
     (_FOLDER / "config.yml").write_text(json.dumps(config))
     services.start("registry", in_servers("docker-registry", "serve", "/mnt/config.yml"))
     _start_private(config)
-    serve = ["-m", "http.server", "--bind", layout.ADDRESS, "--directory", str(trees.repository)]
+    _start_apt(trees.repository, wireguard)
+
+
+def _start_apt(repository: pathlib.Path, wireguard: pathlib.Path) -> None:
+    _APT.mkdir()
+    for file in repository.iterdir():
+        (_APT / file.name).symlink_to(file)
+    (_APT / "wireguard").symlink_to(wireguard)
+    serve = ["-m", "http.server", "--bind", layout.ADDRESS, "--directory", str(_APT)]
     services.start("apt", [sys.executable, *serve, str(layout.APT_PORT)])
 
 

@@ -381,11 +381,56 @@ spec:
                 description: What the Site's driver shows of the machine.
               mesh:
                 properties:
-                  publicKey:
-                    description: The Host's public key. Its private key never leaves it.
+                  claimID:
+                    description: The claim that the tunnels belong to, and end with.
                     type: string
+                  publicKey:
+                    pattern: ^[A-Za-z0-9+/]{43}=$
+                    type: string
+                    description: The Host's public key. Its private key never leaves it.
+                  peers:
+                    default: 0
+                    description: How many Hosts it should have a tunnel to.
+                    type: integer
+                  admitted:
+                    default: false
+                    description: Whether enough of them answer for the Host to be bootstrapped.
+                    type: boolean
+                  reason:
+                    default: Connecting
+                    description: Connected, or else the cause, as one word for programs.
+                    type: string
+                  message:
+                    default: ''
+                    description: The cause and the remedy, for people.
+                    type: string
+                  settings:
+                    properties:
+                      port:
+                        default: 51820
+                        description: The UDP port that this Site's Hosts listen on.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      mtu:
+                        default: 1420
+                        description: 'The largest packet in a tunnel: 80 bytes less than the way to the
+                          other Sites carries.'
+                        maximum: 8920
+                        minimum: 1280
+                        type: integer
+                      installPackages:
+                        default: IfMissing
+                        description: Whether Sluice may install WireGuard's programs on this Site's Hosts.
+                        enum:
+                        - IfMissing
+                        - Never
+                        type: string
+                    type: object
+                    description: Its Site's settings as last seen, which stay in force if that Site is
+                      deleted.
                 required:
-                - publicKey
+                - claimID
                 type: object
                 description: Its place in the WireGuard network between Sites.
             type: object

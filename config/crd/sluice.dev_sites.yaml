@@ -541,6 +541,20 @@ spec:
                     maximum: 65535
                     minimum: 1
                     type: integer
+                  mtu:
+                    default: 1420
+                    description: 'The largest packet in a tunnel: 80 bytes less than the way to the other
+                      Sites carries.'
+                    maximum: 8920
+                    minimum: 1280
+                    type: integer
+                  installPackages:
+                    default: IfMissing
+                    description: Whether Sluice may install WireGuard's programs on this Site's Hosts.
+                    enum:
+                    - IfMissing
+                    - Never
+                    type: string
                 type: object
                 description: How its Hosts reach those of other Sites.
               lending:

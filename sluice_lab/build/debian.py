@@ -21,6 +21,7 @@ _POOL = (
 _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
 # Without the other dependencies of openipmi, which its simulator does not use.
 _IPMI = "openipmi libopenipmi0t64 libgdbm6t64"
+_WIREGUARD = "wireguard-tools wireguard-go"
 _DAEMONS = "munge slurmd slurmctld slurmdbd slurmrestd containerd"
 _APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
 
@@ -39,6 +40,8 @@ class Trees:
     prepared: pathlib.Path
     repository: pathlib.Path
     servers: pathlib.Path
+    # It has the package lists of the hosts' suite.
+    pool: pathlib.Path
 
 
 def trees(suite: str = SUITE) -> Trees:
@@ -69,7 +72,7 @@ def trees(suite: str = SUITE) -> Trees:
         [repository],
         lambda folder: _build_prepared(folder, stock, repository),
     )
-    return Trees(stock, prepared, repository, servers)
+    return Trees(stock, prepared, repository, servers, pool)
 
 
 def ipmi_simulator(built: Trees) -> pathlib.Path:
@@ -82,6 +85,21 @@ def ipmi_simulator(built: Trees) -> pathlib.Path:
             commands.run(*inside, "dpkg-deb", "--extract", package.name, ".")
 
     return cached("openipmi", "Downloading OpenIPMI", [SUITE, _IPMI], build)
+
+
+def wireguard_repository(built: Trees, suite: str = SUITE) -> pathlib.Path:
+    """A second apt repository, from which Sluice itself installs these on hosts."""
+
+    def build(folder: pathlib.Path) -> None:
+        def run(tree: pathlib.Path, *argv: str) -> str:
+            inside = [*chroot(tree, {"/mnt": folder}), "env", "--chdir=/mnt", "TMPDIR=/tmp"]
+            return commands.run(*inside, *argv)
+
+        run(built.pool, "apt-get", "download", *_WIREGUARD.split())
+        (folder / "Packages").write_text(run(built.servers, "apt-ftparchive", "packages", "."))
+
+    name = "wireguard" if suite == SUITE else f"{suite}.wireguard"
+    return cached(name, "Downloading WireGuard", [suite, _WIREGUARD], build)
 
 
 def chroot(root: pathlib.Path, binds: dict[str, pathlib.Path] | None = None) -> list[str]:

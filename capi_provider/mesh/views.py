@@ -1,0 +1,32 @@
+"""Reads from the caches what the planning needs."""
+
+from capi_provider.mesh import planning
+from sluice import names
+from sluice.control.runtime import Runtime
+from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import SluiceMachine
+from sluice.resources.sites import Site
+
+
+class View:
+    def __init__(self, runtime: Runtime) -> None:
+        self._hosts = runtime.store(Host.KIND)
+        self._sites = runtime.store(Site.KIND)
+        self._machines = runtime.store(SluiceMachine.KIND)
+
+    def in_use(self, namespace: str) -> bool:
+        wished = ("wireguard" in site.get("spec", {}) for site in self._sites.all(namespace))
+        built = ("mesh" in host.get("status", {}) for host in self._hosts.all(namespace))
+        return any(wished) or any(built)
+
+    def plan(self, host: Host) -> planning.Plan | None:
+        namespace = host.key.namespace
+        if not self.in_use(namespace):
+            return None
+        sites = {site.key.name: site.spec.wireguard for site in self._sites.models(Site, namespace)}
+        return planning.plan(host, self._hosts.models(Host, namespace), sites)
+
+    def controllers(self, namespace: str) -> set[str]:
+        """The names of the SluiceMachines that belong to a control plane."""
+        machines = (body["metadata"] for body in self._machines.all(namespace))
+        return {m["name"] for m in machines if names.CONTROL_PLANE_LABEL in m.get("labels", {})}
