@@ -101,6 +101,33 @@ spec:
                     description: True once the first provisioning has finished. It never goes back.
                 type: object
                 description: Progress as Cluster API reads it.
+              failureDomains:
+                items:
+                  properties:
+                    name:
+                      description: The site.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    controlPlane:
+                      default: false
+                      description: Whether spec.controlPlaneSites names it.
+                      type: boolean
+                    attributes:
+                      additionalProperties:
+                        type: string
+                      type: object
+                      description: Its `driver`, if it has one.
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                minItems: 1
+                type: array
+                description: The Sites of the namespace.
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
             description: What Sluice last saw.
           spec:
@@ -122,6 +149,15 @@ spec:
                 - port
                 type: object
                 description: Where the control plane answers. A SlurmControlPlane supplies its own.
+              controlPlaneSites:
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  type: string
+                maxItems: 16
+                type: array
+                description: The sites over which new control-plane Machines are spread. By default none
+                  is chosen, and such a Machine takes any Host that its template selects.
             type: object
             description: What the Cluster needs.
         type: object

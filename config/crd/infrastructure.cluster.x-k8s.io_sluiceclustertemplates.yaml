@@ -74,6 +74,15 @@ spec:
                         type: object
                         description: Where the control plane answers. A SlurmControlPlane supplies its
                           own.
+                      controlPlaneSites:
+                        items:
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        maxItems: 16
+                        type: array
+                        description: The sites over which new control-plane Machines are spread. By default
+                          none is chosen, and such a Machine takes any Host that its template selects.
                     type: object
                     description: Spec of each SluiceCluster.
                 type: object

@@ -17,6 +17,10 @@ GROUP = "infrastructure.cluster.x-k8s.io"
 NO_FREE_HOST = "NoFreeHost"
 # The reason of a machine that will never be provisioned.
 BOOTSTRAP_FAILED = "BootstrapFailed"
+# The most that Cluster API's contract allows.
+MAX_FAILURE_DOMAINS = 100
+
+SiteName = Annotated[str, Field(min_length=1, max_length=63)]
 
 
 class Initialization(base.Model):
@@ -27,11 +31,30 @@ class Initialization(base.Model):
 class SluiceClusterSpec(base.Model):
     control_plane_endpoint: base.Endpoint | None = None
     """Where the control plane answers. A SlurmControlPlane supplies its own."""
+    control_plane_sites: Annotated[list[SiteName], Field(max_length=16)] | None = None
+    """The sites over which new control-plane Machines are spread. By default none is chosen, and
+    such a Machine takes any Host that its template selects."""
+
+
+class FailureDomain(base.Model):
+    name: Annotated[str, Field(min_length=1, max_length=256)]
+    """The site."""
+    control_plane: bool = False
+    """Whether spec.controlPlaneSites names it."""
+    attributes: dict[str, str] | None = None
+    """Its `driver`, if it has one."""
 
 
 class SluiceClusterStatus(base.Status):
     initialization: Initialization | None = None
     """Progress as Cluster API reads it."""
+    failure_domains: list[FailureDomain] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_FAILURE_DOMAINS,
+        json_schema_extra=base.keyed_by("name"),
+    )
+    """The Sites of the namespace."""
 
 
 class SluiceCluster(base.Resource):
