@@ -67,6 +67,9 @@ class Region:
         answer = self._api.call("RunInstances", request, ["IdempotentParameterMismatch"])
         for item in answer.findall("instancesSet/item"):
             machine = self._machine(item, order.id)
+            if machine.status == "terminated":
+                message = "EC2 remembers a destroyed machine of this spec.instance.id."
+                raise DriverError(interface.INVALID, f"{message} Give the Host a new one.")
             self._new[machine.handle] = machine, time.monotonic() + _LISTING_LAG_SECONDS
 
     def terminate(self, machine: parts.Machine) -> None:
