@@ -1,0 +1,1 @@
+"""Turns RADL and TOSCA recipes into manifests. See docs/importing.md."""

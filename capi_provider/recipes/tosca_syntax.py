@@ -1,0 +1,112 @@
+"""Loads a TOSCA file within limits, and has tosca-parser check and convert its values.
+
+The parser would fetch a template's imports. It only ever gets a template that is built here,
+which also lets a node's type be one that only those imports define.
+"""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+from toscaparser import functions, tosca_template
+from toscaparser.common import exception
+from toscaparser.elements import scalarunit
+
+from capi_provider.recipes import model
+from capi_provider.recipes.model import BadRecipe
+from sluice.resources.kinds import Json
+
+MAX_VALUES = 100_000
+SIZE = "scalar-unit.size"
+
+# Its warnings quote values.
+logging.getLogger("tosca").disabled = True
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """With keys in lower case. Of a repeated one, YAML would silently keep the last."""
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value).lower()) in seen:
+                raise BadRecipe(f"line {key.start_mark.line + 1}", "this key is there twice.")
+            seen.add(name)
+        found = super().construct_mapping(node, deep)
+        return {str(key).lower(): value for key, value in found.items()}
+
+
+def load(text: str) -> Any:
+    try:
+        _measure(text)
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        message = "this is not one plain YAML document. Check its indentation, quotes and tags."
+        raise BadRecipe(f"line {mark.line + 1}" if mark else "the file", message) from None
+    except (ValueError, LookupError, AttributeError, OverflowError):
+        raise BadRecipe("the file", "a date, number or tagged value is malformed.") from None
+
+
+def _measure(text: str) -> None:
+    """An alias counts as all that it stands for."""
+    sizes: dict[str | None, int] = {}
+    unfinished: list[tuple[str | None, int]] = []
+    count = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        count += 1
+        if isinstance(event, yaml.AliasEvent):
+            count += sizes.get(event.anchor, 0)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            sizes[event.anchor] = MAX_VALUES  # Until it ends, an alias to it would be a circle.
+            unfinished.append((event.anchor, count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unfinished.pop()
+            sizes[anchor] = count - start
+        if count > MAX_VALUES or len(unfinished) > model.MAX_DEPTH:
+            limits = f"{model.MAX_DEPTH} levels and {MAX_VALUES} values, with aliases expanded"
+            where = f"line {event.start_mark.line + 1}" if event.start_mark else "the file"
+            raise BadRecipe(where, f"a template may have {limits}.")
+
+
+def is_computed(value: object) -> bool:
+    """Whether it is a function other than get_input."""
+    return bool(functions.is_function(value)) and not _input_of(value)
+
+
+def resolve(value: object, kind: str, where: str, inputs: Json, given: Mapping[str, object]) -> Any:
+    """A size comes back in bytes."""
+    schema = {"type": kind}
+    if name := _input_of(value):
+        declared = inputs.get(name)
+        if not isinstance(declared, dict):
+            raise BadRecipe(where, "its input is not among the template's inputs.")
+        if (value := given.get(name, declared.get("default"))) is None:
+            raise BadRecipe(where, f"its input has no default. Pass --input {name[:60]}=VALUE.")
+        # The parser checks a property's constraints, but not an input's.
+        schema |= {"constraints": declared["constraints"]} if "constraints" in declared else {}
+    try:
+        value = int(value) if kind == "integer" and isinstance(value, str) else value
+        holder = {"derived_from": "tosca.nodes.Root", "properties": {"value": schema}}
+        nodes = {"node": {"type": "Holder", "properties": {"value": value}}}
+        template = {
+            "tosca_definitions_version": "tosca_simple_yaml_1_0",
+            "node_types": {"Holder": holder},
+            "topology_template": {"node_templates": nodes},
+        }
+        [node] = tosca_template.ToscaTemplate(yaml_dict_tpl=template).nodetemplates
+        found = node.get_property_value("value")
+        if kind == SIZE:
+            return float(scalarunit.ScalarUnit_Size(found).get_num_from_scalar_unit())
+        return found
+    except Exception:  # It raises all kinds, and their texts quote the recipe.
+        wanted = {SIZE: "a size such as 4 GB", "integer": "a whole number"}.get(kind, "text")
+        raise BadRecipe(where, f"give {wanted}, within its input's constraints.") from None
+    finally:
+        exception.ExceptionCollector.stop()
+
+
+def _input_of(value: object) -> str | None:
+    name = value.get("get_input") if isinstance(value, dict) and len(value) == 1 else None
+    name = name[0] if isinstance(name, list) and len(name) == 1 else name
+    return name.lower() if isinstance(name, str) else None

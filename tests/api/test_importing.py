@@ -1,0 +1,89 @@
+"""Against a throwaway API server with Sluice's and Cluster API's schemas, and no controllers.
+
+It needs root, but no lab. No cloud is called.
+"""
+
+import json
+import pathlib
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from capi_provider.infrastructure.clusters import InfrastructureReconciler
+from sluice.control.runtime import Runtime, Scope
+from sluice.kube.client import Client
+from sluice.kube.credentials import Credentials
+from sluice.resources.infrastructure import SluiceCluster
+from sluice.resources.kinds import Key
+from sluice.resources.sites import Site
+from sluice_lab import scratch
+from sluice_lab.build import programs
+
+ROOT = pathlib.Path(__file__).parents[2]
+RADL = (ROOT / "examples/recipes/hybrid.radl").read_text()
+RECIPES = {
+    "hybrid": RADL,
+    "elastic": (ROOT / "examples/recipes/elastic.yaml").read_text(),
+    "gpus": RADL.replace("cpu.count = 8", "gpu.count = 1").replace("c6i.2xlarge", "g5.xlarge"),
+    "driverless": RADL.replace("ost://", "one://").replace("aws://", "gce://"),
+    "machines": RADL.replace("'slurm'", "'torque'"),
+}
+
+
+def run(*words, text=None):
+    done = subprocess.run(words, input=text, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def sluice(*words, text=None):
+    return run(sys.executable, "-m", "sluice_cli", *words, text=text)
+
+
+def kubectl(kubeconfig, *words, text=None):
+    flags = [f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent}/kubectl"]
+    return run(programs.kubernetes() / "kubectl", *flags, *words, text=text)
+
+
+@pytest.fixture(scope="module")
+def kubeconfig():
+    with scratch.control_plane() as plane:
+        kinds = ("clusters", "machinedeployments")
+        bases = programs.cluster_api() / "core/crd/bases"
+        files = [ROOT / "config/crd", *(bases / f"cluster.x-k8s.io_{it}.yaml" for it in kinds)]
+        kubectl(plane.kubeconfig, "create", *(f"--filename={file}" for file in files))
+        kubectl(plane.kubeconfig, "wait", "crd", "--all", "--for=condition=Established")
+        yield plane.kubeconfig
+
+
+def apply(kubeconfig, name, namespace):
+    manifests = sluice("import", "-", "--name", name, text=RECIPES[name])
+    kubectl(kubeconfig, "create", "namespace", namespace)
+    said = kubectl(kubeconfig, "apply", "-n", namespace, "--validate=strict", "-f-", text=manifests)
+    return list(yaml.safe_load_all(manifests)), said
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_server_takes_every_field_of_an_import(kubeconfig, name):
+    manifests, said = apply(kubeconfig, name, name)
+    assert said.count(" created\n") == len(manifests) > 2
+
+
+async def test_imported_sites_are_listed_and_become_failure_domains(kubeconfig):
+    apply(kubeconfig, "hybrid", "seen")
+    shown = json.loads(sluice("sites", "-n", "seen", "-o", "json", f"--kubeconfig={kubeconfig}"))
+    assert (shown["total"]["used"]["instances"], shown["total"]["quota"]["instances"]) == (1, 27)
+    label = "cluster.x-k8s.io/cluster-name=hybrid"
+    kubectl(kubeconfig, "label", "-n", "seen", "sluicecluster/hybrid", label)
+    key = Key("seen", "hybrid")
+    async with Client(Credentials(kubeconfig)) as api:
+        runtime = Runtime(api, Scope("seen"))
+        reconciler = InfrastructureReconciler(runtime)
+        await runtime._list()
+        await reconciler._run(key)
+        domains = (await api.get(SluiceCluster.KIND, key))["status"]["failureDomains"]
+        assert len(await api.items(Site.KIND, "seen")) == len(domains)
+    found = [(domain["attributes"]["driver"], domain["controlPlane"]) for domain in domains]
+    assert found == [("openstack", True), ("ec2", False)]
