@@ -27,10 +27,11 @@ LOW_LOAD = 0.5
 _LONGEST_SECONDS = 90
 _DAY = 86400
 _STARTER = """\
-import json, os, sys
-bundle = os.memfd_create("sluice")
-os.write(bundle, bytes.fromhex("{bundle}"))
-sys.path.insert(0, "/proc/self/fd/%d" % bundle)
+import json, sys, tempfile
+bundle = tempfile.TemporaryFile(dir="/run")
+bundle.write(bytes.fromhex("{bundle}"))
+bundle.flush()
+sys.path.insert(0, "/proc/self/fd/%d" % bundle.fileno())
 from {module} import handle
 print(json.dumps(handle(json.loads(bytes.fromhex("{request}")))))
 """

@@ -79,3 +79,18 @@ def test_a_host_is_lent_renewed_and_taken_back_clean(host, lease, tmp_path):
     assert h.on(host, f"{processes}; grep lease- /etc/passwd /etc/group || ls /home") == "admin"
     assert h.residue(host) == ""
     lease("release", "box")
+
+
+@pytest.mark.slow
+def test_an_account_that_exists_is_not_taken_over(host, lease, tmp_path):
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id")
+    h.on(host, "useradd -m lease-ann")
+    try:
+        asking = ["--host", "--for=1h", "--user=ann", f"--key={tmp_path}/id.pub", "--no-wait"]
+        lease("create", "box", *asking)
+        ready = h.until("the refusal", lambda: "already" in (out := lease("list").stdout) and out)
+        assert "choose another user name" in ready
+        h.until("the Host to return", lambda: host in h.free_hosts())
+        assert h.on(host, "id -un lease-ann; find ~lease-ann -name authorized_keys") == "lease-ann"
+    finally:
+        h.on(host, "userdel -r lease-ann")
