@@ -6,11 +6,13 @@ import zoneinfo
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from balancer.model import Host, Running, Side, Size, Snapshot, State, Work
+from balancer import guests
+from balancer.model import Host, Hypervisor, Running, Side, Size, Snapshot, State, VmState, Work
 from balancer.rules.limits import RuleError
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SIDES = [side.lower() for side in Side]
+_MADE = [state for state in VmState if state is not VmState.UNMADE]
 _TEXT, _NUMBER = "(type STRING)", "(type NUMBER)"
 
 
@@ -42,6 +44,13 @@ class _Account(NamedTuple):
     running: list[tuple[str, Running]]
 
 
+class _Landlord(NamedTuple):
+    hypervisor: Hypervisor
+    guests: list[Host]
+    free: Size
+    up: bool
+
+
 def zone(name: str) -> datetime.tzinfo:
     try:
         return datetime.UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
@@ -62,6 +71,25 @@ def _size(snapshot: Snapshot, host: Host, part: int) -> float:
 
 def _is_idle(host: Host) -> bool:
     return host.state in (State.FREE, State.SERVING) and not host.jobs
+
+
+def _vm_idle_seconds(snapshot: Snapshot, host: Host) -> float:
+    if host.vm is None or host.vm.state is not VmState.RUNNING:
+        return 0
+    if host.lease:
+        return max(0, snapshot.now - host.vm.unused_since)
+    return snapshot.now - host.idle_since if _is_idle(host) else 0
+
+
+def _landlords(snapshot: Snapshot) -> list[_Landlord]:
+    known = guests.Guests(snapshot)
+    usable = _usable(snapshot, snapshot.hypervisors)
+    return [_Landlord(item, known.on(item), known.free(item), known.is_up(item)) for item in usable]
+
+
+def _usable(snapshot: Snapshot, items: Iterable[Any]) -> list[Any]:
+    sites = {site.name for site in snapshot.sites}
+    return [item for item in items if item.site in sites]
 
 
 def _members(snapshot: Snapshot, group: str) -> list[Host]:
@@ -161,6 +189,53 @@ KINDS = {
     ),
     "profile": _named_values(lambda host: host.facts, "(type STRING NUMBER)"),
     "label": _named_values(lambda host: host.labels, _TEXT),
+    "vm": Kind(
+        lambda s: [host for host in _usable(s, s.hosts) if host.vm],
+        ("name",),
+        {
+            "name": _NAME,
+            "site": Slot(_TEXT, lambda _, h: h.site),
+            "flavor": Slot(_TEXT, lambda _, h: h.vm.flavor),
+            "state": Slot(_one_of(*_MADE), lambda _, h: h.vm.state),
+            "own": Slot(_FLAG, lambda _, h: h.vm.own),
+            "group": Slot(_TEXT, lambda _, h: h.group or h.target or ""),
+            "lease": Slot(_TEXT, lambda _, h: h.lease),
+            "hypervisor": Slot(_TEXT, lambda _, h: h.vm.hypervisor),
+            "destination": Slot(_TEXT, lambda _, h: h.vm.destination),
+            **_amounts("", lambda h: [(h.takes, 1)]),
+            "idle-seconds": Slot(_NUMBER, _vm_idle_seconds),
+            "price": Slot(_NUMBER, lambda _, h: h.price),
+        },
+    ),
+    "hypervisor": Kind(
+        _landlords,
+        ("site", "name"),
+        {
+            "name": Slot(_TEXT, lambda _, x: x.hypervisor.name),
+            "site": Slot(_TEXT, lambda _, x: x.hypervisor.site),
+            "host": Slot(_TEXT, lambda _, x: x.hypervisor.host),
+            "up": Slot(_FLAG, lambda _, x: x.up),
+            "cpus": Slot(_NUMBER, lambda _, x: x.hypervisor.room.cpu / 1000),
+            "memory": Slot(_NUMBER, lambda _, x: x.hypervisor.room.memory),
+            "free-cpus": Slot(_NUMBER, lambda _, x: x.free.cpu / 1000),
+            "free-memory": Slot(_NUMBER, lambda _, x: x.free.memory),
+            "guests": Slot(_NUMBER, lambda _, x: len(x.guests)),
+            "awake": Slot(_NUMBER, lambda _, x: sum(map(guests.is_awake, x.guests))),
+        },
+    ),
+    "lease": Kind(
+        lambda s: s.leases,
+        ("name",),
+        {
+            "name": _NAME,
+            "user": Slot(_TEXT, lambda _, x: x.user),
+            "active": Slot(_FLAG, lambda _, x: x.active),
+            "left-seconds": Slot(_NUMBER, lambda s, x: x.until - s.now),
+            "hosts": Slot(
+                _TEXT, lambda s, x: [h.name for h in s.hosts if h.lease == x.name], many=True
+            ),
+        },
+    ),
     "group": Kind(
         lambda s: s.groups,
         ("name",),

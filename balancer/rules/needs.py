@@ -54,7 +54,7 @@ def templates(needs: dict[str, Need]) -> Iterator[str]:
 def tables(needs: dict[str, Need], snapshot: Snapshot) -> dict[str, Any]:
     found = {}
     # A rule about each host would order a machine for every place in a quota.
-    if snapshot.sites:
+    if any(host.vm for host in snapshot.hosts):
         snapshot = dataclasses.replace(snapshot, hosts=[h for h in snapshot.hosts if not h.unmade])
     for name, need in needs.items():
         kind = facts.KINDS[name]

@@ -24,6 +24,7 @@ _SLOTS = {
     "group": _Slot(f"(slot group {_REQUIRED_NAME})"),
     "host": _Slot(f"(slot host {_REQUIRED_NAME})"),
     "work": _Slot(f"(slot work {_REQUIRED_NAME})"),
+    "hypervisor": _Slot(f"(slot hypervisor {_REQUIRED_NAME})"),
     "count": _Slot(
         f"(slot count (type INTEGER) (range 0 {_MOST_HOSTS}) (default ?NONE))",
         f"a whole number from 0 to {_MOST_HOSTS}",
@@ -43,6 +44,9 @@ TEMPLATES = {
     "power-off": ["rule", "hosts"],
     "power-on": ["rule", "hosts"],
     "ignore": ["rule", "work"],
+    "suspend": ["rule", "hosts"],
+    "resume": ["rule", "hosts"],
+    "migrate": ["rule", "hosts", "hypervisor"],
 }
 
 
@@ -57,13 +61,13 @@ def read(found: Any, lines: Mapping[str, int]) -> list[Proposal]:
 
     What one rule proposes for one host after another becomes one proposal for them all.
     """
-    merged: dict[tuple[int, str, str, int, str, str], set[str] | None] = {}
+    merged: dict[tuple[int, str, str, int, str, str, str], set[str] | None] = {}
     order = {rule: number for number, rule in enumerate(lines)}
     for name, row in _rows(found, lines):
         if name == "move":
             name, row = "keep", row | {"count": 1, "hosts": [row["host"]], "per": [row["host"]]}
         terms = row.get("group", ""), row.get("count", 0), row.get("work", "")
-        key = (order[row["rule"]], name, *terms, repr(row.get("per")))
+        key = (order[row["rule"]], name, *terms, row.get("hypervisor", ""), repr(row.get("per")))
         hosts = merged.setdefault(key, set())
         if hosts is None or row.get("hosts", _ALL) == _ALL:
             merged[key] = None
@@ -79,9 +83,13 @@ def read(found: Any, lines: Mapping[str, int]) -> list[Proposal]:
             lines[rule],
         )
     return [
-        Proposal(Wish(name), rules[n], group, count, None if to is None else frozenset(to), work)
-        for (n, name, group, count, work, _), to in sorted(merged.items())
+        Proposal(Wish(name), rules[n], group, count, _frozen(hosts), work, hypervisor)
+        for (n, name, group, count, work, hypervisor, _), hosts in sorted(merged.items())
     ]
+
+
+def _frozen(hosts: set[str] | None) -> frozenset[str] | None:
+    return None if hosts is None else frozenset(hosts)
 
 
 def _rows(found: Any, lines: Mapping[str, int]) -> Iterator[tuple[str, dict[str, Any]]]:

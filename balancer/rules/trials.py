@@ -19,6 +19,9 @@ _SENTENCES = {
     Wish.HOLD: "hold {hosts}",
     Wish.POWER_OFF: "power off {hosts}",
     Wish.POWER_ON: "power on {hosts}",
+    Wish.SUSPEND: "suspend {hosts}",
+    Wish.RESUME: "resume {hosts}",
+    Wish.MIGRATE: "migrate {hosts} to {hypervisor}",
 }
 
 
@@ -31,7 +34,8 @@ def run(rules: engine.Rules, snapshot: Snapshot) -> Trial:
     moment = datetime.datetime.fromtimestamp(snapshot.now, facts.zone(snapshot.time_zone))
     lines = [
         f"The clock says {moment:%A %Y-%m-%d %H:%M} in {snapshot.time_zone}. "
-        f"Hosts: {len(snapshot.hosts)}. Waiting jobs and pods: {len(snapshot.waiting)}."
+        f"Hosts: {sum(not host.unmade for host in snapshot.hosts)}. "
+        f"Waiting jobs and pods: {len(snapshot.waiting)}."
     ]
     if snapshot.standstill:
         lines += [f"The balancer stands still: {snapshot.standstill}", "This is as if it did not."]
@@ -96,9 +100,11 @@ def at(snapshot: Snapshot, now: float) -> Snapshot:
                 free_at=host.free_at + step,
                 idle_since=host.idle_since + step,
                 moved_at=host.moved_at + step,
+                vm=host.vm and replace(host.vm, unused_since=host.vm.unused_since + step),
             )
             for host in snapshot.hosts
         ],
+        leases=[replace(lease, until=lease.until + step) for lease in snapshot.leases],
         waiting=[replace(work, since=work.since + step) for work in snapshot.waiting],
         running={
             host: [replace(item, ends_at=item.ends_at + step) for item in items]
@@ -118,6 +124,7 @@ def _describe(proposals: list[Proposal]) -> list[str]:
         _SENTENCES[p.wish].format(
             count=p.count,
             group=p.group,
+            hypervisor=p.hypervisor,
             hosts="all Hosts" if p.hosts is None else _list(sorted(p.hosts)),
         )
         for p in proposals

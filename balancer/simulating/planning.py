@@ -120,7 +120,7 @@ def _outcome(name: str, description: str, staged: Staged, result: sim.Result) ->
     waits, horizon = staged.waits(result), result.end - staging.BEGINS
     used = [result.node_seconds(resource) for resource in (model.CPU, model.GPUS)]
     energy, cost = figures.energy_and_cost(result, *used)
-    cpus, gpus = _largest_rooms(staged.stage.start) * (result.end - result.start)
+    cpus, gpus = _largest_rooms(staged.stage.start, result) * (result.end - result.start)
 
     def queue(side: Side) -> Queue:
         works = staged.stage.start.waiting
@@ -143,17 +143,20 @@ def _outcome(name: str, description: str, staged: Staged, result: sim.Result) ->
     )
 
 
-def _largest_rooms(snapshot: Snapshot) -> model.Array:
+def _largest_rooms(snapshot: Snapshot, result: sim.Result) -> model.Array:
     """The pool's CPU and GPUs, with each host as in the group that gets the most of it."""
     total = np.zeros(2)
-    for host in snapshot.hosts:
+    for host, powered in zip(snapshot.hosts, result.powered_seconds(), strict=True):
+        if host.unmade and not powered:
+            continue
         rooms = [group.offers[host.name] for group in snapshot.groups if host.name in group.offers]
         total += np.max([(0, 0), *((room.cpu, room.gpus) for room in rooms)], axis=0)
     return total
 
 
 def _gaps(snapshot: Snapshot, staged: Staged) -> list[str]:
-    found, nodes = [], [node for node in staged.stage.scenario.nodes if node.cpu]
+    pairs = zip(snapshot.hosts, staged.stage.scenario.nodes, strict=True)
+    found, nodes = [], [node for host, node in pairs if node.cpu and not host.unmade]
     if unknown := sum(not node.busy_watts for node in nodes):
         found.append(
             f"{unknown} of {len(nodes)} Hosts have no profile of power, and use no energy."

@@ -3,7 +3,7 @@ import dataclasses
 from hypothesis import given, settings
 
 from balancer.deciding import decide
-from balancer.model import Size, State, Verb
+from balancer.model import Size, State, Verb, VmState
 from tests.unit.balancer import promises, strategies
 
 
@@ -19,6 +19,31 @@ def test_no_snapshot_or_proposal_breaks_a_bound_or_a_promise(snapshot, proposals
 @settings(max_examples=120)
 @given(strategies.snapshots(), strategies.proposals)
 def test_a_pool_whose_work_stays_the_same_comes_to_rest(snapshot, proposals):
+    settle(snapshot, proposals)
+
+
+def test_no_decision_about_sites_breaks_a_promise():
+    seen = set()
+
+    @settings(max_examples=150)
+    @given(strategies.with_sites(), strategies.proposals, strategies.proposals_for_vms)
+    def holds(snapshot, proposals, more):
+        decision = decide(snapshot, proposals + more)
+        promises.check(snapshot, decision)
+        unmade = {host.name for host in snapshot.hosts if host.unmade}
+        seen.update("Order" if a.host in unmade else a.verb for a in decision.actions)
+
+    holds()
+    assert seen >= {"Order", *promises.FOR_VMS}
+
+
+@settings(max_examples=100)
+@given(strategies.with_sites(), strategies.proposals)
+def test_no_machine_is_ordered_and_given_back_for_ever(snapshot, proposals):
+    settle(snapshot, proposals)
+
+
+def settle(snapshot, proposals):
     """With neither the cooldown nor the budget to stop it flapping."""
     policy = dataclasses.replace(
         snapshot.policy, cooldown_seconds=0, moves_at_once=99, moves_per_hour=99
@@ -41,7 +66,16 @@ def after(host, action):
         return dataclasses.replace(host, state=state, group=host.target, target=None, used=Size())
     if action is None:
         return host
+    if action.verb is Verb.MIGRATE:
+        return dataclasses.replace(host, vm=dataclasses.replace(host.vm, hypervisor=action.to))
+    if host.vm:
+        gone = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
+        vm = dataclasses.replace(host.vm, state=gone.get(action.verb, VmState.RUNNING))
+        host = dataclasses.replace(host, vm=vm)
     state = {
+        Verb.SUSPEND: State.OFF,
+        Verb.DESTROY: State.OFF,
+        Verb.RESUME: State.FREE,
         Verb.CANCEL: State.SERVING,
         Verb.POWER_OFF: State.OFF,
         Verb.POWER_ON: State.FREE,

@@ -2,6 +2,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import pathlib
 
 import pytest
 from hypothesis import given, settings
@@ -27,7 +28,7 @@ SMALL = Snapshot(
 
 
 @settings(max_examples=20)
-@given(strategies.snapshots(), st.sampled_from(["", '"\\\n\0', "é😀"]))
+@given(strategies.snapshots() | strategies.with_sites(), st.sampled_from(["", '"\\\n\0', "é😀"]))
 def test_a_snapshot_comes_back_as_it_was(snapshot, text):
     hosts = [dataclasses.replace(host, labels={text: text}) for host in snapshot.hosts]
     snapshot = dataclasses.replace(snapshot, hosts=hosts, standstill=text)
@@ -62,6 +63,11 @@ def test_like_work_shares_one_where_however_the_file_was_saved(encoding, tmp_pat
 def test_a_bad_file_is_refused_with_the_cause(old, new, expected):
     with pytest.raises(SluiceError, match=expected):
         saving.load(saving.dump(SMALL).replace(old, new))
+
+
+def test_a_snapshot_of_version_1_still_opens():
+    loaded = saving.read(pathlib.Path(__file__).parent / "snapshot-1.json")
+    assert loaded == SMALL
 
 
 def test_size_is_limited(monkeypatch):

@@ -54,6 +54,8 @@ def test_each_wish_can_be_proposed_and_comes_in_the_order_of_the_rules():
           => (assert (move (host ?h) (group "web")) (hold (hosts ?h))))
         (defrule rest => (assert (cap (group "a") (count 3)) (pack (group "b")) (power-off)
           (power-on (hosts (create$))) (ignore (work "job 1")) (keep (group "c") (count 2))))
+        (defrule vms => (assert (suspend) (resume (hosts "v"))
+          (migrate (hosts "v") (hypervisor "x")) (migrate (hosts "w") (hypervisor "y"))))
     """
     with engine.Rules(text) as rules:
         assert rules.propose(POOL) == [
@@ -68,6 +70,10 @@ def test_each_wish_can_be_proposed_and_comes_in_the_order_of_the_rules():
             Proposal(Wish.PACK, "rest", "b"),
             Proposal(Wish.POWER_OFF, "rest"),
             Proposal(Wish.POWER_ON, "rest", hosts=frozenset()),
+            Proposal(Wish.MIGRATE, "vms", hosts={"v"}, hypervisor="x"),
+            Proposal(Wish.MIGRATE, "vms", hosts={"w"}, hypervisor="y"),
+            Proposal(Wish.RESUME, "vms", hosts={"v"}),
+            Proposal(Wish.SUSPEND, "vms"),
         ]
     assert {*proposals.TEMPLATES} == {*Wish, "move"}
 

@@ -13,6 +13,8 @@ PATTERNS = [
     "(host (name ?h) (jobs ~0))",
     "(host (name ?h) (gpus ?g&:(> ?g 0)))",
     "(host (name ?h) (state off|draining|moving|unavailable))",
+    "(vm (name ?h))",
+    "(hypervisor (host ?h))",
     "(running (host ?h)) (queue (waiting ~0))",
     "(host (name ?h) (group ?g)) (group (name ?g) (minimum ?m) (size ?s&:(<= ?s ?m)))",
 ]
@@ -25,6 +27,8 @@ ACTIONS = [
     "(assert (hold (hosts ?h)))",
     "(assert (power-off (hosts ?h)))",
     "(assert (power-on))",
+    "(assert (suspend (hosts ?h)) (resume))",
+    '(assert (migrate (hosts ?h) (hypervisor "x")))',
     "(do-for-fact ((?w work)) TRUE (assert (ignore (work ?w:name))))",
     # A rule's facts are its own copy.
     "(do-for-fact ((?f host)) ?f:fixed (modify ?f (fixed FALSE) (jobs 0)))",
@@ -48,7 +52,7 @@ def test_no_rule_makes_a_decision_break_a_bound_or_a_promise():
     @settings(max_examples=12)
     @given(
         st.lists(bodies, min_size=2, max_size=5),
-        st.lists(strategies.snapshots(), min_size=3, max_size=3),
+        st.lists(strategies.snapshots() | strategies.with_sites(), min_size=3, max_size=3),
     )
     def holds(texts, snapshots):
         text = "\n".join(f"(defrule r{number} {body})" for number, body in enumerate(texts))
