@@ -18,7 +18,8 @@ class Quotas:
     def of(cls, snapshot: Snapshot) -> "Quotas":
         used = {site.name: (0, Size()) for site in snapshot.sites}
         for host in snapshot.hosts if used else ():
-            if host.site in used and not host.unmade:
+            # A VM that takes nothing has failed, and only its Host is left.
+            if host.site in used and not host.unmade and (any(host.takes) or not host.vm):
                 used[host.site] = _plus(used[host.site], host)
         return cls({site.name: site for site in snapshot.sites}, used)
 

@@ -18,9 +18,12 @@ def tend(draft: Draft) -> None:
             _resume(draft, host, host.vm, rule)
         elif not host.jobs:
             _rest(draft, host, host.vm)
-    for proposal in draft.terms.migrations:
-        for host in vms:
+    for host in vms:
+        for proposal in draft.terms.migrations:
             if host.vm and host.name in (proposal.hosts or ()):
+                # Or two proposals would pass it back and forth.
+                if proposal.hypervisor == (host.vm.destination or host.vm.hypervisor or None):
+                    break
                 _migrate(draft, host, host.vm, proposal)
 
 
@@ -68,7 +71,7 @@ def _migrate(draft: Draft, host: Host, vm: Vm, proposal: Proposal) -> None:
     target = draft.guests.find(host.site, proposal.hypervisor)
     if target is None:
         draft.terms.refuse(proposal, f"site {host.site} has no hypervisor {proposal.hypervisor}")
-    elif target.name in (vm.hypervisor, vm.destination) or host.name in draft.spoken_for:
+    elif host.name in draft.spoken_for:
         return
     elif obstacle := _obstacle(draft, host, vm, target):
         _note(draft, proposal.rule, f"{host.name} does not go to {target.name}, as {obstacle}")

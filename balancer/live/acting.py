@@ -5,7 +5,6 @@ import secrets
 from balancer.live.vacancies import Vacancy
 from balancer.model import Action, Verb
 from capi_provider.sites import ordering
-from sluice import names
 from sluice.kube.client import Client
 from sluice.resources.balancers import MADE_BY_LABEL, Balancer
 from sluice.resources.hosts import Host, Move
@@ -29,10 +28,7 @@ async def carry_out(api: Client, action: Action, host: Host, balancer: str) -> N
 async def order(api: Client, action: Action, vacancy: Vacancy, balancer: Balancer, id_: str) -> str:
     """Return the new Host's name. One write makes it with its move, so no crash can part them."""
     body = ordering.new_host(vacancy.site, vacancy.flavor, id_)
-    labels = body["metadata"]["labels"]
-    labels[MADE_BY_LABEL] = balancer.key.name
-    if scope := balancer.metadata.labels.get(names.WATCH_FILTER_LABEL):
-        labels.setdefault(names.WATCH_FILTER_LABEL, scope)
+    body["metadata"]["labels"][MADE_BY_LABEL] = balancer.key.name
     body["spec"]["move"] = _move(action, balancer.key.name)
     return Key.of(await api.create(Host.KIND, body)).name
 
@@ -40,14 +36,11 @@ async def order(api: Client, action: Action, vacancy: Vacancy, balancer: Balance
 def _change(action: Action, host: Host, balancer: str) -> Json:
     if action.verb is Verb.CANCEL:
         return {"move": None}
-    if action.verb in (Verb.POWER_ON, Verb.POWER_OFF):
-        return {"power": {"online": action.verb is Verb.POWER_ON}}
-    if action.verb in (Verb.SUSPEND, Verb.RESUME):
-        return {"instance": {"suspended": action.verb is Verb.SUSPEND}}
+    if action.verb in (Verb.POWER_ON, Verb.POWER_OFF, Verb.RESUME, Verb.SUSPEND):
+        return host.wish(online=action.verb in (Verb.POWER_ON, Verb.RESUME))
     if action.verb is Verb.MIGRATE:
         return {"instance": {"hypervisor": action.to}}
-    awake = {"instance": {"suspended": False}} if host.spec.instance else {}
-    return {"move": _move(action, balancer), **awake}
+    return {"move": _move(action, balancer)}
 
 
 def _move(action: Action, balancer: str) -> Json:

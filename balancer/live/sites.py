@@ -76,14 +76,12 @@ def placed(seen: model.Host, host: Host, inventory: Inventory, balancer: str) ->
     # Or a second machine would be ordered while this one starts, or is checked once more.
     if host.status.phase in (None, HostPhase.POWERING_ON, *_ASLEEP) and _is_unspoken_for(host):
         state = State.OFF if instance.suspended or vm.state is VmState.UNMADE else State.FREE
-    flavor = site.flavor(instance.flavor) if site else None
     return dataclasses.replace(
         seen,
         state=state,
         vm=vm,
         # Another Balancer could not give back a machine that this one had taken.
         fixed=seen.fixed or maker not in (None, balancer),
-        price=site.price_of(flavor) if site and flavor else seen.price,
     )
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from capi_provider.profiling import flavors
 from capi_provider.sites import ordering
 from capi_provider.slurm import vacancies
 from sluice import clock
 from sluice.resources.amounts import Amounts
 from sluice.resources.balancers import MADE_BY_LABEL, Balancer
 from sluice.resources.hosts import Facts, Host, HostPhase, HostStatus
-from sluice.resources.profiles import Profile, Value
+from sluice.resources.instances import Record, Stage
+from sluice.resources.profiles import Profile
 from sluice.resources.sites import Flavor, Site
 
 # Every decision looks at each.
@@ -64,10 +66,10 @@ def learn(samples: Samples, hosts: Sequence[Host], sites: Mapping[str, Site]) ->
     """A flavor that promises more than its machines have would be ordered again and again."""
     for host in hosts if sites else ():
         site, instance = sites.get(host.spec.site or ""), host.spec.instance
-        if site and instance and host.status.facts:
-            samples[_key(site, instance.flavor, ordering.amounts_of(site, host))] = (
-                host.status.facts
-            )
+        # A borrower can make a machine say anything.
+        if site and instance and host.status.facts and not host.leased:
+            size = ordering.amounts_of(site, host)
+            samples[_key(site, instance.flavor, size)] = host.status.facts
 
 
 def completed(host: Host, sites: Mapping[str, Site], samples: Samples) -> Host:
@@ -96,12 +98,20 @@ def _expected(host: Host, site: Site, flavor: Flavor, samples: Samples) -> Host:
 
 
 def _profile(site: Site, flavor: Flavor) -> Profile:
-    known = {"cores": flavor.cpus, "memory": flavor.memory_mib, "gpus": flavor.gpus}
-    values = {
-        name: Value(value=value, origin="LookedUp", time=clock.now())
-        for name, value in (known | {"price": site.price_of(flavor)}).items()
-    }
-    return Profile(values=values, labels=["gpu"] if flavor.gpus else [])
+    """As the manager will write it."""
+    host, now = Host.model_validate(ordering.new_host(site, flavor)), clock.now()
+    assert host.spec.instance
+    host.metadata.creation_timestamp = now
+    host.spec.instance.record = Record(
+        owner=host.spec.instance.id,
+        size=ordering.amounts_of_flavor(flavor),
+        hourly_price=site.price_of(flavor),
+        image="",
+        recipe="",
+        stage=Stage.ORDERED,
+        since=now,
+    )
+    return Profile.model_validate(flavors.profile(host))
 
 
 def _key(site: Site, flavor: str, size: Amounts) -> tuple[str, str, int, int]:

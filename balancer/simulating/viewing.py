@@ -85,6 +85,7 @@ class Viewer:
                 after = _VM_STATES.get(action.verb, VmState.RUNNING)
                 after = VmState.CHANGING if host in self._left_alone else after
                 here = action.to or "" if action.verb is Verb.MIGRATE else vm.hypervisor
+                here = "" if after is VmState.UNMADE else here
                 vm = dataclasses.replace(vm, state=after, hypervisor=here)
                 self._hosts[host] = dataclasses.replace(self._hosts[host], vm=vm)
 

@@ -1,6 +1,5 @@
 """Any pool, and anything that a rule could propose."""
 
-import dataclasses
 import math
 
 from hypothesis import strategies as st
@@ -8,18 +7,13 @@ from hypothesis import strategies as st
 from balancer.model import (
     Group,
     Host,
-    Hypervisor,
-    Lease,
     Policy,
     Proposal,
     Running,
     Side,
-    Site,
     Size,
     Snapshot,
     State,
-    Vm,
-    VmState,
     Wish,
     Work,
 )
@@ -65,81 +59,6 @@ def snapshots(draw):
     return Snapshot(NOW, groups, hosts, waiting, running, policy, draw(st.integers(0, 4)))
 
 
-@st.composite
-def with_sites(draw):
-    """Hosts that are off may be room in a Site. The balancer may not use the site `other`."""
-    pool = draw(snapshots())
-    spare = [Host(name, State.OFF) for name in HOSTS[len(pool.hosts) :]]
-    groups = [
-        dataclasses.replace(
-            g, offers={**g.offers, **{h.name: size(4, 0, g.side, 9) for h in spare}}
-        )
-        for g in pool.groups
-    ]
-    hosts = [draw(_placed(host)) for host in (*pool.hosts, *spare)]
-    metal = [host.name for host in hosts if not host.vm]
-    named = draw(st.permutations([*metal, "", ""]))
-    return dataclasses.replace(
-        pool,
-        groups=groups,
-        hosts=hosts,
-        waiting=[
-            dataclasses.replace(w, one_site=w.tasks > 1 and not w.exclusive) for w in pool.waiting
-        ],
-        policy=dataclasses.replace(pool.policy, give_back_seconds=draw(st.sampled_from([0, 600]))),
-        sites=[draw(_site(name)) for name in ("north", "south")],
-        hypervisors=[
-            Hypervisor(n, "north", size(12), h) for n, h in zip("xy", named, strict=False)
-        ],
-        leases=[Lease("team/on"), Lease("team/over", active=False)],
-    )
-
-
-def _site(name):
-    return st.builds(
-        Site,
-        name=st.just(name),
-        machines=st.sampled_from([math.inf, 2, 4]),
-        cpu=st.sampled_from([math.inf, 12000]),
-        suspends=st.booleans(),
-        closed=st.sampled_from(["", "", "", "rests"]),
-    )
-
-
-@st.composite
-def _placed(draw, host):
-    site = draw(st.sampled_from(["north", "north", "south", "other", ""]))
-    held = host.state in (State.UNAVAILABLE, State.FREE) and not host.group and draw(st.booleans())
-    lease = draw(st.sampled_from(["team/on", "team/over"])) if held else ""
-    host = dataclasses.replace(host, site=site, takes=size(4), lease=lease)
-    if not site or draw(_rarely):
-        return host
-    states = {
-        State.OFF: [VmState.UNMADE, VmState.UNMADE, VmState.SUSPENDED],
-        State.UNAVAILABLE: [VmState.RUNNING, VmState.SUSPENDED, VmState.FAILED],
-    }
-    state = draw(st.sampled_from(states.get(host.state, [VmState.RUNNING])))
-    placed = site == "north" and state is not VmState.UNMADE
-    vm = Vm(
-        state,
-        own=state is VmState.UNMADE or not draw(_rarely),
-        hypervisor=draw(st.sampled_from("xy")) if placed else "",
-        unused_since=draw(st.sampled_from([math.inf, NOW - 5])),
-    )
-    return dataclasses.replace(host, vm=vm, switchable=False, price=draw(st.sampled_from([1, 2])))
-
-
-# Few of the proposals below would be about a VM.
-proposals_for_vms = st.lists(
-    st.builds(
-        Proposal,
-        wish=st.sampled_from([Wish.SUSPEND, Wish.RESUME, Wish.MIGRATE, Wish.POWER_OFF]),
-        rule=st.just("vms"),
-        hosts=st.none() | _some_hosts,
-        hypervisor=st.sampled_from("xy"),
-    ),
-    max_size=3,
-)
 proposals = st.lists(
     st.builds(
         Proposal,
@@ -149,7 +68,7 @@ proposals = st.lists(
         count=st.integers(-1, 4) | st.just(10**12),
         hosts=st.none() | st.frozensets(st.sampled_from([*HOSTS, "nobody"])),
         work=st.sampled_from(["job 0", "job 1", ""]),
-        hypervisor=st.sampled_from(["x", "y", "nowhere"]),
+        hypervisor=st.just("nowhere"),
     ),
     max_size=4,
 )

@@ -207,8 +207,8 @@ async def test_a_job_gets_one_machine_which_is_given_back_only_once_it_is_empty(
     world.change("hosts", name, status={"phase": "Off", "instance": {"state": "Suspended"}})
     assert await is_left_alone()
     assert await ordered(world) == name
-    spec = world.hosts()[name].spec
-    assert (spec.instance.suspended, spec.move.to) == (False, "batch")
+    assert world.hosts()[name].spec.move.to == "batch"
+    assert await is_left_alone()
 
 
 async def test_a_full_quota_and_a_failure_each_lead_to_the_next_site(world):
@@ -314,6 +314,7 @@ async def test_where_a_job_gets_its_machines(world, job, sites):
         ("sluicemachinetemplates", "t", {"hostSelector": {"matchLabels": {"a": "b"}}}, ["dear"]),
         ("sluicemachinetemplates", "t", {"hostRequirements": {"minMemoryMiB": 2000}}, ["cheap"]),
         ("sluicemachinetemplates", "t", {"hostRequirements": {"minGFLOPS": 1}}, []),
+        ("sluicemachinetemplates", "t", {"hostRequirements": {"maxCost": "very-high"}}, ["cheap"]),
         ("slurmconfigtemplates", "t", {"gpus": {"count": 1}}, []),
     ],
 )

@@ -1,10 +1,11 @@
+import collections
 import dataclasses
 
 from hypothesis import given, settings
 
 from balancer.deciding import decide
-from balancer.model import Size, State, Verb, VmState
-from tests.unit.balancer import promises, strategies
+from balancer.model import Size, State, Verb, Vm, VmState
+from tests.unit.balancer import promises, sited, strategies
 
 
 @settings(max_examples=120)
@@ -23,24 +24,19 @@ def test_a_pool_whose_work_stays_the_same_comes_to_rest(snapshot, proposals):
 
 
 def test_no_decision_about_sites_breaks_a_promise():
-    seen = set()
-
-    @settings(max_examples=150)
-    @given(strategies.with_sites(), strategies.proposals, strategies.proposals_for_vms)
-    def holds(snapshot, proposals, more):
-        decision = decide(snapshot, proposals + more)
+    seen = collections.Counter()
+    for seed in range(600):
+        snapshot, proposals = sited.case(seed)
+        decision = decide(snapshot, proposals)
         promises.check(snapshot, decision)
         unmade = {host.name for host in snapshot.hosts if host.unmade}
         seen.update("Order" if a.host in unmade else a.verb for a in decision.actions)
-
-    holds()
-    assert seen >= {"Order", *promises.FOR_VMS}
+    assert min(seen[verb] for verb in ("Order", *Verb)) >= 5
 
 
-@settings(max_examples=100)
-@given(strategies.with_sites(), strategies.proposals)
-def test_no_machine_is_ordered_and_given_back_for_ever(snapshot, proposals):
-    settle(snapshot, proposals)
+def test_no_machine_is_ordered_and_given_back_for_ever():
+    for seed in range(250):
+        settle(*sited.case(seed))
 
 
 def settle(snapshot, proposals):
@@ -71,7 +67,7 @@ def after(host, action):
     if host.vm:
         gone = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
         vm = dataclasses.replace(host.vm, state=gone.get(action.verb, VmState.RUNNING))
-        host = dataclasses.replace(host, vm=vm)
+        host = dataclasses.replace(host, vm=Vm(vm.state, own=True) if action.verb is Verb.DESTROY else vm)
     state = {
         Verb.SUSPEND: State.OFF,
         Verb.DESTROY: State.OFF,

@@ -12,8 +12,9 @@ from balancer import saving
 from balancer.deciding import decide
 from balancer.model import Group, Host, Running, Side, Size, Snapshot, State, Work
 from sluice.errors import SluiceError
-from tests.unit.balancer import strategies
+from tests.unit.balancer import sited, strategies
 
+SITED = st.integers(0, 999).map(lambda seed: sited.case(seed)[0])
 ANYWHERE = {"web": frozenset({"a", "b"})}
 SMALL = Snapshot(
     strategies.NOW,
@@ -28,7 +29,7 @@ SMALL = Snapshot(
 
 
 @settings(max_examples=20)
-@given(strategies.snapshots() | strategies.with_sites(), st.sampled_from(["", '"\\\n\0', "é😀"]))
+@given(strategies.snapshots() | SITED, st.sampled_from(["", '"\\\n\0', "é😀"]))
 def test_a_snapshot_comes_back_as_it_was(snapshot, text):
     hosts = [dataclasses.replace(host, labels={text: text}) for host in snapshot.hosts]
     snapshot = dataclasses.replace(snapshot, hosts=hosts, standstill=text)

@@ -135,6 +135,14 @@ def test_no_leased_host_and_no_hypervisor_with_a_guest_is_moved_or_switched_off(
     assert moved(pool([*hosts, unplaced], **terms)) == []
 
 
+def test_two_proposals_do_not_pass_a_vm_back_and_forth():
+    hypervisors = [Hypervisor(name, "dear", size(8)) for name in "xy"]
+    proposals = [Proposal(Wish.MIGRATE, "r", hypervisor=name) for name in "xy"]
+    for on, expected in (("y", [("v", "x")]), ("x", [])):
+        snapshot = pool([vm("v", "dear", own=False, on=on)], hypervisors=hypervisors)
+        assert moved(snapshot, *proposals) == expected
+
+
 @pytest.mark.parametrize(
     ("wish", "host", "words"),
     [

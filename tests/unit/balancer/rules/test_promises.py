@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from balancer.deciding import decide
 from balancer.rules import engine
-from tests.unit.balancer import promises, strategies
+from tests.unit.balancer import promises, sited, strategies
 
+SITED = st.integers(0, 999).map(lambda seed: sited.case(seed)[0])
 PATTERNS = [
     "(host (name ?h))",
     "(host (name ?h) (fixed TRUE))",
@@ -52,7 +53,7 @@ def test_no_rule_makes_a_decision_break_a_bound_or_a_promise():
     @settings(max_examples=12)
     @given(
         st.lists(bodies, min_size=2, max_size=5),
-        st.lists(strategies.snapshots() | strategies.with_sites(), min_size=3, max_size=3),
+        st.lists(strategies.snapshots() | SITED, min_size=3, max_size=3),
     )
     def holds(texts, snapshots):
         text = "\n".join(f"(defrule r{number} {body})" for number, body in enumerate(texts))
