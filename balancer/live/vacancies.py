@@ -3,21 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from capi_provider.profiling import flavors
 from capi_provider.sites import ordering
 from capi_provider.slurm import vacancies
-from sluice import clock
 from sluice.resources.amounts import Amounts
 from sluice.resources.balancers import MADE_BY_LABEL, Balancer
-from sluice.resources.hosts import Facts, Host, HostPhase, HostStatus
-from sluice.resources.instances import Record, Stage
-from sluice.resources.profiles import Profile
+from sluice.resources.hosts import Facts, Host, HostPhase
 from sluice.resources.sites import Flavor, Site
 
 # Every decision looks at each.
 _MOST = 2048
-# A kernel keeps some memory for itself. To expect too much is to pay for a machine in vain.
-_MEMORY_LEFT, _MEMORY_KEPT_MIB = 0.92, 32
 
 # By Site, flavor, processors and memory: what the last such machine turned out to be.
 Samples = dict[tuple[str, str, int, int], Facts]
@@ -42,7 +36,7 @@ def of(balancer: Balancer, sites: Mapping[str, Site], samples: Samples) -> dict[
     found = {}
     for site, flavor, host, count in kinds:
         host.metadata.labels[MADE_BY_LABEL] = balancer.key.name
-        host.status = HostStatus(phase=HostPhase.OFF)
+        host.status.phase = HostPhase.OFF
         host = _expected(host, site, flavor, samples)
         # Even one that the quota never holds, so that the decision can say so.
         for number in range(max(1, min(count, most))):
@@ -83,35 +77,17 @@ def completed(host: Host, sites: Mapping[str, Site], samples: Samples) -> Host:
 
 def _expected(host: Host, site: Site, flavor: Flavor, samples: Samples) -> Host:
     sample = samples.get(_key(site, flavor.name, ordering.amounts_of_flavor(flavor)))
-    memory = int(flavor.memory_mib * _MEMORY_LEFT) - _MEMORY_KEPT_MIB
     facts = host.status.facts or Facts(
         hostname=host.key.name,
         os="",
         architecture=sample.architecture if sample else "",
         cpus=sample.cpus if sample else flavor.cpus,
-        memory_mib=sample.memory_mib if sample else memory,
+        memory_mib=sample.memory_mib if sample else vacancies.memory_of(flavor),
         python="",
     )
-    profile = host.status.profile or _profile(site, flavor)
+    profile = host.status.profile or vacancies.profile_of(site, flavor)
     status = host.status.model_copy(update={"facts": facts, "profile": profile})
     return host.model_copy(update={"status": status})
-
-
-def _profile(site: Site, flavor: Flavor) -> Profile:
-    """As the manager will write it."""
-    host, now = Host.model_validate(ordering.new_host(site, flavor)), clock.now()
-    assert host.spec.instance
-    host.metadata.creation_timestamp = now
-    host.spec.instance.record = Record(
-        owner=host.spec.instance.id,
-        size=ordering.amounts_of_flavor(flavor),
-        hourly_price=site.price_of(flavor),
-        image="",
-        recipe="",
-        stage=Stage.ORDERED,
-        since=now,
-    )
-    return Profile.model_validate(flavors.profile(host))
 
 
 def _key(site: Site, flavor: str, size: Amounts) -> tuple[str, str, int, int]:

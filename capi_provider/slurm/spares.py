@@ -59,7 +59,7 @@ class Spares:
             for flavor, host, count in vacancies.of(site):
                 stem = f"{site.key.name[:24]}-{flavor.name[:20]}".replace(".", "-")
                 for index in range(count):
-                    yield host, f"{stem}-{index}", flavor.cpus, flavor.memory_mib
+                    yield host, f"{stem}-{index}", flavor.cpus, vacancies.memory_of(flavor)
 
     def would_inherit(self, waiting: Member, holder: Member) -> bool:
         """Whether a Machine that waits for a Host could use the one that another has."""

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 
+from capi_provider.profiling import flavors
 from capi_provider.sites import ordering
+from sluice import clock
 from sluice.resources.amounts import Amounts
 from sluice.resources.hosts import Host
+from sluice.resources.instances import Record, Stage
+from sluice.resources.profiles import Profile
 from sluice.resources.sites import Flavor, Site
 
 # Each becomes a placeholder node, so this also bounds a job that only new machines fit.
 MOST_OF_A_FLAVOR = 32
+# A kernel keeps some memory for itself. To expect too much is to pay for a machine in vain.
+_MEMORY_LEFT, _MEMORY_KEPT_MIB = 0.92, 32
 
 
 def of(site: Site) -> Iterator[tuple[Flavor, Host, int]]:
@@ -17,4 +23,32 @@ def of(site: Site) -> Iterator[tuple[Flavor, Host, int]]:
         one, total, count = ordering.amounts_of_flavor(flavor), Amounts(), 0
         while count < MOST_OF_A_FLAVOR and not site.spec.quota.exceeded_by(total := total + one):
             count += 1
-        yield flavor, Host.model_validate(ordering.new_host(site, flavor, "00000000")), count
+        host = _host(site, flavor)
+        host.status.profile = profile_of(site, flavor)
+        yield flavor, host, count
+
+
+def memory_of(flavor: Flavor) -> int:
+    """The MiB that such a machine can be expected to offer."""
+    return int(flavor.memory_mib * _MEMORY_LEFT) - _MEMORY_KEPT_MIB
+
+
+def profile_of(site: Site, flavor: Flavor) -> Profile:
+    """As the manager will write it."""
+    host, now = _host(site, flavor), clock.now()
+    assert host.spec.instance
+    host.metadata.creation_timestamp = now
+    host.spec.instance.record = Record(
+        owner=host.spec.instance.id,
+        size=ordering.amounts_of_flavor(flavor),
+        hourly_price=site.price_of(flavor),
+        image="",
+        recipe="",
+        stage=Stage.ORDERED,
+        since=now,
+    )
+    return Profile.model_validate(flavors.profile(host))
+
+
+def _host(site: Site, flavor: Flavor) -> Host:
+    return Host.model_validate(ordering.new_host(site, flavor, "00000000"))

@@ -67,7 +67,9 @@ def after(host, action):
     if host.vm:
         gone = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
         vm = dataclasses.replace(host.vm, state=gone.get(action.verb, VmState.RUNNING))
-        host = dataclasses.replace(host, vm=Vm(vm.state, own=True) if action.verb is Verb.DESTROY else vm)
+        host = dataclasses.replace(
+            host, vm=Vm(vm.state, own=True) if action.verb is Verb.DESTROY else vm
+        )
     state = {
         Verb.SUSPEND: State.OFF,
         Verb.DESTROY: State.OFF,

@@ -38,11 +38,11 @@ def seat(name, side, template, machines=(), notes=None):
         Host.model_validate(
             {
                 "metadata": {"name": host},
-                "spec": {"address": host, "sshKeySecretRef": {"name": "key"}},
+                "spec": {"address": host, "sshKeySecretRef": {"name": "key"}, "site": site},
                 "status": {"facts": {"hostname": host, **facts}, "profile": {"labels": labels}},
             }
         )
-        for host, labels in (("a", []), ("b", ["avx512"]))
+        for host, labels, site in (("a", [], "north"), ("b", ["avx512"], "south"))
     ]
     deployment = {"metadata": {"annotations": notes or {}}, "spec": {"template": {"spec": {}}}}
     bootstrap = {"metadata": {"name": name}, "spec": {"template": {"spec": template}}}
@@ -195,6 +195,12 @@ def test_a_host_that_has_not_joined_is_expected_to_be_like_its_groups_nodes():
     assert (seen.uses["a"].jobs, seen.waiting[0].where) == (0, {"web": {"a", "b"}})
     fast = pod("p", nodeSelector={"profile.sluice.dev/avx512": "true"})
     assert sight(fast).waiting[0].where == {"web": {"b"}}
+
+
+@pytest.mark.parametrize(("site", "hosts"), [("north", {"a"}), ("south", {"b"})])
+def test_a_pod_is_held_to_its_site_even_before_the_node_is_labelled(site, hosts):
+    held = pod("p", nodeSelector={"sluice.dev/site": site})
+    assert sight(held).waiting[0].where == {"web": hosts}
 
 
 def test_declared_labels_and_taints_count_before_any_node_has_them():
