@@ -14,6 +14,10 @@ def import_(
     name: Annotated[
         str | None, typer.Option(help="The cluster's name. By default, the file's.")
     ] = None,
+    image: Annotated[
+        str | None,
+        typer.Option(help="aws://REGION/AMI or ost://HOST/IMAGE, for machines without such a one."),
+    ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="NAME=VALUE", help="A TOSCA input. Repeat it for more."),
@@ -33,7 +37,7 @@ def import_(
     name = name or ("imported" if str(file) == "-" else file.stem)
     try:
         with sbatch.reading(file, model.MAX_BYTES) as data:
-            manifests, notes = importing.convert(data, name, given)
+            manifests, notes = importing.convert(data, name, given, image)
     except SluiceError as error:
         raise SluiceError(tables.printable(str(error))) from None
     print(yaml.safe_dump_all(manifests, sort_keys=False), end="", flush=True)

@@ -22,9 +22,16 @@ DEFAULT_MOST = 10
 _NAME_LENGTH = 24
 
 
-def convert(data: bytes, name: str, inputs: Mapping[str, str]) -> tuple[list[Json], list[Note]]:
-    """`name` is the cluster's, and begins every other name."""
+def convert(
+    data: bytes, name: str, inputs: Mapping[str, str], image: str | None = None
+) -> tuple[list[Json], list[Note]]:
+    """`name` begins every object's name. `image` is for the systems without a usable one."""
+    if image is not None and not places.locate(image)[0].cloud:
+        raise SluiceError("give --image as aws://REGION/AMI or ost://HOST/IMAGE.")
     recipe = _read(_text(data), {key.lower(): value for key, value in inputs.items()})
+    for system in recipe.systems:
+        if image and not places.locate(system.image_url)[0].cloud:
+            system.image_url = image
     manifests = _manifests(recipe, _labels([name])[0])
     return manifests, sorted(dict.fromkeys(recipe.notes), key=lambda note: note.kind == "check")
 
@@ -53,7 +60,7 @@ def _manifests(recipe: Recipe, name: str) -> list[Json]:
     systems, front = _wanted(recipe)
     names = [system.name for system in systems]
     flavors = dict(zip(names, _labels(names), strict=True))
-    homes = {system.name: places.locate(system)[0] for system in systems}
+    homes = {system.name: places.locate(system.image_url)[0] for system in systems}
     distinct = list(dict.fromkeys(homes.values()))
     titles = _labels(place.address.partition(":")[0] for place in distinct)
     planner, sites = places.Planner(name, recipe.notes), {}

@@ -34,9 +34,9 @@ class Place(NamedTuple):
     """A region, or Keystone's host and port."""
 
 
-def locate(system: System) -> tuple[Place, str]:
+def locate(url: str | None) -> tuple[Place, str]:
     """With the image there."""
-    if found := _URL.fullmatch((system.image_url or "").strip()):
+    if found := _URL.fullmatch((url or "").strip()):
         host = found["host"].lower()
         if found["scheme"].lower() == "ost":
             return Place("openstack", host + (found["port"] or ":5000")), found["image"]
@@ -59,13 +59,13 @@ class Planner:
             for flavor, system in systems.items():
                 labels = f"{POOL_LABEL}={self.cluster} and sluice.dev/flavor={flavor}"
                 cause = "its machines, as it has no image at aws://REGION/AMI or ost://HOST/IMAGE."
-                remedy = f"Add Hosts in site {name}, labelled {labels}."
+                remedy = f"Pass --image, or add Hosts in site {name}, labelled {labels}."
                 self.notes.left_out(system.where, f"{cause} {remedy}")
             return site
-        image, made = locate(members[0])[1], []
+        image, made = locate(members[0].image_url)[1], []
         for flavor, system in systems.items():
             made.append(flavors.flavor(flavor, system, place.cloud, self.notes))
-            made[-1].image = own if (own := locate(system)[1]) != image else None
+            made[-1].image = own if (own := locate(system.image_url)[1]) != image else None
         workers = [system for system in members if system.worker] or members
         site.spec.credentials_secret_ref = sites.SecretReference(name=name)
         site.spec.driver = self._driver(where, place, members)

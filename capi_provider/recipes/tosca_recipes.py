@@ -67,7 +67,9 @@ def read(text: str, given: Mapping[str, object]) -> Recipe:
         notes.left_out(nodes[name].where, "it is no machine, and no software is installed.")
         if host in systems:
             scheduler = _give_role(systems[host], nodes[name], lineage) or scheduler
-    for name in systems:
+    for name, system in systems.items():
+        if system.most is None and system.count:
+            system.most = system.count  # A count alone is a fixed size.
         for key in nodes[name].rest:
             notes.left_out(nodes[name].where, key[:80])
     return Recipe(list(systems.values()), scheduler, notes)

@@ -70,21 +70,24 @@ def _measure(text: str) -> None:
 
 
 def is_computed(value: object) -> bool:
-    """Whether it is a function other than get_input."""
-    return bool(functions.is_function(value)) and not _input_of(value)
+    """Whether it needs a function other than get_input, or concat of such."""
+    return any(functions.is_function(it) and not _input_of(it) for it in _parts(value) or [value])
 
 
 def resolve(value: object, kind: str, where: str, inputs: Json, given: Mapping[str, object]) -> Any:
     """A size comes back in bytes."""
     schema = {"type": kind}
-    if name := _input_of(value):
-        declared = inputs.get(name)
-        if not isinstance(declared, dict):
-            raise BadRecipe(where, "its input is not among the template's inputs.")
-        if (value := given.get(name, declared.get("default"))) is None:
-            raise BadRecipe(where, f"its input has no default. Pass --input {name[:60]}=VALUE.")
+    if parts := _parts(value):
+        filled = [_fill(part, where, inputs, given)[0] for part in parts]
+        if not all(isinstance(part, str | int | float) for part in filled):
+            raise BadRecipe(where, "concat takes only text and numbers.")
+        if sum(len(str(part)) for part in filled) > model.MAX_BYTES:
+            raise BadRecipe(where, "this is too long.")
+        value = "".join(map(str, filled))
+    else:
+        value, constraints = _fill(value, where, inputs, given)
         # The parser checks a property's constraints, but not an input's.
-        schema |= {"constraints": declared["constraints"]} if "constraints" in declared else {}
+        schema |= {"constraints": constraints} if constraints else {}
     try:
         value = int(value) if kind == "integer" and isinstance(value, str) else value
         holder = {"derived_from": "tosca.nodes.Root", "properties": {"value": schema}}
@@ -104,6 +107,22 @@ def resolve(value: object, kind: str, where: str, inputs: Json, given: Mapping[s
         raise BadRecipe(where, f"give {wanted}, within its input's constraints.") from None
     finally:
         exception.ExceptionCollector.stop()
+
+
+def _parts(value: object) -> list[object]:
+    parts = value.get("concat") if isinstance(value, dict) and len(value) == 1 else None
+    return parts if isinstance(parts, list) else []
+
+
+def _fill(value: object, where: str, inputs: Json, given: Mapping[str, object]) -> tuple[Any, Any]:
+    """An input's value and its constraints."""
+    if (name := _input_of(value)) is None:
+        return value, None
+    if not isinstance(declared := inputs.get(name), dict):
+        raise BadRecipe(where, "its input is not among the template's inputs.")
+    if (value := given.get(name, declared.get("default"))) is None:
+        raise BadRecipe(where, f"its input has no default. Pass --input {name[:60]}=VALUE.")
+    return value, declared.get("constraints")
 
 
 def _input_of(value: object) -> str | None:

@@ -48,7 +48,7 @@ def total(views: Sequence[SiteView]) -> Usage:
     sums = {name: sum(each) for name, each in limits.items() if each and None not in each}
     return Usage(
         used=sum((view.used for view in views), Amounts()),
-        quota=Quota.model_construct(**sums),  # The sum may pass what one Site may say.
+        quota=Quota().model_copy(update=sums),  # The sum may pass what one Site may say.
         hourly_cost=round(sum(view.hourly_cost for view in views), 6),
     )
 

@@ -22,9 +22,9 @@ HEAD = "tosca_definitions_version: tosca_simple_yaml_1_3\n"
 
 
 class Result:
-    def __init__(self, text, **inputs):
+    def __init__(self, text, fallback=None, **inputs):
         data = text.encode() if isinstance(text, str) else text
-        self.manifests, notes = importing.convert(data, "hpc", inputs)
+        self.manifests, notes = importing.convert(data, "hpc", inputs, fallback)
         self.notes = "\n".join(": ".join(note) for note in notes)
         keys = {(body["kind"], body["metadata"]["name"]) for body in self.manifests}
         assert len(keys) == len(self.manifests)
@@ -95,12 +95,26 @@ def test_tosca_s_roles_inputs_and_sizes_are_taken_over():
         (machine("cpu.count <= 8 and cpu.count >= 2 and memory.size >= 512Mi"), 2, 512),
         (machine("cpu.count > 2 and memory.size = 4g"), 3, 3815),
         (machine("CPU.Count <= 4 AND memory.size = 1.5 GiB"), 4, 1536),
+        (compute({"num_cpus": 1, "mem_size": {"concat": [3, " GiB"]}}), 1, 3072),
         (compute({"num_cpus": "6", "mem_size": "2 gib"}), 6, 2048),
     ],
 )
 def test_bounds_and_units(text, cpus, memory):
     flavor = Result(text).flavor()
     assert (flavor["cpus"], flavor["memoryMiB"]) == (cpus, memory)
+
+
+def test_an_image_that_is_given_serves_only_the_systems_without_one():
+    text = RADL.replace("ost://", "one://")
+    images = [site["machines"]["image"] for site in Result(text, "ost://c/mine").specs("Site")]
+    assert images == ["mine", "ami-0123456789abcdef0"]
+    with pytest.raises(SluiceError, match="give --image as"):
+        Result(text, "mine")
+
+
+def test_a_tosca_count_without_a_limit_is_a_fixed_size():
+    text = re.sub("max_instances: .*", "", TOSCA).replace("min_instances: 0", "min_instances: 3")
+    assert Result(text).specs("Balancer")[0]["groups"][0]["max"] == 3
 
 
 def test_a_negative_limit_is_none_and_joined_files_add_up():
@@ -121,7 +135,7 @@ def test_a_negative_limit_is_none_and_joined_files_add_up():
         ("price <=", "spot = 'yes' and price <=", None, "price of system wn_aws"),
         ("cpu.count = 8", "price = 9", None, "goes by price"),
         ("aws://eu-west-1", "ost://cloud.example.org", None, "shares one quota"),
-        ("aws://eu-west-1", "gce://europe", None, "Add Hosts in site hpc-site"),
+        ("aws://eu-west-1", "gce://europe", None, "add Hosts in site hpc-site"),
         ("7b0f2c1e-", "by name ", None, "the driver's network"),
     ],
 )
