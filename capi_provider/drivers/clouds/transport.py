@@ -3,6 +3,7 @@
 import contextlib
 import os
 import ssl
+import tempfile
 import weakref
 from collections.abc import Iterator
 from typing import Any, NoReturn, TypeVar
@@ -49,10 +50,11 @@ class Transport:
             except ssl.SSLError:
                 message = "The driver's certificateAuthority cannot be read. Give it as PEM."
                 raise DriverError(interface.INVALID, message) from None
-            # requests wants a path, and a file in memory is never left behind.
-            descriptor = os.memfd_create("authorities")
+            # requests wants a path, and a file without a name is never left behind.
+            with tempfile.TemporaryFile() as file:
+                file.write(pem)
+                descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, descriptor)
-            os.write(descriptor, pem)
             self._authorities = f"/proc/self/fd/{descriptor}"
 
     def adopt(self, connection: C) -> C:
