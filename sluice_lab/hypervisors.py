@@ -131,7 +131,7 @@ def _serve_names(tree: pathlib.Path) -> None:
     flags = (
         "--no-daemon --conf-file=/dev/null --interface=br0 --bind-interfaces --no-resolv "
         "--local=/#/ --no-hosts --addn-hosts=/mnt/hosts --dhcp-leasefile=/mnt/leases "
-        f"--dhcp-range={_GUESTS},12h --dhcp-authoritative --dhcp-option=option:router --no-ping"
+        f"--dhcp-range={_GUESTS},20m --dhcp-authoritative --dhcp-option=option:router --no-ping"
     )
     services.start(_DNS, [*debian.chroot(tree, {"/mnt": FOLDER / _DNS}), _DNS, *flags.split()])
 

@@ -26,6 +26,7 @@ STDIN, STDOUT = "/dev/stdin", "/dev/stdout"
 # The entries of the Site's Secret, and the files that libvirt wants them in.
 _TLS = {"ca.crt": "cacert.pem", "tls.crt": "clientcert.pem", "tls.key": "clientkey.pem"}
 _SSH = {"ssh-privatekey": "key", "known_hosts": "known_hosts"}
+_SSH_PROGRAM = pathlib.Path(__file__).with_name("libvirt_ssh.sh")
 # One argument holds a batch, and Linux allows it 128 KiB.
 _BATCH = 200
 _MARK = "sluice-end-of-answer"
@@ -85,14 +86,10 @@ class Virsh:
                 file = pathlib.Path(folder, name)
                 file.touch(0o600)
                 file.write_bytes(_clean(self._credentials[entry]))
-            if self._files is _TLS:
-                uri, options = self._uri, {"pkipath": folder}
-            else:
-                # Only this transport can be told which host keys to trust.
-                uri = self._uri.replace("qemu+ssh:", "qemu+libssh:", 1)
-                options = {"keyfile": f"{folder}/key", "known_hosts": f"{folder}/known_hosts"}
-                options |= {"known_hosts_verify": "normal", "sshauth": "privkey", "no_tty": "1"}
-            yield f"{uri}?{urllib.parse.urlencode(options, quote_via=urllib.parse.quote)}"
+            # Not libvirt's libssh transport, with which virsh 9.0 crashes now and then.
+            by_ssh = {"command": str(_SSH_PROGRAM), "keyfile": f"{folder}/key", "no_tty": "1"}
+            options = {"pkipath": folder} if self._files is _TLS else by_ssh
+            yield f"{self._uri}?{urllib.parse.urlencode(options, quote_via=urllib.parse.quote)}"
 
     async def _call(
         self, words: Command, stdin: bytes | int, stdout: int | None, timeout: float
@@ -126,12 +123,12 @@ class Virsh:
             finally:
                 if process.returncode is None:
                     with contextlib.suppress(ProcessLookupError):
-                        os.kill(process.pid, signal.SIGKILL)
+                        os.killpg(process.pid, signal.SIGKILL)
                     await process.wait()
         complaint = err.decode(errors="replace")
         if process.returncode and not errors(complaint):
             complaint += "\nerror: virsh ended early"
-        batch = len(words) == 1
+        batch = _MARK in words[0]
         text = (out or b"").decode(errors="replace")
         return Answer(text, complaint if batch or process.returncode else "")
 
@@ -169,8 +166,9 @@ def split(whole: Answer, count: int) -> list[Answer] | None:
 
 def errors(output: str) -> str:
     """Without what differs from one attempt to the next."""
-    lines = (line.removeprefix("error: ") for line in output.splitlines() if line[:7] == "error: ")
-    text = "; ".join(dict.fromkeys(line.strip(" .") for line in lines if line != _MARK))
+    # ssh's complaint follows libvirt's on lines of its own, and ends with the cause.
+    lines = re.findall(r"^error: (.*)|^(Host key verification failed)", output, re.MULTILINE)
+    text = "; ".join(dict.fromkeys((a or b).strip(" .@\r") for a, b in lines if a != _MARK))
     text = re.sub(r"\d{4}-\d\d-\d\d[T ][\d:.+Z]+:? ?", "", text)
     return re.sub(r"[^\s'\"=]*sluice-libvirt-\w+/?", "", text)[:600]
 

@@ -14,20 +14,20 @@ _HYPERVISOR = (
     "libvirt-daemon libvirt-daemon-driver-qemu libvirt-daemon-driver-storage qemu-system-x86 "
     "qemu-utils dnsmasq-base syslinux syslinux-common mtools e2fsprogs fdisk"
 )
-_GUEST = "cloud-init udev qemu-guest-agent"
+_GUEST = "cloud-init busybox-static qemu-guest-agent"
 # Without KVM, each unit that starts costs a guest a noticeable time.
 _MASKED = (
     "apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer getty.target "
     "cloud-init-hotplugd.socket dev-hugepages.mount sys-kernel-debug.mount "
     "sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount "
     "proc-sys-fs-binfmt_misc.automount systemd-binfmt.service systemd-modules-load.service "
-    "systemd-firstboot.service systemd-hwdb-update.service systemd-journal-catalog-update.service "
+    "systemd-firstboot.service run-lock.mount systemd-journal-catalog-update.service "
     "systemd-journal-flush.service systemd-pstore.service systemd-sysusers.service "
     "systemd-update-done.service systemd-network-generator.service ldconfig.service "
-    "systemd-networkd-persistent-storage.service modprobe@.service sshd-keygen.service "
+    "modprobe@.service sshd-keygen.service "
     "systemd-logind.service systemd-random-seed.service systemd-sysctl.service dev-mqueue.mount "
     "systemd-tmpfiles-setup-dev-early.service systemd-tmpfiles-setup-dev.service tmp.mount "
-    "systemd-udev-load-credentials.service systemd-remount-fs.service systemd-user-sessions.service"
+    "systemd-remount-fs.service systemd-user-sessions.service"
 )
 _SCRIPTS = ("pack-guest.sh", "guest-init.sh")
 
@@ -71,6 +71,7 @@ def _install(folder: pathlib.Path, trees: debian.Trees, packages: str) -> None:
 def _settings() -> dict[str, str]:
     return {
         "etc/hosts": "127.0.0.1 localhost\n",
+        "etc/hostname": "debian\n",
         "etc/resolv.conf": f"nameserver {layout.ADDRESS}\n",
         "etc/machine-id": "",
         "etc/tmpfiles.d/systemd-nologin.conf": "",
@@ -88,11 +89,12 @@ def _pack(folder: pathlib.Path, guest: pathlib.Path, hypervisor: pathlib.Path) -
     commands.run("cp", "--recursive", "--no-preserve=mode", f"{layout.DATA}/guest/.", root)
     for path, text in _settings().items():
         (root / path).write_text(text)
+    (root / "etc/udhcpc.sh").chmod(0o755)
     inside = debian.chroot(root)
     for name, uid in layout.ACCOUNTS.items():
         home = ("--create-home", f"--home-dir=/shared/home/{name}", "--shell=/bin/bash")
         commands.run(*inside, "useradd", f"--uid={uid}", "--user-group", *home, name)
-    commands.run(*inside, "systemctl", "enable", "systemd-networkd")
+    commands.run(*inside, "systemctl", "enable", "networking", "qemu-guest-agent")
     # One of the generators would start cloud-init, after seconds spent looking for a cloud.
     shutil.rmtree(root / "usr/lib/systemd/system-generators")
     commands.run(*inside, "systemctl", "add-wants", "multi-user.target", "cloud-init.target")

@@ -6,14 +6,13 @@ cd /mnt
 modules='rng-core virtio-rng virtio_blk failover net_failover virtio_net virtio_console cdrom isofs'
 # What a guest without KVM spends seconds on, and the lab has no use for.
 haste='mitigations=off audit=0 no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0'
-haste="$haste lsm=capability norandmaps rodata=off ipv6.disable=1 initcall_blacklist="
+haste="$haste lsm=capability preempt=none norandmaps rodata=off ipv6.disable=1 initcall_blacklist="
 haste="${haste}ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_kprobe_trace"
 
-apt-get download busybox-static \
-  "$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: //p')"
-for package in *.deb; do dpkg-deb --extract "$package" unpacked; done
+apt-get download "$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: //p')"
+dpkg-deb --extract ./*.deb unpacked
 mkdir -p initrd/modules initrd/dev initrd/root
-cp unpacked/usr/bin/busybox initrd/
+cp /media/usr/bin/busybox initrd/
 install guest-init.sh initrd/init
 number=10
 for name in $modules; do
