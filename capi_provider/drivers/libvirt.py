@@ -130,6 +130,8 @@ class Hypervisors:
             except DriverError:
                 with contextlib.suppress(DriverError):
                     await self._tidy(guest, (source, target), shared=shared)
+                    if not domain.active:
+                        await self.suspend(guest)
                 raise
         await self._tidy(guest, (source, target), shared=shared)
 

@@ -89,7 +89,8 @@ class Virsh:
             # Not libvirt's libssh transport, with which virsh 9.0 crashes now and then.
             by_ssh = {"command": str(_SSH_PROGRAM), "keyfile": f"{folder}/key", "no_tty": "1"}
             options = {"pkipath": folder} if self._files is _TLS else by_ssh
-            yield f"{self._uri}?{urllib.parse.urlencode(options, quote_via=urllib.parse.quote)}"
+            query = urllib.parse.urlencode(options, safe="/", quote_via=urllib.parse.quote)
+            yield f"{self._uri}?{query}"
 
     async def _call(
         self, words: Command, stdin: bytes | int, stdout: int | None, timeout: float
