@@ -176,7 +176,12 @@ class Hypervisors:
         return [domain for part in parts for domain in part]
 
     async def _find(self, guest: str) -> Domain:
-        if not (copies := await self._survey(guest)):
+        copies = await self._survey(guest)
+        if len(copies) > 1:
+            # An earlier manager's migration may still be under way.
+            await _each(item.node.await_job(item.name) for item in copies if item.active)
+            copies = await self._survey(guest)
+        if not copies:
             raise DriverError(
                 interface.INVALID,
                 f"No hypervisor that is on has the guest {guest}. Switch its hypervisor on.",

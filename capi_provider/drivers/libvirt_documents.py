@@ -62,6 +62,8 @@ class Definition:
     cpus: int
     memory_mib: int
     has_agent: bool
+    run: str | None
+    """It changes with each start."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +153,8 @@ def read_domain(document: str, names: Names) -> Definition | None:
         return None
     agent = root.find(f"devices/channel/target[@name='{_AGENT}'][@state='connected']")
     cpus, kib = _number(root, "vcpu"), _number(root, "memory")
-    return Definition(guest, label.get("finished") != "no", cpus, kib // 1024, agent is not None)
+    finished = label.get("finished") != "no"
+    return Definition(guest, finished, cpus, kib // 1024, agent is not None, root.get("id"))
 
 
 def read_volume(document: str) -> Volume:

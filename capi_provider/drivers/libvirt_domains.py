@@ -1,9 +1,11 @@
 """One hypervisor, and a Site's domains on it."""
 
 import asyncio
+import contextlib
 import dataclasses
 import ipaddress
 import re
+import time
 import urllib.parse
 from collections.abc import Mapping, Sequence
 
@@ -11,12 +13,14 @@ from capi_provider.drivers import interface, libvirt_documents
 from capi_provider.drivers.interface import DriverError
 from capi_provider.drivers.libvirt_documents import Definition, Names
 from capi_provider.drivers.libvirt_pools import Pool
-from capi_provider.drivers.libvirt_virsh import LONG, STDIN, Virsh
+from capi_provider.drivers.libvirt_virsh import LONG, STDIN, Answer, Command, Virsh
 from sluice.resources.hypervisors import Hypervisor, Libvirt
 from sluice.resources.instances import InstanceState
 
 _GONE = "failed to get domain"
 _STOPPED = "domain is not running"
+# How long an address is believed, and how long an agent that did not answer is left alone.
+_ADDRESS_SECONDS, _SILENT_SECONDS = 60, 20
 # A guest that was sent, or is arriving, is paused with one of these.
 _PASSING = ("paused (migrating)", "paused (post-copy)")
 
@@ -66,6 +70,7 @@ class Node:
         self.virsh = Virsh(spec, credentials)
         self.pool = Pool(self.virsh, settings.pool, spec.name)
         self._settings = settings
+        self._known: dict[Definition, tuple[float, str | None]] = {}
 
     async def domains(self, guest: str | None = None) -> list[Domain]:
         if guest:
@@ -85,23 +90,24 @@ class Node:
 
     async def addresses(self, domains: Sequence[Domain]) -> dict[str, str]:
         """From libvirt's own DHCP, or else the guest's agent, or else the ARP table."""
-        found: dict[str, str] = {}
+        running, now = [item.definition for item in domains if item.running], time.monotonic()
+        self._known = {k: v for k, v in self._known.items() if k in running and now < v[0]}
         for source in ("agent", "arp") if self._settings.bridge else ("lease", "agent", "arp"):
-            unknown = [
-                item.definition
-                for item in domains
-                if item.running and (source != "agent" or item.definition.has_agent)
-            ]
-            guests = [item.guest for item in unknown if item.guest not in found]
-            verb = ("domifaddr", "--full", f"--source={source}")
-            try:
-                answers = await self.virsh.ask([(*verb, self.names.domain(g)) for g in guests], 20)
-            except DriverError:
-                continue  # Agents that hang must not hide the guests.
-            for guest, answer in zip(guests, answers, strict=True):
-                if address := pick(answer.text, self.names.mac(guest), self._settings.subnet):
-                    found[guest] = address
-        return found
+            unknown = [item for item in running if item not in self._known]
+            asked = [item for item in unknown if item.has_agent or source != "agent"]
+            commands: list[Command] = []
+            for name in (self.names.domain(item.guest) for item in asked):
+                commands += [_impatience(name), ("domifaddr", name, "--full", f"--source={source}")]
+            answers = [Answer("", "no answer")] * len(asked)
+            # Agents that hang must not hide the guests.
+            with contextlib.suppress(DriverError):
+                answers = (await self.virsh.ask(commands))[1::2]
+            for item, answer in zip(asked, answers, strict=True):
+                if address := pick(answer.text, self.names.mac(item.guest), self._settings.subnet):
+                    self._known[item] = now + _ADDRESS_SECONDS, address
+                elif answer.error and source == "agent":
+                    self._known[item] = now + _SILENT_SECONDS, None
+        return {item.guest: address for item, (_, address) in self._known.items() if address}
 
     async def has_kvm(self) -> bool:
         return libvirt_documents.offers_kvm(await self.virsh.run("capabilities"))
@@ -134,7 +140,8 @@ class Node:
 
     async def set_clock(self, name: str) -> None:
         """It stood still, and munge refuses a node that is minutes behind. This needs the agent."""
-        await self.virsh.ask([("domtime", name, "--now")])
+        with contextlib.suppress(DriverError):
+            await self.virsh.ask([_impatience(name), ("domtime", name, "--now")])
 
     async def save(self, name: str) -> None:
         await self.virsh.run("managedsave", name, "--running", timeout=LONG)
@@ -165,7 +172,11 @@ class Node:
 
     async def await_job(self, name: str) -> None:
         # virsh can wait for an event, but would miss one that came before it had connected.
-        while _job(await self.virsh.run("domjobinfo", name)) != "None":  # noqa: ASYNC110
+        deadline = time.monotonic() + LONG
+        while _job(await self.virsh.run("domjobinfo", name)) != "None":
+            if time.monotonic() > deadline:
+                message = f"A job of {name} on {self.name} does not end. Try `virsh domjobabort`."
+                raise DriverError(interface.FAILED, message)
             await asyncio.sleep(0.5)
 
 
@@ -180,6 +191,11 @@ def pick(table: str, mac: str, subnet: str | None) -> str | None:
         if not special and (not subnet or address in ipaddress.IPv4Network(subnet, strict=False)):
             return text
     return None
+
+
+def _impatience(name: str) -> Command:
+    """libvirt would wait for ever, and the agent obeys whoever has the guest."""
+    return "guest-agent-timeout", name, "--timeout=5"
 
 
 def _is_gone(error: str) -> bool:

@@ -93,5 +93,11 @@ def on(name, script):
 
 
 def ssh(login, command):
-    options = ("-F/dev/null", "-oStrictHostKeyChecking=yes", "-oBatchMode=yes", "-i", layout.SSH_KEY)
+    options = (
+        "-F/dev/null",
+        "-oStrictHostKeyChecking=yes",
+        "-oBatchMode=yes",
+        "-i",
+        layout.SSH_KEY,
+    )
     return commands.run(*network.enter(), "ssh", *options, *login, command, timeout=90).strip()

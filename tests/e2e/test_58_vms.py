@@ -146,7 +146,9 @@ def test_a_waiting_job_makes_a_guest_that_runs_it_and_then_goes():
         submit = f"sbatch --parsable -C sluice.site-{vms.SITE} --mem=50 --chdir=/tmp -o /dev/null"
         # The guest has no shared folder, so the job leaves its word with Slurm.
         report = "scontrol update job=$SLURM_JOB_ID comment=$(hostname),$(systemd-detect-virt)"
-        job = h.until("Slurm to know the Site", lambda: h.slurm(f"{submit} --wrap '{report}'", "lab1"))
+        job = h.until(
+            "Slurm to know the Site", lambda: h.slurm(f"{submit} --wrap '{report}'", "lab1")
+        )
         (host,) = h.until("a machine to be ordered", guests.hosts)
         name = host["metadata"]["name"]
         h.until("the job", lambda: h.job_state(job) == "COMPLETED", 2 * guests.PATIENCE)

@@ -129,7 +129,7 @@ class FakeLibvirt:
                     self.pools[target][f"{name}.qcow2"].data = disk.data
                 self.domains[target][name] = self.domains[host].pop(name)
             case _:
-                assert verb in ("domifaddr", "domtime", "backup-begin"), verb
+                assert verb in ("domifaddr", "domtime", "backup-begin", "guest-agent-timeout"), verb
         return None
 
     def _storage(self, host, verb, plain, stdin):

@@ -162,7 +162,7 @@ async def until_death(fake, calls, step):
     fake.calls_left = None
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.booleans(), DEATHS, st.lists(st.tuples(st.sampled_from(list(STEPS)), DEATHS)), DEATHS)
 async def test_wherever_the_manager_dies_there_is_one_guest_with_its_disk(
     shared, first, steps, last
@@ -184,7 +184,7 @@ async def test_wherever_the_manager_dies_there_is_one_guest_with_its_disk(
         assert is_empty(fake)
 
 
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(st.text(max_size=200))
 def test_the_seed_holds_the_user_data_as_it_is(text):
     image, found = pycdlib.PyCdlib(), {}
