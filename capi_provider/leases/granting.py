@@ -24,7 +24,7 @@ from sluice.resources.sites import Site
 from sluice.ssh import SshError
 
 RETRY_SECONDS = 10
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 300
 _AVOID_SECONDS = 300
 
 
