@@ -10,6 +10,7 @@ import json
 import os
 import pathlib
 import shutil
+import socket
 import subprocess
 import time
 from typing import Any
@@ -18,8 +19,9 @@ _RESULT = "run/cloud-init/result.json"
 # It is in memory, and so in no image.
 _STASH = "run/sluice/identity"
 _MACHINE_ID = "etc/machine-id"
+_HOST_KEYS = "etc/ssh/ssh_host_*"
 _IDENTITY = (
-    "etc/ssh/ssh_host_*",
+    _HOST_KEYS,
     "etc/munge/munge.key",
     "etc/wireguard/*",
     "var/lib/cloud",
@@ -32,7 +34,7 @@ _IDENTITY = (
     "var/lib/systemd/random-seed",
 )
 _OWN_KEY = "etc/ssh/ssh_host_ed25519_key"
-_FIRST_KEY = "etc/ssh/ssh_host_ecdsa_key"
+_RELOAD_SECONDS = 5
 _SKEW_SECONDS = 3
 
 
@@ -50,14 +52,19 @@ class Guest:
         errors = json.loads(result.read_text())["v1"]["errors"]
         return {"done": True, "errors": [str(error)[:300] for error in errors[:5]]}
 
+    def finish_boot(self, patience: float, port: int) -> dict[str, Any]:
+        """Two steps in one login, for a machine of which no image is taken."""
+        result = self.await_cloud_init(patience)
+        return {**result, **self.make_key(port)} if result["done"] else result
+
     def seal(self) -> dict[str, Any]:
         """Take the machine's identity off its disk, so that an image can be made of that."""
         self._stash.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path in self._identity():
             if not path.is_symlink():
                 _copy(path, self._stashed(path))
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-            # sshd reads its keys at each login. cloud-init removes such links on a new machine.
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+            # Older sshds read their keys at each login. A new machine's cloud-init removes links.
             if path.name.startswith("ssh_host_") and not path.is_symlink():
                 path.symlink_to(self._stashed(path))
         machine_id = self._root / _MACHINE_ID
@@ -67,22 +74,23 @@ class Guest:
         os.sync()
         return {}
 
-    def make_key(self) -> dict[str, Any]:
-        """Offer a host key that has never left the machine, beside the one from the user data."""
+    def make_key(self, port: int) -> dict[str, Any]:
+        """Offer a host key that was never in user data or an image, beside the first one."""
         self._unseal()
         key = self._root / _OWN_KEY
-        if not key.exists():
-            _run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(key))
-        public = _run("ssh-keygen", "-y", "-f", str(key))
-        self.reload_sshd()
-        return {"hostKey": public}
-
-    def retire_key(self) -> dict[str, Any]:
-        for name in (_FIRST_KEY, f"{_FIRST_KEY}.pub"):
-            (self._root / name).unlink(missing_ok=True)
-        # Or a crash could bring back the old key, and lose the one that is pinned.
+        for path in self._root.glob(f"{_OWN_KEY}*"):
+            path.unlink()
+        _run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(key))
+        # Or a power cut could lose the key that is about to be pinned.
         os.sync()
-        self.reload_sshd()
+        self.reload_sshd(port)
+        return {"hostKey": key.with_suffix(".pub").read_text()}
+
+    def retire_keys(self, port: int) -> dict[str, Any]:
+        for path in set(self._root.glob(_HOST_KEYS)) - set(self._root.glob(f"{_OWN_KEY}*")):
+            path.unlink()
+        os.sync()
+        self.reload_sshd(port)
         return {}
 
     def set_clock(self, now: float) -> dict[str, Any]:
@@ -91,11 +99,15 @@ class Guest:
             time.clock_settime(time.CLOCK_REALTIME, now)
         return {}
 
-    def reload_sshd(self) -> None:
+    def reload_sshd(self, port: int) -> None:
         try:
             _run("systemctl", "try-reload-or-restart", "ssh.service")
         except OSError:
             _run("systemctl", "try-reload-or-restart", "sshd.service")
+        # It stops listening for a moment, and the manager's next login comes at once.
+        deadline = time.monotonic() + _RELOAD_SECONDS
+        while not _greets(port) and time.monotonic() < deadline:
+            time.sleep(0.1)
 
     def _identity(self) -> list[pathlib.Path]:
         return [path for pattern in _IDENTITY for path in sorted(self._root.glob(pattern))]
@@ -112,6 +124,12 @@ class Guest:
         with contextlib.suppress(FileNotFoundError):
             # In one step, so that a repeat never puts back part of a folder.
             shutil.rmtree(self._stash.rename(f"{self._stash}.{time.time_ns()}"))
+
+
+def _greets(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as link:
+        return bool(link.recv(1))
+    return False
 
 
 def _copy(source: pathlib.Path, target: pathlib.Path) -> None:

@@ -34,6 +34,9 @@ class Target:
     @classmethod
     async def of(cls, api: Client, host: Host) -> "Target":
         spec, source = host.spec, host.spec.ssh_key_secret_ref
+        if not spec.address:
+            message = f"Host {host.key.name} has no address yet. See its conditions."
+            raise SshError("Unreachable", message)
         data = await api.read_secret(host.key.sibling(source.name))
         if data is None or source.key not in data:
             raise SshError(

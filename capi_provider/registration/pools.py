@@ -50,6 +50,9 @@ class Pool:
         self._by_endpoint: dict[tuple[str, int], Host] = {}
         self._by_hostname: dict[str, Host] = {}
         for host in self.hosts.values():
+            # Its address, if it has had one, may be another machine's by now.
+            if host.spec.instance and (host.down or not host.spec.address):
+                continue
             facts = host.status.facts
             for address in (host.spec.address.lower(), *(facts.addresses if facts else ())):
                 self._by_endpoint[address, host.spec.port] = host

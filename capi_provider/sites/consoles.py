@@ -5,13 +5,14 @@ import concurrent.futures
 import dataclasses
 import inspect
 import time
+from collections.abc import Callable
 
 from capi_provider.agent import guest
 from capi_provider.infrastructure import ssh
 from capi_provider.power.shells import UNREACHABLE, Shells
 from sluice.kube.client import Client
 from sluice.resources.hosts import Host
-from sluice.resources.kinds import Json
+from sluice.resources.kinds import Json, Key
 from sluice.ssh import SshError
 
 
@@ -21,29 +22,36 @@ class Consoles:
         self._shells = shells
         # A login waits there while cloud-init works.
         self._threads = concurrent.futures.ThreadPoolExecutor(64, "guests")
+        self._answering: set[Key] = set()
+
+    def forget(self, key: Key) -> None:
+        self._answering.discard(key)
 
     async def ask(self, host: Host, action: str, *arguments: float) -> Json:
         """`action` is a method of the agent's Guest."""
-        target = await self._target(host)
-        loop = asyncio.get_running_loop()
-        reply = await loop.run_in_executor(self._threads, run, target, action, arguments)
+        reply = await self._visit(host, lambda target: run(target, action, arguments))
         if "error" in reply:
             raise SshError("GuestFailed", f"On the machine, {reply['error']}.")
         return reply
 
     async def facts(self, host: Host, *, pinned: bool = True) -> Json:
-        target = await self._target(host)
-        target = target if pinned else dataclasses.replace(target, host_key=None)
-        loop = asyncio.get_running_loop()
-        return (await loop.run_in_executor(self._threads, ssh.check, target)).facts
+        def check(target: ssh.Target) -> Json:
+            return ssh.check(target if pinned else dataclasses.replace(target, host_key=None)).facts
 
-    async def _target(self, host: Host) -> ssh.Target:
-        if not host.spec.address:
-            raise SshError(UNREACHABLE, "It has no address.")
-        if not await self._shells.answers(host):
-            place = f"{host.spec.address} port {host.spec.port}"
-            raise SshError(UNREACHABLE, f"Nothing answers at {place}.")
-        return await ssh.Target.of(self._api, host)
+        return await self._visit(host, check)
+
+    async def _visit(self, host: Host, work: Callable[[ssh.Target], Json]) -> Json:
+        target = await ssh.Target.of(self._api, host)
+        # A knock spares a thread. But sshd holds it against the caller, so it is not repeated.
+        if host.key not in self._answering and not await self._shells.answers(host):
+            raise SshError(UNREACHABLE, f"Nothing answers at {target.address} port {target.port}.")
+        self._answering.add(host.key)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work, target)
+        except SshError as error:
+            if error.reason == UNREACHABLE:
+                self.forget(host.key)
+            raise
 
 
 def run(target: ssh.Target, action: str, arguments: tuple[float, ...]) -> Json:

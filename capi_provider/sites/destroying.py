@@ -38,7 +38,7 @@ async def destroy(case: Case) -> None:
         await case.owner.event(case.host, "Destroying", "The machine is being destroyed.")
     else:
         case.note(InstanceState.DESTROYING, guest.hypervisor)
-    case.link.abandoned.append(case.instance.id)
+    case.link.abandon(case.instance.id)
     # Also for one that is not listed, whose disks may be left.
     async with case.link.changing(case.site, case.instance.id) as driver:
         await driver.destroy(case.instance.id)

@@ -42,12 +42,11 @@ async def find(case: Case, label: str) -> str | None:
     return None
 
 
-async def elect(case: Case, *, clean: bool) -> bool:
+async def elect(case: Case) -> bool:
     """Whether this machine is to give the image. If so, it is now in that stage."""
     link, site, label = case.link, case.site, case.record.recipe
     failed_at, _ = link.failed_captures.get(label, (-_REST_SECONDS, ""))
-    resting = time.monotonic() - failed_at < _REST_SECONDS or label in link.spoiled
-    if not clean or resting or case.record.golden or not case.machines.golden_image:
+    if time.monotonic() - failed_at < _REST_SECONDS or label in link.spoiled:
         return False
     login = await Login.read(case.owner.api, site.key, case.machines.ssh_key_secret_ref)
     async with link.admission:

@@ -30,6 +30,7 @@ class Instances:
 
     def forget(self, key: Key) -> None:
         self._memories.pop(key, None)
+        self._consoles.forget(key)
 
     async def while_down(self, host: Host) -> float:
         """Raise Waiting, unless the machine is up. Return the seconds until the next look."""
@@ -40,9 +41,11 @@ class Instances:
             message = "A machine that was lent is never used again. Delete the Host."
             raise Waiting("Released", message)
         if not host.spec.instance.configured and not host.spec.instance.failure:
-            host.status.phase = HostPhase.POWERING_ON
-            await making.advance(self._case(host))
-            if host.spec.instance.configured and host.spec.address:
+            # No Machine should wait for one whose Site cannot make it.
+            host.status.phase = HostPhase.UNAVAILABLE
+            case, host.status.phase = self._case(host), HostPhase.POWERING_ON
+            await making.advance(case)
+            if host.spec.instance.configured:
                 host.status.phase = HostPhase.UNAVAILABLE
         if host.spec.instance.failure:
             await self._set_aside(host, host.spec.instance.failure)

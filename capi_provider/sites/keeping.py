@@ -20,7 +20,8 @@ from sluice.ssh import SshError
 
 _REST_SECONDS = 600
 _REFUSED_SECONDS = 60
-_UNREADY_SECONDS = 10
+# How old a listing may be.
+_UNREADY_SECONDS, _ASLEEP_SECONDS = 10, 90
 
 
 class Unusable(Problem):
@@ -52,6 +53,7 @@ async def keep(case: Case) -> None:
         # Also if it is wanted again, as the last request may still take effect.
         await _suspend(case)
     if guest.state is InstanceState.SUSPENDED and not is_wanted(host):
+        case.consoles.forget(host.key)
         await _fall_asleep(case)
         await _migrate(case, guest)
         raise _asleep(case)
@@ -70,9 +72,11 @@ async def _sight(case: Case) -> Sight | None:
     """A Host that is up never waits for its provider, which the Site's reconciler watches."""
     host, instance, status = case.host, case.instance, case.host.status.instance
     misplaced = instance.hypervisor not in (None, status and status.hypervisor)
+    if host.status.phase is HostPhase.OFF and not (is_wanted(host) or misplaced):
+        return await case.link.look(case.site, instance.id, _ASLEEP_SECONDS)
     if host.down or not is_wanted(host) or (misplaced and not serves_cluster(host)):
         return await case.link.look(case.site, instance.id)
-    if host.status.is_true("Ready") or (status is None and host.spec.address):
+    if host.spec.address and (host.status.is_true("Ready") or status is None):
         return case.link.last(case.site, instance.id)
     return await case.link.look(case.site, instance.id, _UNREADY_SECONDS)
 

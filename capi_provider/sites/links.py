@@ -1,7 +1,6 @@
 """Each Site's driver, and the one listing of its guests that all its Hosts share."""
 
 import asyncio
-import collections
 import contextlib
 import dataclasses
 import math
@@ -63,7 +62,7 @@ class Link:
         # The calls under way that may start a guest.
         self.starting = 0
         # The machines that this process has given up, so that one that shows late is destroyed.
-        self.abandoned: collections.deque[str] = collections.deque(maxlen=_KEPT_IDS)
+        self.abandoned: dict[str, None] = {}
         # By label: when a capture has failed, and the images from which a machine did not boot.
         self.failed_captures: dict[str, tuple[float, str]] = {}
         self.spoiled: set[str] = set()
@@ -72,6 +71,11 @@ class Link:
         self._listing: _Listing | None = None
         self._looking = asyncio.Lock()
         self._touched: dict[str, float] = {}
+
+    def abandon(self, guest: str) -> None:
+        self.abandoned[guest] = None
+        if len(self.abandoned) > _KEPT_IDS:
+            del self.abandoned[next(iter(self.abandoned))]
 
     async def driver(self, site: Site, dark: frozenset[str] | None = None) -> Driver:
         credentials = await self._read_credentials(site)

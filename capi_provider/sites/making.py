@@ -24,8 +24,9 @@ from sluice.resources.sites import Flavor
 from sluice.ssh import SshError
 
 # How long one login waits for cloud-init.
-_PATIENCE_SECONDS = 15
+_PATIENCE_SECONDS = 12
 _UNCERTAIN = (interface.UNREACHABLE, interface.FAILED)
+_PACKAGES_MODULE = "package_update_upgrade_install"
 _SECURE_KEY = "ssh-ed25519 "
 
 
@@ -85,6 +86,7 @@ async def _admit(case: Case) -> None:
             raise Failed("DuplicateID", message, rests=False)
         if not found:
             _require_room(case, record.size)
+        link.abandoned.pop(case.instance.id, None)
         # If the answer is lost, the cache may not show a write that has happened.
         link.admitted[case.host.key] = record.size
         await case.write(change)
@@ -144,7 +146,7 @@ async def _order(case: Case, unfinished: Guest | None, *, first: bool = False) -
     except DriverError as error:
         if error.reason == interface.NO_CAPACITY:
             await _make_room(case, flavor)
-        link.abandoned.append(instance.id)
+        link.abandon(instance.id)
         # Nothing was made, so there is nothing to wait for a cloud to list.
         if first and error.reason not in _UNCERTAIN and not case.driver.libvirt:
             await case.write({"instance": {"record": None}})
@@ -198,29 +200,39 @@ async def _follow(case: Case) -> None:
 
 
 async def _configure(case: Case) -> None:
-    host, ask = case.host, case.consoles.ask
+    host, ask, port = case.host, case.consoles.ask, case.host.spec.port
+    reply: Json = {}
     if case.record.stage is Stage.BOOTING:
-        reply = await ask(host, "await_cloud_init", _PATIENCE_SECONDS)
+        candidate = case.machines.golden_image and not case.record.golden
+        if candidate:
+            reply = await ask(host, "await_cloud_init", _PATIENCE_SECONDS)
+        else:
+            reply = await ask(host, "finish_boot", _PATIENCE_SECONDS, port)
         if not reply["done"]:
             await _wait(case, "cloud-init is at work.")
-        if errors := " ".join(" ".join(reply["errors"]).split()):
-            if "package" in errors:
-                message = f"cloud-init could not install the packages: {errors}"
-                raise Failed("ConfigurationFailed", f"{message}. Correct spec.machines.packages.")
-            await case.owner.event(host, "CloudInitErrors", errors, warning=True)
-        if not await golden.elect(case, clean=not errors):
+        await _judge(case, " ".join(" ".join(reply["errors"]).split()))
+        if not candidate or reply["errors"] or not await golden.elect(case):
             await case.enter(Stage.SECURING)
     if case.record.stage is Stage.CAPTURING:
         await golden.capture(case)
         await case.enter(Stage.SECURING)
     # On a cloud, any process of the machine can read the user data, and so the first key.
     if not (host.spec.host_key or "").startswith(_SECURE_KEY):
-        reply = await ask(host, "make_key")
-        await case.write({"hostKey": ssh.parse_host_key(reply["hostKey"])})
-    await ask(host, "retire_key")
+        key = reply.get("hostKey") or (await ask(host, "make_key", port))["hostKey"]
+        await case.write({"hostKey": ssh.parse_host_key(key)})
+    await ask(host, "retire_keys", port)
     await case.enter(Stage.CONFIGURED)
     await resting.end(case.owner.api, case.site)
     await case.owner.event(host, "Configured", "The machine is up, with a host key of its own.")
+
+
+async def _judge(case: Case, errors: str) -> None:
+    """An image's own settings may fail in ways that do not matter here."""
+    if _PACKAGES_MODULE in errors.replace("-", "_") and case.machines.packages:
+        message = f"cloud-init could not install the packages: {errors}"
+        raise Failed("ConfigurationFailed", f"{message}. Correct spec.machines.packages.")
+    if errors:
+        await case.owner.event(case.host, "CloudInitErrors", errors, warning=True)
 
 
 async def _wait(case: Case, cause: str, reason: str = "") -> NoReturn:

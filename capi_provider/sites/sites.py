@@ -63,7 +63,10 @@ class SiteReconciler(Reconciler[Site]):
         self._require_own_tag(site)
         try:
             login = await Login.read(self.api, site.key, site.spec.machines.ssh_key_secret_ref)
-            age = _LIST_SECONDS / 2 if site.status.is_true("Ready") else _RETRY_SECONDS / 2
+            calm = (
+                site.status.is_true("Ready") and DESTROY_ANNOTATION not in site.metadata.annotations
+            )
+            age = _LIST_SECONDS / 2 if calm else 1
             sight = await self._links.of(site).look(site, age=age)
         except (DriverError, SshError) as error:
             raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
@@ -142,7 +145,7 @@ class SiteReconciler(Reconciler[Site]):
         found = []
         for host in self._own_hosts(site):
             record = host.spec.instance and host.spec.instance.record
-            if record and record.place and (record.place not in reached):
+            if record and record.place and record.place not in reached:
                 found.append(host.key.name)
         return found
 
@@ -152,16 +155,18 @@ class SiteReconciler(Reconciler[Site]):
         """
         link, notes = self._links.of(site), site.metadata.annotations
         asked = notes.get(DESTROY_ANNOTATION, "").lower().replace(",", " ").split()
-        strays = []
+        strays, known = [], self._with_hosts()
         for guest in sight.guests.values():
-            if guest.state is InstanceState.DESTROYING or self._has_host(guest.id):
-                continue
-            # A Host that has just gone was still there when this listing began.
-            if guest.id in link.abandoned and not link.last(site, guest.id):
+            if guest.id in known or guest.state is InstanceState.DESTROYING:
                 continue
             if guest.id not in asked and guest.id not in link.abandoned:
                 strays.append(guest.id)
                 continue
+            # It may have been destroyed since this listing, or have got a Host.
+            outdated = guest.id in link.abandoned and link.last(site, guest.id) is not sight
+            if outdated or guest.id in self._with_hosts():
+                continue
+            link.abandon(guest.id)
             try:
                 async with link.changing(site, guest.id) as driver:
                     await driver.destroy(guest.id)
@@ -172,10 +177,9 @@ class SiteReconciler(Reconciler[Site]):
             await self.update(site, {"metadata": {"annotations": {DESTROY_ANNOTATION: None}}})
         await self._report_guests(site, sorted(strays))
 
-    def _has_host(self, guest: str) -> bool:
-        instances = (body["spec"].get("instance", {}) for body in self._hosts.all())
-        ours = (item for item in instances if item.get("id") == guest)
-        return any("record" in item or "failure" not in item for item in ours)
+    def _with_hosts(self) -> set[str]:
+        instances = (body["spec"].get("instance") for body in self._hosts.all())
+        return {i["id"] for i in instances if i and ("record" in i or "failure" not in i)}
 
     async def _report_guests(self, site: Site, strays: list[str]) -> None:
         if stranded := self._stranded(site):
@@ -226,7 +230,7 @@ class SiteReconciler(Reconciler[Site]):
             site.set_condition("GoldenImage", False, "NotYet", "The next machine gives it.")
 
     async def _mark_hypervisors(self, key: Key) -> None:
-        """A Host keeps its mark while a machine is on it, even if the Site no longer names it."""
+        """While the Site has lost sight of a machine, no mark is lifted: it may run there."""
         sites = self.store.models(Site, key.namespace)
         named = {h.host: s.key.name for s in sites if s.key != key for h in hypervisors.of(s)}
         site = next(item for item in sites if item.key == key)

@@ -379,14 +379,15 @@ class FakeSite:
         assert target.host_key, "the first contact is pinned too"
         guest, own = self._reach(target), "ssh-ed25519 " + "A" * 8
         self.step()
-        if action == "make_key":
+        if action in ("make_key", "finish_boot"):
             guest.host_keys.add(own)
-        if action == "retire_key":
+        if action == "retire_keys":
             guest.host_keys &= {own}
         guest.sealed = action == "seal"
         guest.clock_behind &= action != "set_clock"
         self.step()
-        return {"done": True, "errors": list(guest.errors), "hostKey": own}
+        key = {"hostKey": own} if own in guest.host_keys else {}
+        return {"done": True, "errors": list(guest.errors), **key}
 
     def _bmc(self, endpoint):
         return FakeBmc(endpoint, self.metal[endpoint.parse().hostname])

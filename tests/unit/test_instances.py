@@ -53,7 +53,7 @@ async def test_at_rest_nothing_is_written_and_one_listing_serves_all(world):
     writes, world.provider.calls = world.api.writes, []
     await world.settle(3, seconds=60)
     assert world.api.writes == writes
-    assert world.provider.calls == ["guests"] * 4
+    assert world.provider.calls == ["guests"] * 3
 
 
 async def test_its_profile_and_price_come_from_its_flavor(world):
@@ -143,7 +143,7 @@ def _no_such_package(world):
 async def test_a_machine_that_cannot_be_made_says_why_and_leaves_nothing(
     monkeypatch, spoil, reason
 ):
-    world = FakeSite(monkeypatch, bootTimeoutSeconds=30)
+    world = FakeSite(monkeypatch, bootTimeoutSeconds=30, packages=["slurmd"])
     spoil(world)
     world.order()
     while not world.host().spec.instance.failure and world.offset < 60:
