@@ -43,7 +43,8 @@ def _text(data: bytes) -> str:
         raise SluiceError("it is an archive. Unpack it, and give its main template.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # What is taken over is ASCII, so another encoding in a comment does no harm.
-    return re.sub("\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    return re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _read(text: str, inputs: Mapping[str, str]) -> Recipe:

@@ -32,8 +32,8 @@ class SluiceClusterSpec(base.Model):
     control_plane_endpoint: base.Endpoint | None = None
     """Where the control plane answers. A SlurmControlPlane supplies its own."""
     control_plane_sites: Annotated[list[SiteName], Field(max_length=16)] | None = None
-    """The sites over which new control-plane Machines are spread. By default none is chosen, and
-    such a Machine takes any Host that its template selects."""
+    """The sites over which a provider such as kubeadm's spreads new control-plane Machines. Without
+    any, and for a SlurmControlPlane, only the template's hostSelector decides."""
 
 
 class FailureDomain(base.Model):

@@ -147,7 +147,7 @@ def test_what_does_not_carry_over_is_said(old, new, kinds, note):
 
 @pytest.mark.parametrize("text", [RADL, TOSCA], ids=["radl", "tosca"])
 def test_untidy_files_read_like_clean_ones(text):
-    untidy = text.replace("\n", " \r\n\r\n")
+    untidy = text.replace("\n", " \r\n\r\n").replace(": ", ":\N{NO-BREAK SPACE}")
     capitals = re.sub(r"(?m)^ *@?[a-z_.0-9]+", lambda word: word[0].upper(), text)
     for data in (untidy.encode("utf-8-sig"), untidy.encode("utf-16"), capitals):
         assert Result(data).manifests == Result(text).manifests
