@@ -81,8 +81,9 @@ spec:
                           type: string
                         maxItems: 16
                         type: array
-                        description: The sites over which new control-plane Machines are spread. By default
-                          none is chosen, and such a Machine takes any Host that its template selects.
+                        description: The sites over which a provider such as kubeadm's spreads new control-plane
+                          Machines. Without any, and for a SlurmControlPlane, only the template's hostSelector
+                          decides.
                     type: object
                     description: Spec of each SluiceCluster.
                 type: object
