@@ -70,6 +70,10 @@ class Region:
             if machine.status == "terminated":
                 message = "EC2 remembers a destroyed machine of this spec.instance.id."
                 raise DriverError(interface.INVALID, f"{message} Give the Host a new one.")
+            if item.findtext("clientToken") != request["ClientToken"]:
+                self.terminate(machine)  # No list would ever show it as ours.
+                message = "This endpoint keeps no client tokens, which mark Sluice's machines."
+                raise DriverError(interface.INVALID, f"{message} Use another driver.")
             self._new[machine.handle] = machine, time.monotonic() + _LISTING_LAG_SECONDS
 
     def terminate(self, machine: parts.Machine) -> None:

@@ -138,6 +138,16 @@ async def test_a_machine_that_is_not_listed_yet_is_neither_made_again_nor_leaked
     assert cloud.alive() == []
 
 
+async def test_a_machine_whose_token_was_not_kept_is_destroyed_at_once(cloud, monkeypatch):
+    def forget(*arguments, **settings):
+        return run(*arguments, **settings | {"client_token": None})
+
+    run = cloud.backend.run_instances
+    monkeypatch.setattr(cloud.backend, "run_instances", forget)
+    assert "no client tokens" in str(await failure(connect(cloud).create(order(ONE, cloud.image))))
+    assert [instance.state for instance in cloud.backend.all_instances()] == ["terminated"]
+
+
 async def test_a_token_that_was_used_with_other_boot_data_is_no_error(cloud):
     cloud.proxy.answers["RunInstances"] = moto_cloud.error(400, "IdempotentParameterMismatch")
     await connect(cloud).create(order(ONE, cloud.image))
