@@ -226,9 +226,8 @@ class Draft:
     def _hindrance(self, host: Host, to: Group, limits: bounds.Bounds) -> str:
         """What keeps it because of what has been decided so far."""
         if host.unmade:
-            if limit := limits.quotas.passed_by(host):
-                return f"site {host.site} has a quota of {limit}"
-            return _too_few(host) if host.name in self.spoken_for else ""
+            taken = _too_few(host) if host.name in self.spoken_for else ""
+            return limits.quotas.objection(host) or taken
         if host.name in self.spoken_for:
             return "given to other work"
         if host.group is None:

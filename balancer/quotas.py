@@ -13,21 +13,39 @@ class Quotas:
     sites: Mapping[str, Site]
     used: Mapping[str, tuple[int, Size]]
     """By site: how many hosts, and what they take."""
+    spare: Mapping[str, Size]
+    """By site that has hypervisors: the room that is left on them together."""
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Quotas":
         used = {site.name: (0, Size()) for site in snapshot.sites}
+        spare: dict[str, Size] = {}
+        for item in snapshot.hypervisors:
+            spare[item.site] = spare.get(item.site, Size()).plus(item.room)
         for host in snapshot.hosts if used else ():
+            if host.vm and not host.unmade and host.site in spare:
+                spare[host.site] = spare[host.site].plus(host.takes, -1)
             # A VM that takes nothing has failed, and only its Host is left.
             if host.site in used and not host.unmade and (any(host.takes) or not host.vm):
                 used[host.site] = _plus(used[host.site], host)
-        return cls({site.name: site for site in snapshot.sites}, used)
+        return cls({site.name: site for site in snapshot.sites}, used, spare)
 
     def after(self, host: Host) -> "Quotas":
-        return Quotas(self.sites, {**self.used, host.site: _plus(self.used[host.site], host)})
+        used, spare = dict(self.used), dict(self.spare)
+        used[host.site] = _plus(used[host.site], host)
+        if host.site in spare:
+            spare[host.site] = spare[host.site].plus(host.takes, -1)
+        return Quotas(self.sites, used, spare)
 
-    def passed_by(self, host: Host) -> str:
-        """The first limit that making the host would pass, if any."""
+    def objection(self, host: Host) -> str:
+        """Why the host cannot be made, if it cannot."""
+        if limit := self._passed_by(host):
+            return f"site {host.site} has a quota of {limit}"
+        room = self.spare.get(host.site, host.takes)
+        full = room.cpu < host.takes.cpu or room.memory < host.takes.memory
+        return f"the hypervisors of site {host.site} are full" if full else ""
+
+    def _passed_by(self, host: Host) -> str:
         if (site := self.sites.get(host.site)) is None:
             return "nothing"
         count, size = _plus(self.used[host.site], host)

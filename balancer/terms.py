@@ -42,7 +42,7 @@ def of(snapshot: Snapshot, proposals: Iterable[Proposal]) -> Terms:
             vms = _vms(snapshot, proposal, terms)
             by_vm[proposal.wish].update(dict.fromkeys(vms, proposal.rule))
         elif proposal.wish is Wish.MIGRATE:
-            vms = frozenset(_vms(snapshot, proposal, terms))
+            vms = _vms(snapshot, proposal, terms)
             terms.migrations.append(dataclasses.replace(proposal, hosts=vms))
         elif proposal.wish is Wish.IGNORE:
             terms.ignored[proposal.work] = proposal.rule
@@ -61,7 +61,7 @@ def of(snapshot: Snapshot, proposals: Iterable[Proposal]) -> Terms:
     return terms
 
 
-def _vms(snapshot: Snapshot, proposal: Proposal, terms: Terms) -> set[str]:
+def _vms(snapshot: Snapshot, proposal: Proposal, terms: Terms) -> frozenset[str]:
     """Those of its hosts that are VMs in a Site that may be used."""
     sites, named, found = {site.name for site in snapshot.sites}, proposal.hosts, set()
     for host in snapshot.hosts:
@@ -73,4 +73,4 @@ def _vms(snapshot: Snapshot, proposal: Proposal, terms: Terms) -> set[str]:
             terms.refuse(proposal, f"{host.name} is in site {host.site}, which spec.sites lacks")
         elif named is not None:
             terms.refuse(proposal, f"{host.name} is no VM")
-    return found
+    return frozenset(found)

@@ -44,7 +44,7 @@ class Memory:
     def waits(self) -> list[Wait]:
         text = "{} has been moving for over {} minutes, and is not counted on. See `sluice status`."
         waits = [Wait("Stuck", text.format(name, _STUCK_MINUTES)) for name in sorted(self._stuck())]
-        text = "{} is out of service, and is kept, as it may have work. See `sluice status`."
+        text = "{} is out of service and may still cost money. See `sluice status`."
         before = self._seen - 60 * _LOST_MINUTES
         lost = sorted(name for name, since in self._lost_since.items() if since < before)
         return waits + [Wait("NotGivenBack", text.format(name)) for name in lost]

@@ -298,8 +298,7 @@ spec:
                         type: string
                       maxItems: 64
                       type: array
-                      description: The only flavors to order. By default, any. With an empty list, only
-                        rules act there.
+                      description: The only flavors to order. By default, any; with an empty list, none.
                   required:
                   - name
                   type: object

@@ -34,7 +34,7 @@ class SiteTerms(base.Model):
     name: base.ObjectName
     """A Site in the Balancer's namespace."""
     flavors: Annotated[list[ShortName], Field(max_length=64)] | None = None
-    """The only flavors to order. By default, any. With an empty list, only rules act there."""
+    """The only flavors to order. By default, any; with an empty list, none."""
 
 
 class Budget(base.Model):

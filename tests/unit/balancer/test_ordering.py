@@ -7,6 +7,7 @@ import pytest
 
 from balancer.live import controller, feeds, observing
 from balancer.model import VmState
+from capi_provider.slurm.spares import Spares
 from sluice import clock, names
 from sluice.control.runtime import Runtime, Scope
 from sluice.kube.client import ApiError
@@ -325,6 +326,18 @@ async def test_only_what_the_group_would_take_is_ordered(world, plural, name, sp
     for _ in range(2):
         await world.reconcile()
     assert world.sites() == sites
+
+
+async def test_slurm_accepts_the_largest_job_that_a_machine_is_ordered_for(world):
+    spares = Spares(world.reconciler.runtime)
+    wanted = {"template": {"spec": {"hostRequirements": {"minCores": 2}}}}
+    world.change("sluicemachinetemplates", "t", spec=wanted)
+    await world.reconcile()
+    (memory,) = {spare.memory_mib for spare in spares.of(Key("default", "c"))}
+    for more, sites in ((1, []), (0, ["cheap"])):
+        world.queue({"MinMemory": f"{memory + more}M"})
+        await world.reconcile()
+        assert world.sites() == sites
 
 
 async def test_a_flavor_that_turns_out_too_small_is_not_ordered_again(world):

@@ -63,6 +63,14 @@ def test_a_quota_counts_what_is_there_and_what_this_decision_orders(quota, words
     assert f"site cheap has a quota of {words}" in said(snapshot)
 
 
+def test_no_more_is_ordered_than_the_hypervisors_hold():
+    hosts = [vm("guest", "cheap", own=False, on="x", fixed=True), *room("cheap")]
+    hypervisors = [Hypervisor(name, "cheap", size(8)) for name in "xy"]
+    snapshot = pool(hosts, *jobs(2), hypervisors=hypervisors)
+    assert taken(snapshot) == ["cheap/0"]
+    assert "the hypervisors of site cheap are full" in said(snapshot)
+
+
 def test_larger_machines_are_ordered_where_small_ones_would_use_up_the_quota():
     hosts = [*room("cheap"), vm("large", "cheap", State.OFF, VmState.UNMADE, price=9)]
     job = work("job", "batch", cpus=8, tasks=3, per_host=3)
