@@ -19,7 +19,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends python3-pip
 COPY . /source
 RUN python3 -m venv --without-pip /opt/sluice \
     && pip --python /opt/sluice install --no-cache-dir \
-        --constraint /source/hack/requirements.txt '/source[sim]' \
+        --constraint /source/hack/requirements.txt '/source[sim,clouds]' \
     && pip --python /opt/sluice uninstall --yes py-rattler sushy-tools
 
 FROM runtime

@@ -14,7 +14,7 @@ from sluice_lab.build.cache import cached
 
 # A test compares all of these with the Containerfile.
 PACKAGES = "ca-certificates libstdc++6 libvirt-clients openssh-client python3 tini"
-EXTRAS = ("sim",)
+EXTRAS = ("sim", "clouds")
 FOR_THE_LAB_ONLY = ("py-rattler", "sushy-tools")
 PREFIX = "/opt/sluice"
 ACCOUNT = {
