@@ -46,7 +46,7 @@ def read(data: bytes) -> list[str]:
 def parse_all(text: str) -> list[str]:
     if _PRIVATE.search(text):
         raise InvalidKey(f"It is a private key, which must stay with its owner. {_REMEDY}")
-    lines = [line.strip() for line in text.replace("\ufeff", "").splitlines()]
+    lines = [" ".join(line.split()) for line in text.replace("\ufeff", "").splitlines()]
     waiting = [(n, line) for n, line in enumerate(lines, 1) if line and line[0] != "#"][::-1]
     found = []
     while waiting:

@@ -37,6 +37,7 @@ def test_a_key_reads_alike_however_it_was_saved(private):
         f"{kind.upper()}\t{encoded} Zoë".encode("cp1252"),
         "\n".join([kind, *textwrap.wrap(encoded, 64), ""]).encode(),
         keygen("-e", "-f", private).replace("\n", "\r\n").encode(),
+        keygen("-e", "-f", private).replace(" ", "\xa0").encode(),
     ]
     assert [keys.read(form) for form in forms] == [[f"{kind} {encoded}"]] * len(forms)
     assert keys.read(f"{text}{KEY}".encode()) == [f"{kind} {encoded}", KEY]
