@@ -166,7 +166,7 @@ class Draft:
             return Wait("AtMaximum", f"no Host can be added, as {' and '.join(caps)}")
         counts = sorted(collections.Counter(filter(None, found.values())).items())
         # How many unmade hosts stand for a Site's room means nothing to anyone.
-        unmade = {found.get(host.name) for host in self.snapshot.hosts if host.unmade}
+        unmade = {found.get(host.name) for host in self.snapshot.hosts if host.vm and host.unmade}
         listed = "; ".join(text if text in unmade else f"{n} {text}" for text, n in counts)
         return Wait("NoHostToTake", f"the Hosts that would do cannot be taken ({listed})")
 
@@ -186,7 +186,7 @@ class Draft:
 
     def _preference(self, host: Host, group: Group) -> tuple[object, ...]:
         """GPUs are not spent where they need not be, but what is paid for goes by its price."""
-        if is_paid_for(host):
+        if host.vm and is_paid_for(host):
             rank = self._site_ranks[host.site]
             return tier(host), host.price, rank, host.takes, len(host.name), host.name
         # Pods are evicted, but jobs are waited for.
@@ -203,7 +203,7 @@ class Draft:
             return "leased"
         if host.name in self.guests.hypervisors:
             return "kept for guests"
-        if is_paid_for(host) and (closure := self.closure(host.site)):
+        if host.vm and is_paid_for(host) and (closure := self.closure(host.site)):
             return f"site {host.site} {closure}" if host.unmade else f"asleep in site {host.site}"
         if host.name in self.terms.held:
             return f"held by rule {self.terms.held[host.name]}"
@@ -225,7 +225,7 @@ class Draft:
 
     def _hindrance(self, host: Host, to: Group, limits: bounds.Bounds) -> str:
         """What keeps it because of what has been decided so far."""
-        if host.unmade:
+        if host.vm and host.unmade:
             taken = _too_few(host) if host.name in self.spoken_for else ""
             return limits.quotas.objection(host) or taken
         if host.name in self.spoken_for:
@@ -274,7 +274,7 @@ def is_paid_for(host: Host) -> bool:
 
 
 def tier(host: Host) -> Tier:
-    if is_paid_for(host):
+    if host.vm and is_paid_for(host):
         return Tier.UNMADE if host.unmade else Tier.SUSPENDED
     if host.group is None:
         return Tier.OFF if host.state is State.OFF else Tier.FREE

@@ -20,14 +20,18 @@ def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms, siting
     sound = (host for host in snapshot.hosts if host.state is not State.UNAVAILABLE)
     own = _Own({host.name: host.target or host.group for host in sound}, groups)
     for work in waiting:
-        best: Spots = {}
-        for choice in siting.choices(work):
-            spots = found.find(choice, work.tasks)
-            if spots and (count := sum(spots.values())) > sum(best.values()):
-                best = spots if count == work.tasks or own.capacity(choice) >= work.tasks else best
-        if best:
-            found.fill(work, best)
+        choice = _roomiest(siting.choices(work), found, own) if work.one_site else work
+        spots = found.find(choice, work.tasks)
+        if spots and (sum(spots.values()) == work.tasks or own.capacity(choice) >= work.tasks):
+            found.fill(work, spots)
     return found
+
+
+def _roomiest(choices: Sequence[Work], left: Rooms, own: "_Own") -> Work:
+    def prospect(work: Work) -> tuple[bool, int]:
+        return own.capacity(work) >= work.tasks, sum(left.find(work, work.tasks).values())
+
+    return max(choices, key=prospect)
 
 
 class _Option(NamedTuple):
@@ -71,7 +75,7 @@ class Server:
         self._forget()
 
     def serve(self, work: Work, groups: Sequence[Group]) -> None:
-        draft, key = self._draft, ((rooms.shape(work), work.one_site), work.tasks)
+        draft, key = self._draft, (rooms.shape(work), work.one_site, work.tasks)
         if key in self._hopeless:
             self._left[self._hopeless[key]].append(work.name)
             return
@@ -87,11 +91,11 @@ class Server:
             # Slurm keeps what comes free for it.
             serving = {h.name for h in draft.snapshot.hosts if h.state is State.SERVING}
             draft.rooms.fill(work, {h: n for h, n in best.spots.items() if h in serving})
-        if key[0] not in self._causes:
+        if key[:2] not in self._causes:
             cause = draft.why_not(groups, functools.partial(rooms.when_empty, work))
             within = "all its Hosts must be in one site, and " * (len(options) > 1)
-            self._causes[key[0]] = Wait(cause.reason, within + cause.message)
-        self._hopeless[key] = self._causes[key[0]]
+            self._causes[key[:2]] = Wait(cause.reason, within + cause.message)
+        self._hopeless[key] = self._causes[key[:2]]
         self._left[self._hopeless[key]].append(work.name)
 
     def _to_start(self, work: Work, groups: Sequence[Group]) -> _Option:
