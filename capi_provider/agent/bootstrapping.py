@@ -64,6 +64,7 @@ def execute() -> None:
         except (StepFailed, OSError, LookupError, subprocess.SubprocessError) as error:
             result = _failed(str(error))
         ending = claims.OUTPUT.read_bytes()[-_OUTPUT_BYTES:].decode(errors="replace")
+        ending = cloud_init.CHATTER.sub("", ending)
         system.save(claims.RESULT, {**result, "output": ending})
 
 

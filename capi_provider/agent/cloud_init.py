@@ -6,6 +6,7 @@ import contextlib
 import os
 import pathlib
 import pwd
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from typing import Any
 
 from capi_provider.agent import claims, system
 from capi_provider.agent.changes import Journal
+
+# Its lines that would crowd the commands' own last words out of a condition.
+CHATTER = re.compile(r"^(Cloud-init v\. |.*\[WARNING\]: .* module scripts_user ).*\n", re.MULTILINE)
 
 _STATUS = pathlib.Path("/var/lib/cloud/data/status.json")
 _COMMANDS = pathlib.Path("/var/lib/cloud/instance/scripts/runcmd")

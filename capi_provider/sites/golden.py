@@ -82,13 +82,14 @@ async def capture(case: Case) -> None:
         case.link.failed_captures.pop(label, None)
         await case.owner.event(case.host, "Captured", f"Took the golden image {label}.")
         return
-    waited = time.monotonic() - (memory.captured_at or 0)
-    lost = waited > case.settle_seconds and (image is None or case.driver.libvirt)
-    if not lost and case.elapsed < case.machines.boot_timeout_seconds:
+    settled = time.monotonic() - (memory.captured_at or 0) > case.settle_seconds
+    # libvirt's capture has ended when its call has, and a cloud's goes on.
+    coming = image and not case.driver.libvirt and case.elapsed < case.machines.boot_timeout_seconds
+    if coming or not settled:
         raise busy
     await (await case.link.driver(case.site)).delete_image(label)
     if label not in case.link.failed_captures:
-        await _give_up(case, "The provider did not finish it within bootTimeoutSeconds.")
+        await _give_up(case, "The provider failed, or did not finish within bootTimeoutSeconds.")
 
 
 async def tidy(site: Site, link: Link, keep: set[str], hosts: Store) -> list[Image]:

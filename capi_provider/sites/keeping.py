@@ -57,7 +57,10 @@ async def keep(case: Case) -> None:
         await _fall_asleep(case)
         await _migrate(case, guest)
         raise _asleep(case)
-    if not running or host.down:
+    if guest.state is InstanceState.STARTING and host.status.phase is HostPhase.CLAIMED:
+        # The provider may be moving it, and it is for SSH to say whether it works.
+        raise Waiting("Starting", "The provider shows the machine as starting.", retry=5)
+    if not running or _may_have_slept(host):
         await _resume(case, guest)
     if not is_wanted(host):
         await _suspend(case)
@@ -68,13 +71,18 @@ async def keep(case: Case) -> None:
     host.set_condition(CONDITION, True, "AsWished")
 
 
+def _may_have_slept(host: Host) -> bool:
+    """`clusterctl move` drops the phase."""
+    return host.down or (host.status.phase is None and (host.leased or not host.spec.claim))
+
+
 async def _sight(case: Case) -> Sight | None:
     """A Host that is up never waits for its provider, which the Site's reconciler watches."""
     host, instance, status = case.host, case.instance, case.host.status.instance
     misplaced = instance.hypervisor not in (None, status and status.hypervisor)
     if host.status.phase is HostPhase.OFF and not (is_wanted(host) or misplaced):
         return await case.link.look(case.site, instance.id, _ASLEEP_SECONDS)
-    if host.down or not is_wanted(host) or (misplaced and not serves_cluster(host)):
+    if _may_have_slept(host) or not is_wanted(host) or (misplaced and not serves_cluster(host)):
         return await case.link.look(case.site, instance.id)
     if host.spec.address and (host.status.is_true("Ready") or status is None):
         return case.link.last(case.site, instance.id)
@@ -227,8 +235,10 @@ async def _migrate(case: Case, guest: Guest) -> None:
         await _require_free(case, "migrated")
     busy = Waiting("Migrating", f"The machine is being migrated to {to}.", retry=0)
     host.set_condition(CONDITION, False, busy.reason, busy.message)
-    if running and not host.leased:
-        await _begin(case, HostPhase.UNAVAILABLE, busy)
+    stops = running and case.instance.migration == "Offline"
+    if stops or (running and not host.leased):
+        # Whatever becomes of this process, one that stands still is then treated as resumed.
+        await _begin(case, HostPhase.POWERING_ON if stops else HostPhase.UNAVAILABLE, busy)
     await case.owner.publish(host)
     # Again, as from here on nothing switches it off.
     await _require_open(case, to)
@@ -236,12 +246,14 @@ async def _migrate(case: Case, guest: Guest) -> None:
         async with case.link.starting_up(case.site, guest.id) as driver:
             await driver.migrate(guest.id, to, live=case.instance.migration == "Live")
     except DriverError as error:
-        raise _refused(case, wish, error) from None
-    await case.owner.event(host, "Migrated", f"From {guest.hypervisor} to {to}.")
-    await case.look()
-    if running and case.instance.migration == "Offline":
+        problem = _refused(case, wish, error)
+        if not stops:
+            raise problem from None
+    else:
+        await case.owner.event(host, "Migrated", f"From {guest.hypervisor} to {to}.")
+        await case.look()
+    if stops:
         _restart_timer(case)
-        host.status.phase = HostPhase.POWERING_ON
         raise Waiting("PoweringOn", "The machine is resuming.", retry=0)
 
 

@@ -79,6 +79,8 @@ def render(name: str, instance: str, login: Login, packages: Sequence[str]) -> s
     account = {
         "name": ACCOUNT,
         "uid": _UID,
+        # Its own group would take the first gid that is meant for people.
+        "no_user_group": True,
         "shell": "/bin/sh",
         "sudo": ["ALL=(ALL) NOPASSWD:ALL"],
         "ssh_authorized_keys": [login.public],
