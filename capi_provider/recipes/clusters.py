@@ -65,7 +65,7 @@ def slurm(name: str, front: Member, workers: Sequence[Member], notes: Notes) -> 
     yield manifest(Balancer.KIND, name, {"groups": groups, **_bursting(chains, notes)})
     notes.check(f"Cluster {name}", "it has no shared file system or accounts. See docs/slurm.md.")
     if len({member.site.key for member in (front, *workers)}) > 1:
-        notes.check(f"Cluster {name}", "its Sites must reach each other. See docs/wireguard.md.")
+        notes.check(f"Cluster {name}", "let UDP port 51820 pass between its Sites, for WireGuard.")
 
 
 def _chains(workers: Sequence[Member]) -> list[list[Member]]:

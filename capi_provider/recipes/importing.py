@@ -11,6 +11,7 @@ from capi_provider.sites import ordering
 from sluice import extras
 from sluice.errors import SluiceError
 from sluice.resources.kinds import Json
+from sluice.resources.meshes import WireGuard
 
 extras.require("import", "radl", "toscaparser", "libcloud")
 
@@ -68,6 +69,8 @@ def _manifests(recipe: Recipe, name: str) -> list[Json]:
     for place, title in zip(distinct, titles, strict=True):
         own = {flavors[it.name]: it for it in systems if homes[it.name] == place}
         sites[place] = planner.site(f"{name}-{title}", place, own)
+    for site in sites.values() if front and len(sites) > 1 else ():
+        site.spec.wireguard = WireGuard()
     members = [clusters.Member(flavors[it.name], it, sites[homes[it.name]]) for it in systems]
     found = [clusters.manifest(it.KIND, it.key.name, it.spec.to_json()) for it in sites.values()]
     for member in members:

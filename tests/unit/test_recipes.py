@@ -66,6 +66,11 @@ def test_ec3_s_limits_fallback_and_reuse_become_sites_and_a_balancer():
         assert left in found.notes
 
 
+def test_a_cluster_that_spans_sites_gets_wireguard():
+    assert ["wireguard" in site for site in Result(RADL).specs("Site")] == [True, True]
+    assert ["wireguard" in site for site in Result(TOSCA).specs("Site")] == [False]
+
+
 def test_only_the_control_plane_selects_the_front_end():
     found = Result(RADL)
     [front] = [Host.model_validate(body) for body in found.manifests if body["kind"] == "Host"]
