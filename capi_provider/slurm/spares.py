@@ -1,6 +1,6 @@
 """The Hosts that a Slurm cluster could get, so that Slurm accepts jobs which need them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from capi_provider.slurm import conf, traits, vacancies
 from capi_provider.slurm.members import Member
@@ -13,6 +13,9 @@ from sluice.resources.infrastructure import MachineSettings, SluiceMachine, Slui
 from sluice.resources.kinds import Key
 from sluice.resources.sites import Site
 from slurm_bridge.v1 import bridge_pb2 as pb
+
+# Placeholders count towards MaxNodeCount, and once that is reached no real node can join.
+_MOST_VACANCIES = 256
 
 
 class Spares:
@@ -32,7 +35,8 @@ class Spares:
         """One for each Host that matches a compute group. The first such group gives its shape."""
         groups, sited = list(self._groups(cluster)), self.has_sites(cluster.namespace)
         found = []
-        for host, node, cpus, memory_mib in self._candidates(cluster.namespace) if groups else ():
+        candidates = self._candidates(cluster.namespace, [wanted for wanted, _ in groups])
+        for host, node, cpus, memory_mib in candidates if groups else ():
             if not (configs := [config for wanted, config in groups if wanted.accepts(host)]):
                 continue
             features = {feature for config in configs for feature in conf.node_features(config)}
@@ -47,7 +51,9 @@ class Spares:
             found.append(spare)
         return found
 
-    def _candidates(self, namespace: str) -> Iterator[tuple[Host, str, int, int]]:
+    def _candidates(
+        self, namespace: str, takers: Sequence[MachineSettings]
+    ) -> Iterator[tuple[Host, str, int, int]]:
         """Each with its node's name, its processors and its memory."""
         fixed = self._fixed_machines(namespace)
         for host in self._hosts.models(Host, namespace):
@@ -55,11 +61,16 @@ class Spares:
             # A driver's machines are among its Site's vacancies.
             if facts and not host.spec.instance and not (claim and claim.machine in fixed):
                 yield host, facts.hostname, facts.cpus, facts.memory_mib
-        for site in self._sites.models(Site, namespace):
-            for flavor, host, count in vacancies.of(site):
-                stem = f"{site.key.name[:24]}-{flavor.name[:20]}".replace(".", "-")
-                for index in range(count):
-                    yield host, f"{stem}-{index}", flavor.cpus, vacancies.memory_of(flavor)
+        offered = [
+            (site, flavor, host, count)
+            for site in self._sites.models(Site, namespace)
+            for flavor, host, count in vacancies.of(site)
+            if any(taker.accepts(host) for taker in takers)
+        ]
+        for site, flavor, host, count in offered:
+            stem = f"{site.key.name[:24]}-{flavor.name[:20]}".replace(".", "-")
+            for index in range(min(count, max(1, _MOST_VACANCIES // len(offered)))):
+                yield host, f"{stem}-{index}", flavor.cpus, vacancies.memory_of(flavor)
 
     def would_inherit(self, waiting: Member, holder: Member) -> bool:
         """Whether a Machine that waits for a Host could use the one that another has."""

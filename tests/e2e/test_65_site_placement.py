@@ -43,6 +43,12 @@ def test_a_job_and_a_pod_are_held_to_their_site(nodes):
     assert labels["sluice.dev/site"] == "south"
 
 
+def test_a_range_of_nodes_is_kept_within_a_site(nodes):
+    job = h.slurm("sbatch --parsable --hold --nodes=1-2 --wrap true", "lab1")
+    constraint = h.slurm(f"squeue -h -j {job} -o %f; scancel {job}")
+    assert constraint.endswith("sluice.site-north|sluice.site-south]")
+
+
 def test_a_job_spans_sites_only_if_it_says_so(nodes):
     options = ("-N2", "-N2 --constraint='(compute&compute)|compute'")
     waiting = [h.Gate(option) for option in options]

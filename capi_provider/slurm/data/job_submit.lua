@@ -9,7 +9,8 @@ end
 
 local function may_span(job)
   if job.max_nodes == 1 then return false end
-  local several = given(job.min_nodes) and job.min_nodes > 1
+  -- Slurm gives --nodes=1-4 as many as it can.
+  local several = given(job.max_nodes) or (given(job.min_nodes) and job.min_nodes > 1)
   -- It has named every node that it gets.
   if job.req_nodes and not several and not given(job.num_tasks) then return false end
   return several or (given(job.num_tasks) and job.num_tasks > 1) or job.tres_per_job ~= nil

@@ -340,6 +340,17 @@ async def test_slurm_accepts_the_largest_job_that_a_machine_is_ordered_for(world
         assert world.sites() == sites
 
 
+async def test_many_flavors_leave_slurm_room_for_real_nodes(world):
+    flavors = [{"name": f"f{n}", "cpus": n + 1, "memoryMiB": 2048} for n in range(32)]
+    for name in ("cheap", "dear"):
+        world.change("sites", name, spec={"quota": None, "machines": {"flavors": flavors}})
+    spares = Spares(world.reconciler.runtime)
+    await world.reconcile()
+    found = spares.of(Key("default", "c"))
+    assert len(found) == 256
+    assert len({(spare.cpus, *spare.features) for spare in found}) == 64
+
+
 async def test_a_flavor_that_turns_out_too_small_is_not_ordered_again(world):
     world.spec["sites"] = [{"name": "cheap"}]
     world.boot(await ordered(world), memory_mib=900, move=None)
