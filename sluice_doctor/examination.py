@@ -12,6 +12,7 @@ from sluice.control.reconciling import Problem
 from sluice.errors import SluiceError
 from sluice.kube.client import Client, NotFound
 from sluice.resources import base, crds, kinds
+from sluice.resources.balancers import Balancer
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.hosts import Host, HostPhase
 from sluice.resources.kinds import Key, Kind
@@ -74,8 +75,9 @@ class _Examination:
             if host.spec.address and not host.down and not (host.spec.instance and host.leased)
         ]
         found = [machines.clock(Check(Link.CLOCKS, "this machine"), -self._ahead)]
+        balancers = {balancer.key for balancer in await self._all(Balancer)}
         for site in await self._all(Site):
-            found += sites.findings(site, hosts)
+            found += sites.findings(site, hosts, balancers)
         for task in self._tasks:
             found += await task
         for cluster, readings in self._readings.items():

@@ -27,6 +27,8 @@ FILES = (
     "/etc/slurm/slurmdbd.conf",
     "/etc/slurm/prolog",
     "/etc/slurm/epilog",
+    "/etc/slurm/job_submit.lua",
+    "/etc/slurm/sluice-sites",
     "/etc/slurm/.sluice-good.json",
     "/etc/slurm/.sluice-trial",
     "/etc/slurm/cgroup.conf",

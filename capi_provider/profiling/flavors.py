@@ -8,14 +8,14 @@ from sluice.resources.kinds import Json
 
 def price(host: Host) -> float | None:
     """What the admin says that the Host costs, if anything."""
-    own = host.spec.profiling and host.spec.profiling.hourly_price
-    record = host.spec.instance and host.spec.instance.record
+    own = host.spec.profiling.hourly_price if host.spec.profiling else None
+    record = host.record
     return record.hourly_price if own is None and record else own
 
 
 def profile(host: Host) -> Json:
     """Empty for any other Host."""
-    record, wishes = host.spec.instance and host.spec.instance.record, host.spec.profiling
+    record, wishes = host.record, host.spec.profiling
     if record is None or (wishes and not wishes.enabled):
         return {}
     hourly, size = price(host) or 0.0, record.size

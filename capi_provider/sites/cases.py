@@ -125,7 +125,7 @@ class Case:
 
 
 def stranded(host: Host) -> Problem:
-    record = host.spec.instance and host.spec.instance.record
+    record = host.record
     assert record
     return Problem(
         "SiteChanged",

@@ -57,7 +57,7 @@ class Instances:
 
     async def destroy(self, host: Host) -> None:
         """Return once the machine is gone."""
-        record = host.spec.instance and host.spec.instance.record
+        record = host.record
         if record is None:
             return
         if host.status.phase is HostPhase.AVAILABLE:
@@ -91,7 +91,7 @@ class Instances:
             host.set_condition(CONDITION, False, wait.reason, wait.message)
             retry = wait.retry
         else:
-            if host.spec.instance and host.spec.instance.record:
+            if host.record:
                 change = {"address": None, "instance": {"record": None}}
                 await self._owner.update(host, {"spec": change})
             host.status.instance = None
@@ -99,7 +99,7 @@ class Instances:
         raise Problem(failure.reason, failure.message, retry=retry)
 
     def _case(self, host: Host) -> Case:
-        name, record = host.spec.site, host.spec.instance and host.spec.instance.record
+        name, record = host.spec.site, host.record
         body = self._sites.get(host.key.sibling(name or ""))
         if body is None:
             raise _Unreached("SiteMissing", f"There is no Site {name}. Create it.")

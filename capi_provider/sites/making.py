@@ -68,7 +68,7 @@ async def _admit(case: Case) -> None:
     image = None if found else await golden.find(case, recipe)
     record = Record(
         owner=site.spec.owner_id or "",
-        place=places.of(case.driver, guest and guest.hypervisor),
+        place=places.of(case.driver, guest.hypervisor if guest else None),
         size=ordering.amounts_of_flavor(flavor),
         hourly_price=site.price_of(flavor),
         image=image or flavor.image or case.machines.image,

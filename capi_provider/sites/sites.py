@@ -144,7 +144,7 @@ class SiteReconciler(Reconciler[Site]):
         reached = places.all_of(site.spec.driver) if site.spec.driver else set()
         found = []
         for host in self._own_hosts(site):
-            record = host.spec.instance and host.spec.instance.record
+            record = host.record
             if record and record.place and record.place not in reached:
                 found.append(host.key.name)
         return found

@@ -21,6 +21,8 @@ ACCOUNT = "sluice"
 _UID = 60900
 # Raise it when what goes into a golden image changes.
 _RECIPE_VERSION = 1
+_PRESET = "/etc/systemd/system-preset/00-sluice.preset"
+_DAEMONS = ("munge", "slurmd", "slurmctld", "slurmdbd", "slurmrestd")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,4 +99,8 @@ def render(name: str, instance: str, login: Login, packages: Sequence[str]) -> s
     }
     if packages:
         document["packages"] = list(packages)
+        # Debian starts a daemon as it installs it, and a slurmd with no cluster holds each boot up
+        # for 90 s. A claim enables those that it needs.
+        preset = "".join(f"disable {unit}.service\n" for unit in _DAEMONS)
+        document["write_files"] = [{"path": _PRESET, "content": preset}]
     return f"#cloud-config\n{yaml.safe_dump(document, width=1 << 30)}"

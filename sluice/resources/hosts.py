@@ -8,7 +8,7 @@ from pydantic import Field
 from sluice import names
 from sluice.resources import base
 from sluice.resources.base import Column
-from sluice.resources.instances import Instance, InstanceStatus
+from sluice.resources.instances import Instance, InstanceStatus, Record
 from sluice.resources.kinds import Json, Kind
 from sluice.resources.meshes import MeshStatus
 from sluice.resources.power import Power, PowerStatus
@@ -241,6 +241,10 @@ class Host(base.Resource):
         if self.spec.instance:
             return {"instance": {"suspended": not online}}
         return {"power": {"online": online}}
+
+    @property
+    def record(self) -> Record | None:
+        return self.spec.instance.record if self.spec.instance else None
 
     @property
     def leased(self) -> bool:

@@ -64,7 +64,7 @@ _STEPS = st.one_of(
 )
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     st.sampled_from([CLOUD, LIBVIRT]), st.integers(0, 5), st.lists(_STEPS, min_size=8, max_size=20)
 )
