@@ -1,6 +1,7 @@
 """Gets a lease its machines, all or none."""
 
 import asyncio
+import collections
 import dataclasses
 import secrets
 import time
@@ -25,14 +26,21 @@ from sluice.ssh import SshError
 
 RETRY_SECONDS = 10
 _PATIENCE_SECONDS = 300
-_AVOID_SECONDS = 300
+_AVOID_SECONDS, _MOST_DOUBLINGS = 300, 4
 
 
 @dataclasses.dataclass
 class _Memory:
     # By Site or Host: until when it is avoided, and why.
     failures: dict[Key, tuple[float, str]] = dataclasses.field(default_factory=dict)
+    strikes: collections.Counter[Key] = dataclasses.field(default_factory=collections.Counter)
     troubled_since: float | None = None
+
+    def avoid(self, culprit: Key, cause: str) -> None:
+        """Ever longer, as each attempt may make and pay for all the machines but one."""
+        seconds = _AVOID_SECONDS * 2 ** min(self.strikes[culprit], _MOST_DOUBLINGS)
+        self.strikes[culprit] += 1
+        self.failures[culprit] = (time.time() + seconds, cause)
 
 
 class Granter:
@@ -100,8 +108,7 @@ class Granter:
     async def _fail(
         self, memory: _Memory, taken: Sequence[Lent], lent: Lent, cause: str
     ) -> NoReturn:
-        culprit = lent.site if lent.is_vm else lent.host.key
-        memory.failures[culprit] = (time.time() + _AVOID_SECONDS, cause)
+        memory.avoid(lent.site if lent.is_vm else lent.host.key, cause)
         await self.give_back(taken)
         raise Problem("Failed", f"{cause} All was given back.", retry=0)
 
@@ -128,7 +135,7 @@ class Granter:
                 if not 400 <= error.status < 500 or error.status == 429:
                     raise
                 for culprit in [host.key for host in offer.hosts] or [offer.stock.site.key]:
-                    memory.failures[culprit] = (now + _AVOID_SECONDS, f"{error}.")
+                    memory.avoid(culprit, f"{error}.")
 
     def _lenders(self, lease: HostLease) -> list[Site]:
         namespaces = {Key.of(body).namespace for body in self._sites.all()}

@@ -121,6 +121,17 @@ async def test_the_cheapest_site_is_asked_first_and_the_next_if_it_fails(world):
     assert [host["spec"]["site"] for host in world.hosts_of(key)] == ["fair", "fair"]
 
 
+async def test_a_lease_that_keeps_failing_orders_machines_ever_more_rarely(world):
+    world.site(maxTermSeconds=86400)
+    world.broken.add("room")
+    key, ordered = world.ask(seconds=86400), set()
+    world.api.on_change = lambda: ordered.update(map(Key.of, world.hosts_of(key)))
+    for _ in range(24):
+        await world.settle(301)
+    # After 0, 5, 15, 35 and 75 minutes.
+    assert (len(ordered), world.reason(key)) == (5, "Failed")
+
+
 async def test_one_host_that_refuses_sends_all_back(world):
     world.site(hosts=2)
     world.visits.refusing.add("room-1")
