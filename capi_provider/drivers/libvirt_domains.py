@@ -19,6 +19,7 @@ from sluice.resources.instances import InstanceState
 
 _GONE = "failed to get domain"
 _STOPPED = "domain is not running"
+_ARRIVING = "only on the source host"
 # How long an address is believed, and how long an agent that did not answer is left alone.
 _ADDRESS_SECONDS, _SILENT_SECONDS = 60, 20
 # A guest that was sent, or is arriving, is paused with one of these.
@@ -173,11 +174,17 @@ class Node:
     async def await_job(self, name: str) -> None:
         # virsh can wait for an event, but would miss one that came before it had connected.
         deadline = time.monotonic() + LONG
-        while _job(await self.virsh.run("domjobinfo", name)) != "None":
+        while await self._is_busy(name):
             if time.monotonic() > deadline:
                 message = f"A job of {name} on {self.name} does not end. Try `virsh domjobabort`."
                 raise DriverError(interface.FAILED, message)
             await asyncio.sleep(0.5)
+
+    async def _is_busy(self, name: str) -> bool:
+        (answer,) = await self.virsh.ask([("domjobinfo", name)])
+        if _STOPPED in answer.error or _is_gone(answer.error):
+            return False
+        return _ARRIVING in answer.error or _job(self.virsh.checked("answer", answer)) != "None"
 
 
 def pick(table: str, mac: str, subnet: str | None) -> str | None:
