@@ -1,6 +1,7 @@
 """A hypervisor's tree, and the disk image that its guests start from."""
 
 import concurrent.futures
+import itertools
 import pathlib
 import shutil
 from typing import NamedTuple
@@ -15,19 +16,21 @@ _HYPERVISOR = (
     "qemu-utils dnsmasq-base syslinux syslinux-common mtools e2fsprogs fdisk"
 )
 _GUEST = "cloud-init busybox-static qemu-guest-agent"
-# Without KVM, each unit that starts costs a guest a noticeable time.
-_MASKED = (
-    "apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer getty.target "
-    "cloud-init-hotplugd.socket dev-hugepages.mount sys-kernel-debug.mount "
-    "sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount "
-    "proc-sys-fs-binfmt_misc.automount systemd-binfmt.service systemd-modules-load.service "
-    "systemd-firstboot.service run-lock.mount systemd-journal-catalog-update.service "
-    "systemd-journal-flush.service systemd-pstore.service systemd-sysusers.service "
-    "systemd-update-done.service systemd-network-generator.service ldconfig.service "
-    "modprobe@.service sshd-keygen.service "
-    "systemd-logind.service systemd-random-seed.service systemd-sysctl.service dev-mqueue.mount "
-    "systemd-tmpfiles-setup-dev-early.service systemd-tmpfiles-setup-dev.service tmp.mount "
-    "systemd-remount-fs.service systemd-user-sessions.service"
+# Without KVM, each program that starts costs a guest a noticeable time. So of what systemd would
+# start at boot, only these stay.
+_UNITS = (
+    "dbus.socket systemd-journald.service systemd-journald.socket "
+    "systemd-journald-dev-log.socket systemd-tmpfiles-setup.service ssh.service"
+)
+_TARGETS = ("sysinit", "sockets", "timers", "local-fs", "multi-user", "graphical", "cloud-config")
+_UNNEEDED = (
+    "var/lib/apt/lists/* usr/share/doc/* usr/share/locale/* usr/share/man/* "
+    # One would start cloud-init, after seconds spent looking for a cloud.
+    "usr/lib/systemd/system-generators/* "
+    "usr/lib/tmpfiles.d/*systemd-* usr/lib/tmpfiles.d/provision.conf "
+    "etc/systemd/system/ssh*.wants "
+    # Optional for cloud-init, which would only warn of mistakes with it.
+    "usr/lib/python3/dist-packages/jsonschema"
 )
 _SCRIPTS = ("pack-guest.sh", "guest-init.sh")
 
@@ -53,7 +56,7 @@ def build() -> Built:
     folder = cached(
         "disk",
         "Packing the guests' disk image",
-        [guest, texts, _MASKED, _settings(), layout.ACCOUNTS],
+        [guest, texts, _UNITS, _TARGETS, _UNNEEDED, _settings(), layout.ACCOUNTS],
         lambda folder: _pack(folder, guest, hypervisor),
     )
     return Built(hypervisor, folder / IMAGE)
@@ -74,18 +77,23 @@ def _settings() -> dict[str, str]:
         "etc/hostname": "debian\n",
         "etc/resolv.conf": f"nameserver {layout.ADDRESS}\n",
         "etc/machine-id": "",
-        "etc/tmpfiles.d/systemd-nologin.conf": "",
         "etc/apt/sources.list": f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT} ./\n",
     }
+
+
+def _trim(root: pathlib.Path) -> None:
+    doomed = [path for pattern in _UNNEEDED.split() for path in root.glob(pattern)]
+    for folder, target in itertools.product(("etc", "usr/lib"), _TARGETS):
+        wanted = root.glob(f"{folder}/systemd/system/{target}.target.wants/*")
+        doomed += [link for link in wanted if link.name not in _UNITS.split()]
+    commands.run("rm", "--recursive", "--", *doomed)
 
 
 def _pack(folder: pathlib.Path, guest: pathlib.Path, hypervisor: pathlib.Path) -> None:
     root = folder / "root"
     root.mkdir()
     debian._copy(guest, root)
-    for unneeded in ("var/lib/apt/lists", "usr/share/doc", "usr/share/locale", "usr/share/man"):
-        shutil.rmtree(root / unneeded)
-        (root / unneeded).mkdir(mode=0o755)
+    _trim(root)
     commands.run("cp", "--recursive", "--no-preserve=mode", f"{layout.DATA}/guest/.", root)
     for path, text in _settings().items():
         (root / path).write_text(text)
@@ -95,10 +103,7 @@ def _pack(folder: pathlib.Path, guest: pathlib.Path, hypervisor: pathlib.Path) -
         home = ("--create-home", f"--home-dir=/shared/home/{name}", "--shell=/bin/bash")
         commands.run(*inside, "useradd", f"--uid={uid}", "--user-group", *home, name)
     commands.run(*inside, "systemctl", "enable", "networking", "qemu-guest-agent")
-    # One of the generators would start cloud-init, after seconds spent looking for a cloud.
-    shutil.rmtree(root / "usr/lib/systemd/system-generators")
     commands.run(*inside, "systemctl", "add-wants", "multi-user.target", "cloud-init.target")
-    commands.run(*inside, "systemctl", "mask", *_MASKED.split())
     (work := folder / "work").mkdir()
     for name in _SCRIPTS:
         shutil.copy(layout.DATA / name, work)
