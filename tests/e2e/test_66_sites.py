@@ -215,6 +215,7 @@ def test_a_long_cut_ends_no_job_within_a_site_and_frees_no_busy_host(frames):
         job.wait("COMPLETED")
     h.until("the Host to be free once it is idle", lambda: leaving in h.free_hosts())
     assert h.on(leaving, TRACES) == ""
+    h.settled("hpc-compute")
 
 
 @pytest.mark.slow
@@ -230,5 +231,6 @@ def test_beyond_slurmd_timeout_slurm_gives_a_job_up_but_its_host_is_kept(frames)
             h.until_condition("host", node, reason="JobsRunning")
         job.end()
         h.until("the Host to be free once it is idle", lambda: node in h.free_hosts(), 150)
+        h.settled("hpc-compute")
     finally:
         h.plane(settings={"SlurmdTimeout": None, "MessageTimeout": None})
