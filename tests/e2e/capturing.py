@@ -55,6 +55,12 @@ def is_wireguard(frame, port=51820):
     return len(message) >= 32 if kind == 4 else len(message) == _LENGTHS.get(kind)
 
 
+def is_refusal(frame):
+    """ICMP's "port unreachable", about a WireGuard packet that came after its host had left."""
+    icmp = frame[12:15] == b"\x08\x00\x45" and frame[23] == socket.IPPROTO_ICMP
+    return icmp and frame[34:36] == b"\x03\x03" and is_wireguard(frame[:14] + frame[42:])
+
+
 def strays(frames):
     """The start of each frame that is not WireGuard."""
     return [frame[:64].hex() for frame in frames if not is_wireguard(frame)]

@@ -56,6 +56,11 @@ def until_meshed(*hosts):
         h.until_condition("host", host, "Meshed", status="True")
 
 
+def until_unmeshed(*hosts):
+    h.until("the tunnels to go", lambda: all("mesh" not in s["status"] for s in h.items("hosts")))
+    assert {h.on(host, TRACES) for host in hosts} == {""}
+
+
 def greeted(source, target):
     """Whether a new TCP connection gets an answer."""
     script = f"import socket; print(socket.create_connection(('{target}', 22), 1).recv(4))"
@@ -108,12 +113,8 @@ def frames():
                 h.slurm("scancel --user=lab1")
                 dismiss(*nodes_in("far"))
                 h.until("the far Hosts to be free", lambda: set(far) <= set(h.free_hosts()))
-        assert capturing.strays(captured) == []
-        assert [h.on(host, TRACES) for host in far] == ["", ""]
-        h.until(
-            "the tunnels to go", lambda: all("mesh" not in s["status"] for s in h.items("hosts"))
-        )
-        assert {h.on(host, TRACES) for host in near} == {""}
+        assert capturing.strays(f for f in captured if not capturing.is_refusal(f)) == []
+        until_unmeshed(*far, *near)
     finally:
         h.sluice("lab", "sites", "--undo")
         h.until("the features to go", lambda: all(map(h.has_profile_features, near[1:])))
@@ -123,6 +124,35 @@ def test_the_program_loads_on_python_3_9(python, tmp_path):  # noqa: F811
     (tmp_path / "program.pyz").write_bytes(sending.program())
     with pytest.raises(SluiceError, match="Give one of: guard"):
         commands.run(python, "-I", "-S", tmp_path / "program.pyz")
+
+
+@pytest.mark.slow
+def test_a_running_job_is_switched_into_the_tunnel_and_out_again():
+    first, second = nodes = nodes_in("near")
+    beats = layout.SHARED / f"beats-{secrets.token_hex(4)}"
+    # The second node's output reaches the file through srun's connection from the first.
+    step = f"until [ -e /shared/{beats.name}-end ]; do hostname; sleep 0.1; done"
+    job = h.slurm(f"sbatch --parsable -N2 -o {beats.name} --wrap \"srun sh -c '{step}'\"", "lab1")
+
+    def beats_on():
+        count = beats.read_text().count(second)
+        h.until("more output", lambda: beats.read_text().count(second) > count + 3)
+
+    h.until("the job's output", beats.exists)
+    beats_on()
+    try:
+        h.apply(h.thing("Site", "annex", "sluice.dev/v1alpha1", spec={"wireguard": {}}))
+        h.patch("host", second, {"spec": {"site": "annex"}})
+        until_meshed(*nodes)
+        assert "dev sluice-wg" in h.on(second, f"ip route get {address(first)}")
+        beats_on()
+    finally:
+        h.patch("host", second, {"spec": {"site": None}})
+        h.delete("sites", "--selector=test=e2e")
+        until_unmeshed(h.controller(), *nodes)
+    beats_on()
+    beats.with_name(f"{beats.name}-end").touch()
+    h.until("the job to end", lambda: h.job_state(job) == "COMPLETED")
 
 
 def test_a_job_runs_across_sites_and_the_link_carries_only_wireguard(frames):
