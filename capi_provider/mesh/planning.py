@@ -103,7 +103,9 @@ def current_status(host: Host) -> MeshStatus | None:
 
 
 def is_reachable(host: Host) -> bool:
-    return host.status.is_true("Ready") and not host.down
+    # A deleted Host is not Ready, and yet serves until its Machine goes, perhaps for days.
+    serving = host.deleting and host.spec.claim is not None and not host.spec.claim.released
+    return (host.status.is_true("Ready") or serving) and not host.down
 
 
 def parse_endpoint(text: str, default_port: int) -> str:

@@ -208,6 +208,7 @@ def _what_matters(host: Json) -> list[object]:
         *(mesh.get(field) for field in ("publicKey", "settings")),
         host["metadata"].get("annotations", {}).get(planning.ENDPOINT_ANNOTATION),
         status.get("facts", {}).get("addresses"),
+        host["metadata"].get("deletionTimestamp"),
         status.get("phase"),
         states,
     ]

@@ -150,6 +150,15 @@ async def test_a_failure_is_told_once_and_holds_the_bootstrap_until_mended(joine
     await joined.until_reason("Connected", "h1", "h3")
 
 
+async def test_a_deleted_host_that_still_serves_learns_of_new_peers(joined):
+    waiting = {"conditions": [{"type": "Ready", "status": "False", "reason": "Claimed"}]}
+    deleted = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+    await joined.change("h1", {"metadata": deleted, "status": waiting})
+    joined.add(3, "far")
+    await joined.until_reason("Connected", "h1", "h3")
+    assert key(3) in str(joined.hosts.plans["h1"])
+
+
 async def test_the_end_of_the_last_far_claim_undoes_both_ends(joined):
     await joined.change("h2", {"spec": {"claim": {"released": True}}})
     await joined.look("h1", "h2")
