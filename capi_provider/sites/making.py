@@ -150,7 +150,9 @@ async def _order(case: Case, unfinished: Guest | None, *, first: bool = False) -
         # Nothing was made, so there is nothing to wait for a cloud to list.
         if first and error.reason not in _UNCERTAIN and not case.driver.libvirt:
             await case.write({"instance": {"record": None}})
-        raise Failed(error.reason, str(error)) from None
+        # Or one lease that asks for too much would keep the Site shut to everyone.
+        greedy = host.leased and error.reason == interface.NO_CAPACITY
+        raise Failed(error.reason, str(error), rests=not greedy) from None
     await case.enter(Stage.BOOTING)
     await case.owner.event(host, "Created", f"Made from the image {record.image}.")
 

@@ -208,3 +208,20 @@ async def test_a_move_wakes_its_host_and_fails_if_that_is_set_aside():
     body = await settle(api)
     assert body["status"]["move"]["phase"] == "Failed" and "move" not in body["spec"]
     assert api.replicas() == [2, 2]
+
+
+async def test_an_instance_that_is_born_moving_joins_only_once_it_is_up():
+    api, instance = pool(), {"id": "0123abcd", "flavor": "small"}
+    demanding = {"spec": {"hostRequirements": {"minCores": 2}}}
+    api.put(SluiceMachineTemplate.KIND, "t", spec={"template": demanding})
+    born = builders.host("h", site="s", instance=instance, move={"id": "move0001", "to": "b"})
+    api.put(Host.KIND, "h", spec=born.spec.to_json(), metadata={"generation": 1})
+    assert (await settle(api))["status"]["move"]["phase"] == "Waiting"
+    cores = {"value": 2, "origin": "LookedUp", "time": "2026-01-01T00:00:00Z"}
+    booting = {"phase": "PoweringOn", "profile": {"values": {"cores": cores}}}
+    api.change(Host.KIND, "h", {"status": booting})
+    assert (await settle(api))["status"]["move"]["phase"] == "Waiting"
+    assert api.replicas() == [2, 2]
+    api.change(Host.KIND, "h", {"status": born.status.to_json()})
+    await settle(api)
+    assert api.replicas() == [2, 3]

@@ -10,7 +10,7 @@ from capi_provider.sites.sites import DESTROY_ANNOTATION
 from sluice.resources.sites import Site
 from sluice_doctor import sites as doctor
 from tests.unit import builders
-from tests.unit.fake_site import CLOUD, LIBVIRT, PRIVATE_KEY, FakeSite
+from tests.unit.fake_site import CLOUD, LIBVIRT, LOAN, PRIVATE_KEY, FakeSite
 
 
 async def _made(world, name="h"):
@@ -69,6 +69,14 @@ async def test_the_rest_doubles_and_ends_with_a_success_or_a_new_spec(monkeypatc
     world.provider.faults.clear()
     await _made(world)
     assert world.site().status.is_true("Provisioning")
+
+
+async def test_a_lease_that_finds_no_room_leaves_the_site_open(monkeypatch):
+    world = FakeSite(monkeypatch)
+    world.provider.faults["create"] = interface.NO_CAPACITY, False
+    world.order(claim=LOAN)
+    await world.settle(1)
+    assert world.reason() == "NoCapacity" and ordering.is_open(world.site())
 
 
 @pytest.fixture
