@@ -196,7 +196,7 @@ def pick(table: str, mac: str, subnet: str | None) -> str | None:
             continue
         special = address.is_loopback or address.is_link_local or address.is_unspecified
         if not special and (not subnet or address in ipaddress.IPv4Network(subnet, strict=False)):
-            return text
+            return str(address)
     return None
 
 

@@ -20,8 +20,8 @@ def build(order: Order, mac: str) -> bytes:
     image.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
     for number, (name, text) in enumerate(files.items()):
         data = text.encode()
-        names = {"iso_path": f"/FILE{number}.;1", "rr_name": name, "joliet_path": f"/{name}"}
-        image.add_fp(io.BytesIO(data), len(data), **names, file_mode=0o100400)
+        content, short = io.BytesIO(data), f"/FILE{number}.;1"
+        image.add_fp(content, len(data), short, name, f"/{name}", file_mode=0o100400)
     written = io.BytesIO()
     image.write_fp(written)
     image.close()
