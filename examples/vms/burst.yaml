@@ -1,16 +1,5 @@
 # After `sluice lab vms`: Slurm nodes that exist only while a job waits for them. Try
 #   sluice ssh hpc --user lab1 -- srun -C sluice.site-vms --mem=50 --chdir=/tmp hostname
-apiVersion: sluice.dev/v1alpha1
-kind: Balancer
-metadata:
-  name: burst
-spec:
-  groups: [{name: hpc-vms, max: 1}]
-  sites: [{name: vms}]
-  giveBackSeconds: 5
-  cooldownSeconds: 0
-  simulate: false
----
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: SluiceMachineTemplate
 metadata:
@@ -47,3 +36,14 @@ spec:
           {apiGroup: bootstrap.cluster.x-k8s.io, kind: SlurmConfigTemplate, name: hpc-vms}
       infrastructureRef:
         {apiGroup: infrastructure.cluster.x-k8s.io, kind: SluiceMachineTemplate, name: hpc-vms}
+---
+apiVersion: sluice.dev/v1alpha1
+kind: Balancer
+metadata:
+  name: burst
+spec:
+  groups: [{name: hpc-vms, max: 1}]
+  sites: [{name: vms}]
+  giveBackSeconds: 5
+  cooldownSeconds: 0
+  simulate: false
