@@ -104,12 +104,6 @@ FREE_AT_ANNOTATION = "sluice.dev/free-at"
 HOLD_ANNOTATION = "sluice.dev/hold"
 # On a Host, with any value but "false": no Balancer moves it or switches it.
 FIXED_LABEL = "sluice.dev/fixed"
-# On a Host that a Site's driver makes: its flavor.
-FLAVOR_LABEL = "sluice.dev/flavor"
-# On a Machine's Node: its Host's site.
-SITE_LABEL = "sluice.dev/site"
-# On a partition's Node, followed by a site that some node of it is in: "true".
-SITE_LABEL_PREFIX = "site.sluice.dev/"
 # On a Host that is set aside: try to boot it again. The manager then removes this.
 BOOT_RETRY_ANNOTATION = "sluice.dev/retry-boot"
 # On a Host, followed by each Ansible group that it was discovered in: "true".
@@ -117,6 +111,25 @@ GROUP_LABEL_PREFIX = "group.sluice.dev/"
 # On an invitation's ServiceAccount: when its token ends, and the Secret of the key that it offers.
 INVITATION_ENDS_ANNOTATION = "sluice.dev/invitation-ends"
 INVITATION_KEY_ANNOTATION = "sluice.dev/invitation-key"
+
+# On a Host that a Site's driver makes: its flavor.
+FLAVOR_LABEL = "sluice.dev/flavor"
+# On a Machine's Node: its Host's site.
+SITE_LABEL = "sluice.dev/site"
+# On a partition's Node, followed by a site that some node of it is in: "true".
+SITE_LABEL_PREFIX = "site.sluice.dev/"
+# On a Host with a lease's claim: its terms, as JSON.
+LOAN_ANNOTATION = "sluice.dev/loan"
+# On a Host behind NAT: where the other Sites reach its WireGuard port, as IP or IP:PORT.
+WIREGUARD_ENDPOINT_ANNOTATION = "sluice.dev/wireguard-endpoint"
+# On a Site that may have golden images. It is written before the first is taken.
+GOLDEN_IMAGES_ANNOTATION = "sluice.dev/has-golden-images"
+# On a Site: the ids of machines without a Host that are to be destroyed. Sluice then removes this.
+DESTROY_GUESTS_ANNOTATION = "sluice.dev/destroy-guests"
+# On a Host that a Balancer has ordered from a Site: the Balancer. It destroys no other.
+MADE_BY_LABEL = "sluice.dev/made-by-balancer"
+# On a Host that a Site names as a hypervisor: that Site. No cluster or lease may claim the Host.
+HYPERVISOR_ANNOTATION = "sluice.dev/hypervisor-of"
 
 # On what a simulation makes in a cluster: its name. Also the taint of its emulated Nodes.
 SIMULATION_LABEL = "sluice.dev/simulation"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sluice.resources.balancers import MADE_BY_LABEL
+from sluice import names
 from sluice.resources.hosts import Host, HostPhase
 from sluice.resources.kinds import Key
 from sluice.resources.sites import Site
@@ -24,7 +24,7 @@ def findings(site: Site, hosts: Sequence[Host], balancers: Collection[Key] = ())
     if failed := [host.key.name for host in own if host.status.phase is HostPhase.SET_ASIDE]:
         problem = f"The machines of {some(failed)} have failed."
         found.append(check.warning(problem, "Read their conditions, then delete those Hosts."))
-    makers = {host.key: host.metadata.labels.get(MADE_BY_LABEL) for host in own}
+    makers = {host.key: host.metadata.labels.get(names.MADE_BY_LABEL) for host in own}
     if left := [k.name for k, by in makers.items() if by and k.sibling(by) not in balancers]:
         problem = f"The Balancer that ordered {some(left)} is gone, so nothing gives them back."
         found.append(check.warning(problem, "Scale their groups down, then delete those Hosts."))

@@ -5,8 +5,9 @@ import secrets
 from balancer.live.vacancies import Vacancy
 from balancer.model import Action, Verb
 from capi_provider.sites import ordering
+from sluice import names
 from sluice.kube.client import Client
-from sluice.resources.balancers import MADE_BY_LABEL, Balancer
+from sluice.resources.balancers import Balancer
 from sluice.resources.hosts import Host, Move
 from sluice.resources.kinds import Json, Key
 
@@ -28,7 +29,7 @@ async def carry_out(api: Client, action: Action, host: Host, balancer: str) -> N
 async def order(api: Client, action: Action, vacancy: Vacancy, balancer: Balancer, id_: str) -> str:
     """Return the new Host's name. One write makes it with its move, so no crash can part them."""
     body = ordering.new_host(vacancy.site, vacancy.flavor, id_)
-    body["metadata"]["labels"][MADE_BY_LABEL] = balancer.key.name
+    body["metadata"]["labels"][names.MADE_BY_LABEL] = balancer.key.name
     body["spec"]["move"] = _move(action, balancer.key.name)
     return Key.of(await api.create(Host.KIND, body)).name
 

@@ -18,10 +18,11 @@ from balancer.live.vacancies import Samples, Vacancy
 from balancer.model import Action, Decision, Snapshot, Verb
 from balancer.simulating.reviewing import Reviewer
 from capi_provider.pool import snapshots
+from sluice import names
 from sluice.control.reconciling import Reconciler
 from sluice.control.runtime import Runtime
 from sluice.kube.client import Conflict, NotFound
-from sluice.resources.balancers import MADE_BY_LABEL, Balancer
+from sluice.resources.balancers import Balancer
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json, Key
 from sluice.resources.leases import HostLease
@@ -91,7 +92,7 @@ class BalancerReconciler(Reconciler[Balancer]):
 
     async def _give_all_back(self, balancer: Balancer) -> None:
         """Nobody else would. A machine that is in a group may have work, and stays."""
-        own = f"{MADE_BY_LABEL}={balancer.key.name}"
+        own = f"{names.MADE_BY_LABEL}={balancer.key.name}"
         for body in await self.api.items(Host.KIND, balancer.key.namespace, labelSelector=own):
             host = Host.model_validate(body)
             claim, move, name = host.spec.claim, host.spec.move, host.key.name

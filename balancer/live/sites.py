@@ -9,8 +9,8 @@ from balancer.live import states
 from balancer.live.inventory import Inventory
 from balancer.model import Size, State, Vm, VmState
 from capi_provider.sites import ordering
-from sluice import clock
-from sluice.resources.balancers import MADE_BY_LABEL, Balancer
+from sluice import clock, names
+from sluice.resources.balancers import Balancer
 from sluice.resources.hosts import Host, HostPhase
 from sluice.resources.instances import Instance, InstanceState
 from sluice.resources.leases import LeasePhase
@@ -27,7 +27,7 @@ def usable(
         host.spec.site: f"has failed to make {host.key.name}"
         for host in inventory.hosts
         if host.status.phase is HostPhase.SET_ASIDE and failure_of(host)
-        if host.metadata.labels.get(MADE_BY_LABEL) == balancer.key.name
+        if host.metadata.labels.get(names.MADE_BY_LABEL) == balancer.key.name
     }
     for terms in balancer.spec.sites or ():
         if site := inventory.sites.get(terms.name):
@@ -70,7 +70,7 @@ def placed(seen: model.Host, host: Host, inventory: Inventory, balancer: str) ->
         seen = dataclasses.replace(seen, takes=Size(size.cpus * 1000, size.memory_mib, size.gpus))
     if instance is None:
         return seen
-    maker = host.metadata.labels.get(MADE_BY_LABEL)
+    maker = host.metadata.labels.get(names.MADE_BY_LABEL)
     vm = _vm(host, instance, inventory, own=maker == balancer)
     state = seen.state
     # Or a second machine would be ordered while this one starts, or is checked once more.

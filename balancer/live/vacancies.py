@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from capi_provider.sites import ordering
 from capi_provider.slurm import vacancies
+from sluice import names
 from sluice.resources.amounts import Amounts
-from sluice.resources.balancers import MADE_BY_LABEL, Balancer
+from sluice.resources.balancers import Balancer
 from sluice.resources.hosts import Facts, Host, HostPhase
 from sluice.resources.sites import Flavor, Site
 
@@ -35,7 +36,7 @@ def of(balancer: Balancer, sites: Mapping[str, Site], samples: Samples) -> dict[
     most = min(max(group.max for group in balancer.spec.groups), _MOST // max(1, len(kinds)))
     found = {}
     for site, flavor, host, count in kinds:
-        host.metadata.labels[MADE_BY_LABEL] = balancer.key.name
+        host.metadata.labels[names.MADE_BY_LABEL] = balancer.key.name
         host.status.phase = HostPhase.OFF
         host = _expected(host, site, flavor, samples)
         # Even one that the quota never holds, so that the decision can say so.

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from sluice import names
 from sluice.control.reconciling import Problem, Waiting
-from sluice.resources.balancers import MADE_BY_LABEL
 from sluice.resources.hosts import Host, HostPhase
 from sluice.resources.infrastructure import NO_FREE_HOST, SluiceMachine
 
@@ -60,7 +59,7 @@ class Pool:
         free = sorted((host for host in matching if not obstacles[host.key]), key=_preference)
         if _is_control_plane(machine):
             # It would keep for good a machine that a Balancer has ordered for a burst.
-            free.sort(key=lambda host: MADE_BY_LABEL in host.metadata.labels)
+            free.sort(key=lambda host: names.MADE_BY_LABEL in host.metadata.labels)
         if free and free[0].spec.move:
             return free[0]
         if incoming := self._awaited(machine, matching):

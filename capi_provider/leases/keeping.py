@@ -82,7 +82,7 @@ class Keeper:
                 version = latest.metadata.resource_version
                 metadata = {
                     "resourceVersion": version,
-                    "annotations": {loans.LOAN_ANNOTATION: None},
+                    "annotations": {names.LOAN_ANNOTATION: None},
                 }
                 patch = {"metadata": metadata, "spec": {"claim": {"released": True}}}
                 await self._api.patch(Host.KIND, host.key, patch)

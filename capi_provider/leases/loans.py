@@ -12,6 +12,7 @@ from typing import Literal
 import pydantic
 
 from capi_provider.sites import ordering
+from sluice import names
 from sluice.control.caching import Store
 from sluice.kube.client import Client
 from sluice.resources import base
@@ -20,9 +21,6 @@ from sluice.resources.hosts import Claim, Host
 from sluice.resources.kinds import Json, Key
 from sluice.resources.leases import HostLeaseSpec
 from sluice.resources.sites import Site
-
-# On a Host with a lease's claim: the Loan below, as JSON.
-LOAN_ANNOTATION = "sluice.dev/loan"
 
 
 class Loan(base.Model):
@@ -49,7 +47,7 @@ class Loan(base.Model):
         return self.model_copy(update=changes)
 
     def as_annotation(self) -> dict[str, str]:
-        return {LOAN_ANNOTATION: json.dumps(self.to_json())}
+        return {names.LOAN_ANNOTATION: json.dumps(self.to_json())}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +63,9 @@ class Lent:
         if claim is None or claim.lease is None:
             return None
         try:
-            loan = Loan.model_validate_json(host.metadata.annotations.get(LOAN_ANNOTATION, ""))
+            loan = Loan.model_validate_json(
+                host.metadata.annotations.get(names.LOAN_ANNOTATION, "")
+            )
         except pydantic.ValidationError:
             return None
         return cls(host, claim, loan)

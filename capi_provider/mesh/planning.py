@@ -6,12 +6,10 @@ import ipaddress
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from sluice import names
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
 from sluice.resources.meshes import MeshStatus, WireGuard
-
-# On a Host behind NAT: where the other Sites reach its WireGuard port, as IP or IP:PORT.
-ENDPOINT_ANNOTATION = "sluice.dev/wireguard-endpoint"
 
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([0-9.]+))(?::([0-9]{1,5}))?")
 _LISTED = 5
@@ -148,14 +146,14 @@ def _member(host: Host, sites: Sites, counts: Mapping[str | None, int]) -> Membe
     settings = _settings(host, sites)
     fault, endpoint = _address_fault(address, counts), None
     if address and not fault:
-        text = host.metadata.annotations.get(ENDPOINT_ANNOTATION, address)
+        text = host.metadata.annotations.get(names.WIREGUARD_ENDPOINT_ANNOTATION, address)
         try:
             endpoint = parse_endpoint(text, (settings or WireGuard()).port)
         except ValueError:
             fault = Fault(
                 "InvalidEndpoint",
-                f"The annotation {ENDPOINT_ANNOTATION} is {text[:60]!r}. Give an IP address, "
-                "as 203.0.113.7, 203.0.113.7:51821 or [2001:db8::7]:51821.",
+                f"The annotation {names.WIREGUARD_ENDPOINT_ANNOTATION} is {text[:60]!r}. Give an "
+                "IP address, as 203.0.113.7, 203.0.113.7:51821 or [2001:db8::7]:51821.",
             )
     return Member(
         name=host.metadata.name,

@@ -10,6 +10,7 @@ import pydantic
 from capi_provider.mesh import planning
 from capi_provider.mesh.sending import Sender
 from capi_provider.mesh.views import View
+from sluice import names
 from sluice.control.runtime import Runtime
 from sluice.kube import events
 from sluice.kube.client import NotFound, merge_patch
@@ -206,7 +207,7 @@ def _what_matters(host: Json) -> list[object]:
     return [
         *(spec.get(field) for field in ("claim", "site", "hostKey")),
         *(mesh.get(field) for field in ("publicKey", "settings")),
-        host["metadata"].get("annotations", {}).get(planning.ENDPOINT_ANNOTATION),
+        host["metadata"].get("annotations", {}).get(names.WIREGUARD_ENDPOINT_ANNOTATION),
         status.get("facts", {}).get("addresses"),
         host["metadata"].get("deletionTimestamp"),
         status.get("phase"),

@@ -10,20 +10,19 @@ from capi_provider.sites import cases, user_data
 from capi_provider.sites.cases import Case
 from capi_provider.sites.links import Link
 from capi_provider.sites.user_data import Login
+from sluice import names
 from sluice.control.caching import Store
 from sluice.control.reconciling import Waiting
 from sluice.resources.hosts import Host
 from sluice.resources.instances import Record, Stage
 from sluice.resources.sites import Site
 
-# On a Site that may have golden images. It is written before the first is taken.
-IMAGES_ANNOTATION = "sluice.dev/has-golden-images"
 # After a failure, machines are not held up by another attempt for this long.
 _REST_SECONDS = 1800
 
 
 def may_have_images(site: Site) -> bool:
-    return IMAGES_ANNOTATION in site.metadata.annotations
+    return names.GOLDEN_IMAGES_ANNOTATION in site.metadata.annotations
 
 
 def wanted(site: Site, login: Login) -> set[str]:
@@ -60,7 +59,7 @@ async def elect(case: Case) -> bool:
             await _give_up(case, str(error))
             return False
         if not may_have_images(site):
-            mark = {"metadata": {"annotations": {IMAGES_ANNOTATION: "true"}}}
+            mark = {"metadata": {"annotations": {names.GOLDEN_IMAGES_ANNOTATION: "true"}}}
             await case.owner.api.patch(Site.KIND, site.key, mark)
         await case.enter(Stage.CAPTURING)
     return True

@@ -9,16 +9,14 @@ from capi_provider.drivers.interface import DriverError
 from capi_provider.sites import golden, hypervisors, ordering, places, resting
 from capi_provider.sites.links import Links, Sight
 from capi_provider.sites.user_data import Login
+from sluice import names
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.control.runtime import Runtime
-from sluice.resources.hosts import HYPERVISOR_ANNOTATION, Host
+from sluice.resources.hosts import Host
 from sluice.resources.instances import InstanceState, Stage
 from sluice.resources.kinds import Json, Key
 from sluice.resources.sites import Site
 from sluice.ssh import SshError
-
-# On a Site: the ids of machines without a Host that are to be destroyed. Sluice then removes this.
-DESTROY_ANNOTATION = "sluice.dev/destroy-guests"
 
 _LIST_SECONDS = 60
 _RETRY_SECONDS = 10
@@ -64,7 +62,8 @@ class SiteReconciler(Reconciler[Site]):
         try:
             login = await Login.read(self.api, site.key, site.spec.machines.ssh_key_secret_ref)
             calm = (
-                site.status.is_true("Ready") and DESTROY_ANNOTATION not in site.metadata.annotations
+                site.status.is_true("Ready")
+                and names.DESTROY_GUESTS_ANNOTATION not in site.metadata.annotations
             )
             age = _LIST_SECONDS / 2 if calm else 1
             sight = await self._links.of(site).look(site, age=age)
@@ -83,7 +82,7 @@ class SiteReconciler(Reconciler[Site]):
             message = f"The Site goes once its machines have. Delete the Hosts {_some(own)}."
             raise Waiting("HasInstances", message)
         if site.spec.driver and golden.may_have_images(site) and not self._elder(site):
-            skip = f"To leave them behind, remove the annotation {golden.IMAGES_ANNOTATION}."
+            skip = f"To leave them behind, remove the annotation {names.GOLDEN_IMAGES_ANNOTATION}."
             try:
                 left = await golden.tidy(site, self._links.of(site), set(), self._hosts)
             except DriverError as error:
@@ -154,7 +153,7 @@ class SiteReconciler(Reconciler[Site]):
         `clusterctl move`, or lost to a restore of etcd. So only one that was given up is destroyed.
         """
         link, notes = self._links.of(site), site.metadata.annotations
-        asked = notes.get(DESTROY_ANNOTATION, "").lower().replace(",", " ").split()
+        asked = notes.get(names.DESTROY_GUESTS_ANNOTATION, "").lower().replace(",", " ").split()
         strays, known = [], self._with_hosts()
         for guest in sight.guests.values():
             if guest.id in known or guest.state is InstanceState.DESTROYING:
@@ -173,8 +172,10 @@ class SiteReconciler(Reconciler[Site]):
             except DriverError as error:
                 raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
             await self.event(site, "StrayDestroyed", f"Destroyed {guest.id}, which had no Host.")
-        if DESTROY_ANNOTATION in notes:
-            await self.update(site, {"metadata": {"annotations": {DESTROY_ANNOTATION: None}}})
+        if names.DESTROY_GUESTS_ANNOTATION in notes:
+            await self.update(
+                site, {"metadata": {"annotations": {names.DESTROY_GUESTS_ANNOTATION: None}}}
+            )
         await self._report_guests(site, sorted(strays))
 
     def _with_hosts(self) -> set[str]:
@@ -193,7 +194,8 @@ class SiteReconciler(Reconciler[Site]):
             message = (
                 f"The machines {_some(strays)} have this Site's tag but no Host, and may be at "
                 "work. To take one back, create a Host with that spec.instance.id. To destroy "
-                f"it, run `kubectl annotate site {site.key.name} {DESTROY_ANNOTATION}=ID`."
+                f"it, run `kubectl annotate site {site.key.name} "
+                f"{names.DESTROY_GUESTS_ANNOTATION}=ID`."
             )
         else:
             site.set_condition("GuestsAccounted", True, "AllHaveHosts")
@@ -237,11 +239,13 @@ class SiteReconciler(Reconciler[Site]):
         if not site.deleting:
             named |= {item.host: key.name for item in hypervisors.of(site)}
         for host in self._all_hosts(site):
-            mark, name = host.metadata.annotations.get(HYPERVISOR_ANNOTATION), host.key.name
+            mark, name = host.metadata.annotations.get(names.HYPERVISOR_ANNOTATION), host.key.name
             due = mark is None and named.get(name) == key.name
             over = mark == key.name and named.get(name) != key.name and not self._stranded(site)
             if due or over:
-                patch = {"metadata": {"annotations": {HYPERVISOR_ANNOTATION: named.get(name)}}}
+                patch = {
+                    "metadata": {"annotations": {names.HYPERVISOR_ANNOTATION: named.get(name)}}
+                }
                 await self.api.patch(Host.KIND, host.key, patch)
 
     def _sites_of(self, host: Json) -> Iterator[Key]:
@@ -254,7 +258,7 @@ class SiteReconciler(Reconciler[Site]):
 
 def _of_host(body: Json) -> list[object]:
     spec, status = body["spec"], body.get("status", {})
-    mark = body["metadata"].get("annotations", {}).get(HYPERVISOR_ANNOTATION)
+    mark = body["metadata"].get("annotations", {}).get(names.HYPERVISOR_ANNOTATION)
     gpus = status.get("profile", {}).get("values", {}).get("gpus", {}).get("value")
     size = [status.get("facts", {}).get(name) for name in ("cpus", "memoryMiB")]
     return [spec.get("site"), spec.get("instance"), mark, mark and status.get("phase"), gpus, size]

@@ -10,8 +10,6 @@ from sluice.resources.instances import ShortName
 from sluice.resources.kinds import Kind
 
 MAX_RULES_BYTES = 65536
-# On a Host that a Balancer has ordered from a Site: the Balancer. It destroys no other.
-MADE_BY_LABEL = "sluice.dev/made-by-balancer"
 
 Count = Annotated[int, Field(ge=0, le=100_000)]
 Seconds = Annotated[int, Field(ge=0, le=31 * 86400)]

@@ -14,9 +14,6 @@ from sluice.resources.meshes import MeshStatus
 from sluice.resources.power import Power, PowerStatus
 from sluice.resources.profiles import Profile
 
-# On a Host that a Site names as a hypervisor: that Site. No cluster or lease may claim the Host.
-HYPERVISOR_ANNOTATION = "sluice.dev/hypervisor-of"
-
 _SAME_MACHINE = (
     "has(self.instance) == has(oldSelf.instance) && (!has(self.instance) || "
     "self.site == oldSelf.site && self.instance.id == oldSelf.instance.id && "
@@ -252,7 +249,7 @@ class Host(base.Resource):
 
     @property
     def is_hypervisor(self) -> bool:
-        return HYPERVISOR_ANNOTATION in self.metadata.annotations
+        return names.HYPERVISOR_ANNOTATION in self.metadata.annotations
 
     @property
     def down(self) -> bool:

@@ -9,7 +9,7 @@ from aiohttp import test_utils, web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capi_provider.leases import loans, warning
+from capi_provider.leases import warning
 from sluice import clock, names
 from sluice.resources.kinds import Key
 from tests.unit.fake_lending import GRACE, START, TERM, WARNING, World
@@ -275,7 +275,7 @@ class Judge:
             held[claim["lease"][0], host["spec"]["site"]] += 1
             if claim.get("released"):
                 continue
-            loan = json.loads(host["metadata"]["annotations"][loans.LOAN_ANNOTATION])
+            loan = json.loads(host["metadata"]["annotations"][names.LOAN_ANNOTATION])
             since = self.first_seen.setdefault(claim["id"], now)
             assert clock.parse_time(loan["until"]) <= since + TERM
             if host["spec"].get("instance", {}).get("suspended"):

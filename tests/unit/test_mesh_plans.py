@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from capi_provider.mesh import planning
 from capi_provider.mesh.onhost import records
+from sluice import names
 from sluice.resources.meshes import MeshStatus, WireGuard
 from tests.unit import builders
 
@@ -20,7 +21,7 @@ def key(number):
 
 def member(number, site, *, cluster="hpc", keyed=True, address=None, endpoint=None, **claim):
     claim = {"id": f"claim{number:03}", "machine": f"m{number}", "cluster": cluster, **claim}
-    annotations = {} if endpoint is None else {planning.ENDPOINT_ANNOTATION: endpoint}
+    annotations = {} if endpoint is None else {names.WIREGUARD_ENDPOINT_ANNOTATION: endpoint}
     host = builders.host(f"h{number}", "Claimed", annotations=annotations, site=site, claim=claim)
     host.status.facts.addresses = [address or f"10.0.0.{number}"]
     if keyed:

@@ -6,10 +6,9 @@ from capi_provider.infrastructure import choosing, ssh
 from capi_provider.pool import requests, views
 from capi_provider.pool.snapshots import Snapshot
 from capi_provider.registration import removing
+from sluice import names
 from sluice.control.reconciling import Problem
 from sluice.errors import SluiceError
-from sluice.resources.balancers import MADE_BY_LABEL
-from sluice.resources.hosts import HYPERVISOR_ANNOTATION
 from sluice.resources.kinds import Key
 from sluice_doctor import sites as doctor
 from tests.unit.builders import host, machine
@@ -17,7 +16,7 @@ from tests.unit.fake_site import LOAN, FakeSite
 
 INSTANCE = {"site": "s", "instance": {"id": "0123abcd", "flavor": "small"}}
 ASLEEP = {"site": "s", "instance": INSTANCE["instance"] | {"suspended": True}}
-HYPERVISOR = {HYPERVISOR_ANNOTATION: "s"}
+HYPERVISOR = {names.HYPERVISOR_ANNOTATION: "s"}
 
 
 def _choose(*hosts, chooser=None):
@@ -37,7 +36,7 @@ def test_a_borrower_cannot_block_a_host_by_taking_its_name():
 
 
 def test_a_controller_takes_a_balancers_machine_last():
-    hosts = host("a", labels={MADE_BY_LABEL: "b"}, **INSTANCE), host("b")
+    hosts = host("a", labels={names.MADE_BY_LABEL: "b"}, **INSTANCE), host("b")
     assert _choose(*hosts) == "a"
     assert _choose(*hosts, chooser=machine(starved_controller=True)) == "b"
 
@@ -65,6 +64,6 @@ async def test_the_command_line_suspends_an_instance_and_dials_no_empty_address(
 async def test_the_doctor_finds_a_machine_whose_balancer_is_gone(monkeypatch):
     world = FakeSite(monkeypatch)
     await world.settle(1)
-    hosts = [host("a", labels={MADE_BY_LABEL: "b"}, **INSTANCE)]
+    hosts = [host("a", labels={names.MADE_BY_LABEL: "b"}, **INSTANCE)]
     assert "ordered a is gone" in doctor.findings(world.site(), hosts)[0].problem
     assert doctor.findings(world.site(), hosts, {Key("default", "b")})[0].verdict == "ok"

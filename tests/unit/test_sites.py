@@ -6,7 +6,7 @@ import pytest
 
 from capi_provider.drivers import interface
 from capi_provider.sites import ordering, resting
-from capi_provider.sites.sites import DESTROY_ANNOTATION
+from sluice import names
 from sluice.resources.sites import Site
 from sluice_doctor import sites as doctor
 from tests.unit import builders
@@ -52,9 +52,9 @@ async def test_a_key_from_windows_is_the_same_key(monkeypatch):
 async def test_the_rest_doubles_and_ends_with_a_success_or_a_new_spec(monkeypatch):
     world, rests = FakeSite(monkeypatch), []
     world.provider.faults["create"] = interface.INVALID, False
-    for names in ("ab", "c", "d"):
+    for batch in ("ab", "c", "d"):
         world.offset += 1000
-        for name in names:
+        for name in batch:
             world.order(name)
         await world.settle(1, seconds=0)
         rests.append(round(resting.seconds_left(world.site()), -1))
@@ -95,7 +95,9 @@ async def test_a_stray_is_reported_and_destroyed_only_when_asked(orphaned):
     assert orphaned.reason("s", "GuestsAccounted") == "StrayGuests"
     assert "hhhhhhhh" in doctor.findings(orphaned.site(), [])[0].problem
     orphaned.guest().job = False
-    orphaned.change_site(metadata={"annotations": {DESTROY_ANNOTATION: "other, HHHHHHHH\r\n"}})
+    orphaned.change_site(
+        metadata={"annotations": {names.DESTROY_GUESTS_ANNOTATION: "other, HHHHHHHH\r\n"}}
+    )
     await orphaned.settle(1, seconds=60)
     assert (orphaned.provider.guests, orphaned.site().metadata.annotations) == ([], {})
     assert orphaned.site().status.is_true("GuestsAccounted")

@@ -11,7 +11,7 @@ from capi_provider.slurm.spares import Spares
 from sluice import clock, names
 from sluice.control.runtime import Runtime, Scope
 from sluice.kube.client import ApiError
-from sluice.resources.balancers import MADE_BY_LABEL, Balancer
+from sluice.resources.balancers import Balancer
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Key
 from slurm_bridge.server import demand
@@ -176,7 +176,7 @@ async def test_a_job_gets_one_machine_which_is_given_back_only_once_it_is_empty(
     world.change("sites", "cheap", spec={"machines": {"whenIdle": when_idle}})
     name = await ordered(world)
     host = world.hosts()[name]
-    assert (host.spec.site, host.metadata.labels[MADE_BY_LABEL]) == ("cheap", "pool")
+    assert (host.spec.site, host.metadata.labels[names.MADE_BY_LABEL]) == ("cheap", "pool")
     assert (host.spec.move.to, host.spec.move.by) == ("batch", "pool")
 
     async def is_left_alone():
@@ -359,7 +359,7 @@ async def test_a_flavor_that_turns_out_too_small_is_not_ordered_again(world):
     assert world.hosts() == {}
 
 
-@pytest.mark.parametrize("labels", [{MADE_BY_LABEL: None}, {MADE_BY_LABEL: "other"}])
+@pytest.mark.parametrize("labels", [{names.MADE_BY_LABEL: None}, {names.MADE_BY_LABEL: "other"}])
 async def test_it_gives_back_no_machine_but_its_own(world, labels):
     world.boot(name := await ordered(world), move=None)
     world.change("hosts", name, metadata={"labels": labels})
