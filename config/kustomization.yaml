@@ -25,5 +25,6 @@ resources:
   - rbac/manager.yaml
   - rbac/node-access.yaml
   - rbac/operating.yaml
+  - rbac/viewer.yaml
   - rbac/vkubelet.yaml
   - runtimeclass.yaml

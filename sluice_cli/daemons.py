@@ -85,7 +85,7 @@ def manager(
     verbose: Verbose = False,
 ) -> None:
     """Run the Host inventory and the Cluster API providers."""
-    _set_up(log_format, verbose)
+    set_up(log_format, verbose)
     from balancer.live.controller import BalancerReconciler
     from capi_provider import manager
     from capi_provider.profiling.hosts import Settings
@@ -147,7 +147,7 @@ def vkubelet(
     """Run the virtual kubelet for every SlurmBridge."""
     if (tls_cert_file is None) != (tls_private_key_file is None):
         raise SluiceError("Pass both --tls-cert-file and --tls-private-key-file, or neither.")
-    _set_up(log_format, verbose)
+    set_up(log_format, verbose)
     from sluice.control import daemon
     from sluice.control.runtime import Scope
     from vkubelet import main
@@ -183,7 +183,7 @@ def _settings(
     return daemon.Settings(component, lease, seconds, *addresses, folder)
 
 
-def _set_up(log_format: LogFormat, verbose: bool) -> None:
+def set_up(log_format: LogFormat, verbose: bool) -> None:
     from sluice.control import logs
 
     # gRPC reads these when it is imported. Our children only exec, so they need no fork handlers.

@@ -9,6 +9,7 @@ from sluice.errors import SluiceError
 from sluice_cli import (
     attach,
     daemons,
+    dashboard,
     doctor,
     host,
     lab,
@@ -42,6 +43,7 @@ app.add_typer(sim.app, name="sim")
 app.add_typer(rules.app, name="rules")
 app.command()(pool.status)
 app.command()(pool.move)
+app.command()(dashboard.dashboard)
 app.command()(sites.sites)
 app.command()(plan.plan)
 app.command("import")(recipes.import_)

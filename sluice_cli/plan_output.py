@@ -2,14 +2,14 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
 from balancer.simulating import planning
 from balancer.simulating.placing import Placement
-from balancer.simulating.planning import Outcome, Plan
+from balancer.simulating.planning import Plan
 from simulator.outputs.wording import duration
 from sluice_cli import tables
 
@@ -24,37 +24,10 @@ def print_plan(plan: Plan, output: tables.Format) -> None:
     _section("Proposed now:" if actions else "No move is proposed now.", _abridged(actions))
     _section("Waiting:", [wait.message for wait in plan.decision.waits], only_if_any=True)
     heading = [f"Over {duration(plan.horizon_seconds)}", *(o.name for o in plan.outcomes)]
-    tables.print_rows([[cell.upper() for cell in heading], *_rows(plan.outcomes)])
+    tables.print_rows([[cell.upper() for cell in heading], *planning.rows(plan.outcomes)])
     print()
     _section("Courses:", [f"{outcome.name}: {outcome.description}" for outcome in plan.outcomes])
     _section("Assumed:", plan.assumptions, end="")
-
-
-def _rows(outcomes: Sequence[Outcome]) -> Iterator[list[str]]:
-    def row(title: str, cell: Callable[[Outcome], str]) -> list[str]:
-        return [title, *map(cell, outcomes)]
-
-    for side, noun in (("slurm", "Jobs"), ("kubernetes", "Pods")):
-        queues: list[planning.Queue] = [getattr(outcome, side) for outcome in outcomes]
-        yield [
-            f"{noun} that start",
-            *(f"{q.waiting - q.not_started} of {q.waiting}" for q in queues),
-        ]
-        if queues[0].waiting:
-            for title, field in (
-                ("mean", "mean_wait_seconds"),
-                ("longest", "longest_wait_seconds"),
-            ):
-                waits = (">" * bool(q.not_started) + duration(getattr(q, field)) for q in queues)
-                yield [f"  {title} wait", *waits]
-    yield row("CPU allocated", lambda o: f"{o.cpu_utilisation:.1%}")
-    if any(outcome.gpu_utilisation is not None for outcome in outcomes):
-        yield row("GPUs allocated", lambda o: f"{o.gpu_utilisation or 0:.1%}")
-    yield row("Energy, kWh", lambda o: f"{o.energy_kwh:,.2f}")
-    yield row("Cost", lambda o: f"{o.cost:,.2f}")
-    yield row("Moves", lambda o: str(o.moves))
-    if any(outcome.evictions for outcome in outcomes):
-        yield row("Pods evicted", lambda o: str(o.evictions))
 
 
 def print_placements(

@@ -1,4 +1,4 @@
-"""Writes what an admin installs, from config/: a clusterctl repository, and a kustomization.
+"""Writes what an admin installs, from config/: a clusterctl repository, and two kustomizations.
 
 One manager serves all three providers, and speaks one protocol with the virtual kubelet. So all
 that runs is the infrastructure provider's, which clusterctl upgrades last; the others bring CRDs.
@@ -70,7 +70,9 @@ def _write(folder: pathlib.Path, image: str, tag: str) -> pathlib.Path:
         providers.append({"name": NAME, "type": PROVIDERS[provider], "url": url})
     templates = layout.shipped("config") / "templates"
     shutil.copytree(templates, folder / f"infrastructure-{NAME}" / tag, dirs_exist_ok=True)
-    _write_vkubelet(_made(folder / "vkubelet"), image, tag)
+    _write_kustomization(_made(folder / "vkubelet"), _vkubelet_alone(), image, tag)
+    dashboard = _read(["deployments/dashboard.yaml"])
+    _write_kustomization(_made(folder / "dashboard"), dashboard, image, tag)
     (folder / "clusterctl.yaml").write_text(_dump([{"providers": providers}]))
     return folder / "clusterctl.yaml"
 
@@ -92,12 +94,16 @@ def _components(image: str) -> dict[str, list[Json]]:
     return found
 
 
-def _write_vkubelet(folder: pathlib.Path, image: str, tag: str) -> None:
+def _vkubelet_alone() -> list[Json]:
     objects = _read(_VKUBELET_ALONE)
     accounts = {body["metadata"]["name"] for body in objects if body["kind"] == "ServiceAccount"}
     for body in objects:
         if "subjects" in body:
             body["subjects"] = [item for item in body["subjects"] if item["name"] in accounts]
+    return objects
+
+
+def _write_kustomization(folder: pathlib.Path, objects: list[Json], image: str, tag: str) -> None:
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",

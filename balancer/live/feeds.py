@@ -7,12 +7,12 @@ import logging
 from collections.abc import AsyncIterator, Callable
 
 from balancer.live import nodes, pods
-from balancer.live.mirrors import Mirror
 from balancer.model import Size
 from capi_provider.slurm import keys
 from sluice.errors import SluiceError
 from sluice.kube import workloads
 from sluice.kube.client import Client
+from sluice.kube.mirrors import Mirror
 from sluice.resources import kinds
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.kinds import Key

@@ -36,7 +36,7 @@ async def look(api: Client, namespace: str, wanted: str | BalancerSpec | None = 
     elif isinstance(wanted, BalancerSpec):
         spec = wanted
     else:
-        spec = await _over_every_group(api, namespace)
+        spec = await over_every_group(api, namespace)
         notes.append("There is no Balancer. One with the defaults and no bounds is imagined.")
     # One that only recommends is no rival to those that exist.
     imagined = spec.model_copy(update={"mode": "Recommend"})
@@ -61,7 +61,7 @@ async def _find(api: Client, namespace: str, name: str | None) -> Balancer | Non
     return Balancer.model_validate(found[name or next(iter(found))]) if found else None
 
 
-async def _over_every_group(api: Client, namespace: str) -> BalancerSpec:
+async def over_every_group(api: Client, namespace: str) -> BalancerSpec:
     inventory = await Inventory.read(api, namespace)
     groups = [GroupTerms(name=name, max=len(inventory.hosts)) for name in inventory.pool.groups]
     if not 0 < len(groups) <= 64:

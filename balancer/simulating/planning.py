@@ -3,18 +3,19 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 import simulator as sim
 from balancer import deciding, siting
-from balancer.model import Decision, Side, Snapshot
+from balancer.model import Decision, Side, Snapshot, State
 from balancer.simulating import additions, piloting, staging, vetoing
 from balancer.simulating.staging import Staged
 from simulator import model
 from simulator.engine import state
 from simulator.outputs import statistics as figures
+from simulator.outputs.wording import duration
 
 VERSION = 1
 SHORTEST_HORIZON, LONGEST_HORIZON = 3600.0, 31 * 86400.0
@@ -95,9 +96,7 @@ def plan(
     staged = terms.stage(snapshot)
     decision = deciding.decide(snapshot, terms.propose(snapshot) if terms.propose else ())
     decision = vetoing.Veto().review(snapshot, decision) if terms.veto else decision
-    if horizon is None:
-        end = sim.simulate(staged.after(())).end - staging.BEGINS
-        horizon = min(max(math.ceil(end), SHORTEST_HORIZON), LONGEST_HORIZON)
+    horizon = _usual_horizon(staged) if horizon is None else horizon
     until = staging.BEGINS + horizon
 
     def outcome(name: str, description: str, on: Staged, scenario: sim.Scenario) -> Outcome:
@@ -114,6 +113,85 @@ def plan(
         text = f"The same, with {sentence}"
         outcomes.append(outcome(f"what-if {number}", text, other, terms.pilot(other).scenario))
     return Plan(horizon, decision, outcomes, [*terms.assumptions(), *_gaps(snapshot, staged)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    horizon_seconds: float
+    staying: Outcome
+    moving: Outcome
+    empty_seconds: float | None
+    """From now, until the host has drained. None is not within the horizon."""
+    arrival_seconds: float | None
+    assumptions: list[str]
+
+
+def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | None = None) -> Trial:
+    """One move that a person asks for, beside none. Jobs are requeued after `deadline` seconds."""
+    terms = Terms()
+    staged = terms.stage(snapshot)
+    place, horizon = staged.stage.places[host], _usual_horizon(staged)
+    if deadline:
+        horizon = min(max(horizon, deadline + SHORTEST_HORIZON), LONGEST_HORIZON)
+    now = snapshot.hosts[place].state
+    order = staged.stage.move(place, to, off=now is State.OFF, evicts=True)
+    staying, moving = (
+        sim.simulate(dataclasses.replace(scenario, until=staging.BEGINS + horizon))
+        for scenario in (staged.after(()), staged.ordered([order._replace(seconds=deadline)]))
+    )
+    own = [
+        change for change in moving.changes if change.host == place and change.time <= moving.end
+    ]
+
+    def first(*phases: sim.Phase) -> float | None:
+        times = (max(c.time - staging.BEGINS, 0) for c in own if c.phase in phases and c.time > 0)
+        return next(times, None)
+
+    notes = [*terms.assumptions(), *_gaps(dataclasses.replace(snapshot, standstill=""), staged)]
+    if now is State.UNAVAILABLE:
+        notes.append(f"{host} takes no work now, so any that it still has is left out.")
+    return Trial(
+        horizon,
+        _outcome("staying", f"{host} stays.", staged, staying),
+        _outcome("moving", f"{host} moves.", staged, moving),
+        first(sim.Phase.MOVING, sim.Phase.BOOTING),
+        first(sim.Phase.READY),
+        notes,
+    )
+
+
+def rows(outcomes: Sequence[Outcome]) -> Iterator[list[str]]:
+    """For people: each figure's title, and its value in each outcome."""
+
+    def row(title: str, cell: Callable[[Outcome], str]) -> list[str]:
+        return [title, *map(cell, outcomes)]
+
+    for side, noun in (("slurm", "Jobs"), ("kubernetes", "Pods")):
+        queues: list[Queue] = [getattr(outcome, side) for outcome in outcomes]
+        yield [
+            f"{noun} that start",
+            *(f"{q.waiting - q.not_started} of {q.waiting}" for q in queues),
+        ]
+        if queues[0].waiting:
+            for title, field in (
+                ("mean", "mean_wait_seconds"),
+                ("longest", "longest_wait_seconds"),
+            ):
+                waits = (">" * bool(q.not_started) + duration(getattr(q, field)) for q in queues)
+                yield [f"  {title} wait", *waits]
+    yield row("CPU allocated", lambda o: f"{o.cpu_utilisation:.1%}")
+    if any(outcome.gpu_utilisation is not None for outcome in outcomes):
+        yield row("GPUs allocated", lambda o: f"{o.gpu_utilisation or 0:.1%}")
+    yield row("Energy, kWh", lambda o: f"{o.energy_kwh:,.2f}")
+    yield row("Cost", lambda o: f"{o.cost:,.2f}")
+    yield row("Moves", lambda o: str(o.moves))
+    if any(outcome.evictions for outcome in outcomes):
+        yield row("Pods evicted", lambda o: str(o.evictions))
+
+
+def _usual_horizon(staged: Staged) -> float:
+    end = sim.simulate(staged.after(())).end - staging.BEGINS
+    return min(max(math.ceil(end), SHORTEST_HORIZON), LONGEST_HORIZON)
 
 
 def _outcome(name: str, description: str, staged: Staged, result: sim.Result) -> Outcome:

@@ -64,7 +64,10 @@ class Staged(NamedTuple):
 
     def after(self, actions: Iterable[Action]) -> sim.Scenario:
         """With these actions taken now, and no others later."""
-        scenario, orders = self.stage.scenario, self.stage.orders(self.stage.start, actions)
+        return self.ordered(self.stage.orders(self.stage.start, actions))
+
+    def ordered(self, orders: Iterable[sim.Action]) -> sim.Scenario:
+        scenario = self.stage.scenario
         script = [*scenario.script, *((_ORDERS, order) for order in orders)]
         return dataclasses.replace(scenario, script=script)
 

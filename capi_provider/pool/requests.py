@@ -67,7 +67,7 @@ async def select(
     return sorted(candidates, key=lambda view: view.soonest)[:count]
 
 
-async def start(api: Client, key: Key, to: str, deadline: str | None) -> str:
+async def start(api: Client, key: Key, to: str | None, deadline: str | None) -> str:
     """Return the move's id. Asking again follows the same move, and can set its deadline."""
 
     def change(host: Host) -> Json:

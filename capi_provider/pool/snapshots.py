@@ -34,6 +34,16 @@ def group_of(machine: Member) -> str | None:
     return name
 
 
+def sized_by_another(group: Json | None) -> str | None:
+    """Why a change of a MachineDeployment's replicas would not last."""
+    metadata = (group or {}).get("metadata", {})
+    if names.TOPOLOGY_OWNED_LABEL in metadata.get("labels", {}):
+        return f"{metadata['name']} is sized by its Cluster's topology. Change the replicas there."
+    if _AUTOSCALER in metadata.get("annotations", {}):
+        return f"{metadata['name']} is sized by the cluster autoscaler, which would undo that."
+    return None
+
+
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
     """Each field holds the objects of one of KINDS, by name."""
@@ -75,7 +85,7 @@ class Snapshot:
                 return f"{name} is Machine {holder.key.name}, of no MachineDeployment."
             if source == to:
                 return f"{name} is in {to} already."
-            if refusal := self._not_ours_to_scale(source):
+            if refusal := sized_by_another(self.groups.get(source)):
                 return refusal
         return self.misfit(host, to) if to else None
 
@@ -101,7 +111,7 @@ class Snapshot:
             return f"There is no MachineDeployment {to}. There are: {known}."
         if self._template(to) is None:
             return f"{to} takes no Hosts, as it has no SluiceMachineTemplate."
-        return self._not_ours_to_scale(to)
+        return sized_by_another(self.groups[to])
 
     def delay(self, group: str | None) -> str | None:
         """Why a group cannot be scaled just now."""
@@ -121,14 +131,6 @@ class Snapshot:
         reference = self.groups[group]["spec"]["template"]["spec"]["infrastructureRef"]
         ours = reference["kind"] == SluiceMachineTemplate.KIND.name
         return self.templates.get(reference["name"]) if ours else None
-
-    def _not_ours_to_scale(self, group: str) -> str | None:
-        metadata = self.groups.get(group, {}).get("metadata", {})
-        if names.TOPOLOGY_OWNED_LABEL in metadata.get("labels", {}):
-            return f"{group} is sized by its Cluster's topology. Change the replicas there."
-        if _AUTOSCALER in metadata.get("annotations", {}):
-            return f"{group} is sized by the cluster autoscaler, which would undo the move."
-        return None
 
     @functools.cached_property
     def _by_infrastructure(self) -> dict[str, Json]:

@@ -56,7 +56,7 @@ async def describe(api: Client, pool: Snapshot) -> list[HostView]:
     hosts = sorted(
         map(Host.model_validate, pool.hosts.values()), key=lambda h: (len(h.key.name), h.key)
     )
-    views = [_view(host, pool.holder(host)) for host in hosts]
+    views = [of(host, pool.holder(host)) for host in hosts]
     by_cluster = collections.defaultdict(list)
     for view, host in zip(views, hosts, strict=True):
         if (holder := pool.holder(host)) and holder.node:
@@ -65,7 +65,8 @@ async def describe(api: Client, pool: Snapshot) -> list[HostView]:
     return views
 
 
-def _view(host: Host, holder: Member | None) -> HostView:
+def of(host: Host, holder: Member | None) -> HostView:
+    """Without its work."""
     view = HostView(host.key.name, host.status.phase or "Unchecked", site=host.spec.site)
     move, ready = host.status.move, host.status.condition("Ready")
     resting = host.status.phase is HostPhase.OFF
@@ -112,7 +113,7 @@ async def _add_work(api: Client, cluster: Key, pairs: list[tuple[HostView, Membe
             selector = f"{names.BRIDGE_LABEL}={cluster.name}"
             nodes = {Key.of(n).name: n for n in await api.items(kinds.NODE, labelSelector=selector)}
             for view, holder in pairs:
-                _add_jobs(view, nodes.get(holder.node))
+                add_jobs(view, nodes.get(holder.node))
             return
         async with (
             asyncio.timeout(_WORKLOAD_SECONDS),
@@ -127,7 +128,8 @@ async def _add_work(api: Client, cluster: Key, pairs: list[tuple[HostView, Membe
             view.work = None
 
 
-def _add_jobs(view: HostView, node: Json | None) -> None:
+def add_jobs(view: HostView, node: Json | None) -> None:
+    """From its virtual Node."""
     if node is None or not Member(node).is_true("SlurmReachable"):
         view.work = None
         return

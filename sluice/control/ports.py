@@ -6,7 +6,7 @@ import pathlib
 import re
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple, Self
 
 import prometheus_client
@@ -58,8 +58,13 @@ def metrics(
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
-    context = _from_folder(folder) if folder else _self_signed(address.host or "localhost")
+    context = tls(folder, [address.host or "localhost"])
     return _serve(address, [web.get("/metrics", scrape)], context)
+
+
+def tls(folder: pathlib.Path | None, hosts: Sequence[str]) -> ssl.SSLContext:
+    """From the folder's tls.crt and tls.key, or else self-signed for these names."""
+    return _from_folder(folder) if folder else _self_signed(hosts)
 
 
 @contextlib.asynccontextmanager
@@ -68,7 +73,14 @@ async def _serve(
 ) -> AsyncIterator[None]:
     app = web.Application()
     app.add_routes(routes)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    async with serving(web.AppRunner(app, access_log=None, shutdown_timeout=0.1), address, context):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    runner: web.AppRunner, address: Address, context: ssl.SSLContext | None
+) -> AsyncIterator[None]:
     await runner.setup()
     try:
         try:
@@ -84,8 +96,8 @@ async def _serve(
         await runner.cleanup()
 
 
-def _self_signed(host: str) -> ssl.SSLContext:
-    pair = pki.issue(pki.new_authority("sluice"), "sluice", serves=[host], lifetime=10 * pki.YEAR)
+def _self_signed(hosts: Sequence[str]) -> ssl.SSLContext:
+    pair = pki.issue(pki.new_authority("sluice"), "sluice", serves=hosts, lifetime=10 * pki.YEAR)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.NamedTemporaryFile("w") as file:
         file.write(pair.certificate + pair.key)

@@ -1,6 +1,8 @@
 """Requests to the API server. Bodies stay plain JSON, as the official models are slow to build."""
 
+import asyncio
 import base64
+import contextlib
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Self
@@ -67,29 +69,52 @@ class Client:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         *,
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> bytes:
-        headers = {"Content-Type": content_type, "User-Agent": "sluice"}
-        if authorization := self.credentials.authorization():
-            headers["Authorization"] = authorization
-        server = self.credentials.server
+        headers = self._headers() | {"Content-Type": content_type}
         data = None if body is None else json.dumps(body)
         try:
             async with self._session.request(
-                method, server + path, data=data, params=query, headers=headers
+                method, self.credentials.server + path, data=data, params=query, headers=headers
             ) as response:
                 text = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             metrics.API_REQUESTS.labels(method, 0).inc()
-            cause = str(error) or "timed out"
-            raise ApiError(0, f"The API server at {server} does not answer: {cause}") from error
+            raise self._silence(error) from error
         metrics.API_REQUESTS.labels(method, response.status).inc()
         if response.status >= 400:
             raise _refusal(response.status, text, path)
         return text
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, str]
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """An answer that may never end, in pieces. A refusal is raised on entry."""
+
+        async def pieces() -> AsyncIterator[bytes]:
+            try:
+                async for piece in response.content.iter_any():
+                    yield piece
+            except aiohttp.ClientError as error:
+                raise self._silence(error) from error
+
+        url, endless = self.credentials.server + path, aiohttp.ClientTimeout()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(_TIMEOUT.total):
+                    ask = self._session.get(
+                        url, params=query, headers=self._headers(), timeout=endless
+                    )
+                    response = await stack.enter_async_context(ask)
+                    if response.status >= 400:
+                        raise _refusal(response.status, await response.read(), path)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise self._silence(error) from error
+            yield pieces()
 
     async def get(self, kind: Kind, key: Key) -> Json:
         return await self.request("GET", kind.path(*key))
@@ -167,6 +192,16 @@ class Client:
     async def read_secret(self, key: Key) -> dict[str, bytes] | None:
         secret = await self.find(kinds.SECRET, key)
         return None if secret is None else secret_data(secret)
+
+    def _headers(self) -> dict[str, str]:
+        authorization = self.credentials.authorization()
+        return {"User-Agent": "sluice"} | (
+            {"Authorization": authorization} if authorization else {}
+        )
+
+    def _silence(self, error: Exception) -> ApiError:
+        cause = str(error) or "timed out"
+        return ApiError(0, f"The API server at {self.credentials.server} does not answer: {cause}")
 
     def _written(self, kind: Kind, body: Json) -> Json:
         self.on_write(kind, body)

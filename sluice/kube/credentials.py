@@ -1,5 +1,6 @@
 """Finds the API server and the identity to use there."""
 
+import dataclasses
 import os
 import pathlib
 import ssl
@@ -10,6 +11,7 @@ from sluice.errors import SluiceError
 
 # The official client reloads its whole configuration to find out, which costs half a request.
 _FRESH_SECONDS = 1.0
+_POD_AUTHORITY = pathlib.Path("/var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
 
 
 class Credentials:
@@ -63,6 +65,40 @@ class Credentials:
         if self.certificate_file:
             context.load_cert_chain(self.certificate_file, self.key_file)
         return context
+
+
+@dataclasses.dataclass
+class Given(Credentials):
+    """Just what is passed: nothing is read from the environment, and nothing is renewed."""
+
+    server: str
+    ca_file: str | None
+    insecure: bool = False
+    header: str | None = dataclasses.field(default=None, repr=False)
+    certificate_file: str | None = None
+    key_file: str | None = None
+
+    @classmethod
+    def of(cls, other: Credentials) -> "Given":
+        identity = other.authorization(), other.certificate_file, other.key_file
+        return cls(other.server, other.ca_file, other.insecure, *identity)
+
+    @classmethod
+    def in_pod(cls) -> "Given | None":
+        """The pod's own cluster, with no identity. None outside a pod."""
+        if not _in_cluster():
+            return None
+        if not _POD_AUTHORITY.is_file():
+            raise SluiceError(f"Mount the ConfigMap kube-root-ca.crt at {_POD_AUTHORITY.parent}.")
+        host = os.environ["KUBERNETES_SERVICE_HOST"]
+        host, port = (
+            f"[{host}]" if ":" in host else host,
+            os.getenv("KUBERNETES_SERVICE_PORT") or 443,
+        )
+        return cls(f"https://{host}:{port}", str(_POD_AUTHORITY))
+
+    def authorization(self) -> str | None:
+        return self.header
 
 
 def _in_cluster() -> bool:

@@ -71,6 +71,8 @@ JOB = Kind("batch", "v1", "Job")
 LEASE = Kind("coordination.k8s.io", "v1", "Lease")
 TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", namespaced=False)
 ACCESS_REVIEW = Kind("authorization.k8s.io", "v1", "SubjectAccessReview", namespaced=False)
+SELF_REVIEW = Kind("authentication.k8s.io", "v1", "SelfSubjectReview", namespaced=False)
+SELF_ACCESS_REVIEW = Kind("authorization.k8s.io", "v1", "SelfSubjectAccessReview", namespaced=False)
 CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", namespaced=False)
 
 CLUSTER = Kind("cluster.x-k8s.io", "v1beta2", "Cluster")

@@ -9,7 +9,6 @@ import pytest
 from balancer import model
 from balancer.live import controller, feeds, inventory, observing, reporting, states
 from balancer.live.memory import Memory
-from balancer.live.mirrors import Mirror
 from balancer.live.rulebooks import Rulebook
 from balancer.live.seats import Use
 from balancer.model import Snapshot, State, Wait
@@ -17,6 +16,7 @@ from capi_provider.pool import evicting, requests
 from capi_provider.slurm.members import Member
 from sluice import clock, names
 from sluice.control.runtime import Runtime, Scope
+from sluice.kube.mirrors import Mirror
 from sluice.resources import kinds
 from sluice.resources.balancers import Balancer, BalancerStatus
 from sluice.resources.hosts import Host

@@ -1,6 +1,5 @@
-"""Keeps a digest of each object of one kind, in a cluster that the manager does not watch."""
+"""Keeps a digest of each object of one kind, where no controller's runtime watches it."""
 
-import asyncio
 import json
 import time
 from collections.abc import Callable
@@ -20,14 +19,20 @@ _MAX_OBJECT_BYTES = 8 << 20
 
 
 class Mirror(Generic[T]):
-    def __init__(self, kind: Kind, digest: Callable[[Json], T | None], **selectors: str) -> None:
+    def __init__(
+        self, kind: Kind, digest: Callable[[Json], T | None], namespace: str = "", **selectors: str
+    ) -> None:
         self.items: dict[Key, T] = {}
         self._kind, self._digest, self._selectors = kind, digest, selectors
-        self._version = ""
+        self._namespace, self._version = namespace, ""
 
     async def fill(self, api: Client) -> None:
-        bodies, self._version = await api.snapshot(self._kind, **self._selectors)
-        self.items = await asyncio.to_thread(self._digests, bodies)
+        """A page at a time, as a list is far larger than what is kept of it."""
+        items: dict[Key, T] = {}
+        async for bodies, version in api.pages(self._kind, self._namespace, **self._selectors):
+            items |= self._digests(bodies)
+            self._version = version
+        self.items = items
 
     async def follow(self, api: Client, changed: Callable[[], None]) -> None:
         """Go on from `fill`, until an ApiError says that the mirror is out of step."""
@@ -39,7 +44,10 @@ class Mirror(Generic[T]):
                 try:
                     await self._watch(api, session, changed)
                 except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                    raise ApiError(0, f"The watch of {self._kind.plural} has broken") from error
+                    status = error.status if isinstance(error, aiohttp.ClientResponseError) else 0
+                    raise ApiError(
+                        status, f"The watch of {self._kind.plural} has broken"
+                    ) from error
                 if time.monotonic() - began < 1:
                     raise ApiError(0, f"The watch of {self._kind.plural} ended at once")
 
@@ -49,7 +57,7 @@ class Mirror(Generic[T]):
         query = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WINDOW_SECONDS)}
         authorization = api.credentials.authorization()
         async with session.get(
-            api.credentials.server + self._kind.path(),
+            api.credentials.server + self._kind.path(self._namespace),
             params={**query, **self._selectors, "resourceVersion": self._version},
             headers={"Authorization": authorization} if authorization else {},
             raise_for_status=True,
@@ -58,7 +66,7 @@ class Mirror(Generic[T]):
             async for line in response.content:
                 event = json.loads(line)
                 if event["type"] == "ERROR":
-                    raise ApiError(0, f"The watch of {self._kind.plural} has fallen behind")
+                    raise ApiError(410, f"The watch of {self._kind.plural} has fallen behind")
                 self._version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK" and self._apply(event):
                     changed()

@@ -1,0 +1,1 @@
+"""Keeps the tables that the page shows in step with the cluster."""

@@ -1,0 +1,127 @@
+"""One Host: its profile and history, and its moves."""
+
+import asyncio
+import math
+import time
+from typing import Annotated
+
+from pydantic import Field
+
+from capi_provider.pool import requests
+from capi_provider.pool.snapshots import Snapshot
+from dashboard.routes.calls import Call, Form
+from dashboard.simulating import tasks
+from sluice import clock, names
+from sluice.errors import SluiceError
+from sluice.kube.client import ApiError
+from sluice.resources import base, kinds
+from sluice.resources.hosts import Host
+from sluice.resources.infrastructure import SluiceMachineTemplate
+from sluice.resources.kinds import Json, Key
+
+_LISTED_EVENTS = 50
+
+
+class Move(Form):
+    to: base.ObjectName | None
+    """None drains the Host, and returns it to the pool."""
+    deadline_seconds: Annotated[int, Field(ge=0, le=366 * 86400)] | None = None
+    fixed: bool = False
+
+
+class Fixing(Form):
+    fixed: bool
+
+
+async def describe(call: Call) -> Json:
+    host = Host.model_validate(await call.api.get(Host.KIND, call.key))
+    events, pool = await asyncio.gather(_events(call, host), _pool(call))
+    profile, facts = host.status.profile, host.status.facts
+    places = [*sorted(pool.groups), None] if pool else []
+    return {
+        "address": host.spec.address,
+        "facts": facts and facts.to_json(),
+        "labels": host.metadata.labels,
+        "profile": profile and profile.to_json(),
+        "events": events,
+        "destinations": [{"to": to, "objection": _objection(pool, host, to)} for to in places],
+    }
+
+
+async def predict(call: Call) -> Json:
+    move = await _checked(call)
+    task = tasks.Prediction(host=call.key.name, to=move.to, deadline=move.deadline_seconds)
+    with call.workers.turn(call.visitor.name):
+        return await call.workers.run(task, call.api.credentials, call.key.namespace)
+
+
+async def move(call: Call) -> Json:
+    move = await _checked(call)
+    seconds = move.deadline_seconds
+    deadline = None if seconds is None else clock.format_time(math.ceil(time.time() + seconds))
+    id_ = await requests.start(call.api, call.key, move.to, deadline)
+    if move.fixed:
+        await _fix(call, True)
+    return {"id": id_}
+
+
+async def cancel(call: Call) -> Json:
+    await requests.cancel(call.api, call.key)
+    return {}
+
+
+async def fix(call: Call) -> Json:
+    await _fix(call, (await call.form(Fixing)).fixed)
+    return {}
+
+
+async def _fix(call: Call, fixed: bool) -> None:
+    labels = {names.FIXED_LABEL: "true" if fixed else None}
+    await call.api.patch(Host.KIND, call.key, {"metadata": {"labels": labels}})
+
+
+async def _checked(call: Call) -> Move:
+    """The manager checks again, so this only spares a move that would fail."""
+    move = await call.form(Move)
+    host = Host.model_validate(await call.api.get(Host.KIND, call.key))
+    if objection := _objection(await _pool(call), host, move.to):
+        raise SluiceError(objection)
+    return move
+
+
+def _objection(pool: Snapshot | None, host: Host, to: str | None) -> str | None:
+    if host.spec.move:
+        return f"{host.key.name} is moving to {host.spec.move.destination}. Cancel that first."
+    if to is None and not host.spec.claim:
+        return f"{host.key.name} is free already."
+    return pool.objection(host, to) if pool else None
+
+
+async def _pool(call: Call) -> Snapshot | None:
+    """None if the visitor may not see the groups. The board spares a list of every Machine."""
+    wanted = (kinds.MACHINE_DEPLOYMENT, SluiceMachineTemplate.KIND)
+    try:
+        lists = [await call.api.items(kind, call.settings.namespace) for kind in wanted]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    groups, templates = ({Key.of(body).name: body for body in bodies} for bodies in lists)
+    return Snapshot({}, call.visitor.board.machines(), groups, templates, {})
+
+
+async def _events(call: Call, host: Host) -> list[Json] | None:
+    selector = f"involvedObject.kind={Host.KIND.name},involvedObject.name={host.key.name}"
+    try:
+        events = await call.api.items(kinds.EVENT, host.key.namespace, fieldSelector=selector)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    # Times are to the second. Sluice's own events have a finer one at the end of their names.
+    events.sort(key=lambda event: (event["metadata"]["creationTimestamp"], Key.of(event).name))
+    return [
+        {name: event.get(name, "") for name in ("type", "reason", "message")}
+        | {"time": event["metadata"]["creationTimestamp"]}
+        for event in reversed(events[-_LISTED_EVENTS:])
+    ]

@@ -1,0 +1,1 @@
+"""Predictions and comparisons, each in a process of its own."""
