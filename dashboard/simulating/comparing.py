@@ -15,7 +15,7 @@ from sluice.kube.credentials import Credentials
 from sluice.resources.kinds import Json
 
 MAX_UNPACKED_BYTES = 128 << 20
-_SEEDS, _POINTS = 3, 120
+_SEEDS, _POINTS = 3, 60
 
 
 def rehearse() -> None:
@@ -42,10 +42,7 @@ def compare(task: tasks.Comparison, credentials: Credentials, namespace: str) ->
     variants = studies.aggregate(trials, summaries)
     figures = [
         {"name": name, "label": label, "cells": cells}
-        | {
-            part: [variant[part].get(name) or 0 for variant in variants]
-            for part in ("mean", "ci95")
-        }
+        | {"mean": [variant["mean"].get(name, 0) for variant in variants]}
         for name, (label, cells) in wording.rows(variants).items()
     ]
     notes = [
@@ -89,7 +86,7 @@ def _settings(task: tasks.Comparison, credentials: Credentials, namespace: str) 
 def _lines(result: sim.Result) -> Json:
     span = result.end - result.start or 1.0
     # Each point is a mean of several instants, or a long trace would look like noise.
-    each = max(min(8, 2**21 // (_POINTS * len(result.nodes))), 1)
+    each = max(min(32, 2**21 // (_POINTS * len(result.nodes))), 1)
     cpu = statistics.allocation(result, [model.CPU], span / _POINTS / each, _POINTS * each)[0]
     share = cpu.sum(axis=0) / model.capacities(result.nodes)[model.CPU].sum()
     return {

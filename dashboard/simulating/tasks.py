@@ -25,7 +25,7 @@ WORKLOADS = {
     },
     "pool": {
         "title": "A shared pool",
-        "about": "Batch jobs, and pods that come by day, on 8 hosts",
+        "about": "Batch jobs, and pods by day, on 8 hosts",
         "policies": ["default", "best-fit", "energy"],
     },
     LIVE: {

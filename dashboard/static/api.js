@@ -35,7 +35,7 @@ export const ask = async (method, path, options) => (await open(method, path, op
 /** @type {(response: Response) => AsyncGenerator<string>} */
 export async function* pieces(response) {
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  for (let piece; reader && !(piece = await reader.read()).done; ) yield piece.value;
+  for (let piece; reader && !(piece = await reader.read()).done;) yield piece.value;
 }
 
 export const isBearer = () => sessionStorage.getItem(KEY) !== null;

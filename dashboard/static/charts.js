@@ -72,9 +72,9 @@ export const meter = (share, style) =>
     h("span", { style: { width: `${Math.min(share, 1) * 100}%` } }),
   );
 
-/** @type {(title: string, rows: {name: string, style: string, value: number, text: string}[]) => View} */
-export function bars(title, rows) {
-  const most = Math.max(...rows.map((row) => row.value)) || 1;
+/** @type {(title: string, rows: {name: string, style: string, value: number, text: string}[], whole?: number) => View} */
+export function bars(title, rows, whole = 0) {
+  const most = Math.max(whole, ...rows.map((row) => row.value)) || 1;
   return h(
     "figure.chart",
     null,

@@ -22,16 +22,24 @@ export function clusters() {
   const all = [...rowsOf("clusters").map(cluster), ...attached.map(attachment)];
   return [
     heading("Clusters", action("New cluster…", may("create"), askToCreate, { class: "primary" })),
-    unknown("clusters", "Clusters") ?? h("div.cards", null, all.length ? all : hint("There are no clusters yet.")),
+    unknown("clusters", "Clusters") ??
+      h("div.cards", null, all.length ? all : hint("There are no clusters yet.")),
   ];
 }
 
 /** @type {(row: Row) => Child} */
 function cluster({ id, side, phase, paused, available, note }) {
-  const [bridge, groups] = [state.tables.bridges?.get(id), rowsOf("groups").filter((g) => g.cluster === id)];
+  const [bridge, groups] = [
+    state.tables.bridges?.get(id),
+    rowsOf("groups").filter((g) => g.cluster === id),
+  ];
   return card(
     [mark(side), id],
-    paused ? status("quiet", "Paused") : available ? status("good", "Available") : status("waiting", phase),
+    paused
+      ? status("quiet", "Paused")
+      : available
+        ? status("good", "Available")
+        : status("waiting", phase),
     hint(side, bridge?.version && ` ${bridge.version}`),
     note && h("p.notice", null, note),
     unknown("groups", "MachineDeployments") ?? groups.map(group),
@@ -68,9 +76,26 @@ function askToScale({ id, side, replicas }) {
     `Scale ${id}`,
     "Scale",
     () => [
-      field("Hosts", input("replicas", { type: "number", value: replicas, min: 0, max: 100000, autofocus: true }), freeHosts()),
-      hint(`In scaling down, Cluster API picks the hosts. Each leaves once ${leaving}. To pick one, drain it.`),
-      balancer && h("p.notice", null, `Balancer ${balancer.id} sizes this group, from ${balancer.bounds[id].join(" to ")}, and may undo this.`),
+      field(
+        "Hosts",
+        input("replicas", {
+          type: "number",
+          value: replicas,
+          min: 0,
+          max: 100000,
+          autofocus: true,
+        }),
+        freeHosts(),
+      ),
+      hint(
+        `In scaling down, Cluster API picks the hosts. Each leaves once ${leaving}. To pick one, drain it.`,
+      ),
+      balancer &&
+        h(
+          "p.notice",
+          null,
+          `Balancer ${balancer.id} sizes this group, from ${balancer.bounds[id].join(" to ")}, and may undo this.`,
+        ),
     ],
     async (values) => {
       const body = { replicas: Number(values.replicas), seen: replicas };
@@ -111,21 +136,43 @@ function askToCreate() {
           "div.fields",
           { hidden: Boolean(preview) },
           field("Name", input("name", name), "Small letters, digits and hyphens."),
-          field("Host labels", input("hostLabels", { required: false }), "Such as rack=a. By default, any host."),
+          field(
+            "Host labels",
+            input("hostLabels", { required: false }),
+            "Such as rack=a. By default, any host.",
+          ),
           field("Compute hosts", count("workers", 1, 0, 100000), freeHosts()),
-          field("Controllers", count("controllers", 1, 1, 2), "Each takes a host. A second is the backup."),
-          field("Shared folder", input("sharedFolder", { value: "/shared" }), "Every host must mount it."),
-          field("Account for pods", input("account"), `Pods of ${state.namespace} run as this Unix user.`),
+          field(
+            "Controllers",
+            count("controllers", 1, 1, 2),
+            "Each takes a host. A second is the backup.",
+          ),
+          field(
+            "Shared folder",
+            input("sharedFolder", { value: "/shared" }),
+            "Every host must mount it.",
+          ),
+          field(
+            "Account for pods",
+            input("account"),
+            `Pods of ${state.namespace} run as this Unix user.`,
+          ),
         ),
         preview && [
           hint("These are applied as they stand."),
-          h("pre.manifests", { tabindex: 0, "aria-label": "Manifests", role: "region", mount }, preview.manifests),
+          h(
+            "pre.manifests",
+            { tabindex: 0, "aria-label": "Manifests", role: "region", mount },
+            preview.manifests,
+          ),
           preview.refusal && problem(`The cluster would refuse them: ${preview.refusal}`),
         ],
         attempt.view(),
         footer(
           preview && button("Back", back),
-          attempt.submit(preview ? "Create" : "Show the manifests", { disabled: Boolean(preview?.refusal) }),
+          attempt.submit(preview ? "Create" : "Show the manifests", {
+            disabled: Boolean(preview?.refusal),
+          }),
         ),
       ),
     );

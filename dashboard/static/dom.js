@@ -105,5 +105,5 @@ function set(node, name, value) {
 /** @type {(view: View) => void} */
 function unmount(view) {
   view.children.forEach(unmount);
-  view.unmount?.();
+  if (typeof view.unmount === "function") view.unmount();
 }

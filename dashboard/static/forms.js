@@ -98,7 +98,13 @@ export function finish(view, news) {
 }
 
 /** @type {(...buttons: Child[]) => View} */
-export const footer = (...buttons) => h("footer", null, button("Cancel", () => show(null)), buttons);
+export const footer = (...buttons) =>
+  h(
+    "footer",
+    null,
+    button("Cancel", () => show(null)),
+    buttons,
+  );
 
 /** @type {(label: string, control: View, help?: string) => View} */
 export const field = (label, control, help) =>

@@ -35,7 +35,13 @@ function refresh(host) {
 export function hostDrawer(name) {
   const host = state.tables.hosts?.get(name);
   const close = () => (location.hash = link("pool"));
-  if (!host) return dialog("drawer", name, close, unknown("hosts", "hosts") ?? hint("There is no such host."));
+  if (!host)
+    return dialog(
+      "drawer",
+      name,
+      close,
+      unknown("hosts", "hosts") ?? hint("There is no such host."),
+    );
   refresh(host);
   const { detail, reading, writing } = opened;
   const failed = !host.step && host.lastMove?.phase === "Failed";
@@ -62,7 +68,9 @@ export function hostDrawer(name) {
     h("h3", null, "Work"),
     work(host),
     reading.view(),
-    detail ? [history(detail.events), profile(detail.profile)] : !reading.error && working("Reading…"),
+    detail
+      ? [history(detail.events), profile(detail.profile)]
+      : !reading.error && working("Reading…"),
   );
 }
 
@@ -78,7 +86,8 @@ function buttons(host, detail) {
     !host.step && detail && action("Move…", allowed, move(false), { class: "primary" }),
     !host.step && detail && host.group && action("Drain…", allowed, move(true)),
     host.step && !host.committed && action("Cancel the move", allowed, write("DELETE", "move")),
-    host.fixed && action("Let the Balancer use it", allowed, write("PUT", "fixed", { fixed: false })),
+    host.fixed &&
+      action("Let the Balancer use it", allowed, write("PUT", "fixed", { fixed: false })),
   ];
 }
 
@@ -94,7 +103,11 @@ function progress({ step, movingTo, note }) {
       "ol",
       null,
       steps.map((name, place) =>
-        h("li", { class: place < reached && "done", "aria-current": place === reached && "step" }, name),
+        h(
+          "li",
+          { class: place < reached && "done", "aria-current": place === reached && "step" },
+          name,
+        ),
       ),
     ),
     hint(note),
@@ -113,18 +126,22 @@ function work(host) {
   const live = [...(state.tables.jobs?.values() ?? [])].filter(
     (job) => (job.state === "Running" || job.state === "Waiting") && isHere(job),
   );
-  const others = host.jobs?.filter((/** @type {string} */ id) => !live.some((job) => job.job === id));
+  const others = host.jobs?.filter(
+    (/** @type {string} */ id) => !live.some((job) => job.job === id),
+  );
   return [
     jobList(live.slice(0, LISTED_WORK)),
     live.length > LISTED_WORK && hint(`And ${counted(live.length - LISTED_WORK, "other")}.`),
-    others?.length > 0 && hint(`Slurm's ${others.length > 1 ? "jobs" : "job"} ${others.join(", ")}.`),
+    others?.length > 0 &&
+      hint(`Slurm's ${others.length > 1 ? "jobs" : "job"} ${others.join(", ")}.`),
   ];
 }
 
 /** @type {(events: Row[] | null) => Child} */
 const history = (events) => [
   h("h3", null, "History"),
-  !events?.length && hint(events ? "The cluster keeps no event of it." : "You may not list events."),
+  !events?.length &&
+    hint(events ? "The cluster keeps no event of it." : "You may not list events."),
   h(
     "ol.timeline",
     null,
@@ -144,7 +161,11 @@ const history = (events) => [
 function written(value) {
   if (Array.isArray(value)) return value.map(written).join(", ") || "none";
   if (value && typeof value === "object") {
-    return Object.entries(value).map(([name, part]) => `${name} ${written(part)}`).join(", ") || "none";
+    return (
+      Object.entries(value)
+        .map(([name, part]) => `${name} ${written(part)}`)
+        .join(", ") || "none"
+    );
   }
   return typeof value === "number" ? number(value) : String(value);
 }
@@ -156,7 +177,11 @@ function profile(found) {
     h("h3", null, "Profile"),
     found?.failure && problem(found.failure),
     !known.length && hint("It has not been profiled."),
-    h("p.tags", null, found?.labels.map((/** @type {string} */ word) => h("span", null, word))),
+    h(
+      "p.tags",
+      null,
+      found?.labels.map((/** @type {string} */ word) => h("span", null, word)),
+    ),
     known.length > 0 &&
       table(
         ["Name", "Value", "Origin"],

@@ -32,7 +32,13 @@ const texts = new WeakMap();
 
 /** @type {(job: Row) => string} */
 function textOf(job) {
-  if (!texts.has(job)) texts.set(job, SEARCHED.map((name) => job[name] ?? "").join(" ").toLowerCase());
+  if (!texts.has(job))
+    texts.set(
+      job,
+      SEARCHED.map((name) => job[name] ?? "")
+        .join(" ")
+        .toLowerCase(),
+    );
   return texts.get(job) ?? "";
 }
 
@@ -43,7 +49,7 @@ function narrow(change) {
 }
 
 /** @type {(side: string) => void} */
-export const showWaiting = (side) => narrow({ side, text: "", state: "" });
+export const showSide = (side) => narrow({ side, text: "", state: "" });
 
 /** @type {(id?: string) => Child} */
 export function jobsView(id) {
@@ -52,7 +58,8 @@ export function jobsView(id) {
     scope("jobs"),
     rowsOf("bridges").map((bridge) => !bridge.mirror && mirrorNotice(bridge.id)),
     rowsOf("health").map(
-      ({ id, state }) => id.startsWith("pods of ") && state === "denied" && hint(`You may not see the ${id}.`),
+      ({ id, state }) =>
+        id.startsWith("pods of ") && state === "denied" && hint(`You may not see the ${id}.`),
     ),
     unknown("jobs", "pods") ?? listing(),
     id && jobDrawer(id),
@@ -77,7 +84,11 @@ function listing() {
       },
       part === "side" && h("span.mark", { class: value, "aria-hidden": "true" }, value[0]),
       value,
-      h("strong", null, number(found.filter((job) => job[part] === value && passes(job, other)).length)),
+      h(
+        "strong",
+        null,
+        number(found.filter((job) => job[part] === value && passes(job, other)).length),
+      ),
     );
   /** @type {(event: {target: HTMLInputElement}) => void} */
   const oninput = ({ target }) => narrow({ text: target.value });
@@ -96,8 +107,17 @@ function listing() {
     h(
       "div.more",
       null,
-      h("p.hint", { role: "status" }, shown.length ? `${number(Math.min(filter.shown, shown.length))} of ${number(shown.length)}` : jobs().length ? "No job is such." : "There are no jobs."),
-      shown.length > filter.shown && button("Show more", () => narrow({ shown: filter.shown + PAGE })),
+      h(
+        "p.hint",
+        { role: "status" },
+        shown.length
+          ? `${number(Math.min(filter.shown, shown.length))} of ${number(shown.length)}`
+          : jobs().length
+            ? "No job is such."
+            : "There are no jobs.",
+      ),
+      shown.length > filter.shown &&
+        button("Show more", () => narrow({ shown: filter.shown + PAGE })),
     ),
   );
 }
@@ -127,10 +147,22 @@ export const jobList = (rows) =>
             "span.name",
             null,
             h("strong", null, job.name ?? job.pod),
-            h("small", null, [job.containers ? job.namespace : "sbatch", job.user, job.job && `job ${job.job}`].filter(Boolean).join(" · ")),
+            h(
+              "small",
+              null,
+              [job.containers ? job.namespace : "sbatch", job.user, job.job && `job ${job.job}`]
+                .filter(Boolean)
+                .join(" · "),
+            ),
           ),
           stateOf(job),
-          h("span.why", null, job.state === "Running" && !job.reason ? job.where && `On ${job.where}` : (job.why ?? spaced(job.reason ?? ""))),
+          h(
+            "span.why",
+            null,
+            job.state === "Running" && !job.reason
+              ? job.where && `On ${job.where}`
+              : (job.why ?? spaced(job.reason ?? "")),
+          ),
           h("span.asks", null, size(job.cpu, job.memory, job.gpus)),
           h("time", { datetime: job.created }, age(job.created)),
         ),
@@ -142,7 +174,13 @@ export const jobList = (rows) =>
 function jobDrawer(id) {
   const job = state.tables.jobs?.get(id);
   const close = () => (location.hash = link("jobs"));
-  if (!job) return dialog("drawer wide", id, close, unknown("jobs", "pods") ?? hint("You can see no such job. It may have been deleted."));
+  if (!job)
+    return dialog(
+      "drawer wide",
+      id,
+      close,
+      unknown("jobs", "pods") ?? hint("You can see no such job. It may have been deleted."),
+    );
   return dialog(
     "drawer wide",
     job.name ?? job.pod,
@@ -156,7 +194,9 @@ function jobDrawer(id) {
       ["Asks for", size(job.cpu, job.memory, job.gpus)],
       ["Created", moment(job.created)],
     ]),
-    job.containers ? logPane(job) : hint("Slurm writes this job's output to its owner's file, so there is no log here."),
+    job.containers
+      ? logPane(job)
+      : hint("Slurm writes this job's output to its owner's file, so there is no log here."),
   );
 }
 
@@ -167,8 +207,14 @@ function mirrorNotice(bridge) {
       `List the jobs of ${bridge}`,
       "List them",
       () => [
-        hint("They appear as read-only pods. Whoever can read pods in this namespace sees every job's name and owner."),
-        field("Namespace", input("namespace", { value: state.namespace, autofocus: true }), "It must exist."),
+        hint(
+          "They appear as read-only pods. Whoever can read pods in this namespace sees every job's name and owner.",
+        ),
+        field(
+          "Namespace",
+          input("namespace", { value: state.namespace, autofocus: true }),
+          "It must exist.",
+        ),
       ],
       async (body) => {
         await ask("PUT", `bridges/${bridge}/mirror`, { body });

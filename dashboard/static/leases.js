@@ -17,14 +17,20 @@ const HOUR = 3600;
 /** @type {() => Child} */
 export function leases() {
   const only = state.tables.health?.get("leases")?.only;
-  const lentTo = rowsOf("sites").flatMap((site) => site.borrowers ?? []).map((item) => item.name);
+  const lentTo = rowsOf("sites")
+    .flatMap((site) => site.borrowers ?? [])
+    .map((item) => item.name);
   const homes = [...new Set([...(only ?? lentTo), state.namespace])].slice(0, 8);
   const home = homes.find((name) => may("request", name));
   const all = rowsOf("leases");
   return [
-    heading("Leases", action("Request a lease…", Boolean(home), () => askForLease(home), { class: "primary" })),
+    heading(
+      "Leases",
+      action("Request a lease…", Boolean(home), () => askForLease(home), { class: "primary" }),
+    ),
     scope("leases"),
-    unknown("leases", "leases") ?? h("div.cards", null, all.length ? all.map(lease) : hint("Nothing is lent.")),
+    unknown("leases", "leases") ??
+      h("div.cards", null, all.length ? all.map(lease) : hint("Nothing is lent.")),
   ];
 }
 
@@ -32,25 +38,48 @@ export function leases() {
 function lease(row) {
   const { id, name, namespace, phase, until, machines, logins, knownHosts } = row;
   const over = phase === "Ended" || phase === "Releasing";
-  const asleep = phase === "Active" && machines.some((/** @type {Row} */ m) => m.state === "Suspended");
+  const asleep =
+    phase === "Active" && machines.some((/** @type {Row} */ m) => m.state === "Suspended");
   const view = card(
     [mark("Lease"), name],
     status(PHASES[phase] ?? "quiet", phase),
     row.note && h("p.notice", null, row.note),
     facts([
       ["For", `${row.user}, in ${namespace}`],
-      ["What", [counted(row.count, row.type === "VM" ? "VM" : "whole host"), row.flavor && ` (${row.flavor})`, row.site && ` at ${row.site}`]],
+      [
+        "What",
+        [
+          counted(row.count, row.type === "VM" ? "VM" : "whole host"),
+          row.flavor && ` (${row.flavor})`,
+          row.site && ` at ${row.site}`,
+        ],
+      ],
       ["Machines", machines.map((/** @type {Row} */ m) => `${m.host}: ${m.state}`).join(", ")],
       ["Ends", h("time", { datetime: until }, `${moment(until)}, ${relative(until)}`)],
     ]),
     logins.length > 0 && h("pre", null, logins.join("\n")),
-    knownHosts && h("details", null, h("summary", null, "Host keys, for known_hosts"), h("pre", null, knownHosts)),
+    knownHosts &&
+      h(
+        "details",
+        null,
+        h("summary", null, "Host keys, for known_hosts"),
+        h("pre", null, knownHosts),
+      ),
     h(
       "div.buttons",
       null,
-      !over && action("Renew…", may("renew", namespace), () => askToRenew(row), { "aria-label": `Renew ${name}` }),
-      asleep && action("Wake…", may("renew", namespace), () => askToWake(row), { "aria-label": `Wake ${name}` }),
-      phase !== "Releasing" && action("Release…", may("release", namespace), () => askToRelease(row), { "aria-label": `Release ${name}` }),
+      !over &&
+        action("Renew…", may("renew", namespace), () => askToRenew(row), {
+          "aria-label": `Renew ${name}`,
+        }),
+      asleep &&
+        action("Wake…", may("renew", namespace), () => askToWake(row), {
+          "aria-label": `Wake ${name}`,
+        }),
+      phase !== "Releasing" &&
+        action("Release…", may("release", namespace), () => askToRelease(row), {
+          "aria-label": `Release ${name}`,
+        }),
     ),
   );
   return { ...view, props: { ...view.props, key: id } };
@@ -67,16 +96,28 @@ const utc = (typed) => new Date(typed).toISOString().replace(".000", "");
 
 /** @type {(seconds: number, help: string, autofocus?: boolean) => Child} */
 const end = (seconds, help, autofocus) =>
-  field("Until", input("until", { type: "datetime-local", value: local(seconds), autofocus }), help);
+  field(
+    "Until",
+    input("until", { type: "datetime-local", value: local(seconds), autofocus }),
+    help,
+  );
 
 /** @type {(name: string, answer: Row) => string} */
 const granted = (name, { until }) =>
-  until ? `${name} is yours until ${moment(until)}.` : `The request for ${name} stands. Its card shows how far it is.`;
+  until
+    ? `${name} is yours until ${moment(until)}.`
+    : `The request for ${name} stands. Its card shows how far it is.`;
 
 /** @type {(namespace?: string) => void} */
 function askForLease(namespace) {
   const until = now() + 8 * HOUR;
-  const keys = { name: "keys", required: true, rows: 3, spellcheck: "false", placeholder: "ssh-ed25519 AAAA…" };
+  const keys = {
+    name: "keys",
+    required: true,
+    rows: 3,
+    spellcheck: "false",
+    placeholder: "ssh-ed25519 AAAA…",
+  };
   prompt(
     "Request a lease",
     "Request",
@@ -86,14 +127,24 @@ function askForLease(namespace) {
         null,
         field("Name", input("name", { autofocus: true })),
         field("Namespace", input("namespace", { value: namespace }), "One that a site lends to."),
-        field("Kind", select("type", [["VM", "Virtual machines"], ["Host", "Whole hosts"]])),
+        field(
+          "Kind",
+          select("type", [
+            ["VM", "Virtual machines"],
+            ["Host", "Whole hosts"],
+          ]),
+        ),
         field("How many", count("count", 1, 1, 64)),
         field("Site", input("site", { required: false }), "By default, the cheapest with room."),
         field("Flavor", input("flavor", { required: false }), "Of a VM. By default, the cheapest."),
         field("User", input("user"), "The account is lease-USER."),
         end(until, "In your own time zone."),
       ),
-      field("Public key", h("textarea", keys), "As in ~/.ssh/id_ed25519.pub. Never the private key."),
+      field(
+        "Public key",
+        h("textarea", keys),
+        "As in ~/.ssh/id_ed25519.pub. Never the private key.",
+      ),
     ],
     async ({ namespace, ...values }) => {
       // It should not even leave the browser.
@@ -101,7 +152,10 @@ function askForLease(namespace) {
         throw new Error("That is a private key, which must stay with you. Paste the .pub file.");
       }
       const body = { ...values, until: utc(values.until) };
-      return granted(values.name, await ask("POST", `leases/${encodeURIComponent(namespace.trim())}`, { body }));
+      return granted(
+        values.name,
+        await ask("POST", `leases/${encodeURIComponent(namespace.trim())}`, { body }),
+      );
     },
   );
 }
@@ -116,8 +170,12 @@ function askToRenew({ id, name, until, renewableUntil }) {
     "Renew",
     () => end(offered, `It ends ${moment(until)}.${bound}`, true),
     async (values) => {
-      if (utc(values.until) < until) throw new Error(`That would shorten it. Pick a time after ${moment(until)}.`);
-      return granted(name, await ask("PUT", `leases/${id}/until`, { body: { until: utc(values.until) } }));
+      if (utc(values.until) < until)
+        throw new Error(`That would shorten it. Pick a time after ${moment(until)}.`);
+      return granted(
+        name,
+        await ask("PUT", `leases/${id}/until`, { body: { until: utc(values.until) } }),
+      );
     },
   );
 }
@@ -136,7 +194,8 @@ const askToRelease = ({ id, name, uid }) =>
   prompt(
     `Release ${name}`,
     "Release",
-    () => h("p", null, "The machines go back now. All files on them are lost, with no grace period."),
+    () =>
+      h("p", null, "The machines go back now. All files on them are lost, with no grace period."),
     async () => {
       await ask("DELETE", `leases/${id}?${new URLSearchParams({ uid })}`);
       return `${name} is being released.`;

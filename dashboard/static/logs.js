@@ -15,10 +15,12 @@ let pane = { id: "", container: "", previous: false, round: 0, state: "", messag
 
 /** @type {(job: Row) => import("./dom.js").Child} */
 export function logPane(job) {
-  if (pane.id !== job.id) pane = { ...pane, id: job.id, container: job.containers[0], previous: false };
+  if (pane.id !== job.id)
+    pane = { ...pane, id: job.id, container: job.containers[0], previous: false };
   // A job that has started or restarted has a log that it had not.
   const seen = `${job.state} ${job.reason} ${job.created}`;
-  if (pane.state !== "following" && pane.seen !== seen) [pane.seen, pane.round] = [seen, pane.round + 1];
+  if (pane.state !== "following" && pane.seen !== seen)
+    [pane.seen, pane.round] = [seen, pane.round + 1];
   /** @type {(change: Partial<typeof pane>) => void} */
   const change = (change) => {
     Object.assign(pane, change);
@@ -29,7 +31,12 @@ export function logPane(job) {
   const mount = (element) => {
     const stop = new AbortController();
     pane.seen = seen;
-    follow(job, element, stop.signal, (state, message) => stop.signal.aborted || change({ state, message }));
+    follow(
+      job,
+      element,
+      stop.signal,
+      (state, message) => stop.signal.aborted || change({ state, message }),
+    );
     return () => stop.abort();
   };
   const kind = pane.state === "following" ? "running" : pane.state === "broken" ? "bad" : "quiet";
@@ -42,11 +49,20 @@ export function logPane(job) {
       null,
       h("h3", null, "Log"),
       names.length > 1 && select("container", names, { "aria-label": "Container", onchange }),
-      button("Previous run", () => change({ previous: !previous }), { "aria-pressed": String(previous) }),
+      button("Previous run", () => change({ previous: !previous }), {
+        "aria-pressed": String(previous),
+      }),
       button("Reload", () => change({ round: round + 1 })),
     ),
     h("p", { role: "status" }, status(kind, pane.message)),
-    h("pre.log", { key: `${id} ${container} ${previous} ${round}`, mount, tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Log" }),
+    h("pre.log", {
+      key: `${id} ${container} ${previous} ${round}`,
+      mount,
+      tabindex: 0,
+      role: "log",
+      "aria-live": "off",
+      "aria-label": "Log",
+    }),
   ];
 }
 
@@ -73,7 +89,10 @@ async function follow({ namespace, pod, cluster }, element, signal, tell) {
     }
     tell("ended", "The log has ended.");
   } catch (error) {
-    tell("broken", response ? "The connection was lost. Reload to go on." : /** @type {Error} */ (error).message);
+    tell(
+      "broken",
+      response ? "The connection was lost. Reload to go on." : /** @type {Error} */ (error).message,
+    );
   }
 }
 

@@ -50,13 +50,30 @@ function frame() {
       h(
         "nav",
         { "aria-label": "Views" },
-        TABS.map((name) => h("a", { href: link(name), "aria-current": name === tab && "page" }, icon(name), spaced(name))),
+        TABS.map((name) =>
+          h(
+            "a",
+            { href: link(name), "aria-current": name === tab && "page" },
+            icon(name),
+            spaced(name),
+          ),
+        ),
       ),
       h("span.who", { title: state.user }, state.user),
-      stale ? status("bad", "Stale") : loading ? status("waiting", "Loading") : status("good", "Live"),
+      stale
+        ? status("bad", "Stale")
+        : loading
+          ? status("waiting", "Loading")
+          : status("good", "Live"),
       isBearer() && button("Sign out", leave),
     ),
-    stale && h("div.stale", { role: "alert" }, icon("bad"), h("p", null, h("strong", null, "This is the last state seen. "), stale)),
+    stale &&
+      h(
+        "div.stale",
+        { role: "alert" },
+        icon("bad"),
+        h("p", null, h("strong", null, "This is the last state seen. "), stale),
+      ),
     h("main", { key: tab, class: stale && "faded" }, VIEWS[tab](rest.join("/"))),
     state.dialog?.(),
     h("div.toast", { role: "status" }, state.toast && h("p", null, state.toast)),
@@ -69,7 +86,10 @@ function door({ bearer, message }) {
     await signIn(token.replace(/^\s*bearer\s+/i, "").replace(/\s+/g, ""));
     connect();
   });
-  const token = input("token", { type: "password", mount: (/** @type {HTMLElement} */ e) => e.focus() });
+  const token = input("token", {
+    type: "password",
+    mount: (/** @type {HTMLElement} */ e) => e.focus(),
+  });
   return h(
     "main.door",
     null,
@@ -81,10 +101,18 @@ function door({ bearer, message }) {
       bearer
         ? [
             field("Token", token, "A bearer token of this cluster, as from kubectl create token."),
-            hint("The dashboard can do only what your token can. This tab keeps it until you close it."),
+            hint(
+              "The dashboard can do only what your token can. This tab keeps it until you close it.",
+            ),
             h("footer", null, entering.submit("Sign in")),
           ]
-        : h("p", null, "Open the last link that ", h("code", null, "sluice dashboard"), " printed. Each works once."),
+        : h(
+            "p",
+            null,
+            "Open the last link that ",
+            h("code", null, "sluice dashboard"),
+            " printed. Each works once.",
+          ),
     ),
   );
 }

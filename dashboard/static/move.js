@@ -67,14 +67,27 @@ export function askToMove(host, destinations, draining) {
         { onsubmit, onchange, mount },
         draining
           ? hint(`It leaves ${host.group}, is cleaned, and becomes free.`)
-          : choices("To", places.map((place) => destination(place, place === first))),
-        !first && problem((draining && places[0]?.objection) || "No group that you can see would take it."),
+          : choices(
+              "To",
+              places.map((place) => destination(place, place === first)),
+            ),
+        !first &&
+          problem((draining && places[0]?.objection) || "No group that you can see would take it."),
         first && [
           host.side === "Slurm" && field("Jobs that still run", select("deadline", DEADLINES)),
-          move.deadlineSeconds !== null && problem("A requeued job is stopped, and starts again from the beginning."),
+          move.deadlineSeconds !== null &&
+            problem("A requeued job is stopped, and starts again from the beginning."),
           rowsOf("balancers").length > 0 &&
-            choice({ type: "checkbox", name: "fixed", checked: draining }, "Keep the Balancer from moving it again"),
-          h("section.prediction", { "aria-live": "polite" }, h("h3", null, "Prediction"), outlook()),
+            choice(
+              { type: "checkbox", name: "fixed", checked: draining },
+              "Keep the Balancer from moving it again",
+            ),
+          h(
+            "section.prediction",
+            { "aria-live": "polite" },
+            h("h3", null, "Prediction"),
+            outlook(),
+          ),
         ],
         sending.view(),
         footer(
@@ -92,7 +105,8 @@ export function askToMove(host, destinations, draining) {
     const { horizon, emptySeconds, arrivalSeconds, rows, assumptions } = prediction.answer;
     /** @type {(seconds: number) => string} */
     const when = (seconds) => (seconds < 1 ? "at once" : `in ${duration(seconds)}`);
-    const arrival = arrivalSeconds !== null && `${draining ? "free" : `in ${move.to}`} ${when(arrivalSeconds)}`;
+    const arrival =
+      arrivalSeconds !== null && `${draining ? "free" : `in ${move.to}`} ${when(arrivalSeconds)}`;
     const course =
       emptySeconds === null
         ? `${host.id} would not be empty within ${horizon}. The move would go on waiting.`
@@ -100,7 +114,12 @@ export function askToMove(host, destinations, draining) {
     return [
       h("p.lead", null, course),
       table([`Over ${horizon}`, "If it stays", draining ? "If it drains" : "If it moves"], rows),
-      h("details", null, h("summary", null, "What is assumed"), assumptions.map((/** @type {string} */ text) => hint(text))),
+      h(
+        "details",
+        null,
+        h("summary", null, "What is assumed"),
+        assumptions.map((/** @type {string} */ text) => hint(text)),
+      ),
     ];
   }
 
@@ -112,5 +131,9 @@ export function askToMove(host, destinations, draining) {
 function destination({ to, objection }, checked) {
   const group = state.tables.groups?.get(to);
   const about = objection ?? (group && `${group.side}, with ${counted(group.replicas, "host")}`);
-  return choice({ name: "to", value: to, checked, disabled: Boolean(objection) }, [group && mark(group.side), to], about);
+  return choice(
+    { name: "to", value: to, checked, disabled: Boolean(objection) },
+    [group && mark(group.side), to],
+    about,
+  );
 }

@@ -97,12 +97,25 @@ export const table = (headings, rows) =>
     h(
       "table",
       null,
-      h("thead", null, h("tr", null, headings.map((text) => h("th", { scope: "col" }, text)))),
+      h(
+        "thead",
+        null,
+        h(
+          "tr",
+          null,
+          headings.map((text) => h("th", { scope: "col" }, text)),
+        ),
+      ),
       h(
         "tbody",
         null,
         rows.map(([first, ...rest]) =>
-          h("tr", null, h("th", { scope: "row" }, first), rest.map((cell) => h("td", null, cell))),
+          h(
+            "tr",
+            null,
+            h("th", { scope: "row" }, first),
+            rest.map((cell) => h("td", null, cell)),
+          ),
         ),
       ),
     ),
@@ -138,7 +151,11 @@ export function scope(name) {
   return h(
     "form.notice",
     { onsubmit },
-    h("p", null, only.length ? `You see only these namespaces: ${only.join(", ")}.` : "Name yours."),
+    h(
+      "p",
+      null,
+      only.length ? `You see only these namespaces: ${only.join(", ")}.` : "Name yours.",
+    ),
     h("input", { ...input, placeholder: "Namespace", "aria-label": "Another namespace" }),
     h("button", null, "Look there"),
   );

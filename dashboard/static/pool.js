@@ -3,7 +3,7 @@
 import { ceiling, lines } from "./charts.js";
 import { h } from "./dom.js";
 import { hostDrawer } from "./host.js";
-import { showWaiting } from "./jobs.js";
+import { showSide } from "./jobs.js";
 import { card, heading, hint, mark, problem, SIDES, unknown } from "./parts.js";
 import { byName, derived, link, redraw, rowsOf, state } from "./state.js";
 import { glyph, isTroubled, kindOf, tiles } from "./tiles.js";
@@ -23,13 +23,20 @@ const filter = { kind: "", text: "" };
 export function pool(host) {
   const sum = (/** @type {string} */ field) => hosts().reduce((n, row) => n + (row[field] ?? 0), 0);
   const whole = [counted(hosts().length, "host"), size(sum("cpus"), sum("memory"), sum("gpus"))];
+  const [many, charts] = [hosts().length > MOST_LARGE_TILES, card("Use", null, use())];
   return [
     heading("Pool", state.tables.hosts && h("p.hint", null, whole.filter(Boolean).join(" · "))),
     h(
       "div.pool",
       null,
-      h("div.stack", null, unknown("hosts", "hosts") ?? floor(), card("Use", null, use())),
-      h("div.stack", null, card("Queues", null, queues()), card("Balancer", null, balancers())),
+      h("div.stack", null, unknown("hosts", "hosts") ?? floor(many), !many && charts),
+      h(
+        "div.stack",
+        null,
+        card("Queues", null, queues()),
+        many && charts,
+        card("Balancer", null, balancers()),
+      ),
     ),
     host && hostDrawer(host),
   ];
@@ -37,15 +44,22 @@ export function pool(host) {
 
 /** @type {(host: Row, kind: string) => boolean} */
 const isOf = (host, kind) =>
-  kind === "Moving" ? Boolean(host.step) : kind === "Troubled" ? isTroubled(host) : kindOf(host) === kind;
+  kind === "Moving"
+    ? Boolean(host.step)
+    : kind === "Troubled"
+      ? isTroubled(host)
+      : kindOf(host) === kind;
 
-/** @type {() => Child} */
-function floor() {
+/** @type {(many: boolean) => Child} */
+function floor(many) {
   if (!hosts().length) {
     const add = h("code", null, "sluice host add");
-    return card("No hosts", null, hint(`Namespace ${state.namespace} has none. Add one with `, add, "."));
+    return card(
+      "No hosts",
+      null,
+      hint(`Namespace ${state.namespace} has none. Add one with `, add, "."),
+    );
   }
-  const many = hosts().length > MOST_LARGE_TILES;
   const words = (many ? filter.text : "").toLowerCase().trim();
   const shown = hosts().filter(
     (host) =>
@@ -107,10 +121,18 @@ function queues() {
   const only = state.tables.health?.get("jobs")?.only;
   return (
     unknown("queues", "pods", "jobs") ?? [
-      h("div.queues", null, BOTH.map((side) => queue(state.tables.queues.get(side) ?? {}))),
+      h(
+        "div.queues",
+        null,
+        BOTH.map((side) => queue(state.tables.queues.get(side) ?? {})),
+      ),
       only && hint(`Only in ${only.join(", ")}.`),
       unmirrored &&
-        hint("Jobs from sbatch are not counted until you ", h("a", { href: link("jobs") }, "list them"), "."),
+        hint(
+          "Jobs from sbatch are not counted until you ",
+          h("a", { href: link("jobs") }, "list them"),
+          ".",
+        ),
     ]
   );
 }
@@ -119,10 +141,11 @@ function queues() {
 const queue = ({ id, waiting, running, oldest, reasons }) =>
   h(
     "a.queue",
-    { href: link("jobs"), onclick: () => showWaiting(id) },
+    { href: link("jobs"), onclick: () => showSide(id) },
     h("h3", null, mark(id), id),
     h("p.figure", null, h("strong", null, number(waiting)), " waiting"),
-    hint(`${number(running)} running`, oldest && ` · longest wait ${age(oldest)}`),
+    hint(`${number(running)} running`),
+    oldest && hint(`Longest wait: ${age(oldest)}`),
     h(
       "ul",
       null,
@@ -137,9 +160,9 @@ function use() {
   const all = samples();
   if (all.length < 2) return hint("The charts begin as the dashboard watches. It stores nothing.");
   const [first, last] = [all[0], all[all.length - 1]];
-  /** @type {(title: string, field: string, least: number) => Child} */
-  const chart = (title, field, least) => {
-    const top = ceiling(Math.max(least, ...BOTH.flatMap((s) => all.map((row) => row[field + s] ?? 0))));
+  /** @type {(title: string, field: string) => Child} */
+  const chart = (title, field) => {
+    const top = ceiling(Math.max(...BOTH.flatMap((s) => all.map((row) => row[field + s] ?? 0))));
     const series = BOTH.map((side) => {
       const [latest, held] = [last[field + side], field === "busy" && last[`held${side}`]];
       /** @type {[number, number | undefined][]} */
@@ -147,12 +170,13 @@ function use() {
         (row.time - first.time) / (last.time - first.time),
         field + side in row ? row[field + side] / top : undefined,
       ]);
-      const value = latest === undefined ? "unknown" : number(latest) + (held ? ` of ${number(held)}` : "");
+      const value =
+        latest === undefined ? "unknown" : number(latest) + (held ? ` of ${number(held)}` : "");
       return { name: side, style: side, filled: true, points, value };
     });
     return lines(title, series, [first.time, last.time].map(clock), [0, top / 2, top].map(number));
   };
-  return h("div.pair", null, chart("Hosts at work", "busy", 1), chart("Work waiting", "waiting", 1));
+  return h("div.pair", null, chart("Hosts at work", "busy"), chart("Work waiting", "waiting"));
 }
 
 /** @type {() => Child} */
@@ -181,7 +205,13 @@ const decision = ({ action, host, to, message, time }) =>
   h(
     "li",
     null,
-    h("strong", null, `${spaced(action)} `, h("a", { href: link("pool", host) }, host), to && ` to ${to}`),
+    h(
+      "strong",
+      null,
+      `${spaced(action)} `,
+      h("a", { href: link("pool", host) }, host),
+      to && ` to ${to}`,
+    ),
     time && h("time", { datetime: time }, `${age(time)} ago`),
     h("p", null, message),
   );

@@ -39,18 +39,34 @@ function form({ workloads, policies, limits }) {
     redraw();
   };
   const onsubmit = running.submits(async (values) => {
-    const chosen = Object.values(policies).flatMap(Object.keys).filter((name) => values[`policy ${name}`]);
-    if (!chosen.length || chosen.length > limits.policies) throw new Error(`Pick 1 to ${limits.policies} policies.`);
+    const chosen = Object.values(policies)
+      .flatMap(Object.keys)
+      .filter((name) => values[`policy ${name}`]);
+    if (!chosen.length || chosen.length > limits.policies)
+      throw new Error(`Pick 1 to ${limits.policies} policies.`);
     const { trace, hosts, cpus, memoryGib, gpus } = values;
     if (trace?.size > limits.uploadBytes) {
-      throw new Error(`An upload holds up to ${limits.uploadBytes / 2 ** 20} MiB. Compress it with gzip, or use sluice sim compare.`);
+      throw new Error(
+        `An upload holds up to ${limits.uploadBytes / 2 ** 20} MiB. Compress it with gzip, or use sluice sim compare.`,
+      );
     }
     const nodes = hosts && { count: hosts, cpus, memoryGib, gpus };
-    const question = JSON.stringify({ workload: page.workload, policies: chosen, file: trace?.name, nodes });
+    const question = JSON.stringify({
+      workload: page.workload,
+      policies: chosen,
+      file: trace?.name,
+      nodes,
+    });
     const title = trace?.name ?? workloads[page.workload].title;
     const { signal } = (page.stop = new AbortController());
     page.result = undefined;
-    page.result = { title, ...(await ask("POST", `simulations?${new URLSearchParams({ question })}`, { body: trace, signal })) };
+    page.result = {
+      title,
+      ...(await ask("POST", `simulations?${new URLSearchParams({ question })}`, {
+        body: trace,
+        signal,
+      })),
+    };
   });
   /** @type {(policy: [string, any]) => Child} */
   const policy = ([name, about]) => {
@@ -70,16 +86,31 @@ function form({ workloads, policies, limits }) {
     h(
       "div.policies",
       { key: page.workload },
-      Object.entries(policies).map(([side, offered]) => choices(`Policies for ${side}`, Object.entries(offered).map(policy))),
+      Object.entries(policies).map(([side, offered]) =>
+        choices(`Policies for ${side}`, Object.entries(offered).map(policy)),
+      ),
     ),
-    h("footer", null, running.busy && button("Stop", () => page.stop?.abort()), running.submit("Compare")),
+    h(
+      "footer",
+      null,
+      running.busy && button("Stop", () => page.stop?.abort()),
+      running.submit("Compare"),
+    ),
   );
 }
 
 /** @type {(limits: Row) => Child} */
 const upload = ({ uploadBytes, seconds }) => [
-  field("Trace", h("input", { type: "file", name: "trace", required: true }), `Up to ${uploadBytes / 2 ** 20} MiB, and ${seconds} s of simulation. It is not kept.`),
-  choice({ type: "checkbox", name: "ownHosts", checked: page.ownHosts }, "Give the hosts", "An SWF log can name its own machine"),
+  field(
+    "Trace",
+    h("input", { type: "file", name: "trace", required: true }),
+    `Up to ${uploadBytes / 2 ** 20} MiB, and ${seconds} s of simulation. It is not kept.`,
+  ),
+  choice(
+    { type: "checkbox", name: "ownHosts", checked: page.ownHosts },
+    "Give the hosts",
+    "An SWF log can name its own machine",
+  ),
   page.ownHosts &&
     h(
       "div.fields",
@@ -96,20 +127,47 @@ function outcome() {
   /** @type {(element: HTMLElement) => void} On a phone, it is below the form. */
   const mount = (element) => element.scrollIntoView({ block: "nearest" });
   if (running.busy) return h("div.card.blank", { key: "busy", mount }, working("Simulating…"));
-  if (!page.result) return h("div.card.blank", null, hint("Pick a workload and some policies. Each gets the same jobs."));
+  if (!page.result)
+    return h(
+      "div.card.blank",
+      null,
+      hint("Pick a workload and some policies. Each gets the same jobs."),
+    );
   const { title, policies, seeds, figures, notes } = page.result;
-  const charted = CHARTED.flatMap((name) => figures.filter((/** @type {Row} */ f) => f.name === name));
+  const charted = CHARTED.flatMap((name) =>
+    figures.filter((/** @type {Row} */ f) => f.name === name),
+  );
   /** @type {(figure: Row) => Child} */
-  const compared = ({ label, mean, cells }) =>
-    bars(label, policies.map((/** @type {string} */ name, /** @type {number} */ at) => ({ name, style: `series${at}`, value: mean[at], text: cells[at] })));
+  const compared = ({ name: figure, label, mean, cells }) =>
+    bars(
+      label,
+      policies.map((/** @type {string} */ name, /** @type {number} */ at) => ({
+        name,
+        style: `series${at}`,
+        value: mean[at],
+        text: cells[at],
+      })),
+      Number(figure.startsWith("utilisation")),
+    );
   return [
     card(
       title,
-      h("p.hint", { role: "status" }, seeds > 1 ? `Means of ${seeds} seeds, with 95% intervals` : "One run each"),
+      h(
+        "p.hint",
+        { role: "status" },
+        seeds > 1 ? `Means of ${seeds} seeds, with 95% intervals` : "One run each",
+      ),
       notes.map((/** @type {string} */ text) => h("p.notice", null, text)),
       h("div.pair", null, charted.map(compared), curves(page.result)),
     ),
-    card("All figures", null, table(["", ...policies], figures.map((/** @type {Row} */ f) => [f.label, ...f.cells]))),
+    card(
+      "All figures",
+      null,
+      table(
+        ["", ...policies],
+        figures.map((/** @type {Row} */ f) => [f.label, ...f.cells]),
+      ),
+    ),
   ];
 }
 
@@ -120,17 +178,26 @@ function curves(result) {
   const span = Math.max(...runs.map((run) => run.seconds));
   const top = Math.log1p(Math.max(1, ...runs.flatMap((run) => run.waits)));
   /** @type {(points: (run: (typeof runs)[0]) => [number, number][]) => import("./charts.js").Series[]} */
-  const series = (points) => runs.map((run, at) => ({ name: result.policies[at], style: `series${at}`, points: points(run) }));
+  const series = (points) =>
+    runs.map((run, at) => ({
+      name: result.policies[at],
+      style: `series${at}`,
+      points: points(run),
+    }));
   return [
     lines(
       "CPU allocated, in the first run",
-      series(({ cpu, seconds }) => cpu.map((share, at) => [((at / (cpu.length - 1)) * seconds) / span, share])),
+      series(({ cpu, seconds }) =>
+        cpu.map((share, at) => [((at / (cpu.length - 1)) * seconds) / span, share]),
+      ),
       [0, span / 2, span].map(duration),
       ["0", "50%", "100%"],
     ),
     lines(
       "Wait by percentile of jobs, logarithmic",
-      series(({ waits }) => waits.map((wait, at) => [at / (waits.length - 1), Math.log1p(wait) / top])),
+      series(({ waits }) =>
+        waits.map((wait, at) => [at / (waits.length - 1), Math.log1p(wait) / top]),
+      ),
       ["0", "50%", "100%"],
       [0, top / 2, top].map(Math.expm1).map(duration),
     ),

@@ -25,7 +25,10 @@ export function sites() {
   const all = rowsOf("sites");
   const none = hint("There are no Sites, so the pool is one machine room with no quota.");
   const blind = state.tables.hosts ? null : unknown("hosts", "hosts");
-  return [heading("Sites"), blind ?? unknown("sites", "Sites") ?? h("div.cards", null, all.length ? all.map(site) : none)];
+  return [
+    heading("Sites"),
+    blind ?? unknown("sites", "Sites") ?? h("div.cards", null, all.length ? all.map(site) : none),
+  ];
 }
 
 /** @type {(row: Row) => Child} */
@@ -33,16 +36,29 @@ const site = (row) =>
   card(
     row.id,
     status(STATES[row.state] ?? "quiet", spaced(row.state)),
-    hint(row.driver ? `Machines are made by ${row.driver}` : "Hosts that were added", row.hourlyCost > 0 && ` · ${dollars(row.hourlyCost)} an hour now`),
+    hint(
+      row.driver ? `Machines are made by ${row.driver}` : "Hosts that were added",
+      row.hourlyCost > 0 && ` · ${dollars(row.hourlyCost)} an hour now`,
+    ),
     row.message && h("p.notice", null, row.message),
     quotas(row, true),
-    row.flavors?.length > 0 && h("p.tags", null, row.flavors.map((/** @type {string} */ name) => h("span", null, name))),
-    row.borrowers?.map((/** @type {Row} */ item) => [h("h3", null, `Lent to ${item.name}`), quotas(item, false)]),
+    row.flavors?.length > 0 &&
+      h(
+        "p.tags",
+        null,
+        row.flavors.map((/** @type {string} */ name) => h("span", null, name)),
+      ),
+    row.borrowers?.map((/** @type {Row} */ item) => [
+      h("h3", null, `Lent to ${item.name}`),
+      quotas(item, false),
+    ]),
   );
 
 /** @type {(owner: Row, alsoUnlimited: boolean) => Child} */
 function quotas({ used, quota }, alsoUnlimited) {
-  const shown = AMOUNTS.filter(([name], place) => name in quota || (alsoUnlimited ? used[name] : 0) || !place);
+  const shown = AMOUNTS.filter(
+    ([name], place) => name in quota || (alsoUnlimited ? used[name] : 0) || !place,
+  );
   return h(
     "div.bars",
     null,

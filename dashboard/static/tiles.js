@@ -67,7 +67,11 @@ function tile(host, small, entry) {
     !small && [
       h("strong", null, host.id),
       h("span.doing", null, doing(host)),
-      h("span.group", null, host.step ? [icon("moving"), host.movingTo] : (host.group ?? host.cluster ?? host.lease)),
+      h(
+        "span.group",
+        null,
+        host.step ? [icon("moving"), host.movingTo] : (host.group ?? host.cluster ?? host.lease),
+      ),
     ],
   );
   drawn.set(host, { view, variant });

@@ -51,6 +51,20 @@ def demo_clusters(hasty_lab):
         )
 
 
+@pytest.fixture
+def lent_host():
+    """A free Host, alone in a Site that lends it to team-b."""
+    before = h.free_hosts()
+    lending = {"namespaces": [{"name": "team-b", "quota": {"instances": 1}}], "hostSelector": {}}
+    h.apply(h.thing("Site", "lender", "sluice.dev/v1alpha1", spec={"lending": lending}))
+    h.patch("host", before[-1], {"spec": {"site": "lender"}})
+    yield before[-1]
+    h.delete("hostleases", "--namespace=team-b", "--field-selector=metadata.name=box")
+    h.until("the Hosts to be free", lambda: h.free_hosts() == before)
+    h.patch("host", before[-1], {"spec": {"site": None}})
+    h.run("delete", "site", "lender", "--timeout=30s")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(call):
     report = yield

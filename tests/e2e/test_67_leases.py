@@ -14,20 +14,6 @@ RBAC = "rbac.authorization.k8s.io"
 
 
 @pytest.fixture
-def host():
-    """A free Host, alone in a Site that lends it."""
-    before = h.free_hosts()
-    lending = {"namespaces": [{"name": "team-b", "quota": {"instances": 1}}], "hostSelector": {}}
-    h.apply(h.thing("Site", "lender", "sluice.dev/v1alpha1", spec={"lending": lending}))
-    h.patch("host", before[-1], {"spec": {"site": "lender"}})
-    yield before[-1]
-    h.delete("hostleases", IN_TEAM, "--field-selector=metadata.name=box")
-    h.until("the Hosts to be free", lambda: h.free_hosts() == before)
-    h.patch("host", before[-1], {"spec": {"site": None}})
-    h.run("delete", "site", "lender", "--timeout=30s")
-
-
-@pytest.fixture
 def lease():
     binding = h.thing(
         "RoleBinding",
@@ -50,7 +36,7 @@ def lease():
     kubeconfig.unlink()
 
 
-def test_a_host_is_lent_renewed_and_taken_back_clean(host, lease, tmp_path):
+def test_a_host_is_lent_renewed_and_taken_back_clean(lent_host, lease, tmp_path):
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id")
     asking = ["--host", "--for=30m", "--user=lab1", f"--key={tmp_path}/id.pub", "--timeout=60"]
     program, *login = shlex.split(lease("create", "box", *asking).stdout)
@@ -63,10 +49,10 @@ def test_a_host_is_lent_renewed_and_taken_back_clean(host, lease, tmp_path):
         )
 
     work = "id -un; hostname; touch /tmp/mine; nohup sleep 9999 >/dev/null 2>&1 & sudo -n id"
-    assert ssh(work).stdout.split() == ["lease-lab1", host]
-    uid = h.on(host, "id -u lease-lab1")
+    assert ssh(work).stdout.split() == ["lease-lab1", lent_host]
+    uid = h.on(lent_host, "id -u lease-lab1")
     processes = f"ps -u {uid} -o comm= || true"
-    assert "sleep" in h.on(host, processes)
+    assert "sleep" in h.on(lent_host, processes)
     assert h.until(
         "the warning", lambda: h.items("events", IN_TEAM, "--field-selector=reason=Expiring")
     )
@@ -77,24 +63,29 @@ def test_a_host_is_lent_renewed_and_taken_back_clean(host, lease, tmp_path):
 
     ending = f'{{"spec": {{"until": "{clock.now()}"}}}}'
     h.run("patch", "hostlease", "box", IN_TEAM, "--type=merge", "--patch", ending)
-    h.until("the Host to return", lambda: host in h.free_hosts())
+    h.until("the Host to return", lambda: lent_host in h.free_hosts())
     assert h.get("hostlease", "box", IN_TEAM)["status"]["phase"] == "Ended"
     assert "Permission denied" in ssh("true").stderr
-    assert h.on(host, f"{processes}; grep lease- /etc/passwd /etc/group || ls /home") == "admin"
-    assert h.residue(host) == ""
+    assert (
+        h.on(lent_host, f"{processes}; grep lease- /etc/passwd /etc/group || ls /home") == "admin"
+    )
+    assert h.residue(lent_host) == ""
     lease("release", "box")
 
 
 @pytest.mark.slow
-def test_an_account_that_exists_is_not_taken_over(host, lease, tmp_path):
+def test_an_account_that_exists_is_not_taken_over(lent_host, lease, tmp_path):
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id")
-    h.on(host, "useradd -m lease-ann")
+    h.on(lent_host, "useradd -m lease-ann")
     try:
         asking = ["--host", "--for=1h", "--user=ann", f"--key={tmp_path}/id.pub", "--no-wait"]
         lease("create", "box", *asking)
         ready = h.until("the refusal", lambda: "already" in (out := lease("list").stdout) and out)
         assert "choose another user name" in ready
-        h.until("the Host to return", lambda: host in h.free_hosts())
-        assert h.on(host, "id -un lease-ann; find ~lease-ann -name authorized_keys") == "lease-ann"
+        h.until("the Host to return", lambda: lent_host in h.free_hosts())
+        assert (
+            h.on(lent_host, "id -un lease-ann; find ~lease-ann -name authorized_keys")
+            == "lease-ann"
+        )
     finally:
-        h.on(host, "userdel -r lease-ann")
+        h.on(lent_host, "userdel -r lease-ann")
