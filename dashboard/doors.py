@@ -82,7 +82,7 @@ class BearerDoor:
         self._tries = collections.Counter[str | None]()
 
     async def exchange(self, request: web.Request) -> str:
-        await self.admit(request)
+        (await self.admit(request)).watch()
         return _token(request)
 
     async def admit(self, request: web.Request) -> Visitor:

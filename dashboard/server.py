@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -77,6 +78,8 @@ def run(settings: Settings, announce: Callable[[str], None]) -> None:
         tasks.set_on_signal(stop := asyncio.Event())
         await tasks.first_of(stop.wait(), serve(settings, announce))
 
+    # Or searching for cycles takes half the time of reading a page of a list.
+    gc.set_threshold(200_000, 2, 2)
     asyncio.run(until_told())
 
 

@@ -67,8 +67,8 @@ class Board:
         async def after_the_tiles(source: Source[Any] | Spread[Any]) -> None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_HEAD_START_SECONDS):
-                    await self._hosts.tried.wait()
-                    await self._machines.tried.wait()
+                    while "hosts" not in self.tables and self._hosts.state is not State.DENIED:
+                        await self.published.wait()
             await source.run(connect)
 
         async with asyncio.TaskGroup() as group:

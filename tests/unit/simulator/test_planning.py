@@ -127,3 +127,19 @@ def test_sbatch_arguments_become_a_waiting_job(limit, seconds):
     job = requesting.job_of(words.split())
     assert (job.total.cpus, job.total.memory_mib, job.total.gpus) == (12, 2048, 4)
     assert (job.gpu_type, job.time_limit_seconds, job.exclusive) == ("a100", seconds, False)
+
+
+def test_a_persons_move_waits_for_the_job_unless_it_has_a_deadline():
+    waiting, hurried = (planning.try_move(POOL, "a", None, deadline) for deadline in (None, 60))
+    assert waiting.empty_seconds == pytest.approx(1800, abs=0.01)
+    assert hurried.empty_seconds == pytest.approx(60, abs=0.01)
+    assert waiting.arrival_seconds == pytest.approx(1800 + sim.Delays().to_free, abs=0.01)
+    assert (waiting.staying.slurm.not_started, waiting.moving.slurm.not_started) == (0, 1)
+
+
+def test_a_free_host_that_a_person_moves_starts_the_waiting_job():
+    trial = planning.try_move(POOL, "b", "hpc")
+    assert trial.staying.starts == {"job 1": 1800}
+    assert [trial.arrival_seconds, *trial.moving.starts.values()] == pytest.approx(
+        [MOVE] * 2, abs=0.01
+    )

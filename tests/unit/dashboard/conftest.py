@@ -1,0 +1,105 @@
+import asyncio
+import contextlib
+import json
+import re
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from dashboard import server
+from dashboard.live import sources
+from dashboard.settings import Settings
+from sluice.control.ports import Address
+from sluice.kube.credentials import Given
+from sluice_lab import layout
+from tests import support
+from tests.unit import builders
+from tests.unit.dashboard.fake_cluster import FakeCluster
+
+
+class FakePage:
+    """Asks and listens as the page does."""
+
+    def __init__(self, session, url, printed):
+        self.session, self.url, self.printed = session, url, printed
+        self.secret, self.tables = "", {}
+
+    @property
+    def link_token(self):
+        return re.findall(r"#token=(\S+)", "\n".join(self.printed))[-1]
+
+    def open(self, method, path, token=None, headers=(), **options):
+        headers = {"Authorization": f"Bearer {token or self.secret}", **dict(headers)}
+        return self.session.request(method, f"{self.url}api/v1{path}", headers=headers, **options)
+
+    async def ask(self, method, path, token=None, **options):
+        async with self.open(method, path, token, **options) as response:
+            return response.status, await response.json()
+
+    async def sign_in(self, token=None):
+        self.secret = (await self.ask("POST", "/session", token or self.link_token))[1]["secret"]
+        return self
+
+    def take(self, message):
+        if name := message.get("table"):
+            kept = {} if message.get("whole") else self.tables[name]
+            kept = kept | {row["id"]: row for row in message.get("rows", [])}
+            self.tables[name] = {k: v for k, v in kept.items() if k not in message.get("gone", [])}
+            if message.get("withdrawn"):
+                del self.tables[name]
+
+    async def until(self, stream, test):
+        async with asyncio.timeout(20):
+            async for line in stream.content:
+                self.take(json.loads(line))
+                with contextlib.suppress(KeyError):
+                    if test(self.tables):
+                        return
+        raise AssertionError(f"The stream has ended with {self.tables}")
+
+
+@pytest.fixture
+async def cluster(monkeypatch):
+    for name in ("RETRY_SECONDS", "POLL_SECONDS", "DENIED_SECONDS"):
+        monkeypatch.setattr(sources, name, 0.05)
+    fake, port = FakeCluster(), support.free_port()
+    fake.put("hosts", builders.host("h").to_json())
+    runner = web.ServerRunner(
+        web.Server(fake.handle, handler_cancellation=True), shutdown_timeout=0.1
+    )
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    fake.credentials = Given(f"http://127.0.0.1:{port}", None, header="Bearer admin-token")
+    yield fake
+    await runner.cleanup()
+
+
+@pytest.fixture
+async def serve(cluster):
+    async def start(host="127.0.0.1", **options):
+        settings = Settings(
+            cluster.credentials,
+            Address(host, support.free_port()),
+            "default",
+            layout.shipped("config") / "templates/cluster-template.yaml",
+            layout.shipped("examples") / "simulator",
+            **options,
+        )
+        printed, ready = [], asyncio.Event()
+        serving = asyncio.create_task(
+            server.serve(settings, lambda line: (printed.append(line), ready.set()))
+        )
+        serving.add_done_callback(lambda _: ready.set())
+        running.append(serving)
+        await ready.wait()
+        if serving.done():
+            serving.result()
+        return FakePage(session, f"http://127.0.0.1:{settings.address.port}/", printed)
+
+    running = []
+    async with aiohttp.ClientSession() as session:
+        yield start
+    for task in running:
+        task.cancel()
+    await asyncio.gather(*running, return_exceptions=True)

@@ -1,0 +1,102 @@
+import types
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dashboard.routes import calls, clusters
+from sluice.errors import SluiceError
+from sluice.kube.client import ApiError
+from sluice_lab import layout
+from tests.unit import builders
+from tests.unit.fake_api import FakeApi
+
+TEMPLATE = layout.shipped("config") / "templates/cluster-template.yaml"
+CLUSTER = {"name": "new", "workers": 2, "sharedFolder": "/shared", "account": "lab1"}
+LEASE = {
+    "name": "a",
+    "type": "VM",
+    "user": "a",
+    "keys": "ssh-rsa AAAA",
+    "until": "2100-01-01T00:00:00Z",
+}
+
+
+def manifests(**fields):
+    form = calls.parsed(clusters.NewCluster, CLUSTER | fields)
+    return clusters.manifests(TEMPLATE.read_text(), form, "123")
+
+
+@given(
+    st.text('ab: =,\n"${}-#!'), st.sampled_from(["name", "sharedFolder", "account", "hostLabels"])
+)
+def test_what_is_typed_is_refused_or_stays_one_value(text, field):
+    try:
+        found = manifests(**{field: text})
+    except SluiceError as error:
+        assert str(error).startswith("Correct the ")
+        return
+    assert [body["kind"] for body in found] == [body["kind"] for body in manifests()]
+    assert list(yaml.safe_load_all(shown := yaml.safe_dump_all(found))) == found
+    assert "${" not in shown
+
+
+def test_words_that_yaml_would_read_as_others_stay_words():
+    found = manifests(name="no", account="null", hostLabels=" rack = 007 , a.test/gpu=true,")
+    selector = found[2]["spec"]["template"]["spec"]["hostSelector"]
+    assert selector == {"matchLabels": {"rack": "007", "a.test/gpu": "true"}}
+    assert found[3]["spec"]["pods"]["accounts"] == {"123": "null"}
+    assert (found[0]["metadata"]["name"], found[5]["spec"]["replicas"]) == ("no", 2)
+
+
+@pytest.mark.parametrize("failing", range(1, 13))
+async def test_a_cluster_that_is_refused_half_way_leaves_nothing(failing):
+    api = FakeApi()
+
+    def fault(method, path):
+        if api.writes == failing:
+            raise ApiError(403, "over quota")
+
+    async def form(model):
+        return model.model_validate(CLUSTER)
+
+    api.fault = fault
+    settings = types.SimpleNamespace(cluster_template=TEMPLATE, namespace="default")
+    with pytest.raises(ApiError, match="over quota"):
+        await clusters.create(types.SimpleNamespace(api=api, form=form, settings=settings))
+    assert api.objects == {}
+
+
+@pytest.mark.parametrize(
+    ("line", "body", "status", "words"),
+    [
+        ("POST /hosts/h/move", {"to": "nowhere"}, 400, "no MachineDeployment nowhere"),
+        ("POST /hosts/h/move", {"to": None}, 400, "free already"),
+        ("POST /hosts/h/move", {}, 400, "Correct the to"),
+        ("POST /hosts/h/move", {"to": "a", "deadlineSeconds": -1}, 400, "the deadline seconds"),
+        ("POST /hosts/gone/move", {"to": "a"}, 404, "not found"),
+        ("POST /hosts/a%2F..%2Fb/move", {"to": "a"}, 400, "is not a name"),
+        ("DELETE /hosts/h/move", None, 400, "is not moving"),
+        ("GET /logs?namespace=..&pod=p&container=c", None, 400, "Correct the namespace"),
+        ("POST /manifests", CLUSTER | {"hostLabels": "rack"}, 400, "such as rack=a"),
+        ("POST /manifests", "x" * calls.MAX_FORM_BYTES, 413, "256 KiB"),
+        ("POST /manifests", [[]], 400, "Correct the form"),
+        ("POST /leases/default", LEASE, 400, "cut short or damaged"),
+        ("PUT /leases/default/a/until", {"until": "2000-01-01T00:00:00Z"}, 400, "in the future"),
+        ("PUT /leases/default/a/until", {"until": "2100-02-31T00:00:00Z"}, 400, "in the future"),
+        ("PUT /groups/g/replicas", {"replicas": 1, "seen": 2}, 409, "just been scaled to 3"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_bad_input_is_told_why_and_nothing_is_written(
+    cluster, serve, line, body, status, words
+):
+    group = {"metadata": {"name": "g", "namespace": "default"}, "spec": {"replicas": 3}}
+    group["spec"] |= {"clusterName": "c", "template": {"spec": {"bootstrap": {}}}}
+    cluster.put("machinedeployments", group)
+    cluster.put("hosts", builders.host("h").to_json())
+    page = await (await serve()).sign_in()
+    answer = await page.ask(*line.split(), json=body)
+    assert answer[0] == status and words in answer[1]["error"], answer
+    assert [path for _, verb, path in cluster.requests[1:] if verb not in ("GET", "watch")] == []
