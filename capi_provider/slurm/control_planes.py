@@ -56,6 +56,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         runtime.watch(kinds.NODE, self.queue, self._plane_of_node, draining.is_cordoned)
         runtime.watch(Host.KIND, self.queue, self._plane_of_host, _traits)
         runtime.watch(Site.KIND, self.queue, self._planes_beside, intent)
+        runtime.watch(kinds.MACHINE_DEPLOYMENT, self.queue, self._plane_of_group, _template)
 
     async def reconcile(self, plane: SlurmControlPlane) -> float:
         scope = self._scope(plane, Key.of(self.cluster(plane)))
@@ -226,6 +227,10 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
     def _planes_beside(self, site: Json) -> Iterator[Key]:
         return map(Key.of, self.store.all(Key.of(site).namespace))
 
+    def _plane_of_group(self, group: Json) -> Iterator[Key]:
+        """Slurm refuses jobs for a group with no Machine until it has placeholders."""
+        return self.parts_of(Key.of(group).sibling(group["spec"]["clusterName"]))
+
     def _plane_of_host(self, host: Json) -> Iterator[Key]:
         return self.parts_of(Key.of(host).sibling(host["spec"].get("claim", {}).get("cluster", "")))
 
@@ -246,3 +251,7 @@ def _report_rollout(
 
 def _traits(host: Json) -> object:
     return host.get("status", {}).get("profile", {}).get("labels"), host["spec"].get("site")
+
+
+def _template(group: Json) -> object:
+    return group["spec"]["template"]
