@@ -1,9 +1,9 @@
 """What every request passes through: checks of where it comes from, and the wording of errors."""
 
 import logging
+import re
 from collections.abc import Collection
 
-import yarl
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
@@ -60,12 +60,9 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
 
 def _check_source(request: web.Request, names: Collection[str]) -> None:
     host = request.headers.get("Host", "").lower()
-    try:
-        name = yarl.URL.build(scheme="http", authority=host).host
-    except ValueError:
-        name = None
+    parts = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::\d+)?", host)
     # A site that points its own name at this address still sends that name.
-    if name not in names:
+    if not parts or (parts[1] or parts[2]) not in names:
         raise Refusal(421, "The dashboard does not go by that name. Start it with --name NAME.")
     if not request.path.startswith(API):
         return

@@ -84,7 +84,9 @@ class Board:
                 # Changes that come thick are taken together.
                 await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, 2 * (time.monotonic() - began)))
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._stirred.wait(), history.FIRST_STEP_SECONDS)
+                    # Not wait_for, which in Python 3.11 can swallow a cancellation.
+                    async with asyncio.timeout(history.FIRST_STEP_SECONDS):
+                        await self._stirred.wait()
 
     def _publish(self, group: asyncio.TaskGroup) -> None:
         if self._has_changed("remotes", self._machines, self._nodes):

@@ -47,7 +47,8 @@ async def stream(call: Call) -> web.StreamResponse:
                 await send(message)
             sent = tables
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(published.wait(), BEAT_SECONDS)
+                async with asyncio.timeout(BEAT_SECONDS):
+                    await published.wait()
     return response
 
 

@@ -57,9 +57,10 @@ class Workers:
         process, self._spare = self._spare, None
         assert process and process.stdout
         try:
-            await asyncio.wait_for(process.stdout.readline(), _START_SECONDS)
-            asking = process.communicate(order.model_dump_json().encode())
-            output, _ = await asyncio.wait_for(asking, LONGEST_SECONDS)
+            async with asyncio.timeout(_START_SECONDS):
+                await process.stdout.readline()
+            async with asyncio.timeout(LONGEST_SECONDS):
+                output, _ = await process.communicate(order.model_dump_json().encode())
         except TimeoutError:
             remedy = "Try less, or use `sluice sim` or `sluice plan`, which have no limit."
             raise SluiceError(f"The simulation took over {LONGEST_SECONDS} s. {remedy}") from None

@@ -1,10 +1,8 @@
-import asyncio
 import gzip
 import json
 
 import pytest
 
-import simulator as sim
 from dashboard.routes import simulations
 from dashboard.simulating import comparing, tasks, workers
 from simulator import policies
@@ -85,25 +83,27 @@ async def test_only_what_is_offered_can_be_asked(serve, fields):
     assert status == 400 and answer["error"].startswith("Correct the ")
 
 
-async def test_uploads_have_a_size_and_simulations_a_turn_and_a_time(serve, monkeypatch):
-    sim.simulate(sim.build(sim.Settings.read([EXAMPLES / "continuum.yaml"])))  # Compiles it.
+def test_each_visitor_has_one_turn_and_all_have_two():
+    pool = workers.Workers(None)
+    with pool.turn("ann"), pool.turn("bo"):
+        for name, words in (("ann", "You have a simulation"), ("cy", "2 simulations")):
+            with pytest.raises(SluiceError, match=words), pool.turn(name):
+                pass
+    with pool.turn("ann"), pool.turn("cy"):
+        pass
+
+
+async def test_uploads_have_a_size_and_simulations_a_time(serve, monkeypatch):
     monkeypatch.setattr(simulations, "MAX_UPLOAD_BYTES", 1000)
-    page, rest = await (await serve()).sign_in(), asyncio.Queue()
+    page = await (await serve()).sign_in()
 
     def upload(data):
         return page.ask("POST", "/simulations", params=asking(), data=data)
 
-    async def slowly():
-        yield TRACE
-        yield await rest.get()
+    async def of_unstated_length():
+        yield TRACE * 99
 
-    assert (await upload(TRACE * 99))[0] == 413
-    first = asyncio.create_task(upload(slowly()))
-    async with asyncio.timeout(10):
-        while (status := (await upload(TRACE * 99))[0]) != 429 and not first.done():
-            assert status == 413
-    rest.put_nowait(TRACE * 99)
-    assert (await first)[0] in (413, 429)
+    assert [(await upload(data))[0] for data in (TRACE * 99, of_unstated_length())] == [413, 413]
     assert waits((await upload(TRACE))[1]) == [33]
     monkeypatch.setattr(workers, "LONGEST_SECONDS", 0.001)
     assert "took over 0.001 s" in (await upload(TRACE))[1]["error"]

@@ -88,7 +88,8 @@ def test_a_page_that_takes_each_change_has_the_boards_tables(boards):
     for tables in boards:
         for message in changes.between(sent, tables):
             page.take(message)
-        assert page.tables == (sent := tables)
+        sent = tables
+        assert page.tables == tables
         assert not list(changes.between(sent, json.loads(json.dumps(tables))))
 
 
