@@ -115,7 +115,7 @@ class BearerDoor:
 
     async def _receive(self, token: str, peer: str | None) -> Visitor:
         if self._tries[peer] >= MAX_TRIES_A_MINUTE:
-            raise Refusal(429, "Too many tokens have been tried from here. Wait a minute.")
+            raise Refusal(429, "Too many wrong tokens have been tried from here. Wait a minute.")
         self._tries[peer] += 1
         credentials = dataclasses.replace(self._nobody, header=f"Bearer {token}")
         async with contextlib.AsyncExitStack() as unless_kept:
@@ -127,6 +127,7 @@ class BearerDoor:
                 if error.status not in (401, 403):
                     raise
                 raise Refusal(401, "The cluster does not accept that token. Get another.") from None
+            self._tries[peer] = max(self._tries[peer] - 1, 0)
             await self._make_room(visitor.name)
             # Another request may have brought the same token meanwhile.
             kept = self._visitors.setdefault(_digest(token), visitor)

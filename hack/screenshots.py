@@ -25,10 +25,10 @@ def furnish():
     count = len(h.items("hosts"))
     lending = {"namespaces": [{"name": "team-b", "quota": {"instances": 2}}], "hostSelector": {}}
     main = {"quota": {"instances": count, "cpus": 2 * count}}
-    h.apply(h.thing("Site", "main-hall", SLUICE, spec=main))
-    h.apply(h.thing("Site", "annex", SLUICE, spec={"hourlyPrice": 0.4, "lending": lending}))
+    h.apply(h.thing("Site", "central", SLUICE, spec=main))
+    h.apply(h.thing("Site", "west", SLUICE, spec={"hourlyPrice": 0.4, "lending": lending}))
     for number in range(count):
-        site = "main-hall" if number < count - 2 else "annex"
+        site = "central" if number < count - 2 else "west"
         h.patch("host", layout.host_name(number), {"spec": {"site": site}})
     key = layout.SSH_KEY.with_suffix(".pub").read_text().strip()
     end = clock.format_time(time.time() + 8 * 3600)
@@ -70,7 +70,8 @@ def shoot(page, url, folder):
             if view == "simulate":
                 page.get_by_role("button", name="Compare").click()
             page.evaluate("new Promise(requestAnimationFrame)")
-            h.until("the view", lambda: not page.locator(".working").count())
+            h.until("the view", lambda: not page.locator(".working, .log:empty").count())
+            page.evaluate("scrollTo(0, 0)")
             name = f"{re.sub('/.*', '-open', view)}-{width}-{scheme}.png"
             page.screenshot(path=folder / name, full_page="/" not in view, animations="disabled")
 

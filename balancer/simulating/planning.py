@@ -16,6 +16,7 @@ from simulator import model
 from simulator.engine import state
 from simulator.outputs import statistics as figures
 from simulator.outputs.wording import duration
+from sluice.errors import SluiceError
 
 VERSION = 1
 SHORTEST_HORIZON, LONGEST_HORIZON = 3600.0, 31 * 86400.0
@@ -133,7 +134,11 @@ def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | No
     place, horizon = staged.stage.places[host], _usual_horizon(staged)
     if deadline:
         horizon = min(max(horizon, deadline + SHORTEST_HORIZON), LONGEST_HORIZON)
-    now = snapshot.hosts[place].state
+    if (now := snapshot.hosts[place].state) is State.UNAVAILABLE:
+        raise SluiceError(
+            f"{host} takes no new work now, so the simulator leaves it out. A move would still "
+            "wait for the jobs that it has."
+        )
     order = staged.stage.move(place, to, off=now is State.OFF, evicts=True)
     staying, moving = (
         sim.simulate(dataclasses.replace(scenario, until=staging.BEGINS + horizon))
@@ -148,8 +153,6 @@ def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | No
         return next(times, None)
 
     notes = [*terms.assumptions(), *_gaps(dataclasses.replace(snapshot, standstill=""), staged)]
-    if now is State.UNAVAILABLE:
-        notes.append(f"{host} takes no work now, so any that it still has is left out.")
     return Trial(
         horizon,
         _outcome("staying", f"{host} stays.", staged, staying),
@@ -160,7 +163,7 @@ def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | No
     )
 
 
-def rows(outcomes: Sequence[Outcome]) -> Iterator[list[str]]:
+def rows(outcomes: Sequence[Outcome], stopped: str = "Pods evicted") -> Iterator[list[str]]:
     """For people: each figure's title, and its value in each outcome."""
 
     def row(title: str, cell: Callable[[Outcome], str]) -> list[str]:
@@ -186,7 +189,7 @@ def rows(outcomes: Sequence[Outcome]) -> Iterator[list[str]]:
     yield row("Cost", lambda o: f"{o.cost:,.2f}")
     yield row("Moves", lambda o: str(o.moves))
     if any(outcome.evictions for outcome in outcomes):
-        yield row("Pods evicted", lambda o: str(o.evictions))
+        yield row(stopped, lambda o: str(o.evictions))
 
 
 def _usual_horizon(staged: Staged) -> float:

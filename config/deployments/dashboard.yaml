@@ -53,7 +53,7 @@ spec:
             - {name: authority, mountPath: /var/run/secrets/kubernetes.io/serviceaccount}
       volumes:
         - name: tmp
-          emptyDir: {medium: Memory}
+          emptyDir: {medium: Memory, sizeLimit: 256Mi}
         - name: authority
           configMap: {name: kube-root-ca.crt}
 ---

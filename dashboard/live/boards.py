@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from capi_provider.pool import snapshots
 from capi_provider.slurm.members import Member
 from dashboard.live import history, hosts, jobs, rows
-from dashboard.live.remotes import Remotes
+from dashboard.live.remotes import MAX_CLUSTERS, Remotes
 from dashboard.live.sources import Source, State
 from dashboard.live.spreads import Spread
 from sluice.kube.client import Client
@@ -26,6 +27,8 @@ Table = dict[str, Json]
 
 _SHORTEST_PAUSE_SECONDS, _HEAD_START_SECONDS = 0.05, 2.0
 _WORST_FIRST = (State.STALE, State.LOADING, State.DENIED, State.LIVE)
+_REMOTE = "pods of "
+log = logging.getLogger(__name__)
 
 
 class Board:
@@ -45,6 +48,8 @@ class Board:
             "bridges": Source(SlurmBridge.KIND, rows.bridge, stir, namespace),
             "balancers": Source(Balancer.KIND, rows.balancer, stir, namespace),
         }
+        self._first: list[Source[Any]] = [self._hosts, self._machines, self._sites]
+        self._first += self._plain.values()
         self._pods = Spread(kinds.POD, jobs.row, stir)
         self._leases = Spread(HostLease.KIND, rows.lease, stir)
         self._remotes = Remotes(api, namespace, stir)
@@ -72,7 +77,7 @@ class Board:
             await source.run(connect)
 
         async with asyncio.TaskGroup() as group:
-            for first in (self._hosts, self._machines, self._sites, *self._plain.values()):
+            for first in self._first:
                 group.create_task(first.run(connect))
             group.create_task(after_the_tiles(self._nodes))
             group.create_task(after_the_tiles(self._pods))
@@ -80,7 +85,10 @@ class Board:
             while True:
                 began = time.monotonic()
                 self._stirred.clear()
-                self._publish(group)
+                try:
+                    self._publish(self._build(group))
+                except Exception:
+                    self._give_up()
                 # Changes that come thick are taken together.
                 await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, 2 * (time.monotonic() - began)))
                 with contextlib.suppress(TimeoutError):
@@ -88,7 +96,20 @@ class Board:
                     async with asyncio.timeout(history.FIRST_STEP_SECONDS):
                         await self._stirred.wait()
 
-    def _publish(self, group: asyncio.TaskGroup) -> None:
+    def _publish(self, tables: dict[str, Table]) -> None:
+        waiting, self.tables, self.published = self.published, tables, asyncio.Event()
+        waiting.set()
+
+    def _give_up(self) -> None:
+        """Until the next round. The pages must not go on taking old tables for live."""
+        self._built_from.clear()
+        if "anything" not in self.tables.get("health", {}):
+            log.exception("The tables cannot be built")
+            trouble = "The dashboard has failed. Its log has the cause"
+            row = {"id": "anything", "state": State.STALE, "trouble": trouble, "since": time.time()}
+            self._publish(self.tables | {"health": {"anything": row}})
+
+    def _build(self, group: asyncio.TaskGroup) -> dict[str, Table]:
         if self._has_changed("remotes", self._machines, self._nodes):
             self._remotes.keep(self._remote_clusters(), group)
         tables, work = self.tables.copy(), (self._pods, self._remotes)
@@ -109,16 +130,21 @@ class Board:
         build(
             "sites", self._hosts.known and self._sites.known, self._quotas, self._hosts, self._sites
         )
-        tables["health"] = health = {row["id"]: row for row in self._health()}
-        loading = any(row["state"] is State.LOADING for row in health.values())
-        if self._history.is_due(now := time.time()) and (self._history.samples or not loading):
-            live = {name for name, row in health.items() if row["state"] is State.LIVE}
-            tiles = tables.get("hosts", {}) if "hosts" in live else {}
-            queues = tables.get("queues", {}) if "jobs" in live else {}
+        tables["health"] = {row["id"]: row for row in self._health()}
+        self._sample(tables)
+        return tables
+
+    def _sample(self, tables: dict[str, Table]) -> None:
+        states = {name: row["state"] for name, row in tables["health"].items()}
+        begun = self._history.samples or State.LOADING not in states.values()
+        if begun and self._history.is_due(now := time.time()):
+            unsure = {name for name, state in states.items() if state is not State.LIVE}
+            tiles = {} if "hosts" in unsure else tables.get("hosts", {})
+            queues = {} if "jobs" in unsure else tables.get("queues", {}).copy()
+            if any(name.startswith(_REMOTE) for name in unsure):
+                queues.pop(jobs.KUBERNETES, None)
             self._history.add(now, history.figures(tiles.values(), queues.values()))
             tables["history"] = {sample["id"]: sample for sample in self._history.samples}
-        waiting, self.tables, self.published = self.published, tables, asyncio.Event()
-        waiting.set()
 
     def _has_changed(self, name: str, *inputs: Source[Any] | Spread[Any] | Remotes) -> bool:
         before = self._built_from.get(name)
@@ -151,8 +177,11 @@ class Board:
     def _health(self) -> Iterable[Json]:
         single: dict[str, Source[Any]] = {"hosts": self._hosts, "machines": self._machines}
         single |= {"nodes": self._nodes, "sites": self._sites, **self._plain}
-        single |= {f"pods of {name}": source for name, source in self._remotes.sources.items()}
+        single |= {_REMOTE + name: source for name, source in self._remotes.sources.items()}
         yield from (_health_of(name, [source]) for name, source in single.items())
+        for name in self._remotes.omitted:
+            trouble = f"only {MAX_CLUSTERS} clusters are followed"
+            yield {"id": _REMOTE + name, "state": State.DENIED, "trouble": trouble, "since": 0}
         for name, spread in (("jobs", self._pods), ("leases", self._leases)):
             yield _health_of(name, spread.sources) | {"only": spread.namespaces}
 

@@ -83,6 +83,7 @@ def row(host: Host, holder: Member | None, work: Work, *, holders_known: bool) -
         "cluster": view.cluster,
         "group": view.group,
         "role": view.role,
+        "claim": claim and claim.id,
         "lease": view.lease,
         "freeAt": view.free_at,
         "note": view.waiting_for,

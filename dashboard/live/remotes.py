@@ -19,12 +19,13 @@ class Remotes:
 
     def __init__(self, api: Client, namespace: str, changed: Callable[[], None]) -> None:
         self.sources: dict[str, Source[Json]] = {}
+        self.omitted: list[str] = []
         self.revision = 0
         self._api, self._namespace, self._notify = api, namespace, changed
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def keep(self, clusters: Collection[str], group: asyncio.TaskGroup) -> None:
-        wanted = set(sorted(clusters)[:MAX_CLUSTERS])
+        wanted, self.omitted = set(sorted(clusters)[:MAX_CLUSTERS]), sorted(clusters)[MAX_CLUSTERS:]
         for name in self._tasks.keys() - wanted:
             self._tasks.pop(name).cancel()
             self.sources.pop(name, None)

@@ -16,7 +16,7 @@ from sluice.resources.kinds import Json, Key, Kind
 T = TypeVar("T")
 Connect = Callable[[], contextlib.AbstractAsyncContextManager[Client]]
 
-RETRY_SECONDS, POLL_SECONDS, DENIED_SECONDS = 1.0, 5.0, 30.0
+RETRY_SECONDS, MAX_RETRY_SECONDS, POLL_SECONDS, DENIED_SECONDS = 1.0, 20.0, 5.0, 30.0
 log = logging.getLogger(__name__)
 
 
@@ -47,13 +47,18 @@ class Source(Generic[T]):
         return self._mirror.items
 
     async def run(self, connect: Connect) -> None:
+        pause = RETRY_SECONDS
         while True:
+            began = time.monotonic()
             try:
                 async with connect() as api:
                     await self._follow(api)
             except Exception as error:
                 self._fail(error)
-            await asyncio.sleep(DENIED_SECONDS if self.state is State.DENIED else RETRY_SECONDS)
+            # Each try is a whole list, which an API server in trouble can do without.
+            lasted = time.monotonic() - began > DENIED_SECONDS
+            pause = RETRY_SECONDS if lasted else min(1.5 * pause, MAX_RETRY_SECONDS)
+            await asyncio.sleep(DENIED_SECONDS if self.state is State.DENIED else pause)
 
     async def _follow(self, api: Client) -> None:
         while True:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from capi_provider.pool import requests
 from capi_provider.pool.snapshots import Snapshot
+from dashboard.guards import Refusal
 from dashboard.routes.calls import Call, Form
 from dashboard.simulating import tasks
 from sluice import clock, names
@@ -27,6 +28,10 @@ class Move(Form):
     """None drains the Host, and returns it to the pool."""
     deadline_seconds: Annotated[int, Field(ge=0, le=366 * 86400)] | None = None
     fixed: bool = False
+    claim: str | None = None
+    """The claim that the visitor saw. The Host may have changed hands since."""
+    jobs: list[str] = Field(default_factory=list)
+    """The jobs that the visitor saw. A deadline must come as no surprise to others."""
 
 
 class Fixing(Form):
@@ -51,13 +56,16 @@ async def describe(call: Call) -> Json:
 async def predict(call: Call) -> Json:
     move = await _checked(call)
     task = tasks.Prediction(host=call.key.name, to=move.to, deadline=move.deadline_seconds)
-    with call.workers.turn(call.visitor.name):
+    async with call.workers.turn(call.visitor.name):
         return await call.workers.run(task, call.api.credentials, call.key.namespace)
 
 
 async def move(call: Call) -> Json:
     move = await _checked(call)
-    seconds = move.deadline_seconds
+    seconds, tiles = move.deadline_seconds, call.visitor.board.tables.get("hosts", {})
+    tile = tiles.get(call.key.name, {})
+    if seconds is not None and (unseen := set(tile.get("jobs", [])) - set(move.jobs)):
+        raise Refusal(409, f"Job {min(unseen)} has just started on {call.key.name}. Look again.")
     deadline = None if seconds is None else clock.format_time(math.ceil(time.time() + seconds))
     id_ = await requests.start(call.api, call.key, move.to, deadline)
     if move.fixed:
@@ -86,6 +94,8 @@ async def _checked(call: Call) -> Move:
     host = Host.model_validate(await call.api.get(Host.KIND, call.key))
     if objection := _objection(await _pool(call), host, move.to):
         raise SluiceError(objection)
+    if (host.spec.claim and host.spec.claim.id) != move.claim:
+        raise Refusal(409, f"{host.key.name} has changed hands. Look again.")
     return move
 
 

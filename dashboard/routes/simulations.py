@@ -1,6 +1,7 @@
 """Compares policies on a workload that is picked or uploaded."""
 
 import asyncio
+import contextlib
 import pathlib
 import tempfile
 
@@ -25,7 +26,8 @@ async def choices(call: Call) -> Json:
 async def compare(call: Call) -> Json:
     """The question is in the query, and an upload is the body."""
     question = parsed(tasks.Question, call.request.query.get("question", ""))
-    with call.workers.turn(call.visitor.name), tempfile.TemporaryDirectory() as folder:
+    async with call.workers.turn(call.visitor.name), contextlib.AsyncExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         task = tasks.Comparison(
             question=question, examples=call.settings.workloads, folder=pathlib.Path(folder)
         )

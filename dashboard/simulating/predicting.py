@@ -10,6 +10,8 @@ from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
 from sluice.resources.kinds import Json
 
+_STOPPED = "These figures stop only the part on this host, and take it to start again if it can."
+
 
 def predict(task: Prediction, credentials: Credentials, namespace: str) -> Json:
     async def look() -> looking.Look:
@@ -29,6 +31,7 @@ def predict(task: Prediction, credentials: Credentials, namespace: str) -> Json:
         "horizon": duration(trial.horizon_seconds),
         "emptySeconds": trial.empty_seconds,
         "arrivalSeconds": trial.arrival_seconds,
-        "rows": list(planning.rows([trial.staying, trial.moving])),
+        "rows": list(planning.rows([trial.staying, trial.moving], "Jobs and pods stopped")),
+        "caveats": [_STOPPED] * (trial.moving.evictions > trial.staying.evictions),
         "assumptions": [*trial.assumptions, *seen.notes],
     }

@@ -169,6 +169,7 @@ function askToCreate() {
         ],
         attempt.view(),
         footer(
+          attempt,
           preview && button("Back", back),
           attempt.submit(preview ? "Create" : "Show the manifests", {
             disabled: Boolean(preview?.refusal),

@@ -43,8 +43,16 @@ export function painter(root) {
   let shown = [];
   return (...children) => {
     const [old, fresh] = [shown, /** @type {View[]} */ ([])];
+    const focused = /** @type {HTMLElement | null} */ (document.activeElement);
     shown = flatten(children, "", []);
     patchChildren(root, old, shown, fresh);
+    // An element loses the focus when it is moved, as well as when it goes.
+    if (focused !== document.body && document.activeElement === document.body) {
+      const heir = [...root.querySelectorAll("h1, dialog[open] > header button")].at(-1);
+      /** @type {HTMLElement | undefined} */ (focused?.isConnected ? focused : heir)?.focus({
+        preventScroll: true,
+      });
+    }
     for (const view of fresh) view.unmount = view.props.mount(view.node);
   };
 }

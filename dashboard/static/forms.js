@@ -1,6 +1,7 @@
 // Dialogs, and the forms in them. What is typed stays in the elements until it is sent.
 
 import { h } from "./dom.js";
+import { news } from "./freshness.js";
 import { button, icon, problem } from "./parts.js";
 import { redraw, state, toast } from "./state.js";
 
@@ -37,9 +38,13 @@ export function dialog(kind, title, close, ...body) {
     "dialog",
     { key: title, class: kind, "aria-label": title, mount, onclose: close, onmousedown },
     h("header", null, h("h2", null, title), h("button.plain", shut, icon("close"))),
+    news(),
     h("div.body", null, body),
   );
 }
+
+/** @type {(element: HTMLElement) => void} */
+const reveal = (element) => element.scrollIntoView({ block: "center" });
 
 /** One request at a time, with what went wrong in the last. */
 export class Attempt {
@@ -63,15 +68,17 @@ export class Attempt {
   /** @type {(work: (values: Values) => Promise<unknown>) => (event: SubmitEvent) => void} */
   submits = (work) => (event) => {
     event.preventDefault();
-    const values = Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.target)));
-    this.run(() => work(values));
+    const form = /** @type {HTMLFormElement} */ (event.target);
+    const values = Object.fromEntries(new FormData(form));
+    // Closing the form stops no write, so a refusal must still be told.
+    this.run(() => work(values)).then(() => this.error && !form.isConnected && toast(this.error));
   };
 
   /** @type {(label: string, props?: Props) => View} */
   submit = (label, props) =>
     h("button.primary", { "aria-busy": this.busy && "true", ...props }, label);
 
-  view = () => this.error && problem(this.error);
+  view = () => this.error && h("div", { key: this.error, mount: reveal }, problem(this.error));
 }
 
 /**
@@ -86,7 +93,13 @@ export function prompt(title, verb, fields, send, props) {
       "sheet",
       title,
       () => show(null),
-      h("form", { onsubmit }, fields(), attempt.view(), footer(attempt.submit(verb, props))),
+      h(
+        "form",
+        { onsubmit },
+        fields(),
+        attempt.view(),
+        footer(attempt, attempt.submit(verb, props)),
+      ),
     );
   show(view);
 }
@@ -97,12 +110,12 @@ export function finish(view, news) {
   toast(news);
 }
 
-/** @type {(...buttons: Child[]) => View} */
-export const footer = (...buttons) =>
+/** @type {(attempt: Attempt, ...buttons: Child[]) => View} */
+export const footer = (attempt, ...buttons) =>
   h(
     "footer",
     null,
-    button("Cancel", () => show(null)),
+    button(attempt.busy ? "Close" : "Cancel", () => show(null)),
     buttons,
   );
 
@@ -123,12 +136,14 @@ export const input = (name, props) => h("input", { name, required: true, ...VERB
 /** @type {(name: string, value: number, min: number, max?: number) => View} */
 export const count = (name, value, min, max) => input(name, { type: "number", value, min, max });
 
-/** @type {(name: string, options: [string, string][], props?: Props) => View} */
-export const select = (name, options, props) =>
+/** @type {(name: string, options: [string, string][], props?: Props, chosen?: string) => View} */
+export const select = (name, options, props, chosen) =>
   h(
     "select",
     { name, ...props },
-    options.map(([value, text]) => h("option", { key: value, value }, text)),
+    options.map(([value, text]) =>
+      h("option", { key: value, value, selected: value === chosen }, text),
+    ),
   );
 
 /** @type {(props: Props, title: Child, about?: Child) => View} */

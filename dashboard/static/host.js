@@ -177,11 +177,6 @@ function profile(found) {
     h("h3", null, "Profile"),
     found?.failure && problem(found.failure),
     !known.length && hint("It has not been profiled."),
-    h(
-      "p.tags",
-      null,
-      found?.labels.map((/** @type {string} */ word) => h("span", null, word)),
-    ),
     known.length > 0 &&
       table(
         ["Name", "Value", "Origin"],
@@ -191,5 +186,10 @@ function profile(found) {
           h("span.hint", { title: stale ?? note }, spaced(origin), stale && ", stale"),
         ]),
       ),
+    h(
+      "p.tags",
+      null,
+      found?.labels.map((/** @type {string} */ word) => h("span", null, word)),
+    ),
   ];
 }

@@ -3,6 +3,7 @@
 import { ask, may } from "./api.js";
 import { h } from "./dom.js";
 import { dialog, field, input, prompt } from "./forms.js";
+import { unseenPods } from "./freshness.js";
 import { logPane } from "./logs.js";
 import { action, button, facts, heading, hint, mark, scope, status, unknown } from "./parts.js";
 import { derived, link, redraw, rowsOf, state } from "./state.js";
@@ -23,7 +24,8 @@ const jobs = derived("jobs", (rows) =>
     (a, b) =>
       STATES.indexOf(a.state) - STATES.indexOf(b.state) ||
       order(b.created, a.created) ||
-      order(a.id, b.id),
+      b.id.length - a.id.length ||
+      order(b.id, a.id),
   ),
 );
 
@@ -57,10 +59,7 @@ export function jobsView(id) {
     heading("Jobs"),
     scope("jobs"),
     rowsOf("bridges").map((bridge) => !bridge.mirror && mirrorNotice(bridge.id)),
-    rowsOf("health").map(
-      ({ id, state }) =>
-        id.startsWith("pods of ") && state === "denied" && hint(`You may not see the ${id}.`),
-    ),
+    unseenPods(),
     unknown("jobs", "pods") ?? listing(),
     id && jobDrawer(id),
   ];

@@ -130,7 +130,7 @@ function askForLease(namespace) {
         field(
           "Kind",
           select("type", [
-            ["VM", "Virtual machines"],
+            ["VM", "VMs"],
             ["Host", "Whole hosts"],
           ]),
         ),

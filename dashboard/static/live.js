@@ -9,6 +9,8 @@ const RETRY_MILLISECONDS = 1500;
 const KEY = "sluice-namespaces";
 let current = new AbortController();
 let heardAt = 0;
+/** @type {Set<string>} Tables from an earlier connection, which this one has yet to replace. */
+let inherited = new Set();
 
 /** Start afresh. A hidden tab lets go, as a browser allows few connections to one server. */
 export async function connect() {
@@ -51,13 +53,31 @@ async function listen(replaced) {
 
 /** @type {(message: Record<string, any>) => void} */
 function take({ table, rows, gone, whole, withdrawn, ...rest }) {
-  if (rest.user) Object.assign(state, rest);
+  if (rest.user) {
+    Object.assign(state, rest);
+    inherited = new Set(Object.keys(state.tables).filter((name) => name !== "history"));
+  }
   if (rest.now) [state.skew, heardAt] = [rest.now - Date.now() / 1000, rest.now];
   if (whole) state.tables[table] = new Map();
   for (const row of rows ?? []) state.tables[table].set(row.id, row);
   for (const id of gone ?? []) state.tables[table].delete(id);
-  if (withdrawn) delete state.tables[table];
-  if (table) state.versions[table] = (state.versions[table] ?? 0) + 1;
-  if (table === "health") state.lostAt = 0;
+  if (table) changed(table, withdrawn);
+  if (table && !inherited.has("health")) {
+    for (const name of inherited) if (isDenied(name)) changed(name, true);
+    if (!inherited.size) state.lostAt = 0;
+  }
   redraw();
 }
+
+/** @type {(table: string, withdrawn: boolean) => void} */
+function changed(table, withdrawn) {
+  if (withdrawn) delete state.tables[table];
+  inherited.delete(table);
+  state.versions[table] = (state.versions[table] ?? 0) + 1;
+}
+
+/** @type {(table: string) => boolean} */
+const isDenied = (table) =>
+  (({ queues: ["jobs"], sites: ["sites", "hosts"] })[table] ?? [table]).some(
+    (source) => state.tables.health?.get(source)?.state === "denied",
+  );

@@ -37,7 +37,13 @@ export function logPane(job) {
       stop.signal,
       (state, message) => stop.signal.aborted || change({ state, message }),
     );
-    return () => stop.abort();
+    // A browser allows few connections to one server, so a hidden tab lets go of its own.
+    const pause = () => (document.hidden ? stop.abort() : change({ round: round + 1 }));
+    document.addEventListener("visibilitychange", pause);
+    return () => {
+      document.removeEventListener("visibilitychange", pause);
+      stop.abort();
+    };
   };
   const kind = pane.state === "following" ? "running" : pane.state === "broken" ? "bad" : "quiet";
   const names = job.containers.map((/** @type {string} */ name) => [name, name]);
@@ -48,7 +54,8 @@ export function logPane(job) {
       "div.buttons",
       null,
       h("h3", null, "Log"),
-      names.length > 1 && select("container", names, { "aria-label": "Container", onchange }),
+      names.length > 1 &&
+        select("container", names, { "aria-label": "Container", onchange }, container),
       button("Previous run", () => change({ previous: !previous }), {
         "aria-pressed": String(previous),
       }),

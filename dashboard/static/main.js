@@ -4,6 +4,7 @@ import { isBearer, signIn, signOut } from "./api.js";
 import { clusters } from "./clusters.js";
 import { h, painter } from "./dom.js";
 import { Attempt, field, input } from "./forms.js";
+import { news, staleness } from "./freshness.js";
 import { jobsView } from "./jobs.js";
 import { leases } from "./leases.js";
 import { connect } from "./live.js";
@@ -12,7 +13,7 @@ import { pool } from "./pool.js";
 import { simulate } from "./simulate.js";
 import { sites } from "./sites.js";
 import { drawWith, link, redraw, route, rowsOf, state } from "./state.js";
-import { clock, spaced } from "./words.js";
+import { spaced } from "./words.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -21,16 +22,6 @@ const TABS = /** @type {(keyof typeof VIEWS)[]} */ (Object.keys(VIEWS));
 const paint = painter(/** @type {Element} */ (document.getElementById("app")));
 const entering = new Attempt();
 const brand = () => h("span.brand", null, h("img", { src: "icon.svg", alt: "" }), "Sluice");
-
-/** @type {() => string} Why what is shown may be out of date. */
-function staleness() {
-  if (state.lostAt) return `The dashboard has not answered since ${clock(state.lostAt)}.`;
-  const stale = rowsOf("health").filter((row) => row.state === "stale");
-  if (!stale.length) return "";
-  const since = clock(Math.min(...stale.map((row) => row.since)));
-  const what = stale.length > 3 ? "the cluster" : stale.map((row) => row.id).join(", ");
-  return `No news of ${what} since ${since}. ${stale[0].trouble.replace(/\.?$/, ".")}`;
-}
 
 /** @type {() => Child} */
 function frame() {
@@ -67,16 +58,13 @@ function frame() {
           : status("good", "Live"),
       isBearer() && button("Sign out", leave),
     ),
-    stale &&
-      h(
-        "div.stale",
-        { role: "alert" },
-        icon("bad"),
-        h("p", null, h("strong", null, "This is the last state seen. "), stale),
-      ),
-    h("main", { key: tab, class: stale && "faded" }, VIEWS[tab](rest.join("/"))),
+    news(),
+    h(
+      "main",
+      { key: tab, mount: () => scrollTo(0, 0), class: stale && "faded" },
+      VIEWS[tab](rest.join("/")),
+    ),
     state.dialog?.(),
-    h("div.toast", { role: "status" }, state.toast && h("p", null, state.toast)),
   ];
 }
 

@@ -2,6 +2,7 @@
 
 import { ceiling, lines } from "./charts.js";
 import { h } from "./dom.js";
+import { unseenPods } from "./freshness.js";
 import { hostDrawer } from "./host.js";
 import { showSide } from "./jobs.js";
 import { card, heading, hint, mark, problem, SIDES, unknown } from "./parts.js";
@@ -13,7 +14,7 @@ import { age, clock, counted, number, size, spaced } from "./words.js";
 /** @typedef {import("./state.js").Row} Row */
 
 const MOST_LARGE_TILES = 48;
-const LISTED_DECISIONS = 6;
+const LISTED_DECISIONS = 5;
 const BOTH = ["Slurm", "Kubernetes"];
 const hosts = derived("hosts", (rows) => rows.sort((a, b) => byName(a.id, b.id)));
 const samples = derived("history", (rows) => rows.sort((a, b) => a.time - b.time));
@@ -127,6 +128,7 @@ function queues() {
         BOTH.map((side) => queue(state.tables.queues.get(side) ?? {})),
       ),
       only && hint(`Only in ${only.join(", ")}.`),
+      unseenPods(),
       unmirrored &&
         hint(
           "Jobs from sbatch are not counted until you ",

@@ -149,7 +149,9 @@ function outcome() {
       })),
       Number(figure.startsWith("utilisation")),
     );
-  return [
+  return h(
+    "div.stack",
+    { key: "result", mount },
     card(
       title,
       h(
@@ -168,7 +170,7 @@ function outcome() {
         figures.map((/** @type {Row} */ f) => [f.label, ...f.cells]),
       ),
     ),
-  ];
+  );
 }
 
 /** @type {(result: Row) => Child} */

@@ -1,10 +1,12 @@
 """The dashboard in real Chromium: as the lab's admin, and as somebody who may only look."""
 
 import base64
+import contextlib
 import datetime
 import json
 import re
 import signal
+import subprocess
 
 import pytest
 import yaml
@@ -12,8 +14,9 @@ from playwright.sync_api import expect
 
 from dashboard import server
 from sluice import clock, names
-from sluice_lab import commands, layout
-from tests.e2e import browsing
+from sluice_lab import commands, kubectl, layout, release
+from tests import support
+from tests.e2e import browsing, clusterctl, in_cluster
 from tests.e2e import harness as h
 
 IN_TEAM = "--namespace=team-b"
@@ -105,8 +108,13 @@ def test_a_host_is_moved_by_keyboard_after_a_prediction_then_drained_and_replace
     expect(drawer.get_by_role("rowheader", name="cores")).to_be_visible()
     choose(page, "Move…")
     expect(page.locator(".prediction")).to_contain_text(
-        re.compile(f"{host} would be empty in (29|30) min, and in cloud-workers"), **SLOW
+        re.compile(f"{host} would be empty in (29|30) min, and join cloud-workers"), **SLOW
     )
+    page.get_by_label("Jobs that still run").select_option("Requeue them after a day")
+    page.get_by_label("Jobs that still run").select_option("Requeue them now")
+    expect(page.get_by_role("alert")).to_contain_text(f"Running now: {job.id}.")
+    expect(page.locator(".prediction")).to_contain_text("Jobs and pods stopped", **SLOW)
+    page.get_by_label("Jobs that still run").select_option(index=0)
     assert "move" not in h.get("host", host)["spec"]
     choose(page, "Move")
     expect(tile(page, host)).to_have_accessible_name(f"{host}: Slurm, Draining, to cloud-workers")
@@ -118,7 +126,9 @@ def test_a_host_is_moved_by_keyboard_after_a_prediction_then_drained_and_replace
     expect(drawer).to_contain_text("Move done")
 
     choose(page, "Drain…")
-    expect(page.locator(".prediction")).to_contain_text("would be empty at once, and free", **SLOW)
+    expect(page.locator(".prediction")).to_contain_text(
+        "would be empty at once, and be free", **SLOW
+    )
     choose(page, "Drain")
     expect(page.get_by_role("dialog")).to_have_count(1)
     page.keyboard.press("Escape")
@@ -266,8 +276,9 @@ def test_a_read_only_identity_can_write_nothing_and_read_no_other_log(browser, v
     h.patch("host", moving, {"spec": {"move": {"id": "00000001", "to": "cloud-workers"}}})
     cluster = {"name": "new", "workers": 1, "sharedFolder": "/shared", "account": "lab1"}
     seen = h.get("machinedeployment", "hpc-compute")["spec"]["replicas"]
+    claim = h.get("host", host)["spec"]["claim"]["id"]
     writes = {
-        "POST /hosts/{name}/move": (host, {"to": "cloud-workers"}),
+        "POST /hosts/{name}/move": (host, {"to": "cloud-workers", "claim": claim}),
         "DELETE /hosts/{name}/move": (moving, None),
         "PUT /hosts/{name}/fixed": (host, {"fixed": True}),
         "POST /clusters": ("", cluster),
@@ -345,9 +356,41 @@ def test_a_lost_connection_shows_as_stale_and_keeps_the_pool(own, page):
     try:
         expect(page.get_by_role("alert")).to_contain_text("This is the last state seen.")
         expect(page.locator(".tile")).to_have_count(layout.DEFAULT_HOSTS)
+        tile(page, "host-0").click()
+        expect(page.get_by_role("dialog")).to_contain_text("This is the last state seen.")
+        press(page, "Close")
     finally:
         own.process.send_signal(signal.SIGCONT)
     expect(page.get_by_role("banner")).to_contain_text("Live")
+
+
+@pytest.mark.slow
+def test_in_a_pod_it_has_no_identity_and_serves_a_token_over_tls(browser, viewer):
+    in_cluster.push_image(release.version())
+    clusterctl.write_repository()
+    manifests = f"--kustomize={clusterctl.FOLDER}/dashboard"
+    with in_cluster.pod_network(), contextlib.ExitStack() as stack:
+        h.run("apply", manifests)
+        stack.callback(h.run, "delete", manifests)
+        h.until("the pod", lambda: in_cluster.pod("dashboard"), 240)
+        assert (
+            in_cluster.inside("dashboard", "ls", "/run/secrets/kubernetes.io/serviceaccount")
+            == "ca.crt"
+        )
+        port = support.free_port()
+        forward = ["port-forward", in_cluster.SYSTEM, "service/sluice-dashboard", f"{port}:443"]
+        forwarding = stack.enter_context(
+            subprocess.Popen(kubectl.command(*forward), stdout=subprocess.PIPE)
+        )
+        stack.callback(forwarding.terminate)
+        forwarding.stdout.readline()
+        page = stack.enter_context(browsing.tab(browser, ignore_https_errors=True))
+        page.goto(f"https://127.0.0.1:{port}/")
+        browsing.sign_in(page, viewer)
+        expect(page.locator(".tile")).to_have_count(layout.DEFAULT_HOSTS)
+        go(page, "Simulate")
+        press(page, "Compare")
+        expect(page.get_by_role("rowheader", name="Mean wait")).to_be_visible(timeout=200_000)
 
 
 def test_every_view_fits_a_phone(page):

@@ -5,7 +5,6 @@ import re
 
 import aiohttp
 import pytest
-from aiohttp import web
 
 from dashboard import server
 from dashboard.live import sources
@@ -61,18 +60,13 @@ class FakePage:
 
 @pytest.fixture
 async def cluster(monkeypatch):
-    for name in ("RETRY_SECONDS", "POLL_SECONDS", "DENIED_SECONDS"):
+    for name in ("RETRY_SECONDS", "MAX_RETRY_SECONDS", "POLL_SECONDS", "DENIED_SECONDS"):
         monkeypatch.setattr(sources, name, 0.05)
     fake, port = FakeCluster(), support.free_port()
     fake.put("hosts", builders.host("h").to_json())
-    runner = web.ServerRunner(
-        web.Server(fake.handle, handler_cancellation=True), shutdown_timeout=0.1
-    )
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
     fake.credentials = Given(f"http://127.0.0.1:{port}", None, header="Bearer admin-token")
-    yield fake
-    await runner.cleanup()
+    async with fake.serving(port):
+        yield fake
 
 
 @pytest.fixture

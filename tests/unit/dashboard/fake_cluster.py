@@ -6,6 +6,8 @@ import re
 
 from aiohttp import web
 
+from sluice.control import ports
+
 _PATH = re.compile(r"/apis?(?:/[^/]*\.[^/]*)?/v\w+(?:/namespaces/([^/]+)(?=/))?/([^/]+)(?:/(.*))?")
 
 
@@ -23,6 +25,11 @@ class FakeCluster:
         for queue, (kind, namespace) in self._watches.items():
             if kind == plural and namespace in (None, metadata.get("namespace")):
                 queue.put_nowait({"type": "MODIFIED", "object": body})
+
+    def serving(self, port):
+        server = web.Server(self.handle, handler_cancellation=True)
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        return ports.serving(runner, ports.Address("127.0.0.1", port), None)
 
     def end_watches(self):
         for queue in self._watches:

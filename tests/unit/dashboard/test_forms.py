@@ -100,3 +100,23 @@ async def test_bad_input_is_told_why_and_nothing_is_written(
     answer = await page.ask(*line.split(), json=body)
     assert answer[0] == status and words in answer[1]["error"], answer
     assert [path for _, verb, path in cluster.requests[1:] if verb not in ("GET", "watch")] == []
+
+
+async def test_a_move_is_refused_if_the_host_has_a_claim_or_a_job_that_was_not_seen(cluster, serve):
+    cluster.allows = lambda user, verb, plural, namespace: plural != "machinedeployments"
+    cluster.put("hosts", builders.host("h", claim={"id": "claim002", "machine": "m"}).to_json())
+    spec = {"clusterName": "c", "bootstrap": {"configRef": {"kind": "SlurmConfig"}}}
+    spec["infrastructureRef"] = {"kind": "SluiceMachine", "name": "m"}
+    metadata, status = {"name": "m", "namespace": "default"}, {"nodeRef": {"name": "n"}}
+    cluster.put("machines", {"metadata": metadata, "spec": spec, "status": status})
+    metadata = {"name": "n", "annotations": {"sluice.dev/jobs": "7,8"}}
+    status = {"conditions": [{"type": "SlurmReachable", "status": "True"}]}
+    cluster.put("nodes", {"metadata": metadata, "status": status})
+    page = await (await serve()).sign_in()
+    async with page.open("GET", "/tables") as stream:
+        await page.until(stream, lambda tables: tables["hosts"]["h"]["jobs"])
+    seen = {"to": None, "deadlineSeconds": 0, "claim": "claim002", "jobs": ["7", "8"]}
+    for change, words in (({"claim": "claim001"}, "changed hands"), ({"jobs": ["7"]}, "Job 8")):
+        status, answer = await page.ask("POST", "/hosts/h/move", json=seen | change)
+        assert status == 409 and words in answer["error"]
+    assert "PATCH" not in {verb for _, verb, _ in cluster.requests}

@@ -1,5 +1,7 @@
+import asyncio
 import gzip
 import json
+import tempfile
 
 import pytest
 
@@ -83,17 +85,25 @@ async def test_only_what_is_offered_can_be_asked(serve, fields):
     assert status == 400 and answer["error"].startswith("Correct the ")
 
 
-def test_each_visitor_has_one_turn_and_all_have_two():
+async def test_each_visitor_has_one_turn_and_all_have_two(monkeypatch):
+    async def take(name):
+        async with pool.turn(name):
+            return name
+
     pool = workers.Workers(None)
-    with pool.turn("ann"), pool.turn("bo"):
-        for name, words in (("ann", "You have a simulation"), ("cy", "2 simulations")):
-            with pytest.raises(SluiceError, match=words), pool.turn(name):
-                pass
-    with pool.turn("ann"), pool.turn("cy"):
-        pass
+    async with pool.turn("ann"):
+        next_question = asyncio.create_task(take("ann"))
+        await asyncio.sleep(0)
+        monkeypatch.setattr(workers, "HANDOVER_SECONDS", 0)
+        async with pool.turn("bo"):
+            for name, words in (("ann", "You have a simulation"), ("cy", "2 simulations")):
+                with pytest.raises(SluiceError, match=words):
+                    await take(name)
+    assert await next_question == "ann"
 
 
-async def test_uploads_have_a_size_and_simulations_a_time(serve, monkeypatch):
+async def test_uploads_have_a_size_and_simulations_a_time(serve, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(simulations, "MAX_UPLOAD_BYTES", 1000)
     page = await (await serve()).sign_in()
 
@@ -107,3 +117,4 @@ async def test_uploads_have_a_size_and_simulations_a_time(serve, monkeypatch):
     assert waits((await upload(TRACE))[1]) == [33]
     monkeypatch.setattr(workers, "LONGEST_SECONDS", 0.001)
     assert "took over 0.001 s" in (await upload(TRACE))[1]["error"]
+    assert list(tmp_path.iterdir()) == []

@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -9,10 +10,22 @@ from dashboard.live import changes, history, hosts, jobs
 from sluice import names
 from sluice.resources.kinds import Key
 from slurm_bridge.v1 import bridge_pb2 as pb
+from tests import support
 from tests.unit import builders
 from tests.unit.dashboard.conftest import FakePage
+from tests.unit.dashboard.fake_cluster import FakeCluster
 from vkubelet import mirrors, statuses
 from vkubelet.reports import Report
+
+FAR_MACHINE = {
+    "metadata": {"name": "m", "namespace": "default"},
+    "spec": {
+        "clusterName": "far",
+        "bootstrap": {},
+        "infrastructureRef": {"kind": "K", "name": "m"},
+    },
+    "status": {"nodeRef": {"name": "n"}},
+}
 
 
 def pod(name, namespace="default", **status):
@@ -65,6 +78,57 @@ async def test_each_visitor_gets_only_what_their_own_rights_show(cluster, serve)
         allowed.clear()
         cluster.end_watches()
         await page.until(stream, lambda tables: "jobs" not in tables)
+
+
+async def test_a_fault_in_building_the_tables_shows_as_stale(cluster, serve, monkeypatch):
+    page = await (await serve()).sign_in()
+    async with page.open("GET", "/tables") as stream:
+        await page.until(stream, lambda tables: tables["hosts"])
+        with monkeypatch.context() as broken:
+            broken.setattr(hosts, "row", None)
+            cluster.put("hosts", builders.host("new").to_json())
+            await page.until(stream, state("anything", "stale"))
+        await page.until(stream, lambda tables: "new" in tables["hosts"])
+
+
+async def test_pods_of_a_cluster_that_cannot_be_read_are_not_counted_as_none(cluster, serve):
+    cluster.allows = lambda user, verb, plural, namespace: plural != "secrets"
+    cluster.put("machines", FAR_MACHINE)
+    page = await (await serve()).sign_in()
+    async with page.open("GET", "/tables") as stream:
+        await page.until(stream, state("pods of far", "denied"))
+        await page.until(
+            stream,
+            lambda tables: any(
+                "waitingKubernetes" not in row and "waitingSlurm" in row
+                for row in tables["history"].values()
+            ),
+        )
+
+
+async def test_a_cluster_with_its_own_api_server_gives_its_pods(cluster, serve):
+    far, port = FakeCluster(), support.free_port()
+    far.put("pods", pod("p"))
+    place, user = {"server": f"http://127.0.0.1:{port}"}, {"token": "admin-token"}
+    kubeconfig = {
+        "current-context": "x",
+        "contexts": [{"name": "x", "context": {"cluster": "x", "user": "x"}}],
+        "clusters": [{"name": "x", "cluster": place}],
+        "users": [{"name": "x", "user": user}],
+    }
+    data = {"value": base64.b64encode(json.dumps(kubeconfig).encode()).decode()}
+    cluster.put(
+        "secrets", {"metadata": {"name": "far-kubeconfig", "namespace": "default"}, "data": data}
+    )
+    cluster.put("machines", FAR_MACHINE)
+    async with far.serving(port):
+        page = await (await serve()).sign_in()
+        async with page.open("GET", "/tables") as stream:
+            await page.until(
+                stream, lambda tables: tables["jobs"]["far/default/p"]["cluster"] == "far"
+            )
+        await page.ask("GET", "/logs?cluster=far&namespace=default&pod=p&container=main")
+    assert any("/pods/p/log?" in path for _, _, path in far.requests)
 
 
 async def test_a_role_without_watch_is_served_by_polling(cluster, serve):

@@ -143,3 +143,9 @@ def test_a_free_host_that_a_person_moves_starts_the_waiting_job():
     assert [trial.arrival_seconds, *trial.moving.starts.values()] == pytest.approx(
         [MOVE] * 2, abs=0.01
     )
+
+
+def test_a_move_of_a_host_that_the_simulator_leaves_out_is_not_predicted():
+    drained = dataclasses.replace(HOSTS[0], state=State.UNAVAILABLE)
+    with pytest.raises(SluiceError, match="takes no new work"):
+        planning.try_move(snapshot([drained, HOSTS[1]]), "a", None)
