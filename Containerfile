@@ -1,4 +1,4 @@
-# The manager and the virtual kubelet. sluice_lab/build/product.py builds the same without an engine.
+# All of Sluice's processes. sluice_lab/build/product.py builds the same without an engine.
 ARG BASE=debian:trixie-slim
 
 FROM ${BASE} AS runtime

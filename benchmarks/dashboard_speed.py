@@ -130,7 +130,7 @@ def measure(cluster, browser, hosts, jobs, rounds):
             page.keyboard.press("Enter")
             cold.append(first_view(page, began, hosts, jobs))
     yield "A new identity's tiles", some, [times[0] for times in cold], FIRST_VIEW_SECONDS
-    yield "A new identity's queues", every, [times[1] for times in cold], None
+    yield "A new identity's queues", every, [times[1] for times in cold], FIRST_VIEW_SECONDS
 
     with browsing.dashboard(cluster.kubeconfig) as served:
         warm = []
@@ -179,8 +179,8 @@ def main():
             cluster, browser, given.hosts, given.jobs, given.rounds
         ):
             base, median = statistics.median(plain), statistics.median(times)
-            met = target is None or max(times) <= target
-            verdict = f"{target:g} s: {'met' if met else 'MISSED'}" if target else ""
+            met = max(times) <= target
+            verdict = f"{target:g} s: {'met' if met else 'MISSED'}"
             figures = f"{base:7.3f} s{median:7.2f} s{max(times):7.2f} s{median / base:7.1f}"
             print(f"{title:36}{figures}  {verdict}", flush=True)
             missed |= not met

@@ -69,6 +69,8 @@ def save(path: pathlib.Path, found: Json) -> None:
 
 def write_features(folder: pathlib.Path, found: Json) -> None:
     """For Node Feature Discovery's local source."""
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is not a folder. Create it, or name another with --nfd-dir")
     lines = [f"# +expiry-time={values.timestamp(time.time() + _NFD_SECONDS)}"]
     lines += [f"{key}={value}" for key, value in labels.of_node(found).items()]
     _replace(folder / "sluice", "".join(f"{line}\n" for line in lines))

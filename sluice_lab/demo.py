@@ -91,6 +91,7 @@ def _next_steps(*, balanced: bool) -> str:
         "lab kubectl describe balancer lab",
         "plan",
     ]
-    steps = ["lab kubectl get machines,nodes", *(by_itself if balanced else by_hand), "lab down"]
+    steps = ["dashboard", "lab kubectl get machines,nodes", *(by_itself if balanced else by_hand)]
+    steps.append("lab down")
     lines = (f"  {shlex.quote(sys.argv[0])} {step}" for step in steps)
     return "\n".join(["\nThe lab is still up. Try next:", *lines])
