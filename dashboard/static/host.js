@@ -6,7 +6,7 @@ import { Attempt, dialog } from "./forms.js";
 import { jobList } from "./jobs.js";
 import { askToMove } from "./move.js";
 import { action, facts, hint, mark, problem, SIDES, table, unknown, working } from "./parts.js";
-import { link, state } from "./state.js";
+import { link, route, state } from "./state.js";
 import { doing } from "./tiles.js";
 import { age, counted, number, relative, size, spaced } from "./words.js";
 
@@ -53,7 +53,7 @@ export function hostDrawer(name) {
     host.step ? progress(host) : host.note && h("p.notice", null, host.note),
     failed && problem(`Its last move failed. ${host.lastMove.message}`),
     host.anomalies?.map((/** @type {string} */ text) => problem(text)),
-    h("div.buttons", null, buttons(host, detail)),
+    h("div.buttons", null, buttons(host)),
     writing.view(),
     facts([
       ["Group", host.group ?? host.cluster],
@@ -74,17 +74,21 @@ export function hostDrawer(name) {
   );
 }
 
-/** @type {(host: Row, detail?: Row) => Child} */
-function buttons(host, detail) {
+/** @type {(host: Row) => Child} */
+function buttons(host) {
   /** @type {(method: string, part: string, body?: object) => () => void} */
   const write = (method, part, body) => () =>
     opened.writing.run(() => ask(method, `hosts/${host.id}/${part}`, { body }));
-  /** @type {(draining: boolean) => () => void} */
-  const move = (draining) => () => detail && askToMove(host, detail.destinations, draining);
+  /** @type {(draining: boolean) => () => void} Where it may go has perhaps just changed. */
+  const move = (draining) => () =>
+    opened.writing.run(async () => {
+      const { destinations } = await ask("GET", `hosts/${host.id}`);
+      if (route()[1] === host.id) askToMove(host, destinations, draining);
+    });
   const allowed = may("move");
   return [
-    !host.step && detail && action("Move…", allowed, move(false), { class: "primary" }),
-    !host.step && detail && host.group && action("Drain…", allowed, move(true)),
+    !host.step && action("Move…", allowed, move(false), { class: "primary" }),
+    !host.step && host.group && action("Drain…", allowed, move(true)),
     host.step && !host.committed && action("Cancel the move", allowed, write("DELETE", "move")),
     host.fixed &&
       action("Let the Balancer use it", allowed, write("PUT", "fixed", { fixed: false })),

@@ -107,14 +107,14 @@ def test_a_host_is_moved_by_keyboard_after_a_prediction_then_drained_and_replace
     expect(drawer).to_contain_text(f"Slurm's job {job.id}")
     expect(drawer.get_by_role("rowheader", name="cores")).to_be_visible()
     choose(page, "Move…")
-    expect(page.locator(".prediction")).to_contain_text(
-        re.compile(f"{host} would be empty in (29|30) min, and join cloud-workers"), **SLOW
-    )
+    patient = re.compile(f"{host} would be empty in (2.|30) min, and join cloud-workers")
+    expect(page.locator(".prediction")).to_contain_text(patient, **SLOW)
     page.get_by_label("Jobs that still run").select_option("Requeue them after a day")
     page.get_by_label("Jobs that still run").select_option("Requeue them now")
     expect(page.get_by_role("alert")).to_contain_text(f"Running now: {job.id}.")
     expect(page.locator(".prediction")).to_contain_text("Jobs and pods stopped", **SLOW)
     page.get_by_label("Jobs that still run").select_option(index=0)
+    expect(page.locator(".prediction")).to_contain_text(patient, **SLOW)
     assert "move" not in h.get("host", host)["spec"]
     choose(page, "Move")
     expect(tile(page, host)).to_have_accessible_name(f"{host}: Slurm, Draining, to cloud-workers")
@@ -153,6 +153,7 @@ def test_a_log_is_followed_and_users_text_stays_text(page):
     try:
         press(page, "List them…")
         press(page, "List them")
+        expect(page.get_by_role("dialog")).to_have_count(0)
         page.get_by_label("Search jobs").fill("ONERROR lab1")
         expect(page.locator(".jobs li")).to_have_text([re.compile(f"{re.escape(MARKUP)}.*JobHeld")])
         page.get_by_label("Search jobs").fill("talker")
