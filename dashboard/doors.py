@@ -32,6 +32,8 @@ class Door(Protocol):
     async def run(self) -> None:
         """Until it is cancelled."""
 
+    async def aclose(self) -> None: ...
+
 
 class LinkDoor:
     """Whoever opens the printed link acts as the person who started the dashboard."""
@@ -56,13 +58,13 @@ class LinkDoor:
         return self._visitor
 
     async def run(self) -> None:
-        try:
-            await self._visitor.verify()
-            self._visitor.watch()
-            self._print_link(f"The dashboard acts as {self._visitor.name}. Open, once:")
-            await asyncio.Event().wait()
-        finally:
-            await self._visitor.close()
+        await self._visitor.verify()
+        self._visitor.watch()
+        self._print_link(f"The dashboard acts as {self._visitor.name}. Open, once:")
+        await asyncio.Event().wait()
+
+    async def aclose(self) -> None:
+        await self._visitor.close()
 
     def _print_link(self, lead: str) -> None:
         token = secrets.token_urlsafe(32)
@@ -103,15 +105,15 @@ class BearerDoor:
 
     async def run(self) -> None:
         self._announce(f"The dashboard takes bearer tokens at {self._settings.url}")
-        try:
-            while True:
-                await asyncio.sleep(60)
-                self._tries.clear()
-                for key in self._idle(LINGER_SECONDS):
-                    await self._dismiss(key)
-        finally:
-            for key in list(self._visitors):
+        while True:
+            await asyncio.sleep(60)
+            self._tries.clear()
+            for key in self._idle(LINGER_SECONDS):
                 await self._dismiss(key)
+
+    async def aclose(self) -> None:
+        for key in list(self._visitors):
+            await self._dismiss(key)
 
     async def _receive(self, token: str, peer: str | None) -> Visitor:
         if self._tries[peer] >= MAX_TRIES_A_MINUTE:

@@ -56,6 +56,7 @@ async def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     context = ports.tls(settings.certificates, settings.known_names) if settings.encrypted else None
     door = (doors.BearerDoor if settings.bearer else doors.LinkDoor)(settings, announce)
     async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(door.aclose)
         workers = await stack.enter_async_context(contextlib.aclosing(Workers(settings.network)))
         runner = web.AppRunner(
             _application(settings, door, workers),
