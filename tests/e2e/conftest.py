@@ -1,10 +1,13 @@
 """The tests run in file order on one lab. Each leaves the demo's clusters as it found them."""
 
+import contextlib
 import os
 import pathlib
+import warnings
 
 import pytest
 
+from sluice.errors import SluiceError
 from sluice_lab import commands, lab, layout
 from tests.e2e import harness as h
 from tests.e2e import haste, management
@@ -33,6 +36,15 @@ def hasty_lab():
         yield
 
 
+def resume_nodes():
+    """Slurm may close a node by itself after a crash that a test has caused."""
+    for line in set(h.slurm("sinfo -hN -t drain,down -o '%N %T %E'").splitlines()):
+        node, state, reason = line.split(" ", 2)
+        if state.startswith(("drain", "down")) and not reason.startswith("sluice"):
+            warnings.warn(f"Resuming {node}, which was left {state}: {reason}", stacklevel=1)
+            h.slurm(f"scontrol update nodename={node} state=resume || true")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def demo_clusters(hasty_lab):
     lab.require_up()
@@ -43,7 +55,8 @@ def demo_clusters(hasty_lab):
     if lab.is_up():
         lab.up()
         # So that the job of a failed test does not fail the next file too.
-        h.slurm("scancel --user=lab1")
+        h.slurm("scancel --user=lab1; scancel --user=lab2")
+        resume_nodes()
         h.delete(
             "cronjobs,jobs,daemonsets,services,pvc,pv,deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
             "-A",
@@ -72,4 +85,7 @@ def pytest_runtest_makereport(call):
         for name, log in management.logs().items():
             report.sections.append((name, commands.tail(log, 30)))
         report.sections.append(("resources", h.run("get", "sluice,machines,nodes", "-o", "wide")))
+        with contextlib.suppress(SluiceError, IndexError):
+            state = h.slurm("sinfo -N -o '%N %T %C %E'; squeue -o '%i %u %T %D %R'", timeout=20)
+            report.sections.append(("Slurm", state))
     return report
