@@ -14,7 +14,7 @@ import typer
 
 from sluice import clock
 from sluice.errors import SluiceError
-from sluice.resources.kinds import Key
+from sluice.resources.kinds import Key, checked_name
 from sluice_cli import options, tables
 
 if TYPE_CHECKING:
@@ -220,10 +220,7 @@ def _own_name() -> str:
 
 
 def _key(namespace: str, name: str) -> Key:
-    for text in (namespace, name):
-        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", text):
-            raise SluiceError(f"{text!r} is not a name. Use small letters, digits and hyphens.")
-    return Key(namespace, name)
+    return Key(checked_name(namespace), checked_name(name))
 
 
 def _run(kubeconfig: pathlib.Path | None, action: Callable[["Client"], Awaitable[None]]) -> None:

@@ -11,7 +11,7 @@ from capi_provider.infrastructure import choosing
 from capi_provider.pool import snapshots
 from capi_provider.slurm.members import Member
 from profiler import labels as profile_labels
-from sluice import clock, names
+from sluice import clock
 from sluice.resources.hosts import Host, HostPhase, Move
 from sluice.resources.profiles import Profile
 
@@ -69,7 +69,7 @@ def is_withheld(host: Host) -> bool:
 
 
 def _is_marked(host: Host) -> bool:
-    return host.metadata.labels.get(names.FIXED_LABEL, "false").lower() != "false"
+    return host.fixed
 
 
 def _state(

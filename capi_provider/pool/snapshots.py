@@ -57,11 +57,11 @@ class Snapshot:
     @classmethod
     async def read(cls, api: Client, namespace: str) -> "Snapshot":
         lists = await asyncio.gather(*(api.items(kind, namespace) for kind in KINDS))
-        return cls(*map(_by_name, lists))
+        return cls(*map(by_name, lists))
 
     @classmethod
     def cached(cls, runtime: Runtime, namespace: str) -> "Snapshot":
-        return cls(*(_by_name(runtime.store(kind).all(namespace)) for kind in KINDS))
+        return cls(*(by_name(runtime.store(kind).all(namespace)) for kind in KINDS))
 
     def holder(self, host: Host) -> Member | None:
         """The Machine that has the Host, unless it has let go."""
@@ -140,5 +140,5 @@ class Snapshot:
         }
 
 
-def _by_name(bodies: list[Json]) -> dict[str, Json]:
+def by_name(bodies: list[Json]) -> dict[str, Json]:
     return {Key.of(body).name: body for body in bodies}

@@ -28,8 +28,7 @@ class History:
 
 def figures(hosts: Iterable[Json], queues: Iterable[Json]) -> Json:
     found = {f"waiting{queue['id']}": queue["waiting"] for queue in queues}
-    if rows := list(hosts):
-        found["hosts"] = len(rows)
+    rows = list(hosts)
     for side in (jobs.SLURM, jobs.KUBERNETES) if rows else ():
         work = [row["work"] for row in rows if row.get("side") == side]
         found[f"held{side}"] = len(work)

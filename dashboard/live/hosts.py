@@ -91,7 +91,7 @@ def row(host: Host, holder: Member | None, work: Work, *, holders_known: bool) -
         "step": (current.phase if current else "Waiting") if host.spec.move else None,
         "committed": host.spec.move.committed if host.spec.move else None,
         "lastMove": move.to_json() if move and move.phase.final else None,
-        "fixed": host.metadata.labels.get(names.FIXED_LABEL, "false") != "false",
+        "fixed": host.fixed,
         "anomalies": list(profile.anomalies.values()) if profile else None,
         "cpus": facts and facts.cpus,
         "memory": facts and facts.memory_mib,

@@ -16,12 +16,11 @@ from dashboard.visitors import Visitor
 from sluice.errors import SluiceError
 from sluice.kube.client import Client
 from sluice.resources import base
-from sluice.resources.kinds import Key
+from sluice.resources.kinds import Key, checked_name
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 
 MAX_FORM_BYTES = 256 << 10
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
 class Form(base.Model):
@@ -66,10 +65,3 @@ def parsed(model: type[M], given: bytes | str | Mapping[str, object]) -> M:
         )
         problem = first["msg"].removeprefix("Value error, ").rstrip(".")
         raise SluiceError(f"Correct the {field.lower()[:60]}: {problem}.") from None
-
-
-def checked_name(text: str) -> str:
-    """It becomes part of a path on the API server."""
-    if not _NAME.fullmatch(text):
-        raise SluiceError(f"{text[:60]!r} is not a name. Use small letters, digits and hyphens.")
-    return text

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from capi_provider.pool import requests
-from capi_provider.pool.snapshots import Snapshot
+from capi_provider.pool.snapshots import Snapshot, by_name
 from dashboard.guards import Refusal
 from dashboard.routes.calls import Call, Form
 from dashboard.simulating import tasks
@@ -18,7 +18,7 @@ from sluice.kube.client import ApiError
 from sluice.resources import base, kinds
 from sluice.resources.hosts import Host
 from sluice.resources.infrastructure import SluiceMachineTemplate
-from sluice.resources.kinds import Json, Key
+from sluice.resources.kinds import Json, Key, Kind
 
 _LISTED_EVENTS = 50
 
@@ -46,7 +46,6 @@ async def describe(call: Call) -> Json:
     return {
         "address": host.spec.address,
         "facts": facts and facts.to_json(),
-        "labels": host.metadata.labels,
         "profile": profile and profile.to_json(),
         "events": events,
         "destinations": [{"to": to, "objection": _objection(pool, host, to)} for to in places],
@@ -109,24 +108,25 @@ def _objection(pool: Snapshot | None, host: Host, to: str | None) -> str | None:
 
 async def _pool(call: Call) -> Snapshot | None:
     """None if the visitor may not see the groups. The board spares a list of every Machine."""
-    wanted = (kinds.MACHINE_DEPLOYMENT, SluiceMachineTemplate.KIND)
+    if (groups := await _if_allowed(call, kinds.MACHINE_DEPLOYMENT)) is None:
+        return None
+    if (templates := await _if_allowed(call, SluiceMachineTemplate.KIND)) is None:
+        return None
+    return Snapshot({}, call.visitor.board.machines(), by_name(groups), by_name(templates), {})
+
+
+async def _if_allowed(call: Call, kind: Kind, **selectors: str) -> list[Json] | None:
     try:
-        lists = [await call.api.items(kind, call.settings.namespace) for kind in wanted]
+        return await call.api.items(kind, call.settings.namespace, **selectors)
     except ApiError as error:
         if error.status != 403:
             raise
         return None
-    groups, templates = ({Key.of(body).name: body for body in bodies} for bodies in lists)
-    return Snapshot({}, call.visitor.board.machines(), groups, templates, {})
 
 
 async def _events(call: Call, host: Host) -> list[Json] | None:
     selector = f"involvedObject.kind={Host.KIND.name},involvedObject.name={host.key.name}"
-    try:
-        events = await call.api.items(kinds.EVENT, host.key.namespace, fieldSelector=selector)
-    except ApiError as error:
-        if error.status != 403:
-            raise
+    if (events := await _if_allowed(call, kinds.EVENT, fieldSelector=selector)) is None:
         return None
     # Times are to the second. Sluice's own events have a finer one at the end of their names.
     events.sort(key=lambda event: (event["metadata"]["creationTimestamp"], Key.of(event).name))

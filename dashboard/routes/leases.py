@@ -6,11 +6,11 @@ from collections.abc import Awaitable
 from typing import Literal
 
 from capi_provider.leases import keys, requests
-from dashboard.routes.calls import Call, Form, checked_name, parsed
+from dashboard.routes.calls import Call, Form, parsed
 from sluice import clock
 from sluice.errors import SluiceError
 from sluice.resources import base
-from sluice.resources.kinds import Json, Key
+from sluice.resources.kinds import Json, Key, checked_name
 from sluice.resources.leases import HostLease, HostLeaseSpec
 
 # Long enough for a refusal. The lease's row shows what takes longer.

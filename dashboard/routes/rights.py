@@ -2,11 +2,11 @@
 
 import asyncio
 
-from dashboard.routes.calls import Call, checked_name
+from dashboard.routes.calls import Call
 from sluice.resources import kinds
 from sluice.resources.bridges import SlurmBridge
 from sluice.resources.hosts import Host
-from sluice.resources.kinds import Json, Kind
+from sluice.resources.kinds import Json, Kind, checked_name
 from sluice.resources.leases import HostLease
 
 _NEEDS = {

@@ -11,8 +11,8 @@ from aiohttp import web
 from dashboard.guards import Refusal
 from dashboard.live import changes
 from dashboard.live.boards import Table
-from dashboard.routes.calls import Call, checked_name
-from sluice.resources.kinds import Json
+from dashboard.routes.calls import Call
+from sluice.resources.kinds import Json, checked_name
 
 # By these, the page tells a quiet pool from a lost connection.
 BEAT_SECONDS = 2.0

@@ -227,6 +227,11 @@ class Host(base.Resource):
         return names.HOLD_ANNOTATION in self.metadata.annotations
 
     @property
+    def fixed(self) -> bool:
+        """No Balancer may move it or switch it."""
+        return self.metadata.labels.get(names.FIXED_LABEL, "false").lower() != "false"
+
+    @property
     def online(self) -> bool:
         """The wish that the machine be on."""
         if self.spec.instance:

@@ -1,8 +1,11 @@
 """Where each kind of object lives in the API."""
 
 import dataclasses
+import re
 import urllib.parse
 from typing import Any, NamedTuple
+
+from sluice.errors import SluiceError
 
 Json = dict[str, Any]
 
@@ -22,6 +25,13 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+def checked_name(text: str) -> str:
+    """One that a person has typed, before it becomes part of a path on the API server."""
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", text):
+        raise SluiceError(f"{text[:60]!r} is not a name. Use small letters, digits and hyphens.")
+    return text
 
 
 def can_ask_for(name: str) -> bool:
