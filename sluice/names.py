@@ -86,8 +86,13 @@ CREATED_ANNOTATION = "sluice.dev/created"
 DRAINED_CONDITION = "SlurmDrained"
 # On a Slurm Machine that is draining: when the jobs that still run are requeued (RFC 3339).
 DRAIN_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline"
-# On a Machine, or a real Node: the id of the move that is draining it.
+# On a Machine: the id of the move that is draining it.
 DRAIN_ANNOTATION = "sluice.dev/drain-for-move"
+# On that Machine's real Node. Not a cordon, which would hide an admin's.
+MOVING_TAINT = "sluice.dev/moving"
+# On a MachineDeployment: a size to set once, in place of `replicas`, and the last that was set.
+SIZE_ANNOTATION = "sluice.dev/initial-replicas"
+SIZED_ANNOTATION = "sluice.dev/initial-replicas-applied"
 # On a Machine that a SluiceRemediation reboots. While that is wanted, its node leaves Slurm, and
 # the condition above then has the reason below. While it is under way, the node takes no job.
 REBOOT_ANNOTATION = "sluice.dev/reboot"
@@ -154,6 +159,10 @@ CLUSTER_SECRET_TYPE = "cluster.x-k8s.io/secret"
 DELETE_MACHINE_ANNOTATION = "cluster.x-k8s.io/delete-machine"
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 TOPOLOGY_OWNED_LABEL = "topology.cluster.x-k8s.io/owned"
+
+# On a virtual Node. By these the cluster autoscaler leaves it out of its limits, and Kubernetes out
+# of its judgement of whether a zone has failed.
+VIRTUAL_NODE_LABELS = {"type": "virtual-kubelet", "node.kubernetes.io/exclude-disruption": ""}
 
 # The cluster autoscaler's own: whether a pod may be evicted, and what a group's Nodes will have.
 SAFE_TO_EVICT_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
