@@ -23,7 +23,9 @@ def doubt(host: Host, reading: Reading, others: Iterable[Json]) -> str | None:
     power, facts = host.spec.power, host.status.facts
     assert power is not None
     own = _plain(power.uuid or (facts.system_uuid if facts else None))
-    shown = set(filter(None, map(_plain, reading.uuids)))
+    spellings = set(map(_plain, reading.uuids))
+    # A placeholder is one in every byte order.
+    shown = set() if None in spellings else spellings
     if own and shown and own not in shown:
         raise PowerError(
             "WrongMachine",

@@ -2,9 +2,12 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import re
 import ssl
+import urllib.parse
+import uuid
 
 import aiohttp
 
@@ -17,6 +20,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _MAX_BYTES = 1 << 20
 # A link is followed only within the BMC, as the login goes with it.
 _LINK = re.compile(r"/[!-~]{1,500}")
+_MAX_REDIRECTS = 3
 # In order of preference.
 _RESET_TYPES = {
     Command.ON: ("On", "ForceOn"),
@@ -39,11 +43,11 @@ class Redfish:
 
     async def read(self) -> Reading:
         system = await self._system()
-        state, uuid = system.get("PowerState"), system.get("UUID")
+        state = system.get("PowerState")
         if not isinstance(state, str):
             raise self._endpoint.invalid("what is there has no PowerState, so it is no system")
         # The states between, such as PoweringOff, still have power.
-        return Reading(state != "Off", (uuid,) if isinstance(uuid, str) else ())
+        return Reading(state != "Off", _spellings(system.get("UUID")))
 
     async def send(self, command: Command) -> None:
         system, wanted = await self._system(), _RESET_TYPES[command]
@@ -66,8 +70,35 @@ class Redfish:
 
     async def _request(self, link: object, body: Json | None = None) -> Json:
         endpoint = self._endpoint
-        if not isinstance(link, str) or not _LINK.fullmatch(link):
-            raise endpoint.failed("gives a link that is no path")
+        for _ in range(1 + _MAX_REDIRECTS):
+            if not isinstance(link, str) or not _LINK.fullmatch(link):
+                raise endpoint.failed("gives a link that is no path")
+            response, text = await self._exchange(link, body)
+            # After the other codes, a reset may have been carried out, and must not be repeated.
+            moved = (301, 307, 308) if body else (301, 302, 303, 307, 308)
+            if response.status not in moved or "Location" not in response.headers:
+                break
+            link = self._follow(link, response.headers["Location"])
+        if response.status in (401, 403):
+            raise endpoint.refused_login()
+        if response.status == 404:
+            raise endpoint.invalid(f"there is nothing at {link}")
+        if response.status >= 300:
+            raise endpoint.failed(f"answers {link} with status {response.status}")
+        return {} if body else self._document(text)
+
+    def _follow(self, link: str, location: str) -> str:
+        """HPE's iLO redirects each path to the one that ends in a slash."""
+        with contextlib.suppress(ValueError):
+            target = urllib.parse.urljoin(self._origin + link, location)
+            if _origin_of(target) == _origin_of(self._origin):
+                return urllib.parse.urlsplit(target).path
+        raise self._endpoint.invalid("it redirects to another address, which gets no login")
+
+    async def _exchange(
+        self, link: str, body: Json | None
+    ) -> tuple[aiohttp.ClientResponse, bytes | None]:
+        endpoint = self._endpoint
         try:
             async with (
                 aiohttp.ClientSession(headers=self._headers, timeout=_TIMEOUT) as session,
@@ -79,7 +110,7 @@ class Redfish:
                     allow_redirects=False,
                 ) as response,
             ):
-                text = await _bounded(response.content)
+                return response, await _bounded(response.content)
         except (aiohttp.ClientConnectorCertificateError, aiohttp.ServerFingerprintMismatch):
             raise PowerError(
                 "CertificateRefused",
@@ -90,13 +121,6 @@ class Redfish:
             # Not the error's own text, which may quote the request and change with each attempt.
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise endpoint.unreachable(cause) from None
-        if response.status in (401, 403):
-            raise endpoint.refused_login()
-        if response.status == 404:
-            raise endpoint.invalid(f"there is nothing at {link}")
-        if response.status >= 300:
-            raise endpoint.failed(f"answers {link} with status {response.status}")
-        return {} if body else self._document(text)
 
     def _document(self, text: bytes | None) -> Json:
         try:
@@ -105,6 +129,20 @@ class Redfish:
         except (ValueError, RecursionError):
             pass
         raise self._endpoint.failed("answers with no JSON object of at most 1 MiB")
+
+
+def _origin_of(address: str) -> tuple[str, str | None, int]:
+    url = urllib.parse.urlsplit(address)
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _spellings(shown: object) -> tuple[str, ...]:
+    """Supermicro's BMCs turn the first three fields round."""
+    try:
+        known = uuid.UUID(str(shown).strip())
+    except ValueError:
+        return ()
+    return str(known), str(uuid.UUID(bytes=known.bytes_le))
 
 
 async def _bounded(stream: aiohttp.StreamReader) -> bytes | None:

@@ -13,10 +13,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capi_provider.power import bmcs, ipmi
+from capi_provider.power import bmcs, identity, ipmi
 from capi_provider.power.drivers import Command, Endpoint, Login, PowerError, Reading
 from sluice import pki
 from sluice.resources.power import Power, Trust
+from tests.unit import builders
 
 LOGIN = Login("admin", "hunter2")
 SYSTEM = "/redfish/v1/Systems/1"
@@ -34,12 +35,15 @@ class FakeRedfish:
         reset = {"target": "/reset", "ResetType@Redfish.AllowableValues": ["On", "PowerCycle"]}
         system = {"PowerState": "PoweringOff", "Actions": {"#ComputerSystem.Reset": reset}}
         self.pages = {"/redfish/v1/Systems": {"Members": [{"@odata.id": SYSTEM}]}, SYSTEM: system}
-        self.requests, self.posts = 0, []
+        self.requests, self.posts, self.redirects = 0, [], {}
 
     async def serve(self, request):
         self.requests += 1
         if request.headers["Authorization"] != "Basic YWRtaW46aHVudGVyMg==":
             return web.Response(status=401)
+        if request.path in self.redirects:
+            status, location = self.redirects[request.path]
+            return web.Response(status=status, headers={"Location": location})
         if request.method == "POST":
             self.posts.append((request.path, await request.json()))
             return web.Response(status=204)
@@ -92,7 +96,7 @@ async def test_no_login_is_sent_to_a_certificate_that_is_not_trusted(bmc, tls):
         (SYSTEM, {}, "no PowerState"),
         (SYSTEM, [], "no JSON object"),
         (SYSTEM, {"PowerState": "x" * (1 << 20)}, "at most 1 MiB"),
-        (SYSTEM, 302, "status 302"),
+        (SYSTEM, 302, "no PowerState"),
         (SYSTEM, 404, "nothing at"),
     ],
 )
@@ -101,6 +105,39 @@ async def test_an_odd_answer_is_explained_and_leads_nowhere_else(bmc, path, page
     bmc.pages[path] = web.Response(status=page, headers=elsewhere) if page in (302, 404) else page
     with pytest.raises(PowerError, match=cause):
         await driver(bmc.address, fingerprint=PIN).read()
+
+
+async def test_redirects_to_a_trailing_slash_are_followed_as_ilo_needs(bmc):
+    origin = bmc.address.replace("redfish", "https")
+    bmc.redirects = {path: (308, f"{origin}{path}/") for path in (*bmc.pages, "/reset")}
+    bmc.pages = {f"{path}/": page for path, page in bmc.pages.items()}
+    await driver(bmc.address, fingerprint=PIN).send(Command.ON)
+    assert bmc.posts == [("/reset/", {"ResetType": "On"})]
+
+
+@pytest.mark.parametrize("origin", ["https://localhost:{}", "http://127.0.0.1:{}", "https://[:{}"])
+async def test_no_login_follows_a_redirect_to_another_origin(bmc, origin):
+    bmc.redirects[SYSTEM] = 307, origin.format(bmc.address.rpartition(":")[2]) + SYSTEM + "/"
+    with pytest.raises(PowerError, match="another address"):
+        await driver(bmc.address + SYSTEM, fingerprint=PIN).read()
+    assert bmc.requests == 1
+
+
+async def test_redirects_end_and_never_repeat_a_reset_that_may_have_happened(bmc):
+    bmc.redirects["/reset"] = 303, "/again"
+    with pytest.raises(PowerError, match="status 303"):
+        await driver(bmc.address, fingerprint=PIN).send(Command.CYCLE)
+    bmc.redirects[SYSTEM] = 308, SYSTEM
+    with pytest.raises(PowerError, match="status 308"):
+        await driver(bmc.address, fingerprint=PIN).read()
+    assert bmc.posts == []
+
+
+async def test_a_uuid_in_supermicros_byte_order_is_the_machines_own(bmc):
+    bmc.pages[SYSTEM]["UUID"] = "33221100-5544-7766-8899-AABBCCDDEEFF"
+    host = builders.host("a", power={"address": bmc.address})
+    host.status.facts.system_uuid = "00112233-4455-6677-8899-aabbccddeeff"
+    assert identity.doubt(host, await driver(bmc.address, fingerprint=PIN).read(), []) is None
 
 
 async def test_a_wrong_password_is_reported_and_not_shown(bmc):
