@@ -138,7 +138,8 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
     key = root / "etc/ssh/ssh_host_ed25519_key"
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
-    (root / "usr/local/sbin/with-cgroups").chmod(0o755)
+    for script in ("with-cgroups", "ethtool"):
+        (root / "usr/local/sbin" / script).chmod(0o755)
     for program in ("kubeadm", "kubelet"):
         (root / "usr/local/sbin" / program).symlink_to(f"/opt/kubernetes/{program}")
     (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)

@@ -100,6 +100,9 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
 
     async def _reboot(self, remedy: SluiceRemediation, machine: Member, host: Host) -> NoReturn:
         presence = await self._shells.look(host)
+        if cause := _foreign_use(presence, machine, host):
+            message = f"Host {host.key.name} is not rebooted, as {cause}. Look at the machine."
+            raise Problem("InUse", message, retry=_JOBS_SECONDS)
         if presence.jobs:
             message = f"The reboot waits, as processes of Slurm jobs still run on {host.key.name}."
             raise Waiting("JobsRunning", message, retry=_JOBS_SECONDS)
@@ -165,6 +168,19 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
         """Cluster API names it after the Machine."""
         if self.store.get(Key.of(machine)):
             yield Key.of(machine)
+
+
+def _foreign_use(presence: Presence, machine: Member, host: Host) -> str | None:
+    """What shows that the machine may work for another than the Machine's cluster."""
+    if presence.dark:
+        return None
+    if presence.boot is None:
+        return "it answers but cannot be checked, and may have been reinstalled"
+    if host.spec.claim is None or presence.claim != host.spec.claim.id:
+        return "it has no record of this claim"
+    of_slurm = machine.held or machine.is_slurm_worker
+    others = [name for name in presence.schedulers if name.startswith("slurm") != of_slurm]
+    return f"it also runs {', '.join(others)}" if others else None
 
 
 def _time_left(remedy: SluiceRemediation) -> float:

@@ -4,6 +4,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
+from collections.abc import Callable
+from typing import TypeVar
 
 from capi_provider.infrastructure import ssh
 from capi_provider.infrastructure.playbooks import Agents
@@ -11,6 +13,8 @@ from sluice.kube.client import Client
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
 from sluice.ssh import SshError
+
+T = TypeVar("T")
 
 UNREACHABLE = "Unreachable"
 _KNOCK_SECONDS = 2
@@ -22,10 +26,15 @@ class Presence:
     dark: bool
     # None unless the login worked.
     boot: str | None = None
-    # It has no claim on record, and runs no scheduler.
-    free: bool = False
+    # The claim that it has on record.
+    claim: str | None = None
+    schedulers: tuple[str, ...] = ()
     # Processes of Slurm jobs run on it, whatever slurmctld believes.
     jobs: bool = False
+
+    @property
+    def free(self) -> bool:
+        return self.boot is not None and not (self.claim or self.schedulers or self.jobs)
 
 
 class Shells:
@@ -38,13 +47,18 @@ class Shells:
         if not await self.answers(host):
             return Presence(dark=True)
         try:
-            target = await ssh.Target.of(self._api, host)
-            loop = asyncio.get_running_loop()
-            facts = (await loop.run_in_executor(self._threads, ssh.check, target)).facts
+            facts = (await self._visit(host, ssh.check)).facts
         except SshError as error:
             return Presence(dark=error.reason == UNREACHABLE)
-        free = not (facts["claimID"] or facts["schedulers"])
-        return Presence(False, facts["bootID"], free, facts["jobs"])
+        running = tuple(facts["schedulers"])
+        return Presence(False, facts["bootID"], facts["claimID"], running, facts["jobs"])
+
+    async def run(self, host: Host, source: str) -> Json:
+        def run(target: ssh.Target) -> Json:
+            with ssh.log_in(target) as transport:
+                return ssh.run_python(transport, target, source)
+
+        return await self._visit(host, run)
 
     async def answers(self, host: Host) -> bool:
         """A rack of dark machines must not tie up the threads that logins need."""
@@ -59,3 +73,7 @@ class Shells:
         """Return the host's reason for refusing, if it does."""
         reply = await self._agents.ask(await ssh.Target.of(self._api, host), request)
         return str(reply["error"]).strip()
+
+    async def _visit(self, host: Host, work: Callable[[ssh.Target], T]) -> T:
+        target = await ssh.Target.of(self._api, host)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, target)

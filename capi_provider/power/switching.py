@@ -6,13 +6,15 @@ stopped. A claim and the first step are both written with a version check, so on
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from capi_provider.power.bmcs import Bmcs, Sight
-from capi_provider.power.drivers import Command, PowerError
+from capi_provider.power.drivers import Command, Endpoint, PowerError
 from capi_provider.power.shells import UNREACHABLE, Presence, Shells
+from capi_provider.power.wake_on_lan import WakeOnLan
 from sluice import clock, names
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.resources.hosts import Host, HostPhase
@@ -25,6 +27,8 @@ _ROUTINE_SECONDS = 600
 _FAILED_SECONDS = 20
 # How long a BMC may take to bring the power on.
 _POWER_SECONDS = 60
+# So long after a deadline, nobody has been watching, and the machine may have been put to use.
+_STALE_SECONDS = 300
 _PLANNED_BOOTS = 16
 
 
@@ -35,7 +39,6 @@ class _Memory:
     # The settings with which the BMC was last looked at, and when it is due again.
     looked_with: object = None
     look_due: float = 0
-    told_to_stop: bool = False
     # This process has seen the attempt to boot under way, so its time can be measured.
     watching: bool = False
 
@@ -78,7 +81,7 @@ class Switch:
             HostPhase.POWERING_ON: self._powering_on,
         }.get(host.status.phase or HostPhase.SET_ASIDE, self._set_aside)
         await step(host, power, status)
-        status.attempts, status.switched_at = 0, None
+        status.attempts, status.switched_at, status.shutdown_accepted = 0, None, None
         self._memories.pop(host.key, None)
         _see(host, PowerState.ON)
 
@@ -94,12 +97,11 @@ class Switch:
             host.set_condition(CONDITION, False, "HasGuests", f"The Host stays on: {cause}")
             return _FAILED_SECONDS
         # A machine that could not be woken is better left on.
-        if await self._look(host) is None:
+        if not await self._can_wake(host, host.spec.power):
             return _FAILED_SECONDS
         boots = [*(item for item in status.planned_boots if item != boot), boot][-_PLANNED_BOOTS:]
         await self._enter(host, HostPhase.POWERING_OFF, planned_boots=boots)
         await self._owner.event(host, "PoweringOff", "Verified free, so it is being shut down.")
-        memory.told_to_stop = False
         raise Waiting("PoweringOff", "The Host is shutting down.", retry=0)
 
     async def while_unusable(self, host: Host, trouble: Waiting) -> None:
@@ -140,9 +142,21 @@ class Switch:
             memory.looked_with, memory.look_due = power, time.monotonic() + pause
         return memory.look_due - time.monotonic()
 
+    async def _can_wake(self, host: Host, power: Power) -> bool:
+        try:
+            sight = await self._bmcs.look(host)
+            if sight.on is None:
+                card = WakeOnLan(Endpoint(power.address))
+                await card.rehearse(functools.partial(self._shells.run, host))
+        except PowerError as error:
+            await self._complain(host, error.reason, str(error))
+            return False
+        _describe(host, sight)
+        return True
+
     async def _powering_off(self, host: Host, power: Power, status: PowerStatus) -> None:
-        memory, elapsed = self._memory(host), _elapsed(status)
-        if not memory.told_to_stop and not host.spec.claim and await self._shells.answers(host):
+        elapsed = _elapsed(status)
+        if not (status.shutdown_accepted or host.spec.claim) and await self._shells.answers(host):
             # With no answer, it is not known whether the request arrived. Asking twice is safe.
             with contextlib.suppress(SshError):
                 request = {"action": "poweroff", "hypervisor": host.is_hypervisor}
@@ -150,7 +164,7 @@ class Switch:
                     await self._complain(host, "ShutdownRefused", f"The Host stays on: {refusal}.")
                     host.status.phase = HostPhase.UNAVAILABLE
                     raise Waiting("ShutdownRefused", f"{refusal}.", retry=_FAILED_SECONDS)
-                memory.told_to_stop = True
+                status.shutdown_accepted = True
         sight = await self._look(host)
         on = sight.on if sight else True
         if on is False or (on is None and not await self._shells.answers(host)):
@@ -163,19 +177,24 @@ class Switch:
         same = presence.free and _is_ending(presence, status)
         if presence.boot and (host.spec.claim or not same):
             return
-        if sight and not sight.doubt and not host.spec.claim:
+        cause = _objection(host, status, sight, presence, power.shutdown_timeout_seconds)
+        if cause is None:
             await self._enter(host, HostPhase.POWERING_OFF)
             await self._force(host, Command.CUT, "The shutdown is overdue, so the power was cut.")
             raise Waiting("PoweringOff", "The Host is shutting down.", retry=0)
         if _is_wanted(host):
             await self._give_up(host, "It did not finish shutting down")
-        cause = (sight and sight.doubt) or "its BMC cannot be used"
         message = f"The Host has not gone off, and is not forced to: {cause}. Look at its console."
-        raise Problem("ShutdownStuck", message, retry=_FAILED_SECONDS)
+        raise Problem("ShutdownStuck", message, retry=min(elapsed, _FAILED_SECONDS))
 
     async def _off(self, host: Host, power: Power, status: PowerStatus) -> None:
         sight = await self._look(host)
+        if sight and sight.on:
+            status.shutdown_accepted = None
         if sight and sight.on and not (await self._shells.look(host)).dark:
+            if not _is_wanted(host):
+                await self._owner.update(host, {"spec": host.wish(online=True)})
+                await self._owner.event(host, "PoweredOn", "Someone has switched it on.")
             return
         if not _is_wanted(host):
             raise _resting(_ROUTINE_SECONDS if sight else _FAILED_SECONDS)
@@ -209,7 +228,12 @@ class Switch:
             return
         if status.attempts >= power.boot_attempts:
             await self._give_up(host, f"It did not boot in {power.boot_attempts} attempts")
-        await self._boot_again(host, status.attempts + 1)
+        sight = await self._look(host)
+        objection = _objection(host, status, sight, presence, power.boot_timeout_seconds)
+        if objection and sight and sight.on:
+            # The next attempt's fresh deadline must not make old knowledge look new.
+            status.shutdown_accepted = None
+        await self._boot_again(host, status.attempts + 1, sight, objection)
 
     async def _set_aside(self, host: Host, power: Power, status: PowerStatus) -> None:
         presence = await self._shells.look(host)
@@ -218,20 +242,22 @@ class Switch:
             return
         if retry:
             self._bmcs.forget(host.key)
-            await self._boot_again(host, 1)
+            sight = await self._look(host)
+            await self._boot_again(host, 1, sight, _doubt(host, sight))
         ready = host.status.condition("Ready")
         if ready is None or ready.reason != "SetAside":
             await self._give_up(host, "It did not boot")
         raise Problem(ready.reason, ready.message, retry=3 * _FAILED_SECONDS)
 
-    async def _boot_again(self, host: Host, attempt: int) -> NoReturn:
-        sight = await self._look(host)
+    async def _boot_again(
+        self, host: Host, attempt: int, sight: Sight | None, objection: str | None
+    ) -> NoReturn:
         if not sight or not sight.on:
             _see(host, PowerState.OFF)
             await self._attempt(host, attempt, "Switching it on again.")
         _see(host, PowerState.ON)
-        if cause := "it is claimed" if host.spec.claim else sight.doubt:
-            await self._attempt(host, attempt, f"Waiting on, with no power cycle: {cause}.")
+        if objection:
+            await self._attempt(host, attempt, f"Waiting on, with no power cycle: {objection}.")
         # Counted first, so that a manager that keeps dying cannot cycle it without end.
         await self._enter(host, HostPhase.POWERING_ON, attempts=attempt)
         await self._force(host, Command.CYCLE, "The Host did not boot, so its power was cycled.")
@@ -300,6 +326,29 @@ def _is_wanted(host: Host) -> bool:
 def _is_ending(presence: Presence, status: PowerStatus) -> bool:
     """The boot that was told to end may answer for a long time, and still go."""
     return [presence.boot] == status.planned_boots[-1:]
+
+
+def _doubt(host: Host, sight: Sight | None) -> str | None:
+    """Why the power may not be cut or cycled, even at a person's word."""
+    if host.spec.claim:
+        return "it is claimed"
+    return sight.doubt if sight else "its BMC cannot be used"
+
+
+def _objection(
+    host: Host, status: PowerStatus, sight: Sight | None, presence: Presence, limit: float
+) -> str | None:
+    """Why Sluice may not do so by itself. Silence alone never shows that a machine is free."""
+    if doubt := _doubt(host, sight):
+        return doubt
+    if not status.shutdown_accepted:
+        return "it never confirmed that it was free to shut down"
+    if presence.free:
+        return None
+    if not presence.dark:
+        return "it answers, and cannot be verified free"
+    late = _elapsed(status) > limit + _STALE_SECONDS
+    return "it may have been put to use while Sluice was not watching" if late else None
 
 
 def _describe(host: Host, sight: Sight) -> None:

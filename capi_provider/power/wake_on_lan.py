@@ -1,11 +1,17 @@
 """Wake-on-LAN, which can only switch on, and hears nothing back."""
 
 import asyncio
+import inspect
 import re
+from collections.abc import Awaitable, Callable
 
-from capi_provider.power.drivers import Command, Endpoint, Reading
+from capi_provider.power.drivers import Command, Endpoint, PowerError, Reading
+from capi_provider.power.onhost import cards
+from sluice.resources.kinds import Json
+from sluice.ssh import SshError
 
 _PORT = 9
+_RESEND_SECONDS = 0.2
 _QUERY = re.compile(r"mac=((?:[0-9a-f]{2}[-:]?){5}[0-9a-f]{2})", re.IGNORECASE)
 
 
@@ -17,7 +23,8 @@ class WakeOnLan:
             raise endpoint.invalid("write it as wol://192.0.2.255?mac=00:00:5e:00:53:01")
         self._endpoint = endpoint
         self._destination = (url.hostname or "", url.port or _PORT)
-        self._packet = b"\xff" * 6 + bytes.fromhex(re.sub("[-:]", "", found[1])) * 16
+        mac = bytes.fromhex(re.sub("[-:]", "", found[1]))
+        self._mac, self._packet = mac.hex(":"), b"\xff" * 6 + mac * 16
 
     async def read(self) -> Reading:
         return Reading(None)
@@ -33,3 +40,27 @@ class WakeOnLan:
             raise self._endpoint.unreachable(error.strerror or "no route") from None
         link.sendto(self._packet)
         link.close()
+
+    async def rehearse(self, run: Callable[[str], Awaitable[Json]]) -> None:
+        """Raise unless a packet would wake the machine, on which `run` runs a program."""
+
+        async def require(step: Callable[[str], str]) -> None:
+            call = f"import json; print(json.dumps(dict(obstacle={step.__name__}({self._mac!r}))))"
+            try:
+                obstacle = (await run(f"{inspect.getsource(cards)}\n{call}"))["obstacle"]
+            except SshError as error:
+                obstacle = str(error).rstrip(".")
+            if obstacle:
+                message = f"The Host stays on, as it might not wake: {obstacle}."
+                raise PowerError("CannotWake", message)
+
+        # First, as packets for a mistyped address would wake a neighbour.
+        await require(cards.check_card)
+        listening = asyncio.create_task(require(cards.await_packet))
+        try:
+            while not listening.done():
+                await self.send(Command.ON)
+                await asyncio.wait([listening], timeout=_RESEND_SECONDS)
+            listening.result()
+        finally:
+            listening.cancel()

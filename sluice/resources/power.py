@@ -66,5 +66,7 @@ class PowerStatus(base.Model):
     """The attempts to boot since the Host was last up."""
     switched_at: str | None = None
     """When the shutdown, or the attempt to boot, that is under way began."""
+    shutdown_accepted: bool | None = None
+    """The machine found itself free, and began to shut down. It has not been seen up since."""
     planned_boots: list[str] = Field(default_factory=list)
     """The last boots that Sluice ended, which do not count against the Host's stability."""

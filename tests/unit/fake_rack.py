@@ -4,10 +4,11 @@ import base64
 import contextlib
 import dataclasses
 import itertools
+import time
 import uuid
 
 from capi_provider.infrastructure import hosts, ssh
-from capi_provider.power import bmcs, shells
+from capi_provider.power import bmcs, shells, wake_on_lan
 from capi_provider.power.drivers import Command, Reading
 from sluice import clock
 from sluice.control.runtime import Runtime, Scope
@@ -41,6 +42,12 @@ class FakeMachine:
     hangs: bool = False
     bmc_answers: bool = True
     stopping: bool = False
+    # What its own check of Wake-on-LAN finds wrong.
+    wake_obstacle: str = ""
+    refuses_login: bool = False
+    drops_requests: bool = False
+    claim: str | None = None
+    schedulers: tuple = ()
     log: list = dataclasses.field(default_factory=list)
 
     def tick(self):
@@ -71,6 +78,8 @@ class FakeRack:
             self.api.put("hosts", host.to_json() | {"status": {}})
         monkeypatch.setattr(ssh, "check", self._check)
         monkeypatch.setattr(shells.Shells, "answers", self._answers)
+        monkeypatch.setattr(shells.Shells, "run", self._run, raising=False)
+        monkeypatch.setattr(wake_on_lan.WakeOnLan, "send", self._drop_packet)
         monkeypatch.setattr(bmcs, "DRIVERS", dict.fromkeys(bmcs.DRIVERS, self._driver))
         self.restart()
 
@@ -95,10 +104,14 @@ class FakeRack:
         found = (body for (kind, _), body in self.api.objects.items() if kind == "events")
         return [body["reason"] for body in found if body["type"] == type_]
 
-    def let_time_run_out(self, name="a"):
-        status = self.host(name).status.power
+    def let_time_run_out(self, name="a", ago=1):
+        host = self.host(name)
+        power, status = host.spec.power, host.status.power
         if status and status.switched_at:
-            self.change(name, status={"power": {"switchedAt": clock.format_time(1)}})
+            stopping = host.status.phase == "PoweringOff"
+            limit = power.shutdown_timeout_seconds if stopping else power.boot_timeout_seconds
+            began = clock.format_time(time.time() - limit - ago)
+            self.change(name, status={"power": {"switchedAt": began}})
 
     async def reconcile(self, name="a"):
         self.reconciler._checks.clear()
@@ -120,6 +133,8 @@ class FakeRack:
 
     async def ask(self, target, request):
         machine = self._reach(target.address)
+        if machine.drops_requests:
+            raise SshError("AgentFailed", "Ansible failed.")
         if machine.busy and request["action"] == "poweroff":
             return {"error": "it serves a cluster"}
         assert not machine.busy
@@ -131,7 +146,15 @@ class FakeRack:
     def _reach(self, name):
         if not self.machines[name].up:
             raise SshError("Unreachable", "Cannot reach it.")
+        if self.machines[name].refuses_login:
+            raise SshError("HostKeyChanged", "It offers another key.")
         return self.machines[name]
+
+    async def _run(self, host, source):
+        return {"obstacle": self._reach(host.spec.address).wake_obstacle}
+
+    async def _drop_packet(self, command):
+        """A rehearsal's packets must not leave the test."""
 
     async def _answers(self, host):
         return self.machines[host.spec.address].up
@@ -139,11 +162,11 @@ class FakeRack:
     def _check(self, target):
         machine = self._reach(target.address)
         facts = builders.host(machine.name).status.facts.to_json() | {
-            "claimID": CLAIM["id"] if machine.busy else None,
+            "claimID": CLAIM["id"] if machine.busy else machine.claim,
             "bootID": machine.boot,
             "systemUUID": machine.uuid,
             "systemd": True,
-            "schedulers": [],
+            "schedulers": list(machine.schedulers),
             "jobs": machine.busy,
         }
         return ssh.Findings(_HOST_KEY, facts)

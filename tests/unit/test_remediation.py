@@ -18,6 +18,7 @@ from tests.unit.fake_rack import CLAIM, FakeRack
 async def rack(monkeypatch):
     rack = FakeRack(monkeypatch)
     rack.change(spec={"claim": CLAIM})
+    vars(rack.machines["a"]).update(claim=CLAIM["id"], schedulers=["slurmd"])
     await rack.settle(1)
     chosen = {"host": {"name": "a", "claimID": CLAIM["id"]}}
     rack.api.put("sluicemachines", {"metadata": {"name": "m"}, "spec": chosen})
@@ -78,6 +79,16 @@ async def test_jobs_that_slurm_has_lost_sight_of_are_waited_for(rack):
     rack.machines["a"].busy = True
     slurm_says(rack, "True", names.LEFT_FOR_REBOOT)
     assert await step(rack) == "JobsRunning"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"claim": "another"}, {"claim": None}, {"schedulers": ["k3s"]}, {"refuses_login": True}],
+)
+async def test_a_machine_that_may_work_for_someone_else_is_not_rebooted(rack, change):
+    vars(rack.machines["a"]).update(change)
+    slurm_says(rack, "True", names.LEFT_FOR_REBOOT)
+    assert await step(rack) == "InUse" and rack.machines["a"].log == []
 
 
 async def test_a_reboot_then_a_power_cycle_then_a_new_machine(rack):

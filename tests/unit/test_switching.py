@@ -13,6 +13,7 @@ from sluice.resources.kinds import Key
 from tests.unit.fake_rack import CLAIM, Crash, FakeRack
 
 A = Key("default", "a")
+WAKE_ON_LAN = "wol://a?mac=00:00:5e:00:53:01"
 
 
 @pytest.fixture
@@ -31,9 +32,9 @@ def reason(rack):
     return rack.host().status.condition("PowerManaged").reason
 
 
-@pytest.mark.parametrize("scheme", ["redfish", "wol"])
-async def test_a_host_goes_off_quietly_and_comes_back_with_its_boot_time(rack, scheme):
-    rack.power(address=f"{scheme}://a")
+@pytest.mark.parametrize("address", ["redfish://a", WAKE_ON_LAN])
+async def test_a_host_goes_off_quietly_and_comes_back_with_its_boot_time(rack, address):
+    rack.power(address=address)
     await switch_off(rack)
     host = rack.host()
     assert host.wakeable and host.status.facts and host.status.power.planned_boots == ["first"]
@@ -153,6 +154,70 @@ async def test_one_that_goes_dark_is_left_alone_but_a_new_one_is_woken(rack):
     assert await rack.settle() == "Unavailable" and machine.log == []
     rack.change(status=None)
     assert await rack.settle() == "Available" and machine.log == ["on"]
+
+
+async def test_a_machine_that_might_not_wake_stays_on_until_it_would(rack):
+    machine = rack.machines["a"]
+    machine.wake_obstacle = "eth0 ignores magic packets"
+    rack.power(address=WAKE_ON_LAN, online=False)
+    assert await rack.settle() == "Available" and machine.log == []
+    assert reason(rack) == "CannotWake" and rack.events() == ["CannotWake"]
+    machine.wake_obstacle = ""
+    assert await rack.settle() == "Off"
+
+
+async def test_a_machine_that_someone_has_switched_on_stays_on(rack):
+    await switch_off(rack)
+    machine = rack.machines["a"]
+    machine.on = True
+    machine.tick()
+    assert await rack.settle() == "Available"
+    assert rack.host().online and machine.log == ["poweroff"]
+
+
+@pytest.mark.parametrize("fault", [{"up": False, "boots": False}, {"drops_requests": True}])
+async def test_no_power_is_cut_if_the_machine_never_accepted_the_shutdown(rack, fault):
+    rack.power(online=False)
+    await rack.reconcile()
+    vars(rack.machines["a"]).update(fault)
+    assert await rack.settle(slowly=True) == "PoweringOff" and rack.machines["a"].log == []
+    assert "never confirmed" in rack.host().status.condition("Ready").message
+
+
+async def hang_in_shutdown(rack):
+    rack.machines["a"].hangs = True
+    rack.power(online=False)
+    assert await rack.settle() == "PoweringOff"
+    return rack.machines["a"]
+
+
+async def test_no_power_is_cut_under_a_system_that_refuses_the_login(rack):
+    machine = await hang_in_shutdown(rack)
+    machine.stopping, machine.up, machine.refuses_login = False, True, True
+    assert await rack.settle(slowly=True) == "PoweringOff" and machine.log == ["poweroff"]
+
+
+async def test_no_power_is_cut_on_what_was_known_a_day_ago(rack):
+    machine = await hang_in_shutdown(rack)
+    rack.let_time_run_out(ago=86400)
+    assert await rack.settle() == "PoweringOff" and machine.log == ["poweroff"]
+
+
+async def test_no_power_is_cycled_on_what_was_known_a_day_ago(rack):
+    await switch_off(rack)
+    rack.machines["a"].boots = False
+    rack.power(online=True)
+    assert await rack.settle() == "PoweringOn"
+    rack.let_time_run_out(ago=86400)
+    assert await rack.settle(slowly=True) == "SetAside"
+    assert rack.machines["a"].log == ["poweroff", "on"]
+
+
+async def test_a_machine_that_sluice_did_not_shut_down_is_never_cycled(rack):
+    machine = rack.machines["a"]
+    machine.on = machine.up = machine.boots = False
+    rack.change(status={"power": None})
+    assert await rack.settle(10, slowly=True) == "SetAside" and machine.log == ["on"]
 
 
 ACTS = ("on", "off", "claim", "release", "time", "tick", "hang", "break", "bmc", "crash")
