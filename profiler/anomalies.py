@@ -52,6 +52,11 @@ def observe(profile: Json, survey: Values, peers: Sequence[Json]) -> dict[str, s
         else:
             verdict = _judge(name, series, sample, peers, flagged=found.get(name, ""))
         found[name] = verdict
+    lost = survey.get("lostGpus", {})
+    # A driver that does not answer is no recovery.
+    if "value" in lost or lost.get("absent"):
+        count = lost.get("value")
+        found["lostGpus"] = f"NVIDIA's driver has lost {count} of the GPUs" if count else ""
     return {name: verdict for name, verdict in found.items() if verdict}
 
 

@@ -28,6 +28,7 @@ SECTIONS = {
         "linkSpeed": "Gbit/s",
         "rdma": "",
         "gpus": COUNT,
+        "lostGpus": COUNT,
         "gpuDevices": "",
         "gpuMemory": "MiB",
         "tpus": COUNT,

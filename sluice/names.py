@@ -25,8 +25,6 @@ PROFILE_PREFIX = "profile.sluice.dev/"
 PROFILED_LABEL = "sluice.dev/profiled-by-manager"
 # On a Node whose Host is drained for an anomaly. Not a cordon, which would hide an admin's.
 ANOMALY_TAINT = "sluice.dev/anomalous"
-# On a Node that an earlier release has cordoned for that. It is only ever taken off.
-ANOMALY_CORDON_ANNOTATION = "sluice.dev/cordoned-for-anomaly"
 # On a Host: measure it, as one of the values below says. The manager then removes this.
 PROFILE_REQUEST_ANNOTATION = "sluice.dev/profile-request"
 PROFILE_NOW = "now"

@@ -82,9 +82,6 @@ def _profile_changes(node: Json, profile: Json) -> Json:
     spec: Json = {}
     if drain != (others != taints):
         spec["taints"] = [*others, _TAINT] if drain else others or None
-    if not drain and names.ANOMALY_CORDON_ANNOTATION in metadata.get("annotations", {}):
-        patch["annotations"][names.ANOMALY_CORDON_ANNOTATION], spec["unschedulable"] = None, False
-    if spec:
         # Taints are one list, so the version guards those that others have just added.
         patch["resourceVersion"] = metadata["resourceVersion"]
     changed = {field: value for field, value in patch.items() if value}

@@ -13,6 +13,8 @@ from profiler.values import Json
 _ORDER = 2048
 _SECONDS = 0.2
 _CUDA_RELEASES = (13, 12, 11)
+# NVML's codes for a card that has fallen off the bus, needs a reset, or fails for no known reason.
+_LOST = (15, 16, 999)
 
 
 class Memory(ctypes.Structure):
@@ -28,9 +30,10 @@ class PciInfo(ctypes.Structure):
 
 
 def handle(request: Json) -> Json:
-    cards = describe(_load("libnvidia-ml.so.1"))
+    found = describe(_load("libnvidia-ml.so.1"))
     if request["action"] == "describe":
-        return cards
+        return found
+    cards = found["cards"]
     if any(card["busy"] for card in cards.values()):
         raise OSError("a GPU is in use")
     runtime = _load("libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0")
@@ -39,20 +42,27 @@ def handle(request: Json) -> Json:
 
 
 def describe(nvml: Any) -> Json:
-    """By PCI address. A card leaves out what it does not support."""
-    count, cards = c_uint(), {}
+    """The cards that work, by PCI address, and how many do not."""
+    count, cards, lost = c_uint(), {}, 0
     _call(nvml, "nvmlInit_v2")
     _call(nvml, "nvmlDeviceGetCount_v2", pointer(count))
     for index in range(count.value):
         device, pci = c_void_p(), PciInfo()
-        _call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, pointer(device))
-        _call(nvml, "nvmlDeviceGetPciInfo_v3", device, pointer(pci))
-        cards[f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"] = _card(nvml, device)
+        code = nvml.nvmlDeviceGetHandleByIndex_v2(index, pointer(device))
+        code = code or nvml.nvmlDeviceGetPciInfo_v3(device, pointer(pci))
+        # The driver may remember those two. For this one it has to ask the card.
+        if (code or nvml.nvmlDeviceGetMemoryInfo(device, pointer(Memory()))) in _LOST:
+            lost += 1
+        elif code:
+            raise OSError(f"NVML cannot open GPU {index}: code {code}")
+        else:
+            cards[f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"] = _card(nvml, device)
     nvml.nvmlShutdown()
-    return cards
+    return {"cards": cards, "lost": lost}
 
 
 def _card(nvml: Any, device: c_void_p) -> Json:
+    """It leaves out what it does not support."""
     name, memory, milliwatts = ctypes.create_string_buffer(96), Memory(), c_uint()
     card: Json = {}
     if not nvml.nvmlDeviceGetName(device, name, len(name)):

@@ -9,7 +9,8 @@ from profiler.machines import MAX_DEVICES, Machine
 from profiler.probes import devices
 from profiler.values import Json, Values
 
-NAMES = ("gpuDevices", "gpuMemory", "gpuWatts", "gpuFullWatts")
+_TOTALS = {"gpuMemory": "memoryMiB", "gpuWatts": "watts", "gpuFullWatts": "limitWatts"}
+NAMES = ("gpuDevices", "lostGpus", *_TOTALS)
 # Without persistence mode, the driver first has to start each card.
 NVML_SECONDS = 10
 
@@ -18,19 +19,21 @@ def describe(machine: Machine) -> Values:
     found = devices.gpu_functions(machine)
     answers: Json = {}
     trouble = "its driver does not tell"
+    lost = values.absent("there is no NVIDIA GPU")
     if any(vendor == "nvidia" for vendor, _ in found):
         try:
-            answers = _ask_nvml(machine)
+            reply = _ask_nvml(machine)
+            answers, lost = reply["cards"], values.measured(reply["lost"])
         except OSError as error:
-            trouble = str(error)
+            trouble, lost = str(error), values.unknown(str(error))
     cards = [
         {"vendor": vendor, "address": item.address, **_from_sysfs(machine, item)}
         | answers.get(item.address, {})
         for vendor, item in found
     ]
     listed = [{k: v for k, v in card.items() if k not in ("watts", "busy")} for card in cards]
-    described = {"gpuDevices": values.measured(listed[:MAX_DEVICES])}
-    for name, field in zip(NAMES[1:], ("memoryMiB", "watts", "limitWatts")):
+    described = {"gpuDevices": values.measured(listed[:MAX_DEVICES]), "lostGpus": lost}
+    for name, field in _TOTALS.items():
         described[name] = machines.attempt(functools.partial(_total, cards, field, trouble))
     return described
 

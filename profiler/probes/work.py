@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from profiler.machines import Machine
 
-_CONTROL_PLANES = ("slurmctld", "kube-apiserver", "etcd")
+_CONTROL_PLANES = ("slurmctld", "kube-apiserver", "etcd", "k3s-server")
 # Every Node has pods of these namespaces, so they count only by the CPU time that they use.
 _SYSTEM_PODS = ("kube-system", "sluice-system")
 _POD = re.compile(r"[-/]pod([0-9a-f][-_0-9a-f]{31,35})")

@@ -15,9 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profiler import children, cves, local, surveys, values
+from profiler import children, cves, local, rounds, surveys, values
 from profiler.benchmarks import blas, nvidia
-from profiler.probes import limits, power, work
+from profiler.probes import gpus, limits, power, work
 from sluice import names
 from sluice.resources.profiles import Profile
 from tests.unit import made_up_machines as made_up
@@ -291,7 +291,7 @@ class FakeNvidia:
 
 def test_nvidias_libraries_are_read_as_documented(monkeypatch):
     card = {"model": "Fake GPU", "memoryMiB": 81920, "limitWatts": 700}
-    assert nvidia.describe(FakeNvidia()) == {
+    assert nvidia.describe(FakeNvidia())["cards"] == {
         "0000:31:00.0": {**card, "watts": 61, "busy": False},
         "0000:32:00.0": {**card, "busy": True},
     }
@@ -300,6 +300,25 @@ def test_nvidias_libraries_are_read_as_documented(monkeypatch):
     assert nvidia.gflops(FakeNvidia(), FakeNvidia(), 2) == pytest.approx(2 * 17.18, abs=0.01)
     with pytest.raises(OSError, match="cudaSetDevice failed with code 101"):
         nvidia.gflops(FakeNvidia(), FakeNvidia(), 3)
+
+
+@pytest.mark.parametrize("failing", ["nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetMemoryInfo"])
+def test_a_gpu_that_nvml_has_lost_is_an_anomaly_until_it_answers(server, monkeypatch, failing):
+    made_up.write(server.root, made_up.pci("0000:31:00.0", 0x10DE, 0x2330, 0x030200))
+    fake = FakeNvidia()
+    monkeypatch.setattr(gpus, "_ask_nvml", lambda _: nvidia.describe(fake))
+
+    def anomalies(previous):
+        survey = surveys.take(server, benchmark="never")
+        return rounds.advance(previous, survey, rounds.Context(0))
+
+    setattr(fake, failing, lambda *_: 15)
+    ill = anomalies(None)
+    assert ill["anomalies"] == {"lostGpus": "NVIDIA's driver has lost 2 of the GPUs"}
+    fake.nvmlInit_v2 = lambda: 9
+    assert anomalies(ill)["anomalies"] == ill["anomalies"]
+    fake = FakeNvidia()
+    assert anomalies(ill)["anomalies"] == {}
 
 
 def test_a_gpu_whose_driver_is_silent_is_counted_and_priced_but_not_described(server):

@@ -271,13 +271,12 @@ def test_a_cordon_that_an_admin_adds_during_an_anomaly_outlasts_it():
     assert patched(drained, advance(gflops=400))["spec"] == {"unschedulable": True}
 
 
-def test_an_earlier_releases_cordon_ends_with_its_anomaly():
-    notes = {names.ANOMALY_CORDON_ANNOTATION: "true"}
+def test_recovery_lifts_no_cordon_whatever_the_node_is_annotated_with():
+    notes = {"sluice.dev/cordoned-for-anomaly": "true"}
     metadata = {"resourceVersion": "1", "labels": {}, "annotations": notes}
     node = {"metadata": metadata, "spec": {"unschedulable": True}}
     drained = patched(node, advance(gflops=400) | {"drained": True})
-    assert drained["spec"]["unschedulable"]
-    assert not draining.is_cordoned(patched(drained, advance(gflops=400)))
+    assert patched(drained, advance(gflops=400))["spec"] == {"unschedulable": True}
 
 
 def test_a_label_and_a_feature_stand_for_each_other():
