@@ -75,7 +75,9 @@ def site() -> Json:
             "quota": {"instances": 4},
             "hourlyPrice": 0.05,
             "credentialsSecretRef": {"name": _SECRET},
-            "driver": {"libvirt": {"hypervisors": machines, "bridge": "br0"}},
+            "driver": {
+                "libvirt": {"hypervisors": machines, "bridge": "br0", "allowEmulation": True}
+            },
             "machines": {
                 "image": guests.IMAGE,
                 "flavors": [{"name": "small", "cpus": 1, "memoryMiB": 512}],

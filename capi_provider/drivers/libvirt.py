@@ -244,6 +244,8 @@ class Hypervisors:
 
     async def _place(self, order: Order, domains: Sequence[Domain]) -> Node:
         nodes = [self._node(order.hypervisor)] if order.hypervisor else self._nodes
+        if nodes and not self._settings.allow_emulation:
+            nodes = await _with_kvm(nodes)
         size = order.flavor.memory_mib, order.flavor.cpus
         fitting = self._fitting(nodes, domains, order.id, *size)
         for node in fitting:
@@ -310,7 +312,9 @@ class Hypervisors:
         async with self._imaging:
             if disk.backing:
                 base = await self._image_on(target, disk.backing, source)
-                if base != await source.pool.volume(disk.backing):
+                # Over another image, the same disk is a corrupt file system.
+                here, there = await _each(n.pool.digest(disk.backing) for n in (source, target))
+                if here != there:
                     raise DriverError(
                         interface.INVALID,
                         f"The image {disk.backing} on {target.name} is not the one on "
@@ -347,6 +351,17 @@ async def _each(calls: Iterable[Awaitable[T]]) -> list[T]:
             raise outcome
         results.append(outcome)
     return results
+
+
+async def _with_kvm(nodes: Sequence[Node]) -> list[Node]:
+    answers = await _each(node.has_kvm() for node in nodes)
+    if not any(answers):
+        raise DriverError(
+            interface.INVALID,
+            f"There is no KVM on {', '.join(node.name for node in nodes)}. Enable virtualization "
+            "in the firmware and load the kvm module, or set spec.driver.libvirt.allowEmulation.",
+        )
+    return [node for node, has_kvm in zip(nodes, answers, strict=True) if has_kvm]
 
 
 def _foremost(domains: Iterable[Domain]) -> list[Domain]:

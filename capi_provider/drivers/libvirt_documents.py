@@ -74,6 +74,8 @@ class Volume:
     file_size: int
     backing: str | None
     """The name of the volume that it records changes to."""
+    changed: str
+    """When its file was last written or replaced."""
 
 
 def tag(names: Names, guest: str, *, finished: bool) -> Element:
@@ -97,6 +99,8 @@ def domain(names: Names, order: Order, settings: Libvirt, folder: str, *, kvm: b
         _node("channel", _node("target", type="virtio", name=_AGENT), type="unix"),
         _node("rng", _node("backend", "/dev/urandom", model="random"), model="virtio"),
         _node("serial", type="pty"),
+        # Nobody sees it, but some images' boot loaders do not start without one.
+        _node("video", _node("model", type="vga")),
         _node("controller", type="usb", model="none"),
         _node("memballoon", model="none"),
     )
@@ -166,6 +170,7 @@ def read_volume(document: str) -> Volume:
         _number(root, "capacity"),
         _number(root, "physical"),
         backing.rpartition("/")[2] if backing else None,
+        " ".join(root.findtext(f"target/timestamps/{time}", "") for time in ("mtime", "ctime")),
     )
 
 

@@ -1,13 +1,17 @@
 """One hypervisor's storage pool."""
 
 import asyncio
+import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
 from capi_provider.drivers import interface, libvirt_documents, libvirt_virsh
 from capi_provider.drivers.interface import DriverError
 from capi_provider.drivers.libvirt_documents import Volume
 from capi_provider.drivers.libvirt_virsh import LONG, STDIN, STDOUT, Virsh
+
+T = TypeVar("T")
 
 _NO_VOLUME = "Storage volume not found"
 _NO_POOL = "Storage pool not found"
@@ -21,6 +25,7 @@ class Pool:
         self._name = name
         self._hypervisor = hypervisor
         self._option = f"--pool={name}"
+        self._digests: dict[str, tuple[Volume, bytes]] = {}
 
     async def folder(self) -> str:
         (answer,) = await self._virsh.ask([("pool-dumpxml", self._name)])
@@ -73,23 +78,41 @@ class Pool:
                 self._virsh.checked("delete a volume", answer)
 
     async def copy_from(self, source: "Pool", name: str) -> None:
-        """Through a pipe, since the manager may have no room for it."""
         await self.create(name)
+        upload = ("vol-upload", self._option, name, STDIN)
+        await source._download(
+            name, lambda pipe: self._virsh.run(*upload, stdin=pipe, timeout=LONG)
+        )
+        await self.names(fresh=True)
+
+    async def digest(self, name: str) -> bytes | None:
+        """Of a volume's content. libvirt has none to give, so each file is read once."""
+        volume = await self.volume(name)
+        if volume is None:
+            return None
+        if name not in self._digests or self._digests[name][0] != volume:
+            found = await self._download(name, lambda pipe: asyncio.to_thread(_sha256, pipe))
+            self._digests[name] = volume, found
+        return self._digests[name][1]
+
+    async def _download(self, name: str, reader: Callable[[int], Awaitable[T]]) -> T:
+        """Through a pipe, since the manager may have no room for it."""
         reading, writing = os.pipe()
 
         async def send() -> None:
             with os.fdopen(writing):
-                await source._virsh.write_to(writing, "vol-download", source._option, name, STDOUT)
+                await self._virsh.write_to(writing, "vol-download", self._option, name, STDOUT)
 
-        async def receive() -> None:
+        async def receive() -> T:
             with os.fdopen(reading):
-                upload = ("vol-upload", self._option, name, STDIN)
-                await self._virsh.run(*upload, stdin=reading, timeout=LONG)
+                return await reader(reading)
 
-        for outcome in await asyncio.gather(receive(), send(), return_exceptions=True):
-            if outcome:
-                raise outcome
-        await self.names(fresh=True)
+        received, sent = await asyncio.gather(receive(), send(), return_exceptions=True)
+        if isinstance(received, BaseException):
+            raise received
+        if sent:
+            raise sent
+        return received
 
     async def is_shared_with(self, other: "Pool", probe: str) -> bool:
         """Found out by trial, since a wrong setting would have a guest's only disk deleted."""
@@ -108,3 +131,8 @@ class Pool:
     def _missing(self) -> DriverError:
         remedy = "Define it with `virsh pool-define-as`, or change spec.driver.libvirt.pool."
         return DriverError(interface.INVALID, f"{self} is missing, or is not a folder. {remedy}")
+
+
+def _sha256(pipe: int) -> bytes:
+    with open(pipe, "rb", closefd=False) as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

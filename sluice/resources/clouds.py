@@ -29,7 +29,8 @@ class Ec2(base.Model):
     security_groups: Annotated[list[SecurityGroupId], Field(max_length=16)] | None = None
     """Their IDs. They must let the manager's SSH in. By default, the VPC's default group."""
     address: Literal["Private", "Public"] = "Private"
-    """Which address the Host gets. Public asks for one, and it changes with each resume."""
+    """Which address the Host gets. With Private, the machine has no public one. With Public, that
+    changes with each resume."""
 
 
 class OpenStack(base.Model):

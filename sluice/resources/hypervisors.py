@@ -49,5 +49,7 @@ class Libvirt(base.Model):
     """A libvirt network in place of a bridge. With neither, the network `default`."""
     subnet: Subnet | None = None
     """Guests report their own addresses. With this, one outside it is not believed."""
+    allow_emulation: bool = False
+    """Also make guests on a hypervisor without KVM, where they run many times slower."""
     encrypt_migration: bool = True
     """Send a guest's memory and disk by TLS, for which QEMU needs certificates."""

@@ -29,6 +29,7 @@ class FakeVolume:
     backing: str | None = None
     size: int = 0
     data: str | None = None
+    written: int = 0
 
 
 @dataclasses.dataclass
@@ -46,12 +47,16 @@ class FakeLibvirt:
         self.domains = {name: {} for name in names}
         common = {IMAGE: FakeVolume()}
         self.pools = {name: common if shared else {IMAGE: FakeVolume()} for name in names}
-        self.kvm, self.down, self.failing = set(), set(), {}
+        self.kvm, self.down, self.failing = set(names), set(), {}
+        self.downloads = 0
         self.calls_left = None
 
     def install(self, monkeypatch):
         async def call(virsh, words, stdin, stdout, timeout):
-            return self.answer(virsh._name, words, stdin)
+            answer = self.answer(virsh._name, words, stdin)
+            if stdout is not None:
+                os.write(stdout, answer.text.encode())
+            return answer
 
         monkeypatch.setattr("capi_provider.drivers.libvirt_virsh.Virsh._call", call)
         return self
@@ -158,11 +163,15 @@ class FakeLibvirt:
             del pool[name]
         elif verb == "vol-upload" and name.endswith(".qcow2"):
             volume.capacity = 1 << 30
+        elif verb == "vol-download":
+            self.downloads += 1
+            return volume.data
         elif verb == "vol-dumpxml":
             below = f"<path>/pool/{volume.backing}</path>" if volume.backing else ""
             return (
                 f"<volume><capacity>{volume.capacity}</capacity><physical>{volume.size}</physical>"
-                f"<target><path>/pool/{name}</path><format type='qcow2'/></target>"
+                f"<target><path>/pool/{name}</path><format type='qcow2'/>"
+                f"<timestamps><mtime>{volume.written}</mtime></timestamps></target>"
                 f"<backingStore>{below}</backingStore></volume>"
             )
         return None

@@ -30,8 +30,9 @@ def hypervisor(name, uri=None):
     return Hypervisor(name=name, uri=uri or f"qemu+tls://{name}/system", cpus=2, memory_mib=1024)
 
 
-def connect(owner="owner", dark=()):
-    return libvirt.connect(Libvirt(hypervisors=list(map(hypervisor, "ab"))), owner, LOGIN, dark)
+def connect(owner="owner", dark=(), **more):
+    settings = Libvirt(hypervisors=list(map(hypervisor, "ab")), **more)
+    return libvirt.connect(settings, owner, LOGIN, dark)
 
 
 def order(guest="one", **changes):
@@ -70,10 +71,17 @@ async def test_guests_fill_one_hypervisor_first_and_one_that_sleeps_takes_no_roo
     assert await reason_of(driver.resume("one")) == interface.NO_CAPACITY
 
 
-async def test_kvm_is_used_where_there_is_one(fake):
+async def test_a_guest_has_a_video_device(fake):
+    await connect().create(order())
+    (domain,) = fake.domains["a"].values()
+    assert ElementTree.fromstring(domain.xml).find("devices/video/model").get("type") == "vga"
+
+
+async def test_a_guest_is_emulated_only_where_the_site_allows_that(fake):
     fake.kvm = {"b"}
-    await connect().create(order("one", hypervisor="a"))
-    await connect().create(order("two", hypervisor="b"))
+    assert await reason_of(connect().create(order(hypervisor="a"))) == interface.INVALID
+    await connect().create(order("two"))
+    await connect(allow_emulation=True).create(order(hypervisor="a"))
     documents = [domain.xml for host in "ab" for domain in fake.domains[host].values()]
     assert [ElementTree.fromstring(xml).get("type") for xml in documents] == ["qemu", "kvm"]
 
@@ -126,9 +134,13 @@ async def test_a_failed_migration_leaves_the_guest_where_it_was_and_as_it_was(fa
 
 
 async def test_no_guest_is_migrated_onto_another_image_of_the_same_name(fake):
-    await connect().create(order())
-    fake.pools["b"][IMAGE].size += 1
-    assert await reason_of(connect().migrate("one", "b", live=True)) == interface.INVALID
+    driver = connect()
+    await driver.create(order())
+    for target in "ba":
+        await driver.migrate("one", target, live=True)
+    vars(fake.pools["b"][IMAGE]).update(data="of the same size", written=1)
+    assert await reason_of(driver.migrate("one", "b", live=True)) == interface.INVALID
+    assert await places(driver) == {"one": "a"} and fake.downloads == 3
 
 
 async def test_a_golden_image_follows_its_guests_and_outlasts_them(fake):

@@ -157,14 +157,16 @@ class Region:
         return parts.Machine(shown, _text(item, "instanceId"), status, created="")
 
     def _network(self) -> Json:
-        place = {
+        """A subnet may hand out public addresses unasked, as the default VPC's do."""
+        card = {
+            "DeviceIndex": 0,
             "SubnetId": self._settings.subnet,
             "SecurityGroupId": self._settings.security_groups,
+            "AssociatePublicIpAddress": self._settings.address == "Public",
+            "Ipv6AddressCount": 0 if self._settings.address == "Private" else None,
+            "DeleteOnTermination": True,
         }
-        if self._settings.address == "Private":
-            return place
-        card = {"DeviceIndex": 0, "AssociatePublicIpAddress": True, "DeleteOnTermination": True}
-        return {"NetworkInterface": [card | place]}
+        return {"NetworkInterface": [card]}
 
     def _disks(self, order: interface.Order) -> list[Json]:
         """Each of the image's volumes, as an image may ask that they outlive the instance."""

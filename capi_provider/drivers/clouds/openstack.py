@@ -15,6 +15,8 @@ from sluice.resources.kinds import Json
 
 # The image that a server came from. Nova does not say it of one that boots from a volume.
 SOURCE_TAG = "sluice:source"
+# Both a key of the metadata and one of Nova's own tags. A copy of the metadata has only the first.
+_ORIGINAL = "sluice:original"
 
 _BOOT_DATA_BYTES = 49149  # 65535 in base64
 _SLEEPS = {"Suspend": "suspend", "Stop": "os-stop", "Shelve": "shelve"}
@@ -55,7 +57,8 @@ class Project:
         tags = {parts.OWNER_TAG: self._owner, parts.INSTANCE_TAG: order.id, SOURCE_TAG: image["id"]}
         server: Json = {
             "name": order.name,
-            "metadata": tags,
+            "metadata": tags | {_ORIGINAL: "tagged"},
+            "tags": [_ORIGINAL],
             "flavorRef": self._flavor(order.flavor.size or order.flavor.name),
             "user_data": parts.boot_data(order, self.name, _BOOT_DATA_BYTES),
             "networks": [{"uuid": settings.network}] if settings.network else "auto",
@@ -125,6 +128,7 @@ class Project:
             for server in servers
             if server["metadata"].get(parts.OWNER_TAG) == self._owner
             and parts.INSTANCE_TAG in server["metadata"]
+            and (_ORIGINAL not in server["metadata"] or _ORIGINAL in server.get("tags", ()))
             and server["status"] not in ("DELETED", "SOFT_DELETED")
         ]
 

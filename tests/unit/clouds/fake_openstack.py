@@ -113,7 +113,8 @@ class FakeOpenStack:
         if {"name": "missing"} in wanted.get("security_groups", []):
             message = f"Unable to find security_group with name or id 'missing': {wanted}"
             return {"badRequest": {"message": message}}, 400
-        return {"server": {"id": self.add_server(wanted["metadata"], request=wanted)["id"]}}, 202
+        server = self.add_server(wanted["metadata"], tags=wanted.get("tags", []), request=wanted)
+        return {"server": {"id": server["id"]}}, 202
 
     def _delete(self, key):
         return "", 204 if self.servers.pop(key, None) else 404

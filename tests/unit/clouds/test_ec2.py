@@ -93,6 +93,12 @@ async def test_a_machine_gets_the_subnet_the_groups_and_the_address(cloud, addre
     assert guest.address and guest.address == getattr(instance, f"{address.lower()}_ip")
 
 
+async def test_a_private_machine_refuses_the_public_address_that_its_subnet_gives(cloud):
+    await connect(cloud).create(order(ONE, cloud.image))
+    [instance] = cloud.alive()
+    assert instance.private_ip and not instance.public_ip
+
+
 async def test_only_its_own_machines_are_seen_or_touched(cloud):
     mine, theirs = connect(cloud), connect(cloud, owner="ffff9999")
     await theirs.create(order(ONE, cloud.image))

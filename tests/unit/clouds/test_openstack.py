@@ -108,6 +108,15 @@ async def test_only_its_own_machines_are_seen_or_touched_on_any_page(cloud):
     assert [server["status"] for server in cloud.servers.values()] == ["ACTIVE"] * 5
 
 
+async def test_a_server_with_a_copy_of_a_machines_metadata_is_left_alone(cloud):
+    driver = connect(cloud)
+    await driver.create(order(ONE, IMAGE))
+    [own] = cloud.servers.values()
+    copy = cloud.add_server(dict(own["metadata"]))
+    await driver.destroy(ONE)
+    assert await states(driver) == {} and list(cloud.servers.values()) == [copy]
+
+
 async def test_a_cell_that_is_down_is_not_taken_for_machines_that_are_gone(cloud):
     cloud.servers["x"] = {"id": "x", "status": "UNKNOWN"}
     assert "cannot tell the state" in str(await failure(connect(cloud).guests()))
