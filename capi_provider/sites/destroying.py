@@ -1,19 +1,16 @@
 """Destroys an instance that nobody works on, and makes sure that it is gone."""
 
 import contextlib
-import time
 
 from capi_provider.drivers.interface import Guest
 from capi_provider.sites import cases
 from capi_provider.sites.cases import Case
-from sluice import clock
+from sluice import names
 from sluice.control.reconciling import Problem, Waiting
 from sluice.resources.hosts import Facts
 from sluice.resources.instances import InstanceState
 from sluice.ssh import SshError
 
-# How long a free Host that does not answer is given to do so.
-_SILENT_SECONDS = 60
 _AT_REST = (InstanceState.SUSPENDED, InstanceState.DESTROYING)
 
 
@@ -74,20 +71,20 @@ async def _require_vacant(case: Case, guest: Guest) -> None:
     host, claim, name = case.host, case.host.spec.claim, case.host.key.name
     if guest.state in _AT_REST or (claim and (claim.lease or claim.force)):
         return
-    force = f"To destroy it all the same, run `sluice host release {name} --force`."
     try:
-        # With any host key, as the Host may have an old one. A lie could only delay this.
+        # With any host key, as after such a restore the Host may have an old one.
         facts = await case.consoles.facts(host, pinned=False)
     except SshError as error:
         if not case.instance.configured:
             return
+        served = claim or (host.status.facts and host.status.facts.claim_id)
+        if guest.state is InstanceState.FAILED and not served:
+            return
+        mark = f"{case.site.key.name} {names.DESTROY_GUESTS_ANNOTATION}={guest.id}"
+        force = f"sluice host release {name} --force" if claim else f"kubectl annotate site {mark}"
         message = f"It is not known whether jobs run on the machine. {error}"
-        if claim or (host.status.facts and host.status.facts.claim_id):
-            raise Problem("CannotVerify", f"{message} {force}", retry=cases.RETRY_SECONDS) from None
-        asked = clock.parse_time(host.metadata.deletion_timestamp or case.record.since)
-        if time.time() - asked < _SILENT_SECONDS and guest.state is not InstanceState.FAILED:
-            raise Waiting("CannotVerify", message, retry=cases.RETRY_SECONDS / 2) from None
-        return
+        remedy = f"To destroy it all the same, run `{force}`."
+        raise Problem("CannotVerify", f"{message} {remedy}", retry=cases.RETRY_SECONDS) from None
     host.status.facts = Facts.model_validate(facts)
     if facts["jobs"]:
         message = "Slurm jobs still run on the machine. It is destroyed when they have ended."

@@ -154,7 +154,7 @@ class SiteReconciler(Reconciler[Site]):
         """
         link, notes = self._links.of(site), site.metadata.annotations
         asked = notes.get(names.DESTROY_GUESTS_ANNOTATION, "").lower().replace(",", " ").split()
-        strays, known = [], self._with_hosts()
+        strays, known = [], self._with_hosts(asked)
         for guest in sight.guests.values():
             if guest.id in known or guest.state is InstanceState.DESTROYING:
                 continue
@@ -163,7 +163,7 @@ class SiteReconciler(Reconciler[Site]):
                 continue
             # It may have been destroyed since this listing, or have got a Host.
             outdated = guest.id in link.abandoned and link.last(site, guest.id) is not sight
-            if outdated or guest.id in self._with_hosts():
+            if outdated or guest.id in self._with_hosts(asked):
                 continue
             link.abandon(guest.id)
             try:
@@ -171,16 +171,23 @@ class SiteReconciler(Reconciler[Site]):
                     await driver.destroy(guest.id)
             except DriverError as error:
                 raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
-            await self.event(site, "StrayDestroyed", f"Destroyed {guest.id}, which had no Host.")
+            await self.event(site, "StrayDestroyed", f"Destroyed {guest.id}, which no Host kept.")
         if names.DESTROY_GUESTS_ANNOTATION in notes:
             await self.update(
                 site, {"metadata": {"annotations": {names.DESTROY_GUESTS_ANNOTATION: None}}}
             )
         await self._report_guests(site, sorted(strays))
 
-    def _with_hosts(self) -> set[str]:
-        instances = (body["spec"].get("instance") for body in self._hosts.all())
-        return {i["id"] for i in instances if i and ("record" in i or "failure" not in i)}
+    def _with_hosts(self, asked: list[str]) -> set[str]:
+        """A deleted Host without a claim does not keep a machine that a person has named."""
+        kept = set()
+        for body in self._hosts.all():
+            instance = body["spec"].get("instance")
+            if instance and ("record" in instance or "failure" not in instance):
+                leaving = "deletionTimestamp" in body["metadata"] and "claim" not in body["spec"]
+                if not (leaving and instance["id"] in asked):
+                    kept.add(instance["id"])
+        return kept
 
     async def _report_guests(self, site: Site, strays: list[str]) -> None:
         if stranded := self._stranded(site):

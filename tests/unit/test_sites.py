@@ -103,6 +103,18 @@ async def test_a_stray_is_reported_and_destroyed_only_when_asked(orphaned):
     assert orphaned.site().status.is_true("GuestsAccounted")
 
 
+async def test_a_free_machine_that_is_silent_is_destroyed_only_when_asked(monkeypatch):
+    world = FakeSite(monkeypatch)
+    await _made(world)
+    world.provider.boots = False
+    world.delete()
+    await world.settle(3, seconds=86400)
+    assert world.reason() == "CannotVerify" and len(world.provider.guests) == 1
+    world.change_site(metadata={"annotations": {names.DESTROY_GUESTS_ANNOTATION: "hhhhhhhh"}})
+    await world.settle(3, seconds=60)
+    assert (world.names(), world.provider.guests) == ([], [])
+
+
 async def test_a_stray_is_taken_back_as_it_is(orphaned):
     orphaned.order()
     await orphaned.settle(3, seconds=86400)
