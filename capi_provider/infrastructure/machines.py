@@ -187,6 +187,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         if host.spec.claim is None and (offered or machine.spec.provider_id):
             cluster = machine.metadata.labels.get(names.CLUSTER_NAME_LABEL, "")
             claim = Claim(id=machine.spec.host.claim_id, machine=machine.key.name, cluster=cluster)
+            claim.encrypt_public = True
             host = await self._patch_host(host, claim.to_json())
             await self.event(machine, "Claimed", f"Claimed Host {host.metadata.name}.")
         held = host.spec.claim

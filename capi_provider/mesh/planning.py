@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import ipaddress
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,12 +11,12 @@ from sluice import names
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
 from sluice.resources.meshes import MeshStatus, WireGuard
+from sluice.resources.sites import Site
 
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([0-9.]+))(?::([0-9]{1,5}))?")
 _LISTED = 5
 
-# By name. None stands for a Site without spec.wireguard.
-Sites = Mapping[str, WireGuard | None]
+Sites = Mapping[str, Site]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Member:
     site: str | None
     # Its own Site's, if that has any.
     settings: WireGuard | None
+    # Its address is public, and its Site does not say that the way there is safe.
+    exposed: bool
+    # Even its own Site's Hosts reach it from outside, as at a cloud's floating address.
+    apart: bool
+    # Its claim asks for tunnels to and from exposed Hosts.
+    wary: bool
     address: str | None
     endpoint: str | None
     key: str | None
@@ -52,11 +59,12 @@ class Plan:
     def request(self) -> Json:
         """All that the host is told."""
         own = self.me.settings or WireGuard()
+        sizes = [item.settings.mtu for item in (self.me, *self.peers) if item.settings]
         return {
             "claim": self.me.claim,
             "address": self.me.address,
             "port": own.port,
-            "mtu": min(item.settings.mtu for item in (self.me, *self.peers) if item.settings),
+            "mtu": min(sizes, default=own.mtu),
             "install": own.install_packages == "IfMissing",
             "peers": [_entry(peer) for peer in self.peers],
         }
@@ -78,7 +86,7 @@ def plan(host: Host, hosts: Iterable[Host], sites: Sites) -> Plan | None:
     if cluster is None:
         return None
     mates = [h for h in hosts if cluster_of(h) == cluster and h.metadata.name != host.metadata.name]
-    if not any(_settings(item, sites) for item in (host, *mates)):
+    if not any(_settings(item, sites) or _is_exposed(item, sites) for item in (host, *mates)):
         return None
     everyone = [host, *sorted(mates, key=lambda item: item.metadata.name)]
     counts = collections.Counter(map(_address, everyone))
@@ -116,6 +124,14 @@ def parse_endpoint(text: str, default_port: int) -> str:
     return f"{ipaddress.IPv4Address(found[2])}:{port}"
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def is_public(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_global
+    except ValueError:
+        return False
+
+
 def listed(members: Sequence[Member]) -> str:
     more = f" and {len(members) - _LISTED} more" if len(members) > _LISTED else ""
     return ", ".join(item.name for item in members[:_LISTED]) + more
@@ -123,12 +139,21 @@ def listed(members: Sequence[Member]) -> str:
 
 def _tunnelled(one: Member, other: Member) -> bool:
     """One Site's wish is enough, so that a Host without a Site is no way round it."""
-    return one.site != other.site and bool(one.settings or other.settings)
+    wished = one.settings or other.settings
+    at_risk = (one.exposed or other.exposed) and (one.wary or other.wary)
+    return bool(wished or at_risk) if one.site != other.site else at_risk and one.apart
+
+
+def _is_exposed(host: Host, sites: Sites) -> bool:
+    site = sites.get(host.spec.site or "")
+    return is_public(_address(host) or "") and not (site and site.spec.trusted_network)
 
 
 def _settings(host: Host, sites: Sites) -> WireGuard | None:
-    if not host.spec.site or host.spec.site in sites:
-        return sites.get(host.spec.site or "")
+    if not host.spec.site:
+        return None
+    if site := sites.get(host.spec.site):
+        return site.spec.wireguard
     # Deleting a Site must not put its traffic in the clear.
     status = current_status(host)
     return status.settings if status else None
@@ -143,7 +168,7 @@ def _address(host: Host) -> str | None:
 def _member(host: Host, sites: Sites, counts: Mapping[str | None, int]) -> Member:
     claim, status, address = host.spec.claim, current_status(host), _address(host)
     assert claim
-    settings = _settings(host, sites)
+    site, settings = sites.get(host.spec.site or ""), _settings(host, sites)
     fault, endpoint = _address_fault(address, counts), None
     if address and not fault:
         text = host.metadata.annotations.get(names.WIREGUARD_ENDPOINT_ANNOTATION, address)
@@ -161,6 +186,9 @@ def _member(host: Host, sites: Sites, counts: Mapping[str | None, int]) -> Membe
         machine=claim.machine,
         site=host.spec.site or None,
         settings=settings,
+        exposed=_is_exposed(host, sites),
+        apart=bool(site and site.gives_public_addresses),
+        wary=bool(claim.encrypt_public),
         address=None if fault else address,
         endpoint=endpoint,
         key=status.public_key if status and not fault else None,

@@ -52,7 +52,7 @@ class Tunnels:
         self._visits: dict[Key, _Visit] = {}
         queue = runtime.queue("Mesh", self.reconcile, concurrency=256)
         runtime.watch(Host.KIND, queue, self._mates, _what_matters)
-        runtime.watch(Site.KIND, queue, self._claimed, lambda b: b.get("spec", {}).get("wireguard"))
+        runtime.watch(Site.KIND, queue, self._claimed, _network)
         runtime.watch(kinds.CLUSTER, queue, self._claimed, _is_paused)
 
     async def reconcile(self, key: Key) -> float | None:
@@ -194,6 +194,10 @@ class Tunnels:
 
 def _cluster(host: Json) -> str | None:
     return host["spec"].get("claim", {}).get("cluster") or None
+
+
+def _network(site: Json) -> list[object]:
+    return [site.get("spec", {}).get(field) for field in ("wireguard", "trustedNetwork", "driver")]
 
 
 def _is_paused(cluster: Json) -> bool:

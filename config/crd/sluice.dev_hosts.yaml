@@ -345,6 +345,10 @@ spec:
                   switchedAt:
                     type: string
                     description: When the shutdown, or the attempt to boot, that is under way began.
+                  shutdownAccepted:
+                    type: boolean
+                    description: The machine found itself free, and began to shut down. It has not been
+                      seen up since.
                   plannedBoots:
                     description: The last boots that Sluice ended, which do not count against the Host's
                       stability.
@@ -718,6 +722,9 @@ spec:
                     maxLength: 320
                     type: string
                     description: The HostLease that holds the Host instead, as namespace/name.
+                  encryptPublic:
+                    type: boolean
+                    description: The cluster's traffic to and from public addresses goes through WireGuard.
                   released:
                     default: false
                     description: The machine has let go. The claim ends once the Host is verified clean.

@@ -268,6 +268,11 @@ spec:
                         type: string
                         description: Guests report their own addresses. With this, one outside it is not
                           believed.
+                      allowEmulation:
+                        default: false
+                        description: Also make guests on a hypervisor without KVM, where they run many
+                          times slower.
+                        type: boolean
                       encryptMigration:
                         default: true
                         description: Send a guest's memory and disk by TLS, for which QEMU needs certificates.
@@ -312,8 +317,8 @@ spec:
                           default group.
                       address:
                         default: Private
-                        description: Which address the Host gets. Public asks for one, and it changes
-                          with each resume.
+                        description: Which address the Host gets. With Private, the machine has no public
+                          one. With Public, that changes with each resume.
                         enum:
                         - Private
                         - Public
@@ -557,6 +562,10 @@ spec:
                     type: string
                 type: object
                 description: How its Hosts reach those of other Sites.
+              trustedNetwork:
+                type: boolean
+                description: Traffic to its Hosts stays in your own networks, so their public addresses
+                  need no tunnel.
               lending:
                 properties:
                   namespaces:

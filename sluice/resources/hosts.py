@@ -37,6 +37,8 @@ class Claim(base.Model):
     """The Cluster that the machine belongs to."""
     lease: Annotated[str, Field(max_length=320)] | None = None
     """The HostLease that holds the Host instead, as namespace/name."""
+    encrypt_public: bool | None = None
+    """The cluster's traffic to and from public addresses goes through WireGuard."""
     released: bool = False
     """The machine has let go. The claim ends once the Host is verified clean."""
     quarantine: str | None = None

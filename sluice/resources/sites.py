@@ -88,6 +88,8 @@ class SiteSpec(base.Model):
     """What the driver makes."""
     wireguard: WireGuard | None = None
     """How its Hosts reach those of other Sites."""
+    trusted_network: bool | None = None
+    """Traffic to its Hosts stays in your own networks, so their public addresses need no tunnel."""
     lending: Lending | None = None
     """Who may lease machines here."""
     owner_id: Identifier | None = Field(default=None, alias="ownerID")
@@ -125,6 +127,13 @@ class Site(base.Resource):
     """The quota, the price and the driver."""
     status: SiteStatus = Field(default_factory=SiteStatus)
     """What Sluice last saw."""
+
+    @property
+    def gives_public_addresses(self) -> bool:
+        """Whether its machines are known by addresses outside their own network."""
+        driver = self.spec.driver
+        ec2, nova = (driver.ec2, driver.openstack) if driver else (None, None)
+        return bool((ec2 and ec2.address == "Public") or (nova and nova.address == "Floating"))
 
     def flavor(self, name: str) -> Flavor | None:
         flavors = self.spec.machines.flavors if self.spec.machines else []

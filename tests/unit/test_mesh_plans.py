@@ -9,10 +9,22 @@ from hypothesis import strategies as st
 from capi_provider.mesh import planning
 from capi_provider.mesh.onhost import records
 from sluice import names
-from sluice.resources.meshes import MeshStatus, WireGuard
+from sluice.resources.meshes import MeshStatus
+from sluice.resources.sites import Site
 from tests.unit import builders
 
-SITES = {"room": None, "annex": None, "cloud": WireGuard(), "far": WireGuard(port=7, mtu=1300)}
+# Only planned with, and never contacted. The ranges for examples do not count as public.
+PUBLIC = ("11.0.0.1", "11.0.0.2")
+
+
+def sites(**specs):
+    bodies = ({"metadata": {"name": name}, "spec": spec} for name, spec in specs.items())
+    return {body["metadata"]["name"]: Site.model_validate(body) for body in bodies}
+
+
+SITES = sites(
+    room={}, annex={}, cloud={"wireguard": {}}, far={"wireguard": {"port": 7, "mtu": 1300}}
+)
 
 
 def key(number):
@@ -59,6 +71,30 @@ def test_tunnels_are_mutual_and_join_exactly_one_clusters_hosts_across_a_protect
             assert (other.key.name in peers[one.key.name]) == wanted
 
 
+@pytest.mark.parametrize(
+    ("places", "addresses", "tunnelled"),
+    [
+        ((None, "room"), (None, PUBLIC[0]), True),
+        (("room", None), (None, PUBLIC[0]), True),
+        (("aws", "aws"), PUBLIC, True),
+        (("room", "room"), PUBLIC, False),
+        ((None, "campus"), (None, PUBLIC[0]), False),
+        ((None, "room"), (None, None), False),
+    ],
+)
+def test_traffic_to_a_public_address_is_tunnelled_unasked(places, addresses, tunnelled):
+    ec2 = {"ec2": {"region": "eu-west-1", "address": "Public"}}
+    known = sites(room={}, aws={"driver": ec2}, campus={"trustedNetwork": True})
+    hosts = [member(i, places[i], address=addresses[i], encryptPublic=i == 1) for i in (0, 1)]
+    plans = [planning.plan(host, hosts, known) for host in hosts]
+    assert [plan and plan.request()["mtu"] for plan in plans] == [1420 if tunnelled else None] * 2
+
+
+def test_hosts_that_were_claimed_without_that_wish_keep_their_way_to_each_other():
+    hosts = [member(0, None), member(1, "room", address=PUBLIC[0])]
+    assert [peers_of(host, hosts) for host in hosts] == [[], []]
+
+
 @given(POOLS)
 def test_a_request_has_no_address_twice_and_does_not_depend_on_order(hosts):
     for host in hosts:
@@ -76,7 +112,7 @@ def test_a_request_has_no_address_twice_and_does_not_depend_on_order(hosts):
 
 @given(POOLS)
 def test_nothing_is_planned_where_no_site_has_wireguard(hosts):
-    assert not any(planning.plan(host, hosts, dict.fromkeys(SITES)) for host in hosts)
+    assert not any(planning.plan(host, hosts, sites(cloud={}, far={})) for host in hosts)
 
 
 def test_a_request_has_each_sites_port_and_the_smallest_mtu():
@@ -97,9 +133,9 @@ def test_an_earlier_claims_key_is_not_trusted_nor_is_a_quarantined_host():
 
 def test_deleting_a_site_keeps_its_tunnels_and_only_editing_it_ends_them():
     hosts = [member(1, "room"), member(2, "far")]
-    hosts[1].status.mesh.settings = SITES["far"]
+    hosts[1].status.mesh.settings = SITES["far"].spec.wireguard
     assert peers_of(hosts[0], hosts, {}) == ["h2"]
-    assert peers_of(hosts[0], hosts, {"far": None}) == []
+    assert peers_of(hosts[0], hosts, sites(far={})) == []
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from sluice.resources.hosts import Host
 from sluice.resources.kinds import Key
 from sluice.resources.sites import Site
 from tests.unit.fake_api import FakeApi
-from tests.unit.test_mesh_plans import key, member
+from tests.unit.test_mesh_plans import PUBLIC, key, member
 
 
 class FakeHosts:
@@ -52,8 +52,8 @@ class World:
         self.api.put(kind.plural, {**old, "spec": spec, **rest})
         self.runtime.store(kind).put(self.api.objects[kind.plural, name])
 
-    def add(self, number, site):
-        body = member(number, site, keyed=False).to_json()
+    def add(self, number, site, **traits):
+        body = member(number, site, keyed=False, **traits).to_json()
         self.put(Host.KIND, f"h{number}", body["spec"], status=body["status"])
 
     async def change(self, name, patch):
@@ -187,3 +187,12 @@ async def test_a_paused_clusters_hosts_may_vanish_as_in_a_move(joined):
     assert joined.hosts.asked == []
     joined.put(kinds.CLUSTER, "hpc", {})
     await joined.until_reason(None, "h1")
+
+
+async def test_a_bootstrap_at_a_public_address_waits_for_a_tunnel_that_no_site_asked_for():
+    world = World()
+    world.put(Site.KIND, "far", {})
+    world.add(1, None)
+    world.add(2, "far", address=PUBLIC[0], encryptPublic=True)
+    with pytest.raises(Waiting, match="WireGuard"):
+        world.gate.require_connected(world.host("h2"))

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from capi_provider.agent import claims, facts, system
-from capi_provider.mesh.onhost import network, packages, records, units
+from capi_provider.mesh.onhost import firewall, network, packages, records, units
 from capi_provider.mesh.onhost.records import Json, Refusal
 
 _DEVICE_SECONDS = 10
@@ -70,6 +70,7 @@ def _join(wanted: Json, program: bytes) -> Json:
         _connect()
     else:
         units.restart()
+    _admit()
     new = {peer["key"] for peer in peers} - {peer["key"] for peer in had.get("peers", [])}
     _wait(lambda: new - {None} <= network.heard(), _HANDSHAKE_SECONDS)
     heard = network.heard()
@@ -81,6 +82,7 @@ def _join(wanted: Json, program: bytes) -> Json:
 
 def _leave() -> None:
     remains = [*units.remove(), *network.remove()]
+    firewall.remove()
     if remains:
         raise OSError(f"could not remove its {', '.join(remains)}")
     records.PRIVATE_KEY.unlink(missing_ok=True)
@@ -105,6 +107,11 @@ def _connect() -> None:
         plan = records.load()
         network.guard(plan)
         network.connect(plan)
+
+
+def _admit() -> None:
+    with claims.lock("mesh"):
+        firewall.admit(records.load())
 
 
 def _origin() -> str | None:
@@ -139,6 +146,7 @@ def main() -> None:
         "guard": _guard,
         "serve": _serve,
         "connect": _connect,
+        "admit": _admit,
         "leave": _leave,
     }
     if len(sys.argv) != 2 or sys.argv[1] not in verbs:

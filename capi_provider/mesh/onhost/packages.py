@@ -11,10 +11,12 @@ from capi_provider.mesh.onhost.records import Refusal
 _UNIT = "sluice-mesh-install.service"
 _PATIENCE_SECONDS = 15
 _TRIAL = "sluice-wg-trial"
+# Neither may remove a package. After apt, Ubuntu's needrestart would restart others' services.
 _APT = (
-    "export DEBIAN_FRONTEND=noninteractive; apt-get update -q; "
-    "apt-get install -qy --no-install-recommends -o DPkg::Lock::Timeout=300"
+    "export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1; apt-get update -q; "
+    "apt-get install -qy --no-remove --no-install-recommends -o DPkg::Lock::Timeout=300"
 )
+_DNF = "dnf install -y --setopt=obsoletes=False --setopt=install_weak_deps=False"
 
 
 def require(*, install: bool) -> None:
@@ -61,7 +63,7 @@ def _installing() -> bool:
 
 def _install(wanted: list[str]) -> None:
     """In a unit, which goes on after this program has answered."""
-    get = _APT if shutil.which("apt-get") else "dnf install -y"
+    get = _APT if shutil.which("apt-get") else _DNF
     log = f"--property=StandardOutput=file:{records.INSTALL_LOG}"
     options = (f"--unit={_UNIT}", "--collect", "--wait", "--quiet", log)
     script = " ".join([get, *wanted])

@@ -13,6 +13,7 @@ PROGRAM = FOLDER / "program.pyz"
 PLAN = FOLDER / "plan.json"
 PRIVATE_KEY = FOLDER / "private-key"
 ENDPOINTS = FOLDER / "endpoints.json"
+OPENINGS = FOLDER / "firewall.json"
 INSTALL_LOG = FOLDER / "install.log"
 
 Json = dict[str, Any]

@@ -7,7 +7,7 @@ import pathlib
 import sys
 
 from capi_provider.agent import system
-from capi_provider.mesh.onhost import network, records
+from capi_provider.mesh.onhost import firewall, network, records
 
 GUARD = "sluice-mesh-guard.service"
 TUNNEL = "sluice-mesh.service"
@@ -36,7 +36,7 @@ WantedBy=sysinit.target
 Description=Sluice: WireGuard to other sites
 DefaultDependencies=no
 RequiresMountsFor={records.FOLDER}
-After={GUARD} sysinit.target
+After={GUARD} sysinit.target {firewall.UNIT}
 Before=network.target shutdown.target
 Conflicts=shutdown.target
 StartLimitIntervalSec=0
@@ -44,6 +44,7 @@ StartLimitIntervalSec=0
 UMask=0077
 ExecStart={_PROGRAM} serve
 ExecStartPost={_PROGRAM} connect
+ExecStartPost=-{_PROGRAM} admit
 ExecStopPost=-ip link delete {network.DEVICE}
 Restart=always
 RestartSec=1
