@@ -27,6 +27,8 @@ from sluice.ssh import SshError
 _POLL_SECONDS = 2
 _JOBS_SECONDS = 10
 _HEALTHY = "HealthCheckSucceeded"
+_OF_SLURM = ("slurmd", "slurmctld", "slurmstepd")
+_OF_KUBERNETES = ("kubelet", "kubelite", "k3s", "rke2", "k0s", "pods")
 
 
 class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
@@ -178,8 +180,8 @@ def _foreign_use(presence: Presence, machine: Member, host: Host) -> str | None:
         return "it answers but cannot be checked, and may have been reinstalled"
     if host.spec.claim is None or presence.claim != host.spec.claim.id:
         return "it has no record of this claim"
-    of_slurm = machine.held or machine.is_slurm_worker
-    others = [name for name in presence.schedulers if name.startswith("slurm") != of_slurm]
+    own = _OF_SLURM if machine.held or machine.is_slurm_worker else _OF_KUBERNETES
+    others = [name for name in presence.schedulers if name not in own]
     return f"it also runs {', '.join(others)}" if others else None
 
 
