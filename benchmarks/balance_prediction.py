@@ -113,7 +113,7 @@ def submit(number, piece, node_cpus):
         return
     spec = {
         "runtimeClassName": None,
-        "nodeSelector": {"kubernetes.io/hostname": piece.on} if piece.on else {},
+        "nodeSelector": {"kubernetes.io/hostname": h.node_of(piece.on)} if piece.on else {},
         "terminationGracePeriodSeconds": 0,
         "volumes": [{"name": "marks", "hostPath": {"path": f"/shared/{MARKS.name}"}}],
     }
@@ -250,7 +250,7 @@ def main():
     lab.require_up()
     pieces = workload(options.minutes * 60, options.seed)
     with pool():
-        node = h.get("node", h.hosts_in(work.KUBERNETES)[0])
+        node = h.get("node", h.node_of(h.hosts_in(work.KUBERNETES)[0]))
         node_cpus = scheduling.quantity(node["status"]["allocatable"]["cpu"])
         lags = measure_lags(node_cpus, options.rounds)
         for group, lag in lags.items():

@@ -23,13 +23,13 @@ def submit(side, hosts):
         mark.unlink()
     if side == SLURM:
         # Each job keeps its node until all have started, so every host gets one.
-        script = "touch first-work/$(hostname); until [ -e first-work/end ]; do sleep 0.2; done"
+        script = "touch first-work/$(hostname -s); until [ -e first-work/end ]; do sleep 0.2; done"
         h.slurm(f"sbatch -a 1-{len(hosts)} --exclusive -o /dev/null --wrap '{script}'", "lab1")
         return
     for host in hosts:
         spec = {
             "runtimeClassName": None,
-            "nodeSelector": {"kubernetes.io/hostname": host},
+            "nodeSelector": {"kubernetes.io/hostname": h.node_of(host)},
             "volumes": [{"name": "marks", "hostPath": {"path": "/shared/first-work"}}],
         }
         mounts = [{"name": "marks", "mountPath": "/marks"}]

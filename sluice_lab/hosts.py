@@ -8,7 +8,7 @@ from sluice import pki
 from sluice.errors import SluiceError
 from sluice.resources.hosts import Host
 from sluice.resources.kinds import Json
-from sluice_lab import bmcs, certificates, commands, kubectl, layout, network, services
+from sluice_lab import bmcs, certificates, commands, kubectl, layout, lived_in, network, services
 
 _DISKS = layout.STATE / "hosts"
 _ADMIN_ID = 1000
@@ -145,10 +145,14 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)
     for unit in _MASKED:
         (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    lived_in.furnish(root, image, index)
 
 
 def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
-    peers = [f"{layout.host_address(i)} {layout.host_name(i)}" for i in range(layout.MAX_HOSTS)]
+    peers = [
+        f"{layout.host_address(i)} {lived_in.own_name(i)} {layout.host_name(i)}"
+        for i in range(layout.MAX_HOSTS)
+    ]
     known = ["127.0.0.1 localhost", f"{layout.ADDRESS} {layout.DOMAIN}", *peers, ""]
     source = f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT}"
     bundle = "etc/ssl/certs/ca-certificates.crt"
@@ -156,7 +160,7 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
     kubelet = pki.issue(certificates.authority(), "kubelet", serves=[layout.host_address(index)])
     return {
         _KUBELET_CERTIFICATE: kubelet.certificate + kubelet.key,
-        "etc/hostname": f"{layout.host_name(index)}\n",
+        "etc/hostname": f"{lived_in.own_name(index)}\n",
         "etc/machine-id": f"{layout.host_uuid(index).hex}\n",
         "etc/hosts": "\n".join(known),
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
@@ -177,8 +181,8 @@ def _pod_network(index: int) -> Json:
 def _accounts(image: pathlib.Path) -> dict[str, str]:
     admin = layout.SSH_USER
     files = {name: (image / name).read_text() for name in ("etc/passwd", "etc/group", "etc/shadow")}
-    for name, uid in {admin: _ADMIN_ID, **layout.ACCOUNTS}.items():
-        home = f"/home/{name}" if name == admin else f"/shared/home/{name}"
+    for name, uid in {admin: _ADMIN_ID, **lived_in.ACCOUNTS, **layout.ACCOUNTS}.items():
+        home = f"/shared/home/{name}" if name in layout.ACCOUNTS else f"/home/{name}"
         files["etc/passwd"] += f"{name}:x:{uid}:{uid}::{home}:/bin/bash\n"
         files["etc/group"] += f"{name}:x:{uid}:\n"
         files["etc/shadow"] += f"{name}:*:20000::::::\n"

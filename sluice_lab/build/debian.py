@@ -18,6 +18,8 @@ _POOL = (
     "slurmrestd slurm-wlm-jwt-plugin mariadb-server-core mariadb-client-core "
     "containerd containernetworking-plugins iptables conntrack"
 )
+# A site's own software, which only some hosts run.
+_SITE = "firewalld sssd-ldap libnss-sss slapd"
 _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
 # Without the other dependencies of openipmi, which its simulator does not use.
 _IPMI = "openipmi libopenipmi0t64 libgdbm6t64"
@@ -72,7 +74,13 @@ def trees(suite: str = SUITE) -> Trees:
         [repository],
         lambda folder: _build_prepared(folder, stock, repository),
     )
-    return Trees(stock, prepared, repository, servers, pool)
+    lived_in = cached(
+        f"{prefix}lived-in",
+        "Adding a firewall and a directory of accounts",
+        [prepared, _SITE],
+        lambda folder: _build_lived_in(folder, prepared, pool),
+    )
+    return Trees(stock, lived_in, repository, servers, pool)
 
 
 def ipmi_simulator(built: Trees) -> pathlib.Path:
@@ -181,3 +189,20 @@ def _build_prepared(folder: pathlib.Path, stock: pathlib.Path, repository: pathl
     # A host runs none of these until a claim says which, and shares no key with another host.
     commands.run(*chroot(folder), "systemctl", "disable", *_DAEMONS.split())
     (folder / "etc/munge/munge.key").unlink()
+
+
+def _build_lived_in(folder: pathlib.Path, prepared: pathlib.Path, pool: pathlib.Path) -> None:
+    _copy(prepared, folder)
+    shutil.copy(pool / "etc/apt/sources.list", folder / "etc/apt/sources.list")
+    _copy(pool / "var/lib/apt/lists", folder / "var/lib/apt/lists")
+    _apt(folder, "install", *_SITE.split())
+    _apt(folder, "clean")
+    for index in folder.glob("var/lib/apt/lists/*_*"):
+        index.unlink()
+    for wanted in ("firewalld*", "sssd*", "slapd*"):
+        for link in folder.glob(f"etc/systemd/system/*.wants/{wanted}"):
+            link.unlink()
+    # Or the first firewall-cmd would start it.
+    (folder / "etc/systemd/system/dbus-org.fedoraproject.FirewallD1.service").unlink(
+        missing_ok=True
+    )

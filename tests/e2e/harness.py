@@ -12,7 +12,7 @@ import sys
 import yaml
 
 from sluice.errors import SluiceError
-from sluice_lab import commands, kubectl, layout, network
+from sluice_lab import commands, kubectl, layout, lived_in, network
 from tests.e2e import management, reading
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")
@@ -101,8 +101,14 @@ def on(host, script, user="root", timeout=120):
     # Scripts share a login, which costs several times what most of them do.
     options += ["-oControlMaster=auto", "-oControlPersist=10m", f"-S{layout.STATE}/ssh-to-%h"]
     login = ["ssh", *options, "-oLogLevel=ERROR", "-i", layout.SSH_KEY, f"admin@{address}"]
-    remote = shlex.join(["sudo", "-H", "-u", user, "sh", "-ec", f"cd /shared; {script}"])
+    script = f"PATH=$PATH:/opt/slurm/bin; cd /shared; {script}"
+    remote = shlex.join(["sudo", "-H", "-u", user, "sh", "-ec", script])
     return commands.run(*network.enter(), *login, remote, timeout=timeout).strip()
+
+
+def node_of(host):
+    """The name of a host's Node, while it runs a kubelet."""
+    return lived_in.own_name(int(host.removeprefix("host-")))
 
 
 def hosts_of(selector):
@@ -189,7 +195,8 @@ def drain_reason(host):
 def web(name, host):
     """A Deployment whose one pod may run only on this host's real kubelet."""
     spec = pod(name, "sh", "-c", "trap exit TERM; touch /tmp/up; sleep 9999 & wait")["spec"]
-    spec = {"containers": spec["containers"], "nodeSelector": {"kubernetes.io/hostname": host}}
+    where = {"kubernetes.io/hostname": host and node_of(host)}
+    spec = {"containers": spec["containers"], "nodeSelector": where}
     template = {"metadata": {"labels": {"app": name}}, "spec": spec}
     return {
         "apiVersion": "apps/v1",
@@ -271,11 +278,13 @@ def residue(host):
         host,
         """
         ps -eo user=,comm= | grep -E '^lab[12]|slurm|munge|kubelet|containerd|maria' || true
-        ls -d /etc/munge/munge.key /etc/slurm/slurm*.conf /etc/sluice /opt/sluice \
+        ls -d /etc/munge/munge.key /etc/slurm/slurmdbd.conf /etc/sluice /opt/sluice \
           /var/lib/sluice/claim /var/lib/sluice/slurm/* /etc/kubernetes/*.conf \
           /etc/kubernetes/pki /var/lib/kubelet/* /etc/systemd/system/sl[u]* /etc/slurm/*log \
           /etc/systemd/system/multi-user.target.wants/slurm* 2>/dev/null || true
-        find /tmp /var/tmp /dev/shm -mindepth 1 ! -name '.*-unix' ! -path '*systemd-private*'
+        find /tmp /var/tmp /dev/shm -mindepth 1 ! -name '.*-unix' ! -path '*systemd-private*' \
+          ! -name 'admin-*'
+        grep -sl Sluice /etc/slurm/*.conf || true
         grep -E 'kubelet|containerd|netns|/data' /proc/mounts /etc/fstab || true
         """,
     )

@@ -26,7 +26,7 @@ def test_machines_are_running_and_ready_on_nodes_of_their_own():
 
 def test_a_stock_kubeadm_worker_joins_with_its_provider_id():
     (host,) = h.hosts_in("cloud-workers")
-    node, machine = h.get("node", host), h.get("machine", h.machine_on(host))
+    node, machine = h.get("node", h.node_of(host)), h.get("machine", h.machine_on(host))
     assert node["spec"]["providerID"] == machine["spec"]["providerID"]
     assert node["status"]["nodeInfo"]["containerRuntimeVersion"].startswith("containerd://")
 

@@ -143,7 +143,7 @@ def test_killing_the_manager_mid_bootstrap_repeats_nothing_and_claims_nothing_tw
     runs, gate = layout.SHARED / "runs", layout.SHARED / "runs-may-end"
     runs.write_text("")
     gate.unlink(missing_ok=True)
-    script = ["hostname >>/shared/runs", "until [ -e /shared/runs-may-end ]; do sleep 0.1; done"]
+    script = ["hostname -s >>/shared/runs", "until [ -e /shared/runs-may-end ]; do sleep 0.1; done"]
     machines = [f"racer-{n}" for n in range(len(free) + 1)]
     for name in machines:
         h.plain_machine(name, cloud_config(runcmd=script))

@@ -117,7 +117,8 @@ def test_the_network_is_measured_and_becomes_slurms_topology():
 def test_the_daemonset_serves_a_node_that_the_manager_does_not_and_can_write_no_other(
     configure, tmp_path
 ):
-    (node,) = h.hosts_in("cloud-workers")
+    (host,) = h.hosts_in("cloud-workers")
+    node = h.node_of(host)
     folder = layout.shipped("config") / "profiler"
     h.sluice("profile", "--pack", tmp_path / "profiler.pyz")
     h.run("create", "configmap", "sluice-profiler", SYSTEM, f"--from-file={tmp_path}")
@@ -130,7 +131,7 @@ def test_the_daemonset_serves_a_node_that_the_manager_does_not_and_can_write_no_
     h.run("apply", "--filename", folder / "access.yaml")
     h.apply(daemons)
     try:
-        configure(node, enabled=False)
+        configure(host, enabled=False)
         key = "profile.sluice.dev/json"
         whole = h.until("the pod", lambda: h.get("node", node)["metadata"]["annotations"][key])
         assert h.profile_labels(node) == json.loads(whole)["labels"] != []

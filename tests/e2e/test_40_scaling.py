@@ -31,7 +31,7 @@ def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
     h.settled("hpc-compute")
     hosts = sorted(h.hosts_in("hpc-compute"))
     h.until("four idle nodes", lambda: h.slurm_nodes() == dict.fromkeys(hosts, "idle"))
-    assert sorted(h.slurm("srun -N4 hostname", "lab1").split()) == hosts
+    assert sorted(h.slurm("srun -N4 hostname -s", "lab1").split()) == hosts
     assert STOCK in hosts
     assert "apptainer version" in h.slurm(f"srun -w {STOCK} apptainer --version", "lab1")
 

@@ -77,7 +77,7 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
         h.on(host, "pgrep -u lab1 || ls /tmp/left /dev/shm/left /etc/munge/* 2>/dev/null || true")
         == ""
     )
-    assert h.until("the labels of a real Node", lambda: h.shows_profile(host, host))
+    assert h.until("the labels of a real Node", lambda: h.shows_profile(h.node_of(host), host))
     web = h.web("web", host)
     web["spec"]["template"]["spec"]["nodeSelector"]["profile.sluice.dev/cost-max-high"] = "true"
     h.apply(web)
@@ -93,7 +93,7 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
         "the labels of a virtual Node", lambda: h.shows_profile(f"hpc-node-{host}", host)
     )
     assert sides.history == ["slurm", "kubernetes", "slurm"]
-    assert (replicas(), h.free_hosts(), h.exists("node", host)) == ([2, 1], free, False)
+    assert (replicas(), h.free_hosts(), h.exists("node", h.node_of(host))) == ([2, 1], free, False)
     assert h.on(host, "ls /etc/kubernetes/*.conf /var/lib/kubelet/* 2>/dev/null || true") == ""
     h.run("delete", "deployment", "web")
 
@@ -161,7 +161,7 @@ def test_leaving_kubernetes_honours_a_disruption_budget():
     h.sluice("move", host, "--to", "hpc-compute", "--no-wait")
     until_move(host, "Draining", "PodDisruptionBudget")
     h.sluice("move", host, "--cancel")
-    h.until("the uncordon", lambda: not h.get("node", host)["spec"].get("unschedulable"))
+    h.until("the uncordon", lambda: not h.get("node", h.node_of(host))["spec"].get("unschedulable"))
     assert h.get("deployment", "guarded")["status"]["readyReplicas"] == 1
     h.run("delete", "pdb", "guarded")
     h.sluice("move", host, "--to", "hpc-compute")

@@ -133,7 +133,7 @@ def a_health_check_has_a_node_rebooted_but_only_once_its_job_has_ended(rack):
     h.until_condition("sluiceremediation", machine, reason="Rebooted")
     h.run("annotate", "machine", machine, "cluster.x-k8s.io/remediate-machine-")
     assert h.job_state(job.id) == "COMPLETED" and h.on(host, BOOT) != boot
-    assert h.slurm(f"srun -w {host} hostname", "lab1") == host
+    assert h.slurm(f"srun -w {host} hostname -s", "lab1") == host
     h.until("Cluster API to find it healthy", lambda: not h.exists("sluiceremediation", machine))
     assert h.machine_on(host) == machine
     h.run("delete", "machinehealthcheck/reboot", "sluiceremediationtemplate/reboot")

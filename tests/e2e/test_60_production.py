@@ -91,7 +91,7 @@ def special_nodes():
 
 def test_gpus_are_generic_resources_and_a_login_node_submits_but_runs_nothing(special_nodes):
     gpu, login = special_nodes
-    show = "sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'"
+    show = "sh -c 'echo $(hostname -s) $CUDA_VISIBLE_DEVICES'"
     assert h.on(login, f"srun --gres=gpu:2 {show}", "lab1") == f"{gpu} 0,1"
     assert login not in h.slurm_nodes()
 

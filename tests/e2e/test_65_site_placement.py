@@ -35,7 +35,7 @@ def nodes():
 
 def test_a_job_and_a_pod_are_held_to_their_site(nodes):
     for host, site in zip(nodes, ("north", "south"), strict=True):
-        assert h.slurm(f"srun --constraint=sluice.site-{site} hostname", "lab1") == host
+        assert h.slurm(f"srun --constraint=sluice.site-{site} hostname -s", "lab1") == host
     selector = {"nodeSelector": {"site.sluice.dev/south": "true"}}
     job = h.job_of(h.finish(h.pod("southern", "true", spec=selector)))
     assert h.slurm(f"squeue -h -t all -j {job} -o '%N %f'") == f"{nodes[1]} sluice.site-south"
@@ -52,7 +52,7 @@ def test_a_range_of_nodes_is_kept_within_a_site(nodes):
 def test_a_job_spans_sites_only_if_it_says_so(nodes):
     options = ("-N2", "-N2 --constraint='(compute&compute)|compute'")
     waiting = [h.Gate(option) for option in options]
-    anywhere = "srun -N2 --constraint=sluice.any-site hostname"
+    anywhere = "srun -N2 --constraint=sluice.any-site hostname -s"
     assert sorted(h.slurm(anywhere, "lab1").split()) == list(nodes)
     assert [h.job_state(job.id) for job in waiting] == ["PENDING", "PENDING"]
 

@@ -73,7 +73,7 @@ class Work:
     def __init__(self, site, options):
         self._name = f"work-{secrets.token_hex(4)}"
         path = f"/shared/{self._name}"
-        step = f"touch {path}.$(hostname); until [ -e {path}-end ]; do sleep 0.5; done"
+        step = f"touch {path}.$(hostname -s); until [ -e {path}-end ]; do sleep 0.5; done"
         (layout.SHARED / f"{self._name}-script").write_text(f"#!/bin/sh\nsrun sh -c '{step}'\n")
         options += f" --no-requeue --constraint=sluice.site-{site} -o /dev/null"
         self.id = h.slurm(f"sbatch --parsable {options} {path}-script", "lab1")
@@ -131,7 +131,7 @@ def test_a_running_job_is_switched_into_the_tunnel_and_out_again():
     first, second = nodes = nodes_in("near")
     beats = layout.SHARED / f"beats-{secrets.token_hex(4)}"
     # The second node's output reaches the file through srun's connection from the first.
-    step = f"until [ -e /shared/{beats.name}-end ]; do hostname; sleep 0.1; done"
+    step = f"until [ -e /shared/{beats.name}-end ]; do hostname -s; sleep 0.1; done"
     job = h.slurm(f"sbatch --parsable -N2 -o {beats.name} --wrap \"srun sh -c '{step}'\"", "lab1")
 
     def beats_on():
@@ -159,7 +159,7 @@ def test_a_job_runs_across_sites_and_the_link_carries_only_wireguard(frames):
     grow_to(1)
     nodes, word = nodes_in("near") + nodes_in("far"), secrets.token_hex(16)
     before = len(frames)
-    output = h.slurm(f"srun -N3 {ANYWHERE} sh -c 'echo $(hostname) {word}'", "lab1")
+    output = h.slurm(f"srun -N3 {ANYWHERE} sh -c 'echo $(hostname -s) {word}'", "lab1")
     assert sorted(output.splitlines()) == sorted(f"{node} {word}" for node in nodes)
     assert {address(h.controller()), address(nodes[-1])} <= capturing.senders(frames[before:])
     assert capturing.strays(frames) == []
@@ -189,10 +189,10 @@ def test_a_host_joins_without_disturbing_a_job_and_jobs_keep_to_their_site(frame
     grow_to(2)
 
     near, far = nodes_in("near"), nodes_in("far")
-    held = h.slurm("srun -N2 --constraint=sluice.site-far hostname", "lab1")
+    held = h.slurm("srun -N2 --constraint=sluice.site-far hostname -s", "lab1")
     assert sorted(held.split()) == far
     blocker = h.Gate(f"--exclusive -w {near[0]}").wait("RUNNING")
-    assert sorted(h.slurm("srun -N2 hostname", "lab1").split()) == far
+    assert sorted(h.slurm("srun -N2 hostname -s", "lab1").split()) == far
     blocker.open()
 
 

@@ -48,7 +48,7 @@ def test_a_host_is_lent_renewed_and_taken_back_clean(lent_host, lease, tmp_path)
             argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30
         )
 
-    work = "id -un; hostname; touch /tmp/mine; nohup sleep 9999 >/dev/null 2>&1 & sudo -n id"
+    work = "id -un; hostname -s; touch /tmp/mine; nohup sleep 9999 >/dev/null 2>&1 & sudo -n id"
     assert ssh(work).stdout.split() == ["lease-lab1", lent_host]
     uid = h.on(lent_host, "id -u lease-lab1")
     processes = f"ps -u {uid} -o comm= || true"

@@ -49,7 +49,7 @@ def test_the_main_job_a_host_joins_slurm_runs_a_pod_and_is_cleaned():
         assert h.output_of(h.pod("installed", "whoami")) == "lab1\n"
         h.settled("hpc-compute")
         (new,) = set(free) - set(h.free_hosts())
-        assert h.slurm(f"srun -w {new} hostname", "lab1") == new
+        assert h.slurm(f"srun -w {new} hostname -s", "lab1") == new
         h.run("annotate", "machine", h.machine_on(new), "cluster.x-k8s.io/delete-machine=")
     finally:
         h.scale("hpc-compute", 2)
