@@ -102,7 +102,7 @@ def pattern(seat: Seat, members: Sequence[Node]) -> tuple[dict[str, str], list[J
 def imagined(host: Host, labels: dict[str, str], taints: list[Json], overhead: Size) -> Node:
     facts, profile = host.status.facts, host.status.profile
     assert facts is not None
-    name = facts.hostname.lower()
+    name = facts.kubelet_name
     own = {pods.HOSTNAME: name, "kubernetes.io/os": "linux", **site_label(host)}
     own |= {ARCHITECTURE: facts.architecture} if facts.architecture else {}
     own |= profile_labels.of_node({"labels": profile.labels if profile else []})

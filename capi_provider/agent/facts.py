@@ -7,17 +7,27 @@ import json
 import os
 import pathlib
 import platform
+import re
 import socket
+import time
 import uuid
 from typing import Any
 
 CLAIM_FILE = pathlib.Path("/var/lib/sluice/claim/claim.json")
+KUBELET_LOGIN = pathlib.Path("/etc/kubernetes/kubelet.conf")
+_DAEMONS = re.compile(
+    r"(slurmd|slurmctld|slurmstepd|kubelet|kubelite|k3s|rke2|k0s"
+    r"|pbs_mom|sge_execd|sbatchd|condor_startd)(?:-(?:wlm|server|agent))?"
+)
+_PODS = re.compile(rb"/(kubepods|k8s\.io)")
+_FAILING_SECONDS = 2
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def gather() -> dict[str, Any]:
     return {
         "hostname": socket.gethostname().split(".")[0],
+        "fullHostname": socket.gethostname(),
         "os": _release(),
         "architecture": architecture(),
         "cpus": os.cpu_count(),
@@ -44,30 +54,61 @@ def claim_id() -> str | None:
 
 
 def schedulers() -> list[str]:
-    """The daemons that show the host to be serving some cluster already."""
-    running = set()
-    for name in pathlib.Path("/proc").glob("[0-9]*/comm"):
-        with contextlib.suppress(OSError):
-            if name.stat().st_uid == 0 or name.read_text() == "slurmctld\n":
-                running.add(name.read_text().strip())
-    # Packages start these daemons before they have any configuration.
-    slurm = any(map(os.path.exists, ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")))
-    found = running & {"slurmd", "slurmctld", "slurmstepd"} if slurm else set()
-    if pathlib.Path("/etc/kubernetes/kubelet.conf").exists():
+    """What shows the host to be serving some cluster, wherever that keeps its files."""
+    found = set(scheduler_processes().values())
+    # A kubelet that is stopped for the moment still belongs to its cluster.
+    if KUBELET_LOGIN.exists():
         found.add("kubelet")
     return sorted(found)
 
 
+def scheduler_processes() -> dict[int, str]:
+    """By process id. A pod counts too, as it outlives a kubelet that is stopped."""
+    found = _scan()
+    # Packages leave a daemon with no configuration starting, and failing, every few seconds.
+    if found and (age := max(map(_age, found))) < _FAILING_SECONDS:
+        time.sleep(_FAILING_SECONDS - age)
+        found = {pid: name for pid, name in _scan().items() if pid in found}
+    return found
+
+
 def has_jobs() -> bool:
-    for process in pathlib.Path("/proc").glob("[0-9]*"):
+    for pid, name in _scan().items():
         with contextlib.suppress(OSError):
-            if (process / "comm").read_bytes() != b"slurmstepd\n":
-                continue
-            status, command = ((process / name).read_bytes() for name in ("status", "cmdline"))
-            # A zombie has no command. With cgroup v2, one sleeps for ever to hold the scope open.
-            if b"\nUid:\t0\t" in status and command and b"infinity" not in command:
+            # With cgroup v2, one sleeps for ever to hold the scope open.
+            is_step = name == "slurmstepd" and b"infinity\0" not in _read(pid, "cmdline")
+            if is_step and b"\nUid:\t0\t" in _read(pid, "status"):
                 return True
     return False
+
+
+def _scan() -> dict[int, str]:
+    found = {}
+    # The host may itself be a pod, or a container in one.
+    nested = _PODS.search(_read(1, "cgroup"))
+    for pid in (int(folder.name) for folder in pathlib.Path("/proc").glob("[0-9]*")):
+        with contextlib.suppress(OSError):
+            daemon = _DAEMONS.fullmatch(_read(pid, "comm").decode(errors="replace").strip())
+            is_pod = not nested and _PODS.search(_read(pid, "cgroup"))
+            if (daemon or is_pod) and _stat(pid)[0] != b"Z":
+                found[pid] = daemon[1] if daemon else "pods"
+    return found
+
+
+def _age(pid: int) -> float:
+    try:
+        started = int(_stat(pid)[19]) / os.sysconf("SC_CLK_TCK")
+    except OSError:
+        return 0
+    return max(0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)
+
+
+def _stat(pid: int) -> list[bytes]:
+    return _read(pid, "stat").rpartition(b") ")[2].split()
+
+
+def _read(pid: int, name: str) -> bytes:
+    return pathlib.Path(f"/proc/{pid}/{name}").read_bytes()
 
 
 def _system_uuid() -> str | None:

@@ -303,8 +303,9 @@ def _addresses(host: Host) -> list[MachineAddress]:
         return []
     found = [MachineAddress(type="Hostname", address=facts.hostname)]
     found += [MachineAddress(type="InternalIP", address=item) for item in facts.addresses]
+    known_as = [facts.kubelet_name] if "." in facts.kubelet_name else []
     try:
         ipaddress.ip_address(host.spec.address)
     except ValueError:
-        found.append(MachineAddress(type="InternalDNS", address=host.spec.address))
-    return found
+        known_as.append(host.spec.address)
+    return found + [MachineAddress(type="InternalDNS", address=n) for n in dict.fromkeys(known_as)]

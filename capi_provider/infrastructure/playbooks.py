@@ -84,6 +84,7 @@ def _inventory(target: Target, request: Json) -> Json:
         "ansible_port": target.port,
         "ansible_user": target.user,
         "ansible_become": target.user != "root",
+        "sluice_python": base64.b64encode(shlex.join(target.python).encode()).decode(),
         "sluice_program": _program(),
         "sluice_request": base64.b64encode(json.dumps(request).encode()).decode(),
     }

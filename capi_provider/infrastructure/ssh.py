@@ -6,6 +6,7 @@ import inspect
 import json
 import pathlib
 import re
+import shlex
 import socket
 from collections.abc import Iterator
 
@@ -21,6 +22,13 @@ _TIMEOUT = 10
 _MAX_OUTPUT = 1 << 16
 _PUBLIC_KEY = re.compile(r"(?:^|\s)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([A-Za-z0-9+/]+=*)")
 _ALIAS = "sluice-host"
+# RHEL 8's python3 is 3.6, with newer ones beside it.
+_FIND_PYTHON = f"""\
+for python in python3 {" ".join(f"python3.{minor}" for minor in range(20, 8, -1))}; do
+  $python -I -S -c 'import sys; sys.exit(sys.hexversion < 0x3090000)' 2>/dev/null </dev/null &&
+    exec $python "$@"
+done
+echo 'no python3 or python3.x of 3.9 or later was found' >&2; exit 127"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +38,12 @@ class Target:
     user: str
     private_key: str = dataclasses.field(repr=False)
     host_key: str | None
+    interpreter: str | None = None
+
+    @property
+    def python(self) -> tuple[str, ...]:
+        """The words that start the host's Python. Its own arguments follow them."""
+        return (self.interpreter,) if self.interpreter else ("sh", "-c", _FIND_PYTHON, "sh")
 
     @classmethod
     async def of(cls, api: Client, host: Host) -> "Target":
@@ -45,7 +59,8 @@ class Target:
                 "Create it, or correct spec.sshKeySecretRef.",
             )
         host_key = parse_host_key(spec.host_key) if spec.host_key else None
-        return cls(spec.address, spec.port, spec.user, tidy_key(data[source.key]), host_key)
+        private_key = tidy_key(data[source.key])
+        return cls(spec.address, spec.port, spec.user, private_key, host_key, spec.python)
 
     def openssh_options(self, folder: pathlib.Path) -> list[str]:
         """Write the keys into a private folder, and return the options that make ssh use them."""
@@ -146,7 +161,8 @@ def run_python(transport: paramiko.Transport, target: Target, source: str) -> Js
     """Run a program as root, and return the JSON object that it prints last."""
     with transport.open_session(timeout=_TIMEOUT) as session:
         session.settimeout(3 * _TIMEOUT)
-        session.exec_command("python3 -I -" if target.user == "root" else "sudo -n python3 -I -")
+        become = [] if target.user == "root" else ["sudo", "-n"]
+        session.exec_command(shlex.join([*become, *target.python, "-I", "-"]))
         with contextlib.suppress(OSError):
             session.sendall(source.encode())
             session.shutdown_write()
@@ -157,7 +173,8 @@ def run_python(transport: paramiko.Transport, target: Target, source: str) -> Js
         if isinstance(found := json.loads(output.strip().splitlines()[-1]), dict):
             return found
     cause = " ".join(errors.split())[-300:]
-    if "sudo" in errors and "python3" not in errors:
+    if "sudo" in errors and (target.interpreter or "python3") not in errors:
         remedy = f"Let {target.user} use sudo without a password, or set spec.user to root."
         raise SshError("SudoRefused", f"Cannot become root: {cause}. {remedy}")
-    raise SshError("PythonMissing", f"Cannot run python3: {cause}. Install Python 3.9 or later.")
+    remedy = "Install Python 3.9 or later, or give its path in spec.python."
+    raise SshError("PythonMissing", f"Cannot run Python: {cause}. {remedy}")

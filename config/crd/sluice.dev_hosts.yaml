@@ -125,6 +125,26 @@ spec:
               observedGeneration:
                 type: integer
                 description: The last generation that was reconciled to the end.
+              cleaning:
+                properties:
+                  claimID:
+                    description: The claim that was cleaned up after.
+                    type: string
+                  removed:
+                    description: What was tied to the claim, and was removed or put back as it had been.
+                    items:
+                      type: string
+                    type: array
+                  left:
+                    description: What is new since the claim began, but was left because nothing ties
+                      it to the claim.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - claimID
+                type: object
+                description: What the last cleaning did. Each list ends after 100 items.
               move:
                 properties:
                   id:
@@ -171,8 +191,12 @@ spec:
               facts:
                 properties:
                   hostname:
-                    description: The machine's own short name, which Slurm and the kubelet use.
+                    description: The machine's own short name, which Slurm uses.
                     type: string
+                  fullHostname:
+                    type: string
+                    description: Its name as the kernel has it, which may hold a domain. A kubelet uses
+                      this one.
                   addresses:
                     description: The IP address that the machine was reached at.
                     items:
@@ -191,7 +215,7 @@ spec:
                     description: Memory.
                     type: integer
                   python:
-                    description: Version of python3.
+                    description: Version of the Python that Sluice runs there.
                     type: string
                   claimID:
                     type: string
@@ -479,6 +503,12 @@ spec:
                 type: string
                 description: The public host key, as `ssh-ed25519 AAAA...`. If unset, it is pinned on
                   first contact.
+              python:
+                maxLength: 256
+                pattern: ^[\w/][-\w./+]*$
+                type: string
+                description: The Python that Sluice runs there as root. By default it is python3 or, if
+                  that is older than 3.9, the newest python3.x on root's PATH.
               site:
                 maxLength: 63
                 type: string

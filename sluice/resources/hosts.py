@@ -105,6 +105,9 @@ class HostSpec(base.Model):
     """The private key to log in with."""
     host_key: Annotated[str, Field(max_length=4096)] | None = None
     """The public host key, as `ssh-ed25519 AAAA...`. If unset, it is pinned on first contact."""
+    python: Annotated[str, Field(pattern=r"^[\w/][-\w./+]*$", max_length=256)] | None = None
+    """The Python that Sluice runs there as root. By default it is python3 or, if that is older
+    than 3.9, the newest python3.x on root's PATH."""
     site: Annotated[str, Field(max_length=63)] | None = None
     """The failure domain that the Host stands in."""
     reset: Literal["Reboot", "Hook"] | None = None
@@ -140,7 +143,9 @@ DOWN = (HostPhase.POWERING_OFF, HostPhase.OFF, HostPhase.POWERING_ON, HostPhase.
 
 class Facts(base.Model):
     hostname: str
-    """The machine's own short name, which Slurm and the kubelet use."""
+    """The machine's own short name, which Slurm uses."""
+    full_hostname: str | None = None
+    """Its name as the kernel has it, which may hold a domain. A kubelet uses this one."""
     addresses: list[str] = Field(default_factory=list)
     """The IP address that the machine was reached at."""
     os: str
@@ -152,11 +157,15 @@ class Facts(base.Model):
     memory_mib: int = Field(alias="memoryMiB")
     """Memory."""
     python: str
-    """Version of python3."""
+    """Version of the Python that Sluice runs there."""
     claim_id: str | None = Field(default=None, alias="claimID")
     """The claim that the machine itself has on record."""
     system_uuid: str | None = Field(default=None, alias="systemUUID")
     """The firmware's UUID, or else the machine id. The machine's BMC is known by it."""
+
+    @property
+    def kubelet_name(self) -> str:
+        return (self.full_hostname or self.hostname).lower()
 
 
 class MovePhase(enum.StrEnum):
@@ -185,7 +194,18 @@ class MoveStatus(base.Model):
     """What it waits for, or how it ended."""
 
 
+class Cleaning(base.Model):
+    claim_id: str = Field(alias="claimID")
+    """The claim that was cleaned up after."""
+    removed: list[str] = Field(default_factory=list)
+    """What was tied to the claim, and was removed or put back as it had been."""
+    left: list[str] = Field(default_factory=list)
+    """What is new since the claim began, but was left because nothing ties it to the claim."""
+
+
 class HostStatus(base.Status):
+    cleaning: Cleaning | None = None
+    """What the last cleaning did. Each list ends after 100 items."""
     move: MoveStatus | None = None
     """The move that is under way, or else the last one."""
     phase: HostPhase | None = None

@@ -30,7 +30,8 @@ runpy.run_path(path, run_name='__main__')
 class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: object = None, task_vars: object = None) -> dict[str, Any]:
         lines = f"{self._task.args['program']}\n{self._task.args['request']}\n"
-        command = shlex.join(["python3", "-I", "-S", "-c", _LOADER])
+        python = base64.b64decode(self._task.args["python"]).decode()
+        command = f"{python} -I -S -c {shlex.quote(_LOADER)}"
         done = self._low_level_execute_command(command, in_data=lines.encode())
         if done["rc"]:
             return {"failed": True, "msg": done["stderr"].strip()[-800:]}
