@@ -9,6 +9,7 @@ from balancer.live import constraints
 from balancer.live.seats import Seat, Sight, Use
 from balancer.model import Running, Side, Size, Where, Work
 from capi_provider.slurm import conf, traits
+from capi_provider.slurm.onhost.nodes import offered_memory
 from sluice.resources.bootstrap import SlurmConfigTemplate
 from sluice.resources.controlplane import Partition
 from slurm_bridge import wellknown
@@ -79,7 +80,7 @@ def _nodes(
             features = [*conf.node_features(config), *traits.features(host.status.profile)]
             node = pb.Node(
                 cpus=config.cpus or facts.cpus,
-                memory_mib=config.memory_mib or facts.memory_mib,
+                memory_mib=config.memory_mib or offered_memory(facts.memory_mib),
                 features=features,
                 partitions=conf.partitions_with([*features, *place], partitions),
             )

@@ -5,8 +5,11 @@ It is never a Jinja template, so what users wrote reaches the machine as it stan
 
 import base64
 import dataclasses
+import functools
 import inspect
+import json
 import pathlib
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -14,20 +17,20 @@ import yaml
 
 from capi_provider.agent.bootstrapping import SENTINEL
 from capi_provider.slurm import conf, paths
+from capi_provider.slurm.onhost.orders import Order
 from sluice import pki
 from sluice.resources.bootstrap import Gpus, Role, SlurmConfigSpec
 from sluice.resources.controlplane import SlurmControlPlaneSpec
 from sluice.resources.kinds import Json
-from slurm_bridge import installer, wellknown
+from slurm_bridge import archives, installer, wellknown
 
 _DATA = pathlib.Path(__file__).parent / "data"
-_FOLLOW = f"{paths.PROGRAMS}/follow-controllers.sh"
-_UNITS = "/etc/systemd/system"
-_SLURMDBD_UNIT = """\
-[Service]
-Environment=MYSQL_UNIX_PORT=/run/sluice-mariadb/socket
-RuntimeDirectory=slurmdbd
-"""
+_SETUP_MODULES = (
+    "capi_provider.agent.system",
+    "capi_provider.slurm.onhost",
+    "capi_provider.slurm.paths",
+    "slurm_bridge.wellknown",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,34 +41,23 @@ class ClusterFacts:
     # The addresses of the controllers that are serving.
     controllers: Sequence[str]
     state: str
+    # Their Slurm's, once one has served.
+    version: str | None = None
 
 
 def render(config: SlurmConfigSpec, cluster: ClusterFacts) -> str:
     mounts = cluster.spec.mounts
-    points = [mount.path for mount in mounts]
-    is_controller = config.role is Role.CONTROLLER
-    state = cluster.state if is_controller else paths.LOCAL_STATE
-    header = f"[Unit]\nRequiresMountsFor={' '.join([state, *points])}\n"
-    setup = {
-        "install": config.install_packages,
-        "confinement": config.confinement if config.role is Role.COMPUTE else "Never",
-        "state": state,
-        "mounts": " ".join(points),
-    }
+    order = _order(config, cluster)
     document: Json = {
         "write_files": [
             _file(wellknown.SETUP_SCRIPT, (_DATA / "slurm-setup.sh").read_text()),
-            _file(
-                f"{paths.SETTINGS}/setup.env",
-                "".join(f"{name}={shlex.quote(value)}\n" for name, value in setup.items()),
-            ),
+            _file(f"{paths.PROGRAMS}/slurm-setup.pyz", setup_program()),
+            _file(f"{paths.PROGRAMS}/python", config.python or ""),
+            _file(paths.ORDER, json.dumps(dataclasses.asdict(order))),
             _file(f"{paths.SETTINGS}/munge.key", cluster.munge_key, "0600"),
             _file(f"{paths.SETTINGS}/gres.conf", _gres(config.gpus)),
-            *(
-                _controller_files(cluster, header)
-                if is_controller
-                else _node_files(config, cluster, header)
-            ),
+            *(_controller_files(cluster) if order.is_controller else _node_files()),
+            *_units(order),
             *(_file(item.path, item.content, item.permissions) for item in config.files),
         ],
         "runcmd": [
@@ -84,6 +76,55 @@ def render(config: SlurmConfigSpec, cluster: ClusterFacts) -> str:
     return f"#cloud-config\n{text}"
 
 
+@functools.cache
+def setup_program() -> bytes:
+    return archives.pack(_SETUP_MODULES, "capi_provider.slurm.onhost.main")
+
+
+def _order(config: SlurmConfigSpec, cluster: ClusterFacts) -> Order:
+    is_controller, computes = config.role is Role.CONTROLLER, config.role is Role.COMPUTE
+    return Order(
+        role=config.role,
+        install=config.install_packages == "IfMissing",
+        prefix=config.slurm_prefix,
+        config_dir=config.slurm_config_dir,
+        confinement=config.confinement if computes else "Never",
+        needs_apptainer=computes
+        and config.apptainer == "Auto"
+        and bool(cluster.spec.pods.accounts),
+        mounts=[mount.path for mount in cluster.spec.mounts],
+        state=cluster.state if is_controller else paths.LOCAL_STATE,
+        controllers=list(cluster.controllers),
+        version=cluster.version,
+        node=_node(config),
+        firewall=config.firewall == "Auto",
+        networks=config.cluster_networks,
+        ports=_ports(cluster.spec, is_controller=is_controller),
+    )
+
+
+def _node(config: SlurmConfigSpec) -> dict[str, str]:
+    shape = {
+        # A node joins drained, and takes jobs only once the manager knows its Machine.
+        "State": "DRAIN",
+        "Reason": wellknown.JOINING,
+        "CPUs": config.cpus,
+        "RealMemory": config.memory_mib,
+        "Feature": ",".join(conf.node_features(config)),
+        "Gres": config.gpus and config.gpus.gres,
+    }
+    return {name: str(value) for name, value in shape.items() if value}
+
+
+def _ports(spec: SlurmControlPlaneSpec, *, is_controller: bool) -> list[str]:
+    chosen = {key.lower(): str(value).strip() for key, value in spec.settings.items()}
+    # slurmdbd's also without accounting, which can be turned on in place.
+    own = [paths.SLURMCTLD_PORT, wellknown.SLURMDBD_PORT]
+    daemons = own if is_controller else [chosen.get("slurmdport", paths.SLURMD_PORT)]
+    wanted = map(str, [*daemons, chosen.get("srunportrange")])
+    return [port for port in wanted if re.fullmatch(r"[0-9]+(-[0-9]+)?", port)]
+
+
 def _gres(gpus: Gpus | None) -> str:
     if gpus is None:
         return ""
@@ -92,48 +133,41 @@ def _gres(gpus: Gpus | None) -> str:
     return "".join(f"Name=gpu{kind} File={gpus.device_prefix}{number}\n" for number in numbers)
 
 
-def _node_files(config: SlurmConfigSpec, cluster: ClusterFacts, header: str) -> list[Json]:
-    # A node joins drained, and takes jobs only once the manager knows its Machine.
-    node = {"State": "DRAIN", "Reason": wellknown.JOINING}
-    shape = {
-        "CPUs": config.cpus,
-        "RealMemory": config.memory_mib,
-        "Feature": ",".join(conf.node_features(config)),
-        "Gres": config.gpus and config.gpus.gres,
-    }
-    node |= {name: str(value) for name, value in shape.items() if value}
-    line = " ".join(f"{name}={value}" for name, value in node.items())
-    servers = ",".join(f"[{item}]" if ":" in item else item for item in cluster.controllers)
-    environment = f"{paths.SETTINGS}/slurmd.env"
-    # Older packages refuse to start slurmd without a local slurm.conf.
-    unit = f"{header}ConditionPathExists=\n[Service]\nEnvironmentFile={environment}\n"
-    unit += f"ExecStartPre=/bin/sh {_FOLLOW}\n"
-    return [
-        _file(_FOLLOW, (_DATA / "follow-controllers.sh").read_text()),
-        _file(environment, f"SLURMD_OPTIONS=\"-Z --conf-server {servers} --conf '{line}'\"\n"),
-        _file(f"{_UNITS}/slurmd.service.d/sluice.conf", unit),
-    ]
+def _node_files() -> list[Json]:
+    name = "follow-controllers.sh"
+    return [_file(f"{paths.PROGRAMS}/{name}", (_DATA / name).read_text())]
 
 
-def _controller_files(cluster: ClusterFacts, header: str) -> list[Json]:
+def _controller_files(cluster: ClusterFacts) -> list[Json]:
     name = wellknown.SERVER_NAME
     server = pki.issue(cluster.authority, name, serves=[name], lifetime=10 * pki.YEAR)
-    values = {
-        "header": header,
-        "programs": paths.PROGRAMS,
-        "state": cluster.state,
-        "tls": wellknown.TLS_FOLDER,
-        "installer_port": wellknown.INSTALLER_PORT,
-    }
-    units = sorted(_DATA.glob("sluice-*"))
     return [
         _file(f"{wellknown.TLS_FOLDER}/ca.crt", cluster.authority.certificate),
         _file(f"{wellknown.TLS_FOLDER}/tls.crt", server.certificate),
         _file(f"{wellknown.TLS_FOLDER}/tls.key", server.key, "0600"),
         _file(f"{paths.PROGRAMS}/installer.py", inspect.getsource(installer)),
-        _file(f"{_UNITS}/slurmctld.service.d/sluice.conf", f"{header}After=slurmdbd.service\n"),
-        _file(f"{_UNITS}/slurmdbd.service.d/sluice.conf", _SLURMDBD_UNIT),
-        *(_file(f"{_UNITS}/{unit.name}", unit.read_text().format(**values)) for unit in units),
+    ]
+
+
+def _units(order: Order) -> list[Json]:
+    values = {
+        "header": f"[Unit]\nRequiresMountsFor={' '.join([order.state, *order.mounts])}\n",
+        "commands": paths.COMMANDS,
+        "config": paths.SLURM_CONFIG,
+        "installer_port": wellknown.INSTALLER_PORT,
+        "path": paths.SYSTEM_PATH,
+        "programs": paths.PROGRAMS,
+        "settings": paths.SETTINGS,
+        "state": order.state,
+        "tls": wellknown.TLS_FOLDER,
+    }
+    daemons = ["munge", order.daemon, *(["slurmdbd"] if order.is_controller else [])]
+    sources = {f"{name}.service.d/sluice.conf": _DATA / f"drop-ins/{name}.conf" for name in daemons}
+    if order.is_controller:
+        sources |= {unit.name: unit for unit in sorted(_DATA.glob("sluice-*"))}
+    return [
+        _file(f"{paths.UNITS}/{name}", source.read_text().format(**values))
+        for name, source in sources.items()
     ]
 
 

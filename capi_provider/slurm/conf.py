@@ -113,7 +113,8 @@ def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
     ]
     # Each machine's bootstrap wrote the parts that depend on the machine.
     if not _HOST_SETTINGS & set(map(str.lower, chosen)):
-        lines.append(f"Include {paths.SETTINGS}/confinement.conf")
+        x11 = any(k.lower() == "prologflags" and "x11" in v.lower() for k, v in chosen.items())
+        lines.append(f"Include {paths.SETTINGS}/confinement{'-x11' if x11 else ''}.conf")
     lines += _partitions(spec.partitions or _ONE_PARTITION)
     local = {name: f"Include {paths.SETTINGS}/{name}\n" for name in ("cgroup.conf", "gres.conf")}
     return {"slurm.conf": _text(lines), **local, **files}

@@ -72,7 +72,9 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
             raise Waiting("WaitingForControlPlane", waiting, retry=5)
         found = keys.Keys.from_secret(secret)
         state = found.state_folder(key, plane.spec.state_dir)
-        return bootstrap_data.ClusterFacts(plane.spec, found.munge, found.newest, addresses, state)
+        return bootstrap_data.ClusterFacts(
+            plane.spec, found.munge, found.newest, addresses, state, plane.status.slurm_version
+        )
 
     def _waiting_for(self, machine: Json) -> Iterator[Key]:
         for key in _config_of(machine):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from capi_provider.slurm import conf, traits, vacancies
 from capi_provider.slurm.members import Member
+from capi_provider.slurm.onhost.nodes import offered_memory
 from sluice import names
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
@@ -44,7 +45,7 @@ class Spares:
             spare = pb.Spare(
                 node=node,
                 cpus=configs[0].cpus or cpus,
-                memory_mib=configs[0].memory_mib or memory_mib,
+                memory_mib=configs[0].memory_mib or offered_memory(memory_mib),
                 features=[*sorted(features), *traits.features(host.status.profile), *place],
                 gres=next((config.gpus.gres for config in configs if config.gpus), ""),
             )

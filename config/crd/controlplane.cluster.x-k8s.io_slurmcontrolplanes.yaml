@@ -242,6 +242,41 @@ spec:
                     - IfMissing
                     - Never
                     type: string
+                  slurmPrefix:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: The folder that holds Slurm's `bin` and `sbin`. By default, the usual
+                      places are searched.
+                  slurmConfigDir:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: Where that Slurm looks for slurm.conf. By default, this is read from
+                      its programs.
+                  python:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: The Python, 3.9 or later, for the bridge and for pods' jobs. By default
+                      python3, or if that is too old, the newest python3.x.
+                  firewall:
+                    default: Auto
+                    description: Auto opens firewalld to the cluster, and refuses another firewall that
+                      would keep it out.
+                    enum:
+                    - Auto
+                    - Ignore
+                    type: string
+                  clusterNetworks:
+                    description: The networks of the cluster's machines, for the firewall. By default,
+                      this machine's own.
+                    items:
+                      format: cidr
+                      maxLength: 43
+                      type: string
+                    maxItems: 32
+                    type: array
                   files:
                     description: Files to write first.
                     items:

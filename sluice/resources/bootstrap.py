@@ -12,6 +12,7 @@ from sluice.resources.kinds import Kind
 GROUP = "bootstrap.cluster.x-k8s.io"
 
 SlurmWord = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=63)]
+Network = Annotated[str, Field(max_length=43, json_schema_extra={"format": "cidr"})]
 Command = Annotated[str, Field(min_length=1, max_length=16384)]
 
 
@@ -33,6 +34,17 @@ class File(base.Model):
 class HostSetup(base.Model):
     install_packages: Literal["IfMissing", "Never"] = "IfMissing"
     """Whether to install Slurm from the host's own repositories when it is not there."""
+    slurm_prefix: base.AbsolutePath | None = None
+    """The folder that holds Slurm's `bin` and `sbin`. By default, the usual places are searched."""
+    slurm_config_dir: base.AbsolutePath | None = None
+    """Where that Slurm looks for slurm.conf. By default, this is read from its programs."""
+    python: base.AbsolutePath | None = None
+    """The Python, 3.9 or later, for the bridge and for pods' jobs. By default python3, or if that
+    is too old, the newest python3.x."""
+    firewall: Literal["Auto", "Ignore"] = "Auto"
+    """Auto opens firewalld to the cluster, and refuses another firewall that would keep it out."""
+    cluster_networks: list[Network] = Field(default_factory=list, max_length=32)
+    """The networks of the cluster's machines, for the firewall. By default, this machine's own."""
     files: list[File] = Field(default_factory=list, max_length=64)
     """Files to write first."""
     pre_commands: list[Command] = Field(default_factory=list, max_length=64)
@@ -64,11 +76,14 @@ class SlurmConfigSpec(HostSetup):
     cpus: Annotated[int, Field(ge=1, le=65533)] | None = None
     """CPUs that the node offers. By default, all that slurmd finds."""
     memory_mib: Annotated[int, Field(ge=1)] | None = Field(default=None, alias="memoryMiB")
-    """Memory that the node offers. By default, all that slurmd finds."""
+    """Memory that the node offers. By default, all but a reserve for the system."""
     gpus: Gpus | None = None
     """The node's GPUs, which it offers as generic resources."""
     confinement: Literal["Auto", "Always", "Never"] = "Auto"
     """Whether cgroups hold jobs to their cores, memory and GPUs. Auto: where the host can."""
+    apptainer: Literal["Auto", "Optional"] = "Auto"
+    """Auto refuses a compute node that cannot run containers, if the cluster has accounts for pods.
+    """
 
 
 class Initialization(base.Model):

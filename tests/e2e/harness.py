@@ -352,7 +352,7 @@ def has_profile_features(host):
 def unit_killed(host, unit):
     # The drop-in keeps systemd from ending the outage.
     folder = f"/run/systemd/system/{unit}.service.d"
-    drop_in = f"mkdir -p {folder}; printf '[Service]\\nRestart=no\\n' > {folder}/off.conf"
+    drop_in = f"mkdir -p {folder}; printf '[Service]\\nRestart=no\\n' > {folder}/zz-off.conf"
     on(host, f"{drop_in}; systemctl daemon-reload; systemctl kill -s KILL {unit}")
     try:
         yield

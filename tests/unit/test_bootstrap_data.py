@@ -1,11 +1,14 @@
 import base64
+import json
 import subprocess
 
 import pytest
 import yaml
 
 from capi_provider.infrastructure import cloud_config
-from capi_provider.slurm import bootstrap_data
+from capi_provider.slurm import bootstrap_data, paths
+from capi_provider.slurm.onhost import nodes
+from capi_provider.slurm.onhost.orders import Order
 from sluice import pki
 from sluice.resources.bootstrap import Role, SlurmConfigSpec
 from tests.unit.builders import plane_spec
@@ -25,6 +28,10 @@ def files(text):
     return {item["path"]: base64.b64decode(item["data"]) for item in plan.steps["files"]}
 
 
+def order(plane=None, **config):
+    return Order(**json.loads(files(render(plane, **config))[paths.ORDER]))
+
+
 @pytest.mark.parametrize("role", Role)
 def test_no_machine_gets_the_authoritys_key(role):
     written = files(render(role=role))
@@ -33,9 +40,9 @@ def test_no_machine_gets_the_authoritys_key(role):
 
 
 def test_a_compute_node_joins_drained_with_its_shape():
-    options = files(render(cpus=4, features=["a", "b"]))["/etc/sluice/slurm/slurmd.env"].decode()
+    options = nodes.slurmd_options(order(cpus=4, memoryMiB=64, features=["a", "b"]))
     assert "--conf-server 10.0.0.1" in options
-    assert "'State=DRAIN Reason=sluice:joining CPUs=4 Feature=compute,a,b'" in options
+    assert "'State=DRAIN Reason=sluice:joining CPUs=4 RealMemory=64 Feature=compute,a,b'" in options
 
 
 def test_users_files_are_never_templates():
