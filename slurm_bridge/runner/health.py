@@ -46,7 +46,9 @@ class Health:
                     "FailedPreStopHook", f"PreStopHook failed: {failure}", warning=True
                 )
             await_turn(max(0, deadline - time.monotonic()))
-            self.run.process.signal(self.run.stop_signal)
+            # Many programs take a second TERM for an order to quit without saving.
+            if self.run.stop_signal != signal.SIGTERM or not self.run.process.terminated_by_slurm():
+                self.run.process.signal(self.run.stop_signal)
         if not self.run.ended.wait(max(deadline - time.monotonic(), _LEAST_GRACE_SECONDS)):
             self.run.process.signal(signal.SIGKILL, group=True)
             self.run.ended.wait()

@@ -30,6 +30,7 @@ _UNLOCK_TERMINAL, _GET_TERMINAL_NUMBER = 0x40045431, 0x80045430
 # How long a background child may keep a silent pipe open, once the process has ended.
 _LINGER_MILLISECONDS = 500
 _EXEC_FAILED = 255
+_SIGNAL_SECONDS = 0.5
 
 
 class Command(NamedTuple):
@@ -104,6 +105,24 @@ class Process:
         if self.alive:
             with contextlib.suppress(OSError):
                 os.kill(-self.pid if group else self.pid, number)
+
+    def terminated_by_slurm(self) -> bool:
+        """Without cgroups, Slurm signals each process of a job: first CONT, and then TERM.
+
+        The keeper has both blocked, so it shows them as pending.
+        """
+        give_up = time.monotonic() + _SIGNAL_SECONDS
+        while self._is_pending(signal.SIGCONT) and time.monotonic() < give_up:
+            if self._is_pending(signal.SIGTERM):
+                return True
+            time.sleep(0.02)
+        return self._is_pending(signal.SIGTERM)
+
+    def _is_pending(self, number: int) -> bool:
+        with contextlib.suppress(OSError), open(f"/proc/{self._keeper}/status", "rb") as file:
+            masks = [line.split()[1] for line in file if line.startswith(b"ShdPnd:")]
+            return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+        return False
 
     def finish(self, stdout: Sink, stderr: Sink) -> int:
         """Pass the output on until the process ends, and return its exit code."""
