@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from slurm_bridge.v1 import bridge_pb2 as pb
 
@@ -39,6 +40,7 @@ _CAUSES = {
     "JOB REQUEUE": "REQUEUED",
     "NODE FAILURE": "NODE_FAIL",
 }
+_LAUNCH_HOLD = re.compile("launch.fail.*held|JobHoldMaxRequeue")
 # These hold free text, up to the end of their line.
 _TEXT_FIELDS = ("Reason", "Comment", "Extra", "OS")
 _REASON_STAMP = re.compile(r" \[[^\[\]]*@[^\[\]]*\]$")
@@ -63,6 +65,11 @@ class Job:
     @property
     def ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def held_after_launch(self) -> bool:
+        """Slurm's own hold, for a job that a node could not launch. A person's has another name."""
+        return not self.ended and bool(_LAUNCH_HOLD.match(self.reason))
 
 
 def job_format(separator: str) -> str:
@@ -118,6 +125,12 @@ def settings(text: str) -> dict[str, str]:
     """Parse `scontrol show config`. What is not set is empty."""
     found = re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE)
     return {name: "" if value == "(null)" else value for name, value in found}
+
+
+def state_in_description(text: str, job_name: str) -> str:
+    """Parse `scontrol show job`. After a crash of slurmctld, the id may be another job's."""
+    found = re.search(r" JobName=(\S*).*?\sJobState=(\w+)", text, re.DOTALL)
+    return found[2] if found and found[1] == job_name else ""
 
 
 def state_in_output(output: str) -> str | None:
@@ -193,11 +206,25 @@ def _names(text: str) -> list[str]:
 
 
 def expand(hosts: str) -> tuple[str, ...]:
+    """By Slurm's rule, which ClusterShell lacks: n[08-100] pads to the width of 08."""
     if "[" not in hosts:
         return tuple(_names(hosts))
-    return tuple(NodeSet(hosts, resolver=RESOLVER_NOGROUP))
+    names: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
+        parts = re.split(r"[\[\]]", pattern)
+        choices = [_padded(part) if n % 2 else [part] for n, part in enumerate(parts)]
+        names += map("".join, itertools.product(*choices))
+    return tuple(names)
+
+
+def _padded(spans: str) -> list[str]:
+    widths = ((span, len(span.partition("-")[0])) for span in spans.split(","))
+    return [f"{number:0{width}}" for span, width in widths for number in indices(span)]
 
 
 def in_order(hosts: str) -> str:
     """slurmctld lists nodes in the order in which they joined, as in n[4,3]."""
-    return str(NodeSet(hosts, resolver=RESOLVER_NOGROUP)) if "," in hosts else hosts
+    try:
+        return str(NodeSet(hosts, resolver=RESOLVER_NOGROUP)) if "," in hosts else hosts
+    except NodeSetException:
+        return hosts

@@ -45,6 +45,28 @@ def test_node_lists_expand():
     assert (job.nodes, job.ends_at) == (("n08", "n09", "n10", "x"), 17)
 
 
+@pytest.mark.parametrize(
+    ("hosts", "names"),
+    [
+        ("node[01-120]", [f"node{n:02}" for n in range(1, 121)]),
+        ("x,n[9-10,098-100]", ["x", "n9", "n10", "n098", "n099", "n100"]),
+        ("r[1-2]n[01-02].a,y", ["r1n01.a", "r1n02.a", "r2n01.a", "r2n02.a", "y"]),
+        ("b,n[08-100]", ["b", *(f"n{n:02}" for n in range(8, 101))]),
+    ],
+)
+def test_every_host_list_that_slurm_prints_is_read(hosts, names):
+    (job,) = parsing.jobs(line("1", "u", "RUNNING", "", hosts, "17", "j"), SEPARATOR)
+    assert list(job.nodes) == names
+    assert sorted(parsing.expand(job.node_list)) == sorted(names)
+
+
+@given(st.lists(st.tuples(st.integers(0, 120), st.integers(0, 30), st.integers(1, 3)), min_size=1))
+def test_a_span_of_hosts_is_padded_to_the_width_of_its_first(spans):
+    text = ",".join(f"{first:0{width}}-{first + more:0{width}}" for first, more, width in spans)
+    names = [f"n{first + n:0{width}}" for first, more, width in spans for n in range(more + 1)]
+    assert list(parsing.expand(f"n[{text}]")) == names
+
+
 def test_output_that_is_cut_short_is_not_an_empty_queue():
     with pytest.raises(ValueError, match="cut short"):
         parsing.jobs(line("1", "u", "RUNNING"), SEPARATOR)
