@@ -8,6 +8,11 @@ _UNKNOWN_END = {
     "reason": "ContainerStatusUnknown",
     "message": "The container could not be located when the pod was terminated",
 }
+_KILLED = {
+    "exitCode": 137,
+    "reason": "Error",
+    "message": "The container had not stopped after Slurm's KillWait, so Slurm killed it",
+}
 _FIELDS = {
     "initContainers": "initContainerStatuses",
     "containers": "containerStatuses",
@@ -15,7 +20,9 @@ _FIELDS = {
 }
 
 
-def compute(pod: Json, report: Report, queued: str, *, over: bool) -> dict[str, list[Json]]:
+def compute(
+    pod: Json, report: Report, queued: str, *, over: bool, killed: bool = False
+) -> dict[str, list[Json]]:
     spec = pod["spec"]
     idle = {"reason": "PodInitializing" if spec.get("initContainers") else "ContainerCreating"}
     waiting = {"reason": "Queued", "message": queued} if queued else idle
@@ -25,10 +32,14 @@ def compute(pod: Json, report: Report, queued: str, *, over: bool) -> dict[str, 
     }
     if over:
         begun = not incomplete(pod, found)
+        # The runner was there to ask these to stop, and would have reported an exit.
+        asked = {event.container for event in report.events if killed and event.reason == "Killing"}
         for field, statuses in found.items():
             for status in statuses:
                 due = field == "containerStatuses" and begun
-                _end(status, even_if_waiting=due or has_run(status))
+                outlasted = status["name"] in asked and "running" in status["state"]
+                if due or has_run(status):
+                    _end(status, _KILLED if outlasted else _UNKNOWN_END)
     return found
 
 
@@ -80,7 +91,7 @@ def _status(pod: Json, container: Json, report: Report, waiting: Json) -> Json:
     return status
 
 
-def _end(status: Json, *, even_if_waiting: bool) -> None:
-    if "terminated" not in status["state"] and even_if_waiting:
-        status["state"] = {"terminated": status["state"].get("running", {}) | _UNKNOWN_END}
+def _end(status: Json, ending: Json) -> None:
+    if "terminated" not in status["state"]:
+        status["state"] = {"terminated": status["state"].get("running", {}) | ending}
         status["ready"] = status["started"] = False

@@ -18,7 +18,7 @@ def compute(pod: Json, record: pb.Pod, report: Report) -> Json:
     if ending:
         verdict = {"outcome": "Failed", "reason": ending.reason, "message": ending.message(job)}
         report = report.model_copy(update=verdict)
-    status = without_job(pod, report, queued)
+    status = without_job(pod, report, queued, killed=bool(ending and ending.killed))
     status["conditions"].append(
         condition(names.SUBMITTED_CONDITION, True, "", _whereabouts(record))
     )
@@ -33,9 +33,9 @@ def compute(pod: Json, record: pb.Pod, report: Report) -> Json:
     return status
 
 
-def without_job(pod: Json, report: Report, queued: str = "") -> Json:
+def without_job(pod: Json, report: Report, queued: str = "", *, killed: bool = False) -> Json:
     over = report.outcome in ENDED_PHASES
-    found = container_statuses.compute(pod, report, queued, over=over)
+    found = container_statuses.compute(pod, report, queued, over=over, killed=killed)
     running = all(map(container_statuses.has_run, found["containerStatuses"]))
     phase = str(report.outcome) if over else "Running" if running else "Pending"
     sandbox = condition("PodReadyToStartContainers", report.prepared and not over, "")
@@ -115,6 +115,8 @@ def _closed_gates(pod: Json) -> list[str]:
 
 
 def _queued(job: pb.Job) -> str:
+    if job.state == "UNRUN":
+        return f"Slurm job {job.id} never ran ({job.reason}). Sluice is about to submit another."
     if job.state != "PENDING" or job.reason in ("", "None"):
         return ""
     # To the minute, as Slurm's estimate shifts a little at each pass.

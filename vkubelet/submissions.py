@@ -18,8 +18,8 @@ def note(link: Link, record: pb.Pod | None) -> None:
 
 def explained(error: BridgeError, refused_reason: str) -> Waiting:
     if isinstance(error, Busy):
-        message = f"{error}. The pod waits for one of them to end."
-        return Waiting("SubmitLimit", message, retry=_BUSY_SECONDS)
+        reason = "SubmitLimit" if "SubmitJob" in str(error) else "SubmitDeferred"
+        return Waiting(reason, f"{error}.", retry=_BUSY_SECONDS)
     return Problem(refused_reason, str(error))
 
 

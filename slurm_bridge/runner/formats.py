@@ -18,6 +18,9 @@ USAGE = "usage.json"
 # Created by the first runner, so that a second job for the same pod runs nothing. It holds the
 # path of the runner's socket.
 STARTED = "started"
+ALREADY_RUN = "Another job has already run this pod."
+# Created as the runner exits, so that a job whose end Slurm has missed is known to be empty.
+LEFT = "left"
 # Empty until the pod is to stop, and then the grace period in seconds.
 STOP = "stop"
 RUNNER_OUTPUT = "runner.out"

@@ -203,7 +203,7 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     try:
         _write_when_there_is_room(marker, "xb", b"")
     except FileExistsError:
-        sys.exit("Another job has already run this pod.")
+        sys.exit(formats.ALREADY_RUN)
     reporter = Reporter(spool, len(workload["containers"]))
     try:
         runner = Runner(spool, _fitted(workload, gang), reporter, gang)
@@ -212,7 +212,10 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
         reporter.finish("Failed", "RunnerFailed", f"The pod cannot be set up: {error}. {advice}")
         return 1
     _write_when_there_is_room(marker, "wb", os.fsencode(runner.listener.path))
-    return runner.run()
+    code = runner.run()
+    with contextlib.suppress(OSError), open(f"{spool}/{formats.LEFT}", "w"):
+        pass
+    return code
 
 
 def _leave_if_forgotten(spool: str) -> None:

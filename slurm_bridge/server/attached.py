@@ -37,6 +37,8 @@ def main(state: pathlib.Path, requests_a_minute: int | None, choice: dict[str, s
 async def _run(state: pathlib.Path, slurm: Slurm) -> None:
     service = assemble(slurm, state, doorbell_port=0)
     service.trusted_as = wellknown.VKUBELET
+    # A Slurm that Sluice built gives no id out twice, but a site's may.
+    service.monitor.on_outage = service.pods.let_slurm_recover
     server, peer = grpclib.server.Server([service]), socket.socket(socket.AF_UNIX)
     # The socket has a name only for a moment, and in a private folder.
     with tempfile.TemporaryDirectory() as folder:
@@ -49,15 +51,25 @@ async def _run(state: pathlib.Path, slurm: Slurm) -> None:
         threads.start(_pump, lambda: os.read(0, 1 << 18), peer.sendall)
         threads.start(_pump, lambda: peer.recv(1 << 18), _write_all)
 
-    claim, own = state / "session", secrets.token_hex(8)
+    claim = state / "session"
     elsewhere = claim.exists() and not claim.read_text().startswith(f"{os.uname().nodename} ")
-    claim.write_text(f"{os.uname().nodename} {own}")
+    own = _take_claim(claim)
     if elsewhere:  # Some file systems' locks hold only within one node.
         await asyncio.sleep(3 * _CHECK_SECONDS)
     successor = _yield_to_successor(claim, own)
     await asyncio.gather(
         successor, activate(service, state, greet, service.follower.listen_without_doorbell)
     )
+
+
+def _take_claim(claim: pathlib.Path) -> str:
+    """Return this session's token. Over quota it must still run, so that pods can be deleted."""
+    own = secrets.token_hex(8)
+    try:
+        claim.write_text(f"{os.uname().nodename} {own}")
+    except OSError:
+        return claim.read_text().rpartition(" ")[2] if claim.exists() else own
+    return own
 
 
 async def _yield_to_successor(claim: pathlib.Path, own: str) -> None:

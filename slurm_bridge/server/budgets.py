@@ -1,10 +1,12 @@
-"""Keeps the bridge within a site's limit on requests to slurmctld."""
+"""Keeps the bridge from asking more of slurmctld than it allows, or can use."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 from collections.abc import Sequence
+
+from slurm_bridge.server.errors import Outage
 
 # Most commands make more than one request.
 _REQUESTS = {"sbatch": 1, "squeue": 2, "sinfo": 2, "scontrol": 2, "scancel": 3, "srun": 4}
@@ -28,3 +30,20 @@ class Budget:
     async def spend_requests(self, requests: int) -> None:
         if delay := self.reserve(requests, time.monotonic()):
             await asyncio.sleep(delay)
+
+
+class Pauses:
+    """Spares Slurm a refusal for each waiting pod."""
+
+    def __init__(self) -> None:
+        self._until: dict[tuple[str, ...], tuple[float, Outage]] = {}
+
+    def start(self, seconds: float, why: Outage, *whose: str) -> None:
+        """With nobody named, it is for all."""
+        self._until[whose] = (time.monotonic() + seconds, why)
+
+    def require_none(self, *whose: str) -> None:
+        for key in ((), whose):
+            if key in self._until and time.monotonic() < self._until[key][0]:
+                why = self._until[key][1]
+                raise type(why)(*why.args)

@@ -10,4 +10,4 @@ class Outage(Exception):
 
 
 class Busy(Outage):
-    """Slurm has no room for the request now, and has done nothing."""
+    """The request cannot be taken at present, and nothing has been done."""

@@ -10,13 +10,15 @@ import logging
 import time
 from typing import Optional
 
+from slurm_bridge.runner import formats
 from slurm_bridge.server import accounts, parsing, revenants, spool_worker
+from slurm_bridge.server.conclusions import Conclusions
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.pods import Pods
 from slurm_bridge.server.queues import Queue
-from slurm_bridge.server.records import EVICTED, GONE, REQUEUED, Records
+from slurm_bridge.server.records import EVICTED, LAUNCH_FAILED, REQUEUED, Records
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.server.spools import BATCH, Spools
 
@@ -25,10 +27,10 @@ Pair = tuple[Record, Optional[parsing.Job]]
 _PATIENCE_SECONDS = 2
 _LISTEN_SECONDS = 0.3
 _LOST_ACCOUNT_SECONDS = 3600
-# A runner that slurmctld has forgotten in a crash runs on until its node hears of that.
-_FORGOTTEN_SECONDS = 30
-# How long a runner may tidy up after its last report.
-_LINGER_SECONDS = 120
+# How long a runner may tidy up after its last report, and Slurm take to hear that it has exited.
+_LINGER_SECONDS, _EXIT_SECONDS = 120, 10
+# slurmctld saves its jobs every 5 s, or later when it is busy.
+_UNSAVED_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
@@ -45,14 +47,20 @@ class Follower:
         self._monitor = monitor
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._refused_since: dict[str, float] = {}
-        self._missing_since: dict[str, float] = {}
+        self._conclusions = Conclusions(records, pods, slurm)
+        self._listed_at = float("inf")
         self._over_since: dict[str, float] = {}
 
     async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
         """Take a list of all Slurm's jobs, with the time at which it was asked for."""
-        queue, by_account = Queue(jobs), collections.defaultdict(list)
+        elsewhere, silent = await self._jobs_elsewhere()
+        queue, by_account = Queue([*jobs, *elsewhere]), collections.defaultdict(list)
+        self._records.catch_up()
+        self._discount_silence(asked)
         for record in self._records.live():
-            if record.state and self._records.alive_at.get(record.uid, 0) <= asked:
+            if record.cluster in silent:
+                self._records.change(record, reason=silent[record.cluster])
+            elif record.state and self._records.alive_at.get(record.uid, 0) <= asked:
                 job = queue.job_of(record)
                 by_account[record.account].append((record, job))
                 if job and not job.ended:
@@ -60,7 +68,7 @@ class Follower:
         # Each account on its own, so that one hung home directory holds up no other.
         self._busy = {name: task for name, task in self._busy.items() if not task.done()}
         tasks = {
-            name: asyncio.create_task(self._follow_safely(name, pairs, queue))
+            name: asyncio.create_task(self._follow_safely(name, pairs, queue, asked))
             for name, pairs in by_account.items()
             if name not in self._busy
         }
@@ -108,16 +116,41 @@ class Follower:
             if record.job_id == job_id:
                 self._records.change(record, fate=EVICTED)
 
-    async def _follow_safely(self, name: str, pairs: list[Pair], queue: Queue) -> None:
+    async def _jobs_elsewhere(self) -> tuple[list[parsing.Job], dict[str, str]]:
+        """Those of the other clusters that sbatch has sent pods to, and why any is silent."""
+        jobs, silent = [], {}
+        for cluster in self._records.clusters():
+            try:
+                jobs += await self._slurm.on(cluster).jobs()
+            except Outage as error:
+                silent[cluster] = f"it went to the cluster {cluster}, where {error}"
+        return jobs, silent
+
+    def _discount_silence(self, asked: float) -> None:
+        """A job that was too new to be saved when Slurm fell silent is lost, and not grown old."""
+        before, self._listed_at = self._listed_at, asked
+        if (silence := asked - before) > _LINGER_SECONDS:
+            for record in self._records.live():
+                if time.time() - record.submitted_at < silence + _UNSAVED_SECONDS:
+                    seen = self._records.alive_at.get(record.uid, asked)
+                    self._records.alive_at[record.uid] = max(seen, asked)
+
+    async def _follow_safely(
+        self, name: str, pairs: list[Pair], queue: Queue, asked: float
+    ) -> None:
         try:
-            await self._follow(name, pairs, queue)
+            await self._follow(name, pairs, queue, asked)
         except Outage as error:
             log.warning("%s", error)
         except Exception:
             log.exception("Could not follow the jobs of %s", name)
 
-    async def _follow(self, name: str, pairs: list[Pair], queue: Queue) -> None:
-        started = [r for r, job in pairs if job is None or job.state != "PENDING" or job.requeues]
+    async def _follow(self, name: str, pairs: list[Pair], queue: Queue, asked: float) -> None:
+        started = [
+            record
+            for record, job in pairs
+            if job is None or job.state != "PENDING" or job.requeues or record.report
+        ]
         ended = [record for record, job in pairs if job is None or job.ended]
         try:
             account = accounts.look_up(name)
@@ -125,7 +158,7 @@ class Follower:
             # After the list was made, so an ended job's is complete.
             await self._read_journals(account, started)
         except Refusal as error:
-            # An account is also unknown while its directory server is down.
+            # A home folder may be unmounted for a while.
             since = self._refused_since.setdefault(name, time.monotonic())
             if time.monotonic() - since < _LOST_ACCOUNT_SECONDS:
                 pairs = [(record, job) for record, job in pairs if record.cancel_at]
@@ -135,8 +168,10 @@ class Follower:
         for record, job in pairs:
             if job:
                 await self._take(record, job, outputs.get(record.uid, ""))
+            if twins := queue.waiting_twins(record):
+                await self._pods.cancel_twins(record, twins)
         if missing := [record for record, job in pairs if job is None]:
-            await self._account_for(missing, outputs, queue)
+            await self._conclusions.missing(missing, outputs, queue, asked)
 
     async def _read_journals(self, account: accounts.Account, records: list[Record]) -> None:
         for start in range(0, len(records), BATCH):
@@ -147,7 +182,6 @@ class Follower:
                 self._records.change(record, report=reports[record.uid] or record.report)
 
     async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
-        self._missing_since.pop(record.uid, None)
         # Another run would have a new address and empty volumes, so it would be another pod.
         moved = job.requeues and record.report and job.requeues > record.reported("requeues", int)
         if moved and not record.fate:
@@ -156,55 +190,34 @@ class Follower:
             own = record.reported("node", str) if record.in_gang else job.nodes[0]
             await self._place(record, own if own in job.nodes else "")
         if job.ended:
-            self._end(record, job.state, output)
-        else:
-            starts_at = job.starts_at if job.state == "PENDING" else 0
-            news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
-            self._records.change(record, job_id=job.id, **news)
-            if record.cancel_at:
-                self._pods.groups.let_go(record)
-            elif job.state == "RUNNING" and not record.in_gang and record.reported("outcome", str):
-                self._end_if_lingering(record)
+            self._over_since.pop(record.uid, None)
+            await self._conclusions.ended(record, job, output)
+            return
+        self._conclusions.alive(record)
+        starts_at = job.starts_at if job.state == "PENDING" else 0
+        news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
+        self._records.change(record, job_id=job.id, **news)
+        if record.cancel_at:
+            self._pods.groups.let_go(record)
+        elif job.held_after_launch:
+            self._records.change(record, fate=record.fate or LAUNCH_FAILED)
+            await self._pods.cancel_held(record)
+        elif record.reported("outcome", str) and job.state != "COMPLETING":
+            await self._end_if_lingering(record)
 
-    def _end_if_lingering(self, record: Record) -> None:
-        """A crash of slurmctld can lose a job's end, and the job then holds its node."""
+    async def _end_if_lingering(self, record: Record) -> None:
+        """A crash of slurmctld can lose a job's end, or its start too, and the job then stays."""
         now = time.monotonic()
-        if now - self._over_since.setdefault(record.uid, now) > _LINGER_SECONDS:
-            log.warning("Cancelling job %s, whose pod has long ended", record.job_id)
+        waited = now - self._over_since.setdefault(record.uid, now)
+        if waited <= _EXIT_SECONDS:
+            return
+        ranks = [record, *self._pods.groups.peers(record)]
+        if not all(rank.reported("outcome", str) for rank in ranks):
+            del self._over_since[record.uid]
+        elif waited > _LINGER_SECONDS or all(await self._spool.have(ranks, formats.LEFT)):
+            log.warning("Cancelling job %s, whose pod has ended", record.job_id)
+            del self._over_since[record.uid]
             self._records.change(record, cancel_at=time.time())
-
-    async def _account_for(
-        self, missing: list[Record], outputs: dict[str, str], queue: Queue
-    ) -> None:
-        """A job leaves the list by growing old, or when slurmctld crashes before saving it."""
-        ids = [record.job_id for record in missing if record.job_id]
-        recorded = await self._slurm.recorded_states(ids) if ids else {}
-        memory = await self._slurm.min_job_age()
-        for record in missing:
-            now, output = time.monotonic(), outputs.get(record.uid, "")
-            state = recorded.get((record.job_id, record.job_name)) or parsing.state_in_output(
-                output
-            )
-            unseen = now - self._records.alive_at.get(record.uid, float("-inf"))
-            if state or record.cancel_at or record.reported("outcome", str):
-                self._end(record, state or GONE, output)
-            # A task that is cancelled as it waits just drops out of its array.
-            elif unseen < memory - 1 and record.in_array and queue.has_namesake(record):
-                self._end(record, "CANCELLED", output)
-            # Too soon to have ended and aged out, so this is a job that Slurm no longer has.
-            elif unseen < memory - 1 and await self._pods.submit_again(record):
-                log.warning("Slurm lost the job of pod %s, so it was submitted again", record.uid)
-            elif (
-                not record.report
-                or now - self._missing_since.setdefault(record.uid, now) > _FORGOTTEN_SECONDS
-            ):
-                self._end(record, GONE, output)
-
-    def _end(self, record: Record, state: str, output: str) -> None:
-        self._missing_since.pop(record.uid, None)
-        self._over_since.pop(record.uid, None)
-        last = {"state": record.fate or state, "reason": "", "output": output, "starts_at": 0}
-        self._records.change(record, ended=True, **last)
 
     async def _place(self, record: Record, node: str) -> None:
         if node and (node != record.node or not record.address):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ from slurm_bridge import wellknown
 from slurm_bridge.runner import formats
 from slurm_bridge.sbatch import checks, gangs
 from slurm_bridge.server import accounts, ledger, spool_worker, spools
-from slurm_bridge.server.errors import Busy, Refusal
+from slurm_bridge.server.budgets import Pauses
+from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.ledger import Record
 from slurm_bridge.server.queues import Queue
 from slurm_bridge.server.records import GONE, Records
@@ -31,8 +33,10 @@ _SRUN = ("srun", "--kill-on-bad-exit=1", "--wait=0", "--input=none", "--distribu
 
 
 class Groups:
-    def __init__(self, records: Records, slurm: Slurm, spool: spools.Spools) -> None:
-        self._records, self._slurm, self._spool = records, slurm, spool
+    def __init__(
+        self, records: Records, slurm: Slurm, spool: spools.Spools, pauses: Pauses
+    ) -> None:
+        self._records, self._slurm, self._spool, self._pauses = records, slurm, spool, pauses
 
     async def submit(self, request: pb.GroupRequest) -> list[Record]:
         uids = [member.uid for member in request.members]
@@ -45,11 +49,12 @@ class Groups:
             if len({(item.account, item.folder.rpartition("/")[0]) for item in known}) > 1:
                 raise Refusal("The pods' account or spool has changed meanwhile. Make them again.")
             if doubtful := [item for item in known if not item.state and not item.staged]:
-                queue = Queue(await self._slurm.jobs())
+                queues = await self.queues()
                 for record in doubtful:
-                    await self.recover(record, queue)
+                    await self.recover(record, queues)
                     self._records.change(record, staged=not record.state)
             staged = [item for item in known if not item.state]
+            self._pauses.require_none()
             try:
                 if not request.HasField("gang"):
                     await self._submit_arrays(staged, request)
@@ -59,14 +64,41 @@ class Groups:
                 raise Refusal(str(error)) from None
             return known
 
-    async def recover(self, record: Record, queue: Queue) -> bool:
+    async def submit_gang_again(self, record: Record) -> bool:
+        """Return False if one of its pods has been cancelled meanwhile."""
+        ranks, account = [record, *self.peers(record)], accounts.look_up(record.account)
+        await self._spool.call(account, spool_worker.runner, record.folder)
+        if any(rank.cancel_at for rank in ranks):
+            return False
+        for rank in ranks:
+            self._records.change(rank, submitted_at=time.time())
+        answer = await self._slurm.submit(account, record.gang_options, record.gang_script)
+        job_id, _, cluster = answer.partition(";")
+        for rank in ranks:
+            self._records.change(rank, former=record.former, fate="")
+            self._records.accept(rank, job_id, "PENDING", cluster)
+        return True
+
+    async def queues(self) -> dict[str, Queue]:
+        """Of each cluster that sbatch is known to send jobs to."""
+        clusters = ("", *self._records.clusters())
+        return {cluster: Queue(await self._slurm.on(cluster).jobs()) for cluster in clusters}
+
+    def require_listed(self, record: Record) -> None:
+        """Wait until a job from the pod's last sbatch would be in Slurm's list."""
+        if 0 <= time.time() - record.submitted_at < self._slurm.listing_lag():
+            raise Outage("The site's squeue may be slow to show whether sbatch took the job")
+
+    async def recover(self, record: Record, queues: Mapping[str, Queue]) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
-        if job := queue.job_of(record):
-            self._records.accept(record, job.id, job.state)
-            return True
+        for cluster, queue in queues.items():
+            if job := queue.job_of(record):
+                self._records.accept(record, job.id, job.state, cluster)
+                return True
+        self.require_listed(record)
         # First, so that no job can start the pod after we have seen that none has.
         await self.unlink(record)
-        if await self._spool.has_started(record):
+        if await self._spool.any_started([record]):
             self._records.accept(record, "", GONE)
             return True
         await self.withdraw(record)
@@ -104,9 +136,10 @@ class Groups:
             part = members[start : start + limit]
             folder, runner = await self._enrol(part, ledger.ARRAY, "")
             own = {"array": f"0-{len(part) - 1}", "output": spools.output_pattern(folder, "%a")}
-            job_id = await self._sbatch(part, options | own, [*runner, "task"])
+            script = spools.script([*runner, "task"])
+            job_id, cluster = await self._sbatch(part, _with_place(part[0], options | own), script)
             for record in part:
-                self._records.accept(record, f"{job_id}_{record.index}", "PENDING")
+                self._records.accept(record, f"{job_id}_{record.index}", "PENDING", cluster)
 
     async def _submit_gang(self, members: Sequence[Record], request: pb.GroupRequest) -> None:
         gang = request.gang
@@ -129,9 +162,12 @@ class Groups:
         flags = checks.arguments({name: value for name, value in step.items() if value})
         argv = [*_SRUN, "--export=ALL", *flags, *runner, "rank"]
         options["output"] = spools.output_pattern(folder)
-        job_id = await self._sbatch(members, options, argv)
+        options, script = _with_place(members[0], options), spools.script(argv)
+        for record in members:  # Saved along with the id, for the case that the job never runs.
+            record.gang_options, record.gang_script = options, script
+        job_id, cluster = await self._sbatch(members, options, script)
         for record in members:
-            self._records.accept(record, job_id, "PENDING")
+            self._records.accept(record, job_id, "PENDING", cluster)
 
     async def _enrol(
         self, members: Sequence[Record], prefix: str, gang: str
@@ -139,7 +175,9 @@ class Groups:
         """Return the group's folder, and the command that runs one of its pods."""
         name = prefix + secrets.token_hex(12)
         for index, record in enumerate(members):
-            self._records.change(record, group=name, index=index, staged=False)
+            self._records.change(
+                record, group=name, index=index, staged=False, submitted_at=time.time()
+            )
         self._records.settle()
         account, folder = accounts.look_up(members[0].account), members[0].group_folder
         folders = [record.folder for record in members]
@@ -147,17 +185,21 @@ class Groups:
         return folder, [*spools.PYTHON, runner, folder]
 
     async def _sbatch(
-        self, members: Sequence[Record], options: Mapping[str, str], argv: Sequence[str]
-    ) -> str:
-        first = members[0]
-        # The group's own folder may go before its last task has quite ended.
-        own = {"job-name": first.group, "chdir": first.group_folder.rpartition("/")[0]}
+        self, members: Sequence[Record], options: Mapping[str, str], script: str
+    ) -> tuple[str, str]:
+        """Return the job's id, and its cluster if that is another."""
         try:
-            account = accounts.look_up(first.account)
-            return await self._slurm.submit(account, {**options, **own}, spools.script(argv))
+            answer = await self._slurm.submit(accounts.look_up(members[0].account), options, script)
         except (Refusal, Busy) as error:
             for record in members:
                 await self.withdraw(record)
             if isinstance(error, Busy):
                 raise
             raise Refusal(f"Slurm refused the job: {error}") from error
+        job_id, _, cluster = answer.partition(";")
+        return job_id, cluster
+
+
+def _with_place(first: Record, options: Mapping[str, str]) -> dict[str, str]:
+    # The group's own folder may go before its last task has quite ended.
+    return {**options, "job-name": first.group, "chdir": first.group_folder.rpartition("/")[0]}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -48,6 +47,17 @@ class Record:
     # The name of the array or the gang that it was submitted in, and its place there.
     group: str = ""
     index: int = 0
+    # The other cluster that a site's sbatch has sent the job to.
+    cluster: str = ""
+    # When sbatch was last run for it, in seconds since 1970.
+    submitted_at: float = 0
+    # While the pod waits for another job: how the last one ended.
+    unrun: str = ""
+    # The ids of the jobs that ended before the pod started.
+    former: list[str] = dataclasses.field(default_factory=list)
+    # What its gang was submitted with.
+    gang_options: dict[str, str] = dataclasses.field(default_factory=dict)
+    gang_script: str = ""
     # Never saved, as it might outlast the workload's file in a power cut.
     stamp: str = ""
 
@@ -148,8 +158,10 @@ class Ledger:
 
     def retire(self, uid: str) -> None:
         """Keep a forgotten pod's record until its job's end is certain."""
-        with contextlib.suppress(FileNotFoundError):
+        try:
             (self._folder / f"{uid}.json").replace(self._folder / f"{uid}.retired")
+        except OSError:  # Over quota, even a new name can be refused.
+            self.remove(uid)
 
     def remove_retired(self, uid: str) -> None:
         (self._folder / f"{uid}.retired").unlink(missing_ok=True)
@@ -158,12 +170,16 @@ class Ledger:
 def write_durably(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: bool = True) -> None:
     """After a power cut, the file has its new text or, without `settle`, perhaps its old."""
     draft = path.with_name(f".{path.name}.new")
-    with draft.open("w") as file:
-        os.fchmod(file.fileno(), mode)
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("w") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
     if settle:
         _settle(path.parent)
 

@@ -35,6 +35,7 @@ class Monitor:
         self._slowness = max(tick / TICK_SECONDS, 2 / requests_a_second)
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
+        self.on_outage: Callable[[], object] = lambda: None
         self._hosts: dict[str, str] = {}
         self._slurm = slurm
         self._feed = feed
@@ -78,9 +79,18 @@ class Monitor:
             asked = time.monotonic()
             if asked > self._hurried_until:
                 self._hurry.clear()
-            with contextlib.suppress(Outage):
+            try:
                 await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS * self._slowness)
                 await on_jobs(self.jobs, asked)
+            except Outage:
+                self.on_outage()
+            except Exception as error:
+                # One odd job of anyone's must not end the bridge, and with it logs and deletions.
+                log.exception("Could not follow Slurm")
+                cluster = pb.Cluster()
+                cluster.CopyFrom(self.cluster)
+                cluster.error = f"The bridge cannot follow Slurm: {error!r}"
+                self._publish(cluster)
             await asyncio.sleep(_HURRIED_SECONDS)
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(

@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from slurm_bridge.runner import formats
 from slurm_bridge.sbatch import checks
 from slurm_bridge.server import accounts, spool_worker, spools
+from slurm_bridge.server.budgets import Pauses
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.groups import Groups
 from slurm_bridge.server.ledger import Record
-from slurm_bridge.server.queues import Queue
 from slurm_bridge.server.records import GONE, Records
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
@@ -27,7 +27,9 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 _STOPPING_SECONDS = 15
 _UID = re.compile(r"[0-9a-f][-0-9a-f]{7,63}")
 _CONCURRENT_SUBMITS = 8
-_FULL_SECONDS = 5
+_BUSY_SECONDS = 5
+_RECOVERY_SECONDS = 20
+_FRESH_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
@@ -40,48 +42,68 @@ class Pods:
         self._spool = spool
         self._doorbell_port = doorbell_port
         self._submits = asyncio.Semaphore(_CONCURRENT_SUBMITS)
-        self.groups = Groups(records, slurm, spool)
+        self._pauses = Pauses()
+        self.groups = Groups(records, slurm, spool, self._pauses)
         self._made: set[str] = set()
-        self._full: dict[str, tuple[float, str]] = {}
 
     async def submit(self, request: pb.SubmitRequest) -> Record:
         if not _UID.fullmatch(request.uid):
             raise Refusal(f"{request.uid!r} is not a pod's UID.")
+        whose = (request.account, request.partition)
         async with self._records.lock(request.uid):
             record = self._records.by_uid.get(request.uid)
             if record is None and request.must_exist:
                 raise Refusal("The bridge has lost its record of this pod's job.")
             if record is None:
-                self._require_room(request.account)
+                self._pauses.require_none(*whose)
                 record = self._open(request)
             elif record.state or await self._recover(record):
                 return record
             elif request.must_exist:  # A power cut has taken the job's id from the ledger.
                 self._records.accept(record, "", GONE)
                 return record
+            else:
+                self._pauses.require_none()
             try:
                 await self._start(record, request)
             except (Refusal, Busy) as error:
                 if isinstance(error, Busy):
-                    self._full[record.account] = (time.monotonic() + _FULL_SECONDS, str(error))
+                    self._pauses.start(_BUSY_SECONDS, error, *whose)
                 with contextlib.suppress(Refusal, Outage):
                     await self._remove_spool(record)
                 self._records.drop(record)
                 raise
             return record
 
-    async def submit_again(self, record: Record) -> bool:
-        """For a job that Slurm has lost. Return False if the pod has started, or Slurm refuses."""
-        async with self._records.lock(record.uid):
-            with contextlib.suppress(Refusal):
-                # A gang's pods cannot be submitted one by one.
-                if not (
-                    record.cancel_at or record.in_gang or await self._spool.has_started(record)
-                ):
-                    await self.groups.withdraw(record)
-                    await self._sbatch(record)
-                    return True
+    def let_slurm_recover(self) -> None:
+        """After a crash, a new job may get the id of one that still runs, and drain its node."""
+        why = Outage("Slurm does not answer, or has only just come back")
+        self._pauses.start(_RECOVERY_SECONDS, why)
+
+    async def may_run_again(self, record: Record) -> bool:
+        """Whether neither the pod nor another of its gang has started, or is to stop."""
+        ranks = [record, *self.groups.peers(record)]
+        if record.in_gang and str(len(ranks)) != record.gang_options.get("ntasks"):
             return False
+        if any(rank.cancel_at or rank.report for rank in ranks):
+            return False
+        return not await self._spool.any_started(ranks)
+
+    async def submit_again(self, record: Record) -> bool:
+        """For a pod whose job never ran. Return False if it has started, or is to stop."""
+        self._pauses.require_none()
+        self.groups.require_listed(record)
+        async with self._records.lock(record.uid):
+            if not await self.may_run_again(record):
+                return False
+            # The last job's words must not be taken for the next one's.
+            output = f"{record.output_folder}/{formats.RUNNER_OUTPUT}"
+            await self._spool.call(accounts.look_up(record.account), spool_worker.discard, output)
+            if record.in_gang:
+                return await self.groups.submit_gang_again(record)
+            await self.groups.withdraw(record)
+            await self._sbatch(record)
+            return True
 
     async def revise(self, uid: str, workload: bytes, stamp: str = "") -> None:
         async with self._records.lock(uid):
@@ -104,13 +126,16 @@ class Pods:
             if self.groups.let_go(record):
                 return
             account = accounts.look_up(record.account)
-            if not request.only_if_pending and await self._ask_to_stop(record, request):
+            if record.unrun:
+                self._records.change(record, cancel_at=time.time())
+            elif not request.only_if_pending and await self._ask_to_stop(record, request):
                 deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
                 self._records.change(record, cancel_at=min(deadline, record.cancel_at or deadline))
                 # A signal would reach only a gang's srun. Its ranks look every few seconds.
                 with contextlib.suppress(Refusal):
                     if not record.in_gang:
-                        await self._slurm.alert(account, record.job_name, record.tasks)
+                        slurm = self._slurm.on(record.cluster)
+                        await slurm.alert(account, record.job_name, record.tasks)
             else:
                 if not any(peer.cancel_at for peer in self.groups.peers(record)):
                     await self._scancel([record], request.only_if_pending)
@@ -124,10 +149,19 @@ class Pods:
             if 0 < record.cancel_at <= time.time():
                 overdue[record.account, record.job_name].append(record)
         for namesakes in overdue.values():
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(Refusal, Busy):
                 await self._scancel(namesakes, False)
             for record in namesakes:
                 self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
+
+    async def cancel_held(self, record: Record) -> None:
+        with contextlib.suppress(Refusal):
+            await self._scancel([record], True)
+
+    async def cancel_twins(self, record: Record, ids: Sequence[str]) -> None:
+        with contextlib.suppress(Refusal):
+            account = accounts.look_up(record.account)
+            await self._slurm.on(record.cluster).cancel(account, record.job_name, True, ids)
 
     async def forget(self, uid: str) -> None:
         async with self._records.lock(uid):
@@ -148,7 +182,9 @@ class Pods:
         # With no id, the name would hit the array's other tasks.
         if tasks or not first.in_array:
             account = accounts.look_up(first.account)
-            await self._slurm.cancel(account, first.job_name, only_if_pending, tasks)
+            await self._slurm.on(first.cluster).cancel(
+                account, first.job_name, only_if_pending, tasks
+            )
 
     async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
         """Return whether a runner is there to hear it."""
@@ -158,14 +194,8 @@ class Pods:
                 account, spool_worker.overwrite, record.file(formats.STOP), grace
             )
             listening = record.state in ("PENDING", "RUNNING") and not record.fate
-            return listening and await self._spool.has_started(record)
+            return listening and await self._spool.any_started([record])
         return False
-
-    def _require_room(self, account: str) -> None:
-        """Spares Slurm a refusal for each of the account's waiting pods."""
-        until, message = self._full.get(account, (0, ""))
-        if time.monotonic() < until:
-            raise Busy(message)
 
     def _open(self, request: pb.SubmitRequest) -> Record:
         account = accounts.look_up(request.account)
@@ -174,6 +204,7 @@ class Pods:
         identity = (request.uid, request.namespace, request.name, request.owner, account.name)
         record = Record(*identity, folder=folder, token=secrets.token_hex(16), staged=request.stage)
         record.options = sbatch_options(record, request)
+        record.submitted_at = time.time()
         self._records.add(record)
         return record
 
@@ -201,23 +232,25 @@ class Pods:
         account = accounts.look_up(record.account)
         runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
         script = spools.script([*spools.PYTHON, runner, record.folder])
-        if record.staged:
-            self._records.change(record, staged=False)
+        # A new record has just been saved with the time, and a second save would slow each pod.
+        if record.staged or time.time() - record.submitted_at > _FRESH_SECONDS:
+            self._records.change(record, staged=False, submitted_at=time.time())
             self._records.settle()
         try:
             async with self._submits:
-                job_id = await self._slurm.submit(account, record.options, script)
+                answer = await self._slurm.submit(account, record.options, script)
         except Refusal as error:
             raise Refusal(f"Slurm refused the job: {error}") from error
-        self._records.accept(record, job_id, "PENDING")
+        job_id, _, cluster = answer.partition(";")
+        self._records.accept(record, job_id, "PENDING", cluster)
 
     async def _recover(self, record: Record) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
         if record.staged:
             return False
         async with self._submits:
-            jobs = await self._slurm.jobs()
-        return await self.groups.recover(record, Queue(jobs))
+            queues = await self.groups.queues()
+        return await self.groups.recover(record, queues)
 
     async def _remove_spool(self, record: Record) -> None:
         await self.groups.unlink(record)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 import weakref
 from typing import Any
 
+from slurm_bridge.server.errors import Outage
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.ledger import Ledger, Record
 
@@ -14,7 +16,12 @@ from slurm_bridge.server.ledger import Ledger, Record
 GONE = "GONE"
 REQUEUED = "REQUEUED"
 EVICTED = "EVICTED"
-_PRIVATE = {"fate", "cancel_at", "staged", "group", "index"}
+LAUNCH_FAILED = "LAUNCH_FAILED"
+# The job ended before its pod started, and another is to come.
+UNRUN = "UNRUN"
+# A job may be submitted only once these are on disk, or it could not be found after a restart.
+_BEFORE_SBATCH = {"staged", "group", "index", "submitted_at"}
+_PRIVATE = {"fate", "cancel_at", "cluster", "unrun", "former", *_BEFORE_SBATCH}
 # The other fields can be learnt again after a restart.
 _DURABLE = {"job_id", "ended", *_PRIVATE}
 
@@ -28,39 +35,60 @@ class Records:
         self.unconfirmed: dict[str, tuple[Record, float]] = {}
         self._ledger = ledger
         self._feed = feed
+        self._unsaved: set[str] = set()
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def load(self) -> None:
         self.by_uid.update(self._ledger.load())
-        for record in (*self._ledger.load_retired().values(), *self.by_uid.values()):
-            if record.ended:
-                self.unconfirmed[record.uid] = record, time.monotonic()
+        ended = [record for record in self.by_uid.values() if record.ended]
+        for record in (*self._ledger.load_retired().values(), *ended):
+            self.unconfirmed[record.uid] = record, time.monotonic()
 
     def live(self) -> list[Record]:
         return [record for record in self.by_uid.values() if not record.ended]
 
+    def clusters(self) -> set[str]:
+        """The other clusters that have, or have just had, a pod's job."""
+        records = (*self.live(), *(record for record, _ in self.unconfirmed.values()))
+        return {record.cluster for record in records if record.cluster}
+
     def add(self, record: Record) -> None:
-        self._ledger.save(record)
+        self._save(record)
         self.confirm(record.uid)
         self.by_uid[record.uid] = record
         self._feed.pod_changed(record)
 
-    def accept(self, record: Record, job_id: str, state: str) -> None:
+    def accept(self, record: Record, job_id: str, state: str, cluster: str = "") -> None:
         self.alive_at[record.uid] = time.monotonic()
-        self.change(record, job_id=job_id, state=state)
+        # After a crash, slurmctld may give out an id again.
+        former = ["" if id_ == job_id else id_ for id_ in record.former]
+        news = {"job_id": job_id, "state": state, "cluster": cluster, "former": former}
+        self.change(record, unrun="", reason="", **news)
 
     def change(self, record: Record, **fields: Any) -> None:
         news = {name: value for name, value in fields.items() if getattr(record, name) != value}
         if not news or record.ended or record.uid not in self.by_uid:
             return
         if news.keys() & _DURABLE:
-            # First, so that a full disk leaves the change to be made again.
-            self._ledger.save(Record(**vars(record) | news))
+            try:
+                self._save(Record(**vars(record) | news))
+            except Outage:
+                if news.keys() & _BEFORE_SBATCH:
+                    raise
+                # Pods must be able to end on a full disk, as deleting them is what frees it.
+                self._unsaved.add(record.uid)
         vars(record).update(news)
         if record.ended:
             self.unconfirmed[record.uid] = record, time.monotonic()
         if news.keys() - _PRIVATE:
             self._feed.pod_changed(record)
+
+    def catch_up(self) -> None:
+        """Save what the disk had no room for."""
+        self._unsaved &= self.by_uid.keys()
+        with contextlib.suppress(Outage):
+            for uid in list(self._unsaved):
+                self._save(self.by_uid[uid])
 
     def settle(self) -> None:
         self._ledger.settle()
@@ -80,3 +108,11 @@ class Records:
 
     def lock(self, uid: str) -> asyncio.Lock:
         return self._locks.setdefault(uid, asyncio.Lock())
+
+    def _save(self, record: Record) -> None:
+        try:
+            self._ledger.save(record)
+        except OSError as error:
+            remedy = "Free some room there, as by deleting pods that have ended"
+            raise Outage(f"The bridge cannot keep its records: {error}. {remedy}") from error
+        self._unsaved.discard(record.uid)

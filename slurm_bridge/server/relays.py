@@ -35,7 +35,9 @@ class Relays:
             runner = await self._spool.call(account, spool_worker.runner, record.folder)
             argv = [*spools.PYTHON, runner, record.folder, "relay"]
             node = record.node if record.in_gang else ""
-            step = await self._slurm.start_step(account, record.job_id, argv, node)
+            step = await self._slurm.on(record.cluster).start_step(
+                account, record.job_id, argv, node
+            )
             assert step.stdin and step.stdout and step.stderr
             errors = asyncio.create_task(_ending(step.stderr))
             sending = asyncio.create_task(_send(outgoing, step.stdin))

@@ -31,4 +31,5 @@ async def lay_to_rest(records: Records, slurm: Slurm, queue: Queue, asked: float
             records.unconfirmed[record.uid] = record, time.monotonic() + _RETRY_SECONDS
             tasks = [job.id] if record.in_array else []
             with contextlib.suppress(Refusal, Outage):
-                await slurm.cancel(accounts.look_up(record.account), record.job_name, False, tasks)
+                account = accounts.look_up(record.account)
+                await slurm.on(record.cluster).cancel(account, record.job_name, False, tasks)

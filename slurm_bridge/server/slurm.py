@@ -18,6 +18,18 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 class Slurm(abc.ABC):
     budget: Budget
 
+    def on(self, cluster: str) -> Slurm:
+        """For a job that `submit` says has gone to another cluster. Empty means this one."""
+        return self
+
+    def listing_lag(self) -> float:
+        """For how many seconds a new job may be absent from `jobs`."""
+        return 0
+
+    async def state_of(self, job_id: str, job_name: str) -> str:
+        """Ask slurmctld about a job that `jobs` lacks. Empty if it has none of that id and name."""
+        return ""
+
     @abc.abstractmethod
     async def backend(self) -> pb.Backend:
         """Which back end is in use now."""
@@ -54,7 +66,10 @@ class Slurm(abc.ABC):
 
     @abc.abstractmethod
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
-        """Return the job's id. Options are sbatch's, by long name, and never #SBATCH lines."""
+        """Return the job's id, or ID;CLUSTER if the site has sent it to another cluster.
+
+        Options are sbatch's, by long name, and never #SBATCH lines.
+        """
 
     @abc.abstractmethod
     async def cancel(
@@ -62,7 +77,7 @@ class Slurm(abc.ABC):
     ) -> None:
         """By name, which also catches a job whose id was lost, and never hits a reused id.
 
-        Tasks, such as 123_4, narrow it to those of an array. One that has ended is no error.
+        Ids, such as 123 or an array's 123_4, narrow it. One that has ended is no error.
         """
 
     @abc.abstractmethod

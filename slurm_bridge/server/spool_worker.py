@@ -43,7 +43,12 @@ def create(folder: str, files: dict[str, str]) -> str:
     """Make ACCOUNT/pods/UID, and return the runner. Files stay, as a job may be reading them."""
     pod = pathlib.Path(folder)
     account = pod.parents[1]
-    account.mkdir(exist_ok=True)
+    # A default ACL overrules the umask, but not the mode.
+    account.mkdir(mode=0o700, exist_ok=True)
+    if account.lstat().st_mode & 0o022:
+        with contextlib.suppress(OSError):
+            account.rmdir()  # While it is empty, nobody else can have put anything there.
+            account.mkdir(mode=0o700)
     found = account.stat()
     # Whoever owns a symlink here can point it elsewhere later.
     if {found.st_uid, account.lstat().st_uid} != {os.getuid()} or found.st_mode & 0o022:
@@ -84,8 +89,9 @@ def runner(folder: str) -> str:
     """
     digest, sources = _runner_sources()
     home = pathlib.Path(folder).parents[1] / "runners" / digest
-    if not (home / _ENTRY).exists():
-        for name, data in sources.items():
+    # Each file, as a purge by access time takes the sources, which Python reads only once.
+    for name, data in sources.items():
+        if not os.path.lexists(f"{home}/{name}"):
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             replace(str(home / name), data.decode())
     return str(home / _ENTRY)
@@ -93,7 +99,6 @@ def runner(folder: str) -> str:
 
 @functools.cache
 def _runner_sources() -> tuple[str, dict[str, bytes]]:
-    """The entry comes last, so that it marks a whole copy."""
     sources = dict(sorted(archives.sources("slurm_bridge.runner")))
     sources["slurm_bridge/__init__.py"] = b""
     sources[_ENTRY] = _START.encode()
@@ -118,8 +123,12 @@ def remove(folder: str) -> None:
         shutil.rmtree(folder)
 
 
-def exists(path: str) -> bool:
-    return os.path.lexists(path)
+def discard(path: str) -> None:
+    pathlib.Path(path).unlink(missing_ok=True)
+
+
+def exist(paths: list[str]) -> list[bool]:
+    return list(map(os.path.lexists, paths))
 
 
 def reports(folders: list[str]) -> list[str]:
@@ -245,7 +254,8 @@ _OPERATIONS = (
     replace,
     overwrite,
     remove,
-    exists,
+    discard,
+    exist,
     reports,
     outputs,
     usages,

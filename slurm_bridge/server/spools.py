@@ -48,10 +48,14 @@ def output_pattern(folder: str, *below: str) -> str:
 
 
 def make_shared_folder(spool_dir: str) -> None:
-    """Where root may not write there, the admin makes it, and the worker says if not."""
+    """Where the bridge may not write there, the admin makes it, and the worker says if not."""
+    folder = pathlib.Path(spool_dir)
     with contextlib.suppress(OSError):
-        pathlib.Path(spool_dir).mkdir()
-        pathlib.Path(spool_dir).chmod(0o1777)
+        folder.mkdir(mode=0o700)
+        # Only root's bridge serves several accounts. A project's setgid bit decides whose quota
+        # the files count against, so it stays.
+        if not os.geteuid():
+            folder.chmod(folder.stat().st_mode | 0o1777)
 
 
 class Spools:
@@ -81,9 +85,13 @@ class Spools:
         found = [text for batch in batches for text in await self.call(account, operation, batch)]
         return {pod.uid: text for pod, text in zip(pods, found)}
 
-    async def has_started(self, pod: Record) -> bool:
-        marker = pod.file(formats.STARTED)
-        return await self.call(accounts.look_up(pod.account), spool_worker.exists, marker)
+    async def any_started(self, pods: Sequence[Record]) -> bool:
+        return any(await self.have(pods, formats.STARTED))
+
+    async def have(self, pods: Sequence[Record], name: str) -> list[bool]:
+        """Whether the spool of each of one account's pods has that file."""
+        paths = [pod.file(name) for pod in pods]
+        return await self.call(accounts.look_up(pods[0].account), spool_worker.exist, paths)
 
     async def close(self) -> None:
         for name in list(self._workers):

@@ -38,6 +38,63 @@ def test_scancel():
     assert "nogroup" in h.run("logs", "cancelled")
 
 
+def test_a_container_hears_of_a_scancel_once():
+    script = "trap 'echo TERM; n=1' TERM; echo up; until [ $n ]; do sleep 9 & wait; done"
+    h.apply(h.shell("counting", f"{script}; sleep 1 & wait; sleep 1 & wait"))
+    job = h.job_of(h.until_phase("counting", "Running"))
+    h.until("its trap", lambda: h.run("logs", "counting"))
+    h.slurm(f"scancel {job}")
+    assert ending("counting")[1] == "Cancelled"
+    assert h.run("logs", "counting").split().count("TERM") == 1
+
+
+@pytest.mark.slow
+def test_a_container_that_ignores_a_scancel_is_known_to_be_killed():
+    h.apply(h.shell("deaf", "while :; do sleep 9; done"))
+    h.slurm(f"scancel {h.job_of(h.until_phase('deaf', 'Running'))}")
+    assert ending("deaf")[1] == "Cancelled"
+    ended = h.container_state(h.get("pod", "deaf"))["terminated"]
+    assert (ended["reason"], ended["exitCode"]) == ("Error", 137)
+
+
+def test_a_scancel_of_a_queued_pod_stands():
+    manifest = h.pod("unwanted", "true")
+    manifest["metadata"]["annotations"] = {"slurm.sluice.dev/hold": "true"}
+    h.apply(manifest)
+    job = h.until("its job", lambda: h.job_of(h.get("pod", "unwanted")))
+    h.slurm(f"scancel {job}")
+    assert ending("unwanted") == ("Failed", "Cancelled", False)
+
+
+@pytest.mark.slow
+def test_a_pod_waits_out_a_partitions_maintenance():
+    h.slurm("scontrol update partition=batch state=drain")
+    try:
+        h.apply(h.pod("patient", "true"))
+        assert h.until("the event", lambda: h.event_messages("patient", "SubmitDeferred"))
+    finally:
+        h.slurm("scontrol update partition=batch state=up")
+    assert ending("patient")[0] == "Succeeded"
+
+
+@pytest.mark.slow
+def test_a_pod_whose_launch_fails_runs_in_another_job():
+    prolog, trap = layout.SHARED / "prolog", layout.SHARED / "fail-once"
+    prolog.write_text("#!/bin/sh\n! rm /shared/fail-once\n")
+    prolog.chmod(0o755)
+    trap.touch()
+    assert h.plane(settings={"Prolog": "/shared/prolog"})["status"] == "True"
+    try:
+        body = h.finish(h.pod("unlucky", "true"))
+        assert body["status"]["phase"] == "Succeeded"
+        states = h.slurm(f"squeue -h -t all -n pod-{body['metadata']['uid']} -S i -o %T").split()
+        assert len(states) == 2 and states[0] in ("CANCELLED", "FAILED")
+    finally:
+        h.plane(settings={"Prolog": None})
+        for node in set(h.slurm("sinfo -hN -t drain -o %N").split()):
+            h.slurm(f"scontrol update node={node} state=resume")
+
+
 def test_a_requeued_pod_fails_and_leaves_no_job_behind():
     job = running("requeued")
     h.slurm(f"scontrol update job={job} Requeue=1; scontrol requeue {job}")

@@ -204,6 +204,22 @@ def test_outcomes_outlast_squeue_and_a_name_can_be_used_again():
         h.plane(settings={"MinJobAge": None})
 
 
+@pytest.mark.slow
+def test_a_pod_gets_one_job_behind_an_squeue_that_does_not_list_it():
+    (layout.SHARED / "stale-squeue").write_text("#!/bin/sh\n")
+    h.slurm("install stale-squeue /usr/local/bin/squeue")
+    try:
+        manifest = h.pod("unlisted", "true")
+        manifest["metadata"]["annotations"] = {"slurm.sluice.dev/hold": "true"}
+        uid = api.create("default", manifest)["metadata"]["uid"]
+        job = h.until("its job", lambda: h.job_of(api.pod("default", "unlisted")))
+        h.slurm(f"scancel {job}")
+        assert phase("unlisted", "Failed")["status"]["reason"] == "Cancelled"
+    finally:
+        h.slurm("rm /usr/local/bin/squeue")
+    assert jobs()[uid] == ["CANCELLED"]
+
+
 def test_a_job_that_starts_on_a_full_spool_waits_for_room():
     usual = h.get("slurmcontrolplane", "hpc")["spec"]["pods"]["spoolDir"]
     h.pod_policy(spoolDir="/shared/small/spool")

@@ -17,7 +17,7 @@ from slurm_bridge import bundle, installer
 from slurm_bridge import client as bridge_client
 from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
-from slurm_bridge.server import accounts, following, main, parsing, revenants, spool_worker
+from slurm_bridge.server import accounts, main, parsing, revenants, spool_worker
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.configuring import Configuration
 from slurm_bridge.server.errors import Busy, Outage, Refusal
@@ -26,6 +26,7 @@ from slurm_bridge.server.following import Follower
 from slurm_bridge.server.ledger import Ledger
 from slurm_bridge.server.pods import Pods
 from slurm_bridge.server.records import Records
+from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.server.spools import Spools
 from slurm_bridge.v1 import bridge_pb2 as pb
 from tests.support import Authority, free_port
@@ -36,6 +37,8 @@ REQUEST = pb.SubmitRequest(
 
 
 class FakeSlurm:
+    on, listing_lag, state_of = Slurm.on, Slurm.listing_lag, Slurm.state_of
+
     def __init__(self):
         self.listed, self.submitted, self.fault = [], 0, None
         self.memory = self.alerts = 0
@@ -157,28 +160,6 @@ async def test_a_new_watcher_gets_the_last_workloads_stamp_and_the_ledger_does_n
     assert "stamp" not in (bridge.tmp_path / f"pods/{REQUEST.uid}.json").read_text().split('"')
 
 
-async def test_a_job_that_outlasts_its_pods_outcome_is_cancelled(tmp_path, home, monkeypatch):
-    slurm, records = FakeSlurm(), Records(Ledger(tmp_path / "pods"), Feed())
-    pods = Pods(records, slurm, FakeSpools(), 0)
-    follower, record = (
-        Follower(records, pods, slurm, FakeSpools(), None),
-        await pods.submit(REQUEST),
-    )
-    slurm.become("RUNNING")
-
-    async def state_after(report, patience):
-        (home / ".sluice/pods" / REQUEST.uid / formats.JOURNAL).write_text(f"{report}\n")
-        monkeypatch.setattr(following, "_LINGER_SECONDS", patience)
-        for _ in range(2):
-            await follower.observe(slurm.listed, time.monotonic())
-        return record.state
-
-    assert await state_after("{}", -1) == "RUNNING"
-    assert await state_after('{"outcome": "Succeeded"}', 60) == "RUNNING"
-    assert await state_after('{"outcome": "Succeeded"}', -1) == "CANCELLED"
-    assert record.reported("outcome", str) == "Succeeded"
-
-
 @pytest.mark.parametrize("forgotten", [False, True])
 async def test_a_job_that_a_crash_of_slurmctld_brings_back_is_cancelled(
     tmp_path, home, monkeypatch, forgotten
@@ -194,6 +175,7 @@ async def test_a_job_that_a_crash_of_slurmctld_brings_back_is_cancelled(
     pods, follower = start()
     await pods.submit(REQUEST)
     slurm.become("RUNNING")
+    start_runner(home, '{"outcome": "Succeeded"}')
     saved = slurm.listed
     slurm.become("COMPLETED")
     await follower.observe(slurm.listed, time.monotonic())
@@ -234,20 +216,6 @@ def start_runner(home, report="{}"):
     (spool / formats.STARTED).touch()
     (spool / formats.JOURNAL).write_text(f"{report}\n")
     return spool
-
-
-@pytest.mark.parametrize(
-    ("memory", "started", "jobs"), [(300, False, 2), (300, True, 1), (0, False, 1)]
-)
-async def test_only_a_job_that_slurm_surely_lost_unrun_is_submitted_again(
-    bridge, home, memory, started, jobs
-):
-    await bridge.connect().submit(REQUEST)
-    bridge.slurm.memory, bridge.slurm.listed = memory, []
-    if started:
-        start_runner(home)
-    assert (await tick(bridge)).ended == (memory == 0)
-    assert bridge.slurm.submitted == jobs
 
 
 async def test_a_twin_from_a_late_sbatch_is_followed_while_it_runs(bridge):
@@ -329,8 +297,9 @@ async def test_a_call_that_its_connection_takes_down_is_an_error_and_not_a_cance
         await call
 
 
-async def test_a_job_that_a_drain_cancels_is_told_from_one_that_a_person_does(bridge):
+async def test_a_job_that_a_drain_cancels_is_told_from_one_that_a_person_does(bridge, home):
     job = (await bridge.connect().submit(REQUEST)).job
+    start_runner(home, '{"outcome": "Stopped"}')
     bridge.service.follower.evicting(job.id)
     bridge.slurm.become("CANCELLED")
     assert (await tick(bridge)).state == "EVICTED"

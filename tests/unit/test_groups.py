@@ -151,17 +151,6 @@ async def test_a_task_is_cancelled_alone_and_its_folder_goes_with_the_last(site)
     assert list(site.groups.iterdir()) == []
 
 
-@pytest.mark.parametrize(("gang", "states"), [(False, "PENDING"), (True, "GONE")])
-async def test_when_slurm_loses_a_group_only_an_arrays_pods_go_again(site, gang, states):
-    await site.stage()
-    await site.submit(gang)
-    lost, site.slurm.listed, site.slurm.memory = site.slurm.listed, [], 300
-    await site.tick()
-    assert {record.state for record in site.records.by_uid.values()} == {states}
-    assert len(site.slurm.listed) == (0 if gang else 3)
-    assert gang or site.reachable(lost) == []
-
-
 async def test_the_last_rank_to_be_deleted_answers_for_the_job(site):
     await site.stage()
     records = await site.submit(gang=True)

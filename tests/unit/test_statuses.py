@@ -50,6 +50,24 @@ def test_a_job_that_ends_under_its_container_gives_slurms_reason(job, reason):
     )
 
 
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [("CANCELLED", "Error"), ("TIMEOUT", "Error"), ("NODE_FAIL", "ContainerStatusUnknown")],
+)
+def test_a_container_that_ignores_slurms_term_is_known_to_be_killed(job, reason):
+    main = {"state": RUNNING, "lastState": {}, "restartCount": 0}
+    asked = {"container": "main", "reason": "Killing", "message": "", "warning": False, "count": 1}
+    events = [asked | {"lastAt": "2026-01-01T00:00:00Z"}]
+    report = json.dumps({"containers": {"main": main}, "events": events}).encode()
+    ended = status(job, report=report)["containerStatuses"][0]["state"]["terminated"]
+    assert (ended["reason"], ended["exitCode"]) == (reason, 137)
+
+
+def test_a_pod_that_waits_for_another_job_tells_why():
+    found = status("UNRUN", reason="NODE_FAIL")
+    assert found["phase"] == "Pending" and "7 never ran (NODE_FAIL)" in found["message"]
+
+
 def test_a_queued_pod_tells_why():
     assert status("PENDING", reason="Priority")["message"] == "Slurm job 7 is queued: Priority."
     assert "at 1970-01-01T00:01:00Z" in status("PENDING", reason="X", starts_at=119)["message"]

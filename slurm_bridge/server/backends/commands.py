@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import os
 import re
 import secrets
@@ -15,6 +16,7 @@ from slurm_bridge import wellknown
 from slurm_bridge.sbatch import checks
 from slurm_bridge.server import parsing, processes
 from slurm_bridge.server.accounts import Account
+from slurm_bridge.server.backends import enforcement, verdicts
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.errors import Busy, Outage, Refusal
 from slurm_bridge.server.slurm import Slurm
@@ -22,21 +24,15 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 
 T = TypeVar("T")
 
-# After these, the request may have been carried out, or may succeed later.
-TRANSIENT = re.compile(
-    "unable to contact|timed out|connection|zero bytes|temporarily|try again|standby mode"
-    # Options such as --gpus-per-socket are named in refusals.
-    "|communication|(?<![-_])socket(?!s)|munge|authentication error|rate limit"
-    "|configuration source",
-    re.IGNORECASE,
-)
-_FULL = re.compile(r"(Max|Grp)SubmitJob")
 # Without the second, Slurm cuts a long list of an array's tasks short.
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 _SETTINGS_SECONDS = 300
 # An alert takes a request for each task, and scancel makes them all at once.
 _ALERTS_AT_ONCE = 10
 _CANCELS_AT_ONCE = 1000
+# Sites put a cache before squeue, to spare slurmctld.
+_CACHE_SECONDS = 120
+_BARRED_SECONDS = 600
 
 
 class Signal(NamedTuple):
@@ -51,9 +47,18 @@ class Signal(NamedTuple):
 
 
 class Commands(Slurm):
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, cluster: str = "") -> None:
         self.budget = budget
+        self._where = {"SLURM_CLUSTERS": cluster} if cluster else {}
+        self._others: dict[str, Commands] = {}
+        self._barred_since: dict[tuple[str, ...], float] = {}
         self._settings: tuple[float, dict[str, str]] = (float("-inf"), {})
+
+    def on(self, cluster: str) -> Slurm:
+        return self._others.setdefault(cluster, Commands(self.budget, cluster)) if cluster else self
+
+    def listing_lag(self) -> float:
+        return _CACHE_SECONDS if enforcement.is_wrapped("squeue") else 0
 
     async def backend(self) -> pb.Backend:
         return pb.Backend(name=wellknown.COMMANDS)
@@ -65,13 +70,23 @@ class Commands(Slurm):
         # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
         return await self._squeue(*([] if everyones or not os.geteuid() else ["--me"]))
 
+    async def state_of(self, job_id: str, job_name: str) -> str:
+        try:
+            text = await self.query("scontrol", "--all", "show", "job", job_id)
+        except Outage as error:
+            if re.search(r"Invalid job id|Job \S+ not found", str(error)):
+                return ""
+            raise
+        return parsing.state_in_description(text, job_name)
+
     async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
         options = ("--allusers", "--allocations", "--noheader", "--parsable2")
         # Asked for one task, sacct leaves out the row of those that never started.
         whole = dict.fromkeys(id_.partition("_")[0] for id_ in ids)
         fields = ("--format=JobID,State,JobName", f"--jobs={','.join(whole)}")
         try:
-            result = await processes.run("sacct", *options, *fields, env=_FORMATS, timeout=10)
+            env = _FORMATS | self._where
+            result = await processes.run("sacct", *options, *fields, env=env, timeout=10)
             return (
                 {} if result.code else parsed(lambda: parsing.recorded_states(result.output, ids))
             )
@@ -105,11 +120,35 @@ class Commands(Slurm):
         flags = checks.arguments(options)
         # A requeued job would start the pod's containers again under the same id.
         fixed = ("--parsable", "--no-requeue")
-        output = await self._change("sbatch", *fixed, *flags, stdin=script, account=account)
-        found = re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)
+        await self.budget.spend(["sbatch"])
+        result = await processes.run("sbatch", *fixed, *flags, stdin=script, account=account)
+        whose = (account.name, *(options.get(key, "") for key in ("account", "qos", "partition")))
+        if result.code > 0 and verdicts.is_own_limit(_summary(result)):
+            await self._require_jobs_that_could_end(whose, _summary(result))
+        self._barred_since.pop(whose, None)
+        if result.code:
+            raise _failure(result, verdicts.of_submission)
+        found = re.search(r"^(\d+)(?:;(\S+))?$", result.output, re.MULTILINE)
         if found is None:
             raise Outage("sbatch printed no job id")
-        return found.group(1)
+        with contextlib.suppress(Outage):
+            if found[2] and found[2] == (await self.settings()).get("ClusterName"):
+                return found[1]
+        return found[0]
+
+    async def _require_jobs_that_could_end(self, whose: tuple[str, ...], message: str) -> None:
+        """Sites bar an account with a limit of no jobs, and waiting would not get past that."""
+        if await self._squeue(f"--user={whose[0]}"):
+            return
+        cause = (
+            f"{message}. But {whose[0]} has no job, so Slurm allows it none. Name another Slurm "
+            "account in the annotation slurm.sluice.dev/account, or ask the site for one"
+        )
+        # The limit may also be zero only for a while, or the list be stale.
+        now = time.monotonic()
+        if now - self._barred_since.setdefault(whose, now) > _BARRED_SECONDS:
+            raise Refusal(f"{cause}.")
+        raise Busy(f"{cause}. The pod waits up to ten minutes for that")
 
     async def cancel(
         self, account: Account, job_name: str, only_if_pending: bool, tasks: Sequence[str] = ()
@@ -131,7 +170,9 @@ class Commands(Slurm):
         options = (f"--jobid={job_id}", *shape, "--unbuffered", "--quiet", "--immediate=20")
         where = [f"--nodelist={node}"] if node else []
         await self.budget.spend(["srun"])
-        return await processes.start("srun", *options, *where, *argv, account=account)
+        return await processes.start(
+            "srun", *options, *where, *argv, account=account, env=self._where
+        )
 
     async def drain(self, node: str, reason: str) -> None:
         await self._change(
@@ -173,6 +214,7 @@ class Commands(Slurm):
         separator = f"|{secrets.token_hex(6)}|"
         options = ("--all", "--states=all", "--noheader", *filters)
         text = await self.query("squeue", *options, f"--Format={parsing.job_format(separator)}")
+        text = re.sub(r"\ACLUSTER: \S+\n", "", text)
         return parsed(lambda: parsing.jobs(text, separator))
 
     async def _signal(self, account: Account, signal: Signal) -> None:
@@ -184,7 +226,7 @@ class Commands(Slurm):
         elif signal.urgent:
             for some in _batches(signal.tasks, _ALERTS_AT_ONCE):
                 await self.budget.spend(argv, len(some) - 1)
-                await _scancel(account, *argv[1:], *some)
+                await self._scancel(account, *argv[1:], *some)
         else:
             await self._cancel_tasks(account, signal)
 
@@ -199,41 +241,41 @@ class Commands(Slurm):
         for array, indices in arrays.items():
             for some in _batches(indices, _CANCELS_AT_ONCE):
                 await self.budget.spend_requests(2)
-                await _scancel(account, f"{array}_[{','.join(some)}]")
+                tasks = f"_[{','.join(some)}]" if any(some) else ""
+                await self._scancel(account, array + tasks)
+
+    async def _scancel(self, account: Account, *arguments: str) -> None:
+        argv = ("scancel", "--quiet", *arguments)
+        result = await processes.run(*argv, account=account, env=self._where)
+        # For a task that has ended, it fails without a word.
+        if result.code < 0 or (result.code and result.errors):
+            raise _failure(result)
 
     async def query(self, *argv: str) -> str:
         await self.budget.spend(argv)
-        result = await processes.run(*argv, env=_FORMATS)
+        result = await processes.run(*argv, env=_FORMATS | self._where)
         if result.code:
             raise Outage(f"Slurm does not answer: {_summary(result)}")
         return result.output
 
-    async def _change(self, *argv: str, stdin: str = "", account: Account | None = None) -> str:
+    async def _change(self, *argv: str, account: Account | None = None) -> str:
         await self.budget.spend(argv)
-        result = await processes.run(*argv, stdin=stdin, account=account)
+        result = await processes.run(*argv, account=account, env=self._where)
         if result.code:
             raise _failure(result)
         return result.output
-
-
-async def _scancel(account: Account, *arguments: str) -> None:
-    result = await processes.run("scancel", "--quiet", *arguments, account=account)
-    # For a task that has ended, it fails without a word.
-    if result.code < 0 or (result.code and result.errors):
-        raise _failure(result)
 
 
 def _batches(items: Sequence[str], size: int) -> list[Sequence[str]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _failure(result: processes.Result) -> Exception:
-    message = _summary(result)
-    if _FULL.search(message):
-        return Busy(f"The account has as many jobs as Slurm allows: {message}")
-    if result.code < 0 or TRANSIENT.search(message):
-        return Outage(f"Slurm does not answer: {message}")
-    return Refusal(message)
+def _failure(
+    result: processes.Result, judge: Callable[[str], Exception] = verdicts.of_change
+) -> Exception:
+    if result.code < 0:
+        return Outage(f"Slurm does not answer: {_summary(result)}")
+    return judge(_summary(result))
 
 
 def _summary(result: processes.Result) -> str:

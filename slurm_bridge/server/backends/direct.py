@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from slurm_bridge.server import parsing
 from slurm_bridge.server.accounts import Account
-from slurm_bridge.server.backends import commands
+from slurm_bridge.server.backends import commands, verdicts
 from slurm_bridge.server.errors import Outage
 
 # How Slurm says that a number is not set.
@@ -94,7 +94,7 @@ class Direct(commands.Commands):
 
 def failure(message: Any) -> Exception:
     """For an error in Slurm's own words."""
-    if commands.TRANSIENT.search(str(message)):
+    if verdicts.is_doubtful(str(message)):
         return Outage(f"Slurm does not answer: {message}")
     return Rejected(message)
 
@@ -105,7 +105,7 @@ def as_listed(entries: Iterable[Entry]) -> list[parsing.Job]:
     return [
         parsing.Job(
             id=_id(entry),
-            user=_user_name(entry.uid),
+            user=user_name(entry.uid),
             state=entry.state,
             reason=entry.reason,
             nodes=parsing.expand(entry.nodes),
@@ -136,7 +136,7 @@ def _known_name(uid: int) -> str:
     return pwd.getpwuid(uid).pw_name
 
 
-def _user_name(uid: int) -> str:
+def user_name(uid: int) -> str:
     with contextlib.suppress(KeyError):
         return _known_name(uid)
     return str(uid)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import pathlib
@@ -27,12 +28,19 @@ def find(settings: Mapping[str, str]) -> str:
         return f"{error.filename} cannot be checked for the site's rules"
 
 
+def is_wrapped(command: str) -> bool:
+    with contextlib.suppress(OSError):
+        return not _is_slurms_own(command)
+    return False
+
+
 def _wrapper() -> str:
-    for command, call in _CALLS.items():
-        program = pathlib.Path(shutil.which(command) or command).read_bytes()
-        if not program.startswith(b"\x7fELF") or call not in program:
-            return f"the site wraps {command}"
-    return ""
+    return next((f"the site wraps {name}" for name in _CALLS if not _is_slurms_own(name)), "")
+
+
+def _is_slurms_own(command: str) -> bool:
+    program = pathlib.Path(shutil.which(command) or command).read_bytes()
+    return program.startswith(b"\x7fELF") and _CALLS[command] in program
 
 
 def _plugin(settings: Mapping[str, str]) -> str:

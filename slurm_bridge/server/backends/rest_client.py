@@ -8,7 +8,6 @@ import contextlib
 import http.client
 import json
 import os
-import pwd
 import re
 import socket
 import urllib.parse
@@ -84,7 +83,7 @@ class RestClient:
         token = await self._tokens.of(account)
         headers = {
             # With the name, not even root's token can act as anyone but the account.
-            "X-SLURM-USER-NAME": account.name if account else pwd.getpwuid(os.geteuid()).pw_name,
+            "X-SLURM-USER-NAME": account.name if account else direct.user_name(os.geteuid()),
             "X-SLURM-USER-TOKEN": token,
             "Accept": "application/json",
             "Content-Type": "application/json",
