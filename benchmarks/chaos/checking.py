@@ -96,11 +96,18 @@ def _duplicates(piece, own, faults):
     if not piece.is_pod:  # Slurm may requeue these.
         return []
     # A job that a crash of slurmctld lost, before it had run the pod, is rightly submitted again.
-    kept = [job for job in own if not _forgotten(job, faults)]
+    kept = [job for job in own if not _forgotten(job, faults) and not _replaced(job, piece, own)]
     # After a launch that failed, Slurm requeues a job by itself, and it gets a second row.
     if len(piece.starts) > 1 or len({job.id for job in kept}) > 1:
         return [Finding("duplicate", piece.name, f"{len(piece.starts)} runs, of {own}")]
     return []
+
+
+def _replaced(job, piece, own):
+    """It ended before the pod had started, and only then came the next."""
+    if not job.end or any(start < job.end for start in piece.starts):
+        return False
+    return any(other.submit > job.end for other in own)
 
 
 def _guesses(piece):

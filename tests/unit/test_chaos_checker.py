@@ -24,6 +24,8 @@ def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), **pod):
         ({"starts": [101, 102]}, ["duplicate"]),
         ({"jobs": [JOB, JOB._replace(id="8")]}, ["duplicate"]),
         ({"jobs": [JOB._replace(state="NODE_FAIL", submit=90), JOB]}, []),
+        ({"jobs": [Job("6", "pod-1", "NODE_FAIL", "host-3", 70, 71, 75), JOB]}, []),
+        ({"jobs": [JOB, Job("8", "pod-1", "FAILED", "host-3", 130, 131, 132)]}, ["duplicate"]),
         (KILLED, ["wrongly killed"]),
         ({**KILLED, "deleted": True}, []),
         ({"outcomes": [("Failed", None, "JobLost")]}, ["lost outcome"]),
