@@ -53,10 +53,11 @@ class Session:
         self._channel = channel
         self._output = channel.makefile("rb")
 
-    def start(self, cargo: Sequence[Cargo], *, sudo: bool) -> None:
+    def start(self, cargo: Sequence[Cargo], target: ssh.Target) -> None:
         source = inspect.getsource(loader).encode()
         start = f"import sys; exec(sys.stdin.buffer.read({len(source)}))"
-        command = [*(["sudo", "-n"] if sudo else []), "python3", "-I", "-S", "-c", start]
+        become = [] if target.user == "root" else ["sudo", "-n"]
+        command = [*become, *target.python, "-I", "-S", "-c", start]
         self._channel.exec_command(shlex.join(command))
         self._channel.sendall(source)
         by_name = {item.name: item.packed for item in cargo}
@@ -88,5 +89,5 @@ def connect(target: ssh.Target, *cargo: Cargo) -> Iterator[Session]:
     with ssh.log_in(target) as transport, transport.open_session(timeout=10) as channel:
         channel.settimeout(_ANSWER_SECONDS)
         session = Session(channel)
-        session.start([program(), *cargo], sudo=target.user != "root")
+        session.start([program(), *cargo], target)
         yield session
