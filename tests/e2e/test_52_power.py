@@ -84,6 +84,18 @@ def a_hung_shutdown_is_cut_by_ipmi_and_a_machine_wakes_the_host_by_magic_packet(
     assert h.event_messages("waker", "WakingHost")
     assert h.get("host", host)["status"]["power"]["bootSeconds"] > 0
     h.run("delete", "machine", "waker")
+    until_phase(host, "Available")
+
+    # It hears this address only while it is on.
+    mac, own = layout.host_mac(index(host)), layout.host_address(index(host))
+    power(host, address=f"wol://{own}?mac={mac}", shutdownTimeoutSeconds=None, online=False)
+    assert (
+        "broadcast"
+        in h.until_condition("host", host, "PowerManaged", reason="CannotWake")["message"]
+    )
+    power(host, **bmcs.settings(index(host), "wol"))
+    until_phase(host, "Off")
+    h.until("the shutdown to end", lambda: not services.running(host))
 
 
 def a_typo_is_refused_and_a_host_that_cannot_boot_is_set_aside_by_redfish(rack):

@@ -197,6 +197,19 @@ def test_a_host_joins_without_disturbing_a_job_and_jobs_keep_to_their_site(frame
 
 
 @pytest.mark.slow
+def test_a_tunnel_passes_firewalld(frames):
+    grow_to(1)
+    node, controller = nodes_in("far")[0], h.controller()
+    h.on(node, "systemctl start firewalld")
+    try:
+        h.on(node, "systemctl restart sluice-mesh")
+        assert {"51820/udp", "sluice-wg"} <= set(h.on(node, "firewall-cmd --list-all").split())
+        h.until("the tunnel", lambda: greeted(controller, node))
+    finally:
+        h.on(node, "systemctl stop firewalld")
+
+
+@pytest.mark.slow
 def test_a_dead_tunnel_drops_traffic_and_returns_at_boot_without_the_manager(frames):
     grow_to(2)
     node, controller = nodes_in("far")[0], h.controller()
