@@ -134,8 +134,8 @@ def _gres(gpus: Gpus | None) -> str:
 
 
 def _node_files() -> list[Json]:
-    name = "follow-controllers.sh"
-    return [_file(f"{paths.PROGRAMS}/{name}", (_DATA / name).read_text())]
+    scripts = ("follow-controllers.sh", "record-accounts.sh")
+    return [_file(f"{paths.PROGRAMS}/{name}", (_DATA / name).read_text()) for name in scripts]
 
 
 def _controller_files(cluster: ClusterFacts) -> list[Json]:
@@ -165,6 +165,8 @@ def _units(order: Order) -> list[Json]:
     sources = {f"{name}.service.d/sluice.conf": _DATA / f"drop-ins/{name}.conf" for name in daemons}
     if order.is_controller:
         sources |= {unit.name: unit for unit in sorted(_DATA.glob("sluice-*"))}
+    else:
+        sources["sluice-accounts.service"] = _DATA / "accounts.service"
     return [
         _file(f"{paths.UNITS}/{name}", source.read_text().format(**values))
         for name, source in sources.items()

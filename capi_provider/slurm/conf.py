@@ -106,6 +106,9 @@ def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
         required["JobSubmitPlugins"] = "lua"
         files[_JOB_SUBMIT.name] = _JOB_SUBMIT.read_text()
     defaults = _DEFAULTS_ACROSS_SITES if site.spans_sites else _DEFAULTS
+    # Cleaning learns from the system's log which accounts ran jobs, and these would silence it.
+    if {"slurmdlogfile", "slurmddebug"} & set(map(str.lower, chosen)):
+        defaults = defaults | {"SlurmdSyslogDebug": "info"}
     lines = [
         "# Written by Sluice from the SlurmControlPlane. Change that, not this file.",
         *(f"SlurmctldHost={item.name}({item.address})" for item in site.controllers),
