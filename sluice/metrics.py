@@ -45,6 +45,9 @@ RECONCILE_SECONDS = Histogram(
 HOSTS = Census("sluice_hosts", "Hosts in each phase.", ["phase"])
 UNREADY_HOSTS = Census("sluice_hosts_not_ready", "Hosts whose Ready is False.", ["reason"])
 MOVES = Census("sluice_moves", "Moves that are under way.", ["phase"])
+NODE_FAULTS = Census(
+    "sluice_slurm_node_faults", "Slurm nodes that need a person.", ["cluster", "reason"]
+)
 MOVES_ENDED = Counter("sluice_moves_ended", "Moves that have ended.", ["phase"])
 
 PODS = Census("sluice_pods", "Pods on virtual Nodes, without mirrors.", ["bridge", "phase"])

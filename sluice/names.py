@@ -82,6 +82,8 @@ CREATED_ANNOTATION = "sluice.dev/created"
 
 # On a Slurm Machine: whether it is empty, and if not, what it waits for.
 DRAINED_CONDITION = "SlurmDrained"
+# On a Slurm Machine: True while its node is missing or out of service, which needs a person.
+NODE_FAULT_CONDITION = "SlurmNodeFault"
 # On a Slurm Machine that is draining: when the jobs that still run are requeued (RFC 3339).
 DRAIN_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline"
 # On a Machine: the id of the move that is draining it.

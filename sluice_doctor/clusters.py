@@ -3,11 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 
-from sluice import clock, pki
+from capi_provider.slurm import attendance
+from capi_provider.slurm.members import Member
+from sluice import clock, names, pki
 from sluice.resources.bridges import SlurmBridge
+from sluice.resources.hosts import Host
 from sluice_doctor.findings import Check, Finding, Link, some
 from slurm_bridge import wellknown
 from slurm_bridge.client import BridgeError, Identity
+from slurm_bridge.server import node_plans
 from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.routes import TlsRoute
 
@@ -55,6 +59,21 @@ async def bridge(check: Check, routes: Sequence[TlsRoute]) -> list[Finding]:
     return [check.failed(f"{cause}.", remedy)]
 
 
+def unregistered(machine: Member, hosts: Sequence[Host]) -> list[Finding]:
+    """Slurm knows nothing of such a machine, so only the manager can tell."""
+    fault = machine.condition(names.NODE_FAULT_CONDITION)
+    if fault.get("reason") != attendance.NOT_REGISTERED:
+        return []
+    claimant = machine.key.sibling(machine.body["spec"]["infrastructureRef"]["name"])
+    problem = f"Machine {machine.key.name} has not joined"
+    for host in hosts:
+        claim = host.spec.claim
+        if host.spec.move and claim and host.key.sibling(claim.machine) == claimant:
+            problem += f", and the move of {host.key.name} waits for that"
+    check = Check(Link.SLURM, str(machine.cluster))
+    return [check.failed_with(f"{problem}: {fault['message']}", "")]
+
+
 def as_reported(check: Check, found: SlurmBridge) -> list[Finding]:
     """The virtual kubelet's view, which is the only one of an attached cluster's bridge."""
     ready = found.status.condition("Ready")
@@ -78,6 +97,12 @@ def slurm(check: Check, cluster: pb.Cluster) -> list[Finding]:
         judge = check.failed if len(down) == len(present) else check.warning
         remedy = "`sinfo -R` says why. Run `systemctl status slurmd` on each."
         found.append(judge(f"Down or not responding: {some(down)}.", remedy))
+    for node in present:
+        if node.name not in down and (reason := node_plans.admins_drain(node)) is not None:
+            remedy = (
+                f"Once that is mended, run `scontrol update NodeName={node.name} State=RESUME`."
+            )
+            found.append(check.warning(f"{node.name} is drained: {reason}.", remedy))
     if closed := [item.name for item in cluster.partitions if item.state != "UP"]:
         remedy = "Run `scontrol update PartitionName=NAME State=UP`."
         found.append(check.warning(f"Partitions that are not up: {some(closed)}.", remedy))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
+from capi_provider.slurm.members import Member
 from sluice import clock
 from sluice.control.reconciling import Problem
 from sluice.errors import SluiceError
@@ -75,6 +76,7 @@ class _Examination:
             if host.spec.address and not host.down and not (host.spec.instance and host.leased)
         ]
         found = [machines.clock(Check(Link.CLOCKS, "this machine"), -self._ahead)]
+        found += await self._unregistered(hosts)
         balancers = {balancer.key for balancer in await self._all(Balancer)}
         for site in await self._all(Site):
             found += sites.findings(site, hosts, balancers)
@@ -102,6 +104,17 @@ class _Examination:
         except NotFound:
             return []
         return [model.model_validate(body) for body in bodies]
+
+    async def _unregistered(self, hosts: list[Host]) -> list[Finding]:
+        try:
+            bodies = await self._api.items(kinds.MACHINE, self._settings.namespace)
+        except NotFound:
+            return []
+        return [
+            finding
+            for machine in map(Member, bodies)
+            for finding in clusters.unregistered(machine, hosts)
+        ]
 
     async def _require_namespace(self) -> None:
         """Or a slip of the finger would pass for a healthy pool."""

@@ -13,11 +13,17 @@ VKUBELET = "vkubelet"
 AUTO, COMMANDS, PYSLURM, REST = "Auto", "Commands", "Pyslurm", "Rest"
 
 TLS_FOLDER = "/etc/sluice/bridge"
+CONFIG_FOLDER = "/etc/slurm"
+# Cleaning runs each script in here.
+UNDO_FOLDER = "/etc/sluice/undo.d"
 
 # A drain is Sluice's own only if it has one of these reasons.
 JOINING = "sluice:joining"
 CORDONED = "sluice:cordoned"
 LEAVING = "sluice:leaving"
+
+# On a new controller's Machine: its slurmctld may start without the last one's queue.
+START_EMPTY_ANNOTATION = "sluice.dev/start-empty"
 
 # Starts each feature that comes from a host's profile or site. Sluice changes no other.
 PROFILE_FEATURE = "sluice."

@@ -33,6 +33,7 @@ tests:
       - {series: 'sluice_slurm_up{bridge="default/a"}', values: 0x70}
       - {series: 'sluice_bridge_up{bridge="default/b"}', values: 1x70}
       - {series: 'sluice_slurm_up{bridge="default/b"}', values: 0x70}
+      - {series: 'sluice_slurm_node_faults{cluster="default/a", reason="NodeOutOfService"}', values: 1x70}
       - {series: 'sluice_hosts{phase="Quarantined"}', values: 1x70}
       - {series: 'sluice_hosts_not_ready{reason="Unreachable"}', values: 2x70}
       - {series: 'sluice_moves{phase="Joining"}', values: 1x70}
@@ -42,4 +43,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}) == 1)
         eval_time: 65m
-        exp_samples: [{labels: "{}", value: 14}]
+        exp_samples: [{labels: "{}", value: 15}]

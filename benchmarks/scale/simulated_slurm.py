@@ -95,6 +95,9 @@ class SimulatedSlurm(slurm.Slurm):
     async def undrain(self, node):
         self.by_name[node].states[:], self.by_name[node].reason = ["IDLE"], ""
 
+    async def queued_features(self):
+        return set()
+
     async def create_placeholder(self, name, spare):
         self.by_name[name] = pb.Node(name=name, states=["FUTURE"], cpus=spare.cpus)
 

@@ -261,5 +261,8 @@ def _progress(host: Host, move: Move, pool: Snapshot) -> Progress:
         return MovePhase.FAILED, f"Machine {name}: {infrastructure['message']}"
     if holder.is_true("Ready"):
         return MovePhase.DONE, f"The Host is Machine {name}."
+    if holder.is_true(names.NODE_FAULT_CONDITION):
+        fault = holder.condition(names.NODE_FAULT_CONDITION)["message"]
+        return MovePhase.JOINING, f"Machine {name} is waiting for its Node. {fault}"
     step = "is waiting for its Node" if holder.provider_id else "is being bootstrapped"
     return MovePhase.JOINING, f"Machine {name} {step}."

@@ -23,6 +23,9 @@ _DEFAULTS = {
     "TreeWidth": "65533",
     # 2 would also bring back a node that an admin has set down.
     "ReturnToService": "1",
+    # With every weight at 0, all jobs have the lowest priority, and --nice cannot lower it. This
+    # adds the same to each, and more than a pod's --nice takes away.
+    "PriorityWeightPartition": "20000",
 }
 # Slurm ends the jobs of a node that is silent for this long, as those behind a cut link are.
 _DEFAULTS_ACROSS_SITES = _DEFAULTS | {"SlurmdTimeout": "3600"}

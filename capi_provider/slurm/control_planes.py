@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from capi_provider.slurm import (
     arrivals,
+    attendance,
     controllers,
     draining,
     keys,
@@ -18,7 +19,7 @@ from capi_provider.slurm import (
 from capi_provider.slurm.links import Links
 from capi_provider.slurm.scope import Scope
 from capi_provider.slurm.spares import Spares
-from sluice import names
+from sluice import metrics, names
 from sluice.control.reconciling import ClusterReconciler, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.kube.client import NotFound
@@ -35,7 +36,8 @@ _BUSY_SECONDS = 1.0
 _ARRIVING_SECONDS = 0.5
 _HOLDS_THE_QUEUE = (
     "The queue is on this Machine's own disk, since spec.stateDir is not set, and running jobs "
-    "would end without it. The Machine goes once the cluster has no other."
+    "would end without it. The Machine goes when the Cluster is deleted. To give the queue and "
+    f"the accounts up before that, remove the annotation {names.SLURM_DRAIN_HOOK}."
 )
 
 
@@ -51,6 +53,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         self._spares = Spares(runtime)
         self._server = serving.Server(runtime, self._spares)
         self._links: dict[Key, Links] = collections.defaultdict(Links)
+        metrics.NODE_FAULTS.follow(lambda: attendance.count(self._machines))
         runtime.watch(kinds.MACHINE, self.queue, self._plane_of, members.what_matters)
         runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
         runtime.watch(kinds.NODE, self.queue, self._plane_of_node, draining.is_cordoned)
@@ -71,7 +74,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         await self._publish_bridge(scope)
         self.rest(plane, len(scope.machines))
         await self._report_controllers(scope)
-        await self._roll_controllers(scope)
+        await self._roll_controllers(scope, outcome.conversion)
         if outcome.reply is None:
             raise outcome.outage
         primary = (plane.status.controllers or [])[0]
@@ -141,7 +144,12 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         outcome = await self._server.serve(scope, self._links[plane.key], cluster_keys)
         reason = "Draining" if outcome.drains else "NotDraining"
         plane.set_condition("Draining", bool(outcome.drains), reason, " ".join(outcome.drains))
-        if outcome.rejection == "":
+        if outcome.reply:
+            await attendance.report(self.api, scope.workers, outcome.reply)
+            await self._report_features(plane, outcome.reply.lost_features)
+        if outcome.conversion:
+            plane.set_condition("Configured", False, "ConvertingAccounts", outcome.conversion)
+        elif outcome.rejection == "":
             plane.set_condition("Configured", True, "Applied")
         elif outcome.rejection:
             cause = outcome.rejection.rstrip(".")
@@ -149,6 +157,16 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             if plane.set_condition("Configured", False, "InvalidConfiguration", message):
                 await self.event(plane, "InvalidConfiguration", message, warning=True)
         return outcome
+
+    async def _report_features(self, plane: SlurmControlPlane, lost: Sequence[str]) -> None:
+        message = (
+            f"Queued jobs ask for {', '.join(lost)}, which no Host has any more. They wait until "
+            "one has. To run one elsewhere, use `scontrol update JobId=ID Features=`."
+        )
+        if not lost:
+            plane.set_condition("FeaturesLost", False, "NoneLost")
+        elif plane.set_condition("FeaturesLost", True, "JobsWait", message):
+            await self.event(plane, "FeaturesLost", message, warning=True)
 
     async def _publish_bridge(self, scope: Scope) -> None:
         if not scope.ranked:
@@ -176,12 +194,14 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             }
             await self.api.apply(SlurmBridge.KIND, {"metadata": metadata, "spec": spec})
 
-    async def _roll_controllers(self, scope: Scope) -> None:
+    async def _roll_controllers(self, scope: Scope, conversion: str) -> None:
         plane = scope.plane
         shared = plane.spec.state_dir is not None
         for member in scope.controllers:
             if member.deleting and member.held:
-                if member.provider_id and scope.workers and not shared:
+                if member.provider_id and conversion:
+                    await draining.hold(self.api, member, "ConvertingAccounts", conversion)
+                elif member.provider_id and plane.spec.control_plane_endpoint and not shared:
                     await draining.hold(self.api, member, "HoldsTheQueue", _HOLDS_THE_QUEUE)
                 else:
                     await members.let_go(self.api, member)

@@ -1,11 +1,12 @@
 """Where Sluice keeps things on a Slurm machine."""
 
+from slurm_bridge import wellknown
+
 SETTINGS = "/etc/sluice/slurm"
 ORDER = f"{SETTINGS}/setup.json"
-# Cleaning runs each script in here.
-UNDO = "/etc/sluice/undo.d"
+UNDO = wellknown.UNDO_FOLDER
 UNITS = "/etc/systemd/system"
-SLURM_CONFIG = "/etc/slurm"
+SLURM_CONFIG = wellknown.CONFIG_FOLDER
 PROGRAMS = "/opt/sluice"
 # Links to the Slurm and the Python that the bootstrap chose.
 COMMANDS = f"{PROGRAMS}/bin"

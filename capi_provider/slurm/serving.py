@@ -12,7 +12,8 @@ from sluice.control.reconciling import Problem, Waiting
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.bootstrap import Role
-from slurm_bridge.client import BridgeError, Client, Refused
+from slurm_bridge import wellknown
+from slurm_bridge.client import BridgeError, Busy, Client, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 
@@ -23,6 +24,8 @@ class Outcome:
     reply: pb.SyncNodesReply | None = None
     # Why the configuration was not taken, or empty if it was, or None if that is not known.
     rejection: str | None = None
+    # What slurmdbd is doing, while that must not be cut short.
+    conversion: str = ""
     drains: list[str] = dataclasses.field(default_factory=list)
     # Something is about to change, so look again soon.
     busy: bool = False
@@ -45,7 +48,7 @@ class Server:
             try:
                 bridge = await links.open(controller, cluster_keys)
                 # A bad setting, or one that cannot be tried now, must not hold up a drain.
-                postponed = await self._configure(scope, bridge, cluster_keys, outcome)
+                postponed = await self._configure(scope, controller, bridge, cluster_keys, outcome)
                 outcome.busy |= postponed is not None
                 try:
                     outcome.reply = outcome.reply or await bridge.sync_nodes(request)
@@ -78,14 +81,26 @@ class Server:
                 wish.weight = traits.weight(profile)
 
     async def _configure(
-        self, scope: Scope, bridge: Client, cluster_keys: keys.Keys, outcome: Outcome
+        self,
+        scope: Scope,
+        controller: Member,
+        bridge: Client,
+        cluster_keys: keys.Keys,
+        outcome: Outcome,
     ) -> BridgeError | None:
         try:
-            await bridge.configure(await self._render(scope, cluster_keys))
+            request = await self._render(scope, cluster_keys)
+            # Unlike the status, the endpoint is still there after `clusterctl move`.
+            served = scope.plane.spec.control_plane_endpoint is not None
+            given_up = wellknown.START_EMPTY_ANNOTATION in controller.annotations
+            request.has_state = served and not given_up
+            await bridge.configure(request)
             outcome.rejection = outcome.rejection or ""
         except (conf.InvalidSetting, Refused) as error:
             outcome.rejection = str(error)
         except BridgeError as error:
+            if isinstance(error, Busy):
+                outcome.conversion = f"{error}."
             return error
         return None
 

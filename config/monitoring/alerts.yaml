@@ -52,6 +52,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: slurmctld of {{ $labels.bridge }} does not answer its bridge.
+      - alert: SluiceSlurmNodeNeedsAPerson
+        expr: sluice_slurm_node_faults > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes of {{ $labels.cluster }} report {{ $labels.reason }}. Run `sluice doctor`."
       - alert: SluiceHostQuarantined
         expr: sluice_hosts{phase="Quarantined"} > 0
         for: 5m

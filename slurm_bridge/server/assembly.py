@@ -7,6 +7,7 @@ import fcntl
 import pathlib
 from collections.abc import Awaitable, Callable
 
+from slurm_bridge import wellknown
 from slurm_bridge.server.configuring import Configurator
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.following import Follower
@@ -30,7 +31,7 @@ def assemble(
     records = Records(Ledger(state / "pods"), feed)
     pods = Pods(records, slurm, spools, doorbell_port)
     follower = Follower(records, pods, slurm, spools, monitor)
-    configurator = Configurator(pathlib.Path("/etc/slurm"), state, monitor, active)
+    configurator = Configurator(pathlib.Path(wellknown.CONFIG_FOLDER), state, monitor, active)
     return Service(
         records=records,
         follower=follower,

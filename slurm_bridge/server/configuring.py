@@ -13,7 +13,8 @@ import socket
 import tempfile
 import time
 
-from slurm_bridge.server import daemons, processes, site_list
+from slurm_bridge import wellknown
+from slurm_bridge.server import accounting, daemons, drop_ins, processes, site_list
 from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import write_durably
 from slurm_bridge.server.monitor import Monitor
@@ -22,7 +23,9 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 
 _FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log|job_submit\.lua")
 _RETRY_SECONDS = 600
-_DATABASE = "slurmdbd.conf"
+_DATABASE = accounting.FILE
+# Any other kind may be shared with the machines of another cluster.
+_LOCAL_TYPES = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|overlay|tmpfs|ramfs|rootfs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +50,10 @@ class Configuration:
         lines = self.files.get("slurm.conf", "").splitlines()
         return {x.split()[0]: x for x in lines if x.startswith(("NodeSet=", "PartitionName="))}
 
+    def partitions_changed_from(self, old: Configuration) -> set[str]:
+        lines = self.partition_lines.items() - old.partition_lines.items()
+        return {first_word.partition("=")[2] for first_word, _ in lines}
+
     def keeping(self, earlier: dict[str, str]) -> Configuration:
         """The same, with those of the earlier partitions that it lacks."""
         kept = (line for name, line in earlier.items() if name not in self.partition_lines)
@@ -63,7 +70,8 @@ class Configurator:
     def __init__(
         self, folder: pathlib.Path, state: pathlib.Path, monitor: Monitor, active: asyncio.Event
     ) -> None:
-        self._folder = folder
+        self._folder, self._state = folder, state
+        self._accounting = accounting.Accounting(folder, state)
         self._good = folder / ".sluice-good.json"
         # Exists while the files on disk may be other than the good ones.
         self._trial = folder / ".sluice-trial"
@@ -81,12 +89,17 @@ class Configurator:
         if not all(map(_FILE_NAME.fullmatch, new.files)) or "slurm.conf" not in new.files:
             raise Refusal("A configuration is slurm.conf and other files named like it.")
         async with self._turn:
+            await self._accounting.require_no_conversion()
+            await drop_ins.install(self._state)
             good = self._load()
+            if request.has_state and not good.files:
+                _require_state(new)
             # Slurm would end the jobs of a missing partition. The next request removes it safely.
             if not good.files and self._partitions.exists():
                 new = new.keeping(json.loads(self._partitions.read_text())["lines"])
             if new == good and not self._trial.exists():
                 self._rejected = None
+                self._accounting.require_no_obstacle()
                 return
             # Each attempt disturbs slurmctld, so a working cluster tries a bad one only rarely.
             tried, complaint, when = self._rejected or (None, "", 0.0)
@@ -99,16 +112,19 @@ class Configurator:
             except Refusal as error:
                 self._rejected = (new, str(error), time.monotonic())
                 raise
-            # Partitions may have changed, and a reconfigure takes the nodes' weights away.
+            # Partitions may have changed, and a start of slurmctld takes the nodes' weights away.
             if new.is_primary:
                 with contextlib.suppress(Outage):
                     await self._monitor.refresh()
 
     async def place_nodes(self, changed: bool) -> None:
         """`changed` says that the monitor's view of them is out of date."""
-        if self._monitor.cluster.known:
-            site_list.write(self._folder, self._monitor.cluster.nodes)
-        if self._topology.wanted and not self._monitor.cluster.error:
+        cluster = self._monitor.cluster
+        if cluster.known and not site_list.is_current(self._folder, cluster.nodes):
+            await self._require_local()
+            site_list.write(self._folder, cluster.nodes)
+        if self._topology.wanted and not cluster.error:
+            await self._require_local()
             if changed:
                 await self._monitor.refresh()
             async with self._turn:
@@ -120,7 +136,18 @@ class Configurator:
         saved = json.loads(self._good.read_text())
         return Configuration(saved["files"], saved["local_database"])
 
+    async def _require_local(self) -> None:
+        options = ("--noheadings", "--output=FSTYPE", f"--target={self._folder}")
+        # Of several mounts on one folder, the last is the one that shows.
+        kind = "".join((await processes.run("findmnt", *options)).output.split()[-1:])
+        if not _LOCAL_TYPES.fullmatch(kind):
+            raise Refusal(
+                f"{self._folder} on the controller is on {kind or 'an unknown file system'}, so "
+                "another cluster may use it. Unmount it there"
+            )
+
     async def _require_safe(self, new: Configuration, good: Configuration) -> None:
+        await self._require_local()
         if new.is_primary and not good.is_primary and not self._active.is_set():
             raise Outage("Another controller still holds the state folder; stop that machine")
         if not good.files:
@@ -142,6 +169,8 @@ class Configurator:
         try:
             await self._activate(new, Configuration() if interrupted else good)
         except (Refusal, Outage):
+            # The trial then stays, and the first request after the conversion completes it.
+            await self._accounting.require_no_conversion()
             await self._roll_back(good, new)
             self._trial.unlink()
             raise
@@ -154,22 +183,31 @@ class Configurator:
 
     async def _activate(self, new: Configuration, old: Configuration) -> None:
         self._write(new, old)
-        await _switch_accounting(new, old)
+        await self._switch_accounting(new, old)
         # A backup takes no reconfigure request, and no slurmctld changes its rank without a start.
         if new.controllers != old.controllers or not new.is_primary:
             await daemons.restart("slurmctld")
         # Also after a start: this is how running nodes learn of a new controller.
         if new.is_primary:
-            await daemons.reconfigure()
+            await daemons.reconfigure(new.partitions_changed_from(old))
 
     async def _roll_back(self, good: Configuration, bad: Configuration) -> None:
         self._write(good, bad)
         with contextlib.suppress(Refusal, Outage):
-            await _switch_accounting(good, bad)
+            await self._switch_accounting(good, bad)
             if not good.files:
                 await daemons.stop("slurmctld")
             elif not await daemons.slurmctld_runs():
                 await daemons.restart("slurmctld")
+
+    async def _switch_accounting(self, new: Configuration, old: Configuration) -> None:
+        if new.accounting == old.accounting:
+            return
+        wanted = _DATABASE in new.files
+        await self._accounting.switch(wanted=wanted, local_database=new.local_database)
+        # Each database gives the cluster an id, and slurmctld will not start with another on file.
+        for folder in new.values("StateSaveLocation") if wanted and new.is_primary else ():
+            pathlib.Path(folder, "clustername").unlink(missing_ok=True)
 
     def _write(self, new: Configuration, old: Configuration) -> None:
         for name, text in new.files.items():
@@ -182,16 +220,15 @@ class Configurator:
         self._topology.write(self._monitor.cluster.nodes)
 
 
-async def _switch_accounting(new: Configuration, old: Configuration) -> None:
-    if new.accounting == old.accounting:
-        return
-    await daemons.stop("slurmdbd", *([] if new.local_database else ["sluice-mariadb"]))
-    if _DATABASE in new.files:
-        await daemons.prepare_accounting(local_database=new.local_database)
-        await daemons.restart("slurmdbd")
-        # Each database gives the cluster an id, and slurmctld will not start with another on file.
-        for folder in new.values("StateSaveLocation") if new.is_primary else ():
-            pathlib.Path(folder, "clustername").unlink(missing_ok=True)
+def _require_state(new: Configuration) -> None:
+    """With an empty queue, slurmctld would end every running job as one that it does not know."""
+    for folder in map(pathlib.Path, new.values("StateSaveLocation")):
+        if not any(folder.glob("job_state*")):
+            raise Outage(
+                f"slurmctld is not started, as {folder} lacks the queue that the last controller "
+                "had. Mount or restore that folder. To give the queue up, with every running job, "
+                f"give this controller's Machine the annotation {wellknown.START_EMPTY_ANNOTATION}"
+            )
 
 
 async def _check_syntax(new: Configuration) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import re
 import socket
 import time
+from collections.abc import Collection, Iterator
 
 from slurm_bridge import wellknown
-from slurm_bridge.server import processes
+from slurm_bridge.server import parsing, processes
 from slurm_bridge.server.errors import Refusal
 
 _COMPLAINT = re.compile(r"\b(?:error|fatal): (.*)")
@@ -27,18 +29,47 @@ async def slurmctld_runs() -> bool:
     return await _is_active("slurmctld")
 
 
-async def reconfigure() -> None:
-    """Slurm also sends the new files to every node."""
+async def slurmdbd_is_starting() -> bool:
+    state = await processes.run("systemctl", "show", "--property=SubState", "--value", "slurmdbd")
+    return state.output.strip() in ("start-pre", "start", "running") and not await listens(
+        "slurmdbd"
+    )
+
+
+async def reconfigure(changed_partitions: Collection[str] = ()) -> None:
+    """Slurm also sends the new files to every node. What admins have set by scontrol stays."""
+    nodes = (await processes.run("scontrol", "--all", "show", "nodes")).output
+    partitions = (await processes.run("scontrol", "--all", "show", "partitions")).output
     began = time.time()
     done = await processes.run("scontrol", "reconfigure")
     if done.code or not await _comes_up("slurmctld"):
         raise Refusal(await _cause("slurmctld", began))
+    for settings in [*_closures(partitions, changed_partitions), *_node_settings(nodes)]:
+        await processes.run("scontrol", "update", *settings)
+
+
+def _closures(text: str, changed: Collection[str]) -> Iterator[tuple[str, ...]]:
+    for partition in parsing.partitions(text):
+        if partition.state != "UP" and partition.name not in changed:
+            yield f"PartitionName={partition.name}", f"State={partition.state}"
+
+
+def _node_settings(text: str) -> Iterator[tuple[str, ...]]:
+    """Those that a reconfigure takes from a dynamic node, with one request for like nodes."""
+    alike = collections.defaultdict(list)
+    for node in parsing.records(text, "NodeName"):
+        if node["Weight"] != "1":
+            alike[f"Weight={node['Weight']}"].append(node["NodeName"])
+        if parsing.inactive_features(node):
+            active = node["ActiveFeatures"].replace("(null)", "")
+            alike[f"ActiveFeatures={active}"].append(node["NodeName"])
+    return ((f"NodeName={','.join(names)}", setting) for setting, names in alike.items())
 
 
 async def restart(unit: str) -> None:
     began = time.time()
     await processes.run("systemctl", "reset-failed", unit)
-    started = await processes.run("systemctl", "restart", unit)
+    started = await processes.run("systemctl", "restart", unit, timeout=_START_SECONDS)
     if started.code or not await _comes_up(unit):
         raise Refusal(await _cause(unit, began))
 
@@ -59,7 +90,7 @@ async def _is_active(unit: str) -> bool:
     return (await processes.run("systemctl", "is-active", "--quiet", unit)).code == 0
 
 
-async def _listens(unit: str) -> bool:
+async def listens(unit: str) -> bool:
     if unit == "slurmctld":
         # Only this controller's line counts: the other may answer for itself.
         lines = (await processes.run("scontrol", "ping")).output
@@ -75,7 +106,7 @@ async def _listens(unit: str) -> bool:
 
 async def _comes_up(unit: str) -> bool:
     deadline = time.monotonic() + _START_SECONDS
-    while not await _listens(unit):
+    while not await listens(unit):
         if not await _is_active(unit) or time.monotonic() > deadline:
             return False
         await asyncio.sleep(0.1)

@@ -20,6 +20,7 @@ from slurm_bridge.server.backends import choosing
 from slurm_bridge.server.budgets import Budget
 from slurm_bridge.server.following import Follower
 from slurm_bridge.server.monitor import TICK_SECONDS
+from slurm_bridge.server.recovery import Recovery
 from slurm_bridge.server.service import Service
 from slurm_bridge.server.slurm import Slurm
 
@@ -78,7 +79,10 @@ def _context(folder: pathlib.Path) -> ssl.SSLContext:
 
 async def _run(options: argparse.Namespace, slurm: Slurm) -> None:
     async with serving(options, slurm) as service:
-        await activate(service, options.state)
+        ask = service.membership.ask_to_register
+        await activate(
+            service, options.state, Recovery(slurm, service.monitor, options.state, ask).run
+        )
 
 
 def main() -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import json
 import logging
 import pathlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 
+from slurm_bridge import wellknown
 from slurm_bridge.server import node_plans
 from slurm_bridge.server.errors import Refusal
 from slurm_bridge.server.ledger import write_durably
@@ -16,6 +18,7 @@ from slurm_bridge.server.node_plans import Action, Verb
 from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
 
+_KEPT_STRAYS = 64
 log = logging.getLogger(__name__)
 
 
@@ -33,6 +36,9 @@ class Membership:
         self._slurm = slurm
         self._monitor = monitor
         self._drains_file = state / "past-drains.json"
+        # The weight that each node was last seen to have from its profile.
+        self._weights: dict[str, int] = {}
+        self._strays: collections.deque[pb.Node] = collections.deque(maxlen=_KEPT_STRAYS)
         self._turn = asyncio.Lock()
 
     async def sync(self, request: pb.SyncNodesRequest) -> pb.SyncNodesReply:
@@ -42,9 +48,12 @@ class Membership:
             obstacles: dict[str, str] = {}
             if self._unsettled(request):
                 await self._monitor.refresh()
+                awaited = node_plans.vanishing_features(self._monitor.cluster, request)
+                awaited &= await self._slurm.queued_features() if awaited else set()
+                reply.lost_features.extend(sorted(awaited))
                 # Two rounds: a node is removed only after it has been seen drained and empty.
                 for _ in range(2):
-                    actions = [a for a in self._plan(request) if a.node not in obstacles]
+                    actions = [a for a in self._plan(request, awaited) if a.node not in obstacles]
                     for action in actions:
                         try:
                             if action.verb in (Verb.UNDRAIN, Verb.REMOVE):
@@ -60,14 +69,27 @@ class Membership:
             except Refusal as error:
                 log.warning("Slurm refuses the topology: %s", error)
             reply.cluster.CopyFrom(self._monitor.cluster)
-            intents = {member.node: member.intent for member in request.members}
-            for node in reply.cluster.nodes:
-                if _is_departing(node, intents.get(node.name)):
+            reply.strays.extend(self._strays)
+            members = {member.node: member for member in request.members}
+            for node in (node for node in reply.cluster.nodes if node.name in members):
+                if node.weight == members[node.name].weight:
+                    self._weights[node.name] = node.weight
+                if _is_departing(node, members[node.name].intent):
                     reply.departures.append(_departure(node, obstacles.get(node.name)))
             return reply
 
-    def _plan(self, request: pb.SyncNodesRequest) -> list[Action]:
-        return node_plans.plan(self._monitor.cluster, request, self._past_drains())
+    async def ask_to_register(self, name: str) -> None:
+        """Slurm asks a node for its jobs when it is undrained, even if it was not drained."""
+        async with self._turn:
+            await self._monitor.refresh()
+            for node in self._monitor.cluster.nodes:
+                if node.name == name and not node_plans.needs_a_person(node):
+                    await self._slurm.undrain(name)
+                    if "DRAIN" in node.states:
+                        await self._slurm.drain(name, node.reason or wellknown.JOINING)
+
+    def _plan(self, request: pb.SyncNodesRequest, awaited: Set[str] = frozenset()) -> list[Action]:
+        return node_plans.plan(self._monitor.cluster, request, self._past_drains(), awaited)
 
     def _unsettled(self, request: pb.SyncNodesRequest) -> bool:
         known = {node.name for node in self._monitor.cluster.nodes}
@@ -82,12 +104,13 @@ class Membership:
         if action.verb is Verb.EVICT and action.detail in [e.job_id for e in reply.evictions]:
             return
         log.info("%s %s %s", action.verb.name, action.node, action.detail)
-        if action.verb is Verb.ADD_PLACEHOLDER:
-            spare = next(s for s in request.spares if node_plans.placeholder_name(s) == action.node)
-            await self._slurm.create_placeholder(action.node, spare)
+        if action.spare is not None:
+            await self._slurm.create_placeholder(action.node, action.spare)
         elif action.verb is Verb.DESCRIBE:
             weight = next(m.weight for m in request.members if m.node == action.node)
-            await self._slurm.describe(action.node, action.detail, weight)
+            now = self._node(action.node).weight
+            ours = now in (1, self._weights.get(action.node))
+            await self._slurm.describe(action.node, action.detail, weight if ours else now)
         elif action.verb is Verb.DRAIN:
             await self._slurm.drain(action.node, action.detail)
         elif action.verb is Verb.UNDRAIN:
@@ -98,6 +121,8 @@ class Membership:
             reply.evictions.add(node=action.node, job_id=action.detail, requeued=requeued)
         else:
             self._remember_drain(action.node)
+            if node_plans.is_joining(node := self._node(action.node)):
+                self._strays.append(node)
             await self._slurm.delete_node(action.node)
         if action.verb is Verb.DRAIN and action.node in self._past_drains():
             self._save_drains({k: v for k, v in self._past_drains().items() if k != action.node})
@@ -107,7 +132,8 @@ class Membership:
 
     def _remember_drain(self, name: str) -> None:
         """Removing a node would otherwise undo an admin's drain, once the host came back."""
-        if reason := node_plans.admins_drain(self._node(name)):
+        reason = node_plans.admins_drain(self._node(name))
+        if reason and reason != node_plans.DUPLICATE:
             self._save_drains({**self._past_drains(), name: reason})
 
     def _past_drains(self) -> dict[str, str]:
@@ -120,7 +146,7 @@ class Membership:
         write_durably(self._drains_file, json.dumps({"version": 1, "drains": drains}))
 
 
-def _is_departing(node: pb.Node, intent: int | None) -> bool:
+def _is_departing(node: pb.Node, intent: int) -> bool:
     emptied = "DRAIN" in node.states and node_plans.is_empty(node) and "RESERVED" not in node.states
     return intent == pb.Member.LEAVE or (intent == pb.Member.DRAIN and not emptied)
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from slurm_bridge import wellknown
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 OWN_REASONS = (wellknown.JOINING, wellknown.CORDONED, wellknown.LEAVING)
+# Slurm's reason when it has launched a job that was running already.
+DUPLICATE = "Duplicate jobid"
 DEPARTING = (pb.Member.DRAIN, pb.Member.LEAVE)
 # It registered while its Machine was being deleted, or a crash of slurmctld undid its removal.
 _STRAYS = (wellknown.JOINING, wellknown.LEAVING)
@@ -18,6 +20,7 @@ _STRAYS = (wellknown.JOINING, wellknown.LEAVING)
 _SILENT = " : Not responding"
 # Only these base states show that a node is empty. UNKNOWN, and any new state, do not.
 _EMPTY = ("IDLE", "DOWN")
+_OUT_OF_SERVICE = {"DOWN", "FAIL", "INVALID_REG"}
 
 
 class Verb(enum.IntEnum):
@@ -39,16 +42,24 @@ class Action:
     node: str
     # The reason for DRAIN, the job for EVICT, or the features for DESCRIBE.
     detail: str = ""
+    # For ADD_PLACEHOLDER.
+    spare: pb.Spare | None = dataclasses.field(default=None, compare=False)
 
 
 def plan(
-    cluster: pb.Cluster, request: pb.SyncNodesRequest, past_drains: dict[str, str]
+    cluster: pb.Cluster,
+    request: pb.SyncNodesRequest,
+    past_drains: dict[str, str],
+    awaited: Set[str] = frozenset(),
 ) -> list[Action]:
-    """`past_drains` has the reasons for which admins had drained nodes that then left."""
+    """`past_drains` has the reasons for which admins had drained nodes that then left.
+
+    `awaited` has those of the vanishing features that queued jobs ask for.
+    """
     if cluster.error or not cluster.known:
         return []
     members = {member.node: member for member in request.members}
-    actions = list(_placeholders(cluster, request, members))
+    actions = list(_placeholders(cluster, request, members, awaited))
     for node in cluster.nodes:
         if node.name in members:
             actions += _description(node, members[node.name])
@@ -56,6 +67,17 @@ def plan(
         elif _drained_for(node, *_STRAYS) and is_empty(node) and not request.expecting:
             actions.append(Action(Verb.REMOVE, node.name))
     return sorted(actions)
+
+
+def vanishing_features(cluster: pb.Cluster, request: pb.SyncNodesRequest) -> set[str]:
+    """Those from profiles and sites that Slurm knows, and that no host is to have."""
+    members = {member.node: member for member in request.members}
+    lasting = {name for spare in request.spares for name in spare.features}
+    for node in cluster.nodes:
+        if node.name in members:
+            lasting.update(_features(node, members[node.name]))
+    known = {name for node in cluster.nodes for name in node.features}
+    return {name for name in known - lasting if name.startswith(wellknown.PROFILE_FEATURE)}
 
 
 def placeholder_name(spare: pb.Spare) -> str:
@@ -73,13 +95,22 @@ def admins_drain(node: pb.Node) -> str | None:
     return node.reason if "DRAIN" in node.states and not _drained_for(node, *OWN_REASONS) else None
 
 
+def is_joining(node: pb.Node) -> bool:
+    return _drained_for(node, wellknown.JOINING)
+
+
+def needs_a_person(node: pb.Node) -> bool:
+    """Whether it is out of service for a cause that Sluice does not end."""
+    return admins_drain(node) is not None or not _OUT_OF_SERVICE.isdisjoint(node.states)
+
+
 def _drained_for(node: pb.Node, *reasons: str) -> bool:
     # Slurm 22.05 drops the reason that a node registers with. An admin's drain always has one.
     unexplained = wellknown.JOINING if "DYNAMIC_NORM" in node.states else ""
     return "DRAIN" in node.states and (node.reason.replace(_SILENT, "") or unexplained) in reasons
 
 
-def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
+def _features(node: pb.Node, member: pb.Member) -> list[str]:
     # A Host that has lost its profile, as in `clusterctl move`, is still the same machine.
     unprofiled = not any(map(_is_measured, member.features)) and member.weight <= 1
     others = [
@@ -87,8 +118,12 @@ def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
         for name in node.features
         if not name.startswith(wellknown.PROFILE_FEATURE) or (unprofiled and _is_measured(name))
     ]
-    wanted = [*others, *member.features]
-    # A reconfigure takes a dynamic node's weight back to 1.
+    return [*others, *member.features]
+
+
+def _description(node: pb.Node, member: pb.Member) -> Iterator[Action]:
+    wanted = _features(node, member)
+    # A start of slurmctld takes a dynamic node's weight back to 1.
     outdated = set(wanted) != set(node.features) or node.weight == 1 < member.weight
     if outdated and member.intent not in DEPARTING:
         yield Action(Verb.DESCRIBE, node.name, ",".join(wanted))
@@ -99,7 +134,7 @@ def _is_measured(feature: str) -> bool:
 
 
 def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Iterator[Action]:
-    if past_drain and _drained_for(node, wellknown.JOINING):
+    if past_drain and is_joining(node):
         yield Action(Verb.DRAIN, node.name, past_drain)
     elif member.intent == pb.Member.SERVE:
         if _drained_for(node, *OWN_REASONS):
@@ -121,13 +156,34 @@ def _reason(node: pb.Node, member: pb.Member) -> str:
 
 
 def _placeholders(
-    cluster: pb.Cluster, request: pb.SyncNodesRequest, members: dict[str, pb.Member]
+    cluster: pb.Cluster,
+    request: pb.SyncNodesRequest,
+    members: dict[str, pb.Member],
+    awaited: Set[str],
 ) -> Iterator[Action]:
     known = {node.name for node in cluster.nodes}
     staying = known & {name for name, m in members.items() if m.intent != pb.Member.LEAVE}
-    wanted = {placeholder_name(spare) for spare in request.spares if spare.node not in staying}
-    yield from (Action(Verb.ADD_PLACEHOLDER, name) for name in wanted - known)
+    spares = [spare for spare in request.spares if spare.node not in staying]
+    # Jobs then wait until a host has the feature again, and run on none that lacks it.
+    spares += [
+        _as_it_was(node, request)
+        for node in cluster.nodes
+        if node.name in members and not awaited.isdisjoint(node.features)
+    ]
+    wanted = {placeholder_name(spare): spare for spare in spares}
+    yield from (Action(Verb.ADD_PLACEHOLDER, n, spare=wanted[n]) for n in wanted.keys() - known)
     for node in cluster.nodes:
         ours = node.name.startswith(wellknown.SPARE_PREFIX) and "FUTURE" in node.states
-        if ours and node.name not in wanted:
+        if ours and node.name not in wanted and awaited.isdisjoint(node.features):
             yield Action(Verb.REMOVE, node.name)
+
+
+def _as_it_was(node: pb.Node, request: pb.SyncNodesRequest) -> pb.Spare:
+    gres = next((spare.gres for spare in request.spares if spare.node == node.name), "")
+    return pb.Spare(
+        node=node.name,
+        cpus=node.cpus,
+        memory_mib=node.memory_mib,
+        features=node.features,
+        gres=gres,
+    )

@@ -86,8 +86,8 @@ def jobs(text: str, separator: str) -> list[Job]:
     for start in range(0, len(fields), width):
         *texts, name, partition, begin, requeues, resources = fields[start : start + width]
         id_, user, state, reason, hosts, end = texts
-        facts = (expand(hosts), _number(end), name, tuple(_names(partition)))
-        more = (_number(begin), int(requeues), resources, in_order(hosts))
+        facts = (expand(hosts), number(end), name, tuple(_names(partition)))
+        more = (number(begin), int(requeues), resources, in_order(hosts))
         found.append(Job(plain_id(id_.strip()), user, state, reason, *facts, *more))
     return found
 
@@ -152,10 +152,14 @@ def nodes(text: str) -> list[pb.Node]:
             features=_names(fields.get("AvailableFeatures", "")),
             partitions=_names(fields.get("Partitions", "")),
             gpu_types=gpu_types(fields.get("Gres", "")),
-            weight=_number(fields.get("Weight", "")),
+            weight=number(fields.get("Weight", "")),
         )
-        for fields in _records(text, "NodeName")
+        for fields in records(text, "NodeName")
     ]
+
+
+def inactive_features(node: dict[str, str]) -> set[str]:
+    return set(_names(node["AvailableFeatures"])) - set(_names(node["ActiveFeatures"]))
 
 
 def gpu_types(gres: str) -> list[str]:
@@ -172,11 +176,11 @@ def partitions(text: str) -> list[pb.Partition]:
             is_default=fields.get("Default") == "YES",
             state=fields.get("State", ""),
         )
-        for fields in _records(text, "PartitionName")
+        for fields in records(text, "PartitionName")
     ]
 
 
-def _records(text: str, first_field: str) -> Iterator[dict[str, str]]:
+def records(text: str, first_field: str) -> Iterator[dict[str, str]]:
     for block in re.split(rf"^(?={first_field}=)", text, flags=re.MULTILINE)[1:]:
         fields: dict[str, str] = {}
         for line in block.split("\n"):
@@ -197,7 +201,7 @@ def indices(tasks: str) -> Iterator[int]:
         yield from range(int(first), int(last or first) + 1, int(stride or 1))
 
 
-def _number(text: str) -> int:
+def number(text: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 

@@ -9,9 +9,17 @@ from slurm_bridge import wellknown
 from slurm_bridge.server.ledger import write_durably
 from slurm_bridge.v1 import bridge_pb2 as pb
 
+_NAME = "sluice-sites"
+
+
+def is_current(folder: pathlib.Path, nodes: Sequence[pb.Node]) -> bool:
+    return _text(nodes) == ((folder / _NAME).read_text() if (folder / _NAME).exists() else "")
+
 
 def write(folder: pathlib.Path, nodes: Sequence[pb.Node]) -> None:
+    write_durably(folder / _NAME, _text(nodes), 0o644)
+
+
+def _text(nodes: Sequence[pb.Node]) -> str:
     found = {name for node in nodes for name in node.features if wellknown.names_a_site(name)}
-    file, text = folder / "sluice-sites", "".join(f"{name}\n" for name in sorted(found))
-    if text != (file.read_text() if file.exists() else ""):
-        write_durably(file, text, 0o644)
+    return "".join(f"{name}\n" for name in sorted(found))

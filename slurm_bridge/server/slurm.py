@@ -98,7 +98,14 @@ class Slurm(abc.ABC):
 
     @abc.abstractmethod
     async def describe(self, node: str, features: str, weight: int) -> None:
-        """Replace a node's features, which are joined by commas, and its weight."""
+        """Replace a node's features, which are joined by commas, and its weight.
+
+        A feature that an admin has made inactive stays so.
+        """
+
+    @abc.abstractmethod
+    async def queued_features(self) -> set[str]:
+        """Every feature that a waiting job's constraint names."""
 
     @abc.abstractmethod
     async def create_placeholder(self, name: str, spare: pb.Spare) -> None: ...

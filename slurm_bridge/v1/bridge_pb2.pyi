@@ -313,7 +313,7 @@ class LogChunk(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class ConfigureRequest(_message.Message):
-    __slots__ = ("files", "local_database")
+    __slots__ = ("files", "local_database", "has_state")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -323,9 +323,11 @@ class ConfigureRequest(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
     LOCAL_DATABASE_FIELD_NUMBER: _ClassVar[int]
+    HAS_STATE_FIELD_NUMBER: _ClassVar[int]
     files: _containers.ScalarMap[str, str]
     local_database: bool
-    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., local_database: _Optional[bool] = ...) -> None: ...
+    has_state: bool
+    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., local_database: _Optional[bool] = ..., has_state: _Optional[bool] = ...) -> None: ...
 
 class SyncNodesRequest(_message.Message):
     __slots__ = ("members", "spares", "expecting")
@@ -376,14 +378,18 @@ class Spare(_message.Message):
     def __init__(self, node: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., gres: _Optional[str] = ...) -> None: ...
 
 class SyncNodesReply(_message.Message):
-    __slots__ = ("departures", "cluster", "evictions")
+    __slots__ = ("departures", "cluster", "evictions", "strays", "lost_features")
     DEPARTURES_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
     EVICTIONS_FIELD_NUMBER: _ClassVar[int]
+    STRAYS_FIELD_NUMBER: _ClassVar[int]
+    LOST_FEATURES_FIELD_NUMBER: _ClassVar[int]
     departures: _containers.RepeatedCompositeFieldContainer[Departure]
     cluster: Cluster
     evictions: _containers.RepeatedCompositeFieldContainer[Eviction]
-    def __init__(self, departures: _Optional[_Iterable[_Union[Departure, _Mapping]]] = ..., cluster: _Optional[_Union[Cluster, _Mapping]] = ..., evictions: _Optional[_Iterable[_Union[Eviction, _Mapping]]] = ...) -> None: ...
+    strays: _containers.RepeatedCompositeFieldContainer[Node]
+    lost_features: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, departures: _Optional[_Iterable[_Union[Departure, _Mapping]]] = ..., cluster: _Optional[_Union[Cluster, _Mapping]] = ..., evictions: _Optional[_Iterable[_Union[Eviction, _Mapping]]] = ..., strays: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., lost_features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Departure(_message.Message):
     __slots__ = ("node", "jobs", "obstacle")

@@ -105,6 +105,9 @@ def add_accounting(order: Order, *, own_database: bool) -> None:
     missing = _missing(slurm, "slurmdbd")
     if own_database and not shutil.which("mariadb-install-db"):
         missing.append("mariadb-install-db")
+    # To see whether another's database has anything to back up.
+    if not own_database and not any(map(shutil.which, ("mariadb", "mysql"))):
+        missing.append("mariadb")
     packages.check(missing, order)
     packages.install(missing)
     units.provide(slurm.required("slurmdbd"), slurm.release())

@@ -14,6 +14,7 @@ from capi_provider.slurm.onhost.orders import Order, Refusal, run
 # For each program, its packages on Debian and on RHEL.
 _PACKAGES = {
     "apptainer": ("apptainer", "apptainer"),
+    "mariadb": ("mariadb-client-core", "mariadb"),
     "mariadb-install-db": ("mariadb-server-core mariadb-client-core", "mariadb-server"),
     "mount.nfs": ("nfs-common", "nfs-utils"),
     "munged": ("munge", "munge"),

@@ -184,8 +184,15 @@ class Commands(Slurm):
         await self._change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
 
     async def describe(self, node: str, features: str, weight: int) -> None:
-        settings = (f"AvailableFeatures={features}", f"ActiveFeatures={features}")
+        (now,) = parsing.records(await self.query("scontrol", "show", "node", node), "NodeName")
+        inactive = parsing.inactive_features(now)
+        active = ",".join(name for name in features.split(",") if name not in inactive)
+        settings = (f"AvailableFeatures={features}", f"ActiveFeatures={active}")
         await self._change("scontrol", "update", f"NodeName={node}", *settings, f"Weight={weight}")
+
+    async def queued_features(self) -> set[str]:
+        text = await self.query("squeue", "--all", "--noheader", "--states=PENDING", "--format=%f")
+        return set(re.findall(r"[-\w.]+", text))
 
     async def create_placeholder(self, name: str, spare: pb.Spare) -> None:
         shape = {

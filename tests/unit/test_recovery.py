@@ -1,0 +1,186 @@
+"""What the bridge does after a crash of slurmctld, and to what an admin has set, on fakes."""
+
+import os
+import struct
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurm_bridge.prestart import slurmctld
+from slurm_bridge.server import assembly, daemons, processes
+from slurm_bridge.server.backends.commands import Commands
+from slurm_bridge.server.budgets import Budget
+from slurm_bridge.server.recovery import Recovery
+from slurm_bridge.v1 import bridge_pb2 as pb
+from tests.unit.fake_controller import FakePrograms, node
+
+# The first bytes of a job_state that Slurm 24.11 wrote, up to the next job id.
+HEAD = b"\0\0\0\x11PROTOCOL_VERSION\0*\0\0\0\0\0k7\x8cZ"
+JOBS = "squeue --all --noheader --states=PENDING,RUNNING"
+UNDRAIN = "scontrol update NodeName=n State=UNDRAIN"
+
+
+def folders(root, content):
+    for name in ("bridge", "slurmctld"):
+        (root / name).mkdir()
+    (root / "slurmctld/job_state").write_bytes(content)
+    return root / "bridge", root / "slurmctld/job_state"
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.integers(1, 1 << 26), st.lists(st.booleans(), max_size=6), st.binary(max_size=9))
+def test_a_start_skips_ids_if_slurmctld_has_run_since_the_last(tmp_path_factory, first, runs, rest):
+    state, file = folders(tmp_path_factory.mktemp("s"), HEAD + struct.pack(">I", first) + rest)
+    slurmctld.prepare(state)
+    for moment, has_run in enumerate(runs):
+        if has_run:
+            os.utime(file.parent, (moment, moment))
+        slurmctld.prepare(state)
+    wanted = first + (1 + sum(runs)) * slurmctld.SKIPPED_IDS
+    assert file.read_bytes() == HEAD + struct.pack(">I", wanted) + rest
+    assert len(slurmctld.starts(state)) == 1 + len(runs)
+
+
+@pytest.mark.parametrize("content", [b"", HEAD, b"x" * 99])
+def test_a_queue_of_an_unknown_format_is_left_as_it_is(tmp_path, content):
+    state, file = folders(tmp_path, content)
+    slurmctld.prepare(state)
+    assert file.read_bytes() == content
+
+
+@pytest.fixture
+def programs(monkeypatch, tmp_path):
+    fake = FakePrograms(monkeypatch, tmp_path)
+    fake.answers["scontrol --version"] = "slurm 24.11.5"
+    return fake
+
+
+@pytest.fixture
+def bridge(programs, tmp_path, monkeypatch):
+    monkeypatch.setattr("slurm_bridge.wellknown.CONFIG_FOLDER", tmp_path)
+    slurm = Commands(Budget())
+    service = assembly.assemble(slurm, tmp_path, 0)
+    ask = service.membership.ask_to_register
+    service.recovery = Recovery(slurm, service.monitor, tmp_path, ask)
+    return service
+
+
+def show(programs, *nodes):
+    for query in ("--all show nodes", "--all --future show nodes", "show node"):
+        programs.answers[f"scontrol {query}"] = "".join(nodes)
+
+
+def job(id_=7, state="RUNNING", at=0, reason="None", batch=1):
+    return f"{batch}|{id_}|{state}|n|{at:.0f}|{at:.0f}|{reason}|\n"
+
+
+@pytest.mark.parametrize(
+    ("reason", "lifted"),
+    [
+        ("Duplicate jobid [slurm@1]", True),
+        ("Duplicate jobid [root@1]", False),
+        ("bad fan : Duplicate jobid [slurm@1]", False),
+        ("Prolog error [slurm@1]", False),
+    ],
+)
+async def test_only_slurms_own_drain_for_a_duplicate_is_lifted(programs, bridge, reason, lifted):
+    show(programs, node(state="IDLE+DRAIN", reason=reason))
+    await bridge.recovery.look([])
+    assert programs.ran("scontrol update") == [UNDRAIN] * lifted
+
+
+async def test_only_a_job_whose_launch_failed_just_after_a_start_is_released(programs, bridge):
+    held = "launch failed requeued held"
+    cases = [(1, 1003, held), (2, 900, held), (3, 5000, held), (4, 1003, "JobHeldUser")]
+    programs.answers[JOBS] = "".join(job(id_, "PENDING", *rest) for id_, *rest in cases)
+    await bridge.recovery.look([1000])
+    assert programs.ran("scontrol release") == ["scontrol release 1"]
+
+
+@pytest.mark.parametrize(
+    ("shown", "sstat", "updates"),
+    [
+        ({}, "", [UNDRAIN]),
+        ({}, "7.batch\n", []),
+        ({}, processes.Result(0, "", "error: no layout for StepId=7.batch"), []),
+        ({"state": "MIXED+DRAIN", "reason": "bad fan [root@1]"}, "", []),
+        (
+            {"state": "MIXED+DRAIN", "reason": "sluice:leaving [root@1]"},
+            "",
+            [UNDRAIN, "scontrol update NodeName=n State=DRAIN Reason=sluice:leaving"],
+        ),
+    ],
+)
+async def test_a_node_that_lacks_a_job_is_made_to_register(programs, bridge, shown, sstat, updates):
+    show(programs, node(**shown))
+    programs.answers |= {JOBS: job(at=990) + job(8, at=990, batch=0), "sstat": sstat}
+    for _ in range(3):
+        await bridge.recovery.look([1000])
+    assert programs.ran("scontrol update") == updates
+    assert len(programs.ran("sstat")) == 1
+
+
+@pytest.mark.parametrize(("started", "asked"), [(-70, 1), (-500, 0), (-10, 0)])
+async def test_a_job_launched_as_its_slurmd_went_down_is_asked_for(
+    programs, bridge, started, asked
+):
+    show(programs, node(slurmd=time.time() - 60))
+    programs.answers[JOBS] = job(at=time.time() + started)
+    await bridge.recovery.look([])
+    assert len(programs.ran("sstat")) == asked
+
+
+async def test_a_reconfigure_keeps_weights_inactive_features_and_closed_partitions(programs):
+    show(programs, node(weight=77, features="a,b", active="a"), node("m", weight=77), node("o"))
+    closed = "PartitionName=p State=DOWN\nPartitionName=q State=DOWN\nPartitionName=r State=UP\n"
+    programs.answers["scontrol --all show partitions"] = closed
+    await daemons.reconfigure(["q"])
+    assert programs.ran("scontrol update") == [
+        "scontrol update PartitionName=p State=DOWN",
+        "scontrol update NodeName=n,m Weight=77",
+        "scontrol update NodeName=n ActiveFeatures=a",
+    ]
+
+
+def wish(*features, weight=1):
+    return pb.SyncNodesRequest(members=[pb.Member(node="n", features=features, weight=weight)])
+
+
+@pytest.mark.parametrize(("weight", "kept"), [(77, 77), (10, 20), (1, 20)])
+async def test_new_features_leave_an_admins_weight_and_inactive_ones(
+    programs, bridge, weight, kept
+):
+    show(programs, node(weight=10, features="a,b,sluice.x"))
+    await bridge.membership.sync(wish("sluice.x", weight=10))
+    show(programs, node(weight=weight, features="a,b,sluice.x", active="a,sluice.x"))
+    await bridge.membership.sync(wish("sluice.y", weight=20))
+    features = "AvailableFeatures=a,b,sluice.y ActiveFeatures=a,sluice.y"
+    assert (
+        programs.ran("scontrol update")[0] == f"scontrol update NodeName=n {features} Weight={kept}"
+    )
+
+
+async def test_a_placeholder_keeps_a_dropped_feature_while_a_job_asks_for_it(programs, bridge):
+    queued = "squeue --all --noheader --states=PENDING --format=%f"
+    programs.answers[queued] = "(null)\na&sluice.x\n"
+    show(programs, node(features="a,sluice.x"))
+    reply = await bridge.membership.sync(wish("sluice.y"))
+    first, second, *_ = programs.ran(("scontrol create", "scontrol update"))
+    assert "State=FUTURE" in first and "Feature=a,sluice.x" in first and "sluice.y" in second
+    assert reply.lost_features == ["sluice.x"]
+
+    show(programs, node(features="a,sluice.y"), node("spare-n-0x", "FUTURE", features="a,sluice.x"))
+    await bridge.monitor.refresh()
+    await bridge.membership.sync(wish("sluice.y"))
+    assert not programs.ran("scontrol delete")
+    programs.answers[queued] = ""
+    await bridge.membership.sync(wish("sluice.y"))
+    assert programs.ran("scontrol delete")[0] == "scontrol delete NodeName=spare-n-0x"
+
+
+async def test_a_node_under_an_unexpected_name_is_named_when_it_is_removed(programs, bridge):
+    show(programs, node("n.example.org", "IDLE+DRAIN", "sluice:joining"))
+    reply = await bridge.membership.sync(wish())
+    assert {stray.name for stray in reply.strays} == {"n.example.org"}
