@@ -45,6 +45,8 @@ class Piece:
     outcomes: list[tuple[str, int | None, str]] = dataclasses.field(default_factory=list)
     """Each final phase, exit code and reason that the API server showed."""
     vanished: bool = False
+    job_id: str = ""
+    """What sbatch answered, for a plain job. Accounting may never hear of it."""
 
 
 @dataclasses.dataclass
@@ -58,7 +60,8 @@ class Evidence:
     """The provisioned machines of a Host that are not being deleted, whenever they changed."""
     left_jobs: list[str]
     left_spools: list[str]
-    """These two are taken after every pod has been deleted."""
+    left_drained: list[str]
+    """These three are taken after every pod has been deleted."""
 
 
 class Finding(NamedTuple):
@@ -73,9 +76,6 @@ def check(evidence):
     jobs = collections.defaultdict(list)
     for job in evidence.accounting:
         jobs[job.name].append(job)
-    lost = {
-        job.id for job in evidence.accounting if not job.end and _forgotten(job, evidence.faults)
-    }
     for piece in evidence.pieces:
         own = jobs[piece.job_name]
         findings += _duplicates(piece, own, evidence.faults)
@@ -83,13 +83,23 @@ def check(evidence):
             continue
         findings += _guesses(piece)
         if harm := _harm(piece):
-            if cause := _excuse(piece, own, evidence.faults, lost):
+            if cause := _excuse(piece, own, evidence.faults):
                 casualties[cause] += 1
             else:
                 findings.append(Finding(harm, piece.name, f"{piece.outcomes} {own}"))
     findings += [Finding("leaked job", name, "") for name in evidence.left_jobs]
     findings += [Finding("leaked spool", name, "") for name in evidence.left_spools]
-    return [*findings, *_double_claims(evidence)], casualties
+    findings += [Finding("left drained", name, "") for name in evidence.left_drained]
+    return [*findings, *_reused_ids(evidence), *_double_claims(evidence)], casualties
+
+
+def _reused_ids(evidence):
+    names = collections.defaultdict(set)
+    for job in evidence.accounting:
+        names[job.id].add(job.name)
+    for piece in (piece for piece in evidence.pieces if piece.job_id):
+        names[piece.job_id].add(piece.job_name)
+    return [Finding("reused id", id_, str(sorted(x))) for id_, x in names.items() if len(x) > 1]
 
 
 def _duplicates(piece, own, faults):
@@ -127,7 +137,7 @@ def _harm(piece):
     return "lost outcome" if piece.is_pod and piece.outcomes[-1][:2] != true else None
 
 
-def _excuse(piece, own, faults, lost):
+def _excuse(piece, own, faults):
     """The fault that destroyed this work, where no software could have saved it."""
     if piece.is_pod and (piece.vanished or not piece.outcomes):
         return None
@@ -137,9 +147,8 @@ def _excuse(piece, own, faults, lost):
             return fault.kind
         if fault.kind == "kill runner" and any(job.id == fault.target for job in own):
             return fault.kind
-    # slurmctld gives a lost job's id to another, which the node then refuses.
-    if not piece.starts and any(job.id in lost for job in own):
-        return "kill slurmctld"
+    if piece.is_pod and not piece.starts:  # It can be given another job.
+        return None
     moments = [
         piece.created,
         *piece.starts,

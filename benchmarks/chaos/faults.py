@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 
 from benchmarks.chaos import load
 from sluice.errors import SluiceError
@@ -97,8 +96,8 @@ class Faults:
             h.run("delete", "machine", machine, "--wait=false", "--ignore-not-found")
 
 
-def mend(controller, overdue):
-    """What only an admin may do. Return what had to be done in Slurm."""
+def mend():
+    """What only an admin may do to Hosts and Machines. Slurm is left to itself."""
     registered = {host["metadata"]["name"] for host in h.items("hosts")}
     for name in services.names():
         if name.startswith("host-") and name not in registered:
@@ -107,29 +106,3 @@ def mend(controller, overdue):
         # A reboot in the middle of a bootstrap fails it for good.
         if h.condition(machine, "InfrastructureReady").get("reason") == "BootstrapFailed":
             h.run("delete", "machine", machine["metadata"]["name"], "--wait=false")
-    lines = h.on(controller, "sinfo -hNR -o '%N %E'", timeout=30).splitlines()
-    drains = [line.split(maxsplit=1) for line in lines if "sluice" not in line.lower()]
-    for node, _ in drains:
-        h.on(controller, f"scontrol update NodeName={node} State=RESUME || true", timeout=30)
-    return [*(reason for _, reason in drains), *_clear_phantoms(controller, overdue)]
-
-
-def _clear_phantoms(controller, overdue):
-    """Slurm drops jobs that a node has lost only when that node registers.
-
-    It asks for that about twice an hour, and counts afresh at each start of slurmctld. A restart of
-    slurmd registers at once, and ends no job that is really there.
-    """
-    script = "SLURM_TIME_FORMAT=%s squeue -h -o '%i|%T|%S|%N|%r'"
-    jobs = [line.split("|") for line in h.on(controller, script, timeout=30).splitlines()]
-    running = [(int(start), node) for _, state, start, node, _ in jobs if state == "RUNNING"]
-    for node in {node for start, node in running if time.time() - start > overdue}:
-        h.on(node, "systemctl try-restart slurmd", timeout=30)
-        yield "slurmd restarted"
-    for job in (id_ for id_, *_, reason in jobs if reason == "launch failed requeued held"):
-        h.on(controller, f"scontrol release {job}", timeout=30)
-        yield "held job released"
-    # Slurm makes a job that it has requeued wait for two minutes.
-    for job in (id_ for id_, *_, reason in jobs if reason == "BeginTime"):
-        h.on(controller, f"scontrol update JobId={job} StartTime=now || true", timeout=30)
-        yield "requeued job hurried"

@@ -24,7 +24,8 @@ def _script(folder, name, seconds, code):
 
 
 class Load:
-    def __init__(self, controller, longest):
+    def __init__(self, controller, longest, requeue):
+        self._options = "" if requeue else "--no-requeue"
         self.pieces, self.moves, self._longest = [], 0, longest
         self._controller, self._doomed = controller, []
 
@@ -62,8 +63,9 @@ class Load:
         name = f"plain-{time.time_ns()}"
         script = shlex.quote(_script("/shared/chaos", name, self._length(chance, [5, 20, 40]), 0))
         with contextlib.suppress(SluiceError):
-            h.on(self._controller, f"sbatch -J {name} -o /dev/null --wrap {script}", "lab1", 30)
-            self.pieces.append(Piece(name, name, 0, False, time.time()))
+            command = f"sbatch --parsable {self._options} -J {name} -o /dev/null --wrap {script}"
+            id_ = h.on(self._controller, command, "lab1", 30)
+            self.pieces.append(Piece(name, name, 0, False, time.time(), job_id=id_))
 
     def move(self, chance):
         with contextlib.suppress(SluiceError, KeyError):

@@ -1,6 +1,5 @@
 """One chaos run, from setting the lab up to the evidence."""
 
-import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -31,17 +30,24 @@ class Settings:
     longest_work: float = 40
     faults: float = math.inf
     """The run ends early once it has had this many."""
+    kinds: tuple[str, ...] = ()
+    """The only kinds of fault. None named means all, and moves too."""
+    job_seconds: float = 15
+    """The mean time between two plain jobs."""
+    requeue: bool = True
+    """Whether Slurm may requeue a plain job, which then waits for two minutes."""
     plant: bool = False
     """Also make one duplicate and lose one job, which the checker must then find."""
 
 
 class Run:
     def __init__(self, settings, say=print):
-        self.settings, self.faults, self.mended = settings, [], collections.Counter()
+        self.settings, self.faults = settings, []
         self.planted = set()
         self._say, self._over = say, threading.Event()
         self._controller = h.controller()
-        self.load, self.history = load.Load(self._controller, settings.longest_work), History()
+        self.load = load.Load(self._controller, settings.longest_work, settings.requeue)
+        self.history = History()
 
     def evidence(self):
         with self._prepared(), self.history:
@@ -96,8 +102,8 @@ class Run:
         """Each stream has its own generator, so a seed gives the same faults in the same order."""
         streams = {
             self._pod: 1 / self.settings.pods_a_second,
-            self.load.job: 15,
-            self.load.move: 10,
+            self.load.job: self.settings.job_seconds,
+            **({} if self.settings.kinds else {self.load.move: 10}),
             self._fault: self.settings.fault_seconds,
         }
         self._table, self._deck = faults.Faults(self._controller, self.history).table, []
@@ -122,7 +128,8 @@ class Run:
         self.load.delete_due(time.time())
 
     def _fault(self, chance):
-        self._deck = self._deck or chance.sample(sorted(self._table), len(self._table))
+        kinds = sorted(self.settings.kinds or self._table)
+        self._deck = self._deck or chance.sample(kinds, len(kinds))
         kind, start = self._deck.pop(), time.time()
         seconds = chance.uniform(0.2, 1.8) * self.settings.fault_seconds
         # Its target may have gone meanwhile, and then it does not count.
@@ -145,7 +152,7 @@ class Run:
 
     def _mend(self):
         with contextlib.suppress(SluiceError):
-            self.mended.update(faults.mend(self._controller, self.settings.longest_work + 30))
+            faults.mend()
 
     def _settle(self):
         def over():
@@ -163,11 +170,12 @@ class Run:
     def _leftovers(self):
         def left():
             spools = [folder.name for folder in _SPOOL.glob("*/pods/*")]
-            return h.slurm("squeue -h -o '%j (job %i, %T, %r, on %N)'").splitlines(), spools
+            jobs = h.slurm("squeue -h -o '%j (job %i, %T, %r, on %N)'").splitlines()
+            return jobs, spools, h.slurm("sinfo -hN -t drain,down -o '%N (%T, %E)'").splitlines()
 
         h.run("delete", "--raw=/api/v1/namespaces/default/pods?labelSelector=test%3De2e")
         with contextlib.suppress(SluiceError):
-            h.until("jobs and spools to go", lambda: not any(left()), 180)
+            h.until("jobs, spools and drains to go", lambda: not any(left()), 180)
         return left()
 
     def _accounting(self, since):

@@ -350,14 +350,17 @@ def has_profile_features(host):
 
 @contextlib.contextmanager
 def unit_killed(host, unit):
-    # The drop-in keeps systemd from ending the outage.
-    folder = f"/run/systemd/system/{unit}.service.d"
-    drop_in = f"mkdir -p {folder}; printf '[Service]\\nRestart=no\\n' > {folder}/zz-off.conf"
-    on(host, f"{drop_in}; systemctl daemon-reload; systemctl kill -s KILL {unit}")
+    """Only systemd starts it again. A drop-in keeps it waiting until the block ends."""
+    folder, hold = f"/run/systemd/system/{unit}.service.d", f"/run/hold-{unit}"
+    wait = f'ExecStartPre=/bin/sh -c "while [ -e {hold} ]; do sleep 0.1; done"'
+    drop_in = f"mkdir -p {folder}; printf '[Service]\\n{wait}\\n' >{folder}/00-hold.conf"
+    on(host, f"{drop_in}; touch {hold}; systemctl daemon-reload; systemctl kill -s KILL {unit}")
     try:
         yield
     finally:
-        on(host, f"rm -r {folder}; systemctl daemon-reload; systemctl restart {unit}")
+        on(host, f"rm {hold}")
+        until(f"{unit} to be back", lambda: on(host, f"systemctl is-active {unit}"))
+        on(host, f"rm -r {folder}; systemctl daemon-reload")
 
 
 @contextlib.contextmanager

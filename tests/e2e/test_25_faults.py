@@ -96,7 +96,7 @@ def saved_jobs():
 
 
 def await_saved(pods):
-    """Else slurmctld gives a running job's id to another, and drains the node that has both."""
+    """Else the crash itself destroys jobs, whose pods then have no exit code to compare."""
     file, uids = saved_jobs(), [body["metadata"]["uid"].encode() for body in pods]
 
     def probe():

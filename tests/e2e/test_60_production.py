@@ -1,5 +1,6 @@
 """What an admin expects of a Slurm cluster."""
 
+import json
 import pathlib
 
 import pytest
@@ -65,6 +66,32 @@ def test_partitions_prolog_and_epilog_change_in_place_under_a_job():
     assert h.job_state(job.id) == "RUNNING"
     assert h.hosts_of("cluster.x-k8s.io/cluster-name=hpc") == machines
     job.open()
+
+
+def test_slurmctld_comes_back_from_a_crash_with_new_ids_and_an_admins_drain():
+    node = h.hosts_in("hpc-compute")[0]
+    h.slurm(f"scontrol update node={node} state=drain reason='Duplicate jobid'")
+    machine = h.machine_on(node)
+    # It also has Slurm save the drain.
+    assert h.plane(settings={"MailDomain": "lab.test"})["status"] == "True"
+    h.until_condition("machine", machine, "SlurmNodeFault", reason="NodeOutOfService")
+    submit = "sbatch --parsable --hold -o /dev/null --wrap true"
+    before = h.slurm(f"{submit}; {submit}; systemctl kill -s KILL slurmctld").split()
+    after = h.until("slurmctld to be back", lambda: h.slurm(submit))
+    assert int(after) > int(before[-1])
+    h.slurm(f"scancel --quiet {' '.join(before)} {after} || true")
+    assert h.drain_reason(node) == "Duplicate jobid"
+    assert "takes no jobs" in h.event_messages(machine, "NodeOutOfService")[0]
+    h.slurm(f"scontrol update node={node} state=resume")
+    h.plane(settings={"MailDomain": None})
+
+
+def test_a_lower_priority_queues_behind():
+    script = "sbatch --parsable --begin=now+1hour --nice=$n -o /dev/null --wrap true"
+    jobs = h.slurm(f"for n in 10000 100 0; do {script}; done", "lab1").split()
+    priorities = [int(h.slurm(f"squeue -h -j {job} -o %Q")) for job in jobs]
+    h.slurm(f"scancel {' '.join(jobs)}")
+    assert priorities[0] < priorities[1] < priorities[2]
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +179,22 @@ def test_accounting_records_jobs_in_mariadb():
     job = h.slurm("sbatch --parsable -o /dev/null --wrap 'exit 3'", "lab1")
     record = f"sacct -nXP -j {job} -o User,State,ExitCode"
     h.until("the record", lambda: h.slurm(record) == "lab1|FAILED|3:0")
+
+
+def test_another_release_of_slurmdbd_starts_after_a_backup_and_an_older_one_not_at_all():
+    state = h.slurm("scontrol show config | awk '/^StateSaveLocation/ {print $3}'")
+    backups = layout.SHARED / pathlib.Path(state).parent.relative_to("/shared") / "backups"
+
+    def restart_as_if_after(release):
+        record = {"version": 1, "databases": {"mariadb": {"release": release}}}
+        (backups / "releases.json").write_text(json.dumps(record))
+        return h.slurm("systemctl restart slurmdbd && echo started || true")
+
+    assert restart_as_if_after("99.05") == ""
+    assert "fatal: The accounting database is of Slurm 99.05" in h.slurm("journalctl -u slurmdbd")
+    assert restart_as_if_after("24.05") == "started"
+    assert list(backups.glob("*-before-*/slurm_acct_db/hpc_job_table.ibd"))
+    h.until("the books", lambda: "FAILED" in h.slurm("sacct -anXP -o State"))
 
 
 def test_replacing_the_controller_in_a_full_pool_keeps_the_queue_and_the_books(special_nodes):

@@ -1,13 +1,34 @@
-"""A short chaos run: each kind of fault once, with a duplicate and a lost job planted."""
+"""Short chaos runs. Nothing in them repairs Slurm."""
+
+import pytest
 
 from benchmarks.chaos import running
 from tests.e2e import harness as h
 
 
 def test_the_checker_finds_what_was_planted_and_nothing_else():
-    settings = running.Settings(seconds=150, fault_seconds=1, longest_work=8, faults=10, plant=True)
+    """Each kind of fault once, with a duplicate and a lost job planted."""
+    settings = running.Settings(
+        seconds=150, fault_seconds=1, longest_work=8, faults=10, requeue=False, plant=True
+    )
     run = running.Run(settings)
     findings, missed, _ = running.verdict(run)
     assert (findings, missed, len(run.planted)) == ([], set(), 2)
     assert len({fault.kind for fault in run.faults}) >= 9
     assert h.output_of(h.pod("after-chaos", "whoami")) == "lab1\n"
+
+
+@pytest.mark.slow
+def test_slurm_heals_from_twenty_crashes_under_a_stream_of_pods_and_plain_jobs():
+    settings = running.Settings(
+        seconds=600,
+        fault_seconds=2,
+        longest_work=8,
+        faults=20,
+        kinds=("kill slurmctld",),
+        job_seconds=2,
+    )
+    run = running.Run(settings)
+    findings, _, _ = running.verdict(run)
+    assert (findings, len(run.faults)) == ([], 20)
+    assert {piece.is_pod for piece in run.load.pieces if piece.ends} == {True, False}

@@ -12,8 +12,10 @@ JOB = Job("7", "pod-1", "FAILED", "host-2", 100, 101, 110)
 KILLED = {"ends": [], "outcomes": [("Failed", 143, "Cancelled")]}
 
 
-def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), **pod):
-    evidence = Evidence([dataclasses.replace(POD, **pod)], faults, jobs, claims, holders, left, [])
+def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), drained=(), **pod):
+    evidence = Evidence(
+        [dataclasses.replace(POD, **pod)], faults, jobs, claims, holders, left, [], drained
+    )
     return [finding.kind for finding in checking.check(evidence)[0]]
 
 
@@ -32,6 +34,8 @@ def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), **pod):
         ({"outcomes": []}, ["lost pod"]),
         ({"ends": [], "outcomes": [("Succeeded", 0, "")]}, ["guessed outcome", "wrongly killed"]),
         ({"outcomes": [("Succeeded", 0, ""), ("Failed", 42, "")]}, ["changed outcome"]),
+        ({"drained": ["host-2"]}, ["left drained"]),
+        ({"jobs": [JOB._replace(name="other"), JOB]}, ["reused id"]),
         ({"left": ["pod-1"]}, ["leaked job"]),
         ({"claims": [("h", {"id": "a"}), ("h", {"id": "b"})]}, ["double claim"]),
         ({"claims": [("h", {"id": "a", "released": True}), ("h", None), ("h", {"id": "b"})]}, []),
@@ -61,9 +65,7 @@ def test_only_a_fault_that_destroys_a_job_by_itself_excuses_its_end(fault, excus
     assert kinds(faults=[fault], **KILLED) == ([] if excused else ["wrongly killed"])
 
 
-def test_a_job_that_got_the_id_of_one_lost_in_a_crash_is_excused_only_if_it_never_started():
-    crash = [Fault("kill slurmctld", "slurmctld", 80, 85)]
-    jobs = [Job("7", "pod-0", "RUNNING", "host-2", 78, 78, None), JOB]
-    assert kinds(jobs, crash, **KILLED, starts=[]) == []
-    assert kinds([JOB], crash, **KILLED, starts=[]) == ["never ran"]
-    assert kinds(jobs, crash, **KILLED) == ["wrongly killed"]
+def test_a_crash_of_slurmctld_excuses_no_pod_that_had_not_started():
+    crash = [Fault("kill slurmctld", "slurmctld", 103, 106)]
+    assert kinds(faults=crash, **KILLED, starts=[]) == ["never ran"]
+    assert kinds(faults=crash, **KILLED, starts=[], is_pod=False) == []
