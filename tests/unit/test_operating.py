@@ -162,7 +162,7 @@ def test_slurm_fails_only_when_no_node_is_left():
         nodes = [pb.Node(name=f"n{n}", states=[state]) for n, state in enumerate(states)]
         return clusters.slurm(CHECK, pb.Cluster(known=True, nodes=nodes))[0].verdict
 
-    assert verdict("IDLE", "DRAIN") == "ok"
+    assert verdict("IDLE", "DRAIN") == "warning"
     assert (verdict("IDLE", "DOWN"), verdict("FUTURE", "DOWN")) == ("warning", "failed")
 
 
