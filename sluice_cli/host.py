@@ -44,6 +44,35 @@ def retry(
     print(f"{name} is being {done}. `sluice host list` shows the result.")
 
 
+@app.command()
+def clean(
+    name: str,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would be removed, and what left.")
+    ] = False,
+    namespace: options.Namespace = "default",
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Clean a Host whose claim is over or, for any Host, show what cleaning would do."""
+    if not dry_run:
+        retry(name, namespace, kubeconfig)
+        return
+    from capi_provider.infrastructure import playbooks
+
+    key, request = Key(namespace, name), {"action": "preview"}
+    found = options.with_api(
+        kubeconfig, lambda api: playbooks.ask_once(api, key, request), reach_hosts=True
+    )
+    if found["claim"] is None:
+        print(f"{name} has no claim on record, so cleaning would change nothing.")
+        return
+    if found["waitsFor"]:
+        print(f"Cleaning would first wait for these to end: {', '.join(found['waitsFor'])}.")
+    titles = {"removed": "Would remove or put back", "left": "Would leave, as not the claim's"}
+    for field, title in titles.items():
+        print(f"{title}:", *map(playbooks.printable, found[field] or ["nothing"]), sep="\n  ")
+
+
 class Wish(enum.StrEnum):
     ON = "on"
     OFF = "off"

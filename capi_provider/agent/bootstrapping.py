@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any
 
-from capi_provider.agent import claims, cloud_init, facts, footprint, system
+from capi_provider.agent import claims, cloud_init, facts, kubernetes, ownership, slurm, system
 from capi_provider.agent.changes import Journal
 
 SENTINEL = pathlib.Path("/run/cluster-api/bootstrap-success.complete")
@@ -33,13 +33,11 @@ def request(claim: str, plan: dict[str, Any], patience: float) -> dict[str, Any]
         if claims.has_ended(claim) or holder not in (None, claim):
             return _failed("The host belongs to another claim, so nothing was run")
         if holder is None:
-            if busy := facts.schedulers():
-                return _failed(f"The host already runs {', '.join(busy)}, so nothing was run")
-            claims.prepare()
-            system.save(claims.BASELINE, footprint.survey(Journal(claims.FOLDER)))
-            system.save(claims.PLAN, plan)
-            claims.begin(claim)
+            if cause := _objection(plan):
+                return {"state": "refused", "cause": cause}
+            ownership.begin(claim)
         if not claims.STARTED.exists():
+            system.save(claims.PLAN, plan)
             _launch()
     deadline = time.monotonic() + patience
     while (result := _result()) is None and time.monotonic() < deadline:
@@ -63,9 +61,42 @@ def execute() -> None:
             result = {"state": "succeeded", "warning": _apply(plan)}
         except (StepFailed, OSError, LookupError, subprocess.SubprocessError) as error:
             result = _failed(str(error))
+        ownership.Ownership().seal()
         ending = claims.OUTPUT.read_bytes()[-_OUTPUT_BYTES:].decode(errors="replace")
         ending = cloud_init.CHATTER.sub("", ending)
         system.save(claims.RESULT, {**result, "output": ending})
+
+
+def _objection(plan: dict[str, Any]) -> str:
+    """Why the plan must not be run here, if it must not: cleaning could not undo it."""
+    if busy := facts.schedulers():
+        return f"The host already runs {', '.join(busy)}. Take it out of that cluster"
+    paths = [file["path"] for file in plan["files"]]
+    homes = [_home(user) for user in plan["users"] if user["keys"]]
+    mounted = [os.path.realpath(entry[1]) for entry in plan["mounts"]]
+    for path in [*paths, *homes]:
+        hidden = path in homes and any(system.is_below(path, point) for point in mounted)
+        if hidden or system.is_shared(path):
+            return (
+                f"{path} is on a file system that is not known to be local, where Sluice undoes "
+                "nothing. Make it local, or take its file or SSH key out of the bootstrap data"
+            )
+    folders = [
+        *(kubernetes.KEY_FOLDERS if kubernetes.is_set_up_by(paths) else ()),
+        *(slurm.FOLDERS if slurm.is_set_up_by(paths) else ()),
+    ]
+    for folder in folders:
+        if cause := system.obstacle(pathlib.Path(folder)):
+            remedy = "Put a local folder there, or a bind mount of one"
+            return f"Cleaning could not remove the keys in {folder}, as {cause}. {remedy}"
+    return ""
+
+
+def _home(user: dict[str, Any]) -> str:
+    try:
+        return pwd.getpwnam(user["name"]).pw_dir
+    except KeyError:
+        return str(user["home"])
 
 
 def _launch() -> None:
@@ -98,6 +129,8 @@ def _apply(plan: dict[str, Any]) -> str:
     deadline = time.monotonic() + plan["timeout"]
     # /run outlives a claim on a host that was not rebooted.
     SENTINEL.unlink(missing_ok=True)
+    if slurm.is_set_up_by(file["path"] for file in plan["files"]):
+        slurm.watch(journal)
     if "cloudConfig" in plan:
         with cloud_init.prepared(plan, journal) as script:
             warning = _run_script("cloud-init", script, deadline)
@@ -174,7 +207,7 @@ def _add_user(journal: Journal, user: dict[str, Any]) -> None:
             with contextlib.suppress(KeyError):
                 grp.getgrnam(group)
                 continue
-            subprocess.run(["groupadd", "--", group], check=True)
+            journal.add_group(group)
         journal.add_user(name, user["home"], user["options"])
         if user["password"]:
             line = f"{name}:{user['password']}\n".encode()

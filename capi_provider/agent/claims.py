@@ -16,6 +16,8 @@ BASELINE = FOLDER / "baseline.json"
 STARTED = FOLDER / "started"
 RESULT = FOLDER / "result.json"
 OUTPUT = FOLDER / "bootstrap.log"
+# What must outlast a claim, in a folder for each, until the admin deletes it.
+KEPT = FOLDER.parent / "kept"
 BOOTSTRAP_UNIT = "sluice-bootstrap.service"
 
 _ENDED = FOLDER.parent / "ended-claims.json"
@@ -57,3 +59,11 @@ def end(claim: str) -> None:
     if facts.claim_id() in (None, claim):
         facts.CLAIM_FILE.unlink(missing_ok=True)
         system.remove(FOLDER)
+
+
+def keep(path: pathlib.Path, kept: pathlib.Path, *, move: bool = True) -> None:
+    """Put something into the folder that only root can enter, and that cleaning leaves."""
+    KEPT.mkdir(mode=0o700, exist_ok=True)
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    program = ("mv", "--backup=numbered") if move else ("cp", "--archive")
+    system.require(*program, "--no-target-directory", "--", str(path), str(kept))

@@ -1,43 +1,93 @@
-"""Takes a claim's traces off the host, then looks again to verify that they are gone."""
+"""Takes a claim's traces off the host, then looks again to verify that they are gone.
+
+Only what `ownership` ties to the claim is removed. Whatever else is new is left, and is listed.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pathlib
-import re
 import signal
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from capi_provider.agent import claims, facts, footprint, system
-from capi_provider.agent.changes import Journal
+from capi_provider.agent import (
+    claims,
+    facts,
+    kubernetes,
+    leftovers,
+    ownership,
+    pod_network,
+    scratch,
+    slurm,
+    system,
+    traces,
+)
+from capi_provider.agent.traces import Trace
 
-_FIRST_USER = 1000
+# How many items of each list the manager is told. The record on the host has all.
+LISTED = 100
+RECORD = claims.FOLDER.parent / "last-cleaning.json"
+
 _KILL_SECONDS = 10
-_CONTAINER_GROUP = re.compile(r"/(kubepods|k8s\.io)")
-_SERVICE_GROUP = re.compile(r"/system\.slice/(?!slurm|ssh|cron|atd)[^/\n]+\.service")
-# The system mounts and unmounts below these by itself.
-_SYSTEM_MOUNTS = ("/proc", "/sys", "/run/user", "/run/credentials", "/snap", "/var/lib/docker")
-_CTR = ("ctr", "--namespace=k8s.io")
 _MESH = pathlib.Path("/var/lib/sluice/mesh/program.pyz")
+# A bootstrap's commands leave a script here for each change that they make outside the journal.
+_UNDO = pathlib.Path("/etc/sluice/undo.d")
+_RECORD_VERSION = 1
 
 
 def request(claim: str, *, force: bool) -> dict[str, Any]:
     with claims.lock("claim"):
+        record = system.load(RECORD, {})
+        if record.get("claim") != claim:
+            record = {"version": _RECORD_VERSION, "claim": claim, "removed": [], "left": []}
+        residue: list[str] = []
         if facts.claim_id() == claim:
+            # Not even by force: the two clusters may share munge, containerd and their folders.
+            if others := ownership.strangers():
+                return {"state": "inUse", "schedulers": others}
             # The last guard of running jobs, for when Slurm's own drain was bypassed.
             if not force and facts.has_jobs():
                 return {"state": "busy", "cause": "Slurm jobs still run on the host"}
-            residue = Cleaner(system.load(claims.BASELINE), Journal(claims.FOLDER)).clean()
-            if residue and not force:
-                return {"state": "dirty", "residue": residue}
+            cleaner = Cleaner(claim)
+            residue = cleaner.clean(force=force)
+            removed = dict.fromkeys([*record["removed"], *cleaner.removed])
+            record.update(removed=list(removed), left=cleaner.left())
+            system.save(RECORD, record)
         # The tunnels are set up before the bootstrap, so there may be no claim on record.
-        if facts.claim_id() in (None, claim) and (residue := _leave_mesh()) and not force:
-            return {"state": "dirty", "residue": residue}
+        if facts.claim_id() in (None, claim) and (force or not residue):
+            residue += _leave_mesh()
+        if residue and not force:
+            return {**_summary(record), "state": "dirty", "residue": residue}
         claims.end(claim)
-        return {"state": "foreign" if facts.claim_id() or facts.schedulers() else "clean"}
+        is_free = not (facts.claim_id() or facts.schedulers())
+        return {**_summary(record), "state": "clean" if is_free else "foreign"}
+
+
+def _summary(record: dict[str, Any]) -> dict[str, Any]:
+    lists = {name: record[name] for name in ("removed", "left")}
+    counts = {f"{name}Count": len(items) for name, items in lists.items()}
+    return {**{name: items[:LISTED] for name, items in lists.items()}, **counts}
+
+
+def preview() -> dict[str, Any]:
+    """What a cleaning would do now. It changes nothing."""
+    with claims.lock("claim"):
+        claim = facts.claim_id()
+        if claim is None:
+            return {"claim": None}
+        cleaner = Cleaner(claim)
+        mesh = ["WireGuard's tunnels"] if _MESH.exists() else []
+        return {
+            "claim": claim,
+            "removed": [*dict.fromkeys(trace.name for trace in cleaner.remaining()), *mesh],
+            "left": cleaner.left(),
+            "waitsFor": ownership.strangers() or (["Slurm jobs"] if facts.has_jobs() else []),
+        }
 
 
 def _leave_mesh() -> list[str]:
@@ -49,106 +99,142 @@ def _leave_mesh() -> list[str]:
 
 
 class Cleaner:
-    def __init__(self, baseline: dict[str, Any], journal: Journal) -> None:
-        self._baseline = baseline
-        self._journal = journal
-        self._units = [claims.BOOTSTRAP_UNIT, *journal.units(), *baseline["units"]]
-        self._own_mounts = journal.mount_points()
+    def __init__(self, claim: str) -> None:
+        self.removed: list[str] = []
+        self._claim, self._owned = claim, ownership.Ownership()
+        self._before, self._journal = self._owned.before, self._owned.journal
+        self._causes: dict[str, str] = {}
+        slurm.settle(self._journal, is_slurm=self._owned.is_slurm)
 
-    def clean(self) -> list[str]:
+    def clean(self, *, force: bool) -> list[str]:
         """Return what remains."""
-        system.run("systemctl", "stop", claims.BOOTSTRAP_UNIT)
+        self._owned.save()
         containers = self._remove_containers()
         self._stop_units()
         self._kill_processes()
-        for mount in reversed(self._mounts()):
-            system.run("umount", "--", mount, timeout=30)
-        for path in self._files():
-            with contextlib.suppress(OSError):
-                system.remove(path)
-        changes = self._journal.undo()
+        self._remove(self._scripts())
+        # A script that failed will need the claim's files for its next try.
+        if force or not any(self._scripts()):
+            for step in self._steps():
+                self._remove(step())
+            self._keep_backups()
         system.run("systemctl", "daemon-reload")
-        self._restart_units()
-        return [
-            *(f"container {name[:12]}" for name in containers),
-            *(f"service {name}" for name in self._new_units("active")),
-            *(f"process {process.pid} ({process.name})" for process in self._processes()),
-            *(f"mount {path}" for path in self._mounts()),
-            *(f"file {path}" for path in self._files()),
-            *(f"change to {change}" for change in changes),
-        ]
+        remaining = [*containers, *self._others()]
+        if before := [unit for unit in self._units() if self._before.was(unit, "active")]:
+            system.run("systemctl", "start", "--no-block", "--", *before)
+        names = dict.fromkeys(trace.name for trace in remaining)
+        self.removed = [name for name in self.removed if name not in names]
+        return [f"{n} ({self._causes[n]})" if n in self._causes else n for n in names]
 
-    def _new_units(self, state: str) -> list[str]:
-        before = self._baseline["units"]
-        now = system.unit_states(self._units)
-        return [n for n in self._units if now[n][state] and not before.get(n, {}).get(state)]
+    def remaining(self) -> Iterator[Trace]:
+        if self._owned.is_kubernetes:
+            yield from kubernetes.containers()
+        yield from self._others()
+
+    def _others(self) -> Iterator[Trace]:
+        """All but the containers, which show only while containerd runs."""
+        for unit, states in system.unit_states(self._units()).items():
+            if self._before.differs(unit, states):
+                yield Trace(f"service {unit}", tuple)
+        for step in (self._processes, self._scripts, *self._steps()):
+            yield from step()
+
+    def left(self) -> list[str]:
+        doomed = {trace.path for step in self._steps() for trace in step() if trace.path}
+        return leftovers.of(self._owned, self._claim, doomed)
+
+    def _steps(self) -> list[Callable[[], Iterable[Trace]]]:
+        return [self._mounts, self._scratch, self._state, self._journal.traces]
+
+    def _remove(self, found: Iterable[Trace]) -> None:
+        for trace in found:
+            try:
+                trace.remove()
+                self.removed.append(trace.name)
+            # A user can nest folders more deeply than Python recurses.
+            except (OSError, RecursionError) as error:
+                self._causes[trace.name] = getattr(error, "strerror", None) or str(error)
+
+    def _units(self) -> list[str]:
+        shared = {kubernetes.CONTAINERD} if kubernetes.is_containerd_shared() else set()
+        units = self._owned.units - shared
+        return sorted(unit for unit in units if "@." not in unit)
+
+    def _remove_containers(self) -> list[Trace]:
+        """Return those that remain."""
+        system.run("systemctl", "stop", claims.BOOTSTRAP_UNIT)
+        if not self._owned.is_kubernetes:
+            return []
+        self._stop([kubernetes.KUBELET])
+        if system.run("systemctl", "start", kubernetes.CONTAINERD).returncode:
+            return []
+        self._remove(kubernetes.containers())
+        return list(kubernetes.containers())
 
     def _stop_units(self) -> None:
-        if enabled := self._new_units("enabled"):
+        """Those that ran before stop too: they hold the claim's keys and pods in memory."""
+        states = system.unit_states(self._units())
+        enabled = [u for u in states if states[u]["enabled"] and not self._before.was(u, "enabled")]
+        if enabled:
             # By their links alone: the SysV helper that `systemctl disable` runs takes seconds.
             system.run(
                 "env", "SYSTEMCTL_SKIP_SYSV=1", "systemctl", "disable", "--no-reload", *enabled
             )
-        # Those that ran before hold the claim's keys in memory, so they stop too.
-        states = system.unit_states(self._units)
-        keep = {"containerd.service"} - set(self._new_units("active"))
-        if active := [name for name in self._units if states[name]["active"] and name not in keep]:
+        self._stop(list(states))
+        system.run("systemctl", "reset-failed", "--", *states)
+
+    def _stop(self, units: list[str]) -> None:
+        if active := [unit for unit, is_ in system.unit_states(units).items() if is_["active"]]:
             system.run("systemctl", "stop", "--", *active)
-        system.run("systemctl", "reset-failed", "--", *self._units)
+            self.removed += [f"service {u}" for u in active if not self._before.was(u, "active")]
 
-    def _restart_units(self) -> None:
-        if before := [name for name, was in self._baseline["units"].items() if was["active"]]:
-            system.run("systemctl", "start", "--no-block", "--", *before)
-
-    def _remove_containers(self) -> list[str]:
-        """Return those that remain. Images stay, so that the next start is quick."""
-        if not pathlib.Path("/var/lib/kubelet/pods").exists():
-            return []
-        system.run("systemctl", "stop", "kubelet.service")
-        if system.run("systemctl", "start", "containerd.service").returncode:
-            return []
-        if tasks := system.run(*_CTR, "tasks", "list", "--quiet").stdout.split():
-            system.run(*_CTR, "tasks", "delete", "--force", *tasks)
-        if names := system.run(*_CTR, "containers", "list", "--quiet").stdout.split():
-            system.run(*_CTR, "containers", "delete", *names)
-            # Its CRI plugin remembers the pods until it restarts.
-            if self._baseline["units"]["containerd.service"]["active"]:
-                system.run("systemctl", "restart", "containerd.service")
-        return system.run(*_CTR, "containers", "list", "--quiet").stdout.split()
-
-    def _processes(self) -> list[system.Process]:
-        known = set(self._baseline["processes"])
-        operator = int(os.environ.get("SUDO_UID", 0))
-        found = []
+    def _processes(self) -> Iterator[Trace]:
         for process in system.processes():
-            of_user = process.uid >= _FIRST_USER and not _SERVICE_GROUP.search(process.cgroups)
-            of_login = process.uid == operator and "slurm" not in process.cgroups
-            of_scheduler = _CONTAINER_GROUP.search(process.cgroups) or (
-                process.name == "slurmstepd" and process.uid == 0
-            )
-            if process.identity not in known and (of_scheduler or (of_user and not of_login)):
-                found.append(process)
-        return found
+            if process.identity not in self._before.processes and self._owned.holds(process):
+                yield Trace(leftovers.name_of(process), functools.partial(_kill, process.pid))
 
     def _kill_processes(self) -> None:
         deadline = time.monotonic() + _KILL_SECONDS
-        while (doomed := self._processes()) and time.monotonic() < deadline:
-            for process in doomed:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process.pid, signal.SIGKILL)
+        while (doomed := list(self._processes())) and time.monotonic() < deadline:
+            self._remove(doomed)
             time.sleep(0.02)
 
-    def _mounts(self) -> list[str]:
-        """Mounts that are new, but for those that the admin's fstab or an automounter made."""
-        mounts = system.mounts()
-        listed = system.run("findmnt", "--fstab", "--noheadings", "--output=TARGET").stdout
-        kept = {*self._baseline["mounts"], *listed.splitlines()} - set(self._own_mounts)
-        automatic = [*_SYSTEM_MOUNTS, *(m.path for m in mounts if m.type == "autofs")]
-        return [
-            mount.path
-            for mount in mounts
-            if mount.path not in kept and not any(system.is_below(mount.path, a) for a in automatic)
-        ]
+    def _scripts(self) -> Iterator[Trace]:
+        for script in self._before.written_since(str(_UNDO)):
+            yield Trace(f"what {script} undoes", functools.partial(self._run_script, script))
 
-    def _files(self) -> list[pathlib.Path]:
-        return list(footprint.entries(set(self._baseline["entries"])))
+    def _run_script(self, script: pathlib.Path) -> None:
+        self.removed += system.require("sh", str(script)).splitlines()
+        script.unlink()
+
+    def _mounts(self) -> Iterator[Trace]:
+        for mount in reversed(system.mounts()):
+            if self._owned.is_mounted(mount):
+                unmount = ("timeout", "30", "umount", "--no-canonicalize", "--", mount.path)
+                yield traces.command(f"mount {mount.path}", *unmount, path=mount.path)
+
+    def _scratch(self) -> Iterator[Trace]:
+        # An account that a service runs as, such as postgres, keeps that service's files there.
+        others = (p for p in system.processes() if not self._owned.holds(p))
+        accounts = self._owned.accounts - {p.uid for p in others if ownership.is_service(p)}
+        yield from scratch.files(accounts, self._before)
+        yield from scratch.shared_memory(accounts, self._before)
+
+    def _state(self) -> Iterator[Trace]:
+        yield from map(traces.file, self._before.written_since(ownership.SENTINELS))
+        if self._owned.is_slurm:
+            yield from slurm.files(self._claim, self._before)
+        if self._owned.is_kubernetes:
+            yield from pod_network.state(self._before)
+            yield from kubernetes.files(self._before)
+
+    def _keep_backups(self) -> None:
+        """The only copy of what a file held before the claim must not go with the journal."""
+        for path, _, backup in self._journal.left():
+            if backup:
+                claims.keep(backup, leftovers.kept_copy(self._claim, path), move=False)
+
+
+def _kill(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)

@@ -48,18 +48,20 @@ def _expect(plan: dict[str, Any], journal: Journal) -> None:
     # It holds the commands, and so perhaps secrets, and a power cut would leave it there.
     journal.expect(_COMMANDS)
     for file in plan["files"]:
-        journal.expect(pathlib.Path(file["path"]))
+        journal.expect(pathlib.Path(file["path"]).resolve(), append=file["append"])
     if plan["mounts"]:
-        journal.expect(pathlib.Path("/etc/fstab"))
+        journal.expect(pathlib.Path("/etc/fstab"), append=True)
     mounted = {mount.path for mount in system.mounts()}
     for point in (os.path.realpath(entry[1]) for entry in plan["mounts"]):
         if point not in mounted:
             journal.expect_folders(pathlib.Path(point))
             journal.note_mount(point)
     if plan["users"]:
-        journal.expect(_SUDOERS)
+        journal.expect(_SUDOERS, append=True)
     for user in plan["users"]:
         try:
-            journal.expect(pathlib.Path(pwd.getpwnam(user["name"]).pw_dir, ".ssh/authorized_keys"))
+            home = pwd.getpwnam(user["name"]).pw_dir
+            if user["keys"]:
+                journal.expect(pathlib.Path(home, ".ssh/authorized_keys"), append=True)
         except KeyError:
             journal.expect_user(user["name"], user["home"])

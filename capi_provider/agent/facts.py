@@ -14,12 +14,12 @@ import uuid
 from typing import Any
 
 CLAIM_FILE = pathlib.Path("/var/lib/sluice/claim/claim.json")
-KUBELET_LOGIN = pathlib.Path("/etc/kubernetes/kubelet.conf")
-_DAEMONS = re.compile(
-    r"(slurmd|slurmctld|slurmstepd|kubelet|kubelite|k3s|rke2|k0s"
-    r"|pbs_mom|sge_execd|sbatchd|condor_startd)(?:-(?:wlm|server|agent))?"
-)
-_PODS = re.compile(rb"/(kubepods|k8s\.io)")
+_KUBELET_LOGIN = pathlib.Path("/etc/kubernetes/kubelet.conf")
+KUBELETS = ("kubelet", "kubelite", "k3s", "rke2", "k0s")
+_SLURM = ("slurmd", "slurmstepd", "slurmctld", "slurmdbd", "sackd")
+_OTHERS = ("pbs_mom", "sge_execd", "sbatchd", "condor_startd")
+_DAEMONS = re.compile(f"({'|'.join(KUBELETS + _SLURM + _OTHERS)})(-wlm|-server|-agent)?")
+_PODS = re.compile(r"/(kubepods|k8s\.io)")
 _FAILING_SECONDS = 2
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -34,7 +34,7 @@ def gather() -> dict[str, Any]:
         "memoryMiB": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
         "python": platform.python_version(),
         "claimID": claim_id(),
-        "bootID": pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        "bootID": boot_id(),
         "systemUUID": _system_uuid(),
         "systemd": pathlib.Path("/run/systemd/system").is_dir(),
         "schedulers": schedulers(),
@@ -46,6 +46,10 @@ def architecture() -> str:
     return _ARCHITECTURES.get(platform.machine(), platform.machine())
 
 
+def boot_id() -> str:
+    return pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def claim_id() -> str | None:
     try:
         return str(json.loads(CLAIM_FILE.read_text())["id"])
@@ -55,42 +59,43 @@ def claim_id() -> str | None:
 
 def schedulers() -> list[str]:
     """What shows the host to be serving some cluster, wherever that keeps its files."""
-    found = set(scheduler_processes().values())
+    found = set(lasting(scan()).values())
     # A kubelet that is stopped for the moment still belongs to its cluster.
-    if KUBELET_LOGIN.exists():
+    if _KUBELET_LOGIN.exists():
         found.add("kubelet")
     return sorted(found)
 
 
-def scheduler_processes() -> dict[int, str]:
-    """By process id. A pod counts too, as it outlives a kubelet that is stopped."""
-    found = _scan()
-    # Packages leave a daemon with no configuration starting, and failing, every few seconds.
+def lasting(found: dict[int, str]) -> dict[int, str]:
+    """Packages leave a daemon with no configuration starting, and failing, every few seconds."""
     if found and (age := max(map(_age, found))) < _FAILING_SECONDS:
         time.sleep(_FAILING_SECONDS - age)
-        found = {pid: name for pid, name in _scan().items() if pid in found}
+        return {pid: name for pid, name in scan().items() if pid in found}
     return found
 
 
 def has_jobs() -> bool:
-    for pid, name in _scan().items():
+    for pid, name in scan().items():
         with contextlib.suppress(OSError):
             # With cgroup v2, one sleeps for ever to hold the scope open.
-            is_step = name == "slurmstepd" and b"infinity\0" not in _read(pid, "cmdline")
-            if is_step and b"\nUid:\t0\t" in _read(pid, "status"):
+            is_step = name == "slurmstepd" and "infinity\0" not in _read(pid, "cmdline")
+            if is_step and "\nUid:\t0\t" in _read(pid, "status"):
                 return True
     return False
 
 
-def _scan() -> dict[int, str]:
+def is_pod(cgroups: str) -> bool:
+    # The host may itself be in a pod.
+    return bool(_PODS.search(cgroups) and not _PODS.search(_read(1, "cgroup")))
+
+
+def scan() -> dict[int, str]:
+    """The schedulers' processes, by id. A pod counts, as it outlives a kubelet that is stopped."""
     found = {}
-    # The host may itself be a pod, or a container in one.
-    nested = _PODS.search(_read(1, "cgroup"))
     for pid in (int(folder.name) for folder in pathlib.Path("/proc").glob("[0-9]*")):
         with contextlib.suppress(OSError):
-            daemon = _DAEMONS.fullmatch(_read(pid, "comm").decode(errors="replace").strip())
-            is_pod = not nested and _PODS.search(_read(pid, "cgroup"))
-            if (daemon or is_pod) and _stat(pid)[0] != b"Z":
+            daemon = _DAEMONS.fullmatch(_read(pid, "comm").strip())
+            if (daemon or is_pod(_read(pid, "cgroup"))) and _stat(pid)[0] != "Z":
                 found[pid] = daemon[1] if daemon else "pods"
     return found
 
@@ -103,12 +108,12 @@ def _age(pid: int) -> float:
     return max(0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)
 
 
-def _stat(pid: int) -> list[bytes]:
-    return _read(pid, "stat").rpartition(b") ")[2].split()
+def _stat(pid: int) -> list[str]:
+    return _read(pid, "stat").rpartition(") ")[2].split()
 
 
-def _read(pid: int, name: str) -> bytes:
-    return pathlib.Path(f"/proc/{pid}/{name}").read_bytes()
+def _read(pid: int, name: str) -> str:
+    return pathlib.Path(f"/proc/{pid}/{name}").read_text(errors="replace")
 
 
 def _system_uuid() -> str | None:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from capi_provider.agent import bootstrapping, claims, cleaning, facts, system
+from capi_provider.agent import bootstrapping, claims, cleaning, facts, ownership, system
 
 
 def _handle(request: dict[str, Any]) -> dict[str, Any]:
@@ -16,7 +16,8 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
     if request["action"] == "bootstrap":
         return bootstrapping.request(request["claim"], request["plan"], request["patience"])
     if request["action"] == "reboot":
-        return {"error": _end_boot("reboot")}
+        others = ownership.strangers()
+        return {"error": f"it runs {', '.join(others)}" if others else _end_boot("reboot")}
     if request["action"] == "poweroff":
         with claims.lock("claim"):
             # They may be someone else's, which no Site lists.
@@ -24,6 +25,8 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
                 return {"error": "it runs virtual machines"}
             busy = facts.claim_id() or facts.schedulers()
             return {"error": "it serves a cluster" if busy else _end_boot("poweroff")}
+    if request["action"] == "preview":
+        return cleaning.preview()
     return cleaning.request(request["claim"], force=request["force"])
 
 

@@ -13,15 +13,22 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
-_SHARED_TYPES = re.compile(r"nfs4?|cifs|smb3|ceph|lustre|gpfs|beegfs|wekafs|panfs|9p|fuse\..*")
+_KERNEL_THREAD = 0x200000
+# Any other type may be one that other machines see.
+_LOCAL_TYPES = (
+    *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs"),
+    *("vfat", "exfat", "tmpfs", "ramfs", "devtmpfs", "rootfs", "overlay"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Process:
     pid: int
+    parent: int
     started: str
     uid: int
     name: str
+    command: str
     cgroups: str
 
     @property
@@ -29,32 +36,55 @@ class Process:
         """Unlike a pid, this is not reused."""
         return f"{self.pid}@{self.started}"
 
+    @property
+    def units(self) -> list[str]:
+        """The slices that it is in, and then its service or scope. Instances lose their names."""
+        found = re.search(r"^\d+:name=systemd:(.*)", self.cgroups, re.MULTILINE)
+        found = found or re.search(r"^0::(.*)", self.cgroups, re.MULTILINE)
+        names = found[1].split("/") if found else []
+        return [re.sub(r"@.*\.", "@.", name) for name in names if name]
+
 
 @dataclasses.dataclass(frozen=True)
 class Mount:
     path: str
     type: str
+    # The file system, and the folder of it that shows here.
+    device: str = ""
+    root: str = "/"
+    options: str = ""
 
 
 def processes() -> list[Process]:
+    """Without zombies and the kernel's threads."""
     found = []
     for folder in pathlib.Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
-            head, _, tail = (folder / "stat").read_text(errors="replace").rpartition(") ")
-            fields = tail.split()
-            uid = (folder / "status").read_text(errors="replace").split("\nUid:")[1].split()[0]
-            if fields[0] != "Z":
-                name, cgroups = head.partition("(")[2], (folder / "cgroup").read_text()
-                found.append(Process(int(folder.name), fields[19], int(uid), name, cgroups))
+            stat, status, command, cgroups = (
+                (folder / name).read_text(errors="replace")
+                for name in ("stat", "status", "cmdline", "cgroup")
+            )
+            head, _, tail = stat.rpartition(") ")
+            fields, uid = tail.split(), int(status.split("\nUid:")[1].split()[0])
+            if fields[0] != "Z" and not int(fields[6]) & _KERNEL_THREAD:
+                pid, name = int(folder.name), head.partition("(")[2]
+                words = command.replace("\0", " ")
+                found.append(Process(pid, int(fields[1]), fields[19], uid, name, words, cgroups))
     return found
 
 
 def mounts() -> list[Mount]:
     found = []
-    for line in os.fsdecode(pathlib.Path("/proc/self/mounts").read_bytes()).split("\n")[:-1]:
-        _, path, kind = line.split(" ")[:3]
-        found.append(Mount(re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), path), kind))
+    for line in os.fsdecode(pathlib.Path("/proc/self/mountinfo").read_bytes()).split("\n")[:-1]:
+        line_start, _, line_end = line.partition(" - ")
+        device, root, path = map(_unescaped, line_start.split(" ")[2:5])
+        kind, _, options = line_end.split(" ")[:3]
+        found.append(Mount(path, kind, device, root, options))
     return found
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), text)
 
 
 def is_below(path: str, folder: str) -> bool:
@@ -62,11 +92,36 @@ def is_below(path: str, folder: str) -> bool:
 
 
 def is_shared(path: str) -> bool:
-    """Whether other machines see this path too."""
-    real = os.path.realpath(path)
-    above = [mount for mount in reversed(mounts()) if is_below(real, mount.path)]
+    """Whether other machines may see this path too: its file system is not known to be local."""
+    return _is_shared(os.path.realpath(path))
+
+
+def _is_shared(path: str) -> bool:
+    above = [mount for mount in reversed(mounts()) if is_below(path, mount.path)]
     nearest = max(above, key=lambda mount: len(mount.path), default=None)
-    return nearest is not None and _SHARED_TYPES.fullmatch(nearest.type) is not None
+    return nearest is None or nearest.type not in _LOCAL_TYPES
+
+
+def obstacle(folder: pathlib.Path) -> str:
+    """Why cleaning may not work in this folder, if it may not."""
+    # The mounts come first, as even a look at a dead file server would hang.
+    if _is_shared(str(folder)):
+        return "it is on a file system that is not known to be local"
+    for step in [*reversed(folder.parents), folder]:
+        if step.is_symlink():
+            return "it is a link" if step == folder else f"{step} is a link"
+    return ""
+
+
+def entries(folder: pathlib.Path) -> list[tuple[pathlib.Path, os.stat_result]]:
+    """What a folder holds, but for mount points. Links stand for themselves."""
+    found, mounted = [], {mount.path for mount in mounts()}
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        for path in sorted(folder.iterdir()):
+            with contextlib.suppress(FileNotFoundError):
+                if str(path) not in mounted:
+                    found.append((path, path.lstat()))
+    return found
 
 
 def remove(path: pathlib.Path) -> None:
@@ -77,19 +132,29 @@ def remove(path: pathlib.Path) -> None:
         shutil.rmtree(path)
 
 
-def run(*argv: str, timeout: float = 120) -> subprocess.CompletedProcess[str]:
+def run(*argv: str, timeout: float = 120, stdin: str = "") -> subprocess.CompletedProcess[str]:
     """Never raises: a later check of the result is what counts."""
     try:
         return subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
+            argv, input=stdin, capture_output=True, errors="replace", timeout=timeout
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(argv, 127, "", str(error))
 
 
+def require(*argv: str, stdin: str = "") -> str:
+    """Return what the command prints, or raise OSError with its complaint."""
+    done = run(*argv, stdin=stdin)
+    if done.returncode:
+        raise OSError(done.stderr.strip()[-200:] or f"exit status {done.returncode}")
+    return done.stdout
+
+
 def unit_states(units: Iterable[str]) -> dict[str, dict[str, bool]]:
     """Whether each unit is active, and whether it is enabled."""
     names = list(units)
+    if not names:
+        return {}
     shown = run("systemctl", "show", "--property=ActiveState,UnitFileState", "--", *names)
     blocks = shown.stdout.split("\n\n")
     if len(blocks) != len(names):

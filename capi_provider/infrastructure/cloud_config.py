@@ -31,7 +31,7 @@ _INSTALL = """set -e
 if command -v apt-get >/dev/null; then
   export DEBIAN_FRONTEND=noninteractive
   apt-get update -q
-  [ $# = 0 ] || apt-get install -qy -o DPkg::Lock::Timeout=300 "$@"
+  [ $# = 0 ] || apt-get install -qy --no-remove -o DPkg::Lock::Timeout=300 "$@"
 else
   [ $# = 0 ] || dnf install -y "$@"
 fi
@@ -180,7 +180,7 @@ def read(
     }
     if cloud_init:
         steps["cloudConfig"] = _for_cloud_init(document, files)
-        steps["files"] = [{"path": file["path"]} for file in files]
+        steps["files"] = [{"path": file["path"], "append": file["append"]} for file in files]
     private = [base64.b64decode(file["data"]) for file in files if not file["mode"] & 0o004]
     words = _SECRET_WORD.findall(b"\n".join(private).decode(errors="replace"))
     return Plan(steps, frozenset(words))

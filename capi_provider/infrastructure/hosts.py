@@ -2,15 +2,18 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import dataclasses
+import functools
 import math
 import pathlib
 import random
 import time
 from typing import NoReturn
 
+from capi_provider.agent import facts
 from capi_provider.infrastructure import reset_hook, ssh
-from capi_provider.infrastructure.playbooks import Agents
+from capi_provider.infrastructure.playbooks import Agents, printable
 from capi_provider.power.bmcs import Bmcs
 from capi_provider.power.shells import Shells
 from capi_provider.power.switching import Switch
@@ -19,7 +22,7 @@ from capi_provider.sites.links import Links
 from sluice.control.reconciling import Problem, Reconciler, Waiting
 from sluice.control.runtime import Runtime
 from sluice.errors import SluiceError
-from sluice.resources.hosts import Claim, Facts, Host, HostPhase
+from sluice.resources.hosts import Claim, Cleaning, Facts, Host, HostPhase
 from sluice.resources.kinds import Json, Key
 from sluice.ssh import SshError, fingerprint
 
@@ -28,7 +31,11 @@ _RETRY_SECONDS = 5
 # Repeated failed logins get an address banned, so a refused key is tried again only when it
 # changes, or after this long.
 _REFUSED_SECONDS = 120
-_RETRYING = ("CannotClean", "JobsRunning")
+_RETRYING = ("CannotClean", "JobsRunning", "InUse")
+_RUNS_MANAGER = (
+    "Sluice's manager runs on this machine, and must not clean it or switch it off. Run the "
+    "manager elsewhere, or remove the Host."
+)
 _MIN_PYTHON = (3, 9)
 
 
@@ -180,7 +187,7 @@ class HostReconciler(Reconciler[Host]):
         if claim.force:
             await self.event(host, "ForceReleased", "Released without verifying.", warning=True)
         else:
-            await self.event(host, "Cleaned", f"Verified clean after {claim.machine}.")
+            await self.event(host, "Cleaned", _cleaned(host, claim))
 
     async def _clean(self, host: Host, claim: Claim) -> str:
         """Return the id of the boot in which the Host was found clean, if it is ours to reset."""
@@ -189,6 +196,8 @@ class HostReconciler(Reconciler[Host]):
             await self._show(host, "Cleaning", f"Cleaning up after {claim.machine}.")
         try:
             boot = str((await self._check(host)).facts["bootID"])
+            if boot == _own_boot():
+                raise Problem("RunsManager", _RUNS_MANAGER)
             request = {"action": "clean", "claim": claim.id, "force": bool(claim.force)}
             reply = await self._agents.ask(await ssh.Target.of(self.api, host), request)
         except (Problem, SshError) as error:
@@ -197,15 +206,27 @@ class HostReconciler(Reconciler[Host]):
             host.status.phase = HostPhase.QUARANTINED
             message = f"The Host is cleaned as soon as it can be. {error}"
             raise Problem("CannotClean", message, retry=_RETRY_SECONDS) from None
+        if "removed" in reply:
+            await self._record(host, claim, reply)
+        # A borrower who is root could fake another's claim, to get round the reset. So it waits.
+        unsure = reply["state"] == "foreign" and claim.lease and host.spec.reset
+        if (reply["state"] == "inUse" or unsure) and not claim.force:
+            _await_others(host, ", ".join(reply.get("schedulers", ["another cluster's work"])))
         if reply["state"] == "busy":
             host.status.phase = HostPhase.CLEANING
             raise Waiting("JobsRunning", f"{reply['cause']}. Cleaning waits for them.", retry=10)
         if reply["state"] == "dirty":
-            residue = reply["residue"]
+            residue = list(map(printable, reply["residue"]))
             more = f" and {len(residue) - 8} more" if len(residue) > 8 else ""
             await self._quarantine(host, f"Cleaning left {', '.join(residue[:8])[:1200]}{more}")
-        # A borrower who is root could fake another's claim, to get round the reset.
-        return "" if reply["state"] == "foreign" and not claim.lease else boot
+        return boot if reply["state"] == "clean" else ""
+
+    async def _record(self, host: Host, claim: Claim, reply: Json) -> None:
+        lists = {name: [printable(item) for item in reply[name]] for name in ("removed", "left")}
+        counts = {name: reply[name] for name in ("removedCount", "leftCount")}
+        host.status.cleaning = Cleaning.model_validate({"claimID": claim.id, **lists, **counts})
+        # Before the claim ends, as a manager that starts after that would not ask again.
+        await self.publish(host)
 
     async def _reboot(self, host: Host, boot: str) -> None:
         host.status.phase = HostPhase.CLEANING
@@ -270,14 +291,43 @@ def _verdicts(body: Json) -> list[object]:
 def _require_supported(findings: ssh.Findings) -> None:
     python = findings.facts["python"]
     if tuple(map(int, python.split(".")[:2])) < _MIN_PYTHON:
-        message = f"The host has Python {python}. Make python3 version 3.9 or later."
+        message = f"The host has Python {python}. Install 3.9 or later, or correct spec.python."
         raise Problem("PythonTooOld", message, retry=_HEALTHY_SECONDS)
     if not findings.facts["systemd"]:
         message = "The host does not run systemd. Install a distribution that does."
         raise Problem("SystemdMissing", message, retry=_HEALTHY_SECONDS)
 
 
+def _cleaned(host: Host, claim: Claim) -> str:
+    done = host.status.cleaning
+    if done is None or done.claim_id != claim.id:
+        return f"Nothing of {claim.machine} was on the machine."
+    return (
+        f"Verified that no trace of {claim.machine} remains. Removed {done.removed_count} things, "
+        f"and left {done.left_count} that are new but not the claim's. status.cleaning lists them."
+    )
+
+
+def _await_others(host: Host, running: str) -> NoReturn:
+    host.status.phase = HostPhase.CLEANING
+    message = (
+        f"The machine runs {running}, which is not this claim's, so it is not cleaned or reset. "
+        "Take it out of that cluster, or run `sluice host release --force`."
+    )
+    raise Problem("InUse", message, retry=2 * _RETRY_SECONDS)
+
+
+@functools.cache
+def _own_boot() -> str | None:
+    """A pod has the boot id of its node. Not every system that the manager runs on has one."""
+    with contextlib.suppress(OSError):
+        return facts.boot_id()
+    return None
+
+
 def _require_free(findings: ssh.Findings) -> None:
+    if findings.facts["bootID"] == _own_boot():
+        raise Problem("InUse", _RUNS_MANAGER, retry=2 * _RETRY_SECONDS)
     if claim := findings.facts["claimID"]:
         raise Problem(
             "ForeignClaim",

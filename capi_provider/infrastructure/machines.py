@@ -214,6 +214,9 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
         if reply["state"] == "running":
             raise running
+        if reply["state"] == "refused":
+            message = f"Nothing has been run on Host {host.key.name} yet. {reply['cause']}."
+            raise Problem("BootstrapRefused", message, retry=2 * _RETRY_SECONDS)
         ending = " | ".join(plan.redact(reply.get("output", "")).strip().splitlines()[-6:])[-600:]
         output = f" The output ends: {ending}" if ending else ""
         if reply["state"] == "failed":

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import concurrent.futures
+import contextlib
 import functools
 import json
 import os
@@ -16,13 +17,17 @@ import threading
 import ansible_runner
 
 from capi_provider.infrastructure.ssh import Target
-from sluice.resources.kinds import Json
+from sluice.errors import SluiceError
+from sluice.kube.client import Client
+from sluice.resources.hosts import Host
+from sluice.resources.kinds import Json, Key
 from sluice.ssh import SshError
 from slurm_bridge import archives
 
 _PLAYBOOK = pathlib.Path(__file__).parents[1] / "ansible/host.yaml"
 _TIMEOUT = 900
 _PREFIX = "run-"
+_LONGEST_ITEM = 300
 
 
 class Agents:
@@ -76,6 +81,25 @@ class Agents:
                 cause = results[-1].get("msg") if results else output.read()[-300:]
         reason = "Unreachable" if results and results[-1].get("unreachable") else "AgentFailed"
         raise SshError(reason, f"Ansible failed on {target.address}: {cause or run.status}".strip())
+
+
+async def ask_once(api: Client, key: Key, request: Json) -> Json:
+    """For a command, which has no manager's Agents."""
+    body = await api.find(Host.KIND, key)
+    if body is None:
+        raise SluiceError(f"There is no Host {key.name!r}; `sluice host list` shows them.")
+    target = await Target.of(api, Host.model_validate(body))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Agents(pathlib.Path(folder), 1)) as agents,
+    ):
+        return await agents.ask(target, request)
+
+
+def printable(item: str) -> str:
+    """One item of an agent's list. Users name their files and processes as they please."""
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in item)
+    return shown if len(shown) <= _LONGEST_ITEM else f"{shown[:_LONGEST_ITEM]}..."
 
 
 def _inventory(target: Target, request: Json) -> Json:

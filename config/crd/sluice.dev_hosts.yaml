@@ -141,6 +141,14 @@ spec:
                     items:
                       type: string
                     type: array
+                  removedCount:
+                    default: 0
+                    description: How many things were removed, listed or not.
+                    type: integer
+                  leftCount:
+                    default: 0
+                    description: How many things were left, listed or not.
+                    type: integer
                 required:
                 - claimID
                 type: object

@@ -201,6 +201,10 @@ class Cleaning(base.Model):
     """What was tied to the claim, and was removed or put back as it had been."""
     left: list[str] = Field(default_factory=list)
     """What is new since the claim began, but was left because nothing ties it to the claim."""
+    removed_count: int = 0
+    """How many things were removed, listed or not."""
+    left_count: int = 0
+    """How many things were left, listed or not."""
 
 
 class HostStatus(base.Status):

@@ -112,3 +112,21 @@ async def test_what_hosts_and_control_planes_refer_to_is_labelled_and_nothing_el
         if names.MOVE_LABEL in body["metadata"].get("labels", {})
     ]
     assert labelled == ["key", "bmc", "database", "any"]
+
+
+async def test_a_key_cannot_be_deleted_while_a_claimed_host_needs_it_for_cleaning():
+    api = FakeApi()
+    api.put("secrets", {"metadata": {"name": "key", "finalizers": ["other"]}})
+    running = runtime.Runtime(api, runtime.Scope())
+    Belongings(running)
+    for queue in running._queues:
+        queue.start()
+    claim = {"id": "abcdefgh", "machine": "m"}
+    for version, (spec, wanted) in enumerate([({"claim": claim}, [names.FINALIZER]), ({}, [])], 1):
+        host = builders.host("a", **spec)
+        host.metadata.resource_version = str(version)
+        running.store(host.KIND).put(host.to_json())
+        async with asyncio.timeout(30):
+            while api.objects["secrets", "key"]["metadata"]["finalizers"] != ["other", *wanted]:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+    assert api.writes == 3

@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from capi_provider.agent import claims, facts, footprint, system
+from capi_provider.agent import claims, facts, ownership, system
 from capi_provider.agent.changes import Journal
 
 VERSION = 1
@@ -71,9 +71,7 @@ def _hold(claim: str) -> None:
     if holder is None:
         if busy := facts.schedulers():
             raise Refusal(f"the machine already runs {', '.join(busy)}")
-        claims.prepare()
-        system.save(claims.BASELINE, footprint.survey(Journal(claims.FOLDER)))
-        claims.begin(claim)
+        ownership.begin(claim)
     elif (_record() or {}).get("locked"):
         raise Refusal("the lease has ended")
 

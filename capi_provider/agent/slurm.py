@@ -1,0 +1,100 @@
+"""What a claim for a Slurm machine leaves on a host, beyond what its cloud-config wrote."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import pathlib
+from collections.abc import Iterable, Iterator
+
+from capi_provider.agent import claims, system, traces
+from capi_provider.agent.baseline import Baseline
+from capi_provider.agent.changes import Journal
+from capi_provider.agent.traces import Trace
+
+SLURMD, _MUNGE = "slurmd.service", "munge.service"
+UNITS = (SLURMD, "slurmctld.service", "slurmdbd.service", _MUNGE)
+STATE = pathlib.Path("/var/lib/sluice/slurm")
+FOLDERS = ("/etc/sluice", "/opt/sluice", str(STATE), "/run/slurm")
+# An empty file for each uid that slurmd has started a job for.
+ACCOUNTS = STATE / "accounts"
+
+_SETTINGS = "/etc/sluice/slurm"
+_MUNGE_KEY = pathlib.Path("/etc/munge/munge.key")
+_CONFIGURATION = pathlib.Path("/etc/slurm")
+_GOOD, _TRIAL = ".sluice-good.json", ".sluice-trial"
+# The bridge writes these, but so may the admin's configuration management.
+_BRIDGES = (
+    *(_GOOD, _TRIAL, "sluice-sites", "slurm.conf", "slurmdbd.conf", "cgroup.conf", "gres.conf"),
+    *("topology.conf", "prolog", "epilog", "job_submit.lua"),
+)
+# An admin may keep things of their own beside these.
+_OWN = (
+    *(_SETTINGS, "/etc/sluice/bridge", "/etc/sluice/undo.d", "/opt/sluice/bin"),
+    *("/opt/sluice/bridge", str(STATE), "/run/slurm"),
+)
+_DATABASE = ("mariadb", "backups")
+
+
+def is_set_up_by(paths: Iterable[str]) -> bool:
+    """Whether a cloud-config that writes these files is that of a Slurm machine."""
+    return any(system.is_below(path, _SETTINGS) for path in paths)
+
+
+def units_set_up_by(paths: list[str]) -> list[str]:
+    given = [unit for unit in UNITS if f"/etc/systemd/system/{unit}.d/sluice.conf" in paths]
+    return [_MUNGE, *given]
+
+
+def watch(journal: Journal) -> None:
+    if not system.obstacle(_MUNGE_KEY.parent):
+        journal.expect(_MUNGE_KEY)
+    if not system.obstacle(_CONFIGURATION):
+        for name in _BRIDGES:
+            journal.watch(_CONFIGURATION / name)
+
+
+def settle(journal: Journal, *, is_slurm: bool) -> None:
+    """Tell the journal which of the files that it watches are the claim's work."""
+    if not is_slurm:
+        journal.settle(_MUNGE_KEY, is_claims=False)
+    if not system.obstacle(_CONFIGURATION):
+        for name in _BRIDGES:
+            journal.settle(_CONFIGURATION / name, is_claims=is_slurm and _is_bridges(name))
+
+
+def accounts() -> set[int]:
+    return {int(path.name) for path, _ in system.entries(ACCOUNTS) if path.name.isdecimal()}
+
+
+def holds_job(process: system.Process) -> bool:
+    """With cgroup v2, slurmd puts its jobs in a scope beside its own service."""
+    return any(u == SLURMD or u.endswith("slurmstepd.scope") for u in process.units)
+
+
+def files(claim: str, before: Baseline) -> Iterator[Trace]:
+    """A site's accounting is never deleted. It only makes way for the next cluster's."""
+    for path in (path for folder in FOLDERS for path in before.written_since(folder)):
+        if path.parent == STATE and path.name in _DATABASE:
+            kept = claims.KEPT / claim / path.name
+            name = f"accounting data {path}, which is kept as {kept}"
+            yield Trace(name, functools.partial(claims.keep, path, kept), str(path))
+        elif _is_in(path, _OWN) and not _is_in(path, (str(STATE / name) for name in _DATABASE)):
+            yield traces.file(path)
+
+
+def _is_in(path: pathlib.Path, folders: Iterable[str]) -> bool:
+    return any(system.is_below(str(path), folder) for folder in folders)
+
+
+def _is_bridges(name: str) -> bool:
+    path = _CONFIGURATION / name
+    # During a trial, the bridge has no record yet of what it wrote.
+    if "sluice" in name or not os.path.lexists(path) or (_CONFIGURATION / _TRIAL).exists():
+        return True
+    with contextlib.suppress(OSError, ValueError):
+        text = path.read_text()
+        good = system.load(_CONFIGURATION / _GOOD, {}).get("files", {})
+        return text == good.get(name) or text.startswith("# Written by Sluice")
+    return False
