@@ -1,24 +1,25 @@
-"""Moves one host back and forth while the manager is killed at random, and looks for residue."""
+"""Moves each host back and forth while the manager is killed at random.
+
+It fails on any trace of a claim, and on any change to the admin's things.
+"""
 
 import argparse
 import random
+import re
 import time
 
 from benchmarks import work
 from sluice_lab import lab, services
 from tests.e2e import harness as h
 
-# What must not be there once the host serves the other side.
-TRACES = {
-    work.KUBERNETES: "pgrep -l 'slurm|munge'; ls -d /etc/munge/* /etc/sluice /tmp/job",
-    work.SLURM: "pgrep -l 'kubelet|containerd'; ls -d /etc/kubernetes/*.conf /var/lib/kubelet/*",
-}
 # Everything that a free host has, apart from logs and the container image cache.
 INVENTORY = """
     find /etc /opt /tmp /var/tmp /dev/shm /var/lib/sluice /var/lib/kubelet /var/spool -xdev
     cut -d' ' -f2 /proc/mounts
     ps -eo user=,comm= | grep -vE 'sshd|sudo| (sh|ps|grep)$'
 """
+# The lab's admin makes these anew at each claim, and checks them. The last two are records.
+ADMINS = re.compile(r"admin-|/var/spool/cron|^colleague |^storage |last-cleaning|ended-claims")
 # Most kills fall inside a move, at any of its steps.
 LATEST_KILL_SECONDS = 12
 
@@ -37,10 +38,11 @@ def cross(host, side, chance):
     replicas = {d["metadata"]["name"]: d["spec"]["replicas"] for d in h.items("machinedeployments")}
     assert replicas == {work.SLURM: 0, work.KUBERNETES: 0, side: 1}, replicas
     assert h.hosts_in(side) == [host]
-    left = h.on(host, f"set +e; ({TRACES[side]}) 2>/dev/null; true")
-    assert not left, left
+    (other,) = work.TRACES.keys() - {side}
+    left = h.on(host, work.TRACES[other]), h.admins_losses()
+    assert not any(left), left
     if side == work.SLURM:
-        h.slurm("srun touch /tmp/job", "lab1")
+        h.slurm("srun touch /tmp/job /dev/shm/job", "lab1")
     return step
 
 
@@ -48,7 +50,19 @@ def inventory(host):
     work.arrange(0)
     h.until(f"{host} to be free", lambda: host in h.free_hosts())
     assert h.residue(host) == ""
-    return set(h.on(host, INVENTORY).splitlines())
+    return {line for line in h.on(host, INVENTORY).splitlines() if not ADMINS.search(line)}
+
+
+def soak(host, trips, chance):
+    before = inventory(host)
+    h.sluice("move", host, "--to", work.SLURM)
+    for _ in range(trips):
+        steps = [cross(host, side, chance) for side in (work.KUBERNETES, work.SLURM)]
+        print(f"{host}: the manager was killed at {' and '.join(steps)}", flush=True)
+    after = inventory(host)
+    if changes := [*(f"+{x}" for x in after - before), *(f"-{x}" for x in before - after)]:
+        raise SystemExit(f"{host} has changed:\n" + "\n".join(sorted(changes)))
+    assert h.admins_losses() == {}
 
 
 def main():
@@ -58,15 +72,12 @@ def main():
     options = parser.parse_args()
     lab.require_up()
     chance = random.Random(options.seed)
-    (host,) = work.arrange(1)
-    before = inventory(host)
-    h.sluice("move", host, "--to", work.SLURM)
-    for trip in range(1, options.trips + 1):
-        steps = [cross(host, side, chance) for side in (work.KUBERNETES, work.SLURM)]
-        print(f"Round trip {trip}: the manager was killed at {' and '.join(steps)}", flush=True)
-    if added := sorted(inventory(host) - before):
-        raise SystemExit("Residue:\n" + "\n".join(added))
-    print(f"{options.trips} round trips of {host} left no residue.")
+    work.arrange(0)
+    h.until("the Hosts to be free", lambda: len(h.free_hosts()) == len(h.items("hosts")) - 1)
+    hosts = h.free_hosts()
+    for index, host in enumerate(hosts):
+        soak(host, len(range(index, options.trips, len(hosts))), chance)
+    print(f"{options.trips} round trips left no trace, and all of the admin's things.")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,18 @@ from sluice_lab import layout
 from tests.e2e import harness as h
 
 SLURM, KUBERNETES = "hpc-compute", "cloud-workers"
+# Each prints what is on a host of that side, and nothing on any other.
+TRACES = {
+    SLURM: """set +e; exec 2>/dev/null
+        pgrep -l 'slurm|munge'; pgrep -lu lab1; grep -l Sluice /etc/slurm/*
+        ls -d /etc/munge/* /etc/sluice /opt/sluice /var/lib/sluice/slurm/* /tmp/job /dev/shm/job
+        grep -rl 26817 /etc/firewalld; true""",
+    KUBERNETES: """set +e; exec 2>/dev/null
+        pgrep -l 'kubelet|containerd|pause'; grep -E 'kubelet|containerd|netns' /proc/mounts
+        ls -d /etc/kubernetes/*.conf /etc/kubernetes/pki/* /var/lib/kubelet/* /var/lib/cni/*
+        ip -brief link | grep -E '^(cni0|veth|vxlan)'; iptables-save | grep -E 'KUBE-|CNI-'
+        grep -rl 10250 /etc/firewalld; true""",
+}
 _MARKS = layout.SHARED / "first-work"
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pathlib
-import warnings
 
 import pytest
 
@@ -36,15 +35,6 @@ def hasty_lab():
         yield
 
 
-def resume_nodes():
-    """Slurm may close a node by itself after a crash that a test has caused."""
-    for line in set(h.slurm("sinfo -hN -t drain,down -o '%N %T %E'").splitlines()):
-        node, state, reason = line.split(" ", 2)
-        if state.startswith(("drain", "down")) and not reason.startswith("sluice"):
-            warnings.warn(f"Resuming {node}, which was left {state}: {reason}", stacklevel=1)
-            h.slurm(f"scontrol update nodename={node} state=resume || true")
-
-
 @pytest.fixture(scope="module", autouse=True)
 def demo_clusters(hasty_lab):
     lab.require_up()
@@ -56,12 +46,12 @@ def demo_clusters(hasty_lab):
         lab.up()
         # So that the job of a failed test does not fail the next file too.
         h.slurm("scancel --user=lab1; scancel --user=lab2")
-        resume_nodes()
         h.delete(
             "cronjobs,jobs,daemonsets,services,pvc,pv,deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
             "-A",
             "--selector=test=e2e",
         )
+        assert h.admins_losses() == {}
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import sys
 import yaml
 
 from sluice.errors import SluiceError
-from sluice_lab import commands, kubectl, layout, lived_in, network
+from sluice_lab import commands, kubectl, layout, lived_in, network, services
 from tests.e2e import management, reading
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")
@@ -288,6 +288,15 @@ def residue(host):
         grep -E 'kubelet|containerd|netns|/data' /proc/mounts /etc/fstab || true
         """,
     )
+
+
+def admins_losses():
+    """Whatever of the admin's is gone or has changed, on the hosts that are on."""
+    hosts = [
+        name for name in services.names() if name.startswith("host-") and services.running(name)
+    ]
+    found = {host: on(host, "admin-things check") for host in hosts}
+    return {host: lost for host, lost in found.items() if lost}
 
 
 def container_state(body, index=0):

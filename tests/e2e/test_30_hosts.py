@@ -79,10 +79,10 @@ def test_cloud_config_is_applied_as_cloud_init_would_and_undone(host):
         runcmd=[
             "cd /etc; NAME={{ ds.meta_data.local_hostname }}",
             "false",
-            'echo "$NAME $PWD $(cat /tmp/early)" >/tmp/seen',
-            ["touch", "/tmp/a b;$(c)"],
+            'echo "$NAME $PWD $(cat /run/early)" >/tmp/seen',
+            ["touch", "/run/a b;$(c)"],
         ],
-        bootcmd=["echo early >/tmp/early"],
+        bootcmd=["echo early >/run/early"],
         write_files=[
             {"path": "/etc/motd", "content": "{% raw %}{{ 7 * 6 }}{% endraw %}"},
             {"path": "/etc/shells.extra", "content": "two\n", "append": True},
@@ -104,12 +104,15 @@ def test_cloud_config_is_applied_as_cloud_init_would_and_undone(host):
     h.patch("host", host, {"spec": {"profiling": None}})
     assert h.on(host, "cat /tmp/seen") == f"{host} /etc early"
     assert (
-        h.on(host, "cat /etc/motd; stat -c %a /etc/new/key; ls /tmp/a*")
-        == "{{ 7 * 6 }}400\n/tmp/a b;$(c)"
+        h.on(host, "cat /etc/motd; stat -c %a /etc/new/key; ls /run/a?b*")
+        == "{{ 7 * 6 }}400\n/run/a b;$(c)"
     )
     assert h.on(host, "sudo -n cat ~/.ssh/authorized_keys", "guest") == "k"
     h.on(host, "echo three >>/etc/shells.extra; touch /data/precious")
     h.run("delete", "machine", "generic")
+    # Root's command wrote it, which no record tells from the admin's work.
+    assert "file /tmp/seen of root" in h.get("host", host)["status"]["cleaning"]["left"]
+    h.on(host, "rm /tmp/seen")
     assert h.on(host, "cat /etc/motd /etc/shells.extra") == "original\none\nthree"
     assert (
         h.on(host, "! id guest 2>/dev/null && test ! -e /etc/new && ls /shared/data") == "precious"

@@ -6,11 +6,18 @@ import threading
 
 import pytest
 
+from benchmarks import work
 from sluice_lab import cgroups, services
 from tests.e2e import harness as h
 
 SLURM = {"slurmd", "slurmstepd"}
 KUBERNETES = {"kubelet", "containerd-shim"}
+# What Calico and kube-proxy would add, which the lab has not, and a chain of the admin's.
+POD_NETWORK = """
+    touch /etc/cni/net.d/calico-kubeconfig; ip link add vxlan.calico type bridge
+    iptables -N ADMIN; iptables -t nat -N KUBE-SERVICES
+    iptables -t nat -A OUTPUT -m comment --comment 'service portals' -j KUBE-SERVICES
+"""
 
 
 class Sides(threading.Thread):
@@ -62,6 +69,14 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     job = h.Gate(f"-w {host}").wait("RUNNING")
     h.slurm(f"srun -w {host} sh -c 'touch /tmp/left /dev/shm/left'", "lab1")
     h.on(host, "setsid sleep 4321 >/dev/null 2>&1 &", "lab1")
+    # An account with a low uid, of which no process is left to show that it ran a job.
+    h.slurm(f"srun -w {host} sh -c 'mkdir /tmp/left.d; ipcmk -M 64'", "games")
+    # As `kubeadm reset` leaves it.
+    h.on(host, "mkdir -p /etc/kubernetes/pki")
+    h.on(host, "echo pushed >/etc/slurm/gres.conf")
+    removed, _, left = h.sluice("host", "clean", host, "--dry-run").stdout.partition("Would leave")
+    assert "Slurm jobs" in removed and "file /tmp/left.d\n" in removed and "admin-" not in removed
+    assert "mount /mnt/admin-claim" in left and "/etc/slurm/gres.conf" in left
     h.sluice("move", host, "--to", "cloud-workers", "--no-wait")
     until_move(host, "Draining", f"job {job.id}")
     services.kill("manager")
@@ -73,10 +88,13 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     assert "Done" in h.sluice("move", host, "--to", "cloud-workers").stdout
     assert h.job_state(job.id) == "COMPLETED"
     assert (replicas(), h.hosts_in("hpc-compute"), h.free_hosts()) == ([1, 2], [other], free)
-    assert (
-        h.on(host, "pgrep -u lab1 || ls /tmp/left /dev/shm/left /etc/munge/* 2>/dev/null || true")
-        == ""
-    )
+    traces = "pgrep -u lab1; ipcs | grep games; ls -d /tmp/left* /dev/shm/left /etc/munge/*"
+    assert h.on(host, f"set +e; ({traces}) 2>/dev/null; true") == ""
+    cleaning = h.get("host", host)["status"]["cleaning"]
+    assert {"file /tmp/left", "service slurmd.service"} <= set(cleaning["removed"])
+    assert any(item.startswith("mount /mnt/admin-claim") for item in cleaning["left"])
+    assert h.on(host, "cat /etc/slurm/gres.conf; rm /etc/slurm/gres.conf") == "pushed"
+    h.on(host, POD_NETWORK)
     assert h.until("the labels of a real Node", lambda: h.shows_profile(h.node_of(host), host))
     web = h.web("web", host)
     web["spec"]["template"]["spec"]["nodeSelector"]["profile.sluice.dev/cost-max-high"] = "true"
@@ -94,7 +112,10 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     )
     assert sides.history == ["slurm", "kubernetes", "slurm"]
     assert (replicas(), h.free_hosts(), h.exists("node", h.node_of(host))) == ([2, 1], free, False)
-    assert h.on(host, "ls /etc/kubernetes/*.conf /var/lib/kubelet/* 2>/dev/null || true") == ""
+    assert h.on(host, work.TRACES[work.KUBERNETES]) == ""
+    assert h.on(host, "iptables -S ADMIN; iptables -X ADMIN; ls /etc/cni/net.d").split() == [
+        *("-N", "ADMIN", "lab.conflist")
+    ]
     h.run("delete", "deployment", "web")
 
 
@@ -173,9 +194,10 @@ def released():
     """Bootstraps a free Host with a command, and then lets go of it."""
     host = h.free_hosts()[-1]
 
-    def use(command, **spec):
+    def use(command, mounts=(), **spec):
         h.patch("host", host, {"spec": spec})
-        h.plain_machine("tenant", f"#cloud-config\nruncmd: [{json.dumps(command)}]", host)
+        config = json.dumps({"runcmd": [command], "mounts": mounts})
+        h.plain_machine("tenant", f"#cloud-config\n{config}", host)
         h.until_condition("sluicemachine", "tenant", status="True")
         h.run("delete", "machine", "tenant", "--timeout=60s")
         return host
@@ -188,20 +210,19 @@ def released():
 def test_a_host_that_cannot_be_cleaned_is_quarantined_until_retried_or_forced(released):
     # A process from before the claim is not Sluice's to end, and it keeps the mount busy.
     host = h.free_hosts()[-1]
-    holder = "until cd /mnt/busy 2>/dev/null; do sleep 0.1; done; touch held; exec sleep 600"
+    holder = "until cd /media/x/busy 2>/dev/null; do sleep 0.1; done; touch held; exec sleep 600"
     h.on(host, f"systemd-run -q --collect --unit=holder sh -c '{holder}'")
-    released(
-        "mount -t tmpfs x /mnt; mkdir /mnt/busy; until [ -e /mnt/busy/held ]; do sleep 0.1; done"
-    )
+    wait = "mkdir /media/x/busy; until [ -e /media/x/busy/held ]; do sleep 0.1; done"
+    released(wait, mounts=[["x", "/media/x", "tmpfs"]])
     listed = h.sluice("host", "list", "--quarantined").stdout
-    assert host in listed and "mount /mnt" in listed and host not in h.free_hosts()
+    assert host in listed and "mount /media/x" in listed and host not in h.free_hosts()
 
     h.sluice("host", "retry", host)
     h.until("a second quarantine", lambda: len(h.event_messages(host, "Quarantined")) == 2)
     assert "--force" in h.sluice("host", "release", host, check=False).stderr
     h.sluice("host", "release", host, "--force")
     h.until("the release", lambda: h.event_messages(host, "ForceReleased"))
-    h.on(host, "systemctl stop holder; umount /mnt")
+    h.on(host, "systemctl stop holder; umount /media/x; rmdir /media/x")
     assert "in use" in h.sluice("host", "retry", h.controller(), check=False).stderr
 
 
