@@ -82,9 +82,13 @@ def preview() -> dict[str, Any]:
             return {"claim": None}
         cleaner = Cleaner(claim)
         mesh = ["WireGuard's tunnels"] if _MESH.exists() else []
+        found = list(cleaner.remaining())
+        paths = {trace.path for trace in found if trace.name.startswith("file ")}
+        # A folder stands for all that it holds.
+        names = (t.name for t in found if paths.isdisjoint(map(str, pathlib.Path(t.path).parents)))
         return {
             "claim": claim,
-            "removed": [*dict.fromkeys(trace.name for trace in cleaner.remaining()), *mesh],
+            "removed": [*dict.fromkeys(names), *mesh],
             "left": cleaner.left(),
             "waitsFor": ownership.strangers() or (["Slurm jobs"] if facts.has_jobs() else []),
         }

@@ -39,9 +39,9 @@ class Process:
     @property
     def units(self) -> list[str]:
         """The slices that it is in, and then its service or scope. Instances lose their names."""
-        found = re.search(r"^\d+:name=systemd:(.*)", self.cgroups, re.MULTILINE)
-        found = found or re.search(r"^0::(.*)", self.cgroups, re.MULTILINE)
-        names = found[1].split("/") if found else []
+        # Where there are two hierarchies, systemd may be using only one.
+        paths = re.findall(r"^\d+:(?:name=systemd)?:(.*)", self.cgroups, re.MULTILINE)
+        names = max(paths, key=len, default="").split("/")
         return [re.sub(r"@.*\.", "@.", name) for name in names if name]
 
 

@@ -274,6 +274,7 @@ def test_a_daemon_that_fails_as_it_starts_does_not_count():
     [
         ("0::/system.slice/system-osd.slice/osd@3.service", ["system-osd.slice", "osd@.service"]),
         ("1:name=systemd:/system.slice/slurmd.service\n0::/", ["slurmd.service"]),
+        ("1:name=systemd:/\n0::/system.slice/slurmd.service", ["slurmd.service"]),
     ],
 )
 def test_a_process_knows_its_units(cgroups, units):
