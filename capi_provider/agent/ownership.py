@@ -13,7 +13,7 @@ from capi_provider.agent.baseline import Baseline
 from capi_provider.agent.changes import Journal
 
 # Each holds whatever people start through it, so being in one says nothing about a process.
-_LOGINS = re.compile(r"user\.slice|(sshd?@?|crond?|atd)\.service")
+_LOGINS = re.compile(r"user\.slice|(sshd?(@.*)?|crond?|atd)\.service")
 SENTINELS = "/run/cluster-api"
 
 _KNOWN_UNITS = (*kubernetes.UNITS, *slurm.UNITS)
@@ -83,8 +83,9 @@ class Ownership:
         self.save()
 
     def holds(self, process: system.Process) -> bool:
+        templates = (re.sub(r"@.*\.", "@.", unit) for unit in process.units)
         # Docker's containers may be in containerd's cgroup too.
-        in_unit = self.units.intersection(process.units) - {kubernetes.CONTAINERD}
+        in_unit = self.units.intersection([*process.units, *templates]) - {kubernetes.CONTAINERD}
         return bool(
             in_unit
             or (slurm.SLURMD in self.units and slurm.holds_job(process))

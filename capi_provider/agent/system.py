@@ -38,11 +38,11 @@ class Process:
 
     @property
     def units(self) -> list[str]:
-        """The slices that it is in, and then its service or scope. Instances lose their names."""
+        """The slices that it is in, and then its service or scope."""
         # Where there are two hierarchies, systemd may be using only one.
         paths = re.findall(r"^\d+:(?:name=systemd)?:(.*)", self.cgroups, re.MULTILINE)
         names = max(paths, key=len, default="").split("/")
-        return [re.sub(r"@.*\.", "@.", name) for name in names if name]
+        return [name for name in names if name]
 
 
 @dataclasses.dataclass(frozen=True)

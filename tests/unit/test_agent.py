@@ -272,7 +272,7 @@ def test_a_daemon_that_fails_as_it_starts_does_not_count():
 @pytest.mark.parametrize(
     ("cgroups", "units"),
     [
-        ("0::/system.slice/system-osd.slice/osd@3.service", ["system-osd.slice", "osd@.service"]),
+        ("0::/system.slice/system-osd.slice/osd@3.service", ["system-osd.slice", "osd@3.service"]),
         ("1:name=systemd:/system.slice/slurmd.service\n0::/", ["slurmd.service"]),
         ("1:name=systemd:/\n0::/system.slice/slurmd.service", ["slurmd.service"]),
     ],
