@@ -105,7 +105,7 @@ class Recovery:
         running = {job.id: job.node for job in jobs if job.state == "RUNNING"}
         # Only now, as a job that had just ended when its node was asked is no longer listed.
         for name in sorted({running[id_] for id_ in self._missing if id_ in running}):
-            log.warning("Node %s lacks a job that Slurm shows as running there", name)
+            log.warning("Having node %s register, as it does not confirm a running job", name)
             await self._ask_to_register(name)
         await self._ask_nodes(jobs, nodes, max(starts, default=0))
 
@@ -149,6 +149,6 @@ async def _not_on_their_nodes(ids: Sequence[str]) -> set[str]:
         some = ids[start : start + 100]
         steps = ",".join(f"{id_}.batch" for id_ in some)
         done = await processes.run("sstat", "--noheader", "--parsable2", "-oJobID", f"-j{steps}")
-        # sstat names a step that is there, and one whose node it cannot ask.
-        missing |= set(some) - set(re.findall(r"(\d+)\.batch", done.output + done.errors))
+        # No answer counts too: sstat 22.05 may not find a dynamic node's address.
+        missing |= set(some) - set(re.findall(r"(\d+)\.batch", done.output))
     return missing

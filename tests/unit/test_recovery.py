@@ -104,7 +104,7 @@ async def test_only_a_job_whose_launch_failed_just_after_a_start_is_released(pro
     [
         ({}, "", [UNDRAIN]),
         ({}, "7.batch\n", []),
-        ({}, processes.Result(0, "", "error: no layout for StepId=7.batch"), []),
+        ({}, processes.Result(0, "", "error: no layout for StepId=7.batch"), [UNDRAIN]),
         ({"state": "MIXED+DRAIN", "reason": "bad fan [root@1]"}, "", []),
         (
             {"state": "MIXED+DRAIN", "reason": "sluice:leaving [root@1]"},
