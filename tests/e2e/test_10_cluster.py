@@ -38,7 +38,7 @@ def test_compute_nodes_are_configless_and_dynamic():
 
 
 def test_a_prepared_image_installs_nothing():
-    assert "Reading package" not in h.slurm("cat /var/lib/sluice/claim/bootstrap.log")
+    assert "Installing" not in h.slurm("cat /var/lib/sluice/claim/bootstrap.log")
 
 
 def test_bootstrap_data_passes_cloud_inits_schema(tmp_path):

@@ -8,6 +8,7 @@ import os
 import pytest
 
 from capi_provider.registration import invitations
+from capi_provider.slurm import bootstrap_data
 from sluice.errors import SluiceError
 from sluice_lab import commands
 from sluice_lab.build import cache, programs
@@ -75,3 +76,12 @@ def test_the_program_that_asks_to_join_runs_on_python_3_9(python):
     program = invitations.program(invitation | {"namespace": "default", "token": "t0ken"})
     with pytest.raises(SluiceError, match=r"Cannot use the API server.*refused"):
         commands.run(python, "-I", "-S", "-", "--name=n", stdin=program)
+
+
+def test_the_program_that_sets_up_slurm_loads_on_python_3_9(python, tmp_path):
+    (tmp_path / "setup.pyz").write_bytes(bootstrap_data.setup_program())
+    script = (
+        "import sys; sys.path[:0] = ['setup.pyz']\n"
+        "from capi_provider.slurm.onhost.main import main; print(main)"
+    )
+    assert "function main" in commands.run(python, "-I", "-S", "-c", script, cwd=tmp_path)

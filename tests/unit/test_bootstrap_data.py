@@ -1,12 +1,15 @@
 import base64
 import json
+import os
+import re
+import socket
 import subprocess
 
 import pytest
 import yaml
 
 from capi_provider.infrastructure import cloud_config
-from capi_provider.slurm import bootstrap_data, paths
+from capi_provider.slurm import bootstrap_data, conf, paths
 from capi_provider.slurm.onhost import nodes
 from capi_provider.slurm.onhost.orders import Order
 from sluice import pki
@@ -68,3 +71,53 @@ def test_a_failing_command_stops_the_rest_and_is_named(bad):
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.returncode > 0) == ("first\n", True)
     assert "preCommands[1] ended with exit status" in done.stderr
+
+
+def test_a_node_with_a_full_host_name_registers_under_the_short_one(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "host-2.lab.test")
+    assert "-N host-2 " in nodes.slurmd_options(order())
+
+
+@pytest.mark.parametrize(("total", "reserve"), [(512, 64), (16384, 1024), (1 << 21, 16384)])
+def test_a_node_keeps_memory_for_the_system(monkeypatch, total, reserve):
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": total, "SC_PAGE_SIZE": 1 << 20}.get)
+    assert f"RealMemory={total - reserve}'" in nodes.slurmd_options(order())
+
+
+@pytest.mark.parametrize("role", Role)
+def test_with_x11_no_machine_tracks_processes_in_the_way_that_slurm_refuses(role):
+    spec = plane_spec(settings={"prologflags": "Alloc,x11"})
+    text = conf.render(spec, conf.Site("hpc", "/state", []))["slurm.conf"]
+    (included,) = re.findall(rf"Include {paths.SETTINGS}/(.*)", text)
+    written = nodes.confinement_files(order(spec, role=role, confinement="Never"), (24, 11))
+    assert "ProctrackType=proctrack/pgid" in written[included]
+
+
+@pytest.mark.parametrize(
+    ("role", "daemon"),
+    [("Compute", "slurmd"), ("Controller", "slurmctld"), ("Controller", "slurmdbd")],
+)
+def test_daemons_restart_after_every_crash_and_slurmdbd_may_take_its_time(role, daemon):
+    lines = files(render(role=role))[f"{paths.UNITS}/{daemon}.service.d/sluice.conf"].split()
+    assert {b"Restart=on-failure", b"StartLimitIntervalSec=0"} <= set(lines)
+    assert (b"TimeoutSec=infinity" in lines) == (daemon == "slurmdbd")
+
+
+def test_the_bridge_and_its_jobs_use_the_chosen_programs():
+    written = files(render(role="Controller", python="/opt/py/bin/python3"))
+    unit = written[f"{paths.UNITS}/sluice-bridge.service"].decode()
+    assert f"PATH={paths.COMMANDS}:" in unit and f"ExecStart={paths.COMMANDS}/python3 " in unit
+    assert written[f"{paths.PROGRAMS}/python"] == b"/opt/py/bin/python3"
+
+
+def test_only_compute_nodes_of_a_cluster_for_pods_need_apptainer():
+    for_pods = plane_spec(pods={"accounts": {"*": "lab1"}})
+    assert order(for_pods).needs_apptainer
+    others = [order(), order(for_pods, role="Login"), order(for_pods, apptainer="Optional")]
+    assert not any(item.needs_apptainer for item in others)
+
+
+def test_the_firewall_follows_the_clusters_ports():
+    spec = plane_spec(settings={"SlurmdPort": 7000, "SrunPortRange": "61000-63000"})
+    assert order(spec).ports == ["7000", "61000-63000"]
+    assert order(role="Controller").ports == ["6817", "6819"]

@@ -6,7 +6,7 @@ named=$(cat "$here/python")
 for name in ${named:-python3 $(seq -f python3.%g 30 -1 9)}; do
   if python=$(command -v "$name") &&
     "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 9))'; then
-    exec "$python" -I -S "$here/slurm-setup.pyz" "$@"
+    exec "$python" -I -S -u "$here/slurm-setup.pyz" "$@"
   fi
 done
 echo "This machine has no Python 3.9 or later${named:+ at $named}." \

@@ -13,7 +13,7 @@ Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
 _TABLE = re.compile(r"^table (\w+) (\S+) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _CHAIN = re.compile(r"^\tchain \S+ \{\n(.*?)^\t\}", re.MULTILINE | re.DOTALL)
 _NOISE = re.compile(
-    r' counter( packets \d+ bytes \d+)?\b| comment ".*"| -m comment --comment .*(?= -j)'
+    r'[ \t]counter( packets \d+ bytes \d+)?\b| comment ".*"| -m comment --comment .*(?= -j)'
 )
 _NFT_DROPS = re.compile(r"policy drop;|^\s+(drop|reject.*)$", re.MULTILINE)
 _NFT_ADMITS = re.compile(r"^\s+ip6? saddr (\S+|\{.*\}) accept$", re.MULTILINE)
@@ -24,7 +24,7 @@ _IPTABLES_ADMITS = re.compile(r"^-A (?:INPUT|\S+-input) -s (\S+) -j ACCEPT$", re
 def nftables_blocker(rules: str, network: Network) -> str:
     """The name of a table that drops by default, and has no rule that admits the network."""
     families = ("inet", "ip" if network.version == 4 else "ip6")
-    for family, name, table in _TABLE.findall(_NOISE.sub("", rules.replace("\t\t", "\t\t "))):
+    for family, name, table in _TABLE.findall(_NOISE.sub("", rules)):
         inputs = [chain for chain in _CHAIN.findall(table) if "hook input" in chain]
         drops = family in families and name != "firewalld" and any(map(_NFT_DROPS.search, inputs))
         if drops and not _covers(_NFT_ADMITS.findall(table), network):

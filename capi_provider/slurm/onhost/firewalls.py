@@ -126,8 +126,11 @@ def _job_ports(order: Order) -> list[str]:
 
 def _zones() -> list[str]:
     """Those that the cluster's traffic may arrive in, but not an admin's list of the unwanted."""
-    active = re.findall(r"^\S+", run("firewall-cmd", "--get-active-zones"), re.MULTILINE)
-    others = set(active) - {"block", "drop", "trusted", "docker", "libvirt"}
+    active = re.findall(
+        r"^(\S+).*\n( +interfaces)?", run("firewall-cmd", "--get-active-zones"), re.M
+    )
+    others = {name for name, bound in active if bound or name not in ("block", "drop")}
+    others -= {"trusted", "docker", "libvirt"}
     return sorted(others | {run("firewall-cmd", "--get-default-zone").strip()})
 
 

@@ -67,6 +67,7 @@ def install(programs: Sequence[str]) -> None:
     """Only what has been checked."""
     if not programs:
         return
+    print("Installing", *_names(programs))
     # Keeps the packages from starting their daemons before those have a key.
     daemons = [name for name in programs if name in installations.DAEMONS]
     get = (*_APT, "--no-remove") if shutil.which("apt-get") else ("dnf", "install", "-y")
