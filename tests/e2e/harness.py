@@ -363,8 +363,9 @@ def unit_killed(host, unit):
     folder, hold = f"/run/systemd/system/{unit}.service.d", f"/run/hold-{unit}"
     wait = f'ExecStartPre=/bin/sh -c "while [ -e {hold} ]; do sleep 0.1; done"'
     drop_in = f"mkdir -p {folder}; printf '[Service]\\n{wait}\\n' >{folder}/00-hold.conf"
-    on(host, f"{drop_in}; touch {hold}; systemctl daemon-reload; systemctl kill -s KILL {unit}")
+    on(host, f"{drop_in}; touch {hold}; systemctl daemon-reload")
     try:
+        on(host, f"systemctl kill -s KILL {unit}")
         yield
     finally:
         on(host, f"rm {hold}")
