@@ -12,6 +12,7 @@ import shutil
 import socket
 import tempfile
 import time
+from collections.abc import Collection
 
 from slurm_bridge import wellknown
 from slurm_bridge.server import accounting, daemons, drop_ins, processes, site_list
@@ -117,12 +118,13 @@ class Configurator:
                 with contextlib.suppress(Outage):
                     await self._monitor.refresh()
 
-    async def place_nodes(self, changed: bool) -> None:
+    async def place_nodes(self, changed: bool, lost_features: Collection[str]) -> None:
         """`changed` says that the monitor's view of them is out of date."""
         cluster = self._monitor.cluster
-        if cluster.known and not site_list.is_current(self._folder, cluster.nodes):
+        sites = site_list.render(cluster.nodes, lost_features)
+        if cluster.known and sites != site_list.read(self._folder):
             await self._require_local()
-            site_list.write(self._folder, cluster.nodes)
+            site_list.write(self._folder, sites)
         if self._topology.wanted and not cluster.error:
             await self._require_local()
             if changed:

@@ -31,9 +31,8 @@ async def slurmctld_runs() -> bool:
 
 async def slurmdbd_is_starting() -> bool:
     state = await processes.run("systemctl", "show", "--property=SubState", "--value", "slurmdbd")
-    return state.output.strip() in ("start-pre", "start", "running") and not await listens(
-        "slurmdbd"
-    )
+    under_way = state.output.strip() in ("start-pre", "start", "running")
+    return under_way and not await listens("slurmdbd")
 
 
 async def reconfigure(changed_partitions: Collection[str] = ()) -> None:

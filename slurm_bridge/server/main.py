@@ -80,9 +80,8 @@ def _context(folder: pathlib.Path) -> ssl.SSLContext:
 async def _run(options: argparse.Namespace, slurm: Slurm) -> None:
     async with serving(options, slurm) as service:
         ask = service.membership.ask_to_register
-        await activate(
-            service, options.state, Recovery(slurm, service.monitor, options.state, ask).run
-        )
+        recovery = Recovery(slurm, service.monitor, options.state, ask)
+        await activate(service, options.state, recovery.run)
 
 
 def main() -> None:

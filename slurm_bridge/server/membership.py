@@ -7,7 +7,7 @@ import collections
 import json
 import logging
 import pathlib
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable, Collection, Set
 
 from slurm_bridge import wellknown
 from slurm_bridge.server import node_plans
@@ -29,7 +29,7 @@ class Membership:
         monitor: Monitor,
         state: pathlib.Path,
         on_evict: Callable[[str], None],
-        place_nodes: Callable[[bool], Awaitable[None]],
+        place_nodes: Callable[[bool, Collection[str]], Awaitable[None]],
     ) -> None:
         self._on_evict = on_evict
         self._place_nodes = place_nodes
@@ -57,7 +57,7 @@ class Membership:
                     for action in actions:
                         try:
                             if action.verb in (Verb.UNDRAIN, Verb.REMOVE):
-                                await self._place_nodes(True)
+                                await self._place_nodes(True, reply.lost_features)
                             await self._perform(action, request, reply)
                         except Refusal as error:
                             log.warning("Slurm refuses that: %s", error)
@@ -65,7 +65,7 @@ class Membership:
                     if actions:
                         await self._monitor.refresh()
             try:
-                await self._place_nodes(False)
+                await self._place_nodes(False, reply.lost_features)
             except Refusal as error:
                 log.warning("Slurm refuses the topology: %s", error)
             reply.cluster.CopyFrom(self._monitor.cluster)

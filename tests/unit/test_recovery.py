@@ -180,6 +180,16 @@ async def test_a_placeholder_keeps_a_dropped_feature_while_a_job_asks_for_it(pro
     assert programs.ran("scontrol delete")[0] == "scontrol delete NodeName=spare-n-0x"
 
 
+async def test_a_site_that_is_kept_for_queued_jobs_is_offered_to_no_new_one(
+    programs, bridge, tmp_path
+):
+    programs.answers["squeue --all --noheader --states=PENDING"] = "[sluice.site-a|sluice.site-b]"
+    kept = node("spare-n-0x", "FUTURE", features="sluice.site-b")
+    show(programs, node(features="sluice.site-a"), kept)
+    await bridge.membership.sync(wish("sluice.site-a"))
+    assert (tmp_path / "sluice-sites").read_text() == "sluice.site-a\n"
+
+
 async def test_a_node_under_an_unexpected_name_is_named_when_it_is_removed(programs, bridge):
     show(programs, node("n.example.org", "IDLE+DRAIN", "sluice:joining"))
     reply = await bridge.membership.sync(wish())
