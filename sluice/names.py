@@ -125,6 +125,8 @@ SITE_LABEL = "sluice.dev/site"
 SITE_LABEL_PREFIX = "site.sluice.dev/"
 # On a Host with a lease's claim: its terms, as JSON.
 LOAN_ANNOTATION = "sluice.dev/loan"
+# On a HostLease that has got its machines. Unlike its status, this survives `clusterctl move`.
+GRANTED_ANNOTATION = "sluice.dev/granted"
 # On a Host behind NAT: where the other Sites reach its WireGuard port, as IP or IP:PORT.
 WIREGUARD_ENDPOINT_ANNOTATION = "sluice.dev/wireguard-endpoint"
 # On a Site that may have golden images. It is written before the first is taken.

@@ -11,7 +11,7 @@ from capi_provider.leases.granting import RETRY_SECONDS, Granter
 from capi_provider.leases.loans import Lent
 from capi_provider.leases.visits import Visits, last_day
 from capi_provider.leases.warning import Warner
-from sluice import clock
+from sluice import clock, names
 from sluice.control.reconciling import Problem, Reconciler, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources.hosts import Host
@@ -60,6 +60,8 @@ class LeaseReconciler(Reconciler[HostLease]):
         await self._granter.give_back([lent for lent in taken if lent.loan.uid not in uids])
         taken = [lent for lent in taken if lent.loan.uid in uids]
         await self._granter.mark([lent for lent in taken if not lent.loan.granted], granted=True)
+        if taken and names.GRANTED_ANNOTATION not in lease.metadata.annotations:
+            await self.update(lease, {"metadata": {"annotations": {names.GRANTED_ANNOTATION: ""}}})
         return await self._serve(lease, taken) if taken else 0
 
     async def finalize(self, lease: HostLease) -> None:
@@ -83,6 +85,12 @@ class LeaseReconciler(Reconciler[HostLease]):
             await self._granter.give_back(taken)
             await self._end(lease)
         status.phase = LeasePhase.PENDING
+        if names.GRANTED_ANNOTATION in lease.metadata.annotations and not taken:
+            message = (
+                "The lease was granted in another management cluster, and waits for its Hosts. "
+                f"For new machines, remove the annotation {names.GRANTED_ANNOTATION}."
+            )
+            raise Waiting("WaitingForHosts", message, retry=LOOK_SECONDS)
         status.site = taken[0].site.name if taken else None
         status.machines = [reports.machine(lent) for lent in taken]
         if wanted is None:

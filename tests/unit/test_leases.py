@@ -33,6 +33,20 @@ async def granted(world, **spec):
     return key
 
 
+async def test_a_lease_that_is_moved_before_its_hosts_asks_for_no_new_machines(world):
+    world.site()
+    key = await granted(world)
+    [host] = world.hosts_of(key)
+    del world.api.objects["hosts", Key.of(host)]
+    world.edit(key, status=None)
+    world.restart()
+    await world.settle()
+    assert (world.reason(key), world.hosts_of(key)) == ("WaitingForHosts", [])
+    world.api.objects["hosts", Key.of(host)] = host
+    await world.settle()
+    assert world.reason(key) == "Lent" and len(world.hosts_of(key)) == 1
+
+
 async def test_an_expired_vm_sleeps_until_it_is_renewed_or_its_grace_is_over(world):
     world.site()
     key = await granted(world, count=2)
