@@ -15,9 +15,10 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
         raise OSError("the host was claimed by a newer Sluice; upgrade Sluice again")
     if request["action"] == "bootstrap":
         return bootstrapping.request(request["claim"], request["plan"], request["patience"])
-    if request["action"] == "reboot":
-        others = ownership.strangers()
-        return {"error": f"it runs {', '.join(others)}" if others else _end_boot("reboot")}
+    if request["action"] in ("reboot", "may-reboot"):
+        if others := ownership.strangers():
+            return {"error": f"it runs {', '.join(others)}"}
+        return {"error": _end_boot("reboot") if request["action"] == "reboot" else ""}
     if request["action"] == "poweroff":
         with claims.lock("claim"):
             # They may be someone else's, which no Site lists.

@@ -38,7 +38,7 @@ class Member:
     # Even its own Site's Hosts reach it from outside, as at a cloud's floating address.
     apart: bool
     # Its claim asks for tunnels to and from exposed Hosts.
-    wary: bool
+    encrypts_public: bool
     address: str | None
     endpoint: str | None
     key: str | None
@@ -140,7 +140,7 @@ def listed(members: Sequence[Member]) -> str:
 def _tunnelled(one: Member, other: Member) -> bool:
     """One Site's wish is enough, so that a Host without a Site is no way round it."""
     wished = one.settings or other.settings
-    at_risk = (one.exposed or other.exposed) and (one.wary or other.wary)
+    at_risk = (one.exposed or other.exposed) and (one.encrypts_public or other.encrypts_public)
     return bool(wished or at_risk) if one.site != other.site else at_risk and one.apart
 
 
@@ -188,7 +188,7 @@ def _member(host: Host, sites: Sites, counts: Mapping[str | None, int]) -> Membe
         settings=settings,
         exposed=_is_exposed(host, sites),
         apart=bool(site and site.gives_public_addresses),
-        wary=bool(claim.encrypt_public),
+        encrypts_public=bool(claim.encrypt_public),
         address=None if fault else address,
         endpoint=endpoint,
         key=status.public_key if status and not fault else None,

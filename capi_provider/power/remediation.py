@@ -27,8 +27,6 @@ from sluice.ssh import SshError
 _POLL_SECONDS = 2
 _JOBS_SECONDS = 10
 _HEALTHY = "HealthCheckSucceeded"
-_OF_SLURM = ("slurmd", "slurmctld", "slurmstepd")
-_OF_KUBERNETES = ("kubelet", "kubelite", "k3s", "rke2", "k0s", "pods")
 
 
 class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
@@ -102,12 +100,12 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
 
     async def _reboot(self, remedy: SluiceRemediation, machine: Member, host: Host) -> NoReturn:
         presence = await self._shells.look(host)
-        if cause := _foreign_use(presence, machine, host):
-            message = f"Host {host.key.name} is not rebooted, as {cause}. Look at the machine."
-            raise Problem("InUse", message, retry=_JOBS_SECONDS)
         if presence.jobs:
             message = f"The reboot waits, as processes of Slurm jobs still run on {host.key.name}."
             raise Waiting("JobsRunning", message, retry=_JOBS_SECONDS)
+        if not presence.dark and (cause := await self._foreign_use(host, presence)):
+            message = f"Host {host.key.name} is not rebooted, as {cause}. Look at the machine."
+            raise Problem("InUse", message, retry=_JOBS_SECONDS)
         # Counted first, so that a manager that keeps dying cannot reboot it without end.
         status = remedy.status
         status.reboots, status.rebooted_at = status.reboots + 1, clock.now()
@@ -128,6 +126,15 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
         status.reboots, status.rebooted_at = remedy.spec.reboots, None
         await self.event(remedy, "CannotReboot", " ".join(failures), warning=True)
         await self._replace(remedy, machine, "Its Host cannot be rebooted")
+
+    async def _foreign_use(self, host: Host, presence: Presence) -> str:
+        """What shows that a machine which answers may work for another cluster too."""
+        if presence.boot is not None:
+            if host.spec.claim is None or presence.claim != host.spec.claim.id:
+                return "it has no record of this claim"
+            with contextlib.suppress(SshError):
+                return await self._shells.ask(host, {"action": "may-reboot"})
+        return "it answers but cannot be checked, and may have been reinstalled"
 
     async def _by_ssh(self, host: Host, presence: Presence) -> str:
         if presence.boot is None:
@@ -170,19 +177,6 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
         """Cluster API names it after the Machine."""
         if self.store.get(Key.of(machine)):
             yield Key.of(machine)
-
-
-def _foreign_use(presence: Presence, machine: Member, host: Host) -> str | None:
-    """What shows that the machine may work for another than the Machine's cluster."""
-    if presence.dark:
-        return None
-    if presence.boot is None:
-        return "it answers but cannot be checked, and may have been reinstalled"
-    if host.spec.claim is None or presence.claim != host.spec.claim.id:
-        return "it has no record of this claim"
-    own = _OF_SLURM if machine.held or machine.is_slurm_worker else _OF_KUBERNETES
-    others = [name for name in presence.schedulers if name not in own]
-    return f"it also runs {', '.join(others)}" if others else None
 
 
 def _time_left(remedy: SluiceRemediation) -> float:

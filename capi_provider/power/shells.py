@@ -28,13 +28,13 @@ class Presence:
     boot: str | None = None
     # The claim that it has on record.
     claim: str | None = None
-    schedulers: tuple[str, ...] = ()
+    runs_scheduler: bool = False
     # Processes of Slurm jobs run on it, whatever slurmctld believes.
     jobs: bool = False
 
     @property
     def free(self) -> bool:
-        return self.boot is not None and not (self.claim or self.schedulers or self.jobs)
+        return self.boot is not None and not (self.claim or self.runs_scheduler or self.jobs)
 
 
 class Shells:
@@ -50,7 +50,7 @@ class Shells:
             facts = (await self._visit(host, ssh.check)).facts
         except SshError as error:
             return Presence(dark=error.reason == UNREACHABLE)
-        running = tuple(facts["schedulers"])
+        running = bool(facts["schedulers"])
         return Presence(False, facts["bootID"], facts["claimID"], running, facts["jobs"])
 
     async def run(self, host: Host, source: str) -> Json:

@@ -47,6 +47,7 @@ class FakeMachine:
     refuses_login: bool = False
     drops_requests: bool = False
     claim: str | None = None
+    # Another cluster's.
     schedulers: tuple = ()
     log: list = dataclasses.field(default_factory=list)
 
@@ -135,6 +136,8 @@ class FakeRack:
         machine = self._reach(target.address)
         if machine.drops_requests:
             raise SshError("AgentFailed", "Ansible failed.")
+        if request["action"] == "may-reboot":
+            return {"error": ", ".join(machine.schedulers)}
         if machine.busy and request["action"] == "poweroff":
             return {"error": "it serves a cluster"}
         assert not machine.busy

@@ -18,7 +18,7 @@ from tests.unit.fake_rack import CLAIM, FakeRack
 async def rack(monkeypatch):
     rack = FakeRack(monkeypatch)
     rack.change(spec={"claim": CLAIM})
-    vars(rack.machines["a"]).update(claim=CLAIM["id"], schedulers=["slurmd"])
+    rack.machines["a"].claim = CLAIM["id"]
     await rack.settle(1)
     chosen = {"host": {"name": "a", "claimID": CLAIM["id"]}}
     rack.api.put("sluicemachines", {"metadata": {"name": "m"}, "spec": chosen})
