@@ -12,6 +12,10 @@ scheduling:
       operator: Equal
       value: partition
       effect: NoSchedule
+    - key: sluice.dev/virtual-node
+      operator: Equal
+      value: partition
+      effect: PreferNoSchedule
     # A job goes on running while the virtual kubelet is away, so its pod must not be evicted.
     - key: node.kubernetes.io/not-ready
       operator: Exists

@@ -28,6 +28,7 @@ _LULL_SECONDS, _LONGEST_SECONDS = 0.3, 5.0
 # For how long no pod must come, before a gang says what it lacks or a PodGroup counts as whole.
 _SETTLE_SECONDS = 2.0
 _RECHECK_SECONDS = 30.0
+INCOMPLETE = "GangIncomplete"
 log = logging.getLogger(__name__)
 
 
@@ -164,12 +165,12 @@ class Gatherer:
             return []
         if not gang.may_grow and (done or await self._has_lost_an_index(party, gang)):
             cause = "A pod of the gang has finished, and will not be made again"
-            raise Problem("GangIncomplete", f"{cause}. Start {gang.title} afresh.")
+            raise Problem(INCOMPLETE, f"{cause}. Start {gang.title} afresh.")
         message = (
             f"{gang.title} needs {gang.size} pods at once, and {len(members)} are ready for "
             f"SlurmBridge {party.bridge}. See the others' events and Nodes, and their owner."
         )
-        raise Waiting("GangIncomplete", message, retry=_RECHECK_SECONDS)
+        raise Waiting(INCOMPLETE, message, retry=_RECHECK_SECONDS)
 
     async def _has_lost_an_index(self, party: Party, gang: gangs.Gang) -> bool:
         key = Key(party.namespace, gang.name)

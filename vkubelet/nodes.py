@@ -67,7 +67,9 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
 def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
     machines = {machine.name: machine for machine in bridge.spec.machines}
     found = [_partition(bridge, partition, cluster) for partition in cluster.partitions]
-    found += [_compute(bridge.key, node, machines.get(node.name)) for node in present(cluster)]
+    # Only Cluster API needs these, and every Node takes one of the cluster's few pod CIDRs.
+    computes = [] if bridge.spec.ssh else present(cluster)
+    found += [_compute(bridge.key, node, machines.get(node.name)) for node in computes]
     others = (machine for machine in machines.values() if machine.role is Role.CONTROLLER)
     found += [_service(bridge.key, machine) for machine in others]
     for node in found:
@@ -100,6 +102,8 @@ def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster
         names.PARTITION_LABEL: label_value(partition.name),
         "kubernetes.io/os": "linux",
     }
+    # The scheduler prefers the emptiest Node, also for a pod that tolerates all NoSchedule taints.
+    node.taints.append({**node.taints[0], "effect": "PreferNoSchedule"})
     if bridge.spec.only_when_selected:
         node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "PreferNoSchedule"})
     if not partition.is_default:
@@ -153,6 +157,7 @@ def _node(
         names.BRIDGE_NAMESPACE_LABEL: bridge.namespace,
         "kubernetes.io/hostname": label_value(name),
         "node.kubernetes.io/exclude-from-external-load-balancers": "",
+        **names.VIRTUAL_NODE_LABELS,
     }
     taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
     annotations = {

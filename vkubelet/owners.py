@@ -26,6 +26,17 @@ _FRESH_SECONDS = 5
 _MAX_DEPTH = 3
 
 
+def controller_of(body: Json) -> Json | None:
+    references = body["metadata"].get("ownerReferences", [])
+    return next((item for item in references if item.get("controller")), None)
+
+
+def kind_of(reference: Json) -> Kind | None:
+    """None for an owner that Sluice cannot read."""
+    kind = _KINDS.get((reference["apiVersion"], reference["kind"]))
+    return kind if can_ask_for(reference["name"]) else None
+
+
 class Owners:
     def __init__(self, api: Client) -> None:
         self._api = api
@@ -49,10 +60,8 @@ class Owners:
         raise Waiting("PodGroupMissing", message, retry=_FRESH_SECONDS)
 
     async def _controller(self, body: Json) -> Json | None:
-        references = body["metadata"].get("ownerReferences", [])
-        reference = next((item for item in references if item.get("controller")), None)
-        kind = _KINDS.get((reference["apiVersion"], reference["kind"])) if reference else None
-        if not reference or not kind or not can_ask_for(reference["name"]):
+        reference = controller_of(body)
+        if not reference or not (kind := kind_of(reference)):
             return None
         owner = await self._read(kind, Key.of(body).sibling(reference["name"]), reference["uid"])
         return owner if owner and owner["metadata"]["uid"] == reference["uid"] else None

@@ -1,17 +1,17 @@
 """Reconciles the pods on virtual Nodes: submits each once, follows it, and stops it."""
 
-from sluice import names
 from sluice.control.reconciling import Problem, Waiting, intent
 from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 from slurm_bridge.client import BridgeError, Busy, Refused
 from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import container_statuses, gathering, holds, mirrors, nodes, statuses, submissions
+from vkubelet import gathering, holds, mirrors, nodes, refusals, statuses, strays, submissions
+from vkubelet.leftovers import Leftovers
 from vkubelet.links import Link
 from vkubelet.mapping import jobs
 from vkubelet.orphans import Reaper
-from vkubelet.owners import Owners
+from vkubelet.owners import Owners, controller_of
 from vkubelet.placements import Placements
 from vkubelet.publishing import Publisher
 from vkubelet.reports import Report
@@ -34,6 +34,9 @@ class PodReconciler:
         self._reaper = Reaper(runtime, placements.links)
         self._queue = runtime.queue("Pod", self._reconcile)
         self._gatherer = gathering.Gatherer(runtime, placements, self._queue.add)
+        self._refusals = refusals.Refusals(runtime, self._queue.add)
+        self._leftovers = Leftovers(runtime, placements, self._queue.add)
+        self._strays = strays.Strays(runtime, placements, self._publisher)
         runtime.watch(kinds.POD, self._queue, lambda pod: [Key.of(pod)], _what_matters)
         runtime.watch(kinds.NODE, self._queue, self._pods_on, lambda node: node["metadata"]["uid"])
         placements.pods.subscribe(self._pod_changed)
@@ -77,7 +80,7 @@ class PodReconciler:
             elif pod["status"]["phase"] not in statuses.ENDED_PHASES and not mirrors.is_one(pod):
                 await self._run(pod, node, bridge)
         except (Problem, Refusal) as problem:
-            await self._publisher.status(pod, statuses.refusal(problem.reason, str(problem)))
+            return await self._refuse(pod, problem.reason, str(problem))
         except Waiting as wait:
             await self._report_wait(pod, wait)
             return wait.retry
@@ -88,18 +91,40 @@ class PodReconciler:
         return None
 
     async def _run(self, pod: Json, node: Json, bridge: Key) -> None:
-        _require_slurm_pod(pod, node)
+        if strays.is_one(pod, node):
+            await self._strays.show(pod, node)
+            return
+        self._leftovers.follow(pod)
         link = self._placements.link(bridge)
         record = link.pods.get(pod["metadata"]["uid"])
+        if self._leftovers.has(pod) and not (record and record.report):
+            await self._withdraw(pod, link, record)
+            return
         if record is None or not record.HasField("job"):
             record = await self._submit(pod, node, link)
         if delay := await self._show(pod, record):
             raise Waiting("PutOff", "", retry=delay)
 
+    async def _refuse(self, pod: Json, reason: str, message: str) -> float | None:
+        # A lost job, or a gang that has lost a pod, is an outcome that the controller must hear.
+        outcome = statuses.was_submitted(pod) or reason == gathering.INCOMPLETE
+        if outcome or not controller_of(pod):
+            await self._publisher.status(pod, statuses.refusal(reason, message))
+            return None
+        self._gatherer.release(pod["metadata"]["uid"])
+        await self._report_wait(pod, Problem(reason, message))
+        return self._refusals.note(pod)
+
+    async def _withdraw(self, pod: Json, link: Link, record: pb.Pod | None) -> None:
+        """Its status stays, as it is about to be deleted."""
+        self._gatherer.release(pod["metadata"]["uid"])
+        if record and record.HasField("job") and not record.job.ended:
+            await link.cancel(record.uid, pod["spec"]["terminationGracePeriodSeconds"])
+
     async def _show(self, pod: Json, record: pb.Pod) -> float:
         report = Report.of(record)
         # A bridge that has just started has not read the journal yet.
-        if report.containers or report.outcome or record.job.ended or not _has_run(pod):
+        if report.containers or report.outcome or record.job.ended or not refusals.has_run(pod):
             status = statuses.compute(pod, record, report)
             self._publisher.adopt(pod, status, report.events)
             self._publisher.events(pod, report.events)
@@ -112,6 +137,7 @@ class PodReconciler:
             request, member = pb.SubmitRequest(uid=uid, must_exist=True), None
         else:
             self._gatherer.hold(uid)
+            self._refusals.hold(pod)
             request, member = await self._request(pod, node, link)
         try:
             submissions.note(link, await link.client.submit(request))
@@ -173,7 +199,7 @@ class PodReconciler:
     async def _terminate(self, pod: Json, node: Json, bridge: Key) -> None:
         metadata = pod["metadata"]
         self._gatherer.release(metadata["uid"])
-        if _could_have_job(pod, node):
+        if not strays.is_one(pod, node):
             link = self._placements.link(bridge)
             record = link.pods.get(metadata["uid"])
             if record and not record.job.ended:
@@ -193,27 +219,10 @@ class PodReconciler:
         # A pod that has a job keeps its last known status; its Node tells of the outage.
         if wait.message and not statuses.was_submitted(pod):
             self._publisher.warn(pod, wait.reason, wait.message)
-            await self._publisher.status(pod, statuses.waiting(wait.reason, wait.message))
-
-
-def _has_run(pod: Json) -> bool:
-    return any("containerID" in item for item in container_statuses.declared(pod["status"]))
-
-
-def _could_have_job(pod: Json, node: Json) -> bool:
-    owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])}
-    opted_in = pod["spec"].get("runtimeClassName") == names.RUNTIME_CLASS
-    return opted_in and "DaemonSet" not in owners and nodes.partition_of(node) is not None
-
-
-def _require_slurm_pod(pod: Json, node: Json) -> None:
-    # Left Pending, not failed: its controller would only make another, for ever.
-    if not _could_have_job(pod, node):
-        raise Waiting(
-            "NotASlurmPod",
-            "Only pods with runtimeClassName: slurm run here, on a partition's Node, and no "
-            f"DaemonSet's. Keep this pod off Nodes with the label {names.NODE_ROLE_LABEL}.",
-        )
+            # kubectl shows the reason in place of Pending.
+            shown = {"reason": wait.reason, "message": wait.message}
+            shown = shown if isinstance(wait, Problem) else dict.fromkeys(shown, "")
+            await self._publisher.status(pod, shown | statuses.waiting(wait.reason, wait.message))
 
 
 def _what_matters(pod: Json) -> list[object]:

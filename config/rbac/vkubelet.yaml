@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  # Only for DaemonSets' pods, on virtual Nodes that have no room for them.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
   # Not a Role, as clusterctl would move that out of kube-node-lease. `delete` is for a new owner.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -54,6 +54,10 @@ def test_attaching_checks_the_site_and_needs_no_port_or_root(site):
     body = h.get("slurmbridge", "site")
     assert [hop["user"] for hop in body["spec"]["ssh"]["hops"]] == ["lab2", "lab2"]
     assert not body["metadata"].get("ownerReferences")
+    nodes = h.items("nodes", "--selector=sluice.dev/bridge=site")
+    assert {node["metadata"]["labels"]["sluice.dev/virtual-node"] for node in nodes} == {
+        "partition"
+    }
     assert h.output_of(h.pod("attached", "whoami", spec=on("site"))) == "lab2\n"
     # Column 8 is the owner.
     assert h.slurm("cd /proc/net; cat tcp tcp6 udp udp6 | awk '$8 == 2002 && $4 ~ /0A|07/'") == ""
