@@ -23,6 +23,7 @@ _PASSING = (
     "node.cluster.x-k8s.io/",
     "node.cloudprovider.kubernetes.io/",
     names.ANOMALY_TAINT,
+    names.MOVING_TAINT,
 )
 _ARRIVING = ("node.kubernetes.io/not-ready", "node.cluster.x-k8s.io/uninitialized")
 _OWN_LABELS = (pods.HOSTNAME, names.PROFILE_PREFIX, names.SITE_LABEL)
@@ -51,16 +52,14 @@ def digest(body: Json) -> Node | None:
     ready = any(
         c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", [])
     )
-    cordoned = spec.get("unschedulable") and names.DRAIN_ANNOTATION not in metadata.get(
-        "annotations", {}
-    )
+    closing = passing - {"node.kubernetes.io/unschedulable", names.MOVING_TAINT, *_ARRIVING}
     return Node(
         name=metadata["name"],
         labels=metadata.get("labels", {}),
         taints=[_plain(taint) for taint in hard if taint["key"] not in passing],
         size=pods.size_of(scheduling.sizes(room), scheduling.quantity(room.get("pods", "0"))),
         joined=ready and passing.isdisjoint(_ARRIVING),
-        closed=bool(cordoned or passing - {"node.kubernetes.io/unschedulable", *_ARRIVING}),
+        closed=bool(spec.get("unschedulable") or closing),
     )
 
 

@@ -78,6 +78,10 @@ class Workers:
                 node = node._replace(size=room, labels=node.labels | nodes.site_label(host))
                 found[host.key.name] = self._joined[host.key.name] = node
         labels, taints = nodes.pattern(seat, list(found.values()))
+        for name, node in found.items():
+            # Such a taint is an admin's, and would be lost with the Node.
+            if any(taint not in taints for taint in node.taints):
+                self._joined[name] = node._replace(closed=True)
         overhead = overheads.get(seat.name, nodes.DEFAULT_OVERHEAD)
         for host in seat.hosts:
             if host.key.name not in found:

@@ -8,6 +8,7 @@ from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key
 
 _LISTED_PODS = 5
+_TAINT = {"key": names.MOVING_TAINT, "effect": "NoSchedule"}
 _REPLACERS = {"ReplicaSet", "StatefulSet", "ReplicationController"}
 
 
@@ -17,17 +18,23 @@ async def pods_on(api: Client, node: str) -> list[Json]:
     return [pod for pod in pods if not stays(pod["metadata"])]
 
 
-async def cordon(api: Client, name: str, move: str) -> None:
+async def close(api: Client, name: str) -> None:
+    """With a taint, as a cordon would not show whether an admin has cordoned the Node too."""
     node = await api.find(kinds.NODE, Key("", name))
-    if node and not node["spec"].get("unschedulable"):
-        await _set_cordon(api, node, move)
+    if node and _TAINT not in (taints := node["spec"].get("taints", [])):
+        await _change(api, node, {"spec": {"taints": [*taints, _TAINT]}})
 
 
-async def uncordon(api: Client, name: str) -> None:
-    """Only where Sluice cordoned: an admin's cordon stays."""
-    node = await api.find(kinds.NODE, Key("", name))
-    if node and names.DRAIN_ANNOTATION in node["metadata"].get("annotations", {}):
-        await _set_cordon(api, node, None)
+async def reopen(api: Client, name: str) -> None:
+    if (node := await api.find(kinds.NODE, Key("", name))) is None:
+        return
+    taints = node["spec"].get("taints", [])
+    if _TAINT in taints:
+        node = await _change(api, node, {"spec": {"taints": [t for t in taints if t != _TAINT]}})
+    # A move that began before an upgrade has cordoned the Node, and left this mark.
+    if names.DRAIN_ANNOTATION in node["metadata"].get("annotations", {}):
+        unmarked = {"annotations": {names.DRAIN_ANNOTATION: None}}
+        await _change(api, node, {"metadata": unmarked, "spec": {"unschedulable": False}})
 
 
 async def evict(api: Client, node: str) -> str | None:
@@ -86,11 +93,11 @@ async def _evict(api: Client, pod: Json) -> str:
     return f"pod {key} to stop"
 
 
-async def _set_cordon(api: Client, node: Json, move: str | None) -> None:
-    version = node["metadata"]["resourceVersion"]
-    metadata = {"resourceVersion": version, "annotations": {names.DRAIN_ANNOTATION: move}}
-    patch = {"metadata": metadata, "spec": {"unschedulable": move is not None}}
-    await api.patch(kinds.NODE, Key.of(node), patch)
+async def _change(api: Client, node: Json, patch: Json) -> Json:
+    # Taints are one list, so the version guards those that others have just added.
+    version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+    metadata = patch.get("metadata", {}) | version
+    return await api.patch(kinds.NODE, Key.of(node), patch | {"metadata": metadata})
 
 
 def stays(metadata: Json) -> bool:

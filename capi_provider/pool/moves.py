@@ -100,10 +100,10 @@ class MoveReconciler:
             return None
         try:
             async with workloads.connect(self._api, machine.cluster) as workload:
-                await evicting.cordon(workload, machine.node, move.id)
+                await evicting.close(workload, machine.node)
                 if not move.evict:
                     return await evicting.wait(workload, machine.node)
-                # Such a pod may have come between the Balancer's look and the cordon.
+                # Such a pod may have come between the Balancer's look and the taint.
                 if move.by and (wait := await evicting.wait_for_anchors(workload, machine.node)):
                     return wait
                 # Such rules are Cluster API's to apply, when it deletes the Machine.
@@ -162,7 +162,7 @@ class MoveReconciler:
         if holder and holder.asked_to_drain and not holder.deleting:
             if holder.node and not snapshots.is_slurm(holder.body["spec"]):
                 async with workloads.connect(self._api, holder.cluster) as workload:
-                    await evicting.uncordon(workload, holder.node)
+                    await evicting.reopen(workload, holder.node)
             marks = (names.DRAIN_ANNOTATION, names.DRAIN_DEADLINE_ANNOTATION)
             await self._annotate(holder, dict.fromkeys(marks))
         if last and not last.phase.final:

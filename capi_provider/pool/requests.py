@@ -56,7 +56,8 @@ async def select(
             raise SluiceError(f"{objection} Nothing was moved.")
     if count is None:
         return [found[name] for name in dict.fromkeys(names)]
-    settled = (v for v in found.values() if v.phase in _MOVABLE and not v.moving_to)
+    # A node that an admin has closed is empty too, and would open again on the other side.
+    settled = (v for v in found.values() if v.phase in _MOVABLE and not (v.moving_to or v.closed))
     # A login node looks idle, but people are working on it.
     wanted = (v for v in settled if (v.group == source if source else v.role != Role.LOGIN))
     candidates = [view for view in wanted if not objection_to(view)]

@@ -14,6 +14,7 @@ from sluice.kube.client import ApiError, Client
 from sluice.resources import instances, kinds, power
 from sluice.resources.hosts import DOWN, Host, HostPhase
 from sluice.resources.kinds import Json, Key
+from slurm_bridge import wellknown
 
 _WORKLOAD_SECONDS = 5
 
@@ -36,6 +37,8 @@ class HostView:
     site: str | None = None
     # As namespace/name.
     lease: str | None = None
+    # Its Node is cordoned, or drained in Slurm for another cause than a move.
+    closed: bool = False
 
     @property
     def soonest(self) -> tuple[int, float, int]:
@@ -111,7 +114,7 @@ async def _add_work(api: Client, cluster: Key, pairs: list[tuple[HostView, Membe
     try:
         if pairs[0][0].side == "Slurm":
             selector = f"{names.BRIDGE_LABEL}={cluster.name}"
-            nodes = {Key.of(n).name: n for n in await api.items(kinds.NODE, labelSelector=selector)}
+            nodes = snapshots.by_name(await api.items(kinds.NODE, labelSelector=selector))
             for view, holder in pairs:
                 add_jobs(view, nodes.get(holder.node))
             return
@@ -120,7 +123,9 @@ async def _add_work(api: Client, cluster: Key, pairs: list[tuple[HostView, Membe
             workloads.connect(api, cluster, reuse=True) as workload,
         ):
             found = await asyncio.gather(*(evicting.pods_on(workload, m.node) for _, m in pairs))
-        for (view, _), pods in zip(pairs, found, strict=True):
+            cordoned = await workload.items(kinds.NODE, fieldSelector="spec.unschedulable=true")
+        for (view, holder), pods in zip(pairs, found, strict=True):
+            view.closed = any(Key.of(node).name == holder.node for node in cordoned)
             running = (pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running"))
             view.work = [str(Key.of(pod)) for pod in running]
     except (ApiError, TimeoutError):
@@ -137,5 +142,6 @@ def add_jobs(view: HostView, node: Json | None) -> None:
     view.work = list(filter(None, notes.get(names.JOBS_ANNOTATION, "").split(",")))
     view.free_at = notes.get(names.FREE_AT_ANNOTATION) or None
     drain = Member(node).condition("SlurmDrain")
-    if drain.get("status") == "True" and not view.waiting_for:
-        view.waiting_for = f"Drained in Slurm: {drain['message']}"
+    if drain.get("status") == "True":
+        view.closed = drain["message"] not in (wellknown.JOINING, wellknown.LEAVING)
+        view.waiting_for = view.waiting_for or f"Drained in Slurm: {drain['message']}"

@@ -52,6 +52,7 @@ class FakeApi:
         self.on_write(kind, copy.deepcopy(self.objects[kind, key.name]))
         if next(self.crashes, False):
             raise Crash
+        return self.objects[kind, key.name]
 
     async def delete(self, kind, key, uid):
         await self.patch(kind, key, {"metadata": {"deletionTimestamp": "now"}})

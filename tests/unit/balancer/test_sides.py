@@ -250,6 +250,21 @@ def test_a_node_that_an_admin_has_cordoned_takes_no_work():
     assert not sight(node_spec={"unschedulable": True}).uses["a"].accepting
 
 
+def test_a_moves_own_taint_does_not_close_a_node_or_taint_its_group():
+    spec = {"taints": [{"key": "sluice.dev/moving", "effect": "NoSchedule"}]}
+    node = nodes.digest({"metadata": {"name": "a"}, "spec": spec})
+    assert not node.closed and not node.taints
+
+
+def test_a_node_with_a_taint_that_its_group_lacks_is_left_alone():
+    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+    specs = {"a": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}, "b": {}}
+    bodies = ({"metadata": {"name": n}, "spec": s, "status": status} for n, s in specs.items())
+    found = {node.name: node for node in map(nodes.digest, bodies)}
+    uses = Workers([seat("web", Side.KUBERNETES, {}, "ab")], found, [], {}).see().uses
+    assert (uses["a"].accepting, uses["b"].accepting) == (False, True)
+
+
 def test_an_anomalous_node_takes_no_work_and_does_not_taint_its_group():
     spec = {"taints": [{"key": "sluice.dev/anomalous", "effect": "NoSchedule"}]}
     node = nodes.digest({"metadata": {"name": "a"}, "spec": spec})
