@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from sluice.errors import SluiceError
 from sluice.kube.credentials import Credentials
 from sluice_lab import layout
 
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_USUAL_KUBECONFIG = pathlib.Path("~/.kube/config")
+
 Kubeconfig = Annotated[
     pathlib.Path | None,
-    typer.Option(help="By default $KUBECONFIG, then the lab while it is up, then ~/.kube/config."),
+    typer.Option(help="By default $KUBECONFIG, or else ~/.kube/config or the lab's."),
 ]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The pool's namespace.")]
 SystemNamespace = Annotated[
@@ -31,8 +34,16 @@ CveFeed = Annotated[
 
 
 def credentials(kubeconfig: pathlib.Path | None) -> Credentials:
-    if kubeconfig is None and not os.environ.get("KUBECONFIG"):
-        kubeconfig = layout.KUBECONFIG if os.access(layout.KUBECONFIG, os.R_OK) else None
+    chosen = kubeconfig or os.environ.get("KUBECONFIG")
+    if not chosen and os.access(layout.KUBECONFIG, os.R_OK):
+        # Either guess could move or switch off the wrong cluster's hosts.
+        if _USUAL_KUBECONFIG.expanduser().exists():
+            raise SluiceError(
+                f"The lab is up, and you also have {_USUAL_KUBECONFIG}. Say which you mean: "
+                f"`export KUBECONFIG={layout.KUBECONFIG}` for the lab, or "
+                f"`export KUBECONFIG={_USUAL_KUBECONFIG}`."
+            )
+        kubeconfig = layout.KUBECONFIG
     return Credentials(kubeconfig)
 
 

@@ -23,8 +23,8 @@ def is_own():
 
 
 def environment():
-    """For `sluice`, which finds the lab's own cluster by itself."""
-    return {} if is_own() else {"KUBECONFIG": str(layout.KUBECONFIG)}
+    """For `sluice`, which would not choose between the lab and a developer's own cluster."""
+    return {"KUBECONFIG": str(layout.KUBECONFIG)}
 
 
 def examples():
