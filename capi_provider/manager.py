@@ -4,6 +4,7 @@ import contextlib
 import pathlib
 from collections.abc import Callable, Sequence
 
+from capi_provider import policies
 from capi_provider.belongings import Belongings
 from capi_provider.infrastructure.clusters import InfrastructureReconciler
 from capi_provider.infrastructure.hosts import HostReconciler
@@ -14,6 +15,7 @@ from capi_provider.leases import wiring as leases
 from capi_provider.mesh import wiring as mesh
 from capi_provider.pool.census import Census
 from capi_provider.pool.moves import MoveReconciler
+from capi_provider.pool.sizing import Sizer
 from capi_provider.power.bmcs import Bmcs
 from capi_provider.power.remediation import RemediationReconciler
 from capi_provider.power.shells import Shells
@@ -43,6 +45,7 @@ async def run(
 ) -> None:
     """`also` adds the controllers of packages that this one may not import."""
     async with Client(credentials) as api:
+        await policies.install(api)
         with contextlib.closing(Agents(work_dir, parallel_hosts)) as agents:
             runtime = Runtime(api, scope)
             bmcs, shells = Bmcs(runtime), Shells(api, agents)
@@ -51,6 +54,7 @@ async def run(
             SiteReconciler(runtime, links)
             RemediationReconciler(runtime, bmcs, shells)
             MoveReconciler(runtime)
+            Sizer(runtime)
             Census(runtime)
             InfrastructureReconciler(runtime)
             MachineReconciler(runtime, agents)

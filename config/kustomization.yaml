@@ -19,7 +19,6 @@ resources:
   - crd/sluice.dev_hosts.yaml
   - crd/sluice.dev_sites.yaml
   - crd/sluice.dev_slurmbridges.yaml
-  - joining.yaml
   - rbac/borrower.yaml
   - rbac/host-admin.yaml
   - rbac/manager.yaml

@@ -56,9 +56,11 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
   name: cloud-workers
+  annotations:
+    # Not spec.replicas, which would undo every move each time that this is applied.
+    sluice.dev/initial-replicas: "1"
 spec:
   clusterName: cloud
-  replicas: 1
   selector:
     matchLabels: {}
   rollout:

@@ -63,9 +63,11 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
   name: hpc-compute
+  annotations:
+    # Not spec.replicas, which would undo every move each time that this is applied.
+    sluice.dev/initial-replicas: "2"
 spec:
   clusterName: hpc
-  replicas: 2
   selector:
     matchLabels: {}
   rollout:

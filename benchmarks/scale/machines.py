@@ -139,6 +139,7 @@ def _example():
     documents = yaml.safe_load_all((layout.shipped("examples") / "hpc.yaml").read_text())
     objects = {item["kind"]: item for item in documents}
     objects["MachineDeployment"]["spec"]["replicas"] = 0
+    del objects["MachineDeployment"]["metadata"]["annotations"]
     return objects
 
 

@@ -113,9 +113,10 @@ def _group(
     }
     # A surge would wait for a Host that nobody orders.
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
-    spec = {"clusterName": cluster, "replicas": 0, "selector": {"matchLabels": {}}}
+    spec = {"clusterName": cluster, "selector": {"matchLabels": {}}}
     spec |= {"rollout": {"strategy": strategy}, "template": {"spec": machine}}
-    yield manifest(kinds.MACHINE_DEPLOYMENT, group, spec)
+    metadata = {"name": group, "annotations": {names.SIZE_ANNOTATION: "0"}}
+    yield manifest(kinds.MACHINE_DEPLOYMENT, group, spec) | {"metadata": metadata}
 
 
 def _machines(cluster: str, name: str, members: Sequence[Member]) -> Json:

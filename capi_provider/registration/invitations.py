@@ -18,11 +18,13 @@ from capi_provider.registration.pools import Pool, PoolKey
 from capi_provider.registration.transactions import Transaction
 from sluice import clock, names
 from sluice.errors import SluiceError
+from sluice.kube.client import ApiError, Client
 from sluice.resources import kinds
 from sluice.resources.joining import HostRequest
 from sluice.resources.kinds import Json, Key, Kind
 
-# config/joining.yaml knows the tokens by this.
+# The admission policy of this name, in capi_provider/policies.yaml, knows the tokens by the prefix.
+POLICY = "host-requests.sluice.dev"
 ACCOUNT_PREFIX = "sluice-join-"
 # The API server issues no token for less.
 MIN_SECONDS = 600
@@ -57,6 +59,7 @@ async def invite(
             raise SluiceError(f"Host {name} exists. Remove it first, or leave it out.")
     if os.path.lexists(file):
         raise SluiceError(f"{file} exists. Delete it, or pass another --output.")
+    await require_policy(transaction.api, pool.namespace)
     spent = await _spent(transaction, pool, set(terms.names))
     await key.store(transaction)
     ends = clock.format_time(time.time() + terms.seconds)
@@ -92,6 +95,27 @@ def program(invitation: Json) -> str:
     # On lines of its own, as a traceback quotes the lines that it passes through.
     data = pprint.pformat(invitation, width=1 << 16)
     return f"{inspect.getsource(join)}\n\nINVITATION = {data}\nsys.exit(main(INVITATION))\n"
+
+
+async def require_policy(api: Client, namespace: str) -> None:
+    """It refuses this dry run. To read the policy would take a right beyond the namespace."""
+    name = f"{ACCOUNT_PREFIX}probe"
+    probe = {
+        "apiVersion": HostRequest.KIND.api_version,
+        "kind": HostRequest.KIND.name,
+        "metadata": {"name": name},
+        "spec": {"invitation": name, "address": "probe.invalid", "hostKey": "ssh-ed25519 AAAA"},
+    }
+    try:
+        await api.request("POST", HostRequest.KIND.path(namespace), probe, query={"dryRun": "All"})
+    except ApiError as error:
+        if POLICY in str(error):
+            return
+        raise
+    raise SluiceError(
+        f"The admission policy {POLICY} is not in force, so a token could change its requests. "
+        "Start or restart this release's manager, which installs it."
+    )
 
 
 async def _spent(

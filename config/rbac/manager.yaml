@@ -91,6 +91,11 @@ rules:
     resources: [serviceaccounts/token]
     resourceNames: [sluice-node-access]
     verbs: [create]
+  # It installs these itself, so that an upgrade never removes them.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [host-requests.sluice.dev, initial-replicas.sluice.dev, node-access.sluice.dev]
+    verbs: [create, patch]
   # The metrics port checks its callers.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -20,15 +20,13 @@ metadata:
 rules:
   - nonResourceURLs: [/]
     verbs: [get]
+  # The manager's admission policy node-access.sluice.dev keeps these writes off real Nodes.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods, namespaces, persistentvolumes]
     verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]

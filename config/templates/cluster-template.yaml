@@ -59,9 +59,11 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
   name: "${CLUSTER_NAME}-compute"
+  annotations:
+    # Not spec.replicas, which would undo every move each time that this is applied.
+    sluice.dev/initial-replicas: "${WORKER_MACHINE_COUNT}"
 spec:
   clusterName: "${CLUSTER_NAME}"
-  replicas: ${WORKER_MACHINE_COUNT}
   selector:
     matchLabels: {}
   rollout:

@@ -46,7 +46,7 @@ def manifests(template: str, form: NewCluster, namespace: str) -> list[Json]:
         "CLUSTER_NAME": form.name,
         "NAMESPACE": namespace,
         "CONTROL_PLANE_MACHINE_COUNT": form.controllers,
-        "WORKER_MACHINE_COUNT": form.workers,
+        "WORKER_MACHINE_COUNT": str(form.workers),
         "SHARED_DIR": form.shared_folder,
         "POD_ACCOUNT": form.account,
         "HOST_LABELS": _labels(form.host_labels),

@@ -23,9 +23,11 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
   name: hpc-vms
+  annotations:
+    # Not spec.replicas, which would undo every move each time that this is applied.
+    sluice.dev/initial-replicas: "0"
 spec:
   clusterName: hpc
-  replicas: 0
   selector:
     matchLabels: {}
   template:

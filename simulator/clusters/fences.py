@@ -8,9 +8,6 @@ from sluice.kube.client import ApiError, Client
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key, Kind
 
-_GROUP = "admissionregistration.k8s.io"
-_POLICY = Kind(_GROUP, "v1", "ValidatingAdmissionPolicy", namespaced=False)
-_BINDING = Kind(_GROUP, "v1", "ValidatingAdmissionPolicyBinding", namespaced=False)
 _DAEMON_SET = Kind("apps", "v1", "DaemonSet")
 _MESSAGE = "That Node is emulated for a simulation, and runs nothing."
 _TRIES, _PAUSE_SECONDS = 600, 0.1
@@ -42,9 +39,9 @@ async def put_up(box: Sandbox) -> None:
         "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding", "bindings"]}]},
         "validations": [{"expression": allowed, "message": _MESSAGE}],
     }
-    await box.create(_POLICY, {"metadata": box.metadata(box.name), "spec": policy})
+    await box.create(kinds.ADMISSION_POLICY, {"metadata": box.metadata(box.name), "spec": policy})
     binding = {"policyName": box.name, "validationActions": ["Deny"]}
-    await box.create(_BINDING, {"metadata": box.metadata(box.name), "spec": binding})
+    await box.create(kinds.ADMISSION_BINDING, {"metadata": box.metadata(box.name), "spec": binding})
     probe = {"metadata": {"name": box.name}, "target": {"name": f"{box.name}-0"}}
     for _ in range(_TRIES):
         try:

@@ -84,6 +84,9 @@ ACCESS_REVIEW = Kind("authorization.k8s.io", "v1", "SubjectAccessReview", namesp
 SELF_REVIEW = Kind("authentication.k8s.io", "v1", "SelfSubjectReview", namespaced=False)
 SELF_ACCESS_REVIEW = Kind("authorization.k8s.io", "v1", "SelfSubjectAccessReview", namespaced=False)
 CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", namespaced=False)
+_ADMISSION = "admissionregistration.k8s.io"
+ADMISSION_POLICY = Kind(_ADMISSION, "v1", "ValidatingAdmissionPolicy", namespaced=False)
+ADMISSION_BINDING = Kind(_ADMISSION, "v1", "ValidatingAdmissionPolicyBinding", namespaced=False)
 
 CLUSTER = Kind("cluster.x-k8s.io", "v1beta2", "Cluster")
 MACHINE = Kind("cluster.x-k8s.io", "v1beta2", "Machine")

@@ -40,7 +40,10 @@ def demo_clusters(hasty_lab):
     lab.require_up()
     h.run("apply", *management.examples())
     for deployment in h.items("machinedeployments"):
-        h.settled(deployment["metadata"]["name"])
+        metadata = deployment["metadata"]
+        if size := metadata.get("annotations", {}).get("sluice.dev/initial-replicas"):
+            h.scale(metadata["name"], size)
+        h.settled(metadata["name"])
     yield
     if lab.is_up():
         lab.up()

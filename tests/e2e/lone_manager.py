@@ -16,7 +16,7 @@ _CONFIG = pathlib.Path(__file__).parents[2] / "config"
 
 class LoneManager:
     def __init__(self, kubeconfig, folder):
-        self._admin, self._folder, self._process = kubeconfig, folder, None
+        self.admin, self._folder, self._process = kubeconfig, folder, None
         self.log = folder / "manager.log"
         cluster_api = programs.cluster_api() / "core/crd/bases"
         self.kubectl("create", "namespace", "sluice-system")
@@ -29,7 +29,7 @@ class LoneManager:
         (folder / "kubeconfig").write_text(yaml.safe_dump(settings))
 
     def kubectl(self, *words, stdin=None):
-        flags = (f"--kubeconfig={self._admin}", f"--cache-dir={self._folder}/kubectl")
+        flags = (f"--kubeconfig={self.admin}", f"--cache-dir={self._folder}/kubectl")
         program = programs.kubernetes() / "kubectl"
         return commands.run(program, *flags, *words, stdin=stdin, timeout=200)
 

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import work
 from sluice_lab import cgroups, services
 from tests.e2e import harness as h
+from tests.e2e import management
 
 SLURM = {"slurmd", "slurmstepd"}
 KUBERNETES = {"kubelet", "containerd-shim"}
@@ -87,6 +88,7 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     job.open()
     assert "Done" in h.sluice("move", host, "--to", "cloud-workers").stdout
     assert h.job_state(job.id) == "COMPLETED"
+    h.run("apply", *management.examples())
     assert (replicas(), h.hosts_in("hpc-compute"), h.free_hosts()) == ([1, 2], [other], free)
     traces = "pgrep -u lab1; ipcs | grep games; ls -d /tmp/left* /dev/shm/left /etc/munge/*"
     assert h.on(host, f"set +e; ({traces}) 2>/dev/null; true") == ""
@@ -181,8 +183,11 @@ def test_leaving_kubernetes_honours_a_disruption_budget():
     h.run("rollout", "status", "deployment/guarded", "--timeout=60s")
     h.sluice("move", host, "--to", "hpc-compute", "--no-wait")
     until_move(host, "Draining", "PodDisruptionBudget")
+    h.run("cordon", node := h.node_of(host))
     h.sluice("move", host, "--cancel")
-    h.until("the uncordon", lambda: not h.get("node", h.node_of(host))["spec"].get("unschedulable"))
+    h.until("the taint to go", lambda: "sluice.dev/moving" not in str(h.get("node", node)["spec"]))
+    assert h.get("node", node)["spec"]["unschedulable"] and view(host)["closed"]
+    h.run("uncordon", node)
     assert h.get("deployment", "guarded")["status"]["readyReplicas"] == 1
     h.run("delete", "pdb", "guarded")
     h.sluice("move", host, "--to", "hpc-compute")

@@ -88,7 +88,7 @@ def test_credentials_past_half_of_their_life_are_renewed():
 @pytest.mark.parametrize("flavor", ["", "topology"])
 def test_clusterctl_generates_what_the_api_server_accepts(flavor):
     text = clusterctl.generate("made", f"--flavor={flavor}", "--worker-machine-count=3")
-    assert "replicas: 3" in text and "default: lab1" in text
+    assert re.search('replicas: "?3', text) and "default: lab1" in text
     accepted = h.run("apply", "--dry-run=server", "--filename=-", stdin=text)
     assert "cluster.cluster.x-k8s.io/made created" in accepted
     assert ("clusterclass.cluster.x-k8s.io/slurm created" in accepted) == bool(flavor)

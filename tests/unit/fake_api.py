@@ -14,6 +14,7 @@ class FakeApi(Client):
         self.on_write = lambda kind, body: None
         self.objects = {}
         self.writes = 0
+        self.has_policy = True
         # Called before each write. It may raise, or return True to lose the answer.
         self.fault = lambda method, path: None
         self.hostnames, self.unreachable = {}, set()
@@ -41,6 +42,8 @@ class FakeApi(Client):
         if method == "GET" and not name:
             found = [item for (kind, _), item in self.objects.items() if kind == plural]
             return {"items": copy.deepcopy(found), "metadata": {"resourceVersion": "0"}}
+        if self.has_policy and method == "POST" and plural == "hostrequests":
+            raise ApiError(422, "ValidatingAdmissionPolicy 'host-requests.sluice.dev' denied it")
         lose = False
         if method != "GET":
             self.writes += 1

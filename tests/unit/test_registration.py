@@ -264,6 +264,15 @@ async def test_a_denial_does_not_hide_the_host_of_an_approval_that_was_cut_short
     assert "Denied" in await run(api, deny)
 
 
+@pytest.mark.parametrize("dry_run", [False, True])
+async def test_nobody_is_invited_while_the_admission_policy_is_missing(dry_run, tmp_path):
+    api = new_api()
+    api.has_policy = False
+    with pytest.raises(SluiceError, match=r"host-requests\.sluice\.dev is not in force"):
+        await run(api, invite, tmp_path, dry_run=dry_run)
+    assert api.state() == new_api().state() and not list(tmp_path.iterdir())
+
+
 async def test_an_invitation_is_private_and_clears_only_what_is_spent(tmp_path):
     api = new_api()
     for name, year in (("sluice-join-0", 2001), ("sluice-join-1", 2001), ("sluice-join-2", 2099)):

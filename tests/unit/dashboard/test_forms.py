@@ -47,7 +47,8 @@ def test_words_that_yaml_would_read_as_others_stay_words():
     selector = found[2]["spec"]["template"]["spec"]["hostSelector"]
     assert selector == {"matchLabels": {"rack": "007", "a.test/gpu": "true"}}
     assert found[3]["spec"]["pods"]["accounts"] == {"123": "null"}
-    assert (found[0]["metadata"]["name"], found[5]["spec"]["replicas"]) == ("no", 2)
+    assert found[0]["metadata"]["name"] == "no"
+    assert found[5]["metadata"]["annotations"] == {"sluice.dev/initial-replicas": "2"}
 
 
 @pytest.mark.parametrize("failing", range(1, 13))
