@@ -5,7 +5,7 @@ import contextlib
 
 from sluice import metrics, pki
 from sluice.resources.kinds import Key
-from vkubelet import mirrors, routes
+from vkubelet import routes, strays
 from vkubelet.api.certificates import Certificates
 from vkubelet.placements import Placements
 
@@ -29,8 +29,8 @@ class Census:
         placed = (self._placements.find(Key.of(pod)) for pod in self._placements.pods.all())
         counts = collections.Counter(
             (bridge, pod["status"]["phase"])
-            for pod, _, bridge in filter(None, placed)
-            if not mirrors.is_one(pod)
+            for pod, node, bridge in filter(None, placed)
+            if not strays.is_one(pod, node)
         )
         return {(str(key), phase): counts[key, phase] for key in self._links for phase in _PHASES}
 
