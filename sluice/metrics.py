@@ -50,7 +50,7 @@ NODE_FAULTS = Census(
 )
 MOVES_ENDED = Counter("sluice_moves_ended", "Moves that have ended.", ["phase"])
 
-PODS = Census("sluice_pods", "Pods on virtual Nodes, without mirrors.", ["bridge", "phase"])
+PODS = Census("sluice_pods", "Pods that are meant for Slurm.", ["bridge", "phase"])
 BRIDGE_UP = Census("sluice_bridge_up", "Whether the bridge answers.", ["bridge"])
 SLURM_UP = Census("sluice_slurm_up", "Whether Slurm answers, through the bridge.", ["bridge"])
 CERTIFICATE_ENDS = Census(

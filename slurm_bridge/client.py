@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import grpc
@@ -117,6 +117,9 @@ class Client:
             uid=uid, grace_seconds=grace_seconds, only_if_pending=only_if_pending
         )
         await self._call("Bridge/Cancel", request, pb.Empty)
+
+    async def cancel_queued(self, uids: Sequence[str]) -> None:
+        await self._call("Bridge/CancelQueued", pb.PodReferences(uids=uids), pb.Empty)
 
     async def forget(self, uid: str) -> None:
         await self._call("Bridge/Forget", pb.PodReference(uid=uid), pb.Empty)

@@ -1,10 +1,10 @@
-"""Finds the pods whose owner has ended, well before Kubernetes has deleted them all.
+"""Cancels the queued jobs of pods whose owner has ended, before Kubernetes deletes them all.
 
 That takes it minutes for a large Job, in which Slurm would go on starting them. So the first pod
 that goes is the sign to look at its owner.
 """
 
-from collections.abc import Callable
+import logging
 from typing import NamedTuple
 
 from sluice.control.queueing import WorkQueue
@@ -12,10 +12,12 @@ from sluice.control.runtime import Runtime
 from sluice.resources import kinds
 from sluice.resources.kinds import Json, Key, Kind
 from vkubelet import owners, statuses
+from vkubelet.links import Link
 from vkubelet.placements import Placements
 
 # With any of these, a Job's controller deletes the pods that are left, and makes no more.
 _JOB_ENDINGS = {"FailureTarget", "Failed", "SuccessCriteriaMet", "Complete"}
+log = logging.getLogger(__name__)
 
 
 class _Owner(NamedTuple):
@@ -25,29 +27,31 @@ class _Owner(NamedTuple):
 
 
 class Leftovers:
-    def __init__(
-        self, runtime: Runtime, placements: Placements, wake: Callable[[Key], None]
-    ) -> None:
-        self._api, self._placements, self._wake = runtime.api, placements, wake
+    def __init__(self, runtime: Runtime, placements: Placements) -> None:
+        self._api, self._links, self._pods = runtime.api, placements.links, placements.pods
         # The uids of the unfinished pods of each owner that has not been seen to end.
         self._living: dict[_Owner, set[str]] = {}
-        self._left: set[str] = set()
+        # The uids of the others' pods, oldest first, and whether each one's job is cancelled.
+        self._left: dict[str, bool] = {}
+        self._cancels: WorkQueue[Link] = runtime.queue("Leftover", self._cancel)
         self._queue: WorkQueue[_Owner] = runtime.queue("Owner", self._look, concurrency=4)
         placements.pods.subscribe(self._pod_changed)
 
-    def has(self, pod: Json) -> bool:
-        return pod["metadata"]["uid"] in self._left
-
-    def follow(self, pod: Json) -> None:
-        if (owner := _owner_of(pod)) and not self.has(pod):
-            self._living.setdefault(owner, set()).add(pod["metadata"]["uid"])
+    def takes(self, pod: Json, link: Link) -> bool:
+        """Whether the pod's owner has ended. If not, that is looked out for from now on."""
+        uid = pod["metadata"]["uid"]
+        if uid in self._left:
+            self._cancels.add(link)  # Its job may have been on its way.
+        elif owner := _owner_of(pod):
+            self._living.setdefault(owner, set()).add(uid)
+        return uid in self._left
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
         if old is None:
             return
         uid, owner = old["metadata"]["uid"], _owner_of(old)
         if new is None or not statuses.goes_on(old, new) or owner != _owner_of(new):
-            self._left.discard(uid)
+            self._left.pop(uid, None)
             if owner in self._living:
                 self._living[owner].discard(uid)
                 if not self._living[owner]:
@@ -62,12 +66,21 @@ class Leftovers:
             return
         # Not from the cache, which may not show yet that the deletion has orphaned them.
         pods = await self._api.items(kinds.POD, owner.key.namespace)
-        living = self._living.pop(owner, set())
-        left = [pod for pod in pods if pod["metadata"]["uid"] in living and _owner_of(pod) == owner]
+        self._living.pop(owner, None)
+        own = (pod for pod in pods if _owner_of(pod) == owner)
+        left = [pod for pod in own if statuses.goes_on(pod, self._pods.get(Key.of(pod)))]
+        log.info("%s %s has ended, and leaves %d pods", owner.kind.name, owner.key, len(left))
         # The oldest are the next that Slurm would start.
-        for pod in sorted(left, key=lambda pod: pod["metadata"]["creationTimestamp"]):
-            self._left.add(pod["metadata"]["uid"])
-            self._wake(Key.of(pod))
+        left.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
+        self._left |= {pod["metadata"]["uid"]: False for pod in left}
+        for link in self._links.values():
+            self._cancels.add(link)
+
+    async def _cancel(self, link: Link) -> None:
+        due = (uid for uid, done in self._left.items() if not done and uid in link.pods)
+        if queued := [uid for uid in due if link.pods[uid].job.state == "PENDING"]:
+            await link.client.cancel_queued(queued)
+            self._left |= {uid: True for uid in queued if uid in self._left}
 
 
 def _owner_of(pod: Json) -> _Owner | None:

@@ -35,7 +35,7 @@ class PodReconciler:
         self._queue = runtime.queue("Pod", self._reconcile)
         self._gatherer = gathering.Gatherer(runtime, placements, self._queue.add)
         self._refusals = refusals.Refusals(runtime, self._queue.add)
-        self._leftovers = Leftovers(runtime, placements, self._queue.add)
+        self._leftovers = Leftovers(runtime, placements)
         self._strays = strays.Strays(runtime, placements, self._publisher)
         runtime.watch(kinds.POD, self._queue, lambda pod: [Key.of(pod)], _what_matters)
         runtime.watch(kinds.NODE, self._queue, self._pods_on, lambda node: node["metadata"]["uid"])
@@ -94,11 +94,11 @@ class PodReconciler:
         if strays.is_one(pod, node):
             await self._strays.show(pod, node)
             return
-        self._leftovers.follow(pod)
         link = self._placements.link(bridge)
         record = link.pods.get(pod["metadata"]["uid"])
-        if self._leftovers.has(pod) and not (record and record.report):
-            await self._withdraw(pod, link, record)
+        if self._leftovers.takes(pod, link) and not (record and record.report):
+            # Its status stays, as it is about to be deleted.
+            self._gatherer.release(pod["metadata"]["uid"])
             return
         if record is None or not record.HasField("job"):
             record = await self._submit(pod, node, link)
@@ -114,12 +114,6 @@ class PodReconciler:
         self._gatherer.release(pod["metadata"]["uid"])
         await self._report_wait(pod, Problem(reason, message))
         return self._refusals.note(pod)
-
-    async def _withdraw(self, pod: Json, link: Link, record: pb.Pod | None) -> None:
-        """Its status stays, as it is about to be deleted."""
-        self._gatherer.release(pod["metadata"]["uid"])
-        if record and record.HasField("job") and not record.job.ended:
-            await link.cancel(record.uid, pod["spec"]["terminationGracePeriodSeconds"])
 
     async def _show(self, pod: Json, record: pb.Pod) -> float:
         report = Report.of(record)

@@ -10,7 +10,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from slurm_bridge.runner import formats
 from slurm_bridge.sbatch import checks
@@ -142,13 +142,20 @@ class Pods:
                 if not request.only_if_pending:
                     self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
 
+    async def cancel_queued(self, uids: Iterable[str]) -> None:
+        """With one request for each array. One for each task is slower than Slurm starts them."""
+        known = filter(None, map(self._records.by_uid.get, uids))
+        for namesakes in _by_job(r for r in known if r.state == "PENDING" and not r.cancel_at):
+            await self._scancel(namesakes, True)
+            started = await self._spool.have(namesakes, formats.STARTED)
+            for record, has_started in zip(namesakes, started):
+                if not has_started:
+                    self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
+
     async def cancel_overdue(self) -> None:
         """Again and again: a crash of slurmctld can undo a cancellation."""
-        overdue = collections.defaultdict(list)
-        for record in self._records.live():
-            if 0 < record.cancel_at <= time.time():
-                overdue[record.account, record.job_name].append(record)
-        for namesakes in overdue.values():
+        overdue = (item for item in self._records.live() if 0 < item.cancel_at <= time.time())
+        for namesakes in _by_job(overdue):
             with contextlib.suppress(Refusal, Busy):
                 await self._scancel(namesakes, False)
             for record in namesakes:
@@ -255,6 +262,13 @@ class Pods:
     async def _remove_spool(self, record: Record) -> None:
         await self.groups.unlink(record)
         await self._spool.call(accounts.look_up(record.account), spool_worker.remove, record.folder)
+
+
+def _by_job(records: Iterable[Record]) -> list[list[Record]]:
+    found = collections.defaultdict(list)
+    for record in records:
+        found[record.account, record.job_name].append(record)
+    return list(found.values())
 
 
 def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:

@@ -92,6 +92,11 @@ class Service:
         self.monitor.hurry()
         return pb.Empty()
 
+    async def CancelQueued(self, request: pb.PodReferences) -> pb.Empty:
+        await self.pods.cancel_queued(request.uids)
+        self.monitor.hurry()
+        return pb.Empty()
+
     async def Forget(self, request: pb.PodReference) -> pb.Empty:
         await self.pods.forget(request.uid)
         return pb.Empty()

@@ -95,6 +95,12 @@ class PodReference(_message.Message):
     uid: str
     def __init__(self, uid: _Optional[str] = ...) -> None: ...
 
+class PodReferences(_message.Message):
+    __slots__ = ("uids",)
+    UIDS_FIELD_NUMBER: _ClassVar[int]
+    uids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, uids: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class CancelRequest(_message.Message):
     __slots__ = ("uid", "grace_seconds", "only_if_pending")
     UID_FIELD_NUMBER: _ClassVar[int]

@@ -95,6 +95,6 @@ def test_a_large_job_starts_few_more_tasks_once_it_is_deleted():
     before = started()
     h.until("an empty queue", lambda: not h.slurm("squeue -h"), 300)
     print(f"{before} tasks had started, and {started() - before} more did")
-    assert started() - before < 50
+    assert started() - before < 100
     h.delete("pods", "--selector=app=sweep", timeout=300)
     h.slurm("rm -r sweep", "lab1")

@@ -82,6 +82,9 @@ class FakeBridge:
     async def cancel(self, uid, grace_seconds):
         self.cancelled.append(uid)
 
+    async def cancel_queued(self, uids):
+        self.cancelled += uids
+
     async def revise(self, *_):
         pass
 

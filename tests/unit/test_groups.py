@@ -137,6 +137,16 @@ async def test_pods_whose_array_is_refused_can_go_alone(site):
     assert list(site.groups.iterdir()) == []
 
 
+async def test_queued_tasks_are_cancelled_together_and_one_that_has_started_is_spared(site):
+    await site.stage()
+    await site.submit()
+    (array,) = site.slurm.listed
+    pathlib.Path(site.records.by_uid[UIDS[0]].file(formats.STARTED)).touch()
+    await site.pods.cancel_queued([*UIDS, "unknown"])
+    assert site.slurm.cancelled == [(array.name, "1_0", "1_1", "1_2")]
+    assert [bool(site.records.by_uid[uid].cancel_at) for uid in UIDS] == [False, True, True]
+
+
 async def test_a_task_is_cancelled_alone_and_its_folder_goes_with_the_last(site):
     await site.stage()
     await site.submit()
