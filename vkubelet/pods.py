@@ -14,6 +14,7 @@ from vkubelet.orphans import Reaper
 from vkubelet.owners import Owners, controller_of
 from vkubelet.placements import Placements
 from vkubelet.publishing import Publisher
+from vkubelet.quotas import require_counted
 from vkubelet.reports import Report
 from vkubelet.revisions import Reviser
 from vkubelet.sources import Sources
@@ -170,6 +171,8 @@ class PodReconciler:
             self._publisher.warn(pod, "FailedToRetrieveImagePullSecret", message)
         # With a record, an sbatch may have gone through, and only Submit finds out.
         tried = pod["metadata"]["uid"] in link.pods
+        if not tried:
+            await require_counted(self._api, namespace, job.uncounted)
         if not tried and (held := holds.report(pod, translation.workload)):
             await self._hold(pod, held)
         request = workloads.request(pod, translation.encode())

@@ -68,6 +68,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Under one, annotations may not size a job.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
   # Its UID tells this cluster's jobs from those of another that uses the same bridge.
   - apiGroups: [""]
     resources: [namespaces]

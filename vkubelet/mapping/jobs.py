@@ -36,6 +36,8 @@ class Place:
 class Job:
     settings: dict[str, Setting] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    # What annotations ask for that no ResourceQuota counts.
+    uncounted: list[Setting] = dataclasses.field(default_factory=list)
     # With a gang, the options are for each of its nodes.
     gang: gangs.Gang | None = None
     mpi: str = ""
@@ -74,9 +76,10 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
         annotations.read(body["metadata"].get("annotations", {}))
         for body in (*reversed(owners), pod)
     ]
-    for item in wishes:
-        permissions.require_allowed([*item.interlink, *item.slinky, *item.own], rules, namespace)
+    asked = [setting for item in wishes for setting in (*item.interlink, *item.slinky, *item.own)]
+    permissions.require_allowed(asked, rules, namespace)
     job = Job(warnings=[warning for item in wishes for warning in item.warnings])
+    job.uncounted = permissions.uncounted(asked, rules)
     job.gang, job.mpi = gangs.of(pod, owners), gangs.mpi_of(pod, owners)
     if job.mpi and not job.gang:
         job.warnings.append(f"Annotation {names.MPI_ANNOTATION} is ignored: the pod has no gang.")

@@ -1,5 +1,6 @@
 """Applies the admin's rules for a namespace."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from sluice.resources.pods import SbatchRules
@@ -10,6 +11,10 @@ from vkubelet.mapping.annotations import Setting
 from vkubelet.translation.inputs import Refusal
 
 STANDARD, EVERYTHING = "standard", "*"
+# The standard options that can give a job more CPUs, memory or GPUs.
+_SIZING = re.compile(
+    r"(mem|cpus|gpus|ntasks)(-per-.*)?|mincpus|gres|extra-node-info|(sockets|cores)-per-.*"
+)
 
 
 def source_of(field: str) -> str:
@@ -46,6 +51,18 @@ def require_allowed(settings: Iterable[Setting], rules: SbatchRules, namespace: 
             f"Namespace {namespace} may not set {asked}, as {source} does. {remedy}, or ask the "
             f"admin to add {name} to its allow list in spec.pods.sbatch.",
         )
+
+
+def uncounted(settings: Iterable[Setting], rules: SbatchRules) -> list[Setting]:
+    """Those that size the job, and that the admin has not allowed by name."""
+    named = set(rules.allow or ())
+    return [
+        item
+        for item in settings
+        if item.value is not None
+        and _SIZING.fullmatch(item.name)
+        and named.isdisjoint((item.name, f"{item.name}={item.value}", EVERYTHING))
+    ]
 
 
 def mistakes(rules: SbatchRules) -> list[str]:
