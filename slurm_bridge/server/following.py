@@ -132,7 +132,7 @@ class Follower:
         if (silence := asked - before) > _LINGER_SECONDS:
             for record in self._records.live():
                 if time.time() - record.submitted_at < silence + _UNSAVED_SECONDS:
-                    seen = self._records.alive_at.get(record.uid, asked)
+                    seen = self._records.alive_at.get(record.uid, 0)
                     self._records.alive_at[record.uid] = max(seen, asked)
 
     async def _follow_safely(

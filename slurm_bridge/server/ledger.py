@@ -53,7 +53,7 @@ class Record:
     submitted_at: float = 0
     # While the pod waits for another job: how the last one ended.
     unrun: str = ""
-    # The ids of the jobs that ended before the pod started.
+    # The ids of its other jobs, which never ran it.
     former: list[str] = dataclasses.field(default_factory=list)
     # What its gang was submitted with.
     gang_options: dict[str, str] = dataclasses.field(default_factory=dict)

@@ -163,9 +163,11 @@ class Pods:
 
     async def cancel_held(self, record: Record) -> None:
         with contextlib.suppress(Refusal):
-            await self._scancel([record], True)
+            await self._scancel([record], False)
 
     async def cancel_twins(self, record: Record, ids: Sequence[str]) -> None:
+        # So that their end is never taken for a person's scancel.
+        self._records.change(record, former=list(dict.fromkeys([*record.former, *ids])))
         with contextlib.suppress(Refusal):
             account = accounts.look_up(record.account)
             await self._slurm.on(record.cluster).cancel(account, record.job_name, True, ids)

@@ -22,7 +22,9 @@ class Queue:
 
     def job_of(self, record: Record) -> Job | None:
         jobs = self._task(record) if record.in_array else self._namesakes(record)
-        current = (job for job in jobs if not (job.ended and job.id in record.former))
+        # After a crash, slurmctld may give the pod's new job a former one's id.
+        past = {id_ for id_ in record.former if record.unrun or id_ != record.job_id}
+        current = (job for job in jobs if not (job.ended and job.id in past))
         # An sbatch that timed out may have gone through late. The first to start runs the pod.
         return min(
             current,

@@ -60,10 +60,7 @@ class Records:
 
     def accept(self, record: Record, job_id: str, state: str, cluster: str = "") -> None:
         self.alive_at[record.uid] = time.monotonic()
-        # After a crash, slurmctld may give out an id again.
-        former = ["" if id_ == job_id else id_ for id_ in record.former]
-        news = {"job_id": job_id, "state": state, "cluster": cluster, "former": former}
-        self.change(record, unrun="", reason="", **news)
+        self.change(record, job_id=job_id, state=state, cluster=cluster, unrun="", reason="")
 
     def change(self, record: Record, **fields: Any) -> None:
         news = {name: value for name, value in fields.items() if getattr(record, name) != value}

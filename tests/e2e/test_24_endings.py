@@ -78,19 +78,20 @@ def test_a_pod_waits_out_a_partitions_maintenance():
 
 
 @pytest.mark.slow
-def test_a_pod_whose_launch_fails_runs_in_another_job():
+@pytest.mark.parametrize("flags", [None, "ForceRequeueOnFail"], ids=["cancelled", "held"])
+def test_a_pod_whose_launch_fails_runs_in_another_job(flags):
     prolog, trap = layout.SHARED / "prolog", layout.SHARED / "fail-once"
     prolog.write_text("#!/bin/sh\n! rm /shared/fail-once\n")
     prolog.chmod(0o755)
     trap.touch()
-    assert h.plane(settings={"Prolog": "/shared/prolog"})["status"] == "True"
+    assert h.plane(settings={"Prolog": "/shared/prolog", "PrologFlags": flags})["status"] == "True"
     try:
         body = h.finish(h.pod("unlucky", "true"))
         assert body["status"]["phase"] == "Succeeded"
         states = h.slurm(f"squeue -h -t all -n pod-{body['metadata']['uid']} -S i -o %T").split()
         assert len(states) == 2 and states[0] in ("CANCELLED", "FAILED")
     finally:
-        h.plane(settings={"Prolog": None})
+        h.plane(settings={"Prolog": None, "PrologFlags": None})
         for node in set(h.slurm("sinfo -hN -t drain -o %N").split()):
             h.slurm(f"scontrol update node={node} state=resume")
 

@@ -317,6 +317,9 @@ async def test_a_twin_that_turns_up_late_is_cancelled(site):
     site.slurm.held.append(dataclasses.replace(site.slurm.held[0], id="9"))
     await site.let_pass(3)
     assert site.slurm.live == ["1"]
+    MISHAPS["node failure"](site.slurm)
+    await site.let_pass(30)
+    assert site.slurm.live == ["2"]
 
 
 async def test_a_job_on_another_cluster_is_followed_and_cancelled_there(site):
