@@ -9,11 +9,11 @@ import stat
 from sluice_lab import layout
 
 # By the index of a host, counted anew after each six.
-FULL_NAME: set[int] = set()
+FULL_NAME = {0, 1, 2}
 LINKED_VAR_TMP = {1, 3, 5}
-SLURM_UNDER_OPT: set[int] = set()
-PACKAGED_SLURM_CONF: set[int] = set()
-FIREWALLD: set[int] = set()
+SLURM_UNDER_OPT = {2}
+PACKAGED_SLURM_CONF = {0, 3}
+FIREWALLD = {3}
 
 # The owners of what `admin-things` runs.
 ACCOUNTS = {"colleague": 1001, "storage": 64045}
