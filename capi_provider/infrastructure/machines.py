@@ -297,7 +297,8 @@ def _node_names(machine: SluiceMachine) -> list[str]:
     """What kubeadm calls the Node by default, and with `name: '{{ ds.meta_data.name }}'`."""
     addresses = machine.status.addresses or []
     hostnames = [item.address for item in addresses if item.type in ("Hostname", "InternalDNS")]
-    return [*map(str.lower, hostnames), machine.key.name]
+    # Full names first, as the short one may be that of a Node in another domain.
+    return [*sorted(map(str.lower, hostnames), key=lambda name: "." not in name), machine.key.name]
 
 
 def _addresses(host: Host) -> list[MachineAddress]:
