@@ -9,7 +9,7 @@ TRACES = {
     SLURM: """set +e; exec 2>/dev/null
         pgrep -l 'slurm|munge'; pgrep -lu lab1; grep -l Sluice /etc/slurm/*
         ls -d /etc/munge/* /etc/sluice /opt/sluice /var/lib/sluice/slurm/* /tmp/job /dev/shm/job
-        grep -rl 26817 /etc/firewalld; true""",
+        grep -rl 6818 /etc/firewalld; true""",
     KUBERNETES: """set +e; exec 2>/dev/null
         pgrep -l 'kubelet|containerd|pause'; grep -E 'kubelet|containerd|netns' /proc/mounts
         ls -d /etc/kubernetes/*.conf /etc/kubernetes/pki/* /var/lib/kubelet/* /var/lib/cni/*

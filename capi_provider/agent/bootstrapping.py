@@ -15,7 +15,17 @@ import sys
 import time
 from typing import Any
 
-from capi_provider.agent import claims, cloud_init, facts, kubernetes, ownership, slurm, system
+from capi_provider.agent import (
+    claims,
+    cloud_init,
+    facts,
+    firewalld,
+    kubernetes,
+    ownership,
+    slurm,
+    system,
+    undo_scripts,
+)
 from capi_provider.agent.changes import Journal
 
 SENTINEL = pathlib.Path("/run/cluster-api/bootstrap-success.complete")
@@ -129,8 +139,13 @@ def _apply(plan: dict[str, Any]) -> str:
     deadline = time.monotonic() + plan["timeout"]
     # /run outlives a claim on a host that was not rebooted.
     SENTINEL.unlink(missing_ok=True)
-    if slurm.is_set_up_by(file["path"] for file in plan["files"]):
+    paths = [file["path"] for file in plan["files"]]
+    if slurm.is_set_up_by(paths):
         slurm.watch(journal)
+    # Or kubectl's logs and exec would fail. The port asks for the cluster's certificates.
+    if kubernetes.is_set_up_by(paths) and firewalld.is_running():
+        journal.expect_folders(undo_scripts.FOLDER)
+        firewalld.accept([f'port port="{kubernetes.PORT}" protocol="tcp"'], claims.FOLDER)
     if "cloudConfig" in plan:
         with cloud_init.prepared(plan, journal) as script:
             warning = _run_script("cloud-init", script, deadline)

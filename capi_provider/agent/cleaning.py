@@ -26,6 +26,7 @@ from capi_provider.agent import (
     slurm,
     system,
     traces,
+    undo_scripts,
 )
 from capi_provider.agent.traces import Trace
 
@@ -35,8 +36,6 @@ RECORD = claims.FOLDER.parent / "last-cleaning.json"
 
 _KILL_SECONDS = 10
 _MESH = pathlib.Path("/var/lib/sluice/mesh/program.pyz")
-# A bootstrap's commands leave a script here for each change that they make outside the journal.
-_UNDO = pathlib.Path("/etc/sluice/undo.d")
 _RECORD_VERSION = 1
 
 
@@ -204,7 +203,7 @@ class Cleaner:
             time.sleep(0.02)
 
     def _scripts(self) -> Iterator[Trace]:
-        for script in self._before.written_since(str(_UNDO)):
+        for script in self._before.written_since(str(undo_scripts.FOLDER)):
             yield Trace(f"what {script} undoes", functools.partial(self._run_script, script))
 
     def _run_script(self, script: pathlib.Path) -> None:

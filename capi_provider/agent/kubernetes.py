@@ -11,6 +11,7 @@ from capi_provider.agent.baseline import Baseline
 from capi_provider.agent.traces import Trace
 
 KUBELET, CONTAINERD = UNITS = ("kubelet.service", "containerd.service")
+PORT = 10250
 # Its keys are in these, so cleaning must be able to reach them.
 KEY_FOLDERS = ("/etc/kubernetes", "/var/lib/kubelet")
 

@@ -8,7 +8,7 @@ import os
 import pathlib
 from collections.abc import Iterable, Iterator
 
-from capi_provider.agent import claims, system, traces
+from capi_provider.agent import claims, system, traces, undo_scripts
 from capi_provider.agent.baseline import Baseline
 from capi_provider.agent.changes import Journal
 from capi_provider.agent.traces import Trace
@@ -31,7 +31,7 @@ _BRIDGES = (
 )
 # An admin may keep things of their own beside these.
 _OWN = (
-    *(_SETTINGS, "/etc/sluice/bridge", "/etc/sluice/undo.d", "/opt/sluice/bin"),
+    *(_SETTINGS, "/etc/sluice/bridge", str(undo_scripts.FOLDER), "/opt/sluice/bin"),
     *("/opt/sluice/bridge", str(STATE), "/run/slurm"),
 )
 _DATABASE = ("mariadb", "backups")

@@ -15,7 +15,7 @@ from slurm_bridge import archives
 
 _THREADS = 64
 _PACKAGE = "capi_provider.mesh.onhost"
-_FROM_AGENT = ("claims", "facts", "system")
+_FROM_AGENT = ("claims", "facts", "firewalld", "system", "undo_scripts")
 # Imports the program from memory, so that a refused request leaves no file.
 _LOADER = f"""\
 import base64, json, os, sys

@@ -26,7 +26,7 @@ from slurm_bridge import archives, installer, wellknown
 
 _DATA = pathlib.Path(__file__).parent / "data"
 _SETUP_MODULES = (
-    "capi_provider.agent.system",
+    *(f"capi_provider.agent.{name}" for name in ("firewalld", "system", "undo_scripts")),
     "capi_provider.slurm.onhost",
     "capi_provider.slurm.paths",
     "slurm_bridge.wellknown",

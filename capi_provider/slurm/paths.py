@@ -4,7 +4,6 @@ from slurm_bridge import wellknown
 
 SETTINGS = "/etc/sluice/slurm"
 ORDER = f"{SETTINGS}/setup.json"
-UNDO = wellknown.UNDO_FOLDER
 UNITS = "/etc/systemd/system"
 SLURM_CONFIG = wellknown.CONFIG_FOLDER
 PROGRAMS = "/opt/sluice"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 
-from capi_provider.agent import system
+from capi_provider.agent import firewalld, system
 from capi_provider.mesh.onhost import network, records
 from capi_provider.mesh.onhost.records import Json
 
@@ -16,7 +16,7 @@ UNIT = "firewalld.service"
 
 
 def admit(plan: Json) -> None:
-    if not _is_running():
+    if not firewalld.is_running():
         return
     zone = _zone_of(plan["address"])
     wanted = [[zone, f"port={plan['port']}/udp"], [zone, f"interface={network.DEVICE}"]]
@@ -31,7 +31,7 @@ def admit(plan: Json) -> None:
 
 
 def remove() -> None:
-    if _is_running():
+    if firewalld.is_running():
         _take_back(keep=[])
 
 
@@ -61,7 +61,3 @@ def _holds(zone: str, item: str, *options: str) -> bool:
 
 def _ask(*words: str) -> str:
     return network.run("firewall-cmd", *words)
-
-
-def _is_running() -> bool:
-    return not system.run("systemctl", "is-active", "--quiet", UNIT).returncode

@@ -11,62 +11,36 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 
-from capi_provider.agent import system
+from capi_provider.agent import firewalld, system
 from capi_provider.slurm import paths
-from capi_provider.slurm.onhost import filters, folders, undoing
+from capi_provider.slurm.onhost import filters, folders
 from capi_provider.slurm.onhost.filters import Network
 from capi_provider.slurm.onhost.orders import COMPUTE, Order, Refusal, run
 from slurm_bridge import wellknown
 
-# It puts Sluice's rules after the admin's, and tells them apart.
-_PRIORITY = 'priority="26817"'
-_ZONES = pathlib.Path("/etc/firewalld/zones")
 _EPHEMERAL = pathlib.Path("/proc/sys/net/ipv4/ip_local_port_range")
 # Open MPI gives each rank the next free port from here on.
 _OPEN_MPI = 1024
 # Where the ranks of a gang meet, as PyTorch's do by default.
 _MEETING = range(20000, 30000)
 
-_CLOSE = f"""\
-zone=$1 file=$2 kept=$3 untouched=
-if cmp -s "$file" "$kept/after"; then untouched=yes; fi
-close() {{
-  where=$1
-  shift
-  rules=$("$@" --zone="$zone" --list-rich-rules) || [ $? = 112 ]  # The zone is gone.
-  ours=$(echo "$rules" | grep -F '{_PRIORITY}') || return 0
-  echo "$ours" | sed 's/^/--remove-rich-rule=/' | xargs -d '\\n' "$@" --zone="$zone" >/dev/null
-  echo "Removed Slurm's rules from firewalld's $where zone $zone"
-}}
-if systemctl is-active --quiet firewalld; then
-  close permanent firewall-cmd --permanent
-  close running firewall-cmd
-elif command -v firewall-offline-cmd >/dev/null; then
-  close permanent firewall-offline-cmd
-fi
-# firewalld writes the file anew, without the admin's comments, and leaves a backup.
-for item in ${{untouched:+"$file.old" "$file"}}; do
-  if [ -e "$kept/${{item##*/}}" ]; then cp -p "$kept/${{item##*/}}" "$item"; else rm -f "$item"; fi
-done
-"""
-
 
 def check(order: Order) -> None:
-    firewalld = order.firewall and _has_firewalld()
+    managed = order.firewall and firewalld.is_running()
     programs = ("nft", "iptables-save") if order.firewall else ()
-    if not firewalld and not any(map(shutil.which, programs)):
+    if not managed and not any(map(shutil.which, programs)):
         return
-    if firewalld:
-        folders.require_local(_ZONES)
+    if managed:
+        folders.require_local(firewalld.ZONES)
     networks = _networks(order)
     inside = [item for item in networks if _holds_a_controller(item, order)]
-    if firewalld and not inside and any(_controllers(order)):
+    if managed and not inside and any(_controllers(order)):
         raise Refusal(
             f"This machine has firewalld, and its controller {order.controllers[0]} is outside "
             f"{', '.join(map(str, networks))}. List all of the cluster's in clusterNetworks."
         )
     # The first controller cannot know on which of its networks the nodes will be.
-    blockers = {item: _blocker(item, firewalld=firewalld) for item in inside or networks}
+    blockers = {item: _blocker(item, managed=managed) for item in inside or networks}
     if blockers and all(blockers.values()):
         network, name = next(iter(blockers.items()))
         rule = f"Run `ufw allow from {network}`" if name == "ufw" else f"Accept all from {network}"
@@ -77,19 +51,8 @@ def check(order: Order) -> None:
 
 
 def open_ports(order: Order) -> None:
-    """In the running and the permanent rules. A reload would drop the admin's running ones."""
-    if not (order.firewall and _has_firewalld()):
-        return
-    options = [f"--add-rich-rule={rule}" for rule in _rules(order)]
-    for zone in _zones():
-        file, kept = _ZONES / f"{zone}.xml", pathlib.Path(paths.SETTINGS, "firewalld", zone)
-        kept.mkdir(parents=True, exist_ok=True)
-        for earlier in _ZONES.glob(f"{zone}.xml*"):
-            shutil.copy2(earlier, kept)
-        undoing.arrange("firewalld", _CLOSE, zone, file, kept)
-        run("firewall-cmd", f"--zone={zone}", "--permanent", *options)
-        shutil.copy(file, kept / "after")
-        run("firewall-cmd", f"--zone={zone}", *options)
+    if order.firewall and firewalld.is_running():
+        firewalld.accept(_rules(order), pathlib.Path(paths.SETTINGS))
 
 
 def ranges(ports: Iterable[int]) -> list[str]:
@@ -108,10 +71,10 @@ def _rules(order: Order) -> Iterator[str]:
         ports.append(f'port="{wellknown.PORT}" protocol="udp"')
         # The manager's address is not known here, and these two ask for its certificate.
         for port in ranges([wellknown.PORT, wellknown.INSTALLER_PORT]):
-            yield f'rule {_PRIORITY} port port="{port}" protocol="tcp" accept'
+            yield f'port port="{port}" protocol="tcp"'
     for network in _networks(order):
         source = f'family="ipv{network.version}" source address="{network}"'
-        yield from (f"rule {_PRIORITY} {source} port {port} accept" for port in ports)
+        yield from (f"{source} port {port}" for port in ports)
 
 
 def _job_ports(order: Order) -> list[str]:
@@ -124,24 +87,10 @@ def _job_ports(order: Order) -> list[str]:
     return ranges(ports.difference(map(int, listening)))
 
 
-def _zones() -> list[str]:
-    """Those that the cluster's traffic may arrive in, but not an admin's list of the unwanted."""
-    active = re.findall(
-        r"^(\S+).*\n( +interfaces)?", run("firewall-cmd", "--get-active-zones"), re.M
-    )
-    others = {name for name, bound in active if bound or name not in ("block", "drop")}
-    others -= {"trusted", "docker", "libvirt"}
-    return sorted(others | {run("firewall-cmd", "--get-default-zone").strip()})
-
-
-def _has_firewalld() -> bool:
-    return not system.run("systemctl", "is-active", "--quiet", "firewalld").returncode
-
-
-def _blocker(network: Network, *, firewalld: bool) -> str:
+def _blocker(network: Network, *, managed: bool) -> str:
     rules = system.run("iptables-save" if network.version == 4 else "ip6tables-save").stdout
     # With its iptables back end, firewalld's own rules end in a rejection.
-    if not (firewalld and ":INPUT_ZONES" in rules) and filters.iptables_blocks(rules, network):
+    if not (managed and ":INPUT_ZONES" in rules) and filters.iptables_blocks(rules, network):
         return "ufw" if ":ufw" in rules else "iptables"
     table = filters.nftables_blocker(system.run("nft", "list", "ruleset").stdout, network)
     return table and f"the nftables table {table}"

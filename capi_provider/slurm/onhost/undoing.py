@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import pathlib
-import shlex
 
-from capi_provider.slurm import paths
+from capi_provider.agent import undo_scripts
 
 # The first words of every file that Sluice puts in another's place, slurm.conf included.
 MARK = "# Written by Sluice"
@@ -51,23 +49,12 @@ done
 """
 
 
-def arrange(kind: str, script: str, *arguments: object) -> None:
-    words = shlex.join(map(str, arguments))
-    folder = pathlib.Path(paths.UNDO)
-    folder.mkdir(parents=True, exist_ok=True)
-    file = folder / f"{kind}-{hashlib.sha256(words.encode()).hexdigest()[:12]}"
-    with file.open("w") as stream:
-        stream.write(f"set -eu\nset -- {words}\n{script}")
-        stream.flush()
-        os.fsync(stream.fileno())
-
-
 def vacate(file: pathlib.Path, target: str = "") -> None:
     """Make room for a file that starts with MARK, or for a link to `target`."""
     _make_folder(file.parent)
     names = (f"{file}.before-sluice{number or ''}" for number in itertools.count())
     aside = next(itertools.filterfalse(os.path.lexists, names)) if os.path.lexists(file) else ""
-    arrange("file", _PUT_BACK, file, aside, target)
+    undo_scripts.arrange("file", _PUT_BACK, file, aside, target)
     if aside:
         file.rename(aside)
 
@@ -76,7 +63,7 @@ def link(source: pathlib.Path, folder: pathlib.Path, names: list[str]) -> None:
     """Only where a name is free."""
     if free := [name for name in names if not os.path.lexists(folder / name)]:
         _make_folder(folder)
-        arrange("commands", _REMOVE_LINKS, source, folder, *free)
+        undo_scripts.arrange("commands", _REMOVE_LINKS, source, folder, *free)
         for name in free:
             (folder / name).symlink_to(source / name)
 
@@ -84,5 +71,5 @@ def link(source: pathlib.Path, folder: pathlib.Path, names: list[str]) -> None:
 def _make_folder(folder: pathlib.Path) -> None:
     if not folder.is_dir():
         # Its script's name sorts after those of what goes into it.
-        arrange("folder", _REMOVE_FOLDER, folder)
+        undo_scripts.arrange("folder", _REMOVE_FOLDER, folder)
         folder.mkdir(parents=True)

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from capi_provider.agent import undo_scripts
 from capi_provider.slurm import paths
 
 
@@ -47,7 +48,8 @@ class FakeMachine:
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "usr/bin"))
-    for name, folder in {"UNDO": "undo.d", "UNITS": "units", "SETTINGS": "settings"}.items():
+    monkeypatch.setattr(undo_scripts, "FOLDER", tmp_path / "undo.d")
+    for name, folder in {"UNITS": "units", "SETTINGS": "settings"}.items():
         monkeypatch.setattr(paths, name, str(tmp_path / folder))
     fake = FakeMachine(tmp_path)
     fake.program("systemctl", 'test "$1" != is-active')

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from capi_provider.agent import firewalld
 from capi_provider.slurm.onhost import filters, firewalls
 from capi_provider.slurm.onhost.orders import Order, Refusal
 
@@ -31,7 +32,7 @@ def fake_firewalld(machine, monkeypatch):
     """Keeps each zone's rules in a file, as lines."""
     zone = machine.write("zones/public.xml", "the admin's rule\n")
     running = machine.write("running", "the admin's running rule\n")
-    monkeypatch.setattr(firewalls, "_ZONES", zone.parent)
+    monkeypatch.setattr(firewalld, "ZONES", zone.parent)
     machine.program("systemctl")
     machine.says("ss", "LISTEN 0 128 0.0.0.0:27017 0.0.0.0:*\n")
     script = f"""PATH=/usr/bin:/bin file={running}
