@@ -155,7 +155,7 @@ def _units(order: Order) -> list[Json]:
         "commands": paths.COMMANDS,
         "config": paths.SLURM_CONFIG,
         "installer_port": wellknown.INSTALLER_PORT,
-        "path": paths.SYSTEM_PATH,
+        "path": paths.BRIDGE_PATH,
         "programs": paths.PROGRAMS,
         "settings": paths.SETTINGS,
         "state": order.state,

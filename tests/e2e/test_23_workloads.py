@@ -179,7 +179,8 @@ def test_a_local_sif_runs_and_a_mended_image_name_is_picked_up():
 def test_a_pod_can_run_with_modules_and_no_container():
     # The lab has no module system, so the account's profile defines a fake one.
     h.slurm("echo 'module() { shift; export LOADED=\"$*\"; }' > ~/.bash_profile", "lab1")
-    script = 'echo "$LOADED $A"; command -v sbatch; cat $SLUICE_VOLUME_KUBE_API_ACCESS/namespace'
+    script = 'echo "$LOADED $A"; sbatch -V | cut -c-5; '
+    script += "cat $SLUICE_VOLUME_KUBE_API_ACCESS/namespace"
     manifests = [
         h.shell(
             "bare", script, image="none", env=[{"name": "A", "value": "`id`"}], namespace=namespace
@@ -188,15 +189,15 @@ def test_a_pod_can_run_with_modules_and_no_container():
     ]
     for manifest in manifests:
         manifest["metadata"]["annotations"] = {"sluice.dev/modules": "gcc/13 $(id)"}
-    assert h.output_of(manifests[0]) == "gcc/13 $(id) `id`\n/usr/bin/sbatch\ndefault"
+    assert h.output_of(manifests[0]) == "gcc/13 $(id) `id`\nslurm\ndefault"
     assert h.finish(manifests[1])["status"]["reason"] == "ContainerRequired"
 
 
 def test_a_service_reaches_a_deployments_pod_only_while_it_is_ready():
     script = (
-        "mkdir /www; echo $IP > /www/ip; httpd -p 18081 -h /www; trap exit TERM; sleep 999 & wait"
+        "mkdir /www; echo $IP > /www/ip; httpd -p 28081 -h /www; trap exit TERM; sleep 999 & wait"
     )
-    probe = {"httpGet": {"path": "/ip", "port": 18081}, "periodSeconds": 1, "failureThreshold": 1}
+    probe = {"httpGet": {"path": "/ip", "port": 28081}, "periodSeconds": 1, "failureThreshold": 1}
     env = [{"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
     pod = template(h.shell("site", script, env=env, readinessProbe=probe), restartPolicy="Always")
     selector = {"app": "site"}
@@ -210,7 +211,7 @@ def test_a_service_reaches_a_deployments_pod_only_while_it_is_ready():
         h.thing(
             "Service",
             "site",
-            spec={"selector": selector, "ports": [{"port": 80, "targetPort": 18081}]},
+            spec={"selector": selector, "ports": [{"port": 80, "targetPort": 28081}]},
         ),
     )
     h.run("rollout", "status", "deployment/site", "--timeout=60s")

@@ -23,7 +23,7 @@ gate() {
   while [ -e /shared/gates/$key.$1 ]; do sleep 0.1; done
 }
 gate before-${0##*/}
-/usr/bin/${0##*/} "$@"; status=$?
+/etc/sluice/slurm/prefix/bin/${0##*/} "$@"; status=$?
 gate after-${0##*/}
 exit $status
 """

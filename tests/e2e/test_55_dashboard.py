@@ -249,7 +249,7 @@ def test_a_cluster_from_the_form_runs_a_job(page):
     try:
         press(page, "Create")
         expect(page.locator(".card", has_text="second")).to_contain_text("1 of 1 ready", **SLOW)
-        ran = h.sluice("ssh", "second", "--user=lab1", "--", "srun", "-D/", "hostname")
+        ran = h.sluice("ssh", "second", "--user=lab1", "--", "srun", "-D/", "hostname", "-s")
         assert ran.stdout.split() == h.hosts_in("second-compute")
     finally:
         remove("second")

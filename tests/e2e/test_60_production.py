@@ -227,6 +227,7 @@ def test_accounting_can_use_an_external_database(special_nodes):
     h.on(
         server,
         f"""mkdir /tmp/db
+        if systemctl -q is-active firewalld; then firewall-cmd --add-port=3306/tcp --timeout=2m; fi
         options='--no-defaults --user=lab2 --datadir=/tmp/db --skip-name-resolve'
         mariadb-install-db $options --skip-test-db >/dev/null
         systemd-run -q --collect --unit=db -p Type=notify \

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from capi_provider.slurm import paths
 from sluice_lab import layout, lived_in
 from tests.e2e import harness as h
 from tests.e2e.test_40_scaling import reimage
@@ -81,7 +82,7 @@ def test_machines_go_by_their_short_names_and_commands_use_the_clusters_configur
     assert any(h.node_of(host) != host for host in members())
     assert sorted(h.slurm_nodes()) == sorted(h.hosts_in("hpc-compute"))
     for host in members():
-        assert f"at {h.controller()} is UP" in h.on(host, "/opt/sluice/bin/scontrol ping")
+        assert f"at {h.controller()} is UP" in h.on(host, f"PATH={paths.BRIDGE_PATH} scontrol ping")
 
 
 def test_slurmd_comes_back_after_a_crash():

@@ -20,7 +20,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/sluice-system/leases"
 HEALTH, METRICS = {"manager": 8181, "vkubelet": 8182}, {"manager": 8441, "vkubelet": 8442}
 # Slurm has the job, and the virtual kubelet is still to hear of it.
 SLOW_SBATCH = """#!/bin/sh
-/usr/bin/sbatch "$@"; echo >>/shared/takeover-submits
+/etc/sluice/slurm/prefix/bin/sbatch "$@"; echo >>/shared/takeover-submits
 until [ -e /shared/takeover-may-end ]; do sleep 0.1; done
 """
 

@@ -8,7 +8,6 @@ import pathlib
 import shutil
 import sys
 
-from capi_provider.agent import system
 from capi_provider.slurm import paths
 from capi_provider.slurm.onhost import (
     accounting,
@@ -16,6 +15,7 @@ from capi_provider.slurm.onhost import (
     firewalls,
     folders,
     installations,
+    links,
     nodes,
     packages,
     releases,
@@ -28,7 +28,6 @@ from capi_provider.slurm.onhost.orders import COMPUTE, Order, Refusal
 _SETTINGS = pathlib.Path(paths.SETTINGS)
 _CONFIG = pathlib.Path(paths.SLURM_CONFIG)
 _MUNGE_KEY = pathlib.Path("/etc/munge/munge.key")
-_LOCAL = pathlib.Path("/usr/local")
 _PACKAGED = Installation(pathlib.Path("/usr"))
 
 
@@ -62,7 +61,7 @@ def join(order: Order) -> None:
         folders.make_state(order)
     else:
         (_SETTINGS / "slurmd.env").write_text(f'SLURMD_OPTIONS="{nodes.slurmd_options(order)}"\n')
-    _link_programs(slurm)
+    links.make(slurm)
     clear_configuration(slurm.config_dir(order), order)
     units.provide(slurm.required(order.daemon), release)
     firewalls.open_ports(order)
@@ -99,9 +98,7 @@ def check(slurm: Installation, order: Order) -> list[str]:
 
 
 def add_accounting(order: Order, *, own_database: bool) -> None:
-    # The links that joining made are on the PATH, and would pass for an installation.
-    chosen = pathlib.Path(paths.COMMANDS, "sbatch").readlink().parents[1]
-    slurm = Installation(chosen)
+    slurm = Installation(pathlib.Path(paths.SLURM_PREFIX).readlink())
     missing = _missing(slurm, "slurmdbd")
     if own_database and not shutil.which("mariadb-install-db"):
         missing.append("mariadb-install-db")
@@ -147,24 +144,6 @@ def _try_to_install_apptainer(order: Order) -> None:
         packages.install(["apptainer"])
     except Refusal:
         print("Apptainer could not be installed: this node runs jobs, but no containers.")
-
-
-def _link_programs(slurm: Installation) -> None:
-    """Jobs get the bridge's PATH, so on every machine one folder of it has the chosen programs."""
-    commands = pathlib.Path(paths.COMMANDS)
-    commands.mkdir(exist_ok=True)
-    chosen = {
-        name: slurm.program(name) for name in (*installations.COMMANDS, *installations.DAEMONS)
-    }
-    for name, program in {**chosen, "python3": pathlib.Path(sys.executable)}.items():
-        if program:
-            (commands / name).unlink(missing_ok=True)
-            (commands / name).symlink_to(program)
-    # For users: a command that comes by SSH, or from another machine's job, reads no profile.
-    for folder in () if slurm.is_packaged else ("bin", "sbin"):
-        if not system.is_shared(str(_LOCAL / folder)):
-            names = [name for name, path in chosen.items() if path and path.parent.name == folder]
-            undoing.link(slurm.prefix / folder, _LOCAL / folder, names)
 
 
 def _install_munge_key() -> None:

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from capi_provider.slurm import bootstrap_data
-from capi_provider.slurm.onhost import installations, main, packages, releases, units
+from capi_provider.slurm import bootstrap_data, paths
+from capi_provider.slurm.onhost import installations, links, main, packages, releases, units
 from capi_provider.slurm.onhost.installations import Installation
 from capi_provider.slurm.onhost.orders import Order, Refusal
 
@@ -49,6 +49,22 @@ def test_the_configuration_folder_is_read_from_slurms_library(machine):
     machine.says("ldd", f"\tlibslurmfull.so => {library} (0x7f)\n")
     assert slurm.config_dir(NODE) == pathlib.Path("/site/etc")
     assert slurm.config_dir(Order("Compute", config_dir="/named")) == pathlib.Path("/named")
+
+
+def test_the_chosen_slurm_comes_before_another_but_not_before_a_wrapper(machine, monkeypatch):
+    slurm = Installation(machine.slurm("opt/slurm"))
+    wrapper = machine.program("usr/local/bin/sbatch")
+    machine.program("usr/local/sbin/slurmd").write_bytes(b"\x7fELF of another release")
+    local = machine.root / "usr/local"
+    monkeypatch.setattr(links, "_LOCAL", local)
+    monkeypatch.setattr(paths, "SYSTEM_PATH", f"{local}/sbin:{local}/bin")
+    monkeypatch.setattr(paths, "COMMANDS", str(machine.root / "commands"))
+    monkeypatch.setattr(paths, "SLURM_PREFIX", str(machine.root / "prefix"))
+    links.make(slurm)
+    wanted = [wrapper, slurm.program("slurmd"), slurm.program("slurmctld"), sys.executable]
+    for name, program in zip(("sbatch", "slurmd", "slurmctld", "python3"), wanted, strict=True):
+        found = shutil.which(name, path=f"{paths.COMMANDS}:{paths.SYSTEM_PATH}")
+        assert pathlib.Path(found).samefile(program)
 
 
 def test_no_package_is_mixed_into_a_sites_build(machine):
