@@ -40,6 +40,11 @@ def program() -> str:
         raise Blocked("RuntimeMissing", message, final=True) from None
 
 
+def flags_for(uid: int, gid: int) -> list[str]:
+    """A mounted image never belongs to an id past 31 bits, so such accounts get it unpacked."""
+    return ["--unsquash"] if max(uid, gid) >= 1 << 31 else []
+
+
 class Mounted:
     """An image with `binds` (target to source) in it. Its own files go in `folder`."""
 
@@ -61,6 +66,7 @@ class Mounted:
         # In place of the image's own scripts, which would see all of every bind.
         binds = {**binds, SCRIPTS: f"{folder}/scripts"}
         mounts = [_mount_option(source, target) for target, source in binds.items()]
+        flags = [*flags, *flags_for(os.getuid(), os.getgid())]
         options = [*_FLAGS, *flags, *mounts] + ([f"--overlay={folder}/layer"] if writable else [])
         # Out of the job's process tree, so that Slurm's TERM does not take the image away from a
         # container that is still saving its work. It ends when the socket closes.

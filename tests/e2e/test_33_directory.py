@@ -83,3 +83,20 @@ def test_such_an_account_runs_pods_and_jobs_and_is_cleaned_up_after(directory):
     removed, _, _ = h.sluice("host", "clean", host, "--dry-run").stdout.partition("Would leave")
     h.on(host, "rm /tmp/notes")
     assert "file /tmp/notes" in removed
+
+
+@pytest.mark.slow
+def test_a_pod_waits_while_the_directory_is_down(directory):
+    h.slurm("systemctl stop sssd; rm -f /var/lib/sss/db/*.ldb /var/lib/sss/mc/*")
+    h.pod_policy(accounts={"default": NAME})
+    try:
+        h.apply(h.pod("undirected", "true"))
+        messages = h.until("the event", lambda: h.event_messages("undirected", "SubmitDeferred"))
+        assert "directory server is down" in messages[0]
+        h.slurm("systemctl start sssd")
+        body = h.until_phase("undirected", "Succeeded", "Failed")
+        assert body["status"]["phase"] == "Succeeded"
+        h.delete("pod", "--field-selector=metadata.name=undirected")
+        h.until("its spool to go", lambda: not h.spool_of(body, NAME).exists())
+    finally:
+        h.pod_policy(accounts={"default": None})

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from slurm_bridge.runner import (
     actions,
+    apptainer,
     environment,
     images,
     policies,
@@ -48,6 +49,11 @@ def test_references_expand_as_in_kubernetes(text):
 )
 def test_the_entrypoint_rules(command, args, argv):
     assert images.entrypoint(command, args, {"Entrypoint": ["e"], "Cmd": ["c"]}) == argv
+
+
+def test_an_image_is_unpacked_only_for_ids_that_its_mount_cannot_take():
+    assert apptainer.flags_for(2**31 - 1, 100) == []
+    assert apptainer.flags_for(2**31, 100) == apptainer.flags_for(100, 2**31) == ["--unsquash"]
 
 
 def test_the_back_off_doubles_to_five_minutes_and_is_forgotten_after_a_good_run():
