@@ -62,6 +62,8 @@ class Evidence:
     left_spools: list[str]
     left_drained: list[str]
     """These three are taken after every pod has been deleted."""
+    admins_losses: dict[str, str]
+    """By host, those of the admin's own things that are gone or have changed."""
 
 
 class Finding(NamedTuple):
@@ -90,6 +92,7 @@ def check(evidence):
     findings += [Finding("leaked job", name, "") for name in evidence.left_jobs]
     findings += [Finding("leaked spool", name, "") for name in evidence.left_spools]
     findings += [Finding("left drained", name, "") for name in evidence.left_drained]
+    findings += [Finding("harmed the admin's", *item) for item in evidence.admins_losses.items()]
     return [*findings, *_reused_ids(evidence), *_double_claims(evidence)], casualties
 
 

@@ -60,7 +60,7 @@ class Run:
             for piece in self.load.pieces:
                 piece.outcomes = list(self.history.outcomes[piece.name])
                 piece.vanished = piece.name in self.history.gone
-            left = self._leftovers()
+            left = *self._leftovers(), h.admins_losses()
             books = self._accounting(began)
         history = self.history
         return Evidence(

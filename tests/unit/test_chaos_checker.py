@@ -12,9 +12,17 @@ JOB = Job("7", "pod-1", "FAILED", "host-2", 100, 101, 110)
 KILLED = {"ends": [], "outcomes": [("Failed", 143, "Cancelled")]}
 
 
-def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), drained=(), **pod):
+def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), drained=(), lost=(), **pod):
     evidence = Evidence(
-        [dataclasses.replace(POD, **pod)], faults, jobs, claims, holders, left, [], drained
+        [dataclasses.replace(POD, **pod)],
+        faults,
+        jobs,
+        claims,
+        holders,
+        left,
+        [],
+        drained,
+        dict(lost),
     )
     return [finding.kind for finding in checking.check(evidence)[0]]
 
@@ -36,6 +44,7 @@ def kinds(jobs=(JOB,), faults=(), claims=(), holders=(), left=(), drained=(), **
         ({"outcomes": [("Succeeded", 0, ""), ("Failed", 42, "")]}, ["changed outcome"]),
         ({"drained": ["host-2"]}, ["left drained"]),
         ({"jobs": [JOB._replace(name="other"), JOB]}, ["reused id"]),
+        ({"lost": {"host-2": "mountpoint /mnt"}}, ["harmed the admin's"]),
         ({"left": ["pod-1"]}, ["leaked job"]),
         ({"claims": [("h", {"id": "a"}), ("h", {"id": "b"})]}, ["double claim"]),
         ({"claims": [("h", {"id": "a", "released": True}), ("h", None), ("h", {"id": "b"})]}, []),
