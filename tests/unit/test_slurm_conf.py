@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from capi_provider.slurm import conf
 from tests.unit.builders import plane_spec
+from vkubelet.mapping import jobs
 
 CONTROLLERS = [conf.Controller("head", "10.0.0.1")]
 EXTERNAL = {"externalDatabase": {"host": "db", "credentialsSecretRef": {"name": "login"}}}
@@ -113,3 +114,8 @@ def test_sites_bring_a_submit_script_unless_the_admin_has_one(plugins, line, our
     assert f"JobSubmitPlugins={line}" in made["slurm.conf"].splitlines()
     assert ("job_submit.lua" in made) == ours
     assert "job_submit.lua" not in files()
+
+
+def test_every_job_has_more_priority_than_a_pod_can_give_up():
+    (weight,) = (line for line in lines() if line.startswith("PriorityWeightPartition="))
+    assert int(weight.partition("=")[2]) > jobs._MAX_NICE
