@@ -86,6 +86,8 @@ DRAINED_CONDITION = "SlurmDrained"
 NODE_FAULT_CONDITION = "SlurmNodeFault"
 # On a Slurm Machine that is draining: when the jobs that still run are requeued (RFC 3339).
 DRAIN_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline"
+# On a Machine that a move is draining: the deadline that an admin had given it before.
+EARLIER_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline-before-move"
 # On a Machine: the id of the move that is draining it.
 DRAIN_ANNOTATION = "sluice.dev/drain-for-move"
 # On that Machine's real Node. Not a cordon, which would hide an admin's.

@@ -90,6 +90,9 @@ class MoveReconciler:
     async def _drain(self, machine: Member, move: Move) -> str | None:
         """Return what is waited for, or None once nothing runs on the Machine."""
         wanted = {names.DRAIN_ANNOTATION: move.id, names.DRAIN_DEADLINE_ANNOTATION: move.deadline}
+        if not machine.asked_to_drain:
+            admins = machine.annotations.get(names.DRAIN_DEADLINE_ANNOTATION)
+            wanted[names.EARLIER_DEADLINE_ANNOTATION] = admins
         if any(machine.annotations.get(name) != value for name, value in wanted.items()):
             await self._annotate(machine, wanted)
         if snapshots.is_slurm(machine.body["spec"]) and machine.provider_id:
@@ -163,8 +166,9 @@ class MoveReconciler:
             if holder.node and not snapshots.is_slurm(holder.body["spec"]):
                 async with workloads.connect(self._api, holder.cluster) as workload:
                     await evicting.reopen(workload, holder.node)
-            marks = (names.DRAIN_ANNOTATION, names.DRAIN_DEADLINE_ANNOTATION)
-            await self._annotate(holder, dict.fromkeys(marks))
+            marks = dict.fromkeys((names.DRAIN_ANNOTATION, names.EARLIER_DEADLINE_ANNOTATION))
+            admins = holder.annotations.get(names.EARLIER_DEADLINE_ANNOTATION)
+            await self._annotate(holder, marks | {names.DRAIN_DEADLINE_ANNOTATION: admins})
         if last and not last.phase.final:
             ending = {"phase": MovePhase.CANCELLED, "message": "The request was withdrawn."}
             await self._report(host, last.model_copy(update=ending))

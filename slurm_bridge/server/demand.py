@@ -7,8 +7,6 @@ import itertools
 import math
 import re
 
-from ClusterShell.NodeSet import NodeSetException
-
 from slurm_bridge.server import parsing
 from slurm_bridge.v1 import bridge_pb2 as pb
 
@@ -64,7 +62,7 @@ def load(jobs: list[Row], nodes: list[Row], now: float) -> pb.Load:
             if ids := _startable(job["JobArrayID"], by_array, room):
                 found.waiting.append(_waiting(job, ids))
                 room -= len(ids)
-        except (ValueError, NodeSetException):
+        except ValueError:
             # One user's odd request, such as 2**32 GPUs, must not hide the whole queue.
             found.other_reasons["Unreadable"] += 1
     for node in (node for node in nodes if node["NodeList"]):

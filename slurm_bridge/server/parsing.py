@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,8 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 # Any other state, a future one included, counts as not ended.
+_HOST_LIST = re.compile(r"([^\[\]]|\[[-,0-9]+\])+")
+_MOST_HOSTS = 1 << 18
 ENDED = frozenset(
     {
         "BOOT_FAIL",
@@ -213,17 +216,22 @@ def expand(hosts: str) -> tuple[str, ...]:
     """By Slurm's rule, which ClusterShell lacks: n[08-100] pads to the width of 08."""
     if "[" not in hosts:
         return tuple(_names(hosts))
+    if not _HOST_LIST.fullmatch(hosts):
+        raise ValueError(f"{hosts[:80]!r} is not a list of hosts")
     names: list[str] = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
         parts = re.split(r"[\[\]]", pattern)
         choices = [_padded(part) if n % 2 else [part] for n, part in enumerate(parts)]
+        if len(names) + math.prod(map(len, choices)) > _MOST_HOSTS:
+            raise ValueError(f"{hosts[:80]!r} names more than {_MOST_HOSTS} hosts")
         names += map("".join, itertools.product(*choices))
     return tuple(names)
 
 
 def _padded(spans: str) -> list[str]:
     widths = ((span, len(span.partition("-")[0])) for span in spans.split(","))
-    return [f"{number:0{width}}" for span, width in widths for number in indices(span)]
+    padded = (f"{number:0{width}}" for span, width in widths for number in indices(span))
+    return list(itertools.islice(padded, _MOST_HOSTS + 1))
 
 
 def in_order(hosts: str) -> str:

@@ -87,6 +87,17 @@ async def test_a_cancelled_move_leaves_what_an_admin_has_done_to_the_node_meanwh
     assert taints == [{"key": "sluice.dev/moving", "effect": "NoSchedule"}]
 
 
+async def test_a_cancelled_move_gives_back_an_admins_deadline(worker):
+    admins = {names.DRAIN_DEADLINE_ANNOTATION: "2030-01-31T12:00:00Z"}
+    worker.change(kinds.MACHINE, "old", {"metadata": {"annotations": admins}})
+    await test_moves.settle(worker)
+    marks = worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"]
+    assert names.DRAIN_DEADLINE_ANNOTATION not in marks
+    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    await test_moves.settle(worker)
+    assert worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"] == admins
+
+
 async def test_a_move_lifts_the_cordon_that_it_had_marked_as_its_own(worker):
     marked = {"annotations": {names.DRAIN_ANNOTATION: "move0001"}}
     worker.change(kinds.NODE, "n", {"metadata": marked, "spec": {"unschedulable": True}})

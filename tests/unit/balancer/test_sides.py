@@ -278,7 +278,14 @@ def test_slurm_26_05_says_in_a_field_of_its_own_which_jobs_are_exclusive():
     assert waiting(OverSubscribe="NO", Exclusive="NODE")[0].exclusive
 
 
-@pytest.mark.parametrize("odd", [{"tres-per-job": f"gres/gpu:{2**32}"}, {"ExcNodes": "a[2-1"}])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"tres-per-job": f"gres/gpu:{2**32}"},
+        {"ExcNodes": "a[2-1"},
+        {"ExcNodes": "a[1-9999]b[1-9999]"},
+    ],
+)
 def test_one_odd_job_does_not_hide_the_queue(odd):
     assert [job.name for job in waiting(JOB | {"JobArrayID": "8"}, **odd)] == ["job 8"]
 
