@@ -12,9 +12,9 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from slurm_bridge.v1 import bridge_pb2 as pb
 
-# Any other state, a future one included, counts as not ended.
 _HOST_LIST = re.compile(r"([^\[\]]|\[[-,0-9]+\])+")
 _MOST_HOSTS = 1 << 18
+# Any other state, a future one included, counts as not ended.
 ENDED = frozenset(
     {
         "BOOT_FAIL",
