@@ -45,7 +45,9 @@ class Baseline:
         """The largest trees in a folder that hold nothing from before the claim."""
         if not system.obstacle(pathlib.Path(folder)):
             for path, found in system.entries(pathlib.Path(folder)):
-                yield from self._written(path, found) if str(path) in self.entries else [path]
+                # A survey with no interfaces is of the first kind, which covered fewer folders.
+                is_new = self.interfaces and str(path) not in self.entries
+                yield from [path] if is_new else self._written(path, found)
 
     def _written(self, path: pathlib.Path, found: os.stat_result) -> list[pathlib.Path]:
         """Only the top of a folder is surveyed, so below that the dates decide."""

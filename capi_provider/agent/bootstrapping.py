@@ -93,7 +93,7 @@ def _objection(plan: dict[str, Any]) -> str:
             )
     folders = [
         *(kubernetes.KEY_FOLDERS if kubernetes.is_set_up_by(paths) else ()),
-        *(slurm.FOLDERS if slurm.is_set_up_by(paths) else ()),
+        *(slurm.key_folders(paths) if slurm.is_set_up_by(paths) else ()),
     ]
     for folder in folders:
         if cause := system.obstacle(pathlib.Path(folder)):

@@ -183,8 +183,10 @@ class Journal:
             return cause
         if entry["kind"] == "appended" or entry.get("written") is None:
             return ""
-        known = (entry["written"], self._digest_before(entry))
-        return "" if _digest(path) in known else "somebody else has changed it"
+        now, before = _digest(path), self._digest_before(entry)
+        # A key is still the claim's after configuration management has changed its mode.
+        is_claims = entry["written"] != before and now.split()[-1] == entry["written"].split()[-1]
+        return "" if is_claims or now == before else "somebody else has changed it"
 
     def _describe(self, entry: Entry) -> str:
         """Empty where there is nothing to undo."""
@@ -246,14 +248,26 @@ def _cut(path: pathlib.Path, data: bytes) -> None:
     with contextlib.suppress(FileNotFoundError):
         before, found, after = path.read_bytes().rpartition(data)
         if found:
-            path.write_bytes(before + (b"\n" if after and data[:1] == b"\n" else b"") + after)
+            _copy(path, path, before + (b"\n" if after and data[:1] == b"\n" else b"") + after)
 
 
-def _copy(source: pathlib.Path, target: pathlib.Path) -> None:
-    """A link is copied as a link, and is never written through."""
+def _copy(source: pathlib.Path, target: pathlib.Path, content: bytes | None = None) -> None:
+    """With its owner and labels, and in one step, so that no crash leaves half of /etc/fstab.
+
+    A link is copied as a link, and is never written through.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink() or target.is_symlink():
-        target.unlink(missing_ok=True)
-    shutil.copy2(source, target, follow_symlinks=False)
-    owner = source.lstat()
-    os.chown(target, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    draft, owner = target.with_name(f".{target.name}.sluice"), source.lstat()
+    draft.unlink(missing_ok=True)
+    if source.is_symlink():
+        draft.symlink_to(source.readlink())
+    else:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(source.read_bytes() if content is None else content)
+            file.flush()
+            os.fsync(file.fileno())
+    os.chown(draft, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    shutil.copystat(source, draft, follow_symlinks=False)
+    if content is not None:
+        os.utime(draft, follow_symlinks=False)
+    draft.replace(target)

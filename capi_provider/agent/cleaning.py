@@ -53,6 +53,8 @@ def request(claim: str, *, force: bool) -> dict[str, Any]:
             if not force and facts.has_jobs():
                 return {"state": "busy", "cause": "Slurm jobs still run on the host"}
             cleaner = Cleaner(claim)
+            if not force and cleaner.installs_packages():
+                return {"state": "busy", "cause": "Packages are still being installed on the host"}
             residue = cleaner.clean(force=force)
             removed = dict.fromkeys([*record["removed"], *cleaner.removed])
             record.update(removed=list(removed), left=cleaner.left())
@@ -109,6 +111,13 @@ class Cleaner:
         self._causes: dict[str, str] = {}
         slurm.settle(self._journal, is_slurm=self._owned.is_slurm)
 
+    def installs_packages(self) -> bool:
+        """To end that would leave the package database broken."""
+        own = (p for p in system.processes() if claims.BOOTSTRAP_UNIT in p.units)
+        return any(
+            process.name in ("dpkg", "apt-get", "apt", "dnf", "yum", "rpm") for process in own
+        )
+
     def clean(self, *, force: bool) -> list[str]:
         """Return what remains."""
         self._owned.save()
@@ -125,6 +134,7 @@ class Cleaner:
         remaining = [*containers, *self._others()]
         if before := [unit for unit in self._units() if self._before.was(unit, "active")]:
             system.run("systemctl", "start", "--no-block", "--", *before)
+        self._owned.note_survivors()
         names = dict.fromkeys(trace.name for trace in remaining)
         self.removed = [name for name in self.removed if name not in names]
         return [f"{n} ({self._causes[n]})" if n in self._causes else n for n in names]
@@ -219,9 +229,9 @@ class Cleaner:
     def _scratch(self) -> Iterator[Trace]:
         # An account that a service runs as, such as postgres, keeps that service's files there.
         others = (p for p in system.processes() if not self._owned.holds(p))
-        accounts = self._owned.accounts - {p.uid for p in others if ownership.is_service(p)}
-        yield from scratch.files(accounts, self._before)
-        yield from scratch.shared_memory(accounts, self._before)
+        serving = {p.uid for p in others if ownership.is_service(p) and p.unit.endswith(".service")}
+        yield from scratch.files(self._owned.accounts, self._before, serving)
+        yield from scratch.shared_memory(self._owned.accounts - serving, self._before)
 
     def _state(self) -> Iterator[Trace]:
         yield from map(traces.file, self._before.written_since(ownership.SENTINELS))

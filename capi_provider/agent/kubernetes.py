@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import pathlib
 import re
 from collections.abc import Iterable, Iterator
@@ -37,6 +39,13 @@ _CTR = ("ctr", "--namespace=k8s.io")
 def is_set_up_by(paths: Iterable[str]) -> bool:
     """Whether a cloud-config that writes these files is kubeadm's."""
     return any(system.is_below(path, _KUBEADM) for path in paths)
+
+
+def authority() -> str | None:
+    """Tells one cluster from another."""
+    with contextlib.suppress(FileNotFoundError):
+        return hashlib.sha256(pathlib.Path("/etc/kubernetes/pki/ca.crt").read_bytes()).hexdigest()
+    return None
 
 
 def holds_pod(process: system.Process) -> bool:

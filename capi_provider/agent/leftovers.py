@@ -61,5 +61,5 @@ def _processes(owned: ownership.Ownership) -> Iterator[str]:
             continue
         if not ownership.is_service(process):
             yield name_of(process)
-        elif (unit := process.units[-1]) not in owned.before.services | owned.units:
-            yield f"service {unit}"
+        elif process.unit not in owned.before.services | owned.units:
+            yield f"service {process.unit}"

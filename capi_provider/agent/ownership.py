@@ -8,7 +8,16 @@ import pathlib
 import pwd
 import re
 
-from capi_provider.agent import claims, facts, kubernetes, pod_network, scratch, slurm, system
+from capi_provider.agent import (
+    claims,
+    facts,
+    kubernetes,
+    pod_network,
+    scratch,
+    slurm,
+    system,
+    undo_scripts,
+)
 from capi_provider.agent.baseline import Baseline
 from capi_provider.agent.changes import Journal
 
@@ -17,7 +26,13 @@ _LOGINS = re.compile(r"user\.slice|(sshd?(@.*)?|crond?|atd)\.service")
 SENTINELS = "/run/cluster-api"
 
 _KNOWN_UNITS = (*kubernetes.UNITS, *slurm.UNITS)
-_FOLDERS = (*kubernetes.FOLDERS, *pod_network.FOLDERS, *slurm.FOLDERS, SENTINELS)
+_FOLDERS = (
+    *kubernetes.FOLDERS,
+    *pod_network.FOLDERS,
+    *slurm.FOLDERS,
+    SENTINELS,
+    undo_scripts.FOLDER,
+)
 _UNIT_FILE = re.compile(r"/etc/systemd/system/([^/]+\.(?:service|socket|timer|path|mount))")
 _RECORD = claims.FOLDER / "ownership.json"
 
@@ -32,7 +47,7 @@ def begin(claim: str) -> None:
         "units": system.unit_states(_KNOWN_UNITS),
         "mounts": [mount.path for mount in system.mounts()],
         "processes": [process.identity for process in processes],
-        "services": sorted({unit for process in processes for unit in process.units[-1:]}),
+        "services": sorted({process.unit for process in processes}),
         "entries": [str(path) for path, _ in found],
         "interfaces": pod_network.interfaces(),
     }
@@ -54,6 +69,9 @@ class Ownership:
             *(slurm.units_set_up_by(written) if self.is_slurm else ()),
             *(kubernetes.UNITS if self.is_kubernetes else ()),
         }
+        # The cluster that the kubelet joined, and the schedulers that a cleaning could not end.
+        self._authority: str | None = saved.get("authority")
+        self._survivors: list[str] | None = saved.get("survivors")
         self.accounts: set[int] = {*saved.get("accounts", ()), *self._find_accounts()}
         # What root and the SSH account have made is as likely to be the admin's.
         self.accounts -= {0, int(os.environ.get("SUDO_UID", 0))}
@@ -65,6 +83,8 @@ class Ownership:
             "kubernetes": self.is_kubernetes,
             "units": list(self.units),
             "accounts": list(self.accounts),
+            "authority": self._authority,
+            "survivors": self._survivors,
             "restored": list(self.before.restored),
         }
         system.save(_RECORD, record)
@@ -74,13 +94,31 @@ class Ownership:
         self.journal.seal()
         now = system.unit_states(_KNOWN_UNITS)
         self.units.update(unit for unit in now if self.before.differs(unit, now[unit]))
-        running = facts.scan()
+        self._authority = kubernetes.authority()
         # Another provider's bootstrap, for k3s or RKE2 say, has units of other names.
-        for process in system.processes():
-            if running.get(process.pid) in facts.KUBELETS and is_service(process):
+        if not (self.is_slurm or self.is_kubernetes):
+            kubelets = {pid: name for pid, name in facts.scan().items() if name in facts.KUBELETS}
+            running = facts.lasting(kubelets)
+            for process in (p for p in system.processes() if p.pid in running and is_service(p)):
                 self.is_kubernetes = True
                 self.units.update(unit for unit in process.units if unit.endswith(".service"))
         self.save()
+
+    def note_survivors(self) -> None:
+        """After a cleaning. Any scheduler that starts later is another's, whatever its unit."""
+        running = facts.scan()
+        self._survivors = [p.identity for p in system.processes() if p.pid in running]
+        self.save()
+
+    def has_rejoined(self) -> bool:
+        """Whether somebody has made the host a node of another Kubernetes cluster."""
+        return bool(self._authority) and kubernetes.authority() not in (None, self._authority)
+
+    def holds_scheduler(self, process: system.Process) -> bool:
+        if self._survivors is not None and process.identity not in self._survivors:
+            return False
+        # Without Sluice's settings, the same unit serves whichever cluster the admin has chosen.
+        return self.holds(process) and not slurm.is_admins(process)
 
     def holds(self, process: system.Process) -> bool:
         templates = (re.sub(r"@.*\.", "@.", unit) for unit in process.units)
@@ -109,7 +147,9 @@ class Ownership:
                 found.add(pwd.getpwnam(name).pw_uid)
         if slurm.SLURMD in self.units:
             new = (p for p in system.processes() if p.identity not in self.before.processes)
-            found |= slurm.accounts() | {process.uid for process in new if slurm.holds_job(process)}
+            found |= slurm.accounts(self.before) | {
+                process.uid for process in new if slurm.holds_job(process)
+            }
         return found
 
 
@@ -118,7 +158,11 @@ def strangers() -> list[str]:
     if facts.claim_id() is None:
         return facts.schedulers()
     owned, running = Ownership(), facts.scan()
-    others = [p.pid for p in system.processes() if p.pid in running and not owned.holds(p)]
+    if owned.has_rejoined():
+        return ["kubelet"]
+    others = [
+        p.pid for p in system.processes() if p.pid in running and not owned.holds_scheduler(p)
+    ]
     lasting = facts.lasting({pid: running[pid] for pid in others})
     return sorted(set(lasting.values()))
 

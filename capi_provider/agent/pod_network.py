@@ -41,10 +41,13 @@ def state(before: Baseline) -> Iterator[Trace]:
     network = _network_of_pods()
     name, plugins = network.get("name"), network.get("plugins", [network])
     bridges = {item.get("bridge", "cni0") for item in plugins if _makes_bridge(item)}
+    # With no survey to go by, any other name may be that of the host's own bridge.
+    bridges = bridges if before.interfaces else bridges & {"cni0"}
     for interface in sorted(set(interfaces()) - before.interfaces):
         if interface in bridges or _INTERFACES.fullmatch(interface):
             yield traces.command(f"interface {interface}", "ip", "link", "delete", "dev", interface)
-    shared = any(_OTHER_USERS.search(path.name) for path in _settings())
+    networks = {path.name for path, _ in system.entries(pathlib.Path(_STATE, "networks"))}
+    shared = networks - {name} or any(_OTHER_USERS.search(path.name) for path in _settings())
     yield from _rules(re.compile(_CHAINS if shared else f"{_CHAINS}|CNI-"))
     for path in before.written_since(_STATE):
         if not shared:

@@ -7,7 +7,7 @@ import os
 import pathlib
 import pwd
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from capi_provider.agent import system, traces
 from capi_provider.agent.baseline import Baseline
@@ -45,10 +45,14 @@ def obstacle(folder: str) -> str:
     return ""
 
 
-def files(accounts: set[int], before: Baseline) -> Iterator[Trace]:
+def files(accounts: set[int], before: Baseline, serving: Set[int] = frozenset()) -> Iterator[Trace]:
+    """The temporary files of the accounts in `serving` may be those of their services."""
     owners = [range(uid, uid + 1) for uid in accounts] + _subordinates(accounts)
     names = set(map(name_of, accounts))
     for path, found in entries(before.entries):
+        is_temporary = any(system.is_below(str(path), folder) for folder in _TEMPORARY)
+        if found.st_ctime < before.time or (is_temporary and found.st_uid in serving):
+            continue
         if found.st_uid in accounts:
             yield from map(traces.file, _owned(path, found, owners))
         elif str(path.parent) == _LINGER and path.name in names:

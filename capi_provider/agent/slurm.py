@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import pathlib
+import re
 from collections.abc import Iterable, Iterator
 
 from capi_provider.agent import claims, system, traces, undo_scripts
@@ -34,6 +35,7 @@ _OWN = (
     *(_SETTINGS, "/etc/sluice/bridge", str(undo_scripts.FOLDER), "/opt/sluice/bin"),
     *("/opt/sluice/bridge", str(STATE), "/run/slurm"),
 )
+_LAUNCH = re.compile(r"^(?:\S+ )?(?:Launching batch|launch task) .* UID[: ](\d+)", re.MULTILINE)
 _DATABASE = ("mariadb", "backups")
 
 
@@ -43,7 +45,7 @@ def is_set_up_by(paths: Iterable[str]) -> bool:
 
 
 def units_set_up_by(paths: list[str]) -> list[str]:
-    given = [unit for unit in UNITS if f"/etc/systemd/system/{unit}.d/sluice.conf" in paths]
+    given = [unit for unit in UNITS if _drop_in(unit) in paths]
     return [_MUNGE, *given]
 
 
@@ -64,8 +66,24 @@ def settle(journal: Journal, *, is_slurm: bool) -> None:
             journal.settle(_CONFIGURATION / name, is_claims=is_slurm and _is_bridges(name))
 
 
-def accounts() -> set[int]:
-    return {int(path.name) for path, _ in system.entries(ACCOUNTS) if path.name.isdecimal()}
+def accounts(before: Baseline) -> set[int]:
+    """A node that has no record of them is left with what its log still holds."""
+    if ACCOUNTS.exists():
+        return {int(path.name) for path, _ in system.entries(ACCOUNTS) if path.name.isdecimal()}
+    lines = ("_UID=0", f"_SYSTEMD_UNIT={SLURMD}", f"--since=@{before.time:.0f}", "--output=cat")
+    return set(map(int, _LAUNCH.findall(system.run("journalctl", *lines).stdout)))
+
+
+def is_admins(process: system.Process) -> bool:
+    """Whether it is one of Slurm's daemons, in a unit that lacks Sluice's settings."""
+    is_daemon = process.unit in UNITS and process.unit == f"{process.name}.service"
+    return is_daemon and not os.path.lexists(_drop_in(process.unit))
+
+
+def key_folders(paths: list[str]) -> list[str]:
+    """Where a machine with these files gets keys, so that cleaning must be able to reach them."""
+    own = [_CONFIGURATION] if _drop_in("slurmctld.service") in paths else []
+    return [*FOLDERS, *map(str, [_MUNGE_KEY.parent, *own])]
 
 
 def holds_job(process: system.Process) -> bool:
@@ -82,6 +100,10 @@ def files(claim: str, before: Baseline) -> Iterator[Trace]:
             yield Trace(name, functools.partial(claims.keep, path, kept), str(path))
         elif _is_in(path, _OWN) and not _is_in(path, (str(STATE / name) for name in _DATABASE)):
             yield traces.file(path)
+
+
+def _drop_in(unit: str) -> str:
+    return f"/etc/systemd/system/{unit}.d/sluice.conf"
 
 
 def _is_in(path: pathlib.Path, folders: Iterable[str]) -> bool:

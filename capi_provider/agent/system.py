@@ -44,6 +44,10 @@ class Process:
         names = max(paths, key=len, default="").split("/")
         return [name for name in names if name]
 
+    @property
+    def unit(self) -> str:
+        return "".join(self.units[-1:])
+
 
 @dataclasses.dataclass(frozen=True)
 class Mount:

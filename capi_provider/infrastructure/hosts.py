@@ -214,7 +214,9 @@ class HostReconciler(Reconciler[Host]):
             _await_others(host, ", ".join(reply.get("schedulers", ["another cluster's work"])))
         if reply["state"] == "busy":
             host.status.phase = HostPhase.CLEANING
-            raise Waiting("JobsRunning", f"{reply['cause']}. Cleaning waits for them.", retry=10)
+            raise Waiting(
+                "JobsRunning", f"{reply['cause']}. Cleaning waits for that to end.", retry=10
+            )
         if reply["state"] == "dirty":
             residue = list(map(printable, reply["residue"]))
             more = f" and {len(residue) - 8} more" if len(residue) > 8 else ""

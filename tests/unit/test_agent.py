@@ -121,6 +121,15 @@ def test_an_added_key_is_cut_out_of_a_file_that_has_grown_since(
     assert file.read_text() == f"{original or ''}admin\n"
 
 
+def test_a_key_goes_although_somebody_has_changed_its_mode(tmp_path, journal):
+    file = tmp_path / "key"
+    file.write_text("original")
+    journal.write(file, b"the claim's", 0o400)
+    journal.seal()
+    file.chmod(0o600)
+    assert remove(journal.traces()) == [f"change to {file}"] and file.read_text() == "original"
+
+
 def test_undo_follows_no_link_that_has_taken_a_folders_place(tmp_path, journal):
     make(tmp_path, "elsewhere/file", "home/other")
     journal.write(tmp_path / "home/file", b"x", 0o644)
@@ -173,6 +182,7 @@ def test_only_known_file_systems_count_as_local(fake_mounts, kind):
     [
         ("/etc/slurm", {"files": [{"path": "/etc/slurm/prolog"}]}, "/etc/slurm/prolog is on"),
         ("/nfs", {"users": [{"name": "no-such", "home": "/nfs/a", "keys": ["k"]}]}, "/nfs/a is on"),
+        ("/etc/munge", {"files": [{"path": "/etc/sluice/slurm/a"}]}, "keys in /etc/munge"),
         ("/var/lib/kubelet", {"files": [{"path": "/run/kubeadm/a"}]}, "keys in /var/lib/kubelet"),
     ],
 )
@@ -236,6 +246,12 @@ def test_keys_go_from_a_folder_that_is_older_than_the_claim(tmp_path, fake_mount
     make(tmp_path, "pki/etcd/peer.key")
     found = baseline(tmp_path / "pki", time=began).written_since(str(tmp_path))
     assert list(found) == [tmp_path / "pki/ca.crt", tmp_path / "pki/etcd"]
+
+
+def test_a_folder_that_a_released_survey_missed_is_judged_by_its_dates(tmp_path, fake_mounts):
+    make(tmp_path, "10-flannel.conflist")
+    began = (tmp_path / "10-flannel.conflist").stat().st_ctime + 1
+    assert list(baseline(time=began).written_since(str(tmp_path))) == []
 
 
 def test_the_accounting_database_is_kept(tmp_path, fake_mounts, monkeypatch):

@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Sequence
 
-from capi_provider.agent import system
+from capi_provider.agent import system, undo_scripts
 from capi_provider.slurm.onhost import installations, nodes, releases
 from capi_provider.slurm.onhost.orders import Order, Refusal, run
 
@@ -27,7 +27,9 @@ _APT = ("apt-get", "install", "-qy", "--no-install-recommends", "-o", "DPkg::Loc
 # An upgrade replaces Slurm's programs too.
 _APT_LOSSES = re.compile(r"^Remv (\S+)|^Inst (\S*slurm\S*) \[", re.MULTILINE)
 _DNF_LOSSES = re.compile(
-    r"^ +replacing +(\S+)|^(?:Removing|Downgrading)[^\n]*:\n +(\S+)", re.MULTILINE
+    r"^ +replacing +(\S+)|^(?:Removing|Downgrading)[^\n]*:\n +(\S+)"
+    r"|^Upgrading:\n(?: .*\n)*? +(slurm\S*)",
+    re.MULTILINE,
 )
 _SLURM = re.compile(r"^(?:Inst)? +slurm\S* .*", re.MULTILINE)
 _SECONDS = 1800
@@ -74,6 +76,8 @@ def install(programs: Sequence[str]) -> None:
     # After apt, Ubuntu's needrestart would restart others' services.
     os.environ.update(DEBIAN_FRONTEND="noninteractive", NEEDRESTART_SUSPEND="1")
     if daemons:
+        # For a bootstrap that is killed before it unmasks them.
+        undo_scripts.arrange("mask", 'systemctl unmask --quiet --runtime "$@"\n', *daemons)
         run("systemctl", "mask", "--runtime", *daemons)
     try:
         run(*get, *_names(programs), timeout=_SECONDS)

@@ -6,7 +6,7 @@ import pwd
 import pytest
 
 from capi_provider.agent import system
-from capi_provider.slurm.onhost import accounts, folders, main, nodes
+from capi_provider.slurm.onhost import accounts, folders, main, nodes, packages
 from capi_provider.slurm.onhost.installations import Installation
 from capi_provider.slurm.onhost.orders import Order, Refusal
 
@@ -102,3 +102,9 @@ def test_apparmor_must_allow_apptainer_user_namespaces(machine):
     machine.write("proc/sys/user/max_user_namespaces", "0\n")
     with pytest.raises(Refusal, match=r"sysctl user\.max_user_namespaces"):
         nodes.check_user_namespaces(machine.root)
+
+
+def test_dnf_may_not_upgrade_a_sites_slurm():
+    plan = "Installing:\n slurm-slurmd x86_64\nUpgrading:\n hwloc x86_64\n slurm-libs x86_64\n"
+    assert ["".join(found) for found in packages._DNF_LOSSES.findall(plan)] == ["slurm-libs"]
+    assert not packages._DNF_LOSSES.search("Upgrading:\n hwloc x\nInstalling:\n slurm x\n")

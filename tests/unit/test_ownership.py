@@ -1,0 +1,81 @@
+"""Which processes are a claim's, among fake ones."""
+
+import json
+
+import pytest
+
+from capi_provider.agent import claims, facts, kubernetes, ownership, slurm, system
+from capi_provider.agent.system import Process
+
+ANN, LOW, BOB = 2001, 5, 2002
+SLURM_FILES = ["/etc/sluice/slurm/munge.key", "/etc/systemd/system/slurmd.service.d/sluice.conf"]
+
+
+def process(name, uid, group, pid=7):
+    return Process(pid, 1, "100", uid, name, name, f"0::/{group}")
+
+
+@pytest.fixture
+def claim(tmp_path, monkeypatch):
+    """Makes the records of a claim whose cloud-config wrote these files."""
+    for module, name in ((claims, "BASELINE"), (ownership, "_RECORD"), (facts, "CLAIM_FILE")):
+        monkeypatch.setattr(module, name, tmp_path / name)
+    monkeypatch.setattr(claims, "FOLDER", tmp_path)
+    monkeypatch.setattr(slurm, "accounts", lambda before: {ANN, LOW, 0})
+    monkeypatch.setattr(facts, "lasting", lambda found: found)
+
+    def make(files, *running):
+        survey = {"units": {}, "mounts": [], "processes": [], "entries": []}
+        claims.BASELINE.write_text(json.dumps(survey))
+        facts.CLAIM_FILE.write_text('{"id": "abc"}')
+        entries = [{"kind": "file", "path": path, "backup": None} for path in files]
+        (tmp_path / "changes.json").write_text(json.dumps(entries))
+        monkeypatch.setattr(system, "processes", lambda: list(running))
+        monkeypatch.setattr(facts, "scan", lambda: {item.pid: item.name for item in running})
+        return ownership.Ownership()
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("uid", "group", "held"),
+    [
+        (0, "system.slice/slurmd.service", True),
+        (BOB, "system.slice/slurmstepd.scope/job_1/step_0", True),
+        (ANN, "user.slice/user-2001.slice/session-4.scope", True),
+        (LOW, "system.slice/cron.service", True),
+        (0, "user.slice/user-0.slice/session-1.scope", False),
+        (BOB, "user.slice/user-2002.slice/session-5.scope", False),
+        (64045, "system.slice/system-ceph\\x2dosd.slice/ceph-osd@3.service", False),
+        (64055, "machine.slice/machine-qemu.scope", False),
+        (ANN, "system.slice/docker-1f.scope", False),
+        (0, "system.slice/slurmctld.service", False),
+        (0, "kubepods.slice/pod1", False),
+    ],
+)
+def test_a_process_is_tied_by_its_cgroup_or_by_an_account_that_ran_jobs(claim, uid, group, held):
+    assert claim(SLURM_FILES).holds(process("any", uid, group)) == held
+
+
+def test_the_claims_own_unit_is_a_stranger_once_it_serves_another_cluster(claim, monkeypatch):
+    owned = claim(["/run/kubeadm/join.yaml"], process("kubelet", 0, "kubelet.service"))
+    monkeypatch.setattr(system, "unit_states", lambda units: {})
+    monkeypatch.setattr(kubernetes, "authority", lambda: "the claim's")
+    owned.seal()
+    assert ownership.strangers() == []
+    monkeypatch.setattr(kubernetes, "authority", lambda: "production's")
+    assert ownership.strangers() == ["kubelet"]
+
+
+def test_a_scheduler_that_starts_after_a_cleaning_is_a_stranger(claim):
+    files = ["/run/kubeadm/join.yaml"]
+    claim(files).note_survivors()
+    claim(files, process("kubelet", 0, "kubelet.service"))
+    assert ownership.strangers() == ["kubelet"]
+
+
+def test_slurmd_without_sluices_settings_is_a_stranger(claim, monkeypatch, tmp_path):
+    claim(SLURM_FILES, process("slurmd", 0, "system.slice/slurmd.service"))
+    assert ownership.strangers() == ["slurmd"]
+    monkeypatch.setattr(slurm.os.path, "lexists", SLURM_FILES.__contains__)
+    assert ownership.strangers() == []
