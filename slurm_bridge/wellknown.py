@@ -1,4 +1,4 @@
-"""What the bridge and the bootstrap data must agree on."""
+"""What the bridge, the bootstrap data and the agent must agree on."""
 
 PORT = 6850
 INSTALLER_PORT = 6851
@@ -16,6 +16,11 @@ TLS_FOLDER = "/etc/sluice/bridge"
 CONFIG_FOLDER = "/etc/slurm"
 # Cleaning runs each script in here.
 UNDO_FOLDER = "/etc/sluice/undo.d"
+# Any other type may be one that other machines see.
+LOCAL_FILE_SYSTEMS = (
+    *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs"),
+    *("vfat", "exfat", "tmpfs", "ramfs", "devtmpfs", "rootfs", "overlay"),
+)
 
 # A drain is Sluice's own only if it has one of these reasons.
 JOINING = "sluice:joining"

@@ -16,14 +16,13 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
     if request["action"] == "bootstrap":
         return bootstrapping.request(request["claim"], request["plan"], request["patience"])
     if request["action"] in ("reboot", "may-reboot"):
-        if others := ownership.strangers():
+        if others := ownership.strangers() or _guests():
             return {"error": f"it runs {', '.join(others)}"}
         return {"error": _end_boot("reboot") if request["action"] == "reboot" else ""}
     if request["action"] == "poweroff":
         with claims.lock("claim"):
-            # They may be someone else's, which no Site lists.
-            if request.get("hypervisor") and any(map(_is_guest, system.processes())):
-                return {"error": "it runs virtual machines"}
+            if guests := _guests():
+                return {"error": f"it runs {guests[0]}"}
             busy = facts.claim_id() or facts.schedulers()
             return {"error": "it serves a cluster" if busy else _end_boot("poweroff")}
     if request["action"] == "preview":
@@ -31,8 +30,13 @@ def _handle(request: dict[str, Any]) -> dict[str, Any]:
     return cleaning.request(request["claim"], force=request["force"])
 
 
-def _is_guest(process: system.Process) -> bool:
-    return process.name.startswith(("qemu-system", "qemu-kvm"))
+def _guests() -> list[str]:
+    """Whoever's they are, unless a job or a pod of the claim runs them."""
+    guests = [p for p in system.processes() if p.name.startswith(("qemu-system", "qemu-kvm"))]
+    if guests and facts.claim_id():
+        owned = ownership.Ownership()
+        guests = [process for process in guests if not owned.holds(process)]
+    return ["virtual machines"] if guests else []
 
 
 def _end_boot(verb: str) -> str:

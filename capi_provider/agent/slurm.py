@@ -13,6 +13,7 @@ from capi_provider.agent import claims, system, traces, undo_scripts
 from capi_provider.agent.baseline import Baseline
 from capi_provider.agent.changes import Journal
 from capi_provider.agent.traces import Trace
+from slurm_bridge import wellknown
 
 SLURMD, _MUNGE = "slurmd.service", "munge.service"
 UNITS = (SLURMD, "slurmctld.service", "slurmdbd.service", _MUNGE)
@@ -23,7 +24,7 @@ ACCOUNTS = STATE / "accounts"
 
 _SETTINGS = "/etc/sluice/slurm"
 _MUNGE_KEY = pathlib.Path("/etc/munge/munge.key")
-_CONFIGURATION = pathlib.Path("/etc/slurm")
+_CONFIGURATION = pathlib.Path(wellknown.CONFIG_FOLDER)
 _GOOD, _TRIAL = ".sluice-good.json", ".sluice-trial"
 # The bridge writes these, but so may the admin's configuration management.
 _BRIDGES = (
@@ -32,7 +33,7 @@ _BRIDGES = (
 )
 # An admin may keep things of their own beside these.
 _OWN = (
-    *(_SETTINGS, "/etc/sluice/bridge", str(undo_scripts.FOLDER), "/opt/sluice/bin"),
+    *(_SETTINGS, wellknown.TLS_FOLDER, str(undo_scripts.FOLDER), "/opt/sluice/bin"),
     *("/opt/sluice/bridge", str(STATE), "/run/slurm"),
 )
 _LAUNCH = re.compile(r"^(?:\S+ )?(?:Launching batch|launch task) .* UID[: ](\d+)", re.MULTILINE)

@@ -13,12 +13,9 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
+from slurm_bridge import wellknown
+
 _KERNEL_THREAD = 0x200000
-# Any other type may be one that other machines see.
-_LOCAL_TYPES = (
-    *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs"),
-    *("vfat", "exfat", "tmpfs", "ramfs", "devtmpfs", "rootfs", "overlay"),
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +100,7 @@ def is_shared(path: str) -> bool:
 def _is_shared(path: str) -> bool:
     above = [mount for mount in reversed(mounts()) if is_below(path, mount.path)]
     nearest = max(above, key=lambda mount: len(mount.path), default=None)
-    return nearest is None or nearest.type not in _LOCAL_TYPES
+    return nearest is None or nearest.type not in wellknown.LOCAL_FILE_SYSTEMS
 
 
 def obstacle(folder: pathlib.Path) -> str:

@@ -7,7 +7,9 @@ import os
 import pathlib
 import shlex
 
-FOLDER = pathlib.Path("/etc/sluice/undo.d")
+from slurm_bridge import wellknown
+
+FOLDER = pathlib.Path(wellknown.UNDO_FOLDER)
 
 
 def arrange(kind: str, script: str, *arguments: object) -> None:

@@ -16,6 +16,7 @@ import threading
 
 import ansible_runner
 
+from capi_provider import agent
 from capi_provider.infrastructure.ssh import Target
 from sluice.errors import SluiceError
 from sluice.kube.client import Client
@@ -134,5 +135,5 @@ def _environment(target: Target, folder: pathlib.Path) -> dict[str, str]:
 
 @functools.cache
 def _program() -> str:
-    archive = archives.pack(["capi_provider.agent"], "capi_provider.agent.main")
+    archive = archives.pack([agent.__name__, *agent.NEEDS], "capi_provider.agent.main")
     return base64.b64encode(archive).decode()

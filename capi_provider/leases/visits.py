@@ -10,6 +10,7 @@ import inspect
 import json
 import threading
 
+from capi_provider import agent
 from capi_provider.infrastructure import ssh
 from capi_provider.leases import keys
 from capi_provider.leases.loans import Lent
@@ -102,4 +103,4 @@ def _visit(target: ssh.Target, source: str) -> Json:
 
 @functools.cache
 def _bundle() -> str:
-    return archives.pack(["capi_provider.agent", accounts.__name__], accounts.__name__).hex()
+    return archives.pack([agent.__name__, *agent.NEEDS, accounts.__name__], accounts.__name__).hex()

@@ -6,6 +6,7 @@ import concurrent.futures
 import functools
 import json
 
+from capi_provider import agent
 from capi_provider.infrastructure import ssh
 from sluice.kube.client import Client
 from sluice.resources.hosts import Host
@@ -48,7 +49,7 @@ class Sender:
 
 @functools.cache
 def program() -> bytes:
-    modules = [_PACKAGE, *(f"capi_provider.agent.{name}" for name in _FROM_AGENT)]
+    modules = [_PACKAGE, *agent.NEEDS, *(f"capi_provider.agent.{name}" for name in _FROM_AGENT)]
     return archives.pack(modules, f"{_PACKAGE}.main")
 
 

@@ -159,7 +159,7 @@ class Switch:
         if not (status.shutdown_accepted or host.spec.claim) and await self._shells.answers(host):
             # With no answer, it is not known whether the request arrived. Asking twice is safe.
             with contextlib.suppress(SshError):
-                request = {"action": "poweroff", "hypervisor": host.is_hypervisor}
+                request = {"action": "poweroff"}
                 if refusal := await self._shells.ask(host, request):
                     await self._complain(host, "ShutdownRefused", f"The Host stays on: {refusal}.")
                     host.status.phase = HostPhase.UNAVAILABLE

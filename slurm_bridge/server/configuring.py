@@ -25,8 +25,6 @@ from slurm_bridge.v1 import bridge_pb2 as pb
 _FILE_NAME = re.compile(r"[a-z_]+\.conf|(pro|epi)log|job_submit\.lua")
 _RETRY_SECONDS = 600
 _DATABASE = accounting.FILE
-# Any other kind may be shared with the machines of another cluster.
-_LOCAL_TYPES = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|overlay|tmpfs|ramfs|rootfs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +140,7 @@ class Configurator:
         options = ("--noheadings", "--output=FSTYPE", f"--target={self._folder}")
         # Of several mounts on one folder, the last is the one that shows.
         kind = "".join((await processes.run("findmnt", *options)).output.split()[-1:])
-        if not _LOCAL_TYPES.fullmatch(kind):
+        if kind not in wellknown.LOCAL_FILE_SYSTEMS:
             raise Refusal(
                 f"{self._folder} on the controller is on {kind or 'an unknown file system'}, so "
                 "another cluster may use it. Unmount it there"

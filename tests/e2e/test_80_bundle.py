@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import json
 import os
 
@@ -60,7 +61,8 @@ def test_the_profiler_measures_on_python_3_9_with_nothing_installed(python, tmp_
 
 @pytest.mark.parametrize("package", ["slurm_bridge.runner", "capi_provider.agent"])
 def test_the_runner_and_the_agent_load_on_python_3_9(python, package, tmp_path):
-    (tmp_path / "program.pyz").write_bytes(archives.pack([package], f"{package}.main"))
+    modules = [package, *getattr(importlib.import_module(package), "NEEDS", ())]
+    (tmp_path / "program.pyz").write_bytes(archives.pack(modules, f"{package}.main"))
     script = (
         "import importlib, pkgutil, sys; sys.path[:0] = ['program.pyz']\n"
         f"import {package}.main as m\n"

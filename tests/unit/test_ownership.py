@@ -1,10 +1,11 @@
 """Which processes are a claim's, among fake ones."""
 
+import contextlib
 import json
 
 import pytest
 
-from capi_provider.agent import claims, facts, kubernetes, ownership, slurm, system
+from capi_provider.agent import claims, facts, kubernetes, main, ownership, slurm, system
 from capi_provider.agent.system import Process
 
 ANN, LOW, BOB = 2001, 5, 2002
@@ -79,3 +80,12 @@ def test_slurmd_without_sluices_settings_is_a_stranger(claim, monkeypatch, tmp_p
     assert ownership.strangers() == ["slurmd"]
     monkeypatch.setattr(slurm.os.path, "lexists", SLURM_FILES.__contains__)
     assert ownership.strangers() == []
+
+
+@pytest.mark.parametrize("action", ["poweroff", "reboot"])
+def test_a_host_with_somebodys_virtual_machine_keeps_its_power(claim, monkeypatch, action):
+    claim([], process("qemu-system-x86", 64055, "machine.slice/machine-qemu.scope"))
+    monkeypatch.setattr(facts, "scan", dict)
+    monkeypatch.setattr(claims, "lock", contextlib.nullcontext)
+    monkeypatch.setattr(main, "_end_boot", lambda verb: pytest.fail(verb))
+    assert main._handle({"action": action}) == {"error": "it runs virtual machines"}
