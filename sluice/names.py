@@ -79,6 +79,8 @@ CLOSING_ANNOTATION = "sluice.dev/closing"
 
 # On a controller Machine: when it was first made. `clusterctl move` gives it a new creation time.
 CREATED_ANNOTATION = "sluice.dev/created"
+# On a Machine whose bootstrap also writes the settings that X11 forwarding needs.
+X11_READY_ANNOTATION = "sluice.dev/x11-ready"
 
 # On a Slurm Machine: whether it is empty, and if not, what it waits for.
 DRAINED_CONDITION = "SlurmDrained"

@@ -47,6 +47,8 @@ class Piece:
     vanished: bool = False
     job_id: str = ""
     """What sbatch answered, for a plain job. Accounting may never hear of it."""
+    held: bool = False
+    """A plain job that may not be requeued, and that Slurm held after a launch that failed."""
 
 
 @dataclasses.dataclass
@@ -84,7 +86,11 @@ def check(evidence):
         if piece.deleted:
             continue
         findings += _guesses(piece)
-        if harm := _harm(piece):
+        if piece.held and not _crashed_since(piece.created, evidence.faults):
+            findings.append(Finding("leaked job", piece.name, "It was held, without a crash"))
+        elif piece.held:
+            casualties["kill slurmctld"] += 1
+        elif harm := _harm(piece):
             if cause := _excuse(piece, own, evidence.faults):
                 casualties[cause] += 1
             else:
@@ -158,6 +164,10 @@ def _excuse(piece, own, faults):
         *(t for job in own for t in (job.submit, job.start) if t),
     ]
     return "kill slurmctld" if any(_unsaved(moment, faults) for moment in moments) else None
+
+
+def _crashed_since(moment, faults):
+    return any(f.kind == "kill slurmctld" and f.end + SLACK_SECONDS >= moment for f in faults)
 
 
 def _ran_during(job, fault):

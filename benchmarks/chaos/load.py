@@ -25,7 +25,7 @@ def _script(folder, name, seconds, code):
 
 class Load:
     def __init__(self, controller, longest, requeue):
-        self._options = "" if requeue else "--no-requeue"
+        self._requeue, self._options = requeue, "" if requeue else "--no-requeue"
         self.pieces, self.moves, self._longest = [], 0, longest
         self._controller, self._doomed = controller, []
 
@@ -66,6 +66,16 @@ class Load:
             command = f"sbatch --parsable {self._options} -J {name} -o /dev/null --wrap {script}"
             id_ = h.on(self._controller, command, "lab1", 30)
             self.pieces.append(Piece(name, name, 0, False, time.time(), job_id=id_))
+
+    def cancel_held(self):
+        """Sluice releases no job that may not be requeued. Its owner would give it up."""
+        if self._requeue:
+            return
+        listed = h.slurm("squeue -h -o '%j %r'").splitlines()
+        for piece in self.pieces:
+            if not piece.is_pod and f"{piece.name} launch failed requeued held" in listed:
+                piece.held = True
+                h.slurm(f"scancel --name={piece.name}")
 
     def move(self, chance):
         with contextlib.suppress(SluiceError, KeyError):

@@ -157,6 +157,7 @@ class Run:
     def _settle(self):
         def over():
             self._mend()
+            self.load.cancel_held()
             pods = (piece for piece in self.load.pieces if piece.is_pod and not piece.deleted)
             ended = all(self.history.outcomes[p.name] or p.name in self.history.gone for p in pods)
             moving = any("move" in host["spec"] for host in h.items("hosts"))

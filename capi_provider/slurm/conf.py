@@ -35,6 +35,8 @@ _REQUIRED_ITEMS = {
     "SlurmctldParameters": "enable_configless",
     "DebugFlags": "NO_CONF_HASH",
     "GresTypes": "gpu",
+    # Or each change of the configuration would open a partition that an admin has closed.
+    "ReconfigFlags": "KeepPartState",
 }
 _INSTEAD = {
     "partitionname": "use spec.partitions",
@@ -78,6 +80,8 @@ class Site:
     database_login: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
     # Whether the namespace has Site objects.
     spans_sites: bool = False
+    # The Machines whose bootstrap wrote no settings for X11 forwarding.
+    without_x11: Sequence[str] = ()
 
 
 def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
@@ -120,6 +124,11 @@ def render(spec: SlurmControlPlaneSpec, site: Site) -> dict[str, str]:
     # Each machine's bootstrap wrote the parts that depend on the machine.
     if not _HOST_SETTINGS & set(map(str.lower, chosen)):
         x11 = any(k.lower() == "prologflags" and "x11" in v.lower() for k, v in chosen.items())
+        if x11 and site.without_x11:
+            raise InvalidSetting(
+                f"PrologFlags=X11 would stop Slurm on {len(site.without_x11)} Machines, such as "
+                f"{site.without_x11[0]}, which were set up without it. Replace them first."
+            )
         lines.append(f"Include {paths.SETTINGS}/confinement{'-x11' if x11 else ''}.conf")
     lines += _partitions(spec.partitions or _ONE_PARTITION)
     local = {name: f"Include {paths.SETTINGS}/{name}\n" for name in ("cgroup.conf", "gres.conf")}

@@ -42,8 +42,8 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         cluster = self.cluster(config)
         facts = await self._cluster_facts(cluster, needs_slurmctld=not is_controller)
         # Before the data exists, so that no machine can ever join without being drained later.
-        hook = {"annotations": {names.SLURM_DRAIN_HOOK: config.spec.role}}
-        await self.api.patch(kinds.MACHINE, Key.of(machine), {"metadata": hook})
+        notes = {names.SLURM_DRAIN_HOOK: config.spec.role, names.X11_READY_ANNOTATION: "true"}
+        await self.api.patch(kinds.MACHINE, Key.of(machine), {"metadata": {"annotations": notes}})
         text = bootstrap_data.render(config.spec, facts)
         data = {"value": text.encode(), "format": b"cloud-config"}
         body = keys.secret_body(

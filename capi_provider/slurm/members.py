@@ -71,6 +71,11 @@ class Member:
         return names.SLURM_DRAIN_HOOK in self.annotations
 
     @property
+    def lacks_x11(self) -> bool:
+        """The annotation comes with the hook, so one that has no bootstrap data yet lacks both."""
+        return self.held and names.X11_READY_ANNOTATION not in self.annotations
+
+    @property
     def deleting(self) -> bool:
         return "deletionTimestamp" in self.body["metadata"]
 

@@ -117,6 +117,7 @@ class Server:
             controllers=[conf.Controller(m.node_name, m.address) for m in scope.ranked],
             database_login=login or {},
             spans_sites=self._spares.has_sites(scope.cluster.namespace),
+            without_x11=[m.key.name for m in scope.machines if m.lacks_x11],
         )
         local = spec.accounting is not None and external is None
         return pb.ConfigureRequest(files=conf.render(spec, site), local_database=local)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import fcntl
 import pathlib
+import time
 from collections.abc import Awaitable, Callable
 
 from slurm_bridge import wellknown
+from slurm_bridge.prestart import slurmctld
 from slurm_bridge.server.configuring import Configurator
+from slurm_bridge.server.errors import Outage
 from slurm_bridge.server.feed import Feed
 from slurm_bridge.server.following import Follower
 from slurm_bridge.server.gauges import Gauge
@@ -30,7 +34,14 @@ def assemble(
     monitor = Monitor(slurm, feed, slurm.budget.rate, tick)
     records = Records(Ledger(state / "pods"), feed)
     pods = Pods(records, slurm, spools, doorbell_port)
-    follower = Follower(records, pods, slurm, spools, monitor)
+    follower = Follower(
+        records,
+        pods,
+        slurm,
+        spools,
+        monitor,
+        lambda: [*slurmctld.crashes(state), monitor.silent_at],
+    )
     configurator = Configurator(pathlib.Path(wellknown.CONFIG_FOLDER), state, monitor, active)
     return Service(
         records=records,
@@ -48,12 +59,37 @@ def assemble(
 
 
 async def activate(
-    service: Service, state: pathlib.Path, *also: Callable[[], Awaitable[None]]
+    service: Service,
+    state: pathlib.Path,
+    *also: Callable[[], Awaitable[None]],
+    on_controller: bool = False,
 ) -> None:
     """Wait to be the one bridge that holds the state folder, and then follow Slurm for ever."""
     with (state / "lock").open("w") as lock:
-        await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
+            if on_controller:
+                service.pods.let_slurm_recover()
+                also = (*also, lambda: _await_takeover(service, state))
         service.records.load()
         service.active.set()
         following = service.monitor.run(service.follower.observe)
         await asyncio.gather(following, *(work() for work in also))
+
+
+async def _await_takeover(service: Service, state: pathlib.Path) -> None:
+    """A backup slurmctld skips no ids, and may take over minutes after its bridge has."""
+    since = time.time()
+    while True:
+        try:
+            await service.monitor.refresh()
+            break
+        except Outage:
+            since = time.time()
+            await asyncio.sleep(TICK_SECONDS)
+        finally:
+            service.pods.let_slurm_recover()
+    with contextlib.suppress(OSError):  # A full disk must not end the bridge.
+        slurmctld.note_start(state, since)

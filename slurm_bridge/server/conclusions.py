@@ -10,8 +10,9 @@ import dataclasses
 import logging
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from slurm_bridge.prestart.slurmctld import AFTERMATH_SECONDS
 from slurm_bridge.runner import formats
 from slurm_bridge.server import parsing
 from slurm_bridge.server.errors import Outage, Refusal
@@ -55,8 +56,11 @@ class _Case:
 
 
 class Conclusions:
-    def __init__(self, records: Records, pods: Pods, slurm: Slurm) -> None:
-        self._records, self._pods, self._slurm = records, pods, slurm
+    def __init__(
+        self, records: Records, pods: Pods, slurm: Slurm, outages: Callable[[], Sequence[float]]
+    ) -> None:
+        """`outages` gives the times at which slurmctld is known to have come back from one."""
+        self._records, self._pods, self._slurm, self._outages = records, pods, slurm, outages
         self._cases: dict[str, _Case] = {}
 
     def alive(self, record: Record) -> None:
@@ -87,7 +91,7 @@ class Conclusions:
             if case.state:
                 await self._decide(record, case, output)
             elif record.unrun:
-                await self._submit_again(record, case, output)
+                await self._submit_again(record, case, output, asked)
 
     async def _open(self, records: Sequence[Record], queue: Queue) -> None:
         """Note what is known of the jobs, of one cluster, that have just gone missing."""
@@ -116,17 +120,31 @@ class Conclusions:
         patience = _FORGOTTEN_SECONDS if record.report else _SETTLE_SECONDS * case.early
         if case.age < patience and not record.cancel_at:
             return
-        slurm = self._slurm.on(record.cluster)
-        state = await slurm.state_of(record.job_id, record.job_name) if record.job_id else ""
-        if state in parsing.ENDED:
-            case.state, case.since = state, time.monotonic()
-        elif state:
+        job = await self._unlisted_job(record)
+        if job and job.state in parsing.ENDED:
+            case.state, case.since = job.state, time.monotonic()
+        elif job:
             del self._cases[record.uid]
-            self._records.accept(record, record.job_id, state, record.cluster)
-        elif case.early and not record.cancel_at and await self._may_run_again(record):
+            alias = "" if job.name == record.job_name else job.name
+            self._records.accept(record, record.job_id, job.state, record.cluster, alias)
+        elif not case.early or record.cancel_at or not await self._may_run_again(record):
+            case.state = GONE
+        elif any(moment >= record.submitted_at for moment in self._outages()):
             self._give_up_job(record, GONE, record.former)
+        elif len(record.former) + 1 < _MAX_JOBS:  # The site may be hiding every one of them.
+            self._give_up_job(record, GONE, [*record.former, record.job_id])
         else:
             case.state = GONE
+
+    async def _unlisted_job(self, record: Record) -> parsing.Details | None:
+        """After a crash, the id may be another job's. A site's job_submit may change the name."""
+        slurm = self._slurm.on(record.cluster)
+        job = await slurm.details_of(record.job_id) if record.job_id else None
+        if job is None or job.name == record.job_name:
+            return job
+        # An account's groups share their working directory.
+        same_place = job.work_dir == record.work_dir and record.group in job.output
+        return job if same_place and job.user == record.account else None
 
     async def _decide(self, record: Record, case: _Case, output: str) -> None:
         state = record.fate or case.state
@@ -152,12 +170,15 @@ class Conclusions:
     async def _failed_launch(self, record: Record, job: parsing.Job, output: str) -> bool:
         """slurmd cancels a job that it cannot launch, and Slurm's record is the same as a person's.
 
-        But that job has a node and no output, and it ends at once or leaves the node drained.
+        But that job has a node and no output, and it leaves the node drained, or ends at once
+        just after an outage of slurmctld.
         """
         if job.state != "CANCELLED" or not job.nodes or record.report or record.cancel_at or output:
             return False
         preparing = record.state == "CONFIGURING" or "Prolog" in (record.reason, job.reason)
-        if not preparing and job.ends_at - job.starts_at <= _BRIEFLY_SECONDS:
+        at_once = not preparing and job.ends_at - job.starts_at <= _BRIEFLY_SECONDS
+        since = (job.ends_at - moment for moment in self._outages())
+        if at_once and any(-_BRIEFLY_SECONDS <= seconds < AFTERMATH_SECONDS for seconds in since):
             return True
         nodes = await self._slurm.on(record.cluster).nodes()
         return any(n.name in job.nodes and n.reason.startswith(_LAUNCH_DRAINS) for n in nodes)
@@ -170,13 +191,16 @@ class Conclusions:
 
     def _give_up_job(self, record: Record, state: str, former: list[str]) -> None:
         log.warning("Job %s ended as %s before pod %s started", record.job_id, state, record.uid)
-        blank = {"fate": "", "node": "", "address": "", "starts_at": 0}
+        blank = {"fate": "", "alias": "", "node": "", "address": "", "starts_at": 0}
         self._records.change(record, state=UNRUN, reason=state, unrun=state, former=former, **blank)
 
-    async def _submit_again(self, record: Record, case: _Case, output: str) -> None:
+    async def _submit_again(self, record: Record, case: _Case, output: str, asked: float) -> None:
+        # An sbatch whose answer was lost, also another rank's, must have had time to be listed.
+        age = time.time() - record.submitted_at
+        doubtful = 0 <= age < _SETTLE_SECONDS + time.monotonic() - asked
         if record.cancel_at:
             self._end(record, record.unrun, output)
-        elif case.age >= _SETTLE_SECONDS:
+        elif case.age >= _SETTLE_SECONDS and not doubtful:
             try:
                 if await self._pods.submit_again(record):
                     del self._cases[record.uid]

@@ -49,9 +49,13 @@ class Configuration:
         lines = self.files.get("slurm.conf", "").splitlines()
         return {x.split()[0]: x for x in lines if x.startswith(("NodeSet=", "PartitionName="))}
 
-    def partitions_changed_from(self, old: Configuration) -> set[str]:
-        lines = self.partition_lines.items() - old.partition_lines.items()
-        return {first_word.partition("=")[2] for first_word, _ in lines}
+    def states_changed_from(self, earlier: dict[str, str]) -> dict[str, str]:
+        """The new State of each partition whose earlier line has another."""
+        return {
+            first_word.partition("=")[2]: _state_in(line)
+            for first_word, line in self.partition_lines.items()
+            if _state_in(line) != _state_in(earlier.get(first_word, line))
+        }
 
     def keeping(self, earlier: dict[str, str]) -> Configuration:
         """The same, with those of the earlier partitions that it lacks."""
@@ -94,8 +98,8 @@ class Configurator:
             if request.has_state and not good.files:
                 _require_state(new)
             # Slurm would end the jobs of a missing partition. The next request removes it safely.
-            if not good.files and self._partitions.exists():
-                new = new.keeping(json.loads(self._partitions.read_text())["lines"])
+            if not good.files:
+                new = new.keeping(self._earlier_partitions())
             if new == good and not self._trial.exists():
                 self._rejected = None
                 self._accounting.require_no_obstacle()
@@ -135,6 +139,11 @@ class Configurator:
             return Configuration()
         saved = json.loads(self._good.read_text())
         return Configuration(saved["files"], saved["local_database"])
+
+    def _earlier_partitions(self) -> dict[str, str]:
+        if not self._partitions.exists():
+            return self._load().partition_lines
+        return dict(json.loads(self._partitions.read_text())["lines"])
 
     async def _require_local(self) -> None:
         options = ("--noheadings", "--output=FSTYPE", f"--target={self._folder}")
@@ -189,7 +198,7 @@ class Configurator:
             await daemons.restart("slurmctld")
         # Also after a start: this is how running nodes learn of a new controller.
         if new.is_primary:
-            await daemons.reconfigure(new.partitions_changed_from(old))
+            await daemons.reconfigure(new.states_changed_from(self._earlier_partitions()))
 
     async def _roll_back(self, good: Configuration, bad: Configuration) -> None:
         self._write(good, bad)
@@ -218,6 +227,11 @@ class Configurator:
         for name in old.files.keys() - new.files.keys():
             (self._folder / name).unlink(missing_ok=True)
         self._topology.write(self._monitor.cluster.nodes)
+
+
+def _state_in(line: str) -> str:
+    found = re.search(r" State=(\w+)", line, re.IGNORECASE)
+    return found[1].upper() if found else "UP"
 
 
 def _require_state(new: Configuration) -> None:

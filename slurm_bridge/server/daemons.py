@@ -7,7 +7,7 @@ import collections
 import re
 import socket
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 
 from slurm_bridge import wellknown
 from slurm_bridge.server import parsing, processes
@@ -35,22 +35,19 @@ async def slurmdbd_is_starting() -> bool:
     return under_way and not await listens("slurmdbd")
 
 
-async def reconfigure(changed_partitions: Collection[str] = ()) -> None:
-    """Slurm also sends the new files to every node. What admins have set by scontrol stays."""
+async def reconfigure(new_states: Mapping[str, str]) -> None:
+    """Slurm also sends the new files to every node. What admins have set by scontrol stays.
+
+    With KeepPartState, Slurm ignores a partition's changed State, so `new_states` has those.
+    """
     nodes = (await processes.run("scontrol", "--all", "show", "nodes")).output
-    partitions = (await processes.run("scontrol", "--all", "show", "partitions")).output
     began = time.time()
     done = await processes.run("scontrol", "reconfigure")
     if done.code or not await _comes_up("slurmctld"):
         raise Refusal(await _cause("slurmctld", began))
-    for settings in [*_closures(partitions, changed_partitions), *_node_settings(nodes)]:
+    states = ((f"PartitionName={name}", f"State={state}") for name, state in new_states.items())
+    for settings in [*states, *_node_settings(nodes)]:
         await processes.run("scontrol", "update", *settings)
-
-
-def _closures(text: str, changed: Collection[str]) -> Iterator[tuple[str, ...]]:
-    for partition in parsing.partitions(text):
-        if partition.state != "UP" and partition.name not in changed:
-            yield f"PartitionName={partition.name}", f"State={partition.state}"
 
 
 def _node_settings(text: str) -> Iterator[tuple[str, ...]]:

@@ -10,6 +10,7 @@ import pathlib
 import sys
 
 from slurm_bridge import wellknown
+from slurm_bridge.prestart import slurmctld
 from slurm_bridge.server import processes
 from slurm_bridge.server.ledger import write_durably
 
@@ -17,7 +18,10 @@ UNITS = pathlib.Path("/etc/systemd/system")
 _BUNDLE = pathlib.Path(wellknown.SETUP_SCRIPT).with_name("bridge") / "current"
 # `+` runs it as root. With `-`, Slurm starts even if it fails, as only job ids are at stake.
 _SETTINGS = {
-    "slurmctld": "Restart=on-failure\nRestartSec=2\nExecStartPre=-+{prestart}\n",
+    "slurmctld": (
+        "Restart=on-failure\nRestartSec=2\nExecStartPre=-+{prestart}\n"
+        "ExecStopPost=-+/bin/sh -c 'echo $$SERVICE_RESULT >{last_stop}'\n"
+    ),
     "slurmdbd": "TimeoutSec=infinity\nExecStartPre=+{prestart}\n",
 }
 
@@ -42,5 +46,5 @@ def _text(unit: str, state: pathlib.Path) -> str:
     prestart = (
         f"/usr/bin/env {variables} {sys.executable} -S -m slurm_bridge.prestart.{unit} {state}"
     )
-    settings = _SETTINGS[unit].format(prestart=prestart)
+    settings = _SETTINGS[unit].format(prestart=prestart, last_stop=state / slurmctld.LAST_STOP)
     return f"# Written by Sluice.\n[Unit]\nStartLimitIntervalSec=0\n[Service]\n{settings}"

@@ -8,6 +8,7 @@ import contextlib
 import hmac
 import logging
 import time
+from collections.abc import Callable, Sequence
 from typing import Optional
 
 from slurm_bridge.runner import formats
@@ -42,12 +43,13 @@ class Follower:
         slurm: Slurm,
         spool: Spools,
         monitor: Monitor,
+        outages: Callable[[], Sequence[float]] = tuple,
     ) -> None:
         self._records, self._pods, self._slurm, self._spool = records, pods, slurm, spool
         self._monitor = monitor
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._refused_since: dict[str, float] = {}
-        self._conclusions = Conclusions(records, pods, slurm)
+        self._conclusions = Conclusions(records, pods, slurm, outages)
         self._listed_at = float("inf")
         self._over_since: dict[str, float] = {}
 
@@ -182,6 +184,8 @@ class Follower:
                 self._records.change(record, report=reports[record.uid] or record.report)
 
     async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
+        if record.if_queued and record.report and job.state == "RUNNING":
+            self._records.change(record, cancel_at=0, if_queued=False)
         # Another run would have a new address and empty volumes, so it would be another pod.
         moved = job.requeues and record.report and job.requeues > record.reported("requeues", int)
         if moved and not record.fate:
@@ -196,10 +200,11 @@ class Follower:
         self._conclusions.alive(record)
         starts_at = job.starts_at if job.state == "PENDING" else 0
         news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
-        self._records.change(record, job_id=job.id, **news)
+        self._records.change(record, job_id=job.id, alias="", **news)
         if record.cancel_at:
             self._pods.groups.let_go(record)
-        elif job.held_after_launch:
+        # Until it ends, as a crash or a release can undo the cancellation.
+        elif job.held_after_launch or (record.fate == LAUNCH_FAILED and job.state != "COMPLETING"):
             self._records.change(record, fate=record.fate or LAUNCH_FAILED)
             await self._pods.cancel_held(record)
         elif record.reported("outcome", str) and job.state != "COMPLETING":

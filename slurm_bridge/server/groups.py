@@ -201,5 +201,4 @@ class Groups:
 
 
 def _with_place(first: Record, options: Mapping[str, str]) -> dict[str, str]:
-    # The group's own folder may go before its last task has quite ended.
-    return {**options, "job-name": first.group, "chdir": first.group_folder.rpartition("/")[0]}
+    return {**options, "job-name": first.group, "chdir": first.work_dir}

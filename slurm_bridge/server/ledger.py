@@ -42,6 +42,10 @@ class Record:
     fate: str = ""
     # When to cancel a job whose runner was asked to stop, in seconds since 1970.
     cancel_at: float = 0
+    # That cancellation was meant only for a job that was still queued.
+    if_queued: bool = False
+    # The name that the site has given the job, which other jobs may have too.
+    alias: str = ""
     # It waits to be submitted with others, and certainly has no job.
     staged: bool = False
     # The name of the array or the gang that it was submitted in, and its place there.
@@ -76,11 +80,16 @@ class Record:
     @property
     def tasks(self) -> list[str]:
         """What narrows a command from all the jobs of its name to its own."""
-        return [self.job_id] if self.in_array else []
+        return [self.job_id] if self.in_array or self.alias else []
 
     @property
     def group_folder(self) -> str:
         return f"{self.folder.rsplit('/', 2)[0]}/groups/{self.group}"
+
+    @property
+    def work_dir(self) -> str:
+        # The group's own folder may go before its last task has quite ended.
+        return self.group_folder.rpartition("/")[0] if self.group else self.folder
 
     @property
     def output_folder(self) -> str:

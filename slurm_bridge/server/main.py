@@ -80,8 +80,9 @@ def _context(folder: pathlib.Path) -> ssl.SSLContext:
 async def _run(options: argparse.Namespace, slurm: Slurm) -> None:
     async with serving(options, slurm) as service:
         ask = service.membership.ask_to_register
-        recovery = Recovery(slurm, service.monitor, options.state, ask)
-        await activate(service, options.state, recovery.run)
+        recovery = Recovery(slurm, service.monitor, options.state, ask, service.records.job_numbers)
+        chores = (recovery.run, service.membership.restore_drains)
+        await activate(service, options.state, *chores, on_controller=True)
 
 
 def main() -> None:

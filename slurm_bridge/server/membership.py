@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import json
 import logging
 import pathlib
@@ -11,7 +12,7 @@ from collections.abc import Awaitable, Callable, Collection, Set
 
 from slurm_bridge import wellknown
 from slurm_bridge.server import node_plans
-from slurm_bridge.server.errors import Refusal
+from slurm_bridge.server.errors import Outage, Refusal
 from slurm_bridge.server.ledger import write_durably
 from slurm_bridge.server.monitor import Monitor
 from slurm_bridge.server.node_plans import Action, Verb
@@ -19,6 +20,7 @@ from slurm_bridge.server.slurm import Slurm
 from slurm_bridge.v1 import bridge_pb2 as pb
 
 _KEPT_STRAYS = 64
+_RETRY_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +38,8 @@ class Membership:
         self._slurm = slurm
         self._monitor = monitor
         self._drains_file = state / "past-drains.json"
+        # Exists while a node's drain is lifted only to have it register.
+        self._lifted = state / "lifted-drain.json"
         # The weight that each node was last seen to have from its profile.
         self._weights: dict[str, int] = {}
         self._strays: collections.deque[pb.Node] = collections.deque(maxlen=_KEPT_STRAYS)
@@ -81,12 +85,36 @@ class Membership:
     async def ask_to_register(self, name: str) -> None:
         """Slurm asks a node for its jobs when it is undrained, even if it was not drained."""
         async with self._turn:
+            await self._restore_drain()
             await self._monitor.refresh()
             for node in self._monitor.cluster.nodes:
-                if node.name == name and not node_plans.needs_a_person(node):
+                if node.name != name or node_plans.needs_a_person(node):
+                    continue
+                if "DRAIN" not in node.states:
                     await self._slurm.undrain(name)
-                    if "DRAIN" in node.states:
-                        await self._slurm.drain(name, node.reason or wellknown.JOINING)
+                    continue
+                reason = node.reason or wellknown.JOINING
+                write_durably(self._lifted, json.dumps({"node": name, "reason": reason}))
+                await self._slurm.undrain(name)
+                await self._slurm.drain(name, reason)
+                self._lifted.unlink()
+
+    async def restore_drains(self) -> None:
+        """Finishes what an outage, or the bridge's own end, cut short in `ask_to_register`."""
+        while True:
+            with contextlib.suppress(Outage, Refusal):
+                async with self._turn:
+                    await self._restore_drain()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _restore_drain(self) -> None:
+        if not self._lifted.exists():
+            return
+        lifted = json.loads(self._lifted.read_text())
+        for node in await self._slurm.nodes():
+            if node.name == lifted["node"] and "DRAIN" not in node.states:
+                await self._slurm.drain(node.name, lifted["reason"])
+        self._lifted.unlink()
 
     def _plan(self, request: pb.SyncNodesRequest, awaited: Set[str] = frozenset()) -> list[Action]:
         return node_plans.plan(self._monitor.cluster, request, self._past_drains(), awaited)

@@ -36,6 +36,8 @@ class Monitor:
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
         self.on_outage: Callable[[], object] = lambda: None
+        # When Slurm last failed to answer, in seconds since 1970.
+        self.silent_at = 0.0
         self._hosts: dict[str, str] = {}
         self._slurm = slurm
         self._feed = feed
@@ -82,8 +84,9 @@ class Monitor:
             try:
                 await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS * self._slowness)
                 await on_jobs(self.jobs, asked)
-            except Outage:
-                self.on_outage()
+            except Outage as error:
+                if not self.cluster.error:
+                    log.warning("%s", error)
             except Exception as error:
                 # One odd job of anyone's must not end the bridge, and with it logs and deletions.
                 log.exception("Could not follow Slurm")
@@ -109,7 +112,8 @@ class Monitor:
                 _attach_jobs(cluster, self.jobs)
             except Outage as error:
                 cluster.CopyFrom(self.cluster)
-                cluster.error = str(error)
+                cluster.error, self.silent_at = str(error), time.time()
+                self.on_outage()
                 raise
             finally:
                 self._publish(cluster)

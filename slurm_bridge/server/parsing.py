@@ -75,6 +75,16 @@ class Job:
         return not self.ended and bool(_LAUNCH_HOLD.match(self.reason))
 
 
+@dataclasses.dataclass(frozen=True)
+class Details:
+    name: str
+    state: str
+    user: str = ""
+    work_dir: str = ""
+    # The path of its file.
+    output: str = ""
+
+
 def job_format(separator: str) -> str:
     """Users choose job names, so the separator must be one that they cannot guess."""
     return ",".join(f"{field}:{separator}" for field in _JOB_FIELDS)
@@ -130,10 +140,18 @@ def settings(text: str) -> dict[str, str]:
     return {name: "" if value == "(null)" else value for name, value in found}
 
 
-def state_in_description(text: str, job_name: str) -> str:
-    """Parse `scontrol show job`. After a crash of slurmctld, the id may be another job's."""
-    found = re.search(r" JobName=(\S*).*?\sJobState=(\w+)", text, re.DOTALL)
-    return found[2] if found and found[1] == job_name else ""
+def details(text: str) -> Details | None:
+    """Parse `scontrol show job`."""
+    fields = (
+        r"JobName=(.*)",
+        r"JobState=(\w+)",
+        r"UserId=([^(\s]*)",
+        "WorkDir=(.*)",
+        "StdOut=(.*)",
+    )
+    matches = (re.search(rf"\s{field}", text) for field in fields)
+    found = Details(*(match[1].rstrip() if match else "" for match in matches))
+    return found if found.state else None
 
 
 def state_in_output(output: str) -> str | None:

@@ -56,7 +56,7 @@ class Pods:
                 raise Refusal("The bridge has lost its record of this pod's job.")
             if record is None:
                 self._pauses.require_none(*whose)
-                record = self._open(request)
+                self._records.add(record := _new_record(request))
             elif record.state or await self._recover(record):
                 return record
             elif request.must_exist:  # A power cut has taken the job's id from the ledger.
@@ -64,14 +64,14 @@ class Pods:
                 return record
             else:
                 self._pauses.require_none()
+                if record.staged:
+                    record = await self._renewed(record, request)
             try:
                 await self._start(record, request)
             except (Refusal, Busy) as error:
                 if isinstance(error, Busy):
                     self._pauses.start(_BUSY_SECONDS, error, *whose)
-                with contextlib.suppress(Refusal, Outage):
-                    await self._remove_spool(record)
-                self._records.drop(record)
+                await self._discard(record)
                 raise
             return record
 
@@ -130,17 +130,20 @@ class Pods:
                 self._records.change(record, cancel_at=time.time())
             elif not request.only_if_pending and await self._ask_to_stop(record, request):
                 deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
-                self._records.change(record, cancel_at=min(deadline, record.cancel_at or deadline))
+                if record.cancel_at and not record.if_queued:
+                    deadline = min(deadline, record.cancel_at)
+                self._records.change(record, cancel_at=deadline, if_queued=False)
                 # A signal would reach only a gang's srun. Its ranks look every few seconds.
                 with contextlib.suppress(Refusal):
                     if not record.in_gang:
                         slurm = self._slurm.on(record.cluster)
-                        await slurm.alert(account, record.job_name, record.tasks)
+                        await slurm.alert(account, record.alias or record.job_name, record.tasks)
             else:
                 if not any(peer.cancel_at for peer in self.groups.peers(record)):
                     await self._scancel([record], request.only_if_pending)
                 if not request.only_if_pending:
-                    self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
+                    deadline = time.time() + _STOPPING_SECONDS
+                    self._records.change(record, cancel_at=deadline, if_queued=False)
 
     async def cancel_queued(self, uids: Iterable[str]) -> None:
         """With one request for each array. One for each task is slower than Slurm starts them."""
@@ -149,14 +152,15 @@ class Pods:
             await self._scancel(namesakes, True)
             started = await self._spool.have(namesakes, formats.STARTED)
             for record, has_started in zip(namesakes, started):
-                if not has_started:
-                    self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
+                if not has_started and not record.cancel_at:
+                    deadline = time.time() + _STOPPING_SECONDS
+                    self._records.change(record, cancel_at=deadline, if_queued=True)
 
     async def cancel_overdue(self) -> None:
         """Again and again: a crash of slurmctld can undo a cancellation."""
         overdue = (item for item in self._records.live() if 0 < item.cancel_at <= time.time())
         for namesakes in _by_job(overdue):
-            with contextlib.suppress(Refusal, Busy):
+            with contextlib.suppress(Refusal, Outage):
                 await self._scancel(namesakes, False)
             for record in namesakes:
                 self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
@@ -187,12 +191,12 @@ class Pods:
 
     async def _scancel(self, namesakes: Sequence[Record], only_if_pending: bool) -> None:
         first = namesakes[0]
-        tasks = [task for record in namesakes for task in record.tasks if task]
+        tasks = list(dict.fromkeys(task for record in namesakes for task in record.tasks if task))
         # With no id, the name would hit the array's other tasks.
         if tasks or not first.in_array:
             account = accounts.look_up(first.account)
             await self._slurm.on(first.cluster).cancel(
-                account, first.job_name, only_if_pending, tasks
+                account, first.alias or first.job_name, only_if_pending, tasks
             )
 
     async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
@@ -206,16 +210,19 @@ class Pods:
             return listening and await self._spool.any_started([record])
         return False
 
-    def _open(self, request: pb.SubmitRequest) -> Record:
-        account = accounts.look_up(request.account)
-        accounts.require_ids(account, request.user_ids, request.group_ids)
-        folder = spools.pod_folder(account, request.spool_dir, request.uid)
-        identity = (request.uid, request.namespace, request.name, request.owner, account.name)
-        record = Record(*identity, folder=folder, token=secrets.token_hex(16), staged=request.stage)
-        record.options = sbatch_options(record, request)
-        record.submitted_at = time.time()
-        self._records.add(record)
-        return record
+    async def _renewed(self, staged: Record, request: pb.SubmitRequest) -> Record:
+        """The policy may have changed since, as while the pod's gang was being refused."""
+        new = _new_record(request)
+        if (new.account, new.options) == (staged.account, staged.options):
+            return staged
+        await self._discard(staged)
+        self._records.add(new)
+        return new
+
+    async def _discard(self, record: Record) -> None:
+        with contextlib.suppress(Refusal, Outage):
+            await self._remove_spool(record)
+        self._records.drop(record)
 
     async def _start(self, record: Record, request: pb.SubmitRequest) -> None:
         account = accounts.look_up(record.account)
@@ -266,10 +273,21 @@ class Pods:
         await self._spool.call(accounts.look_up(record.account), spool_worker.remove, record.folder)
 
 
+def _new_record(request: pb.SubmitRequest) -> Record:
+    account = accounts.look_up(request.account)
+    accounts.require_ids(account, request.user_ids, request.group_ids)
+    folder = spools.pod_folder(account, request.spool_dir, request.uid)
+    identity = (request.uid, request.namespace, request.name, request.owner, account.name)
+    record = Record(*identity, folder=folder, token=secrets.token_hex(16), staged=request.stage)
+    record.options = sbatch_options(record, request)
+    record.submitted_at = time.time()
+    return record
+
+
 def _by_job(records: Iterable[Record]) -> list[list[Record]]:
     found = collections.defaultdict(list)
     for record in records:
-        found[record.account, record.job_name].append(record)
+        found[record.account, record.job_name, record.alias].append(record)
     return list(found.values())
 
 

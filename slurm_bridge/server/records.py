@@ -21,7 +21,16 @@ LAUNCH_FAILED = "LAUNCH_FAILED"
 UNRUN = "UNRUN"
 # A job may be submitted only once these are on disk, or it could not be found after a restart.
 _BEFORE_SBATCH = {"staged", "group", "index", "submitted_at"}
-_PRIVATE = {"fate", "cancel_at", "cluster", "unrun", "former", *_BEFORE_SBATCH}
+_PRIVATE = {
+    "fate",
+    "cancel_at",
+    "if_queued",
+    "alias",
+    "cluster",
+    "unrun",
+    "former",
+    *_BEFORE_SBATCH,
+}
 # The other fields can be learnt again after a restart.
 _DURABLE = {"job_id", "ended", *_PRIVATE}
 
@@ -52,15 +61,22 @@ class Records:
         records = (*self.live(), *(record for record, _ in self.unconfirmed.values()))
         return {record.cluster for record in records if record.cluster}
 
+    def job_numbers(self) -> set[str]:
+        """Of this cluster's jobs and arrays that are for pods."""
+        return {item.job_id.partition("_")[0] for item in self.by_uid.values() if not item.cluster}
+
     def add(self, record: Record) -> None:
         self._save(record)
         self.confirm(record.uid)
         self.by_uid[record.uid] = record
         self._feed.pod_changed(record)
 
-    def accept(self, record: Record, job_id: str, state: str, cluster: str = "") -> None:
+    def accept(
+        self, record: Record, job_id: str, state: str, cluster: str = "", alias: str = ""
+    ) -> None:
         self.alive_at[record.uid] = time.monotonic()
-        self.change(record, job_id=job_id, state=state, cluster=cluster, unrun="", reason="")
+        job = {"job_id": job_id, "state": state, "cluster": cluster, "alias": alias}
+        self.change(record, unrun="", reason="", **job)
 
     def change(self, record: Record, **fields: Any) -> None:
         news = {name: value for name, value in fields.items() if getattr(record, name) != value}

@@ -12,7 +12,7 @@ import logging
 import pathlib
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 
 from slurm_bridge.prestart import slurmctld
 from slurm_bridge.server import node_plans, parsing, processes
@@ -24,8 +24,6 @@ from slurm_bridge.server.slurm import Slurm
 # With the account that Slurm drains as, so that an admin's drain in the same words stays.
 _DUPLICATE = re.compile(rf"{node_plans.DUPLICATE}( : Not responding)? \[slurm@\w+\]")
 _HELD = "launch failed requeued held"
-# A launch that fails later than this after a start has another cause.
-_AFTERMATH_SECONDS = 120
 # When a node registers, Slurm ends the jobs that it lacks, unless they were active so lately.
 _GRACE_SECONDS = 22
 _TICK_SECONDS = 3
@@ -44,6 +42,9 @@ class Batch:
     # Of its last requeue, if it had one.
     submitted: int
     started: int
+    may_requeue: bool
+    # Its array's id, or its own.
+    number: str
 
 
 class Recovery:
@@ -53,9 +54,11 @@ class Recovery:
         monitor: Monitor,
         state: pathlib.Path,
         ask_to_register: Callable[[str], Awaitable[None]],
+        pods_jobs: Callable[[], Set[str]],
     ) -> None:
         self._slurm, self._commands = slurm, Commands(slurm.budget)
         self._monitor, self._state, self._ask_to_register = monitor, state, ask_to_register
+        self._pods_jobs = pods_jobs
         # For each job, the start of a daemon after which its node was last asked for it.
         self._asked: dict[str, float] = {}
         self._missing: set[str] = set()
@@ -70,7 +73,7 @@ class Recovery:
                 try:
                     await self.look(starts)
                     seen = starts
-                except (Outage, Refusal) as error:
+                except (Outage, Refusal, OSError) as error:
                     log.warning("Could not look for what a crash has left: %s", error)
 
     def _is_suspicious(self) -> bool:
@@ -97,17 +100,21 @@ class Recovery:
             if "DRAIN" in node["State"] and _DUPLICATE.fullmatch(node.get("Reason", "")):
                 log.warning("Undraining %s, to which slurmctld sent a running job again", name)
                 await self._slurm.undrain(name)
-        for job in jobs:
-            after_start = any(-1 <= job.submitted - start < _AFTERMATH_SECONDS for start in starts)
-            if job.reason == _HELD and after_start:
-                log.warning("Releasing job %s, which was held after slurmctld's start", job.id)
-                await self._commands.query("scontrol", "release", job.id)
+        await self._release([job for job in jobs if job.reason == _HELD])
         running = {job.id: job.node for job in jobs if job.state == "RUNNING"}
         # Only now, as a job that had just ended when its node was asked is no longer listed.
         for name in sorted({running[id_] for id_ in self._missing if id_ in running}):
             log.warning("Having node %s register, as it does not confirm a running job", name)
             await self._ask_to_register(name)
         await self._ask_nodes(jobs, nodes, max(starts, default=0))
+
+    async def _release(self, held: Sequence[Batch]) -> None:
+        """Each may have run already. A pod's is cancelled instead, by the pod's follower."""
+        crashes, pods_jobs = slurmctld.crashes(self._state), self._pods_jobs()
+        for job in (job for job in held if job.may_requeue and job.number not in pods_jobs):
+            if any(-1 <= job.submitted - crash < slurmctld.AFTERMATH_SECONDS for crash in crashes):
+                log.warning("Releasing job %s, which was held after slurmctld's crash", job.id)
+                await self._commands.query("scontrol", "release", job.id)
 
     async def _ask_nodes(
         self, jobs: Sequence[Batch], nodes: Mapping[str, Mapping[str, str]], restarted: float
@@ -131,15 +138,20 @@ class Recovery:
         self._looked = now
 
     async def _batches(self) -> list[Batch]:
-        fields = ("BatchFlag", "JobID", "State", "BatchHost", "SubmitTime", "StartTime", "Reason")
+        fields = (
+            *("BatchFlag", "JobID", "State", "BatchHost", "SubmitTime", "StartTime"),
+            *("Requeue", "JobArrayID", "Reason"),
+        )
         layout = ",".join(f"{field}:|" for field in fields)
         options = ("--all", "--noheader", "--states=PENDING,RUNNING", f"--Format={layout}")
         rows = (x.split("|") for x in (await self._commands.query("squeue", *options)).splitlines())
-        return [
-            Batch(row[1], row[2], row[6], row[3], parsing.number(row[4]), parsing.number(row[5]))
-            for row in rows
-            if len(row) > len(fields) and row[0] != "0"
-        ]
+        return [_batch(row) for row in rows if len(row) > len(fields) and row[0] != "0"]
+
+
+def _batch(row: Sequence[str]) -> Batch:
+    _, id_, state, node, submitted, started, requeue, task, reason, *_ = row
+    times = parsing.number(submitted), parsing.number(started)
+    return Batch(id_, state, reason, node, *times, requeue != "0", task.partition("_")[0])
 
 
 async def _not_on_their_nodes(ids: Sequence[str]) -> set[str]:

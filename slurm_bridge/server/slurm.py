@@ -26,9 +26,9 @@ class Slurm(abc.ABC):
         """For how many seconds a new job may be absent from `jobs`."""
         return 0
 
-    async def state_of(self, job_id: str, job_name: str) -> str:
-        """Ask slurmctld about a job that `jobs` lacks. Empty if it has none of that id and name."""
-        return ""
+    async def details_of(self, job_id: str) -> parsing.Details | None:
+        """Ask slurmctld about a job that `jobs` lacks."""
+        return None
 
     @abc.abstractmethod
     async def backend(self) -> pb.Backend:

@@ -53,5 +53,5 @@ class Topology:
     async def place(self, nodes: Sequence[pb.Node]) -> None:
         if self.wanted and render(nodes) != self._placed:
             self.write(nodes)
-            await daemons.reconfigure()
+            await daemons.reconfigure({})
             self._placed = render(nodes)

@@ -37,7 +37,7 @@ REQUEST = pb.SubmitRequest(
 
 
 class FakeSlurm:
-    on, listing_lag, state_of = Slurm.on, Slurm.listing_lag, Slurm.state_of
+    on, listing_lag, details_of = Slurm.on, Slurm.listing_lag, Slurm.details_of
 
     def __init__(self):
         self.listed, self.submitted, self.fault = [], 0, None

@@ -78,3 +78,8 @@ def test_a_crash_of_slurmctld_excuses_no_pod_that_had_not_started():
     crash = [Fault("kill slurmctld", "slurmctld", 103, 106)]
     assert kinds(faults=crash, **KILLED, starts=[]) == ["never ran"]
     assert kinds(faults=crash, **KILLED, starts=[], is_pod=False) == []
+
+
+@pytest.mark.parametrize(("kind", "found"), [("kill slurmctld", []), ("cut link", ["leaked job"])])
+def test_only_a_crash_excuses_a_plain_job_that_stays_held(kind, found):
+    assert kinds(faults=[Fault(kind, "x", 150, 152)], is_pod=False, held=True, ends=[]) == found

@@ -53,8 +53,12 @@ class FakeSlurmctld:
     async def jobs(self):
         return [] if self.hidden else list(self.held)
 
-    async def state_of(self, job_id, job_name):
-        return next((job.state for job in self.held if job.id == job_id), "")
+    async def details_of(self, job_id):
+        for job in self.held:
+            if job.id == job_id:
+                places = self.options["chdir"], self.options["output"]
+                return parsing.Details(job.name, job.state, job.user, *places)
+        return None
 
     async def recorded_states(self, ids):
         return {}
@@ -73,7 +77,7 @@ class FakeSlurmctld:
             return f"{await other.submit(account, options, script)};{cluster}"
         if self.error:
             raise self.error
-        self.submitted += 1
+        self.submitted, self.options = self.submitted + 1, options
         id_ = str(self.submitted)
         ids = parsing.task_ids(f"{id_}_[{options['array']}]" if "array" in options else id_)
         self.held += [
@@ -85,7 +89,10 @@ class FakeSlurmctld:
         return id_
 
     async def cancel(self, account, job_name, only_if_pending, tasks):
-        self.become("CANCELLED", only=tasks)
+        if self.error:
+            raise self.error
+        if any(job.name == job_name for job in self.held):
+            self.become("CANCELLED", only=tasks)
 
     def become(self, state, only=(), **fields):
         self.held = [
@@ -108,7 +115,7 @@ class FakeMonitor:
 class Site:
     def __init__(self, folder, clock):
         self.slurm, self.state, self.clock = FakeSlurmctld(), folder / str(next(folders)), clock
-        self.home = folder
+        self.home, self.outages = folder, []
         spool_worker.remove(str(folder / ".sluice/pods"))
         self.restart()
 
@@ -116,7 +123,9 @@ class Site:
         self.records = Records(ledger.Ledger(self.state), Feed())
         self.records.load()
         self.pods = Pods(self.records, self.slurm, FakeSpools(), 0)
-        self.follower = Follower(self.records, self.pods, self.slurm, FakeSpools(), FakeMonitor())
+        self.follower = Follower(
+            self.records, self.pods, self.slurm, FakeSpools(), FakeMonitor(), lambda: self.outages
+        )
 
     async def submit(self, shape="pod"):
         for uid in UIDS[:1] if shape == "pod" else UIDS:
@@ -154,11 +163,16 @@ def site(home, monkeypatch):  # noqa: F811
     return Site(home, clock)
 
 
+def fail_launch(slurm):
+    slurm.drain = "Duplicate jobid"
+    slurm.become("CANCELLED", **ON_A_NODE)
+
+
 MISHAPS = {
     "lost": lambda slurm: slurm.held.clear(),
     "node failure": lambda slurm: slurm.become("NODE_FAIL", **ON_A_NODE),
     "preempted": lambda slurm: slurm.become("PREEMPTED", **ON_A_NODE),
-    "cancelled by slurmd": lambda slurm: slurm.become("CANCELLED", **ON_A_NODE),
+    "cancelled by slurmd": fail_launch,
     "held": lambda slurm: slurm.become("PENDING", reason="launch failed requeued held"),
     "no output file": lambda slurm: slurm.become("FAILED", reason="RaisedSignal:53", **ON_A_NODE),
 }
@@ -193,10 +207,11 @@ async def test_a_pod_or_gang_that_has_started_gets_no_other_job(site, mishap, sh
     [
         ("PENDING", {}, ""),
         ("CONFIGURING", ON_A_NODE, ""),
+        ("RUNNING", ON_A_NODE, ""),
         ("RUNNING", ON_A_NODE | {"ends_at": 160}, ""),
         ("RUNNING", ON_A_NODE, "*** JOB 1 ON n1 CANCELLED AT 2026-01-01T00:00:00 ***"),
     ],
-    ids=["queued", "node booting", "long prolog", "just launched"],
+    ids=["queued", "node booting", "no output yet", "long prolog", "just launched"],
 )
 async def test_a_persons_scancel_stands(site, before, fields, output):
     await site.submit()
@@ -400,6 +415,104 @@ async def test_over_quota_pods_still_end_and_are_forgotten(site, monkeypatch):
     assert [(record.uid, record.ended) for record in site.records.by_uid.values()] == [
         (UIDS[0], True)
     ]
+
+
+@pytest.mark.parametrize(("outage", "live"), [(95, ["2"]), (-100, []), (200, [])])
+async def test_a_job_cancelled_at_its_launch_is_replaced_just_after_an_outage(site, outage, live):
+    await site.submit()
+    site.outages.append(outage)
+    site.slurm.become("CANCELLED", **ON_A_NODE)
+    await site.let_pass(30)
+    assert site.slurm.live == live
+
+
+@pytest.mark.parametrize(("crashes", "state", "jobs"), [(False, "GONE", 5), (True, "PENDING", 9)])
+async def test_only_losses_that_no_outage_explains_end_a_pod(site, crashes, state, jobs):
+    await site.submit()
+    for _ in range(8):
+        site.slurm.held.clear()
+        site.outages += [site.clock.now] * crashes
+        await site.let_pass(60)
+    assert (site.pod.state, site.slurm.submitted) == (state, jobs)
+
+
+@pytest.mark.parametrize("shape", ["pod", "array", "gang"])
+async def test_a_job_that_the_site_renames_is_followed_and_cancelled_by_its_id(site, shape):
+    await site.submit(shape)
+    site.slurm.become("PENDING", name="renamed")
+    site.slurm.held.append(dataclasses.replace(site.slurm.held[0], id="99"))
+    await site.let_pass(300)
+    for uid in site.records.by_uid:
+        await site.pods.cancel(pb.CancelRequest(uid=uid))
+    await site.let_pass(6)
+    assert (site.slurm.submitted, site.slurm.live, site.pod.state) == (1, ["99"], "CANCELLED")
+
+
+async def test_another_job_that_has_got_a_lost_jobs_id_is_not_taken_for_it(site):
+    await site.submit("gang")
+    site.slurm.become("RUNNING", name="gang-other")
+    site.slurm.options = site.slurm.options | {"output": "/groups/gang-other/out"}
+    await site.let_pass(60)
+    assert site.pod.job_id == "2"
+
+
+async def test_a_gangs_lost_answer_makes_no_other_rank_submit(site):
+    await site.submit("gang")
+    site.slurm.held.clear()
+    site.slurm.lose_answer = True
+    await site.let_pass(120)
+    assert (site.slurm.submitted, site.pod.job_id) == (2, "2")
+
+
+async def test_a_staged_pod_goes_by_its_latest_request(site):
+    for folder in ("old", "new"):
+        spool = str(site.home / folder)
+        request = pb.SubmitRequest(uid=UIDS[0], account="a", stage=True, spool_dir=spool)
+        await site.pods.submit(request)
+    assert site.pod.folder.startswith(spool) and not list(site.home.glob("old/*/pods/*"))
+
+
+async def test_a_held_job_is_cancelled_although_someone_releases_it(site):
+    await site.submit()
+    MISHAPS["held"](site.slurm)
+    site.slurm.error = Refusal("Not now")
+    await site.let_pass(3)
+    site.slurm.error = None
+    site.slurm.become("PENDING", reason="BeginTime")
+    await site.let_pass(3)
+    assert site.slurm.live == []
+
+
+async def test_a_silent_cluster_holds_up_no_other_cancellation(site):
+    west = site.slurm.others["west"] = FakeSlurmctld()
+    await site.submit("array")
+    site.slurm.others = {}
+    late = await site.pods.submit(pb.SubmitRequest(uid="0123-4569", account="a"))
+    site.slurm.others["west"], west.error = west, Outage("Unable to contact")
+    site.pod.cancel_at = late.cancel_at = 1
+    await site.pods.cancel_overdue()
+    assert site.slurm.live == []
+
+
+@pytest.mark.parametrize("seconds_until_deleted", [0, 60])
+async def test_a_task_that_starts_as_the_queued_are_cancelled_keeps_its_grace(
+    site, seconds_until_deleted
+):
+    async def ignore(*request):
+        pass
+
+    await site.submit("array")
+    site.slurm.cancel = site.slurm.alert = ignore
+    await site.pods.cancel_queued(UIDS[:1])
+    del site.slurm.cancel
+    site.slurm.become("RUNNING")
+    site.start()
+    await site.let_pass(seconds_until_deleted)
+    await site.pods.cancel(pb.CancelRequest(uid=UIDS[0], grace_seconds=600))
+    await site.let_pass(600)
+    assert not site.pod.ended
+    await site.let_pass(21)
+    assert site.pod.ended
 
 
 STEPS = st.sampled_from([*MISHAPS, "restart", "lose answer", "start", "tick", "wait"])

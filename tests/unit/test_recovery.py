@@ -1,5 +1,6 @@
 """What the bridge does after a crash of slurmctld, and to what an admin has set, on fakes."""
 
+import asyncio
 import os
 import struct
 import time
@@ -12,6 +13,8 @@ from slurm_bridge.prestart import slurmctld
 from slurm_bridge.server import assembly, daemons, processes
 from slurm_bridge.server.backends.commands import Commands
 from slurm_bridge.server.budgets import Budget
+from slurm_bridge.server.configuring import Configuration
+from slurm_bridge.server.errors import Outage
 from slurm_bridge.server.recovery import Recovery
 from slurm_bridge.v1 import bridge_pb2 as pb
 from tests.unit.fake_controller import FakePrograms, node
@@ -63,7 +66,7 @@ def bridge(programs, tmp_path, monkeypatch):
     slurm = Commands(Budget())
     service = assembly.assemble(slurm, tmp_path, 0)
     ask = service.membership.ask_to_register
-    service.recovery = Recovery(slurm, service.monitor, tmp_path, ask)
+    service.recovery = Recovery(slurm, service.monitor, tmp_path, ask, lambda: {"6"})
     return service
 
 
@@ -72,8 +75,8 @@ def show(programs, *nodes):
         programs.answers[f"scontrol {query}"] = "".join(nodes)
 
 
-def job(id_=7, state="RUNNING", at=0, reason="None", batch=1):
-    return f"{batch}|{id_}|{state}|n|{at:.0f}|{at:.0f}|{reason}|\n"
+def job(id_=7, state="RUNNING", at=0, reason="None", requeue=1, batch=1):
+    return f"{batch}|{id_}|{state}|n|{at:.0f}|{at:.0f}|{requeue}|{id_}_0|{reason}|\n"
 
 
 @pytest.mark.parametrize(
@@ -91,12 +94,71 @@ async def test_only_slurms_own_drain_for_a_duplicate_is_lifted(programs, bridge,
     assert programs.ran("scontrol update") == [UNDRAIN] * lifted
 
 
-async def test_only_a_job_whose_launch_failed_just_after_a_start_is_released(programs, bridge):
+@pytest.mark.parametrize(("stop", "released"), [("signal", 1), ("success", 0)])
+async def test_only_a_plain_job_that_may_be_requeued_is_released_just_after_a_crash(
+    programs, bridge, tmp_path, stop, released
+):
+    (tmp_path / slurmctld.LAST_STOP).write_text(f"{stop}\n")
+    slurmctld.note_start(tmp_path, 1000)
     held = "launch failed requeued held"
     cases = [(1, 1003, held), (2, 900, held), (3, 5000, held), (4, 1003, "JobHeldUser")]
+    cases += [(5, 1003, held, 0), (6, 1003, held)]
     programs.answers[JOBS] = "".join(job(id_, "PENDING", *rest) for id_, *rest in cases)
     await bridge.recovery.look([1000])
-    assert programs.ran("scontrol release") == ["scontrol release 1"]
+    assert programs.ran("scontrol release") == ["scontrol release 1"] * released
+    slurmctld.note_start(tmp_path, 2000)
+    assert slurmctld.crashes(tmp_path)[-1:] == [2000]
+
+
+@pytest.mark.parametrize(("now", "drains"), [("MIXED", 1), ("MIXED+DRAIN", 0)])
+async def test_a_drain_that_an_outage_left_lifted_is_put_back(programs, bridge, now, drains):
+    drain = "scontrol update NodeName=n State=DRAIN Reason=sluice:cordoned"
+    show(programs, node(state="MIXED+DRAIN", reason="sluice:cordoned"))
+    programs.answers[drain] = processes.Result(1, "", "Unable to contact slurm controller")
+    with pytest.raises(Outage):
+        await bridge.membership.ask_to_register("n")
+    del programs.answers[drain]
+    programs.calls.clear()
+    show(programs, node(state=now))
+    task = asyncio.create_task(bridge.membership.restore_drains())
+    await asyncio.sleep(0)
+    task.cancel()
+    assert programs.ran("scontrol update") == [drain] * drains
+
+
+@pytest.mark.parametrize("stood_by", [False, True])
+async def test_only_a_bridge_that_takes_over_notes_a_start_and_pauses(
+    bridge, tmp_path, monkeypatch, stood_by
+):
+    def fake_lock(file, how):
+        if stood_by and how & assembly.fcntl.LOCK_NB:
+            raise BlockingIOError
+
+    async def return_at_once(on_jobs):
+        pass
+
+    paused = []
+    monkeypatch.setattr(assembly.fcntl, "lockf", fake_lock)
+    bridge.monitor.run, bridge.pods.let_slurm_recover = return_at_once, lambda: paused.append(1)
+    await assembly.activate(bridge, tmp_path, on_controller=True)
+    assert (bool(paused), len(slurmctld.crashes(tmp_path))) == (stood_by, stood_by)
+
+
+async def test_only_slurms_own_silence_counts_as_an_outage(programs, bridge):
+    async def fail(jobs, asked):
+        followed.set()
+        raise Outage("The other cluster is silent")
+
+    followed, outages = asyncio.Event(), []
+    bridge.monitor.on_outage = lambda: outages.append(1)
+    task = asyncio.create_task(bridge.monitor.run(fail))
+    await followed.wait()
+    task.cancel()
+    assert not outages
+    programs.answers["squeue"] = processes.Result(1, "", "Unable to contact slurm controller")
+    with pytest.raises(Outage):
+        await bridge.monitor.refresh()
+    assert outages and bridge.monitor.silent_at
 
 
 @pytest.mark.parametrize(
@@ -132,13 +194,15 @@ async def test_a_job_launched_as_its_slurmd_went_down_is_asked_for(
     assert len(programs.ran("sstat")) == asked
 
 
-async def test_a_reconfigure_keeps_weights_inactive_features_and_closed_partitions(programs):
+async def test_a_reconfigure_keeps_weights_and_inactive_features_and_sets_changed_states(programs):
     show(programs, node(weight=77, features="a,b", active="a"), node("m", weight=77), node("o"))
-    closed = "PartitionName=p State=DOWN\nPartitionName=q State=DOWN\nPartitionName=r State=UP\n"
-    programs.answers["scontrol --all show partitions"] = closed
-    await daemons.reconfigure(["q"])
+    old = "PartitionName=p\nPartitionName=q State=DOWN\nPartitionName=r MaxTime=1\n"
+    new = "PartitionName=p state=down\nPartitionName=q\nPartitionName=r\nPartitionName=s\n"
+    earlier = Configuration({"slurm.conf": old}).partition_lines
+    await daemons.reconfigure(Configuration({"slurm.conf": new}).states_changed_from(earlier))
     assert programs.ran("scontrol update") == [
         "scontrol update PartitionName=p State=DOWN",
+        "scontrol update PartitionName=q State=UP",
         "scontrol update NodeName=n,m Weight=77",
         "scontrol update NodeName=n ActiveFeatures=a",
     ]

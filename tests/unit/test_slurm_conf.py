@@ -119,3 +119,14 @@ def test_sites_bring_a_submit_script_unless_the_admin_has_one(plugins, line, our
 def test_every_job_has_more_priority_than_a_pod_can_give_up():
     (weight,) = (line for line in lines() if line.startswith("PriorityWeightPartition="))
     assert int(weight.partition("=")[2]) > jobs._MAX_NICE
+
+
+def test_a_change_of_the_configuration_opens_no_partition():
+    assert "ReconfigFlags=KeepPartState" in lines()
+
+
+def test_x11_is_refused_while_a_machine_lacks_its_settings():
+    site = conf.Site("hpc", "/state", CONTROLLERS, without_x11=["old"])
+    assert "/confinement.conf" in conf.render(plane_spec(), site)["slurm.conf"]
+    with pytest.raises(conf.InvalidSetting, match=r"such as old.*Replace"):
+        conf.render(plane_spec(settings={"PrologFlags": "X11"}), site)

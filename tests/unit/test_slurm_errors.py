@@ -101,15 +101,18 @@ async def test_commands_reach_another_cluster(fake, tmp_path):
     assert (tmp_path / "asked").read_text().split() == ["west", "west"]
 
 
-async def test_slurmctld_is_asked_about_a_job_by_both_id_and_name(fake):
+async def test_slurmctld_is_asked_about_a_job_by_its_id(fake):
     slurm = commands.Commands(Budget())
-    fake("scontrol", "printf 'JobId=7 JobName=pod-a\\n   UserId=ada(5)\\n   JobState=RUNNING X=1'")
-    assert [await slurm.state_of("7", name) for name in ("pod-a", "pod-b")] == ["RUNNING", ""]
+    head = "JobId=7 JobName=a b\n UserId=ada(5) GroupId=g(6)\n JobState=RUNNING X=1"
+    fake("scontrol", f"echo '{head}\n WorkDir=/w x\n StdOut=/o'")
+    assert await slurm.details_of("7") == commands.parsing.Details(
+        "a b", "RUNNING", "ada", "/w x", "/o"
+    )
     fake.failing("scontrol", "slurm_load_jobs error: Invalid job id specified")
-    assert await slurm.state_of("7", "pod-a") == ""
+    assert await slurm.details_of("7") is None
     fake.failing("scontrol", "slurm_load_jobs error: Unable to contact slurm controller")
     with pytest.raises(Outage):
-        await slurm.state_of("7", "pod-a")
+        await slurm.details_of("7")
 
 
 async def test_a_fault_in_one_tick_is_reported_and_does_not_end_the_bridge(fake, monkeypatch):

@@ -70,14 +70,14 @@ class Commands(Slurm):
         # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
         return await self._squeue(*([] if everyones or not os.geteuid() else ["--me"]))
 
-    async def state_of(self, job_id: str, job_name: str) -> str:
+    async def details_of(self, job_id: str) -> parsing.Details | None:
         try:
             text = await self.query("scontrol", "--all", "show", "job", job_id)
         except Outage as error:
             if re.search(r"Invalid job id|Job \S+ not found", str(error)):
-                return ""
+                return None
             raise
-        return parsing.state_in_description(text, job_name)
+        return parsing.details(text)
 
     async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
         options = ("--allusers", "--allocations", "--noheader", "--parsable2")
