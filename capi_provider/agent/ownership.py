@@ -31,7 +31,7 @@ _FOLDERS = (
     *pod_network.FOLDERS,
     *slurm.FOLDERS,
     SENTINELS,
-    undo_scripts.FOLDER,
+    str(undo_scripts.FOLDER),
 )
 _UNIT_FILE = re.compile(r"/etc/systemd/system/([^/]+\.(?:service|socket|timer|path|mount))")
 _RECORD = claims.FOLDER / "ownership.json"
