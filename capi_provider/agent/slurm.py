@@ -36,7 +36,7 @@ _OWN = (
     *(_SETTINGS, wellknown.TLS_FOLDER, str(undo_scripts.FOLDER), "/opt/sluice/bin"),
     *("/opt/sluice/bridge", str(STATE), "/run/slurm"),
 )
-_LAUNCH = re.compile(r"^(?:\S+ )?(?:Launching batch|launch task) .* UID[: ](\d+)", re.MULTILINE)
+_LAUNCH = re.compile(r"^(?:\S+ ){0,2}(?:Launching batch|launch task) .* UID[: ](\d+)", re.MULTILINE)
 _DATABASE = ("mariadb", "backups")
 
 

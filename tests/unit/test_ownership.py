@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import subprocess
 
 import pytest
 
 from capi_provider.agent import claims, facts, kubernetes, main, ownership, slurm, system
 from capi_provider.agent.system import Process
+from capi_provider.slurm import bootstrap_data
 
 ANN, LOW, BOB = 2001, 5, 2002
 SLURM_FILES = ["/etc/sluice/slurm/munge.key", "/etc/systemd/system/slurmd.service.d/sluice.conf"]
@@ -89,3 +91,19 @@ def test_a_host_with_somebodys_virtual_machine_keeps_its_power(claim, monkeypatc
     monkeypatch.setattr(claims, "lock", contextlib.nullcontext)
     monkeypatch.setattr(main, "_end_boot", lambda verb: pytest.fail(verb))
     assert main._handle({"action": action}) == {"error": "it runs virtual machines"}
+
+
+def test_the_accounts_are_read_from_slurmds_log(tmp_path):
+    log = """\
+slurmd-host-3: Launching batch job 10572 for UID 2001
+slurmd: launch task StepId=10574.0 request from UID:5 GID:60 HOST:10.77.0.10 PORT:55236
+[2027-01-01T12:16:24.009] slurmd: Launching batch JobId=7 for UID 1815121000
+slurmd: error: Security violation, launch task RPC from UID 99
+"""
+    (tmp_path / "journalctl").write_text(f"#!/bin/sh\ncat <<END\n{log}END")
+    (tmp_path / "journalctl").chmod(0o755)
+    script = (bootstrap_data._DATA / "record-accounts.sh").read_text()
+    script = script.replace(str(slurm.ACCOUNTS), f"{tmp_path}/accounts")
+    subprocess.run(["/bin/sh", "-c", script], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=True)
+    recorded = {path.name for path in (tmp_path / "accounts").iterdir()}
+    assert recorded == set(slurm._LAUNCH.findall(log)) == {"2001", "5", "1815121000"}

@@ -6,5 +6,5 @@ mkdir -p $folder
 # Only root's lines, as a job can log under slurmd's unit too.
 journalctl --follow --no-tail --boot --output=cat --since="@$(stat -c %Y /etc/sluice/slurm/setup.json)" \
   _SYSTEMD_UNIT=slurmd.service _UID=0 |
-  sed -Enu 's/^(\[[^]]*\] )?(slurmd: )?(Launching batch|launch task) .* UID[: ]([0-9]+).*/\4/p' |
+  sed -Enu 's/^(\[[^]]*\] )?(slurmd[^ ]*: )?(Launching batch|launch task) .* UID[: ]([0-9]+).*/\4/p' |
   while read -r uid; do : >>"$folder/$uid"; done
