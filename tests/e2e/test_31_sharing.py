@@ -10,6 +10,7 @@ from tests.e2e import harness as h
 OTHER_CLUSTER = """\
 ClusterName=other
 SlurmctldHost=localhost
+AuthInfo=socket=/opt/other/socket
 SlurmdSpoolDir=/opt/other/spool
 SlurmdPidFile=/opt/other/pid
 ProctrackType=proctrack/linuxproc
@@ -25,13 +26,16 @@ def other_slurmd(host):
         host,
         f"""mkdir -p /opt/other/spool; cd /opt/other; echo CgroupPlugin=disabled >cgroup.conf
         printf '{OTHER_CLUSTER.format(host=host)}' >slurm.conf
-        systemd-run -q --collect --unit=other slurmd -D -f /opt/other/slurm.conf""",
+        mungekey -k key
+        systemd-run -q --collect --unit=other-munge -p Type=forking munged --key-file=$PWD/key \
+          --socket=$PWD/socket --pid-file=$PWD/munge.pid --seed-file=$PWD/seed --syslog
+        systemd-run -q --collect --unit=other slurmd -D -f $PWD/slurm.conf""",
     )
     try:
         yield
         assert h.on(host, "systemctl is-active other") == "active"
     finally:
-        h.on(host, "systemctl stop other; rm -r /opt/other")
+        h.on(host, "systemctl stop other other-munge; rm -r /opt/other")
 
 
 @pytest.fixture
