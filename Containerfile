@@ -1,4 +1,4 @@
-# All of Sluice's processes. sluice_lab/build/product.py builds the same without an engine.
+# All of Sluice's processes. sluice/lab/build/product.py builds the same without an engine.
 ARG BASE=debian:trixie-slim
 
 FROM ${BASE} AS runtime
@@ -19,8 +19,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends python3-pip
 COPY . /source
 RUN python3 -m venv --without-pip /opt/sluice \
     && pip --python /opt/sluice install --no-cache-dir \
-        --constraint /source/hack/requirements.txt '/source[sim,clouds]' \
-    && pip --python /opt/sluice uninstall --yes py-rattler sushy-tools
+        --constraint /source/hack/requirements.txt '/source[sim,clouds]'
 
 FROM runtime
 COPY --from=build /opt/sluice /opt/sluice

@@ -7,7 +7,7 @@ import collections
 import math
 from collections.abc import Iterable
 
-from balancer import bounds, serving, shedding, tending, terms
+from balancer import bounds, instances, releasing, serving, terms
 from balancer.drafts import Cause, Draft
 from balancer.model import Action, Decision, Group, Proposal, Snapshot, State, Verb, Wait, Work
 from balancer.rooms import Rooms
@@ -24,7 +24,7 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
     draft = Draft(snapshot, agreed, rooms, serving.claims(snapshot, waiting, rooms, siting))
     groups = sorted(snapshot.groups, key=lambda group: -group.priority)
     for group in groups:
-        shedding.trim(draft, group)
+        releasing.trim(draft, group)
     for group in groups:
         lacking = group.minimum - draft.bounds.most[group.name]
         _add(draft, group, lacking, None, Cause("BelowMinimum", f"for the min of {group.name}"))
@@ -39,9 +39,9 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
         for group in peers:
             _top_up(draft, group)
     for name, rule in agreed.packed.items():
-        shedding.pack(draft, draft.groups[name], rule)
-    tending.tend(draft)
-    shedding.sleep(draft)
+        releasing.pack(draft, draft.groups[name], rule)
+    instances.tend(draft)
+    releasing.sleep(draft)
     waits = [*server.waits(), *agreed.refusals, *draft.waits, *_ignored(snapshot, agreed)]
     return Decision([*_cancellations(draft), *draft.actions], list(dict.fromkeys(waits)))
 

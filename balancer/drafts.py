@@ -10,7 +10,7 @@ from balancer.guests import Guests
 from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait
 from balancer.rooms import Rooms
 from balancer.terms import Terms
-from sluice.resources.hosts import POOL
+from sluice.core.resources.hosts import POOL
 
 # How much of a need a host would meet in a group.
 Worth = Callable[[str, Group], int]

@@ -247,7 +247,7 @@ class Snapshot:
     """Those that hold some of the hosts."""
 
 
-class Wish(enum.StrEnum):
+class ProposalKind(enum.StrEnum):
     KEEP = "keep"
     """`group` should have `count` of `hosts`."""
     CAP = "cap"
@@ -274,7 +274,7 @@ class Wish(enum.StrEnum):
 class Proposal:
     """What a rule asks for. It may be anything: the decision checks it."""
 
-    wish: Wish
+    wish: ProposalKind
     rule: str
     group: str = ""
     count: int = 0

@@ -16,7 +16,7 @@ import pydantic
 from pydantic.alias_generators import to_camel
 
 from balancer.model import Snapshot, State, Where
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 VERSION = 2
 # Version 2 only adds fields.

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from balancer.model import Proposal, Side, Snapshot, Wait, Wish
+from balancer.model import Proposal, ProposalKind, Side, Snapshot, Wait
 
 
 @dataclasses.dataclass
@@ -30,8 +30,12 @@ class Terms:
 def of(snapshot: Snapshot, proposals: Iterable[Proposal]) -> Terms:
     groups = {group.name: group for group in snapshot.groups}
     terms = Terms({name: group.maximum for name, group in groups.items()})
-    by_host = {Wish.HOLD: terms.held, Wish.POWER_OFF: terms.off, Wish.POWER_ON: terms.on}
-    by_vm = {Wish.SUSPEND: terms.suspended, Wish.RESUME: terms.resumed}
+    by_host = {
+        ProposalKind.HOLD: terms.held,
+        ProposalKind.POWER_OFF: terms.off,
+        ProposalKind.POWER_ON: terms.on,
+    }
+    by_vm = {ProposalKind.SUSPEND: terms.suspended, ProposalKind.RESUME: terms.resumed}
     for proposal in proposals:
         group = groups.get(proposal.group)
         if proposal.wish in by_host:
@@ -41,18 +45,18 @@ def of(snapshot: Snapshot, proposals: Iterable[Proposal]) -> Terms:
         elif proposal.wish in by_vm:
             vms = _vms(snapshot, proposal, terms)
             by_vm[proposal.wish].update(dict.fromkeys(vms, proposal.rule))
-        elif proposal.wish is Wish.MIGRATE:
+        elif proposal.wish is ProposalKind.MIGRATE:
             vms = _vms(snapshot, proposal, terms)
             terms.migrations.append(dataclasses.replace(proposal, hosts=vms))
-        elif proposal.wish is Wish.IGNORE:
+        elif proposal.wish is ProposalKind.IGNORE:
             terms.ignored[proposal.work] = proposal.rule
         elif group is None:
             terms.refuse(proposal, f"the Balancer has no group {proposal.group}")
-        elif proposal.wish is Wish.CAP:
+        elif proposal.wish is ProposalKind.CAP:
             if proposal.count < group.minimum:
                 terms.refuse(proposal, f"{group.name} keeps its min of {group.minimum}")
             terms.caps[group.name] = max(group.minimum, min(terms.caps[group.name], proposal.count))
-        elif proposal.wish is Wish.KEEP:
+        elif proposal.wish is ProposalKind.KEEP:
             terms.keeps.append(proposal)
         elif group.side is Side.KUBERNETES:
             terms.packed[group.name] = proposal.rule

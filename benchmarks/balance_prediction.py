@@ -16,9 +16,9 @@ import simulator as sim
 from balancer.model import Side
 from balancer.simulating import piloting, replaying
 from benchmarks import work
-from sluice.resources import scheduling
-from sluice.resources.balancers import BalancerSpec
-from sluice_lab import lab, layout
+from sluice.core.resources import scheduling
+from sluice.core.resources.balancers import BalancerSpec
+from sluice.lab import lab, layout
 from tests.e2e import harness as h
 
 LIMIT = 0.15

@@ -19,7 +19,7 @@ from balancer.rules.engine import Rules
 from balancer.simulating import piloting, replaying
 from simulator import results
 from simulator.inputs import synthetic, text
-from sluice.resources.balancers import Balancer
+from sluice.core.resources.balancers import Balancer
 
 TARGET = 0.4
 DAY = 86400

@@ -9,14 +9,15 @@ import threading
 import time
 
 from benchmarks import made_up_pool
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.kube.mirrors import Mirror
-from sluice.resources import kinds
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Key
-from sluice_lab import commands, layout, scratch
-from sluice_lab.build import programs
+from sluice.core import shipped
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.kube.mirrors import Mirror
+from sluice.core.resources import kinds
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Key
+from sluice.lab import commands, scratch
+from sluice.lab.build import programs
 from tests.e2e import browsing
 
 FIRST_VIEW_SECONDS, CHANGE_SECONDS = 2.0, 1.0
@@ -56,7 +57,7 @@ class Cluster:
 def large_pool(hosts, jobs):
     with scratch.control_plane() as plane:
         cluster = Cluster(plane.kubeconfig)
-        cluster.kubectl("apply", "--server-side", "--kustomize", layout.shipped("config"))
+        cluster.kubectl("apply", "--server-side", "--kustomize", shipped.CONFIG)
         cluster.kubectl("create", "--filename", programs.cluster_api() / "core/crd/bases")
         cluster.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
         with commands.step(f"Making {hosts:,} hosts and {jobs:,} jobs"):

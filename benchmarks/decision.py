@@ -8,8 +8,8 @@ import statistics
 import subprocess
 import time
 
-from sluice.resources.hosts import Host
-from sluice_lab import kubectl, lab
+from sluice.core.resources.hosts import Host
+from sluice.lab import kubectl, lab
 from tests.e2e import harness as h
 
 LIMIT_SECONDS = 3

@@ -16,10 +16,10 @@ import struct
 import time
 import zlib
 
-from vkubelet.streaming import commands, forwarding, frames, limits, wires
-from vkubelet.streaming.backends import StreamError
-from vkubelet.streaming.dictionary import DICTIONARY
-from vkubelet.streaming.errors import ProtocolError
+from vkubelet.api.streaming import commands, forwarding, frames, limits, wires
+from vkubelet.api.streaming.backends import StreamError
+from vkubelet.api.streaming.dictionary import DICTIONARY
+from vkubelet.api.streaming.errors import ProtocolError
 
 GROWTH_MIB = 16
 HANG_SECONDS = 10

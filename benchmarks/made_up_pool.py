@@ -5,10 +5,10 @@ import random
 
 from profiler import local
 from profiler.machines import Machine
-from sluice import clock, names
-from sluice.resources import kinds
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Key
+from sluice.core import clock, names
+from sluice.core.resources import kinds
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Key
 
 SITES = ("athens", "espoo", "garching", "lugano")
 GROUPS = {"hpc": ("hpc-compute", "SlurmConfig"), "cloud": ("cloud-workers", "KubeadmConfig")}

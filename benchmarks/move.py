@@ -10,9 +10,9 @@ import threading
 import time
 
 from benchmarks import work
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachine
-from sluice_lab import cgroups, kubectl, lab
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import SluiceMachine
+from sluice.lab import cgroups, kubectl, lab
 from tests.e2e import harness as h
 
 LIMIT_SECONDS, LIMIT_RATIO = 30, 2

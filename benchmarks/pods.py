@@ -10,7 +10,7 @@ import re
 import statistics
 import time
 
-from sluice_lab import cgroups, lab, layout, services
+from sluice.lab import cgroups, lab, layout, services
 from tests.e2e import api
 from tests.e2e import harness as h
 

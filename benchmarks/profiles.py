@@ -15,8 +15,8 @@ import sys
 import time
 from collections.abc import Iterator
 
-from sluice.resources.kinds import Json
-from sluice_lab import cgroups, commands, kubectl, layout
+from sluice.core.resources.kinds import Json
+from sluice.lab import cgroups, commands, kubectl, layout
 
 _LONG_ORDER = 4096
 _LONG_SECONDS = 20
@@ -65,7 +65,7 @@ def speed(runs: int) -> bool:
     for _ in range(runs):
         began = time.monotonic()
         text = _output(
-            sys.executable, "-m", "sluice_cli", "profile", "--benchmark=always", "-ojson"
+            sys.executable, "-m", "sluice.cli", "profile", "--benchmark=always", "-ojson"
         )
         seconds.append(time.monotonic() - began)
         found.append({name: v.get("value") for name, v in json.loads(text)["values"].items()})

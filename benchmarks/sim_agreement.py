@@ -6,7 +6,7 @@ import re
 
 import simulator as sim
 from simulator.clusters import emulating
-from sluice_lab import scratch
+from sluice.lab import scratch
 
 # At verbosity 10, the scheduler logs each node's total.
 _SCORE = re.compile(r'final score for pod" pod="[^/]+/([^"]+)" node="\S+-(\d+)" score=(\d+)')

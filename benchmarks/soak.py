@@ -9,7 +9,7 @@ import re
 import time
 
 from benchmarks import work
-from sluice_lab import lab, services
+from sluice.lab import lab, services
 from tests.e2e import harness as h
 
 # Everything that a free host has, apart from logs and the container image cache.

@@ -1,6 +1,6 @@
 """First work for hosts that are about to arrive on one side: it waits, and leaves a mark."""
 
-from sluice_lab import layout
+from sluice.lab import layout
 from tests.e2e import harness as h
 
 SLURM, KUBERNETES = "hpc-compute", "cloud-workers"

@@ -1,4 +1,4 @@
-# Generated from slurm_bridge/sbatch by hack/generate. Do not edit.
+# Generated from slurm_bridge/slurm/sbatch by hack/generate. Do not edit.
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
   name: sbatch-annotations.sluice.dev

@@ -11,8 +11,8 @@ import time
 
 import yaml
 
-from sluice import clock
-from sluice_lab import layout
+from sluice.core import clock, shipped
+from sluice.lab import layout
 from tests.e2e import browsing
 from tests.e2e import harness as h
 
@@ -36,7 +36,7 @@ def furnish():
     metadata = {"name": "workbench", "namespace": "team-b"}
     h.apply(h.thing("HostLease", "", SLUICE, spec=lease) | {"metadata": metadata})
     h.patch("slurmbridge", "hpc", {"spec": {"mirror": {"namespace": "default"}}})
-    balancer = yaml.safe_load((layout.shipped("examples") / "balancer/balancer.yaml").read_text())
+    balancer = yaml.safe_load((shipped.EXAMPLES / "balancer/balancer.yaml").read_text())
     balancer["spec"]["groups"][0]["max"] = count // 2
     h.apply(balancer)
 

@@ -1,6 +1,6 @@
 """Replays pods and batch jobs on one pool of hosts, in virtual time. See docs/simulator.md."""
 
-from sluice import extras
+from sluice.core import extras
 
 extras.require("sim", "numpy", "numba")
 

@@ -12,7 +12,7 @@ import numpy as np
 from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.model import Node, Side
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 
 class Phase(enum.IntEnum):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 Array = npt.NDArray[Any]
 

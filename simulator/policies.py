@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simulator.engine import state
-from simulator.engine.driving import Engine
+from simulator.engine.driving import Chooser, Engine
 from simulator.inputs import text
 from simulator.model import SLOTS, WHOLE_GPU, Array, Node, Workload
-from sluice import extras
-from sluice.errors import SluiceError
+from sluice.core import extras
+from sluice.core.errors import SluiceError
 
 POD_POLICIES = {
     "default": state.DEFAULT,
@@ -66,7 +66,6 @@ class Candidate(NamedTuple):
 
 Place = Callable[[Job, list[Candidate]], Candidate]
 Order = Callable[[Job], float]
-Chooser = Callable[[Engine, int], int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,9 +117,9 @@ class Policy:
             return None
         if isinstance(self.pods, pathlib.Path):
             extras.require("learn", "safetensors")
-            from simulator.learning import bidding
+            from simulator.bidding import scheduler
 
-            return bidding.Bidders.load(self.pods).chooser(nodes, seed, self.epsilon)
+            return scheduler.Bidders.load(self.pods).chooser(nodes, seed, self.epsilon)
         place = self.pods
 
         def choose(engine: Engine, pod: int) -> int:

@@ -12,7 +12,7 @@ from simulator.inputs.settings import Settings
 from simulator.model import Node, Side, Workload
 from simulator.policies import Policy
 from simulator.simulation import Scenario
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 _LEARNED = ("daroinfer", "darotrain")
 

@@ -13,7 +13,7 @@ from simulator.hosts import Action, Delays, Hosts, Verb
 from simulator.model import Node, Side, Workload
 from simulator.results import Result
 from simulator.steering import Helm, Steering
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 # With only waiting work left, how long hosts are given to come to its help.
 _PATIENCE_SECONDS = 86400.0

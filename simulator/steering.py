@@ -10,7 +10,7 @@ from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.hosts import Action, Hosts
 from simulator.model import Array, Side, Workload
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 
 class Snapshot:

@@ -16,7 +16,7 @@ from simulator.inputs.settings import Settings
 from simulator.learning import episodes
 from simulator.outputs.statistics import Summary, flatten, interval, summarise
 from simulator.results import Result
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 MAX_RUNS = 100_000
 # Gives a scenario its steering, for as long as it runs.

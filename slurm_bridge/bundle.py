@@ -15,8 +15,9 @@ import json
 import ssl
 import tempfile
 
-from slurm_bridge import archives, wellknown
-from slurm_bridge.client import BridgeError, Identity
+from slurm_bridge import archives
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.protocol.client import BridgeError, Identity
 
 # Each distribution that the server needs, and its module.
 LIBRARIES = {

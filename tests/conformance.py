@@ -2,9 +2,9 @@
 
 import pathlib
 
-from slurm_bridge.sbatch import checks, table
-from slurm_bridge.server import parsing
-from slurm_bridge.server.backends import descriptions
+from slurm_bridge.slurm import parsing
+from slurm_bridge.slurm.backends import descriptions
+from slurm_bridge.slurm.sbatch import checks, table
 
 RECORDINGS = pathlib.Path(__file__).parent / "recordings"
 

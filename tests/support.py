@@ -1,10 +1,13 @@
 """What unit and end-to-end tests share."""
 
+import pathlib
 import socket
 
-from capi_provider.slurm.keys import Keys
-from sluice import pki
-from slurm_bridge import wellknown
+from capi_provider.bootstrap.keys import Keys
+from sluice.core import pki
+from slurm_bridge.protocol import wellknown
+
+ROOT = pathlib.Path(__file__).parents[1]
 
 
 class Authority:

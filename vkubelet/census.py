@@ -3,11 +3,12 @@
 import collections
 import contextlib
 
-from sluice import metrics, pki
-from sluice.resources.kinds import Key
-from vkubelet import routes, strays
+from sluice.core import metrics, pki
+from sluice.core.resources.kinds import Key
 from vkubelet.api.certificates import Certificates
-from vkubelet.placements import Placements
+from vkubelet.bridges import routes
+from vkubelet.bridges.placements import Placements
+from vkubelet.pods import strays
 
 _PHASES = ("Pending", "Running", "Succeeded", "Failed")
 

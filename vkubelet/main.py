@@ -2,20 +2,20 @@
 
 from collections.abc import Awaitable
 
-from sluice.control import tasks
-from sluice.control.runtime import Runtime, Scope
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources.kinds import Key
+from sluice.core.control import tasks
+from sluice.core.control.runtime import Runtime, Scope
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources.kinds import Key
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
-from vkubelet.bridges import BridgeReconciler
+from vkubelet.bridges.links import Link
+from vkubelet.bridges.placements import Placements
+from vkubelet.bridges.reconciler import BridgeReconciler
 from vkubelet.census import Census
-from vkubelet.links import Link
-from vkubelet.mirrors import MirrorReconciler
-from vkubelet.node_writer import NodeWriter
-from vkubelet.placements import Placements
-from vkubelet.pods import PodReconciler
+from vkubelet.nodes.writer import NodeWriter
+from vkubelet.pods.mirrors import MirrorReconciler
+from vkubelet.pods.reconciler import PodReconciler
 
 
 async def run(

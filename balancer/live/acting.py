@@ -4,12 +4,12 @@ import secrets
 
 from balancer.live.vacancies import Vacancy
 from balancer.model import Action, Verb
-from capi_provider.sites import ordering
-from sluice import names
-from sluice.kube.client import Client
-from sluice.resources.balancers import Balancer
-from sluice.resources.hosts import Host, Move
-from sluice.resources.kinds import Json, Key
+from capi_provider.hosts import ordering
+from sluice.core import names
+from sluice.core.kube.client import Client
+from sluice.core.resources.balancers import Balancer
+from sluice.core.resources.hosts import Host, Move
+from sluice.core.resources.kinds import Json, Key
 
 
 async def carry_out(api: Client, action: Action, host: Host, balancer: str) -> None:

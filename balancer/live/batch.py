@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from balancer.live import constraints
-from balancer.live.seats import Seat, Sight, Use
+from balancer.live.sides import LiveGroup, SideState, Use
 from balancer.model import Running, Side, Size, Where, Work
-from capi_provider.slurm import conf, traits
-from capi_provider.slurm.onhost.nodes import offered_memory
-from sluice.resources.bootstrap import SlurmConfigTemplate
-from sluice.resources.controlplane import Partition
-from slurm_bridge import wellknown
-from slurm_bridge.server import node_plans
-from slurm_bridge.v1 import bridge_pb2 as pb
+from capi_provider.bootstrap import conf
+from capi_provider.controlplane import traits
+from sluice.agent.slurm_setup.nodes import offered_memory
+from sluice.core.resources.bootstrap import SlurmConfigTemplate
+from sluice.core.resources.controlplane import Partition
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.server.nodes import node_plans
 
 # With any other state or flag, a future one included, a node is left alone. It is NOT_RESPONDING
 # for a moment after each drain, and DOWN if that lasts.
@@ -37,45 +38,47 @@ class _Node(NamedTuple):
 class Queue(NamedTuple):
     """One Slurm cluster, as `see` takes it."""
 
-    seats: Sequence[Seat]
+    live_groups: Sequence[LiveGroup]
     partitions: Sequence[Partition]
     load: pb.Load
 
 
-def see(seats: Sequence[Seat], partitions: Sequence[Partition], load: pb.Load, label: str) -> Sight:
+def see(
+    live_groups: Sequence[LiveGroup], partitions: Sequence[Partition], load: pb.Load, label: str
+) -> SideState:
     """`label` follows "job" in each name, where there is more than one cluster."""
     actual = {node.name: node for node in load.cluster.nodes}
-    nodes = [node for seat in seats for node in _nodes(seat, partitions, actual)]
-    sight = Sight({seat.name: {} for seat in seats})
+    nodes = [node for live_group in live_groups for node in _nodes(live_group, partitions, actual)]
+    seen = SideState({live_group.name: {} for live_group in live_groups})
     for node in nodes:
-        sight.offers[node.group][node.host] = node.size
+        seen.offers[node.group][node.host] = node.size
     running = _running(load, label)
-    for seat in seats:
-        for host, machine in seat.machines.items():
+    for live_group in live_groups:
+        for host, machine in live_group.machines.items():
             if found := actual.get(machine.node_name):
-                sight.uses[host] = _use(found, load, running[found.name])
+                seen.uses[host] = _use(found, load, running[found.name])
     places: dict[object, Where] = {}
     for job in load.waiting:
         lists = (job.partitions, job.required_nodes, job.excluded_nodes)
         key = (job.constraint, job.gpu_type, job.nodes, *map(tuple, lists))
         if key not in places:
             places[key] = _where(job, nodes)
-        sight.waiting += work(job, places[key], label, sited=seats[0].sited)
-    sight.passed_over.update({f"Slurm's reason {why}": n for why, n in load.other_reasons.items()})
-    return sight
+        seen.waiting += work(job, places[key], label, sited=live_groups[0].sited)
+    seen.passed_over.update({f"Slurm's reason {why}": n for why, n in load.other_reasons.items()})
+    return seen
 
 
 def _nodes(
-    seat: Seat, partitions: Sequence[Partition], actual: dict[str, pb.Node]
+    live_group: LiveGroup, partitions: Sequence[Partition], actual: dict[str, pb.Node]
 ) -> Iterator[_Node]:
-    config = SlurmConfigTemplate.model_validate(seat.bootstrap).spec.template.spec
+    config = SlurmConfigTemplate.model_validate(live_group.bootstrap).spec.template.spec
     gpus, types = (config.gpus.count, [config.gpus.type or ""]) if config.gpus else (0, [])
-    for host in seat.hosts:
+    for host in live_group.hosts:
         facts, name = host.status.facts, host.key.name
         assert facts is not None
-        node = actual.get(facts.hostname) if name in seat.machines else None
+        node = actual.get(facts.hostname) if name in live_group.machines else None
         # A node that has just joined gets these a moment later.
-        place = traits.site_features(host.spec.site) if seat.sited else []
+        place = traits.site_features(host.spec.site) if live_group.sited else []
         if node is None:
             features = [*conf.node_features(config), *traits.features(host.status.profile)]
             node = pb.Node(
@@ -86,7 +89,7 @@ def _nodes(
             )
         size = Size(node.cpus * 1000, node.memory_mib, gpus)
         sets = frozenset([*node.features, *place]), frozenset(node.partitions)
-        yield _Node(seat.name, name, facts.hostname, size, *sets, types)
+        yield _Node(live_group.name, name, facts.hostname, size, *sets, types)
 
 
 def _running(load: pb.Load, label: str) -> dict[str, list[Running]]:

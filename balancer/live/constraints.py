@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from slurm_bridge import wellknown
+from slurm_bridge.protocol import wellknown
 
 _TOKEN = re.compile(r"[][()&|,]|\*\d+|[^][()&|,*]+")
 

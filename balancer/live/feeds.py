@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Callable
 
 from balancer.live import nodes, pods
 from balancer.model import Size
-from capi_provider.slurm import keys
-from sluice.errors import SluiceError
-from sluice.kube import workloads
-from sluice.kube.client import Client
-from sluice.kube.mirrors import Mirror
-from sluice.resources import kinds
-from sluice.resources.bridges import SlurmBridge
-from sluice.resources.kinds import Key
-from slurm_bridge import client, wellknown
-from slurm_bridge.v1 import bridge_pb2 as pb
+from capi_provider.bootstrap import keys
+from sluice.core.errors import SluiceError
+from sluice.core.kube import workloads
+from sluice.core.kube.client import Client
+from sluice.core.kube.mirrors import Mirror
+from sluice.core.resources import kinds
+from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.kinds import Key
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol import client, wellknown
 
 _POLL_SECONDS = 0.7
 _ANSWER_SECONDS = 20

@@ -7,24 +7,24 @@ import time
 from collections.abc import Iterable
 
 from balancer.live import vacancies
-from balancer.live.seats import Seat
+from balancer.live.sides import LiveGroup
 from balancer.live.vacancies import Samples, Vacancy
 from balancer.model import Side
-from capi_provider.pool import snapshots
-from capi_provider.pool.snapshots import Snapshot
-from capi_provider.slurm.members import Member
-from sluice import clock
-from sluice.control.runtime import Runtime
-from sluice.kube.client import ApiError, Client, NotFound
-from sluice.resources import bootstrap
-from sluice.resources.balancers import Balancer, GroupTerms
-from sluice.resources.bootstrap import Role, SlurmConfigTemplate
-from sluice.resources.controlplane import Partition, SlurmControlPlane
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import BOOTSTRAP_FAILED
-from sluice.resources.kinds import Json, Key, Kind
-from sluice.resources.leases import HostLease
-from sluice.resources.sites import Site
+from capi_provider.members import Member
+from sluice.core import clock
+from sluice.core.control.runtime import Runtime
+from sluice.core.kube.client import ApiError, Client, NotFound
+from sluice.core.resources import bootstrap
+from sluice.core.resources.balancers import Balancer, GroupTerms
+from sluice.core.resources.bootstrap import Role, SlurmConfigTemplate
+from sluice.core.resources.controlplane import Partition, SlurmControlPlane
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import BOOTSTRAP_FAILED
+from sluice.core.resources.kinds import Json, Key, Kind
+from sluice.core.resources.leases import HostLease
+from sluice.core.resources.sites import Site
+from sluice.moves import snapshots
+from sluice.moves.snapshots import Snapshot
 
 KINDS = (Balancer.KIND, SlurmConfigTemplate.KIND, SlurmControlPlane.KIND)
 # Not watched, as a cluster need not have it.
@@ -92,9 +92,9 @@ class Inventory:
         libvirts = (driver.libvirt for driver in drivers if driver and driver.libvirt)
         return {item.host for libvirt in libvirts for item in libvirt.hypervisors if item.host}
 
-    def seats(self, balancer: Balancer) -> tuple[list[Seat], list[str]]:
+    def live_groups(self, balancer: Balancer) -> tuple[list[LiveGroup], list[str]]:
         """The groups that can be balanced, and what is wrong with any."""
-        seats, faults = [], list(vacancies.faults(balancer, self.sites))
+        live_groups, faults = [], list(vacancies.faults(balancer, self.sites))
         holders = {host.key.name: self.pool.holder(host) for host in self.hosts}
         for terms in balancer.spec.groups:
             if refusal := self._refusal(balancer, terms.name):
@@ -111,15 +111,15 @@ class Inventory:
                     f"{terms.name} gets no more Hosts, as Machines {' and '.join(failed[:2])} "
                     "failed to join. Mend the cause, and delete them."
                 )
-            seats.append(self._seat(terms, machines, grows=not broken))
-        return seats, faults
+            live_groups.append(self._seat(terms, machines, grows=not broken))
+        return live_groups, faults
 
     def partitions(self, cluster: Key) -> list[Partition]:
         reference = self.pool.clusters.get(cluster.name, {}).get("spec", {}).get("controlPlaneRef")
         body = self.others.get((reference["kind"], reference["name"])) if reference else None
         return SlurmControlPlane.model_validate(body).spec.partitions if body else []
 
-    def _seat(self, terms: GroupTerms, machines: dict[str, Member], *, grows: bool) -> Seat:
+    def _seat(self, terms: GroupTerms, machines: dict[str, Member], *, grows: bool) -> LiveGroup:
         def counts(host: Host) -> bool:
             coming = host.spec.move is not None and host.spec.move.to == terms.name
             own = host.key.name in machines or coming
@@ -137,7 +137,7 @@ class Inventory:
         gpus = gpus.get("count", 0)
         side = Side.SLURM if snapshots.is_slurm(_machine(deployment)) else Side.KUBERNETES
         hosts = [host for host in self.hosts if host.status.facts and counts(host)]
-        return Seat(terms, side, deployment, template, hosts, machines, bool(self.sites))
+        return LiveGroup(terms, side, deployment, template, hosts, machines, bool(self.sites))
 
     def _bootstrap(self, deployment: Json) -> Json:
         reference = _machine(deployment)["bootstrap"].get("configRef", {})

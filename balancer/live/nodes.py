@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from balancer.live import pods
-from balancer.live.seats import Seat
+from balancer.live.sides import LiveGroup
 from balancer.model import Size
 from profiler import labels as profile_labels
-from sluice import names
-from sluice.resources import scheduling
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Json
+from sluice.core import names
+from sluice.core.resources import scheduling
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Json
 
 # The kubelet's own threshold for eviction.
 DEFAULT_OVERHEAD = Size(memory=100)
@@ -70,14 +70,14 @@ def whole(host: Host) -> Size:
     return Size(facts.cpus * 1000, facts.memory_mib, gpus or 0, _DEFAULT_PODS)
 
 
-def pattern(seat: Seat, members: Sequence[Node]) -> tuple[dict[str, str], list[Json]]:
+def pattern(live_group: LiveGroup, members: Sequence[Node]) -> tuple[dict[str, str], list[Json]]:
     """The labels and taints that a group declares for its Nodes, or that all of them have."""
     template, notes = (
-        seat.deployment["spec"]["template"],
-        seat.deployment["metadata"].get("annotations", {}),
+        live_group.deployment["spec"]["template"],
+        live_group.deployment["metadata"].get("annotations", {}),
     )
     join = (
-        seat.bootstrap.get("spec", {})
+        live_group.bootstrap.get("spec", {})
         .get("template", {})
         .get("spec", {})
         .get("joinConfiguration", {})

@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from balancer import model
 from balancer.live import batch, feeds, reporting, sites, states
 from balancer.live.inventory import Inventory
-from balancer.live.seats import Seat, Sight
+from balancer.live.sides import LiveGroup, SideState
 from balancer.live.workers import Workers
 from balancer.model import Side, Snapshot, Wait
-from capi_provider.pool import moves
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.resources.balancers import Balancer, BalancerSpec
-from sluice.resources.kinds import Key
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.resources.balancers import Balancer, BalancerSpec
+from sluice.core.resources.kinds import Key
+from sluice.moves import reconciler
 
 Feeds = Mapping[Key, feeds.Feed]
 
@@ -47,60 +47,62 @@ async def read(api: Client, namespace: str, name: str) -> Snapshot:
 async def look(api: Client, balancer: Balancer) -> Observation:
     """The Balancer need not be one that the cluster has."""
     inventory = (await Inventory.read(api, balancer.metadata.namespace)).widened(balancer, {})
-    seats, faults = inventory.seats(balancer)
-    sources = {seat.cluster: feed_of(api, seat) for seat in seats}
+    live_groups, faults = inventory.live_groups(balancer)
+    sources = {live_group.cluster: feed_of(api, live_group) for live_group in live_groups}
     await asyncio.gather(*(feed.read_once() for feed in sources.values()))
     if trouble := next(filter(None, (feed.trouble for feed in sources.values())), None):
         raise SluiceError(trouble)
-    return observe(balancer, inventory, seats, faults, sources)
+    return observe(balancer, inventory, live_groups, faults, sources)
 
 
-def feed_of(api: Client, seat: Seat) -> feeds.Feed:
-    return (feeds.SlurmFeed if seat.side is Side.SLURM else feeds.KubernetesFeed)(api, seat.cluster)
+def feed_of(api: Client, live_group: LiveGroup) -> feeds.Feed:
+    return (feeds.SlurmFeed if live_group.side is Side.SLURM else feeds.KubernetesFeed)(
+        api, live_group.cluster
+    )
 
 
 def observe(
     balancer: Balancer,
     inventory: Inventory,
-    seats: Sequence[Seat],
+    live_groups: Sequence[LiveGroup],
     faults: list[str],
     sources: Feeds,
     shunned: Mapping[str, str] | None = None,
 ) -> Observation:
     """It may run in a thread, while the feeds go on. So it asks first whether they are sound."""
     halts: list[str | None] = [feed.trouble for feed in sources.values()]
-    now, pool, sight, workers = time.time(), inventory.pool, Sight(), []
+    now, pool, seen, workers = time.time(), inventory.pool, SideState(), []
     queues = []
     for cluster, feed in sources.items():
-        own = [seat for seat in seats if seat.cluster == cluster]
+        own = [live_group for live_group in live_groups if live_group.cluster == cluster]
         alike = sum(type(other) is type(feed) for other in sources.values())
         label = f"{cluster.name}:" if alike > 1 else ""
         if isinstance(feed, feeds.SlurmFeed):
             queues.append(batch.Queue(own, inventory.partitions(cluster), feed.load))
-            sight.add(batch.see(*queues[-1], label))
+            seen.add(batch.see(*queues[-1], label))
         elif isinstance(feed, feeds.KubernetesFeed):
             nodes = {key.name: node for key, node in feed.nodes.items.copy().items()}
             workers.append(Workers(own, nodes, feed.pods.items.copy().values(), feed.overheads))
-            sight.add(workers[-1].see(label))
-    name, groups = balancer.key.name, {seat.name for seat in seats}
+            seen.add(workers[-1].see(label))
+    name, groups = balancer.key.name, {live_group.name for live_group in live_groups}
     hosts = [
-        states.of(host, pool.holder(host), sight.uses.get(host.key.name), name, groups, now)
+        states.of(host, pool.holder(host), seen.uses.get(host.key.name), name, groups, now)
         for host in inventory.hosts
     ]
     for index, host in enumerate(inventory.hosts):
         if inventory.sites or host.spec.instance or (host.spec.claim and host.spec.claim.lease):
             hosts[index] = sites.placed(hosts[index], host, inventory, name)
-    halts += [pool.delay(seat.name) for seat in seats]
+    halts += [pool.delay(live_group.name) for live_group in live_groups]
     zone = balancer.spec.time_zone
     if not _is_zone(zone):
         halts.append(f"There is no time zone {zone}. Name one such as Europe/Athens.")
         faults = [*faults, str(halts[-1])]
     snapshot = Snapshot(
         now=now,
-        groups=[_group(seat, sight, inventory) for seat in seats],
+        groups=[_group(live_group, seen, inventory) for live_group in live_groups],
         hosts=hosts,
-        waiting=sight.waiting,
-        running={host: use.running for host, use in sight.uses.items() if use.running},
+        waiting=seen.waiting,
+        running={host: use.running for host, use in seen.uses.items() if use.running},
         policy=policy_of(balancer.spec),
         recent_moves=len(reporting.recent(balancer.status.moves_begun, now)),
         time_zone=zone,
@@ -109,7 +111,7 @@ def observe(
         hypervisors=list(sites.hypervisors(inventory)),
         leases=list(sites.leases(inventory)),
     )
-    return Observation(snapshot, faults, _passed_over(sight), workers, queues)
+    return Observation(snapshot, faults, _passed_over(seen), workers, queues)
 
 
 def policy_of(spec: BalancerSpec) -> model.Policy:
@@ -117,23 +119,33 @@ def policy_of(spec: BalancerSpec) -> model.Policy:
     return model.Policy(*timers, spec.budget.at_once, spec.budget.per_hour, spec.give_back_seconds)
 
 
-def _group(seat: Seat, sight: Sight, inventory: Inventory) -> model.Group:
+def _group(live_group: LiveGroup, seen: SideState, inventory: Inventory) -> model.Group:
     coming = sum(
-        host.key.name not in seat.machines and moves.is_scaled(seat.deployment, host.spec.move)
+        host.key.name not in live_group.machines
+        and reconciler.is_scaled(live_group.deployment, host.spec.move)
         for host in inventory.hosts
-        if host.spec.move and host.spec.move.to == seat.name
+        if host.spec.move and host.spec.move.to == live_group.name
     )
-    unfilled = max(0, seat.deployment["spec"].get("replicas", 0) - len(seat.machines) - coming)
-    terms = seat.terms
-    offers = sight.offers.get(seat.name, {})
+    unfilled = max(
+        0, live_group.deployment["spec"].get("replicas", 0) - len(live_group.machines) - coming
+    )
+    terms = live_group.terms
+    offers = seen.offers.get(live_group.name, {})
     return model.Group(
-        seat.name, seat.side, offers, terms.min, terms.max, terms.priority, terms.spare, unfilled
+        live_group.name,
+        live_group.side,
+        offers,
+        terms.min,
+        terms.max,
+        terms.priority,
+        terms.spare,
+        unfilled,
     )
 
 
-def _passed_over(sight: Sight) -> list[Wait]:
-    causes = sight.passed_over.copy()
-    if homeless := sum(not work.where for work in sight.waiting):
+def _passed_over(seen: SideState) -> list[Wait]:
+    causes = seen.passed_over.copy()
+    if homeless := sum(not work.where for work in seen.waiting):
         causes["labels, features or a partition that no group offers"] = homeless
     listed = "; ".join(f"{count} for {cause}" for cause, count in sorted(causes.most_common(8)))
     return [Wait("NotDemand", f"No Host would start some work that waits: {listed}.")] * bool(

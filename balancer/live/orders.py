@@ -7,11 +7,11 @@ import time
 from balancer.live import acting
 from balancer.live.vacancies import Vacancy
 from balancer.model import Action
-from capi_provider.sites import ordering
-from sluice.kube.client import ApiError, Client, Conflict
-from sluice.resources.balancers import Balancer
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Key
+from capi_provider.hosts import ordering
+from sluice.core.kube.client import ApiError, Client, Conflict
+from sluice.core.resources.balancers import Balancer
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Key
 
 # Until the Site's own status has caught up, and after a refusal.
 _FAILED_SECONDS, _REFUSED_SECONDS = 10, 60

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable
 
 from balancer.model import Size
-from capi_provider.pool import evicting
-from sluice import clock, names
-from sluice.resources import scheduling
-from sluice.resources.kinds import Json, Key
-from sluice.resources.selectors import Selector
+from sluice.core import clock, names
+from sluice.core.resources import scheduling
+from sluice.core.resources.kinds import Json, Key
+from sluice.core.resources.selectors import Selector
+from sluice.moves import evicting
 
 HOSTNAME = "kubernetes.io/hostname"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

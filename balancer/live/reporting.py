@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from balancer import bounds
 from balancer.model import Action, Snapshot, State, Verb, Wait
-from sluice import clock
-from sluice.resources.balancers import BalancerStatus, GroupStatus, Note, Step
+from sluice.core import clock
+from sluice.core.resources.balancers import BalancerStatus, GroupStatus, Note, Step
 
 _MAX_STEPS = 20
 _MAX_WAITS = 20

@@ -6,7 +6,7 @@ import time
 
 from balancer.model import Proposal, Snapshot
 from balancer.rules import engine
-from sluice.resources.balancers import Balancer
+from sluice.core.resources.balancers import Balancer
 
 _RETRY_SECONDS = 60
 

@@ -8,13 +8,13 @@ from balancer import model
 from balancer.live import states
 from balancer.live.inventory import Inventory
 from balancer.model import Size, State, Vm, VmState
-from capi_provider.sites import ordering
-from sluice import clock, names
-from sluice.resources.balancers import Balancer
-from sluice.resources.hosts import Host, HostPhase
-from sluice.resources.instances import Instance, InstanceState
-from sluice.resources.leases import LeasePhase
-from sluice.resources.sites import Site
+from capi_provider.hosts import ordering
+from sluice.core import clock, names
+from sluice.core.resources.balancers import Balancer
+from sluice.core.resources.hosts import Host, HostPhase
+from sluice.core.resources.instances import Instance, InstanceState
+from sluice.core.resources.leases import LeasePhase
+from sluice.core.resources.sites import Site
 
 _ASLEEP = (HostPhase.AVAILABLE, HostPhase.POWERING_OFF, HostPhase.OFF)
 

@@ -5,15 +5,15 @@ from collections.abc import Collection
 
 from balancer import model
 from balancer.live import inventory
-from balancer.live.seats import Use
+from balancer.live.sides import Use
 from balancer.model import State
 from capi_provider.infrastructure import choosing
-from capi_provider.pool import snapshots
-from capi_provider.slurm.members import Member
+from capi_provider.members import Member
 from profiler import labels as profile_labels
-from sluice import clock
-from sluice.resources.hosts import Host, HostPhase, Move
-from sluice.resources.profiles import Profile
+from sluice.core import clock
+from sluice.core.resources.hosts import Host, HostPhase, Move
+from sluice.core.resources.profiles import Profile
+from sluice.moves import snapshots
 
 # A node that has come may need a moment more, as for its network, before it takes work.
 _SETTLE_SECONDS = 120

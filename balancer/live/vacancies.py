@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from capi_provider.sites import ordering
-from capi_provider.slurm import vacancies
-from sluice import names
-from sluice.resources.amounts import Amounts
-from sluice.resources.balancers import Balancer
-from sluice.resources.hosts import Facts, Host, HostPhase
-from sluice.resources.sites import Flavor, Site
+from capi_provider.controlplane import vacancies
+from capi_provider.hosts import ordering
+from sluice.core import names
+from sluice.core.resources.amounts import Amounts
+from sluice.core.resources.balancers import Balancer
+from sluice.core.resources.hosts import Facts, Host, HostPhase
+from sluice.core.resources.sites import Flavor, Site
 
 # Every decision looks at each.
 _MOST = 2048

@@ -8,46 +8,49 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from balancer.live import nodes, pods
 from balancer.live.nodes import Node
 from balancer.live.pods import Pod
-from balancer.live.seats import Seat, Sight, Use
+from balancer.live.sides import LiveGroup, SideState, Use
 from balancer.model import Running, Side, Size, Where, Work
-from sluice.resources import scheduling
-from sluice.resources.kinds import Json
-from slurm_bridge.server.demand import MAX_WAITING
+from sluice.core.resources import scheduling
+from sluice.core.resources.kinds import Json
+from slurm_bridge.server.nodes.demand import MAX_WAITING
 
 
 class Workers:
     def __init__(
         self,
-        seats: Sequence[Seat],
+        live_groups: Sequence[LiveGroup],
         actual: Mapping[str, Node],
         every_pod: Iterable[Pod],
         overheads: dict[str, Size],
     ) -> None:
         """`overheads` remembers, by group, how much of a Host is not for ordinary pods."""
-        self._seats = seats
+        self._seats = live_groups
         self._pods: dict[str, list[Pod]] = collections.defaultdict(list)
         for pod in every_pod:
             self._pods[pod.node].append(pod)
         self._places: dict[str, Where] = {}
         self._admitted: dict[str, Where] = {}
         self._joined: dict[str, Node] = {}
-        self._nodes = {seat.name: self._nodes_of(seat, actual, overheads) for seat in seats}
+        self._nodes = {
+            live_group.name: self._nodes_of(live_group, actual, overheads)
+            for live_group in live_groups
+        }
 
-    def see(self, label: str = "") -> Sight:
+    def see(self, label: str = "") -> SideState:
         """`label` follows "pod" in each name, where there is more than one cluster."""
-        sight = Sight(
+        seen = SideState(
             {g: {h: node.size for h, node in of.items()} for g, of in self._nodes.items()}
         )
-        sight.uses = {host: self._use(node, label) for host, node in self._joined.items()}
+        seen.uses = {host: self._use(node, label) for host, node in self._joined.items()}
         # A DaemonSet's pod is bound to its Node in all but name.
         stuck = [
             p for p in self._pods[""] if p.unschedulable_since and not (p.leaving or p.resident)
         ]
-        sight.passed_over.update(pod.hopeless for pod in stuck if pod.hopeless)
+        seen.passed_over.update(pod.hopeless for pod in stuck if pod.hopeless)
         wanted = (pod for pod in stuck if not pod.hopeless)
         ranked = sorted(wanted, key=lambda pod: (-pod.priority, pod.unschedulable_since, pod.key))
-        sight.waiting = [self.work(pod, label) for pod in ranked[:MAX_WAITING]]
-        return sight
+        seen.waiting = [self.work(pod, label) for pod in ranked[:MAX_WAITING]]
+        return seen
 
     def work(self, pod: Pod, label: str = "") -> Work:
         return Work(
@@ -62,28 +65,28 @@ class Workers:
         )
 
     def _nodes_of(
-        self, seat: Seat, actual: Mapping[str, Node], overheads: dict[str, Size]
+        self, live_group: LiveGroup, actual: Mapping[str, Node], overheads: dict[str, Size]
     ) -> dict[str, Node]:
         found = {}
-        for host in seat.hosts:
-            machine = seat.machines.get(host.key.name)
+        for host in live_group.hosts:
+            machine = live_group.machines.get(host.key.name)
             node = actual.get(machine.node) if machine else None
             if node and node.joined:
                 whole = nodes.whole(host)
                 room = node.size.plus(_total(p for p in self._pods[node.name] if p.resident), -1)
-                overheads[seat.name] = whole.plus(room, -1)._replace(gpus=0)
+                overheads[live_group.name] = whole.plus(room, -1)._replace(gpus=0)
                 # A device plugin announces its GPUs some time after the Node is ready.
                 room = room._replace(gpus=max(room.gpus, whole.gpus))
                 # The manager, too, labels a Node some time after it is ready.
                 node = node._replace(size=room, labels=node.labels | nodes.site_label(host))
                 found[host.key.name] = self._joined[host.key.name] = node
-        labels, taints = nodes.pattern(seat, list(found.values()))
+        labels, taints = nodes.pattern(live_group, list(found.values()))
         for name, node in found.items():
             # Such a taint is an admin's, and would be lost with the Node.
             if any(taint not in taints for taint in node.taints):
                 self._joined[name] = node._replace(closed=True)
-        overhead = overheads.get(seat.name, nodes.DEFAULT_OVERHEAD)
-        for host in seat.hosts:
+        overhead = overheads.get(live_group.name, nodes.DEFAULT_OVERHEAD)
+        for host in live_group.hosts:
             if host.key.name not in found:
                 found[host.key.name] = nodes.imagined(host, labels, taints, overhead)
         return found

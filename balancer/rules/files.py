@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import NamedTuple
 
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 from vkubelet.mapping import manifests
 
 MAX_BYTES = manifests.MAX_BYTES

@@ -1,6 +1,6 @@
 """What one set of rules may use, and the error that it gets."""
 
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 TEXT_BYTES = 65536
 NESTING = 32

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from balancer.model import Proposal, Wish
+from balancer.model import Proposal, ProposalKind
 from balancer.rules import limits
 from balancer.rules.limits import RuleError
 
@@ -74,7 +74,7 @@ def read(found: Any, lines: Mapping[str, int]) -> list[Proposal]:
         else:
             hosts.update(row["hosts"])
     rules = list(lines)
-    counts = collections.Counter(rules[key[0]] for key in merged if key[1] != Wish.IGNORE)
+    counts = collections.Counter(rules[key[0]] for key in merged if key[1] != ProposalKind.IGNORE)
     if counts.total() > limits.PROPOSALS:
         rule, count = counts.most_common(1)[0]
         raise RuleError(
@@ -83,7 +83,7 @@ def read(found: Any, lines: Mapping[str, int]) -> list[Proposal]:
             lines[rule],
         )
     return [
-        Proposal(Wish(name), rules[n], group, count, _frozen(hosts), work, hypervisor)
+        Proposal(ProposalKind(name), rules[n], group, count, _frozen(hosts), work, hypervisor)
         for (n, name, group, count, work, hypervisor, _), hosts in sorted(merged.items())
     ]
 

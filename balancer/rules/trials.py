@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from balancer.deciding import decide
-from balancer.model import Decision, Proposal, Snapshot, Wish
+from balancer.model import Decision, Proposal, ProposalKind, Snapshot
 from balancer.rules import engine, facts
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 _LISTED = 6
 _SENTENCES = {
-    Wish.KEEP: "keep {count} of {hosts} in {group}",
-    Wish.CAP: "cap {group} at {count}",
-    Wish.PACK: "pack {group}",
-    Wish.HOLD: "hold {hosts}",
-    Wish.POWER_OFF: "power off {hosts}",
-    Wish.POWER_ON: "power on {hosts}",
-    Wish.SUSPEND: "suspend {hosts}",
-    Wish.RESUME: "resume {hosts}",
-    Wish.MIGRATE: "migrate {hosts} to {hypervisor}",
+    ProposalKind.KEEP: "keep {count} of {hosts} in {group}",
+    ProposalKind.CAP: "cap {group} at {count}",
+    ProposalKind.PACK: "pack {group}",
+    ProposalKind.HOLD: "hold {hosts}",
+    ProposalKind.POWER_OFF: "power off {hosts}",
+    ProposalKind.POWER_ON: "power on {hosts}",
+    ProposalKind.SUSPEND: "suspend {hosts}",
+    ProposalKind.RESUME: "resume {hosts}",
+    ProposalKind.MIGRATE: "migrate {hosts} to {hypervisor}",
 }
 
 
@@ -119,7 +119,7 @@ def _sentences(decision: Decision) -> dict[str, None]:
 
 
 def _describe(proposals: list[Proposal]) -> list[str]:
-    ignored = [proposal.work for proposal in proposals if proposal.wish is Wish.IGNORE]
+    ignored = [proposal.work for proposal in proposals if proposal.wish is ProposalKind.IGNORE]
     sentences = [
         _SENTENCES[p.wish].format(
             count=p.count,
@@ -128,7 +128,7 @@ def _describe(proposals: list[Proposal]) -> list[str]:
             hosts="all Hosts" if p.hosts is None else _list(sorted(p.hosts)),
         )
         for p in proposals
-        if p.wish is not Wish.IGNORE
+        if p.wish is not ProposalKind.IGNORE
     ]
     return sentences + [f"ignore {_list(ignored)}"] * bool(ignored)
 

@@ -8,7 +8,7 @@ from typing import Any
 from balancer.model import Group, Host, Size, Snapshot, State, Where
 from simulator import model
 from simulator.inputs import text, values
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 MAX_COUNT = 5000
 _SIZES = ("cpu", "memory", "gpus")

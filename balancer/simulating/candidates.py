@@ -7,12 +7,12 @@ from balancer.live import batch, pods
 from balancer.live.observing import Observation
 from balancer.model import Side, Snapshot, Where, Work
 from balancer.simulating import requesting
-from sluice import clock, names
-from sluice.errors import SluiceError
-from sluice.resources.kinds import Json
-from sluice.resources.pods import PodPolicy
-from slurm_bridge.server.demand import MAX_WAITING
-from slurm_bridge.v1 import bridge_pb2 as pb
+from sluice.core import clock, names
+from sluice.core.errors import SluiceError
+from sluice.core.resources.kinds import Json
+from sluice.core.resources.pods import PodPolicy
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server.nodes.demand import MAX_WAITING
 from vkubelet.mapping import explanations, gangs, manifests
 
 _UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
@@ -141,7 +141,7 @@ def _job(job: pb.WaitingJob, pool: Observation | Snapshot) -> Work:
     if not job.partitions:
         job.partitions.extend(p.name for p in queue.load.cluster.partitions if p.is_default)
     alone = pb.Load(cluster=queue.load.cluster, waiting=[job])
-    return batch.see(queue.seats, queue.partitions, alone, "").waiting[0]
+    return batch.see(queue.live_groups, queue.partitions, alone, "").waiting[0]
 
 
 def _anywhere(snapshot: Snapshot, side: Side) -> Where:

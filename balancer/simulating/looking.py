@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from balancer.live import observing
 from balancer.live.inventory import Inventory
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.resources.balancers import Balancer, BalancerSpec, GroupTerms
-from sluice.resources.base import Metadata
-from sluice.resources.bridges import SlurmBridge
-from sluice.resources.pods import PodPolicy
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.resources.balancers import Balancer, BalancerSpec, GroupTerms
+from sluice.core.resources.base import Metadata
+from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.pods import PodPolicy
 
 
 class Look(NamedTuple):
@@ -47,7 +47,7 @@ async def look(api: Client, namespace: str, wanted: str | BalancerSpec | None = 
     notes += [*observation.faults, *(wait.message for wait in observation.passed_over)]
     policy = None
     for queue in observation.queues[:1]:
-        body = await api.find(SlurmBridge.KIND, queue.seats[0].cluster)
+        body = await api.find(SlurmBridge.KIND, queue.live_groups[0].cluster)
         policy = SlurmBridge.model_validate(body).spec.pods if body else None
     return Look(observation, spec, bool(real and spec.mode == "Act"), policy, notes)
 

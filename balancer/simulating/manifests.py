@@ -9,10 +9,10 @@ import pydantic
 from balancer.live import observing
 from balancer.model import Side, Snapshot
 from balancer.rules import facts
-from capi_provider.pool import snapshots
-from sluice.errors import SluiceError
-from sluice.resources.balancers import BalancerSpec, Budget, GroupTerms
-from sluice.resources.kinds import Json
+from sluice.core.errors import SluiceError
+from sluice.core.resources.balancers import BalancerSpec, Budget, GroupTerms
+from sluice.core.resources.kinds import Json
+from sluice.moves import snapshots
 from vkubelet.mapping import manifests, outlines
 
 MAX_BYTES = manifests.MAX_BYTES

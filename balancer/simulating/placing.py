@@ -14,7 +14,7 @@ from balancer.simulating.candidates import Candidate
 from balancer.simulating.planning import Terms
 from balancer.simulating.staging import Staged
 from simulator import model
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 
 @dataclasses.dataclass(frozen=True)

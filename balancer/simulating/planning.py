@@ -16,7 +16,7 @@ from simulator import model
 from simulator.engine import state
 from simulator.outputs import statistics as figures
 from simulator.outputs.wording import duration
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 VERSION = 1
 SHORTEST_HORIZON, LONGEST_HORIZON = 3600.0, 31 * 86400.0

@@ -11,7 +11,7 @@ from balancer.model import Group, Host, Side, Size, Snapshot, State, Where, Work
 from balancer.rules import facts
 from balancer.simulating.stages import SIDES, Stage
 from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU
-from sluice.resources.balancers import BalancerSpec
+from sluice.core.resources.balancers import BalancerSpec
 
 # A workload with no dates begins as this Monday does.
 _FIRST_DAY = datetime.date(2024, 1, 1)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from slurm_bridge.sbatch import values
-from slurm_bridge.server import demand, parsing
-from slurm_bridge.v1 import bridge_pb2 as pb
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server.nodes import demand
+from slurm_bridge.slurm import parsing
+from slurm_bridge.slurm.sbatch import values
 
 # The seconds in each part of a time, by how many parts it has, without and with days.
 _UNITS = {1: (60,), 2: (60, 1), 3: (3600, 60, 1)}

@@ -9,8 +9,8 @@ import sys
 from typing import Any
 
 from balancer.model import Decision, Snapshot
-from sluice import extras
-from sluice.errors import SluiceError
+from sluice.core import extras
+from sluice.core.errors import SluiceError
 
 HEADER = struct.Struct("!Q")
 

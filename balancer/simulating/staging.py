@@ -12,7 +12,7 @@ import simulator as sim
 from balancer.model import Action, Group, Host, Running, Side, Size, Snapshot, State, Where, Work
 from balancer.simulating.stages import SIDES, Stage
 from simulator import model
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 # Running work takes its hosts at 0, hosts are told what to do, and then the queues fill.
 _ORDERS, BEGINS = 0.999, 1.0

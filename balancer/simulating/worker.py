@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from balancer.model import Action, Decision, Group, Host, Side, Size, Snapshot, State, Verb, Work
 from balancer.simulating import reviewing
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 _NICENESS = 5
 

@@ -3,7 +3,7 @@ import collections
 
 from benchmarks import chaos
 from benchmarks.chaos import running
-from sluice_lab import lab
+from sluice.lab import lab
 
 
 def listed(counts):

@@ -4,8 +4,8 @@ import contextlib
 import functools
 
 from benchmarks.chaos import load
-from sluice.errors import SluiceError
-from sluice_lab import commands, hosts, layout, services
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, hosts, layout, services
 from tests.e2e import harness as h
 
 

@@ -6,10 +6,10 @@ import threading
 
 import urllib3
 
-from sluice.errors import SluiceError
-from sluice.resources import kinds
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachine
+from sluice.core.errors import SluiceError
+from sluice.core.resources import kinds
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import SluiceMachine
 from tests.e2e import api
 
 

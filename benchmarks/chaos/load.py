@@ -5,8 +5,8 @@ import shlex
 import time
 
 from benchmarks.chaos.checking import Piece
-from sluice.errors import SluiceError
-from sluice_lab import layout
+from sluice.core.errors import SluiceError
+from sluice.lab import layout
 from tests.e2e import api
 from tests.e2e import harness as h
 

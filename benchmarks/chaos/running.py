@@ -12,8 +12,8 @@ import time
 from benchmarks.chaos import checking, faults, load
 from benchmarks.chaos.checking import Evidence, Fault, Job
 from benchmarks.chaos.history import History
-from sluice.errors import SluiceError
-from sluice_lab import layout
+from sluice.core.errors import SluiceError
+from sluice.lab import layout
 from tests.e2e import harness as h
 
 _SPOOL = layout.SMALL_DISK / "spool"

@@ -4,9 +4,9 @@ import sys
 
 from benchmarks import scale
 from benchmarks.scale import machines, pods, running, targets
-from sluice.errors import SluiceError
-from sluice_lab import preflight
-from sluice_lab.build import debian, programs
+from sluice.core.errors import SluiceError
+from sluice.lab import preflight
+from sluice.lab.build import debian, programs
 
 # The virtual kubelet looks at each pod, and the manager at each Host, about once a minute.
 _REST_SECONDS, _TENTHS_REST_SECONDS = 60, 5

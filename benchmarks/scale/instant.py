@@ -7,11 +7,11 @@ import asyncio
 import pathlib
 
 from benchmarks.scale import watching
-from sluice import names
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources import kinds
-from sluice.resources.kinds import Key, Kind
+from sluice.core import names
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Key, Kind
 
 CLUSTER = Kind("infrastructure.cluster.x-k8s.io", "v1", "InstantCluster")
 MACHINE = Kind("infrastructure.cluster.x-k8s.io", "v1", "InstantMachine")

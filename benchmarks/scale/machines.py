@@ -8,14 +8,14 @@ import time
 import yaml
 
 from benchmarks.scale import audit, instant, resting, watching
-from sluice import names
-from sluice.resources import kinds
-from sluice.resources.bootstrap import SlurmConfig
-from sluice.resources.bridges import SlurmBridge
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachine
-from sluice.resources.kinds import Key
-from sluice_lab import layout
+from sluice.core import names, shipped
+from sluice.core.resources import kinds
+from sluice.core.resources.bootstrap import SlurmConfig
+from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import SluiceMachine
+from sluice.core.resources.kinds import Key
+from sluice.lab import layout
 
 SIZE = 200
 _CLUSTER, _GROUP = Key("default", "hpc"), Key("default", "hpc-compute")
@@ -136,7 +136,7 @@ async def _add_hosts(stage, count):
 
 def _example():
     """The demo's cluster by kind, with no compute node yet."""
-    documents = yaml.safe_load_all((layout.shipped("examples") / "hpc.yaml").read_text())
+    documents = yaml.safe_load_all((shipped.EXAMPLES / "hpc.yaml").read_text())
     objects = {item["kind"]: item for item in documents}
     objects["MachineDeployment"]["spec"]["replicas"] = 0
     del objects["MachineDeployment"]["metadata"]["annotations"]

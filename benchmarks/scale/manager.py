@@ -5,8 +5,9 @@ import http.client
 import json
 
 from benchmarks.scale import stage
-from capi_provider.infrastructure import playbooks, ssh
-from sluice_cli import main
+from capi_provider.hosts import playbooks
+from sluice.cli import main
+from sluice.core.remote import ssh
 
 _HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
 

@@ -6,11 +6,11 @@ import json
 import time
 
 from benchmarks.scale import audit, resting, watching
-from sluice import names, pki
-from sluice.resources import kinds
-from sluice.resources.kinds import Key
-from slurm_bridge import wellknown
-from vkubelet import nodes as virtual_nodes
+from sluice.core import names, pki
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Key
+from slurm_bridge.protocol import wellknown
+from vkubelet.nodes import virtual as virtual_nodes
 
 SIZE = 10_000
 PODS_A_NODE = 10

@@ -10,8 +10,8 @@ import sys
 import tempfile
 
 from benchmarks.scale import machines, pods, stage
-from sluice.errors import SluiceError
-from sluice_lab import commands, scratch
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, scratch
 
 _MEASUREMENTS = {
     "pods": pods.measure,

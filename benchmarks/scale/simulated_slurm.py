@@ -8,16 +8,16 @@ import dataclasses
 import json
 import pathlib
 
+from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
-from slurm_bridge.server import parsing, slurm
-from slurm_bridge.server.budgets import Budget
-from slurm_bridge.server.errors import Refusal
-from slurm_bridge.v1 import bridge_pb2 as pb
+from slurm_bridge.slurm import interface, parsing
+from slurm_bridge.slurm.budgets import Budget
+from slurm_bridge.slurm.errors import Refusal
 
 PARTITION = "batch"
 
 
-class SimulatedSlurm(slurm.Slurm):
+class SimulatedSlurm(interface.Slurm):
     def __init__(self):
         self.budget = Budget()
         self.by_name, self.by_id, self.options = {}, {}, {}

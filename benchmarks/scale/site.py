@@ -10,9 +10,11 @@ import threading
 from aiohttp import web
 
 from benchmarks.scale import simulated_slurm, stage
-from slurm_bridge import installer, wellknown
+from slurm_bridge import installer
+from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import formats
-from slurm_bridge.server import assembly, main, monitor
+from slurm_bridge.server import assembly, main
+from slurm_bridge.server.state import monitor
 
 _TLS = pathlib.Path("bridge-tls")
 

@@ -12,12 +12,13 @@ import time
 import aiohttp
 
 from benchmarks.scale import audit
-from sluice.errors import SluiceError
-from sluice.kube import kubeconfigs
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice_lab import cluster_api, commands, layout, scratch
-from sluice_lab.build import debian, programs
+from sluice.core import shipped
+from sluice.core.errors import SluiceError
+from sluice.core.kube import kubeconfigs
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.lab import cluster_api, commands, layout, scratch
+from sluice.lab.build import debian, programs
 
 SITE_PORT = 8000
 _ROOT = pathlib.Path(__file__).parents[2]
@@ -57,7 +58,7 @@ class Stage:
             *(f"--controllers={_CONTROLLERS}", "--root-ca-file=ca.crt"),
             *("--kube-api-qps=500", "--kube-api-burst=500", *self._grace),
         )
-        self.kubectl("apply", "--server-side", "--kustomize", layout.shipped("config"))
+        self.kubectl("apply", "--server-side", "--kustomize", shipped.CONFIG)
         self.kubectl("wait", "--for=condition=Established", "--timeout=300s", "crd", "--all")
         published = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt"
         await self.until("the controller manager", lambda: self.api.fetch("GET", published))
@@ -83,7 +84,7 @@ class Stage:
     def start_vkubelet(self):
         flags = [f"--kubeconfig={self.account('sluice-vkubelet')}", f"--address={layout.ADDRESS}"]
         flags += ["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]
-        self.start_module("vkubelet", "sluice_cli", "vkubelet", *flags, *self._election)
+        self.start_module("vkubelet", "sluice.cli", "vkubelet", *flags, *self._election)
 
     def start_manager(self):
         flags = [f"--kubeconfig={self.account('sluice-manager')}", "--work-dir=manager"]

@@ -4,7 +4,7 @@ import json
 
 import aiohttp
 
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 
 async def changes(credentials, kind):

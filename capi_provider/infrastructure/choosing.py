@@ -6,10 +6,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-from sluice import names
-from sluice.control.reconciling import Problem, Waiting
-from sluice.resources.hosts import Host, HostPhase
-from sluice.resources.infrastructure import NO_FREE_HOST, SluiceMachine
+from sluice.core import names
+from sluice.core.control.reconciling import Problem, Waiting
+from sluice.core.resources.hosts import Host, HostPhase
+from sluice.core.resources.infrastructure import NO_FREE_HOST, SluiceMachine
 
 
 def is_free(host: Host) -> bool:

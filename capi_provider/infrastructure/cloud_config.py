@@ -17,10 +17,10 @@ import pydantic
 import yaml
 from pydantic import Field
 
-from capi_provider.agent import claims
-from capi_provider.agent.bootstrapping import SENTINEL
-from sluice.errors import SluiceError
-from sluice.resources.kinds import Json
+from sluice.agent import claims
+from sluice.agent.bootstrapping import SENTINEL
+from sluice.core.errors import SluiceError
+from sluice.core.resources.kinds import Json
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 16

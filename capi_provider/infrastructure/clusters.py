@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
-from sluice import names
-from sluice.control.reconciling import ClusterReconciler, intent
-from sluice.control.runtime import Runtime
-from sluice.resources import infrastructure
-from sluice.resources.infrastructure import FailureDomain, Initialization, SluiceCluster
-from sluice.resources.kinds import Json, Key
-from sluice.resources.sites import Site
+from sluice.core import names
+from sluice.core.control.reconciling import ClusterReconciler, intent
+from sluice.core.control.runtime import Runtime
+from sluice.core.resources import infrastructure
+from sluice.core.resources.infrastructure import FailureDomain, Initialization, SluiceCluster
+from sluice.core.resources.kinds import Json, Key
+from sluice.core.resources.sites import Site
 
 
 class InfrastructureReconciler(ClusterReconciler[SluiceCluster]):

@@ -1,14 +1,14 @@
 """Finds the machine that a name on the command line means."""
 
-from capi_provider.infrastructure.ssh import Target
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources import kinds
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachine
-from sluice.resources.kinds import Json, Key
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.remote.ssh import Target
+from sluice.core.resources import kinds
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import SluiceMachine
+from sluice.core.resources.kinds import Json, Key
 
 
 async def target(credentials: Credentials, key: Key) -> Target:

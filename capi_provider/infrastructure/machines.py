@@ -4,20 +4,20 @@ import asyncio
 import ipaddress
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from capi_provider.agent import claims
-from capi_provider.infrastructure import choosing, cloud_config, ssh, workload_nodes
-from capi_provider.infrastructure.playbooks import Agents
-from capi_provider.mesh.gate import Gate
-from sluice import clock, names
-from sluice.control.reconciling import ClusterReconciler, Problem, Starting, Waiting, intent
-from sluice.control.runtime import Runtime
-from sluice.resources import infrastructure, kinds
-from sluice.resources.hosts import Claim, Host, HostPhase
-from sluice.resources.infrastructure import MachineAddress, SluiceMachine
-from sluice.resources.kinds import Json, Key
-from sluice.ssh import SshError
+from capi_provider.hosts.playbooks import Agents
+from capi_provider.infrastructure import choosing, cloud_config, workload_nodes
+from sluice.agent import claims
+from sluice.core import clock, names
+from sluice.core.control.reconciling import ClusterReconciler, Problem, Starting, Waiting, intent
+from sluice.core.control.runtime import Runtime
+from sluice.core.remote import ssh
+from sluice.core.remote.logins import SshError
+from sluice.core.resources import infrastructure, kinds
+from sluice.core.resources.hosts import Claim, Host, HostPhase
+from sluice.core.resources.infrastructure import MachineAddress, SluiceMachine
+from sluice.core.resources.kinds import Json, Key
 
 # How long one Ansible run waits for the bootstrap. It bounds how late a deletion is noticed.
 _PATIENCE_SECONDS = 20
@@ -29,10 +29,13 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     model = SluiceMachine
     concurrency = 256
 
-    def __init__(self, runtime: Runtime, agents: Agents) -> None:
+    def __init__(
+        self, runtime: Runtime, agents: Agents, require_connected: Callable[[Host], None]
+    ) -> None:
+        """`require_connected` raises Waiting while a Host cannot reach the other Sites."""
         super().__init__(runtime)
         self._agents = agents
-        self._mesh = Gate(runtime)
+        self._require_connected = require_connected
         self._hosts = runtime.store(Host.KIND)
         self._machines = runtime.store(kinds.MACHINE)
         # Only saves retries. The API server's version checks are what make claims safe.
@@ -103,7 +106,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             self._await_boot(machine)
             await self._choose(machine, owner)
         _require_reachable(host)
-        self._mesh.require_connected(host)
+        self._require_connected(host)
         assert host.spec.claim and host.status.facts
         facts, claim = host.status.facts, host.spec.claim.id
         meta_data = _meta_data(machine, facts.hostname, facts.addresses[0], claim)

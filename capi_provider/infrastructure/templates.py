@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from sluice.control.reconciling import intent
-from sluice.control.runtime import Runtime
-from sluice.kube.client import NotFound, merge_patch
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import NodeInfo, SluiceMachineTemplate, TemplateStatus
-from sluice.resources.kinds import Json, Key
+from sluice.core.control.reconciling import intent
+from sluice.core.control.runtime import Runtime
+from sluice.core.kube.client import NotFound, merge_patch
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import NodeInfo, SluiceMachineTemplate, TemplateStatus
+from sluice.core.resources.kinds import Json, Key
 
 # A Host can cross a requirement with no change to its labels.
 _RESYNC_SECONDS = 300

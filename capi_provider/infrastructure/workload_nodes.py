@@ -2,11 +2,11 @@
 
 import contextlib
 
-from sluice.control.reconciling import Problem
-from sluice.kube import workloads
-from sluice.kube.client import ApiError, Client
-from sluice.resources import kinds
-from sluice.resources.kinds import Key
+from sluice.core.control.reconciling import Problem
+from sluice.core.kube import workloads
+from sluice.core.kube.client import ApiError, Client
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Key
 
 
 async def identify(api: Client, cluster: Key, node_names: list[str], provider_id: str) -> bool:

@@ -1,4 +1,4 @@
-# Generated from sluice/resources by hack/generate. Do not edit.
+# Generated from sluice/core/resources by hack/generate. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -11,10 +11,10 @@ from collections.abc import AsyncIterator, Sequence
 from simulator import model
 from simulator.clusters.sandboxes import Sandbox
 from simulator.model import Array, Node
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Key
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Key
 
 _HEARTBEAT_SECONDS = 20
 _RESOURCES = {

@@ -14,12 +14,12 @@ from simulator.engine.driving import Engine
 from simulator.model import GPUS, SLOTS, WHOLE_GPU
 from simulator.results import Result
 from simulator.simulation import Scenario, Simulation
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Key
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Key
 
 _MAX_NODES, _MAX_PODS = 5000, 200_000
 _PATIENCE_SECONDS = 90

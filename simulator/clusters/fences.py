@@ -3,10 +3,10 @@
 import asyncio
 
 from simulator.clusters.sandboxes import Sandbox
-from sluice.errors import SluiceError
-from sluice.kube.client import ApiError, Client
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Key, Kind
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import ApiError, Client
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Key, Kind
 
 _DAEMON_SET = Kind("apps", "v1", "DaemonSet")
 _MESSAGE = "That Node is emulated for a simulation, and runs nothing."

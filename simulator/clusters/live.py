@@ -12,12 +12,12 @@ from simulator.engine import state
 from simulator.model import CPU, GPUS, MEMORY, Array, Side
 from simulator.results import Result
 from simulator.simulation import Scenario
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Key
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Key
 
 _MAX_JOBS, _MAX_SECONDS = 5000, 86400
 _POLL_SECONDS = 0.2

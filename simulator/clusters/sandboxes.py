@@ -5,11 +5,11 @@ import dataclasses
 import secrets
 from collections.abc import AsyncIterator
 
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import ApiError, Client, Conflict, NotFound
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Key, Kind
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import ApiError, Client, Conflict, NotFound
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Key, Kind
 
 
 @dataclasses.dataclass

@@ -12,14 +12,14 @@ import numpy as np
 from simulator.inputs import objects
 from simulator.model import Side
 from simulator.outputs import tables
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import Client, NotFound
-from sluice.kube.credentials import Credentials
-from sluice.resources import kinds
-from sluice.resources.bootstrap import SlurmConfig
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Json, Key, Kind
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client, NotFound
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources import kinds
+from sluice.core.resources.bootstrap import SlurmConfig
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Json, Key, Kind
 
 Fields = dict[str, Any]
 # For a job with no time limit in sight. Pods of Deployments and the like never end.

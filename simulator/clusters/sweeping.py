@@ -16,12 +16,12 @@ from simulator.inputs import documents, pools
 from simulator.inputs.settings import FILE_KEYS, Settings
 from simulator.inputs.text import InputError
 from simulator.outputs.statistics import Summary
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Key, Kind
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Key, Kind
 
 VERSION = 1
 _JOB = Kind("batch", "v1", "Job")

@@ -7,7 +7,7 @@ import numpy as np
 from simulator import model
 from simulator.engine import state
 from simulator.model import CPU, GPUS, MEMORY, Array, Node, Side, Workload
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 # Rows that stay unused cost only addresses.
 _MAX_SHARES = 500_000_000

@@ -1,6 +1,6 @@
 """The engine as Python sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -99,3 +99,7 @@ class Engine:
             self._runs += count
             self._shares += count * self._widest
             self.world = building.enlarged(self.world, self._runs, self._shares)
+
+
+# Picks the index of a node for a pod.
+Chooser = Callable[[Engine, int], int]

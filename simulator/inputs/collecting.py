@@ -11,7 +11,7 @@ from simulator.inputs import text
 from simulator.inputs.tables import Row
 from simulator.inputs.text import InputError
 from simulator.model import Side, Workload
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 _DEFAULTS = dict.fromkeys(("estimate", "cpu", "memory", "storage", "bandwidth"), 0.0) | {
     "tasks": 1,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sluice.resources import scheduling
-from sluice.resources.kinds import Json
+from sluice.core.resources import scheduling
+from sluice.core.resources.kinds import Json
 
 
 def node_fields(node: Json) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 MAX_BYTES = 2**31
 MAX_LINE = 2**20

@@ -13,7 +13,7 @@ from simulator.inputs.collecting import Collector
 from simulator.inputs.tables import Row, Table
 from simulator.inputs.text import InputError
 from simulator.model import Node, Side, Workload
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 FIELDS = (
     *("name", "side", "submit", "duration", "start", "end", "estimate", "cpu", "memory"),

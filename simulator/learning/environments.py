@@ -4,19 +4,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from simulator.bidding import features
 from simulator.inputs.settings import Settings
-from simulator.learning import episodes, features
+from simulator.learning import episodes
 from simulator.model import Array
 from simulator.outputs.statistics import summarise
-from sluice import extras
-from sluice.errors import SluiceError
+from sluice.core import extras
+from sluice.core.errors import SluiceError
 
 extras.require("learn", "gymnasium", "pettingzoo", "safetensors")
 
 import gymnasium
 import pettingzoo
 
-from simulator.learning import bidding
+from simulator.bidding import scheduler
 
 _SEEDS = 2**31
 Info = dict[str, Any]
@@ -108,7 +109,7 @@ class BiddingEnv(pettingzoo.ParallelEnv):  # type: ignore[misc]
         feasible, bids = episode.feasible(), np.array([actions.get(a, 0) for a in agents])
         if not ((bids >= 0) & (bids < self._settings["scheduler_daro_num_bids"])).all():
             raise gymnasium.error.InvalidAction("Each bid must be in its agent's action space.")
-        rewards = episode.place(bidding.winner(bids, feasible, self._random)) * feasible
+        rewards = episode.place(scheduler.winner(bids, feasible, self._random)) * feasible
         over = episode.pod is None
         self.agents = [] if over else self.agents
         ends = dict.fromkeys(agents, over), dict.fromkeys(agents, False)

@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 
 from simulator import scenarios
+from simulator.bidding import features
 from simulator.inputs import keys, synthetic
 from simulator.inputs.settings import Settings
-from simulator.learning import features, rewards
+from simulator.learning import rewards
 from simulator.model import GPUS, Array
 from simulator.policies import Policy
 from simulator.results import Result

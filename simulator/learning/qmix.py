@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from simulator.bidding import features
+from simulator.bidding.scheduler import Bidders
 from simulator.inputs.settings import Settings
-from simulator.learning import features
-from simulator.learning.bidding import Bidders
 from simulator.model import Array
 
 _MAX_GRADIENT, _AVERAGING = 10.0, 0.002

@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from simulator.bidding import features, scheduler
 from simulator.inputs.settings import Settings
-from simulator.learning import bidding, episodes, features, qmix
+from simulator.learning import episodes, qmix
 from simulator.model import Array
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 # Far from the small seeds that people evaluate with.
 _TRAINING_SEEDS, _VALIDATION_SEEDS = 2**40, 2**39
@@ -20,7 +21,7 @@ _STEPS_PER_UPDATE, _EXPLORING_PART, _MAX_BUFFER_BYTES = 8, 0.3, 2**31
 
 @dataclasses.dataclass
 class Outcome:
-    bidders: bidding.Bidders
+    bidders: scheduler.Bidders
     validation_reward: float = -np.inf
     episodes: int = 0
     steps: int = 0
@@ -93,20 +94,20 @@ def train(settings: Settings, seconds: float, on_progress: Callable[[float], Non
 
 def _step(
     episode: episodes.Episode,
-    bidders: bidding.Bidders,
+    bidders: scheduler.Bidders,
     epsilon: float,
     replay: _Replay,
     random: np.random.Generator,
 ) -> None:
     seen, feasible = episode.observe(), episode.feasible()
     bids = bidders.bids(seen, epsilon, random)
-    node = bidding.winner(bids, feasible, random)
+    node = scheduler.winner(bids, feasible, random)
     # Most of a reward is the state that the pod found, which would drown the bids' part in it.
     baseline = episode.reward(int(feasible.argmax()), placed=False)[feasible].mean()
     replay.add(seen, feasible, bids, float(episode.place(node)[feasible].mean() - baseline))
 
 
-def _validate(bidders: bidding.Bidders, settings: Settings) -> float:
+def _validate(bidders: scheduler.Bidders, settings: Settings) -> float:
     rewards = []
     for seed in range(_VALIDATION_SEEDS, _VALIDATION_SEEDS + _VALIDATION_EPISODES):
         scenario = episodes.scenario(settings, seed, varied=True)

@@ -12,7 +12,7 @@ from simulator.engine import state
 from simulator.model import CPU, GPUS, RESOURCES, SLOTS, WHOLE_GPU, Array, Side
 from simulator.outputs import statistics
 from simulator.results import Result
-from sluice import extras
+from sluice.core import extras
 
 Table = dict[str, Array]
 UNITS = ("cpu_millicores", "memory_mib", "storage_gib", "bandwidth_mbps", "gpus")

@@ -12,16 +12,19 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import environment, formats, network, policies, processes, threads
+from slurm_bridge.runner import formats, processes, threads
+from slurm_bridge.runner.access.listening import Listener
 from slurm_bridge.runner.errors import StartError
-from slurm_bridge.runner.listening import Listener
-from slurm_bridge.runner.metering import Meter
-from slurm_bridge.runner.pods import Pod
-from slurm_bridge.runner.reporting import Reporter
-from slurm_bridge.runner.runtimes import Runtime
+from slurm_bridge.runner.inputs import environment, network
+from slurm_bridge.runner.lifecycle import policies
+from slurm_bridge.runner.lifecycle.metering import Meter
+from slurm_bridge.runner.lifecycle.pods import Pod
+from slurm_bridge.runner.lifecycle.reporting import Reporter
+from slurm_bridge.runner.lifecycle.runtimes import Runtime
 
 if TYPE_CHECKING:
-    from slurm_bridge.runner import gangs, shapes
+    from slurm_bridge.runner import shapes
+    from slurm_bridge.runner.inputs import gangs
 
 # The bridge sends URG to say that the spool has news. Unlike most, it harms no process that has
 # not begun to wait for it. Slurm sends CONT just before TERM.
@@ -250,11 +253,11 @@ def main() -> None:
     folder, *mode = sys.argv[1:]
     code = 0
     if mode == ["relay"]:
-        from slurm_bridge.runner import relay
+        from slurm_bridge.runner.access import relay
 
         relay.main(folder)
     elif mode == ["rank"]:
-        from slurm_bridge.runner import gangs
+        from slurm_bridge.runner.inputs import gangs
 
         code = _run(_spool_in(folder, "SLURM_PROCID"), gangs.Gang(folder, os.environ))
     else:

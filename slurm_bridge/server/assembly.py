@@ -9,22 +9,22 @@ import pathlib
 import time
 from collections.abc import Awaitable, Callable
 
-from slurm_bridge import wellknown
-from slurm_bridge.prestart import slurmctld
-from slurm_bridge.server.configuring import Configurator
-from slurm_bridge.server.errors import Outage
-from slurm_bridge.server.feed import Feed
-from slurm_bridge.server.following import Follower
-from slurm_bridge.server.gauges import Gauge
-from slurm_bridge.server.ledger import Ledger
-from slurm_bridge.server.membership import Membership
-from slurm_bridge.server.monitor import TICK_SECONDS, Monitor
-from slurm_bridge.server.pods import Pods
-from slurm_bridge.server.records import Records
-from slurm_bridge.server.relays import Relays
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.server.configuration.configuring import Configurator
+from slurm_bridge.server.jobs.following import Follower
+from slurm_bridge.server.jobs.pods import Pods
+from slurm_bridge.server.jobs.relays import Relays
+from slurm_bridge.server.jobs.spools import Spools
+from slurm_bridge.server.nodes.gauges import Gauge
+from slurm_bridge.server.nodes.membership import Membership
+from slurm_bridge.server.prestart import slurmctld
 from slurm_bridge.server.service import Service
-from slurm_bridge.server.slurm import Slurm
-from slurm_bridge.server.spools import Spools
+from slurm_bridge.server.state.feed import Feed
+from slurm_bridge.server.state.ledger import Ledger
+from slurm_bridge.server.state.monitor import TICK_SECONDS, Monitor
+from slurm_bridge.server.state.records import Records
+from slurm_bridge.slurm.errors import Outage
+from slurm_bridge.slurm.interface import Slurm
 
 
 def assemble(

@@ -18,12 +18,12 @@ from collections.abc import Callable
 
 import grpclib.server
 
-from slurm_bridge import wellknown
+from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import threads
 from slurm_bridge.server.assembly import activate, assemble
-from slurm_bridge.server.backends import choosing
-from slurm_bridge.server.budgets import Budget
-from slurm_bridge.server.slurm import Slurm
+from slurm_bridge.slurm.backends import choosing
+from slurm_bridge.slurm.budgets import Budget
+from slurm_bridge.slurm.interface import Slurm
 
 _CHECK_SECONDS = 1
 

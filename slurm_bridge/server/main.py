@@ -14,15 +14,15 @@ from collections.abc import AsyncIterator
 
 import grpclib.server
 
-from slurm_bridge import wellknown
+from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.assembly import activate, assemble
-from slurm_bridge.server.backends import choosing
-from slurm_bridge.server.budgets import Budget
-from slurm_bridge.server.following import Follower
-from slurm_bridge.server.monitor import TICK_SECONDS
-from slurm_bridge.server.recovery import Recovery
+from slurm_bridge.server.jobs.following import Follower
+from slurm_bridge.server.nodes.recovery import Recovery
 from slurm_bridge.server.service import Service
-from slurm_bridge.server.slurm import Slurm
+from slurm_bridge.server.state.monitor import TICK_SECONDS
+from slurm_bridge.slurm.backends import choosing
+from slurm_bridge.slurm.budgets import Budget
+from slurm_bridge.slurm.interface import Slurm
 
 _MAX_RINGS = 1024
 

@@ -13,22 +13,22 @@ import grpclib.const
 import grpclib.server
 from grpclib.const import Cardinality
 
-from slurm_bridge import wellknown
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import frames
-from slurm_bridge.server import listing, logs, usage
-from slurm_bridge.server.configuring import Configurator
-from slurm_bridge.server.errors import Busy, Outage, Refusal
-from slurm_bridge.server.feed import Feed
-from slurm_bridge.server.following import Follower
-from slurm_bridge.server.gauges import Gauge
-from slurm_bridge.server.ledger import Record
-from slurm_bridge.server.membership import Membership
-from slurm_bridge.server.monitor import Monitor
-from slurm_bridge.server.pods import Pods
-from slurm_bridge.server.records import Records
-from slurm_bridge.server.relays import Relays
-from slurm_bridge.server.spools import Spools
-from slurm_bridge.v1 import bridge_pb2 as pb
+from slurm_bridge.server.configuration.configuring import Configurator
+from slurm_bridge.server.jobs import listing, logs, usage
+from slurm_bridge.server.jobs.following import Follower
+from slurm_bridge.server.jobs.pods import Pods
+from slurm_bridge.server.jobs.relays import Relays
+from slurm_bridge.server.jobs.spools import Spools
+from slurm_bridge.server.nodes.gauges import Gauge
+from slurm_bridge.server.nodes.membership import Membership
+from slurm_bridge.server.state.feed import Feed
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.monitor import Monitor
+from slurm_bridge.server.state.records import Records
+from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 
 HEARTBEAT_SECONDS = 5
 # Keeps a message within its limit, however large the reports.

@@ -12,14 +12,14 @@ import pytest
 import yaml
 
 from capi_provider.infrastructure.clusters import InfrastructureReconciler
-from sluice.control.runtime import Runtime, Scope
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice.resources.infrastructure import SluiceCluster
-from sluice.resources.kinds import Key
-from sluice.resources.sites import Site
-from sluice_lab import scratch
-from sluice_lab.build import programs
+from sluice.core.control.runtime import Runtime, Scope
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.core.resources.infrastructure import SluiceCluster
+from sluice.core.resources.kinds import Key
+from sluice.core.resources.sites import Site
+from sluice.lab import scratch
+from sluice.lab.build import programs
 
 ROOT = pathlib.Path(__file__).parents[2]
 RADL = (ROOT / "examples/recipes/hybrid.radl").read_text()
@@ -39,7 +39,7 @@ def run(*words, text=None):
 
 
 def sluice(*words, text=None):
-    return run(sys.executable, "-m", "sluice_cli", *words, text=text)
+    return run(sys.executable, "-m", "sluice.cli", *words, text=text)
 
 
 def kubectl(kubeconfig, *words, text=None):

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from capi_provider.registration import invitations
-from sluice.errors import SluiceError
-from sluice.kube.client import Client
-from sluice.kube.credentials import Credentials
-from sluice_lab import commands, layout
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.kube.credentials import Credentials
+from sluice.lab import commands, layout
+from sluice.registration import invitations
 from tests.e2e import lone_manager
 
 NODE_ACCESS = "--as=system:serviceaccount:sluice-system:sluice-node-access"

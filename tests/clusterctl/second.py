@@ -3,10 +3,11 @@
 import contextlib
 import sys
 
-from sluice import pki
-from sluice.kube import kubeconfigs
-from sluice_lab import certificates, cluster_api, kubectl, layout, release, services
-from sluice_lab.build import programs
+from sluice import release
+from sluice.core import pki
+from sluice.core.kube import kubeconfigs
+from sluice.lab import certificates, cluster_api, kubectl, layout, services
+from sluice.lab.build import programs
 from tests.e2e import clusterctl, management
 
 KUBECONFIG = layout.STATE / "second-kubeconfig"
@@ -71,7 +72,7 @@ def _start_kubernetes():
         f"--service-account-signing-key-file={key}",
     )
     port = layout.STATE / "second-port"
-    forwarder = [sys.executable, "-m", "sluice_lab.forwarder", port, str(layout.API_PORT + _OFFSET)]
+    forwarder = [sys.executable, "-m", "sluice.lab.forwarder", port, str(layout.API_PORT + _OFFSET)]
     services.start(f"{_PREFIX}forwarder", forwarder, namespace=None)
     services.wait_until_ready(f"{_PREFIX}forwarder", port.exists)
     published = f"https://127.0.0.1:{port.read_text()}"
@@ -85,7 +86,7 @@ def _start_kubernetes():
 
 def _start_sluice(name, *flags):
     kubeconfig = _account(release.NAMESPACE, f"sluice-{name}")
-    _start(name, sys.executable, "-m", "sluice_cli", name, f"--kubeconfig={kubeconfig}", *flags)
+    _start(name, sys.executable, "-m", "sluice.cli", name, f"--kubeconfig={kubeconfig}", *flags)
 
 
 def _account(namespace, name):

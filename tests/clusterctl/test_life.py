@@ -9,9 +9,10 @@ from unittest import mock
 
 import pytest
 
-from capi_provider.slurm.keys import Keys
-from sluice import pki
-from sluice_lab import lab, layout, release
+from capi_provider.bootstrap.keys import Keys
+from sluice import release
+from sluice.core import pki
+from sluice.lab import lab, layout
 from tests.clusterctl import second
 from tests.e2e import clusterctl, in_cluster, management
 from tests.e2e import harness as h

@@ -7,9 +7,9 @@ import threading
 
 import urllib3
 
-from sluice.errors import SluiceError
-from sluice.kube.credentials import Credentials
-from sluice_lab import layout
+from sluice.core.errors import SluiceError
+from sluice.core.kube.credentials import Credentials
+from sluice.lab import layout
 
 # The official client writes a kubeconfig's certificates to files, which threads must not race for.
 _CONNECTING = threading.Lock()

@@ -16,8 +16,8 @@ import tempfile
 
 sys.path.insert(0, "/opt/sluice/bridge/current")
 
-from slurm_bridge.server import accounts, budgets, errors, parsing, processes
-from slurm_bridge.server.backends import choosing
+from slurm_bridge.slurm import accounts, budgets, errors, parsing, processes
+from slurm_bridge.slurm.backends import choosing
 
 OUTPUTS, COMMANDS = {}, []
 run = processes.run

@@ -10,8 +10,8 @@ import tempfile
 
 from playwright.sync_api import sync_playwright
 
-from sluice.errors import SluiceError
-from sluice_lab import commands
+from sluice.core.errors import SluiceError
+from sluice.lab import commands
 from tests import support
 
 DESKTOP, PHONE = {"width": 1360, "height": 860}, {"width": 390, "height": 844}
@@ -40,7 +40,7 @@ def dashboard(kubeconfig, *flags):
     port = support.free_port()
     words = ["dashboard", f"--kubeconfig={kubeconfig}", f"--address=127.0.0.1:{port}", *flags]
     with tempfile.NamedTemporaryFile("w") as log:
-        argv = [sys.executable, "-m", "sluice_cli", *words]
+        argv = [sys.executable, "-m", "sluice.cli", *words]
         process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         served = Served(process, pathlib.Path(log.name), port)
         try:

@@ -5,7 +5,7 @@ import socket
 import struct
 import threading
 
-from sluice_lab import network, sites
+from sluice.lab import network, sites
 
 _EVERY_PROTOCOL = 3
 _SO_RCVBUFFORCE, _SOL_PACKET, _PACKET_STATISTICS = 33, 263, 6

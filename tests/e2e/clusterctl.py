@@ -2,7 +2,9 @@
 
 import yaml
 
-from sluice_lab import commands, kubectl, layout, network, release
+from sluice import release
+from sluice.core import shipped
+from sluice.lab import commands, kubectl, layout, network
 from tests.e2e import harness as h
 
 FOLDER = layout.STATE / "clusterctl"
@@ -44,7 +46,7 @@ def write_repository():
     core.mkdir(parents=True, exist_ok=True)
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "capi-system"}}
     (core / "core-components.yaml").write_text(yaml.safe_dump(namespace))
-    metadata = yaml.safe_load((layout.shipped("config") / "metadata.yaml").read_text())
+    metadata = yaml.safe_load((shipped.CONFIG / "metadata.yaml").read_text())
     metadata["releaseSeries"][0] |= {"major": 1, "minor": 14}
     (core / "metadata.yaml").write_text(yaml.safe_dump(metadata))
     config = yaml.safe_load((FOLDER / "clusterctl.yaml").read_text())

@@ -6,8 +6,8 @@ import pathlib
 
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import commands, lab, layout
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, lab, layout
 from tests.e2e import harness as h
 from tests.e2e import haste, management
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import yaml
 
-from sluice.errors import SluiceError
-from sluice_lab import commands
+from sluice.core.errors import SluiceError
+from sluice.lab import commands
 from tests.e2e import api
 from tests.e2e import harness as h
 

@@ -3,10 +3,10 @@
 import contextlib
 import shlex
 
-from capi_provider.sites import ordering
-from sluice.resources.sites import Site
-from sluice_lab import commands, hypervisors, layout, network, vms
-from sluice_lab.build.guests import IMAGE
+from capi_provider.hosts import ordering
+from sluice.core.resources.sites import Site
+from sluice.lab import commands, hypervisors, layout, network, vms
+from sluice.lab.build.guests import IMAGE
 from tests.e2e import harness as h
 
 # A guest without KVM shares two cores with the whole lab.

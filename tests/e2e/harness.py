@@ -11,8 +11,8 @@ import sys
 
 import yaml
 
-from sluice.errors import SluiceError
-from sluice_lab import commands, kubectl, layout, lived_in, network, services
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, kubectl, layout, lived_in, network, services
 from tests.e2e import management, reading
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")

@@ -5,7 +5,7 @@ The demo runs before them with the defaults, and attached clusters keep the brid
 
 import contextlib
 
-from sluice_lab import cluster_api, lab, services
+from sluice.lab import cluster_api, lab, services
 from tests.e2e import harness as h
 
 # With it, each object is reconciled once a second at most, and a Machine takes several rounds.

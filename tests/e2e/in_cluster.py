@@ -5,8 +5,9 @@ import pathlib
 import sys
 import tempfile
 
-from sluice_lab import commands, layout, providers, registry, release, services
-from sluice_lab.build import product
+from sluice import release
+from sluice.lab import commands, layout, providers, registry, services
+from sluice.lab.build import product
 from tests.e2e import clusterctl
 from tests.e2e import harness as h
 
@@ -97,6 +98,6 @@ def pod_network():
             ip = ("ip", "-netns", namespace, thing)
             commands.run(*ip, "replace", *words.split())
             stack.callback(commands.run, *ip, "delete", *words.split())
-        services.start("api-service", [sys.executable, "-m", "sluice_lab.forwarder", "--service"])
+        services.start("api-service", [sys.executable, "-m", "sluice.lab.forwarder", "--service"])
         stack.callback(services.remove, "api-service")
         yield

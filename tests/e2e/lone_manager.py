@@ -8,8 +8,8 @@ import sys
 
 import yaml
 
-from sluice_lab import commands, scratch
-from sluice_lab.build import programs
+from sluice.lab import commands, scratch
+from sluice.lab.build import programs
 
 _CONFIG = pathlib.Path(__file__).parents[2] / "config"
 
@@ -42,7 +42,7 @@ class LoneManager:
 
     def start(self):
         flags = [f"--kubeconfig={self._folder}/kubeconfig", f"--work-dir={self._folder}/work"]
-        argv = [sys.executable, "-m", "sluice_cli", "manager", "--no-leader-elect", *flags]
+        argv = [sys.executable, "-m", "sluice.cli", "manager", "--no-leader-elect", *flags]
         with self.log.open("a") as log:
             self._process = subprocess.Popen(argv, stdout=log, stderr=log)
 

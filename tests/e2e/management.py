@@ -5,7 +5,8 @@ import inspect
 import re
 from unittest import mock
 
-from sluice_lab import hosts, kubectl, layout, services
+from sluice.core import shipped
+from sluice.lab import hosts, kubectl, layout, services
 
 OWN = layout.KUBECONFIG
 # Only the lab's own cluster has processes to crash, a kubeadm worker, and a fixed kubelet address.
@@ -28,7 +29,7 @@ def environment():
 
 
 def examples():
-    folder = layout.shipped("examples")
+    folder = shipped.EXAMPLES
     files = [folder] if is_own() else [folder / "hpc.yaml", folder / "pod.yaml"]
     return [f"--filename={file}" for file in files]
 

@@ -5,7 +5,7 @@ import functools
 import json
 import urllib.parse
 
-from sluice_lab import kubectl
+from sluice.lab import kubectl
 from tests.e2e import api
 
 _DISCOVERY = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import commands, layout, network, registry, services
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, layout, network, registry, services
 from tests.e2e import harness as h
 
 HPC = "--selector=cluster.x-k8s.io/cluster-name=hpc"

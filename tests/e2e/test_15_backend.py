@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from sluice_lab import layout, services
+from sluice.lab import layout, services
 from tests import conformance
 from tests.e2e import harness as h
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 from tests.e2e import harness as h
 
 NODE_ACCESS = "--as=system:serviceaccount:sluice-system:sluice-node-access"

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import commands, layout, network, registry
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, layout, network, registry
 from tests.e2e import harness as h
 
 HOSTILE = "$(id) `id` $HOME \\ \"a\" 'b', c=d;\n#SBATCH --uid=0\né "

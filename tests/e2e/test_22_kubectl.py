@@ -16,8 +16,8 @@ import kubernetes
 import kubernetes.stream
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import certificates, commands, kubectl, layout, network
+from sluice.core.errors import SluiceError
+from sluice.lab import certificates, commands, kubectl, layout, network
 from tests.e2e import api
 from tests.e2e import harness as h
 

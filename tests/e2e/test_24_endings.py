@@ -2,7 +2,8 @@
 
 import pytest
 
-from sluice_lab import layout
+from sluice.core import shipped
+from sluice.lab import layout
 from tests.e2e import harness as h
 
 # It needs its image after the signal, and ends well, so only Slurm's word can fail the pod.
@@ -183,5 +184,5 @@ def test_preemption():
         gate.open()
         gate.wait("COMPLETED")
     finally:
-        h.run("apply", "--filename", layout.shipped("examples") / "hpc.yaml")
+        h.run("apply", "--filename", shipped.EXAMPLES / "hpc.yaml")
         h.plane(settings=dict.fromkeys(PREEMPTION))

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import layout, services
+from sluice.core.errors import SluiceError
+from sluice.lab import layout, services
 from tests.e2e import api
 from tests.e2e import harness as h
 

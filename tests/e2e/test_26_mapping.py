@@ -6,8 +6,8 @@ import shutil
 import pytest
 import yaml
 
-from sluice.errors import SluiceError
-from sluice_lab import layout
+from sluice.core.errors import SluiceError
+from sluice.lab import layout
 from tests.e2e import api, sbatch_cases
 from tests.e2e import harness as h
 from vkubelet.mapping import conversion, dialect

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import commands, layout, services
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, layout, services
 from tests.e2e import differential
 from tests.e2e import harness as h
 from vkubelet.attaching import destinations

@@ -5,8 +5,9 @@ import contextlib
 import pytest
 import yaml
 
-from sluice.errors import SluiceError
-from sluice_lab import layout
+from sluice.core import shipped
+from sluice.core.errors import SluiceError
+from sluice.lab import layout
 from tests.e2e import api
 from tests.e2e import harness as h
 
@@ -32,7 +33,7 @@ def job(name, size, script, annotations=None, fields=None, **container):
 
 
 def example(name, program=None):
-    body = yaml.safe_load((layout.shipped("examples") / "jobs/mpi.yaml").read_text())
+    body = yaml.safe_load((shipped.EXAMPLES / "jobs/mpi.yaml").read_text())
     body["metadata"] |= {"name": name, "labels": {"test": "e2e"}}
     command = body["spec"]["template"]["spec"]["containers"][0]["command"]
     command[-1] += program or ""

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks import sim_agreement
 from simulator.clusters import emulating
-from sluice import names
-from sluice.errors import SluiceError
-from sluice_lab import layout, scratch
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.lab import layout, scratch
 from tests.e2e import harness as h
 
 

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from sluice_lab import commands, hosts, layout, services
+from sluice.lab import commands, hosts, layout, services
 from tests.e2e import harness as h
 
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from sluice_lab import layout
+from sluice.lab import layout
 from tests.e2e import harness as h
 
 OTHER_CLUSTER = """\

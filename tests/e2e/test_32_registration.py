@@ -6,10 +6,11 @@ import runpy
 import pytest
 import typer.testing
 
-from sluice.errors import SluiceError
-from sluice.kube import kubeconfigs
-from sluice_cli import main
-from sluice_lab import certificates, commands, control_plane, hosts, kubectl, layout
+from sluice.cli import main
+from sluice.core import local_lab
+from sluice.core.errors import SluiceError
+from sluice.core.kube import kubeconfigs
+from sluice.lab import certificates, commands, hosts, kubectl, layout
 from tests.e2e import harness as h
 
 
@@ -46,7 +47,7 @@ def spare(sluice_host):
 
 
 def kubeconfig(folder, token):
-    server, authority = control_plane.published_server(), certificates.CA.read_text()
+    server, authority = local_lab.published_server(), certificates.CA.read_text()
     (folder / "kubeconfig").write_text(kubeconfigs.render("lab", server, authority, token.strip()))
     return folder / "kubeconfig"
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from sluice_lab import layout
+from sluice.lab import layout
 from tests.e2e import harness as h
 
 NAME, UID = "ada.lovelace", 1815121000

@@ -6,8 +6,9 @@ import os
 import pytest
 import yaml
 
-from sluice.errors import SluiceError
-from sluice_lab import layout
+from sluice.core import shipped
+from sluice.core.errors import SluiceError
+from sluice.lab import layout
 from tests.e2e import harness as h
 
 SYSTEM = "--namespace=sluice-system"
@@ -119,7 +120,7 @@ def test_the_daemonset_serves_a_node_that_the_manager_does_not_and_can_write_no_
 ):
     (host,) = h.hosts_in("cloud-workers")
     node = h.node_of(host)
-    folder = layout.shipped("config") / "profiler"
+    folder = shipped.CONFIG / "profiler"
     h.sluice("profile", "--pack", tmp_path / "profiler.pyz")
     h.run("create", "configmap", "sluice-profiler", SYSTEM, f"--from-file={tmp_path}")
     daemons = yaml.safe_load((folder / "daemonset.yaml").read_text())

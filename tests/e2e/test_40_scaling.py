@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from sluice.errors import SluiceError
-from sluice_lab import lab
+from sluice.core.errors import SluiceError
+from sluice.lab import lab
 from tests.e2e import harness as h
 
 STOCK = "host-5"

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from benchmarks import work
-from sluice_lab import cgroups, services
+from sluice.lab import cgroups, services
 from tests.e2e import harness as h
 from tests.e2e import management
 

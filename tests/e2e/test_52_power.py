@@ -9,7 +9,7 @@ import types
 
 import pytest
 
-from sluice_lab import bmcs, layout, services
+from sluice.lab import bmcs, layout, services
 from tests.e2e import harness as h
 
 BROKEN = layout.SHARED / "cannot-boot"

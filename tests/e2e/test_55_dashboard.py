@@ -12,9 +12,10 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from dashboard import server
-from sluice import clock, names
-from sluice_lab import commands, kubectl, layout, release
+from sluice import release
+from sluice.core import clock, names, shipped
+from sluice.dashboard import server
+from sluice.lab import commands, kubectl, layout
 from tests import support
 from tests.e2e import browsing, clusterctl, in_cluster
 from tests.e2e import harness as h
@@ -77,7 +78,7 @@ def test_a_comparison_is_run_on_an_example_and_on_an_upload(page):
     press(page, "Compare")
     waits = page.get_by_role("row").filter(has_text="Mean wait")
     expect(waits).to_be_visible(**SLOW)
-    example = layout.shipped("examples") / "simulator/batch.yaml"
+    example = shipped.EXAMPLES / "simulator/batch.yaml"
     words = ["--policy=fcfs,sjf,easy", "--seed=0", "--seeds=3"]
     printed = " ".join(h.sluice("sim", "compare", example, *words).stdout.split())
     assert " ".join(waits.inner_text().split()) in printed

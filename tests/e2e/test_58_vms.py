@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from sluice import clock
-from sluice_lab import commands, hypervisors, layout, network, services, vms
+from sluice.core import clock, shipped
+from sluice.lab import commands, hypervisors, layout, network, services, vms
 from tests.e2e import guests
 from tests.e2e import harness as h
 
@@ -141,7 +141,7 @@ def test_a_lease_is_migrated_live_renewed_suspended_and_reclaimed():
 @slow
 def test_a_waiting_job_makes_a_guest_that_runs_it_and_then_goes():
     guests.machines()
-    h.run("apply", "--filename", layout.shipped("examples") / "vms")
+    h.run("apply", "--filename", shipped.EXAMPLES / "vms")
     try:
         submit = f"sbatch --parsable -C sluice.site-{vms.SITE} --mem=50 --chdir=/tmp -o /dev/null"
         # The guest has no shared folder, so the job leaves its word with Slurm.
@@ -159,7 +159,7 @@ def test_a_waiting_job_makes_a_guest_that_runs_it_and_then_goes():
         assert name not in h.slurm_nodes()
     finally:
         h.slurm("scancel --user=lab1")
-        h.run("delete", "--filename", layout.shipped("examples") / "vms")
+        h.run("delete", "--filename", shipped.EXAMPLES / "vms")
 
 
 @slow

@@ -5,7 +5,7 @@ import pathlib
 
 import pytest
 
-from sluice_lab import layout, services
+from sluice.lab import layout, services
 from tests.e2e import harness as h
 
 BATCH = {"name": "batch"}

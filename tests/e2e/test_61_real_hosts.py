@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from capi_provider.slurm import paths
-from sluice_lab import layout, lived_in
+from sluice.agent.slurm_setup import paths
+from sluice.lab import layout, lived_in
 from tests.e2e import harness as h
 from tests.e2e.test_40_scaling import reimage
 

@@ -10,8 +10,8 @@ import warnings
 import urllib3
 import yaml
 
-from sluice import clock
-from sluice_lab import cgroups, hosts, layout, network, services
+from sluice.core import clock
+from sluice.lab import cgroups, hosts, layout, network, services
 from tests.e2e import api
 from tests.e2e import harness as h
 
@@ -41,7 +41,7 @@ def send(name, number):
     """To the process itself, and not to its children."""
     for pid in cgroups.processes(name):
         with contextlib.suppress(ProcessLookupError):
-            if os.getsid(pid) == pid and b"sluice_cli" in command_line(pid):
+            if os.getsid(pid) == pid and b"sluice.cli" in command_line(pid):
                 os.kill(pid, number)
 
 

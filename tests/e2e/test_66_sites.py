@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from capi_provider.mesh import sending
-from sluice import names
-from sluice.errors import SluiceError
-from sluice_lab import commands, layout, services, sites
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, layout, services, sites
+from sluice.sites.mesh import sending
 from tests.e2e import capturing
 from tests.e2e import harness as h
 from tests.e2e.test_80_bundle import python  # noqa: F401

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from sluice import clock
-from sluice_lab import commands, control_plane, kubectl, layout, network
+from sluice.core import clock, local_lab
+from sluice.lab import commands, kubectl, layout, network
 from tests.e2e import harness as h
 
 IN_TEAM = "--namespace=team-b"
@@ -26,7 +26,7 @@ def lease():
     h.apply(*(item | {"metadata": {"name": "ann", "namespace": "team-b"}} for item in things))
     kubeconfig = kubectl.account_kubeconfig("team-b", "ann")
     # `sluice` runs outside the lab's network, where only the published port is the lab's.
-    published = control_plane.published_server()
+    published = local_lab.published_server()
     kubeconfig.write_text(kubeconfig.read_text().replace(layout.SERVER, published))
     assert layout.ADDRESS not in kubeconfig.read_text()
     yield lambda *words, **how: h.sluice(

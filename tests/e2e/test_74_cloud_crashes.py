@@ -4,14 +4,14 @@ import pathlib
 
 import pytest
 
-from capi_provider.sites import ordering
-from sluice.resources.hosts import Host
-from sluice.resources.sites import Site
-from sluice_lab import commands
+from capi_provider.hosts import ordering
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.sites import Site
+from sluice.lab import commands
 from slurm_bridge.runner import linux
 from tests.e2e import lone_manager
-from tests.unit.clouds import moto_cloud
-from tests.unit.fake_site import PRIVATE_KEY
+from tests.unit.sluice.sites.clouds import moto_cloud
+from tests.unit.sluice.sites.fake_site import PRIVATE_KEY
 
 _NETWORK = 0x40000000
 

@@ -8,13 +8,13 @@ import os
 
 import pytest
 
-from capi_provider.registration import invitations
-from capi_provider.slurm import bootstrap_data
-from sluice.errors import SluiceError
-from sluice_lab import commands
-from sluice_lab.build import cache, programs
+from capi_provider.bootstrap import bootstrap_data
+from sluice.core.errors import SluiceError
+from sluice.lab import commands
+from sluice.lab.build import cache, programs
+from sluice.registration import invitations
 from slurm_bridge import archives, bundle
-from slurm_bridge.client import BridgeError, Client
+from slurm_bridge.protocol.client import BridgeError, Client
 from tests.e2e import harness as h
 from tests.support import Authority, free_port
 
@@ -59,7 +59,7 @@ def test_the_profiler_measures_on_python_3_9_with_nothing_installed(python, tmp_
     assert "profile.sluice.dev/cost-max-high=true" in (tmp_path / "sluice").read_text()
 
 
-@pytest.mark.parametrize("package", ["slurm_bridge.runner", "capi_provider.agent"])
+@pytest.mark.parametrize("package", ["slurm_bridge.runner", "sluice.agent"])
 def test_the_runner_and_the_agent_load_on_python_3_9(python, package, tmp_path):
     modules = [package, *getattr(importlib.import_module(package), "NEEDS", ())]
     (tmp_path / "program.pyz").write_bytes(archives.pack(modules, f"{package}.main"))
@@ -84,6 +84,6 @@ def test_the_program_that_sets_up_slurm_loads_on_python_3_9(python, tmp_path):
     (tmp_path / "setup.pyz").write_bytes(bootstrap_data.setup_program())
     script = (
         "import sys; sys.path[:0] = ['setup.pyz']\n"
-        "from capi_provider.slurm.onhost.main import main; print(main)"
+        "from sluice.agent.slurm_setup.main import main; print(main)"
     )
     assert "function main" in commands.run(python, "-I", "-S", "-c", script, cwd=tmp_path)

@@ -8,9 +8,9 @@ import re
 import pytest
 import yaml
 
-from capi_provider.slurm.keys import Keys
-from sluice import pki
-from slurm_bridge import wellknown
+from capi_provider.bootstrap.keys import Keys
+from sluice.core import pki
+from slurm_bridge.protocol import wellknown
 from tests.e2e import clusterctl, in_cluster
 from tests.e2e import harness as h
 

@@ -2,7 +2,7 @@
 
 import pathlib
 
-from sluice_lab import cgroups, layout, services
+from sluice.lab import cgroups, layout, services
 from tests.e2e import harness as h
 
 

@@ -1,8 +1,8 @@
 """Small, valid objects for tests to vary."""
 
-from sluice.resources.controlplane import SlurmControlPlaneSpec
-from sluice.resources.hosts import Host
-from sluice.resources.infrastructure import SluiceMachine
+from sluice.core.resources.controlplane import SlurmControlPlaneSpec
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import SluiceMachine
 
 
 def plane_spec(**fields):

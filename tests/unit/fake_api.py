@@ -4,7 +4,7 @@ import copy
 import itertools
 import json
 
-from sluice.kube.client import ApiError, Client, Conflict, NotFound
+from sluice.core.kube.client import ApiError, Client, Conflict, NotFound
 from tests.support import merged
 from tests.unit import builders
 

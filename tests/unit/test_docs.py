@@ -1,12 +1,12 @@
 """The manual's links lead somewhere, and the README leads to each page."""
 
 import collections
-import pathlib
 import re
 
 import pytest
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
+from tests.support import ROOT
+
 README = ROOT / "README.md"
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 

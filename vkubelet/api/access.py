@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from sluice.kube.client import Client
-from sluice.kube.reviews import Reviewer
-from sluice.resources.kinds import Json
+from sluice.core.kube.client import Client
+from sluice.core.kube.reviews import Reviewer
+from sluice.core.resources.kinds import Json
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
@@ -22,14 +22,14 @@ class Guard:
         caller = _from_certificate(request) or await self._reviewer.bearer(request)
         verb = verb or _VERBS.get(request.method, "get")
         for name in subresources:
-            wish = {
+            attributes = {
                 "verb": verb,
                 "version": "v1",
                 "resource": "nodes",
                 "subresource": name,
                 "name": node,
             }
-            if await self._reviewer.allows(caller, {"resourceAttributes": wish}):
+            if await self._reviewer.allows(caller, {"resourceAttributes": attributes}):
                 return
         what = f"verb={verb}, resource=nodes, subresource(s)=[{' '.join(subresources)}]"
         raise web.HTTPForbidden(text=f"Forbidden (user={caller['user']}, {what})")

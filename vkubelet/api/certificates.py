@@ -8,11 +8,11 @@ import pathlib
 import ssl
 import tempfile
 
-from sluice import pki
-from sluice.errors import SluiceError
-from sluice.kube.client import ApiError, Client
-from sluice.resources import kinds
-from sluice.resources.kinds import Key
+from sluice.core import pki
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import ApiError, Client
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Key
 
 # The signer insists on a node's name and group. The certificate cannot log in: it only serves.
 _SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Mapping
 
 from aiohttp import web
 
-from sluice import clock
-from sluice.resources.kinds import Json
-from slurm_bridge.client import BridgeError
-from slurm_bridge.v1 import bridge_pb2 as pb
-from vkubelet import container_statuses
-from vkubelet.links import Link
-from vkubelet.reports import Report
+from sluice.core import clock
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol.client import BridgeError
+from vkubelet.bridges.links import Link
+from vkubelet.pods import container_statuses
+from vkubelet.pods.reports import Report
 
 
 async def serve(request: web.Request, pod: Json, link: Link) -> web.StreamResponse:

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 import pydantic
 
-from sluice import clock
-from sluice.resources.kinds import Json, Key
-from slurm_bridge.client import BridgeError
-from vkubelet import statuses
-from vkubelet.links import Link
-from vkubelet.placements import Placements
-from vkubelet.reports import ContainerUsage, Usage
+from sluice.core import clock
+from sluice.core.resources.kinds import Json, Key
+from slurm_bridge.protocol.client import BridgeError
+from vkubelet.bridges.links import Link
+from vkubelet.bridges.placements import Placements
+from vkubelet.pods import statuses
+from vkubelet.pods.reports import ContainerUsage, Usage
 
 _REMEMBER_SECONDS = 1
 _ASK_SECONDS = 5

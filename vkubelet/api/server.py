@@ -7,16 +7,16 @@ from contextlib import AbstractAsyncContextManager
 
 from aiohttp import web
 
-from sluice.kube.client import Client
-from sluice.resources.kinds import Json, Key
-from vkubelet import statuses
+from sluice.core.kube.client import Client
+from sluice.core.resources.kinds import Json, Key
 from vkubelet.api import logs, metrics
 from vkubelet.api.access import Guard
 from vkubelet.api.certificates import Certificates, Listener
+from vkubelet.api.streaming import commands, forwarding
 from vkubelet.api.tunnels import Channel, Tunnels
-from vkubelet.links import Link
-from vkubelet.placements import Placements
-from vkubelet.streaming import commands, forwarding
+from vkubelet.bridges.links import Link
+from vkubelet.bridges.placements import Placements
+from vkubelet.pods import statuses
 
 _POD = "{namespace}/{pod}"
 # A command is in the URL, and may be a whole script.
@@ -62,9 +62,9 @@ class KubeletApi:
         # A WebSocket opens with GET, and the right to read must not be enough to run commands.
         pod, link = await self._admit(request, "create")
         options = commands.Options.of(request.query)
-        wish: Json = {field: request.match_info[field] for field in ("type", "container")}
-        wish |= dataclasses.asdict(options) | {"command": request.query.getall("command", [])}
-        return await commands.serve(request, options, lambda: self._open(pod, link, wish))
+        session: Json = {field: request.match_info[field] for field in ("type", "container")}
+        session |= dataclasses.asdict(options) | {"command": request.query.getall("command", [])}
+        return await commands.serve(request, options, lambda: self._open(pod, link, session))
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         pod, link = await self._admit(request, "create")
@@ -114,6 +114,6 @@ class KubeletApi:
             raise web.HTTPInternalServerError(text=f"SlurmBridge {bridge} is not connected.")
         return pod, link
 
-    def _open(self, pod: Json, link: Link, wish: Json) -> AbstractAsyncContextManager[Channel]:
+    def _open(self, pod: Json, link: Link, session: Json) -> AbstractAsyncContextManager[Channel]:
         uid = pod["metadata"]["uid"]
-        return self._tunnels.to(uid, functools.partial(link.tunnel, uid)).open(wish)
+        return self._tunnels.to(uid, functools.partial(link.tunnel, uid)).open(session)

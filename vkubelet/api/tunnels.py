@@ -11,11 +11,11 @@ import json
 import struct
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
-from sluice.resources.kinds import Json
-from slurm_bridge.client import BridgeError
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol.client import BridgeError
 from slurm_bridge.runner import frames
 from slurm_bridge.runner.frames import Frame
-from vkubelet.streaming.backends import Sink, StreamError
+from vkubelet.api.streaming.backends import Sink, StreamError
 
 Connect = Callable[[AsyncIterator[bytes]], AsyncGenerator[bytes, None]]
 

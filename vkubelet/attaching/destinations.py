@@ -7,9 +7,9 @@ import pathlib
 import re
 import subprocess
 
-from sluice import ssh
-from sluice.errors import SluiceError
-from sluice.resources.bridges import MAX_HOPS
+from sluice.core.errors import SluiceError
+from sluice.core.remote import logins
+from sluice.core.resources.bridges import MAX_HOPS
 
 _DESTINATION = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[-\w.@]*)@)?(?P<host>\w[-\w.]*|\[[\w:]+\])(?::(?P<port>\d+))?"
@@ -25,7 +25,7 @@ def resolve(
     config: pathlib.Path | None = None,
     identity: pathlib.Path | None = None,
     jump: str | None = None,
-) -> list[ssh.Hop]:
+) -> list[logins.Hop]:
     """Jump hosts first. `identity` is tried on each, before what the configuration names."""
     _require_line_feeds(config or pathlib.Path("~/.ssh/config").expanduser())
     chain = [_settings(destination, config)]
@@ -69,7 +69,7 @@ def _settings(destination: str, config: pathlib.Path | None) -> Settings:
     return dict(settings)
 
 
-def _hop(settings: Settings, identity: pathlib.Path | None) -> ssh.Hop:
+def _hop(settings: Settings, identity: pathlib.Path | None) -> logins.Hop:
     address, port, user = (settings[name][0] for name in ("hostname", "port", "user"))
     tokens = {"%r": user, "%h": address, "%p": port, "%d": "~", "%%": "%"}
     named = (
@@ -88,13 +88,13 @@ def _hop(settings: Settings, identity: pathlib.Path | None) -> ssh.Hop:
         raise SluiceError(
             f"{address} is not in known_hosts, as StrictHostKeyChecking requires. Add its key."
         )
-    return ssh.Hop(address, int(port), user, keys, known)
+    return logins.Hop(address, int(port), user, keys, known)
 
 
 def _usable_key(file: pathlib.Path) -> str | None:
-    with contextlib.suppress(OSError, ssh.SshError), file.open("rb") as stream:
-        key = ssh.tidy_key(stream.read(_MAX_KEY_BYTES))
-        ssh.load_private_key(key)
+    with contextlib.suppress(OSError, logins.SshError), file.open("rb") as stream:
+        key = logins.tidy_key(stream.read(_MAX_KEY_BYTES))
+        logins.load_private_key(key)
         return key
     return None
 
@@ -105,7 +105,7 @@ def _known_keys(settings: Settings, name: str) -> tuple[str, ...]:
     files = [pathlib.Path(file).expanduser() for files in lists for file in files.split()]
     readable = [file for file in files if file.is_file() and os.access(file, os.R_OK)]
     texts = [file.read_text("utf-8-sig", errors="replace") for file in readable]
-    return tuple(ssh.known_keys(name, "\n".join(texts)))
+    return tuple(logins.known_keys(name, "\n".join(texts)))
 
 
 def _run(*argv: str) -> subprocess.CompletedProcess[str]:

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import paramiko
 
-from sluice import ssh
-from sluice.resources.kinds import Json
-from slurm_bridge import wellknown
+from sluice.core.remote import logins
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol import wellknown
 
 _MAX_BYTES = 1 << 20
 _WINDOW_BYTES = 8 << 20
@@ -36,7 +36,9 @@ class Program:
             if not byte or len(seen) > _MAX_BYTES:
                 errors = self.channel.makefile_stderr("rb").read(_MAX_BYTES) if not byte else b""
                 cause = " ".join(errors.decode(errors="replace").split())[-400:] or "no answer"
-                raise ssh.SshError("ProgramFailed", f"Cannot run Python on the login node: {cause}")
+                raise logins.SshError(
+                    "ProgramFailed", f"Cannot run Python on the login node: {cause}"
+                )
             seen += byte
         found: Json = json.loads(seen.partition(wellknown.SSH_MARK)[2])
         return found
@@ -44,7 +46,7 @@ class Program:
 
 @contextlib.contextmanager
 def start(
-    login: ssh.Login, python: str, module: types.ModuleType, order: Json, timeout: float
+    login: logins.Login, python: str, module: types.ModuleType, order: Json, timeout: float
 ) -> Iterator[Program]:
     source = f"{inspect.getsource(module)}\nmain({order!r})\n".encode()
     # In a login shell, where a site puts Slurm on the PATH. The model has checked `python`.
@@ -57,7 +59,7 @@ def start(
     watchdog.daemon = True
     watchdog.start()
     try:
-        with login.transport.open_session(_WINDOW_BYTES, timeout=ssh.TIMEOUT) as channel:
+        with login.transport.open_session(_WINDOW_BYTES, timeout=logins.TIMEOUT) as channel:
             channel.settimeout(timeout)
             channel.exec_command(command)
             # If the command has failed already, its own words say more.
@@ -66,7 +68,7 @@ def start(
             yield Program(channel, watchdog)
     except (OSError, EOFError, ValueError, paramiko.SSHException) as error:
         cause = str(error) or "it timed out"
-        raise ssh.SshError(
+        raise logins.SshError(
             "Unreachable", f"The session on the login node failed: {cause}"
         ) from error
     finally:

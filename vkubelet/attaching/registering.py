@@ -6,12 +6,12 @@ import contextlib
 
 import pydantic
 
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.kube.client import ApiError, Client, NotFound
-from sluice.resources import kinds
-from sluice.resources.bridges import Backend, SlurmBridge, SlurmBridgeStatus, SshAccess
-from sluice.resources.kinds import Json, Key
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import ApiError, Client, NotFound
+from sluice.core.resources import kinds
+from sluice.core.resources.bridges import Backend, SlurmBridge, SlurmBridgeStatus, SshAccess
+from sluice.core.resources.kinds import Json, Key
 from vkubelet.attaching.sites import Site
 
 _MANAGER = "sluice-attach"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from sluice import ssh
-from sluice.resources.bridges import Backend
-from sluice.resources.kinds import Json
+from sluice.core.remote import logins
+from sluice.core.resources.bridges import Backend
+from sluice.core.resources.kinds import Json
 from slurm_bridge.login import survey
 from vkubelet.attaching import programs
 
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    hops: list[ssh.Hop]
+    hops: list[logins.Hop]
     facts: Json
     # For each hop, whether known_hosts has its key.
     vouched: Sequence[bool] = ()
@@ -61,12 +61,12 @@ class Site:
         return max(6, int(60 * per_second * _SHARE))
 
 
-def visit(hops: Sequence[ssh.Hop], wait: int, backend: Backend | None = None) -> Site:
+def visit(hops: Sequence[logins.Hop], wait: int, backend: Backend | None = None) -> Site:
     """`wait` is for how many seconds a job that looks at a compute node may queue."""
     chosen = backend or Backend()
     order = {"wait": wait, "pyslurm": chosen.name == "Pyslurm", "url": chosen.url}
     with (
-        ssh.log_in(hops) as login,
+        logins.log_in(hops) as login,
         programs.start(login, "python3", survey, order, wait + 190) as program,
     ):
         return Site(login.hops, program.answer(), [bool(hop.host_keys) for hop in hops], backend)

@@ -12,12 +12,12 @@ from collections.abc import AsyncIterator, Callable
 
 import paramiko
 
-from sluice import ssh
-from sluice.resources.bridges import Backend
-from sluice.resources.kinds import Json
+from sluice.core.remote import logins
+from sluice.core.resources.bridges import Backend
+from sluice.core.resources.kinds import Json
 from slurm_bridge import bundle
-from slurm_bridge.client import BridgeError, Client, Refused
 from slurm_bridge.login import launcher
+from slurm_bridge.protocol.client import BridgeError, Client, Refused
 from slurm_bridge.runner import threads
 from vkubelet.attaching import programs
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class SshRoute:
-    hops: tuple[ssh.Hop, ...]
+    hops: tuple[logins.Hop, ...]
     python: str
     requests_per_minute: int | None
     # Of the bridge's folder in the account's home.
@@ -83,7 +83,7 @@ class SshRoute:
             with (
                 listener,
                 alive,
-                ssh.log_in(self.hops) as login,
+                logins.log_in(self.hops) as login,
                 programs.start(login, self.python, launcher, order, _START_SECONDS) as program,
             ):
                 if (answer := program.answer()).get("status") == "wanted":
@@ -95,7 +95,7 @@ class SshRoute:
                     with listener.accept()[0] as local:
                         listener.close()
                         self._join(local, program.channel, alive)
-        except ssh.SshError as error:
+        except logins.SshError as error:
             denied = error.reason in ("AuthenticationFailed", "HostKeyChanged", "InvalidKey")
             failure = (Refused if denied else BridgeError)(str(error).rstrip("."))
         finally:

@@ -6,10 +6,10 @@ The API server evaluates it alone, so it needs nothing of Sluice to be running.
 import json
 from collections.abc import Iterator
 
-from sluice import names
-from sluice.resources.kinds import Json
-from slurm_bridge import wellknown
-from slurm_bridge.sbatch import table, values
+from sluice.core import names
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.slurm.sbatch import table, values
 from vkubelet.mapping import dialect, other_bridges
 
 _NAME = "sbatch-annotations.sluice.dev"
@@ -25,7 +25,7 @@ _PREFIXES = (*_OWN, names.SLINKY_PREFIX, names.INTERLINK_PREFIX)
 
 
 def render() -> str:
-    header = "# Generated from slurm_bridge/sbatch by hack/generate. Do not edit.\n"
+    header = "# Generated from slurm_bridge/slurm/sbatch by hack/generate. Do not edit.\n"
     common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": _NAME}}
     binding = {"policyName": _NAME, "validationActions": ["Deny"]}
     bodies = [
@@ -102,7 +102,7 @@ def _variables() -> dict[str, str]:
         "word": "variables.key.split('/')[1]",
         "names": "variables.rules.map(k, k.startsWith(variables.prefix), k.split('/')[1])",
         "places": json.dumps(list(range(longest + 1))),
-        # The measure of slurm_bridge.sbatch.checks.nearest.
+        # The measure of slurm_bridge.slurm.sbatch.checks.nearest.
         "likeness": (
             "variables.names.map(n, (size(variables.places.filter(i, i <= size(n) &&\n"
             "('^' + variables.word + '$').contains(('^' + n + '$').substring(i, i + 2)))) +\n"

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from sluice import names
-from slurm_bridge.sbatch import checks, table
-from slurm_bridge.sbatch.checks import BadOption
+from sluice.core import names
+from slurm_bridge.slurm.sbatch import checks, table
+from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import other_bridges
 from vkubelet.translation.inputs import Refusal
 
@@ -19,7 +19,7 @@ class Setting(NamedTuple):
 
 
 @dataclasses.dataclass
-class Wishes:
+class Annotated:
     flavor: str = ""
     interlink: list[Setting] = dataclasses.field(default_factory=list)
     slinky: list[Setting] = dataclasses.field(default_factory=list)
@@ -34,33 +34,33 @@ def setting(name: str, text: str, source: str) -> Setting:
     return Setting(name, {"true": "", "false": None}.get(value.lower(), value), source)
 
 
-def read(annotations: Mapping[str, str]) -> Wishes:
-    wishes = Wishes()
+def read(annotations: Mapping[str, str]) -> Annotated:
+    annotated = Annotated()
     for key, text in annotations.items():
         prefix, slash, suffix = key.lower().partition("/")
         try:
-            _read_one(wishes, prefix + slash, suffix, text.strip())
+            _read_one(annotated, prefix + slash, suffix, text.strip())
         except BadOption as error:
             raise Refusal("InvalidOption", f"Annotation {key}: {error}") from None
-    return wishes
+    return annotated
 
 
-def _read_one(wishes: Wishes, prefix: str, suffix: str, text: str) -> None:
+def _read_one(annotated: Annotated, prefix: str, suffix: str, text: str) -> None:
     key = prefix + suffix
     if prefix == names.SBATCH_PREFIX:
         _require_known(prefix, suffix, table.OPTIONS)
-        wishes.own.append(setting(suffix, text, key))
+        annotated.own.append(setting(suffix, text, key))
     elif prefix == names.INTERLINK_PREFIX:
-        _read_interlink(wishes, suffix, text)
+        _read_interlink(annotated, suffix, text)
     # The old prefix is also that of annotations which Slinky writes.
     elif prefix == names.SLINKY_PREFIX or (
         prefix == names.OLD_SLINKY_PREFIX and suffix in other_bridges.SLINKY_OPTIONS
     ):
         _require_known(prefix, suffix, other_bridges.SLINKY_OPTIONS)
-        _adopt(wishes, wishes.slinky, *other_bridges.from_slinky(suffix, text), key)
+        _adopt(annotated, annotated.slinky, *other_bridges.from_slinky(suffix, text), key)
 
 
-def _read_interlink(wishes: Wishes, suffix: str, text: str) -> None:
+def _read_interlink(annotated: Annotated, suffix: str, text: str) -> None:
     key = names.INTERLINK_PREFIX + suffix
     ignored, refused = other_bridges.INTERLINK_IGNORED, other_bridges.INTERLINK_REFUSED
     known = [*other_bridges.INTERLINK_READ, *ignored, *refused]
@@ -68,18 +68,18 @@ def _read_interlink(wishes: Wishes, suffix: str, text: str) -> None:
     if suffix in refused:
         raise BadOption(f"Sluice does not support it: {refused[suffix]}.")
     if suffix in ignored:
-        wishes.warnings.append(f"Annotation {key} is ignored: {ignored[suffix]}.")
+        annotated.warnings.append(f"Annotation {key} is ignored: {ignored[suffix]}.")
     elif suffix == "flavor":
-        wishes.flavor = text
+        annotated.flavor = text
     else:
         for name, value in other_bridges.from_flags(text):
-            _adopt(wishes, wishes.interlink, name, value, key)
+            _adopt(annotated, annotated.interlink, name, value, key)
 
 
-def _adopt(wishes: Wishes, settings: list[Setting], name: str, value: str, key: str) -> None:
+def _adopt(annotated: Annotated, settings: list[Setting], name: str, value: str, key: str) -> None:
     if other_bridges.is_needless(name):
         objection = table.OPTIONS[name].objection
-        wishes.warnings.append(f"--{name} of annotation {key} is ignored: {objection}.")
+        annotated.warnings.append(f"--{name} of annotation {key} is ignored: {objection}.")
     else:
         settings.append(setting(name, value, key))
 

@@ -5,11 +5,11 @@ import math
 import posixpath
 import re
 
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.resources.kinds import Json
-from slurm_bridge.sbatch import checks, table, values
-from slurm_bridge.sbatch.checks import BadOption
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.resources.kinds import Json
+from slurm_bridge.slurm.sbatch import checks, table, values
+from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import directives, multiples
 from vkubelet.mapping.directives import BadLine, Directive, Remark
 from vkubelet.translation import gpus, sizes

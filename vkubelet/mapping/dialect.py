@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import yaml
 
-from sluice.resources.kinds import Json
+from sluice.core.resources.kinds import Json
 
 _TAG = "tag:yaml.org,2002:"
 # To kubectl these are booleans and numbers.

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from slurm_bridge.sbatch import checks, table
-from slurm_bridge.sbatch.checks import BadOption
-from slurm_bridge.sbatch.table import Argument
+from slurm_bridge.slurm.sbatch import checks, table
+from slurm_bridge.slurm.sbatch.checks import BadOption
+from slurm_bridge.slurm.sbatch.table import Argument
 
 _BLANKS = " \t\v\f\r\n"
 _BY_LETTER = {option.letter: option for option in table.OPTIONS.values() if option.letter}

@@ -4,11 +4,11 @@ import dataclasses
 
 import pydantic
 
-from sluice import names
-from sluice.errors import SluiceError
-from sluice.resources.kinds import Json
-from sluice.resources.pods import PodPolicy
-from slurm_bridge.sbatch import checks
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.core.resources.kinds import Json
+from sluice.core.resources.pods import PodPolicy
+from slurm_bridge.slurm.sbatch import checks
 from vkubelet.mapping import gangs, jobs, manifests, outlines, permissions
 from vkubelet.translation import workloads
 from vkubelet.translation.inputs import Refusal

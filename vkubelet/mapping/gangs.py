@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sluice import names
-from sluice.resources.kinds import Json
-from slurm_bridge import wellknown
-from slurm_bridge.sbatch import checks, values
+from sluice.core import names
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.slurm.sbatch import checks, values
 from vkubelet.translation.inputs import Refusal
 
 _JOB_UID = "batch.kubernetes.io/controller-uid"
@@ -46,7 +46,7 @@ class Gang:
         return set(self.labels) <= _labels(pod).items()
 
 
-class Wish(NamedTuple):
+class MemberOptions(NamedTuple):
     firm: Mapping[str, str]
     # A partition that kube-scheduler happened to pick, and a time limit that a deadline implies.
     loose: Mapping[str, str] = {}
@@ -94,10 +94,10 @@ def place_of(pod: Json, owners: Sequence[Json], gang: Gang) -> tuple[object, ...
     return ([*parts, own].index(own), labels.get(f"{_SET}job-index", "").zfill(12), *within)
 
 
-def merge(wishes: Sequence[Wish]) -> checks.Options:
+def merge(all_asked: Sequence[MemberOptions]) -> checks.Options:
     """Slurm gives each node of a job the same, so that is the most that any pod asks for."""
     merged: checks.Options = {}
-    for name, value in (item for wish in wishes for item in wish.firm.items()):
+    for name, value in (item for asked in all_asked for item in asked.firm.items()):
         other = merged.setdefault(name, value)
         if name in _SIZES:
             # Zero means all that the node has.
@@ -107,9 +107,9 @@ def merge(wishes: Sequence[Wish]) -> checks.Options:
                 f"The gang's pods are one job, but one needs --{name}={other} and another "
                 f"--{name}={value}. Give them all the same."
             )
-    if all(deadlines := [int(wish.loose.get("time", 0)) for wish in wishes]):
+    if all(deadlines := [int(asked.loose.get("time", 0)) for asked in all_asked]):
         merged.setdefault("time", str(max(deadlines)))
-    choosiest = max(wishes, key=lambda wish: ("gres" in wish.firm, "constraint" in wish.firm))
+    choosiest = max(all_asked, key=lambda asked: ("gres" in asked.firm, "constraint" in asked.firm))
     if partition := choosiest.loose.get("partition"):
         merged.setdefault("partition", partition)
     return merged

@@ -4,12 +4,12 @@ import dataclasses
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from sluice import names
-from sluice.resources.kinds import Json
-from sluice.resources.pods import PodPolicy, SbatchRules
-from slurm_bridge.sbatch import checks, values
-from slurm_bridge.sbatch import gangs as gang_options
-from slurm_bridge.sbatch.checks import BadOption
+from sluice.core import names
+from sluice.core.resources.kinds import Json
+from sluice.core.resources.pods import PodPolicy, SbatchRules
+from slurm_bridge.slurm.sbatch import checks, values
+from slurm_bridge.slurm.sbatch import gangs as gang_options
+from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import annotations, gangs, permissions, selections
 from vkubelet.mapping.annotations import Setting
 from vkubelet.translation import gpus, sizes
@@ -52,12 +52,12 @@ class Job:
             return gang_options.complete({}, self.options, self.gang.size)
         return checks.complete({}, self.options)
 
-    def wish(self, spec: Json) -> gangs.Wish:
+    def as_member(self, spec: Json) -> gangs.MemberOptions:
         """As one of a group, whose pods must agree."""
         placed = "affinity" in spec or names.PARTITION_LABEL in spec.get("nodeSelector", {})
         sources, firm = (_DEADLINE,) if placed else (_DEADLINE, _NODE), self.options
         loose = {k: firm.pop(k) for k, item in self.settings.items() if item.source in sources}
-        return gangs.Wish(firm, loose)
+        return gangs.MemberOptions(firm, loose)
 
     def overlay(self, layer: Sequence[Setting]) -> None:
         checks.require_no_rivals(item.name for item in layer if item.value is not None)
@@ -72,13 +72,15 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
     """`owners` are the pod's workloads, the nearest first."""
     spec, namespace = pod["spec"], pod["metadata"]["namespace"]
     rules, selection = policy.sbatch_of(namespace), selections.read(spec, place.node)
-    wishes = [
+    annotated = [
         annotations.read(body["metadata"].get("annotations", {}))
         for body in (*reversed(owners), pod)
     ]
-    asked = [setting for item in wishes for setting in (*item.interlink, *item.slinky, *item.own)]
+    asked = [
+        setting for item in annotated for setting in (*item.interlink, *item.slinky, *item.own)
+    ]
     permissions.require_allowed(asked, rules, namespace)
-    job = Job(warnings=[warning for item in wishes for warning in item.warnings])
+    job = Job(warnings=[warning for item in annotated for warning in item.warnings])
     job.uncounted = permissions.uncounted(asked, rules)
     job.gang, job.mpi = gangs.of(pod, owners), gangs.mpi_of(pod, owners)
     if job.mpi and not job.gang:
@@ -92,13 +94,13 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
         partition,
         permissions.preset(rules.defaults, "defaults"),
         partition if selection.steers or wanted else [],
-        _flavor([item.flavor for item in wishes], rules),
+        _flavor([item.flavor for item in annotated], rules),
         _priority(spec, rules),
         _time_limit(spec, owners),
-        *(item.interlink for item in wishes),
+        *(item.interlink for item in annotated),
         sized,
-        *(item.slinky for item in reversed(wishes)),
-        *(item.own for item in wishes),
+        *(item.slinky for item in reversed(annotated)),
+        *(item.own for item in annotated),
     ]
     try:
         for layer in layers:

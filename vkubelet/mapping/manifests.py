@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from sluice.errors import SluiceError
-from sluice.resources.kinds import Json
+from sluice.core.errors import SluiceError
+from sluice.core.resources.kinds import Json
 from vkubelet.mapping import dialect
 
 MAX_BYTES = 4 << 20

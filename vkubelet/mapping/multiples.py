@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_bridge import wellknown
-from slurm_bridge.sbatch import values
-from slurm_bridge.sbatch.checks import BadOption
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.slurm.sbatch import values
+from slurm_bridge.slurm.sbatch.checks import BadOption
 
 # Kubernetes' limit for a Job that counts failures by index.
 MAX_TASKS = 100_000

@@ -5,9 +5,9 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from sluice import names
-from slurm_bridge.sbatch import table, values
-from slurm_bridge.sbatch.checks import BadOption
+from sluice.core import names
+from slurm_bridge.slurm.sbatch import table, values
+from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import directives
 from vkubelet.translation import sizes
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field, StrictInt, StrictStr
 
-from sluice.resources.base import Model
+from sluice.core.resources.base import Model
 from vkubelet.translation import sizes
 
 

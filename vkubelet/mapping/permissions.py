@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from sluice.resources.pods import SbatchRules
-from slurm_bridge.sbatch import checks, table
-from slurm_bridge.sbatch.checks import BadOption
+from sluice.core.resources.pods import SbatchRules
+from slurm_bridge.slurm.sbatch import checks, table
+from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import annotations
 from vkubelet.mapping.annotations import Setting
 from vkubelet.translation.inputs import Refusal

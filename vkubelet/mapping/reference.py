@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from slurm_bridge.sbatch import table
+from slurm_bridge.slurm.sbatch import table
 from vkubelet.mapping import other_bridges
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -6,10 +6,10 @@ the partition, and Slurm must then find the node. A label that must be absent ne
 
 from typing import NamedTuple
 
-from sluice import names
-from sluice.resources import scheduling
-from sluice.resources.kinds import Json
-from slurm_bridge import wellknown
+from sluice.core import names
+from sluice.core.resources import scheduling
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol import wellknown
 from vkubelet.translation.inputs import Refusal
 
 _MAX_ALTERNATIVES = 64

@@ -5,10 +5,12 @@ import hashlib
 import posixpath
 from typing import Any
 
-from sluice import names
-from sluice.resources.kinds import Json
-from slurm_bridge.runner import environment, images, shapes
+from sluice.core import names
+from sluice.core.resources.kinds import Json
+from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
+from slurm_bridge.runner.inputs import environment
+from slurm_bridge.runner.sandbox import images
 from vkubelet.translation import gpus, registries, sizes, support, variables
 from vkubelet.translation.inputs import Inputs, Missing
 

@@ -3,7 +3,7 @@
 import math
 import re
 
-from sluice.resources.kinds import Json
+from sluice.core.resources.kinds import Json
 from slurm_bridge.runner import shapes
 from vkubelet.translation import sizes
 from vkubelet.translation.inputs import Missing

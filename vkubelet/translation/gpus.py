@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from sluice.resources.kinds import Json
+from sluice.core.resources.kinds import Json
+from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import shapes
-from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.translation import sizes
 from vkubelet.translation.inputs import Refusal
 

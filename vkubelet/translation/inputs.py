@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from sluice.resources.kinds import Json, Kind
+from sluice.core.resources.kinds import Json, Kind
 
 
 class Missing(Exception):

@@ -6,8 +6,8 @@ import fnmatch
 import json
 import re
 
-from sluice.resources import kinds
-from sluice.resources.kinds import Json
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json
 from vkubelet.translation.inputs import Inputs
 
 Login = tuple[str, str]

@@ -2,8 +2,8 @@
 
 import math
 
-from sluice.resources.kinds import Json
-from sluice.resources.scheduling import quantity as quantity
+from sluice.core.resources.kinds import Json
+from sluice.core.resources.scheduling import quantity as quantity
 
 # The runner and Apptainer count towards the job's memory too.
 LEAST_MEMORY_MIB = 64

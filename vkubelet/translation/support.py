@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from sluice import names
-from sluice.resources.kinds import Json
+from sluice.core import names
+from sluice.core.resources.kinds import Json
 from vkubelet.translation import gpus
 
 _POD_FIELDS = {

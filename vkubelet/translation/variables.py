@@ -2,8 +2,8 @@
 
 import base64
 
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Kind
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Kind
 from slurm_bridge.runner import shapes
 from vkubelet.translation import downward
 from vkubelet.translation.inputs import Inputs, Missing

@@ -2,10 +2,11 @@
 
 import posixpath
 
-from sluice.resources import kinds
-from sluice.resources.kinds import Json, Kind
-from sluice.resources.pods import SharedPath
-from slurm_bridge.runner import shapes, shared_paths
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Json, Kind
+from sluice.core.resources.pods import SharedPath
+from slurm_bridge.runner import shapes
+from slurm_bridge.runner.inputs import shared_paths
 from vkubelet.translation import downward, sizes
 from vkubelet.translation.inputs import Inputs, Missing, Refusal
 

@@ -3,11 +3,11 @@
 import dataclasses
 import json
 
-from sluice import clock, names
-from sluice.resources.kinds import Json
-from sluice.resources.pods import ANY_NAMESPACE, PodPolicy
+from sluice.core import clock, names
+from sluice.core.resources.kinds import Json
+from sluice.core.resources.pods import ANY_NAMESPACE, PodPolicy
+from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats, shapes
-from slurm_bridge.v1 import bridge_pb2 as pb
 from vkubelet.translation import containers, registries, sizes, support, variables, volumes
 from vkubelet.translation.inputs import Inputs, Missing, Refusal
 

@@ -11,20 +11,26 @@ from balancer.model import (
     Lease,
     Policy,
     Proposal,
+    ProposalKind,
     Side,
     Site,
     Snapshot,
     State,
     Vm,
     VmState,
-    Wish,
     Work,
 )
 from tests.unit.balancer.strategies import GROUPS, NOW, size
 
 NAMES = [f"h{index}" for index in range(12)]
 _AGES = [NOW, NOW - 1000, -math.inf, -math.inf]
-_WISHES = [*Wish, Wish.SUSPEND, Wish.MIGRATE, Wish.MIGRATE, Wish.POWER_OFF]
+_WISHES = [
+    *ProposalKind,
+    ProposalKind.SUSPEND,
+    ProposalKind.MIGRATE,
+    ProposalKind.MIGRATE,
+    ProposalKind.POWER_OFF,
+]
 _VM_STATES = {
     State.OFF: [VmState.UNMADE, VmState.UNMADE, VmState.SUSPENDED],
     State.UNAVAILABLE: [VmState.RUNNING, VmState.RUNNING, VmState.SUSPENDED, VmState.FAILED],

@@ -9,12 +9,12 @@ from balancer.model import (
     Host,
     Policy,
     Proposal,
+    ProposalKind,
     Running,
     Side,
     Size,
     Snapshot,
     State,
-    Wish,
     Work,
 )
 
@@ -62,7 +62,7 @@ def snapshots(draw):
 proposals = st.lists(
     st.builds(
         Proposal,
-        wish=st.sampled_from(Wish),
+        wish=st.sampled_from(ProposalKind),
         rule=st.just("any"),
         group=st.sampled_from([*GROUPS, "nowhere"]),
         count=st.integers(-1, 4) | st.just(10**12),

@@ -8,12 +8,12 @@ from balancer.model import (
     Host,
     Policy,
     Proposal,
+    ProposalKind,
     Running,
     Side,
     Snapshot,
     State,
     Verb,
-    Wish,
     Work,
 )
 from tests.unit.balancer.strategies import NOW, size
@@ -182,7 +182,7 @@ def test_hosts_go_to_sleep_by_way_of_the_pool_unless_work_wants_them():
 
 def test_packing_empties_one_host_whose_pods_fit_on_the_busy_others():
     hosts = [serving("a", "web", 2), serving("b", "web", 5), serving("c", "web")]
-    anywhere, pack = {"web": frozenset("abc")}, Proposal(Wish.PACK, "night", "web")
+    anywhere, pack = {"web": frozenset("abc")}, Proposal(ProposalKind.PACK, "night", "web")
     running = {host.name: [Running("pod", host.used, where=anywhere)] for host in hosts[:2]}
     assert moved(pool(hosts[:2], running=running), pack) == [("a", Verb.RELEASE)]
     # Evicted pods would only go to the idle host, so that goes first, or nothing does.
@@ -190,11 +190,14 @@ def test_packing_empties_one_host_whose_pods_fit_on_the_busy_others():
     assert moved(pool([*hosts[:2], serving("c", "web", fixed=True)], running=running), pack) == []
     newcomer = serving("c", "web", 8, moved_at=NOW)
     assert moved(pool([*hosts[:2], newcomer], running=running), pack) == []
-    assert "never move" in said(pool(hosts), Proposal(Wish.PACK, "night", "batch"))
+    assert "never move" in said(pool(hosts), Proposal(ProposalKind.PACK, "night", "batch"))
 
 
 def test_packing_leaves_more_than_the_spare_room_so_that_the_next_pod_undoes_nothing():
-    hosts, pack = [serving(name, "web") for name in "abc"], Proposal(Wish.PACK, "night", "web")
+    hosts, pack = (
+        [serving(name, "web") for name in "abc"],
+        Proposal(ProposalKind.PACK, "night", "web"),
+    )
     assert len(moved(pool(hosts, web={"spare": 1}), pack)) == 1
     assert moved(pool(hosts[:2], web={"spare": 1}), pack) == []
 

@@ -6,22 +6,23 @@ import dataclasses
 
 import pytest
 
-from balancer import model
-from balancer.live import controller, feeds, inventory, observing, reporting, states
+from balancer import controller, model
+from balancer.live import feeds, inventory, observing, reporting, states
 from balancer.live.memory import Memory
 from balancer.live.rulebooks import Rulebook
-from balancer.live.seats import Use
+from balancer.live.sides import Use
 from balancer.model import Snapshot, State, Wait
-from capi_provider.pool import evicting, requests
-from capi_provider.slurm.members import Member
-from sluice import clock, names
-from sluice.control.runtime import Runtime, Scope
-from sluice.kube.mirrors import Mirror
-from sluice.resources import kinds
-from sluice.resources.balancers import Balancer, BalancerStatus
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Key
-from tests.unit import builders, test_moves
+from capi_provider.members import Member
+from sluice.core import clock, names
+from sluice.core.control.runtime import Runtime, Scope
+from sluice.core.kube.mirrors import Mirror
+from sluice.core.resources import kinds
+from sluice.core.resources.balancers import Balancer, BalancerStatus
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Key
+from sluice.moves import evicting, requests
+from tests.unit import builders
+from tests.unit.sluice.moves import test_moves
 
 NOW = 2_000_000_000
 BUSY, IDLE, CLOSED = Use(True, jobs=1), Use(True), Use(False)

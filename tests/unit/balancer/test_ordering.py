@@ -5,20 +5,22 @@ import copy
 
 import pytest
 
-from balancer.live import controller, feeds, observing
+from balancer import controller
+from balancer.live import feeds, observing
 from balancer.model import VmState
-from capi_provider.slurm.spares import Spares
-from sluice import clock, names
-from sluice.control.runtime import Runtime, Scope
-from sluice.kube.client import ApiError
-from sluice.resources.balancers import Balancer
-from sluice.resources.hosts import Host
-from sluice.resources.kinds import Key
-from slurm_bridge.server import demand
-from slurm_bridge.v1 import bridge_pb2 as pb
+from capi_provider.controlplane.spares import Spares
+from sluice.core import clock, names
+from sluice.core.control.runtime import Runtime, Scope
+from sluice.core.kube.client import ApiError
+from sluice.core.resources.balancers import Balancer
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Key
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server.nodes import demand
 from tests.support import merged
-from tests.unit import builders, fake_api, test_moves
+from tests.unit import builders, fake_api
 from tests.unit.balancer.test_sides import JOB
+from tests.unit.sluice.moves import test_moves
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 LONG_AGO = "2020-01-01T00:00:00Z"

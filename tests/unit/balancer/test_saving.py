@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from balancer import saving
 from balancer.deciding import decide
 from balancer.model import Group, Host, Running, Side, Size, Snapshot, State, Work
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 from tests.unit.balancer import sited, strategies
 
 SITED = st.integers(0, 999).map(lambda seed: sited.case(seed)[0])

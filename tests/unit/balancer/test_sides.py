@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from balancer.live import batch, constraints, nodes, pods
-from balancer.live.seats import Seat
+from balancer.live.sides import LiveGroup
 from balancer.live.workers import Workers
 from balancer.model import Side, Size
-from capi_provider.slurm.members import Member
-from sluice.resources.balancers import GroupTerms
-from sluice.resources.controlplane import Partition
-from sluice.resources.hosts import Host
-from slurm_bridge.server import demand
+from capi_provider.members import Member
+from sluice.core.resources.balancers import GroupTerms
+from sluice.core.resources.controlplane import Partition
+from sluice.core.resources.hosts import Host
+from slurm_bridge.server.nodes import demand
 
 JOB = dict.fromkeys(demand.JOB_FIELDS, "") | {
     "JobArrayID": "7",
@@ -47,7 +47,7 @@ def seat(name, side, template, machines=(), notes=None):
     deployment = {"metadata": {"annotations": notes or {}}, "spec": {"template": {"spec": {}}}}
     bootstrap = {"metadata": {"name": name}, "spec": {"template": {"spec": template}}}
     members = {host: Member({"status": {"nodeRef": {"name": host}}}) for host in machines}
-    return Seat(GroupTerms(name=name, max=9), side, deployment, bootstrap, hosts, members)
+    return LiveGroup(GroupTerms(name=name, max=9), side, deployment, bootstrap, hosts, members)
 
 
 def waiting(*others, **fields):

@@ -5,7 +5,18 @@ import dataclasses
 import pytest
 
 from balancer.deciding import decide
-from balancer.model import Host, Hypervisor, Lease, Proposal, Site, State, Verb, Vm, VmState, Wish
+from balancer.model import (
+    Host,
+    Hypervisor,
+    Lease,
+    Proposal,
+    ProposalKind,
+    Site,
+    State,
+    Verb,
+    Vm,
+    VmState,
+)
 from tests.unit.balancer import test_deciding
 from tests.unit.balancer.strategies import NOW, size
 from tests.unit.balancer.test_deciding import free, jobs, moved, off, said, serving, work
@@ -145,7 +156,7 @@ def test_no_leased_host_and_no_hypervisor_with_a_guest_is_moved_or_switched_off(
 
 def test_two_proposals_do_not_pass_a_vm_back_and_forth():
     hypervisors = [Hypervisor(name, "dear", size(8)) for name in "xy"]
-    proposals = [Proposal(Wish.MIGRATE, "r", hypervisor=name) for name in "xy"]
+    proposals = [Proposal(ProposalKind.MIGRATE, "r", hypervisor=name) for name in "xy"]
     for on, expected in (("y", [("v", "x")]), ("x", [])):
         snapshot = pool([vm("v", "dear", own=False, on=on)], hypervisors=hypervisors)
         assert moved(snapshot, *proposals) == expected
@@ -154,13 +165,17 @@ def test_two_proposals_do_not_pass_a_vm_back_and_forth():
 @pytest.mark.parametrize(
     ("wish", "host", "words"),
     [
-        (Wish.SUSPEND, free("v"), "v is no VM"),
-        (Wish.RESUME, asleep("v", "other", own=False), "which spec.sites lacks"),
-        (Wish.RESUME, asleep("v", "dear", lease="a/over"), "lease a/over is not active"),
-        (Wish.MIGRATE, vm("v", "cheap", own=False), "site cheap has no hypervisor y"),
-        (Wish.MIGRATE, vm("v", "dear", own=False, takes=size(9)), "that is full"),
-        (Wish.MIGRATE, vm("v", "dear", own=False, moved_at=NOW), "too recently"),
-        (Wish.MIGRATE, vm("v", "dear", State.SERVING, group="web", jobs=1), "neither free nor"),
+        (ProposalKind.SUSPEND, free("v"), "v is no VM"),
+        (ProposalKind.RESUME, asleep("v", "other", own=False), "which spec.sites lacks"),
+        (ProposalKind.RESUME, asleep("v", "dear", lease="a/over"), "lease a/over is not active"),
+        (ProposalKind.MIGRATE, vm("v", "cheap", own=False), "site cheap has no hypervisor y"),
+        (ProposalKind.MIGRATE, vm("v", "dear", own=False, takes=size(9)), "that is full"),
+        (ProposalKind.MIGRATE, vm("v", "dear", own=False, moved_at=NOW), "too recently"),
+        (
+            ProposalKind.MIGRATE,
+            vm("v", "dear", State.SERVING, group="web", jobs=1),
+            "neither free nor",
+        ),
     ],
 )
 def test_a_proposal_for_a_vm_is_checked(wish, host, words):

@@ -11,12 +11,13 @@ import typer.testing
 import simulator as sim
 from simulator import studies
 from simulator.clusters import fences, snapshots, sweeping
-from sluice import extras
-from sluice.errors import SluiceError
-from sluice_cli import main
+from sluice.cli import main
+from sluice.core import extras
+from sluice.core.errors import SluiceError
+from tests.support import ROOT
 from tests.unit.simulator.test_inputs import SWF
 
-EXAMPLES = pathlib.Path(__file__).parents[3] / "examples/simulator"
+EXAMPLES = ROOT / "examples/simulator"
 CONTINUUM = EXAMPLES / "continuum.yaml"
 
 
@@ -120,7 +121,7 @@ def test_the_pool_example_moves_hosts():
 
 
 def test_other_commands_do_not_import_the_simulator():
-    code = "import sys, sluice_cli.main; print({'simulator', 'numba'} & set(sys.modules))"
+    code = "import sys, sluice.cli.main; print({'simulator', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

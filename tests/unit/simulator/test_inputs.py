@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import simulator as sim
 from simulator.inputs import distributions, scanning
 from simulator.model import CPU, GPUS, MEMORY
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 REST = " -1 1 1 1 -1 -1 -1 -1 -1\n"
 SWF = "; MaxNodes: 2\n; MaxProcs: 8\n" + "".join(

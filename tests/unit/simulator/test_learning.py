@@ -8,8 +8,9 @@ import pettingzoo.test
 import pytest
 
 import simulator as sim
-from simulator.learning import bidding, environments, rewards
-from sluice.errors import SluiceError
+from simulator.bidding import scheduler
+from simulator.learning import environments, rewards
+from sluice.core.errors import SluiceError
 from tests.unit.simulator.test_command import CONTINUUM
 
 SETTINGS = sim.Settings.read([CONTINUUM]).updated({"workload_tasks": 8})
@@ -58,12 +59,15 @@ def test_rewards(mix, expected):
 def test_a_saved_model_places_pods(tmp_path):
     # The higher bid goes with a share of the cluster's CPU above one half.
     layers = [([[0, 1, 0]], [0]), ([[1]], [0]), ([[0], [1]], [0.01, 0])]
-    model = bidding.Bidders(["cpu"], [(np.float32(w), np.float32(b)) for w, b in layers])
+    model = scheduler.Bidders(["cpu"], [(np.float32(w), np.float32(b)) for w, b in layers])
     (path := tmp_path / "m.safetensors").write_bytes(model.to_bytes())
     nodes = [sim.Node("a", 1000), sim.Node("b", 8000), sim.Node("c", 1000)]
     scenario = sim.Scenario(nodes, sim.Workload.of(range(5), 9, cpu=500), sim.Policy(path))
     assert sim.simulate(scenario).shares["node"].tolist() == [1] * 5
-    for content in (pickle.dumps(model), bidding.Bidders(["cpu", "mem"], model.layers).to_bytes()):
+    for content in (
+        pickle.dumps(model),
+        scheduler.Bidders(["cpu", "mem"], model.layers).to_bytes(),
+    ):
         path.write_bytes(content)
         with pytest.raises(SluiceError, match="it is not a model"):
             sim.simulate(scenario)

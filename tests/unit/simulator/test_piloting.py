@@ -6,10 +6,10 @@ import pytest
 
 import simulator as sim
 from balancer import deciding
-from balancer.model import Proposal, Side, State, Wish
+from balancer.model import Proposal, ProposalKind, Side, State
 from balancer.simulating import piloting, replaying, staging
-from sluice.errors import SluiceError
-from sluice.resources.balancers import BalancerSpec
+from sluice.core.errors import SluiceError
+from sluice.core.resources.balancers import BalancerSpec
 from tests.unit.balancer import promises, strategies
 from tests.unit.simulator.test_command import EXAMPLES, sluice_sim
 
@@ -65,7 +65,9 @@ def test_the_budget_renews_after_an_hour():
 
 def test_proposals_see_the_clock():
     def at_nine(snapshot):
-        return [Proposal(Wish.KEEP, "morning", "web", 1)] * (snapshot.now % 86400 >= 9 * 3600)
+        return [Proposal(ProposalKind.KEEP, "morning", "web", 1)] * (
+            snapshot.now % 86400 >= 9 * 3600
+        )
 
     result = run([sim.Side.FREE], [(10 * 3600, 10, POD)], propose=at_nine)
     assert (result.changes[-1].time, result.waits[0]) == (9 * 3600 + 20, 0)

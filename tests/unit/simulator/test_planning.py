@@ -10,8 +10,8 @@ import simulator as sim
 from balancer import saving
 from balancer.model import Size, State
 from balancer.simulating import additions, planning, requesting
-from sluice.errors import SluiceError
-from sluice_cli import main
+from sluice.cli import main
+from sluice.core.errors import SluiceError
 from tests.unit.simulator.pools import busy, free, snapshot, work
 
 MOVE = sim.Delays().to_slurm

@@ -6,7 +6,7 @@ import pytest
 import simulator as sim
 from simulator import Action, Node, Side, Verb
 from simulator.outputs import statistics
-from sluice.errors import SluiceError
+from sluice.core.errors import SluiceError
 
 
 def starts(result):

@@ -9,8 +9,8 @@ import simulator as sim
 from balancer import deciding
 from balancer.model import State
 from balancer.simulating import reviewing, staging, vetoing
-from sluice import extras
-from sluice.errors import SluiceError
+from sluice.core import extras
+from sluice.core.errors import SluiceError
 from tests.unit.simulator.pools import NOW, busy, free, snapshot, work
 
 MOVE = sim.Delays().to_slurm

@@ -1,11 +1,11 @@
 """A small pool with the demo's groups."""
 
 import datetime
-import pathlib
 
 from balancer.model import Group, Host, Running, Side, Size, Snapshot, State, Work
+from tests.support import ROOT
 
-EXAMPLES = pathlib.Path(__file__).parents[4] / "examples" / "rules"
+EXAMPLES = ROOT / "examples" / "rules"
 BATCH, WEB = "hpc-compute", "cloud-workers"
 
 

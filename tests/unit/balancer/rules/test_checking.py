@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from balancer import saving
 from balancer.rules import files, trials
-from sluice.errors import SluiceError
-from sluice_cli import rules
+from sluice.cli import rules
+from sluice.core.errors import SluiceError
 from tests.unit.balancer.rules import pools
 from tests.unit.balancer.rules.pools import BATCH, free, job, moment, pool, serving
 

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from balancer.rules import engine, process, source
+from tests.support import ROOT
 from tests.unit.balancer.rules.pools import pool
 
-ROOT = pathlib.Path(__file__).parents[4]
 ATTEMPTS = """
 import ctypes, json, os, resource, socket, struct, sys
 from balancer.rules import confinement

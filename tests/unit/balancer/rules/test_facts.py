@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from balancer.model import Proposal, Wish
+from balancer.model import Proposal, ProposalKind
 from balancer.rules import engine, facts, needs, process, proposals, source
 from tests.unit.balancer.rules import pools
 from tests.unit.balancer.rules.pools import BATCH, WEB, free, job, pool, serving
@@ -59,30 +59,32 @@ def test_each_wish_can_be_proposed_and_comes_in_the_order_of_the_rules():
     """
     with engine.Rules(text) as rules:
         assert rules.propose(POOL) == [
-            Proposal(Wish.KEEP, "racks", "web", 1, {"gpu"}),
-            Proposal(Wish.KEEP, "racks", "web", 1, {"b", "c"}),
-            Proposal(Wish.HOLD, "moves", hosts={"b", "c"}),
-            Proposal(Wish.KEEP, "moves", "web", 1, {"b"}),
-            Proposal(Wish.KEEP, "moves", "web", 1, {"c"}),
-            Proposal(Wish.CAP, "rest", "a", 3),
-            Proposal(Wish.IGNORE, "rest", work="job 1"),
-            Proposal(Wish.KEEP, "rest", "c", 2),
-            Proposal(Wish.PACK, "rest", "b"),
-            Proposal(Wish.POWER_OFF, "rest"),
-            Proposal(Wish.POWER_ON, "rest", hosts=frozenset()),
-            Proposal(Wish.MIGRATE, "vms", hosts={"v"}, hypervisor="x"),
-            Proposal(Wish.MIGRATE, "vms", hosts={"w"}, hypervisor="y"),
-            Proposal(Wish.RESUME, "vms", hosts={"v"}),
-            Proposal(Wish.SUSPEND, "vms"),
+            Proposal(ProposalKind.KEEP, "racks", "web", 1, {"gpu"}),
+            Proposal(ProposalKind.KEEP, "racks", "web", 1, {"b", "c"}),
+            Proposal(ProposalKind.HOLD, "moves", hosts={"b", "c"}),
+            Proposal(ProposalKind.KEEP, "moves", "web", 1, {"b"}),
+            Proposal(ProposalKind.KEEP, "moves", "web", 1, {"c"}),
+            Proposal(ProposalKind.CAP, "rest", "a", 3),
+            Proposal(ProposalKind.IGNORE, "rest", work="job 1"),
+            Proposal(ProposalKind.KEEP, "rest", "c", 2),
+            Proposal(ProposalKind.PACK, "rest", "b"),
+            Proposal(ProposalKind.POWER_OFF, "rest"),
+            Proposal(ProposalKind.POWER_ON, "rest", hosts=frozenset()),
+            Proposal(ProposalKind.MIGRATE, "vms", hosts={"v"}, hypervisor="x"),
+            Proposal(ProposalKind.MIGRATE, "vms", hosts={"w"}, hypervisor="y"),
+            Proposal(ProposalKind.RESUME, "vms", hosts={"v"}),
+            Proposal(ProposalKind.SUSPEND, "vms"),
         ]
-    assert {*proposals.TEMPLATES} == {*Wish, "move"}
+    assert {*proposals.TEMPLATES} == {*ProposalKind, "move"}
 
 
 def test_users_text_stays_text():
     names = ['")) (assert (power-off)) (("', "a\\", "; é😀\n", "all", "?x", "%s%n", "TRUE", "1"]
     with engine.Rules("(defrule r (work (name ?n)) => (assert (ignore (work ?n))))") as rules:
         found = rules.propose(pool(HOSTS, [job(name, HOSTS) for name in [*names, "a\0b\ud800"]]))
-    assert found == [Proposal(Wish.IGNORE, "r", work=name) for name in sorted([*names, "a?b?"])]
+    assert found == [
+        Proposal(ProposalKind.IGNORE, "r", work=name) for name in sorted([*names, "a?b?"])
+    ]
 
 
 def test_no_call_learns_from_an_earlier_one():

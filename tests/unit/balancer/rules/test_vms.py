@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from balancer import saving
 from balancer.model import Host, Hypervisor, Lease, Site, Size, State, Vm, VmState
 from balancer.rules import engine
-from sluice_cli import rules
+from sluice.cli import rules
 from tests.unit.balancer.rules import pools
 from tests.unit.balancer.rules.pools import BATCH, free, serving
 

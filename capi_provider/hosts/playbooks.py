@@ -1,0 +1,139 @@
+"""Sends requests to the agent on a host, through ansible-runner."""
+
+import asyncio
+import base64
+import concurrent.futures
+import contextlib
+import functools
+import json
+import os
+import pathlib
+import shlex
+import shutil
+import sysconfig
+import tempfile
+import threading
+
+import ansible_runner
+
+from sluice import agent
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client
+from sluice.core.remote.logins import SshError
+from sluice.core.remote.ssh import Target
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Json, Key
+from slurm_bridge import archives
+
+_PLAYBOOK = pathlib.Path(__file__).parents[1] / "ansible/host.yaml"
+_TIMEOUT = 900
+_PREFIX = "run-"
+_LONGEST_ITEM = 300
+
+
+class Agents:
+    def __init__(self, work_dir: pathlib.Path, parallel: int) -> None:
+        self._work_dir = work_dir
+        # Its own threads: a pool shared with other work would starve that work silently.
+        self._pool = concurrent.futures.ThreadPoolExecutor(parallel, "ansible")
+        self._closing = threading.Event()
+        work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A manager that was killed leaves keys here.
+        for stale in work_dir.glob(f"{_PREFIX}*"):
+            shutil.rmtree(stale, ignore_errors=True)
+
+    def close(self) -> None:
+        """End the playbooks. What they started on the hosts goes on."""
+        self._closing.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    async def ask(self, target: Target, request: Json) -> Json:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._pool, self._play, target, request
+        )
+
+    def _play(self, target: Target, request: Json) -> Json:
+        results: list[Json] = []
+
+        def collect(event: Json) -> bool:
+            if event.get("event", "").startswith("runner_on_") and "res" in event["event_data"]:
+                results.append(event["event_data"]["res"])
+            return False  # Keeps the event off the disk.
+
+        with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=self._work_dir) as name:
+            folder = pathlib.Path(name)
+            (folder / "inventory.json").write_text(json.dumps(_inventory(target, request)))
+            run = ansible_runner.run(
+                private_data_dir=name,
+                playbook=str(_PLAYBOOK),
+                inventory=str(folder / "inventory.json"),
+                envvars=_environment(target, folder),
+                settings={"pexpect_timeout": 1},
+                event_handler=collect,
+                cancel_callback=self._closing.is_set,
+                timeout=_TIMEOUT,
+                quiet=True,
+                suppress_env_files=True,
+            )
+            if results and "reply" in results[-1]:
+                reply: Json = json.loads(base64.b64decode(results[-1]["reply"]))
+                return reply
+            with run.stdout as output:
+                cause = results[-1].get("msg") if results else output.read()[-300:]
+        reason = "Unreachable" if results and results[-1].get("unreachable") else "AgentFailed"
+        raise SshError(reason, f"Ansible failed on {target.address}: {cause or run.status}".strip())
+
+
+async def ask_once(api: Client, key: Key, request: Json) -> Json:
+    """For a command, which has no manager's Agents."""
+    body = await api.find(Host.KIND, key)
+    if body is None:
+        raise SluiceError(f"There is no Host {key.name!r}; `sluice host list` shows them.")
+    target = await Target.of(api, Host.model_validate(body))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Agents(pathlib.Path(folder), 1)) as agents,
+    ):
+        return await agents.ask(target, request)
+
+
+def printable(item: str) -> str:
+    """One item of an agent's list. Users name their files and processes as they please."""
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in item)
+    return shown if len(shown) <= _LONGEST_ITEM else f"{shown[:_LONGEST_ITEM]}..."
+
+
+def _inventory(target: Target, request: Json) -> Json:
+    variables = {
+        "ansible_host": target.address,
+        "ansible_port": target.port,
+        "ansible_user": target.user,
+        "ansible_become": target.user != "root",
+        "sluice_python": base64.b64encode(shlex.join(target.python).encode()).decode(),
+        "sluice_program": _program(),
+        "sluice_request": base64.b64encode(json.dumps(request).encode()).decode(),
+    }
+    return {"all": {"hosts": {"host": variables}}}
+
+
+def _environment(target: Target, folder: pathlib.Path) -> dict[str, str]:
+    (folder / "ansible.cfg").touch()
+    return {
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+        "LC_ALL": "C.UTF-8",
+        "ANSIBLE_CONFIG": str(folder / "ansible.cfg"),
+        "ANSIBLE_HOME": str(folder),
+        "ANSIBLE_SSH_ARGS": shlex.join(target.openssh_options(folder)),
+        "ANSIBLE_HOST_KEY_CHECKING": "True",
+        # One connection, and no secret in a file on the host.
+        "ANSIBLE_PIPELINING": "True",
+        "ANSIBLE_NOCOLOR": "True",
+        "ANSIBLE_INVENTORY_ENABLED": "yaml",
+        "ANSIBLE_TIMEOUT": "30",
+    }
+
+
+@functools.cache
+def _program() -> str:
+    archive = archives.pack([agent.__name__, *agent.NEEDS], "sluice.agent.main")
+    return base64.b64encode(archive).decode()

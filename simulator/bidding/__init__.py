@@ -1,0 +1,1 @@
+"""The scheduler whose nodes bid for pods, as it runs once it is trained."""

@@ -1,0 +1,80 @@
+"""`sluice doctor`."""
+
+import asyncio
+import dataclasses
+import itertools
+import json
+import logging
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sluice.cli import options, tables
+from sluice.core import local_lab, shipped
+
+if TYPE_CHECKING:
+    from sluice.doctor.findings import Finding
+
+
+def doctor(
+    output: tables.Output = tables.Format.TABLE,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Only this one's Hosts and clusters.")
+    ] = "",
+    system_namespace: options.SystemNamespace = "sluice-system",
+    timeout: Annotated[
+        int, typer.Option(min=1, max=600, help="The seconds that each check may take.")
+    ] = 15,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Check every link, from the CRDs to Slurm, and say how to mend each.
+
+    It changes nothing. The exit status is 1 if a check fails, and 0 with only warnings.
+    """
+    # The findings tell of each failure.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+    from sluice.core.kube.client import Client
+    from sluice.doctor import examination
+    from sluice.doctor.findings import Verdict
+
+    credentials = options.credentials(kubeconfig)
+    rbac = shipped.CONFIG / "rbac"
+    settings = examination.Settings(namespace, system_namespace, timeout, rbac)
+
+    async def examine() -> list["Finding"]:
+        async with Client(credentials) as api:
+            return await examination.examine(api, settings)
+
+    if local_lab.serves(credentials.server):
+        # The lab's hosts can be reached only from its own network.
+        credentials.server = local_lab.SERVER
+        found = local_lab.run_inside(lambda: asyncio.run(examine()))
+    else:
+        found = asyncio.run(examine())
+    if output is tables.Format.JSON:
+        print(
+            json.dumps({"version": 1, "findings": list(map(dataclasses.asdict, found))}, indent=2)
+        )
+    else:
+        _print(found)
+    raise typer.Exit(any(item.verdict is Verdict.FAILED for item in found))
+
+
+def _print(found: Sequence["Finding"]) -> None:
+    from sluice.doctor.findings import some
+
+    for link, group in itertools.groupby(found, lambda item: item.link):
+        findings = list(group)
+        faults = [item for item in findings if item.problem]
+        if well := {item.subject for item in findings} - {item.subject for item in faults}:
+            print(f"{'ok':8} {link:13} {some(well)}")
+        for item in faults:
+            print(
+                tables.printable(
+                    f"{item.verdict.upper():8} {link:13} {item.subject}: {item.problem}"
+                )
+            )
+            print(tables.printable(f"{'':22} {item.remedy}"))

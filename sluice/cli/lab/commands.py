@@ -1,0 +1,130 @@
+"""`sluice lab`."""
+
+import os
+import pathlib
+from typing import Annotated
+
+import typer
+
+from sluice.cli.lab import sites, vms
+from sluice.core import local_lab
+from sluice.lab import layout
+
+app = typer.Typer(help="A local lab of real parts. Needs root.", no_args_is_help=True)
+
+
+@app.command()
+def up(
+    hosts: Annotated[
+        int | None,
+        typer.Option(min=1, max=layout.MAX_HOSTS, help=f"By default, {layout.DEFAULT_HOSTS}."),
+    ] = None,
+    stock: Annotated[
+        int, typer.Option(min=0, help="How many of them have no Slurm packages installed.")
+    ] = 0,
+    suite: Annotated[
+        str | None,
+        typer.Option(help="Debian's bookworm, trixie (the default) or testing."),
+    ] = None,
+) -> None:
+    """Start the lab, or restart the stopped parts of a running one."""
+    from sluice.lab import lab
+
+    lab.up(hosts, stock, suite and suite.lower())
+    print("The lab is up. Try `sluice lab kubectl get hosts`.")
+
+
+@app.command()
+def down() -> None:
+    """Stop the lab and remove all but its download cache."""
+    from sluice.lab import lab
+
+    lab.down()
+    print("The lab is down.")
+
+
+@app.command()
+def demo(
+    balance: Annotated[
+        bool, typer.Option("--balance", help="Then let a Balancer move Hosts.")
+    ] = False,
+) -> None:
+    """Start the lab, build a Slurm cluster in it, and run a pod there."""
+    from sluice.lab import balancing, demo
+
+    demo.run(balancing.run if balance else None)
+
+
+@app.command()
+def status() -> None:
+    """Show each part of the lab. Fails if one has stopped, but for hosts that are switched off."""
+    from sluice.lab import hosts, lab
+
+    parts = {
+        name: "running" if running else "off" if hosts.is_switched_off(name) else "stopped"
+        for name, running in lab.status().items()
+    }
+    for name, state in parts.items():
+        print(f"{name:<26}{state}")
+    print(f"\nAPI server  {local_lab.published_server()}\nLogs        {layout.LOGS}")
+    raise typer.Exit(int("stopped" in parts.values()))
+
+
+@app.command()
+def kubeconfig(
+    path: Annotated[bool, typer.Option("--path", help="Print the file's path instead.")] = False,
+) -> None:
+    """Print the lab administrator's kubeconfig."""
+    from sluice.lab import lab
+
+    lab.require_up()
+    print(layout.KUBECONFIG if path else layout.KUBECONFIG.read_text().rstrip())
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False},
+)
+def kubectl(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    """Run kubectl against the lab."""
+    from sluice.lab import kubectl, lab
+
+    lab.require_up()
+    argv = kubectl.command(*(arguments or []))
+    os.execv(argv[0], argv)
+
+
+@app.command()
+def load(
+    archive: Annotated[pathlib.Path, typer.Argument(metavar="IMAGE.tar")],
+    name: Annotated[str | None, typer.Option(help="NAME:TAG, if not the archive's own.")] = None,
+) -> None:
+    """Put an image from `docker save`, or an OCI archive, in the lab's registry."""
+    from sluice.lab import lab, registry
+
+    lab.require_up()
+    print(registry.load(archive, name))
+
+
+@app.command()
+def kill(part: str) -> None:
+    """Crash one part of the lab, with SIGKILL. `sluice lab up` starts it again."""
+    from sluice.lab import lab, services
+
+    lab.require_up()
+    services.kill(part)
+
+
+@app.command()
+def reimage(
+    host: str,
+    stock: Annotated[bool, typer.Option("--stock", help="Without Slurm's packages.")] = False,
+) -> None:
+    """Reinstall a host. It comes back with a new SSH host key, which is printed."""
+    from sluice.lab import lab
+
+    print(lab.reimage(host, stock=stock))
+
+
+app.command()(sites.sites)
+app.command()(vms.vms)

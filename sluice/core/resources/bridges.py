@@ -1,0 +1,138 @@
+"""SlurmBridge: one Slurm cluster as Kubernetes sees it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sluice.core.resources import base
+from sluice.core.resources.base import Column
+from sluice.core.resources.bootstrap import Role
+from sluice.core.resources.kinds import Kind
+from sluice.core.resources.pods import PodPolicy
+
+# The name becomes a label value and part of each virtual Node's name.
+SHORT_NAME = base.rules(("size(self.metadata.name) <= 50", "use a name of at most 50 characters"))
+_ONE_WAY = base.rules(
+    (
+        "has(self.ssh) != has(self.endpoints) && has(self.endpoints) == has(self.tlsSecretRef)",
+        "give either ssh, or both endpoints and tlsSecretRef",
+    )
+)
+_REST_ALONE = base.rules(
+    ("(self.name == 'Rest') == has(self.url)", "give a url for Rest, and for no other back end"),
+    ("self.name == 'Rest' || !has(self.tokenFile)", "only Rest takes a tokenFile"),
+)
+_SERVER = r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?"
+_REST_URL = rf"^({_SERVER}/?|({_SERVER}|unix:)(/[-A-Za-z0-9_.]+)+/?)$"
+MAX_HOPS = 5
+
+
+class SecretReference(base.Model):
+    name: base.ObjectName
+    """Name of a Secret in the same namespace."""
+
+
+class BridgedMachine(base.Model):
+    name: str
+    """The machine's host name, which is its name in Slurm."""
+    provider_id: str = Field(alias="providerID")
+    """The providerID that its virtual Node carries."""
+    role: Role
+    """What the machine does."""
+
+
+class SshHop(base.Model):
+    address: base.Address
+    """Host name or IP address, as the hop before it knows it."""
+    port: base.Port = 22
+    """The SSH port."""
+    user: base.UnixName
+    """The account to log in as."""
+    host_key: str = Field(
+        pattern=r"^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$",
+        max_length=4096,
+    )
+    """The pinned public key: its type, a space, and its base64."""
+    key_entry: str = "ssh-privatekey"
+    """The Secret's entry that has the private key."""
+
+
+class Backend(base.Model):
+    model_config = {"json_schema_extra": _REST_ALONE}  # noqa: RUF012
+
+    name: Literal["Auto", "Commands", "Pyslurm", "Rest"] = "Auto"
+    """Auto is pyslurm where it matches Slurm and evades no rule of the site, or else Commands."""
+    url: str | None = Field(default=None, pattern=_REST_URL, max_length=512)
+    """slurmrestd, as the login node reaches it: https://HOST:PORT, http://... or unix:/PATH."""
+    token_file: str | None = Field(
+        default=None, pattern=r"^~?(/[-A-Za-z0-9_.+@]+)+$", max_length=1024
+    )
+    """A file on the login node with the account's JWT. By default, `scontrol token` gives one."""
+
+
+class SshAccess(base.Model):
+    hops: list[SshHop] = Field(min_length=1, max_length=MAX_HOPS)
+    """Any jump hosts, and last the login node."""
+    key_secret_ref: SecretReference
+    """A Secret with the private keys."""
+    python: str = Field(
+        default="python3", pattern=r"^[A-Za-z0-9_/][-A-Za-z0-9_./+]*$", max_length=256
+    )
+    """Python 3.9 or later, on the login node and the compute nodes."""
+    requests_per_minute: int | None = Field(default=None, ge=6)
+    """The most that the bridge may ask of slurmctld. By default, there is no limit."""
+    backend: Backend | None = None
+    """How the bridge talks to Slurm. By default, Auto."""
+
+
+class Mirror(base.Model):
+    namespace: base.ObjectName
+    """Where the pods appear. Whoever can read pods there sees every job's name and owner."""
+
+
+class SlurmBridgeSpec(base.Model):
+    model_config = {"json_schema_extra": _ONE_WAY}  # noqa: RUF012
+
+    endpoints: list[base.Endpoint] | None = Field(default=None, min_length=1, max_length=4)
+    """Where a bridge that Sluice installed may answer. The first that does is used."""
+    tls_secret_ref: SecretReference | None = None
+    """With endpoints: a Secret with ca.crt, tls.crt and tls.key, for mutual TLS."""
+    ssh: SshAccess | None = None
+    """In place of those two: a login on which to run the bridge. `sluice attach` writes this."""
+    only_when_selected: bool | None = None
+    """Take only pods that select this cluster, while another can take the rest."""
+    pods: PodPolicy = Field(default_factory=PodPolicy)
+    """Who may run pods, and as whom."""
+    mirror: Mirror | None = None
+    """Show the jobs that were not submitted as pods, as read-only pods."""
+    machines: list[BridgedMachine] = Field(default_factory=list)
+    """The Cluster API Machines behind this cluster. A SlurmControlPlane writes this."""
+
+
+class SlurmBridgeStatus(base.Status):
+    slurm_version: str | None = None
+    """The Slurm release that the bridge found."""
+    backend: str | None = None
+    """The back end in use: Commands, Pyslurm or Rest."""
+    backend_detail: str | None = None
+    """Its version, or why pyslurm was passed over."""
+    nodes: int | None = None
+    """How many compute nodes Slurm has."""
+
+
+class SlurmBridge(base.Resource):
+    """How to reach one Slurm cluster, and who may run pods on it."""
+
+    KIND = Kind("sluice.dev", base.VERSION, "SlurmBridge")
+    COLUMNS = (
+        Column("Slurm", ".status.slurmVersion"),
+        Column("Backend", ".status.backend"),
+        Column("Nodes", ".status.nodes", "integer"),
+        *base.condition_columns("Ready"),
+    )
+    model_config = {"json_schema_extra": SHORT_NAME}  # noqa: RUF012
+
+    spec: SlurmBridgeSpec
+    """The connection and the policy."""
+    status: SlurmBridgeStatus = Field(default_factory=SlurmBridgeStatus)
+    """What Sluice last saw."""

@@ -1,0 +1,203 @@
+"""Runs all the checks side by side."""
+
+import asyncio
+import dataclasses
+import pathlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from capi_provider.members import Member
+from sluice.core import clock
+from sluice.core.control.reconciling import Problem
+from sluice.core.errors import SluiceError
+from sluice.core.kube.client import Client, NotFound
+from sluice.core.resources import base, crds, kinds
+from sluice.core.resources.balancers import Balancer
+from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.hosts import Host, HostPhase
+from sluice.core.resources.kinds import Key, Kind
+from sluice.core.resources.pods import PodPolicy
+from sluice.core.resources.sites import Site
+from sluice.doctor import clusters, installation, machines, processes, sites
+from sluice.doctor.findings import Check, Finding, Link
+from vkubelet.attaching.tunnels import SshRoute
+from vkubelet.bridges import routes
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=base.Resource)
+
+_PARALLEL_LOGINS = 64
+_WHO_AM_I = Kind("authentication.k8s.io", "v1", "SelfSubjectReview", namespaced=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    # Empty means all.
+    namespace: str
+    system_namespace: str
+    seconds: float
+    shipped_rbac: pathlib.Path
+
+
+async def examine(api: Client, settings: Settings) -> list[Finding]:
+    found = await _Examination(api, settings).run()
+    order = list(Link)
+    return sorted(set(found), key=lambda item: (order.index(item.link), item.subject, item.problem))
+
+
+class _Examination:
+    def __init__(self, api: Client, settings: Settings) -> None:
+        self._api, self._settings = api, settings
+        self._tasks: list[asyncio.Task[list[Finding]]] = []
+        self._logins = asyncio.Semaphore(_PARALLEL_LOGINS)
+        # How far the API server's clock is ahead of this machine's.
+        self._ahead = 0.0
+        self._readings: dict[Key, dict[str, machines.Reading]] = {}
+
+    async def run(self) -> list[Finding]:
+        began = time.time()
+        stamp = (await self._api.create(_WHO_AM_I, {}))["metadata"]["creationTimestamp"]
+        self._ahead = machines.skew(began - 1, clock.parse_time(stamp), time.time())
+        hosts, bridges = await asyncio.gather(self._all(Host), self._all(SlurmBridge))
+        if not hosts and not bridges:
+            await self._require_namespace()
+        # Those who only attach clusters have neither the manager nor Cluster API.
+        self._check_installation(builds=bool(hosts) or await self._has_cluster_api_and_manager())
+        if bridges:
+            self._start(Link.PROCESSES, "pods' tolerations", processes.evictable_pods, self._api)
+            self._start(Link.CERTIFICATES, "kubelet port", processes.kubelet_port, self._api)
+        policies = {bridge.key: bridge.spec.pods for bridge in bridges}
+        for bridge in bridges:
+            self._start(Link.BRIDGE, str(bridge.key), self._bridge, bridge)
+        self._tasks += [
+            asyncio.create_task(self._host(host, policies))
+            for host in hosts
+            if host.spec.address and not host.down and not (host.spec.instance and host.leased)
+        ]
+        found = [machines.clock(Check(Link.CLOCKS, "this machine"), -self._ahead)]
+        found += await self._unregistered(hosts)
+        balancers = {balancer.key for balancer in await self._all(Balancer)}
+        for site in await self._all(Site):
+            found += sites.findings(site, hosts, balancers)
+        for task in self._tasks:
+            found += await task
+        for cluster, readings in self._readings.items():
+            found += machines.spools(Check(Link.SPOOL, str(cluster)), readings)
+        return found
+
+    def _start(
+        self,
+        link: Link,
+        subject: str,
+        work: Callable[Concatenate[Check, P], Awaitable[list[Finding]]],
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> None:
+        check = Check(link, subject)
+        bounded = check.bounded(work(check, *arguments, **keywords), self._settings.seconds)
+        self._tasks.append(asyncio.create_task(bounded))
+
+    async def _all(self, model: type[R]) -> list[R]:
+        try:
+            bodies = await self._api.items(model.KIND, self._settings.namespace)
+        except NotFound:
+            return []
+        return [model.model_validate(body) for body in bodies]
+
+    async def _unregistered(self, hosts: list[Host]) -> list[Finding]:
+        try:
+            bodies = await self._api.items(kinds.MACHINE, self._settings.namespace)
+        except NotFound:
+            return []
+        return [
+            finding
+            for machine in map(Member, bodies)
+            for finding in clusters.unregistered(machine, hosts)
+        ]
+
+    async def _require_namespace(self) -> None:
+        """Or a slip of the finger would pass for a healthy pool."""
+        name = self._settings.namespace
+        if name and await self._api.find(kinds.NAMESPACE, Key("", name)) is None:
+            raise SluiceError(f"There is no namespace {name!r}. Correct -n, or leave it out.")
+
+    async def _has_cluster_api_and_manager(self) -> bool:
+        crd = Key("", f"{kinds.CLUSTER.plural}.{kinds.CLUSTER.group}")
+        account = Key(self._settings.system_namespace, "sluice-manager")
+        asked = self._api.find(kinds.CRD, crd), self._api.find(kinds.SERVICE_ACCOUNT, account)
+        return all(await asyncio.gather(*asked))
+
+    def _check_installation(self, *, builds: bool) -> None:
+        api, system = self._api, self._settings.system_namespace
+        everything = [*(model.KIND for model in crds.MODELS), *installation.CLUSTER_API]
+        for kind in everything if builds else [SlurmBridge.KIND]:
+            self._start(Link.CRDS, kind.name, installation.definition, api, kind)
+        self._start(Link.CRDS, "RuntimeClass slurm", installation.runtime_class, api)
+        parts = ["manager", "vkubelet"] if builds else ["vkubelet"]
+        for part in [*parts, *(["node-access"] if builds else [])]:
+            account, shipped = Key(system, f"sluice-{part}"), self._settings.shipped_rbac
+            self._start(
+                Link.RBAC, f"ServiceAccount {account}", installation.rights, api, account, shipped
+            )
+        for part in parts:
+            lease = Key(system, f"sluice-{part}")
+            self._start(Link.PROCESSES, part, processes.leader, api, lease, self._now())
+
+    async def _bridge(self, check: Check, bridge: SlurmBridge) -> list[Finding]:
+        try:
+            ways = await routes.of(self._api, bridge, "")
+        except Problem as problem:
+            return [check.failed_with(problem.message, "")]
+        reported = clusters.as_reported(check, bridge)
+        if isinstance(ways[0], SshRoute):
+            # To open the route would start a second bridge on the login node.
+            self._start(Link.SSH, check.subject, self._login, bridge, ways[0])
+            return reported
+        assert bridge.spec.tls_secret_ref, "the API server has checked this"
+        direct = [way for way in ways if isinstance(way, routes.TlsRoute)]
+        secret, about = bridge.spec.tls_secret_ref.name, Check(Link.CERTIFICATES, check.subject)
+        self._start(
+            Link.PROCESSES,
+            f"{bridge.key}'s health checks",
+            processes.health_checks,
+            self._api,
+            bridge.key,
+        )
+        self._start(Link.BRIDGE, check.subject, clusters.bridge, direct)
+        faults = [item for item in reported if item.problem]
+        return [*clusters.certificates(about, direct[0].identity, secret, self._now()), *faults]
+
+    async def _login(self, check: Check, bridge: SlurmBridge, route: SshRoute) -> list[Finding]:
+        reading = await machines.read_login(route, bridge.spec.pods)
+        self._readings[bridge.key] = {route.host: reading}
+        return [check.ok(), self._clock(check, reading)]
+
+    async def _host(self, host: Host, policies: dict[Key, PodPolicy]) -> list[Finding]:
+        check, claim = Check(Link.SSH, str(host.key)), host.spec.claim
+        serves = claim and not claim.released and host.status.is_true("Ready")
+        cluster = host.key.sibling(claim.cluster if claim and serves else "")
+
+        async def visit() -> list[Finding]:
+            reading = await machines.read_host(self._api, host, policies.get(cluster, PodPolicy()))
+            if cluster in policies:
+                self._readings.setdefault(cluster, {})[host.metadata.name] = reading
+            return [_as_reported(check, host), self._clock(check, reading)]
+
+        async with self._logins:
+            return await check.bounded(visit(), self._settings.seconds)
+
+    def _clock(self, login: Check, reading: machines.Reading) -> Finding:
+        return machines.clock(Check(Link.CLOCKS, login.subject), reading.ahead - self._ahead)
+
+    def _now(self) -> float:
+        return time.time() + self._ahead
+
+
+def _as_reported(check: Check, host: Host) -> Finding:
+    """The manager may fail where this machine does not."""
+    ready = host.status.condition("Ready")
+    if ready and ready.status == "False" and host.status.phase != HostPhase.CLEANING:
+        problem = f"It answers, but the manager reports {ready.reason}: {ready.message}"
+        return check.warning(problem, f"See `kubectl describe host {host.metadata.name}`.")
+    return check.ok()

@@ -1,0 +1,83 @@
+"""Kubernetes and Apptainer from conda-forge, and Cluster API from its Go module."""
+
+import asyncio
+import pathlib
+import re
+import shutil
+import tempfile
+
+from sluice.core.errors import SluiceError
+from sluice.lab import commands, layout
+from sluice.lab.build import libraries
+from sluice.lab.build.cache import cached
+
+KUBERNETES_VERSION = "1.34.3"
+APPTAINER_VERSION = "1.4.5"
+APPTAINER_PREFIX = "/opt/apptainer"
+_GO_VERSION = (1, 26)
+_GO_TOOLS = layout.DATA / "tools"
+
+
+def kubernetes() -> pathlib.Path:
+    """The folder of kube-apiserver, kubectl, kubelet and the rest."""
+    specs = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client")]
+    title = f"Downloading Kubernetes {KUBERNETES_VERSION}"
+    return cached("kubernetes", title, [specs], lambda folder: conda(specs, folder)) / "bin"
+
+
+def cluster_api() -> pathlib.Path:
+    """A folder with bin/ (core, kubeadm, clusterctl) and the two managers' manifests."""
+    title = "Compiling Cluster API (some minutes, once)"
+    return cached("cluster-api", title, [(_GO_TOOLS / "go.mod").read_text()], _build_cluster_api)
+
+
+def conda(specs: list[str], folder: pathlib.Path, *, runs_at: str | None = None) -> None:
+    """Install conda-forge packages into a folder that will later be seen at `runs_at`."""
+    libraries.add_to_path()
+    import rattler
+
+    async def install(downloads: str) -> None:
+        gateway = rattler.Gateway(cache_dir=pathlib.Path(downloads, "index"))
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, gateway, virtual_packages=machine)
+        await rattler.install(
+            records,
+            folder,
+            cache_dir=pathlib.Path(downloads, "packages"),
+            show_progress=False,
+            alternative_target_prefix=runs_at,
+        )
+
+    try:
+        with tempfile.TemporaryDirectory(dir=folder.parent) as downloads:
+            asyncio.run(install(downloads))
+    except Exception as error:  # rattler's errors share no base class.
+        raise SluiceError(
+            f"Could not install {' '.join(specs)} from conda-forge: {error}\n"
+            "Check the network, then try again."
+        ) from error
+
+
+def _build_cluster_api(folder: pathlib.Path) -> None:
+    module = folder / "module"
+    shutil.copytree(_GO_TOOLS, module)
+    go = _go()
+    # Less collecting of the compiler's garbage, and no debug data that the linker would drop.
+    settings = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "1500MiB"}
+    flags = ("-gcflags=all=-dwarf=false", "-ldflags=-s -w")
+    build = (go, "build", *flags, "-o", f"{folder}/bin/", "tool")
+    commands.run(*build, cwd=module, env=settings, timeout=3600)
+    locate = (go, "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api")
+    source = pathlib.Path(commands.run(*locate, cwd=module).strip())
+    shutil.copytree(source / "core/config", folder / "core")
+    shutil.copytree(source / "bootstrap/kubeadm/config", folder / "kubeadm")
+
+
+def _go() -> commands.Word:
+    if go := shutil.which("go"):
+        found = re.search(r"go(\d+)\.(\d+)", commands.run(go, "version"))
+        if found and tuple(map(int, found.groups())) >= _GO_VERSION:
+            return go
+    folder = layout.CACHE / "go"
+    conda([f"go>={_GO_VERSION[0]}.{_GO_VERSION[1]}"], folder)
+    return folder / "bin/go"

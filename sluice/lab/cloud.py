@@ -1,0 +1,38 @@
+"""Describes the lab's own Kubernetes to Cluster API, so that hosts can join it as workers."""
+
+import yaml
+
+from sluice.core import names, pki
+from sluice.core.kube import kubeconfigs
+from sluice.core.resources.kinds import Json
+from sluice.lab import certificates, kubectl, layout
+
+_NAME = "cloud"
+
+
+def install() -> None:
+    kubectl.run("apply", "--server-side", "--filename", layout.DATA / "cloud.yaml")
+    authority = certificates.authority()
+    admin = pki.issue(authority, "cluster-api", group="system:masters")
+    kubeconfig = kubeconfigs.render(_NAME, layout.SERVER, authority.certificate, admin)
+    # kubeadm wants one cluster here, with no name.
+    nameless = {**yaml.safe_load(kubeconfig)["clusters"][0], "name": ""}
+    public = {"apiVersion": "v1", "kind": "Config", "clusters": [nameless]}
+    cluster_info = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "cluster-info", "namespace": "kube-public"},
+        "data": {"kubeconfig": yaml.safe_dump(public)},
+    }
+    ca = _secret("ca", {"tls.crt": authority.certificate, "tls.key": authority.key})
+    kubectl.apply([cluster_info, ca, _secret("kubeconfig", {"value": kubeconfig})])
+
+
+def _secret(purpose: str, data: dict[str, str]) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": names.CLUSTER_SECRET_TYPE,
+        "metadata": {"name": f"{_NAME}-{purpose}", "labels": {names.CLUSTER_NAME_LABEL: _NAME}},
+        "stringData": data,
+    }

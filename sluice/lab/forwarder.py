@@ -1,0 +1,63 @@
+"""Publishes the lab's API server on a loopback port: the only way in from outside."""
+
+import asyncio
+import contextlib
+import ctypes
+import functools
+import os
+import pathlib
+import socket
+import sys
+
+from sluice.lab import layout, network
+
+_CLONE_NEWNET = 0x40000000
+
+
+def enter_lab_network() -> None:
+    """Move the calling thread. Sockets that are open already stay where they were made."""
+    with network.path().open() as namespace:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+
+
+async def forward(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, port: int = layout.API_PORT
+) -> None:
+    with contextlib.suppress(OSError), contextlib.closing(writer):
+        # asyncio does this only for sockets that it has made. Else many a reply waits for 40 ms.
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        answers, requests = await asyncio.open_connection(layout.ADDRESS, port)
+        await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
+
+
+async def _serve(port_file: pathlib.Path, target: int) -> None:
+    port = int(port_file.read_text()) if port_file.exists() else 0
+    listener = socket.create_server(("127.0.0.1", port))
+    enter_lab_network()
+    server = await asyncio.start_server(functools.partial(forward, port=target), sock=listener)
+    draft = port_file.with_suffix(".new")
+    draft.write_text(str(listener.getsockname()[1]))
+    draft.rename(port_file)
+    await server.serve_forever()
+
+
+async def _serve_pods() -> None:
+    """In place of kube-proxy, for the one Service that Sluice's own pods use."""
+    server = await asyncio.start_server(forward, layout.API_SERVICE, 443)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["--service"]:
+            asyncio.run(_serve_pods())
+        case [file, *port]:
+            asyncio.run(_serve(pathlib.Path(file), int(port[0]) if port else layout.API_PORT))

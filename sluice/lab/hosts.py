@@ -1,0 +1,200 @@
+"""The lab's hosts: Debian systems under systemd-nspawn, each with its own disk and keys."""
+
+import json
+import pathlib
+import shutil
+
+from sluice.core import pki
+from sluice.core.errors import SluiceError
+from sluice.core.resources.hosts import Host
+from sluice.core.resources.kinds import Json
+from sluice.lab import bmcs, certificates, commands, kubectl, layout, lived_in, network, services
+
+_DISKS = layout.STATE / "hosts"
+_ADMIN_ID = 1000
+# The manager's checks of a wrong key must not lock out the other clients at its address.
+_NO_PENALTIES = "PerSourcePenalties no\n"
+_KUBELET_CERTIFICATE = "etc/ssl/kubelet.pem"
+# Hosts share the machine's kernel, and have no network but the lab's.
+_MASKED = (
+    "systemd-sysctl.service",
+    "systemd-modules-load.service",
+    "systemd-binfmt.service",
+    "console-getty.service",
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "fstrim.timer",
+)
+
+
+def create_shared() -> None:
+    """A bind mount stands in for a shared file system."""
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", layout.SSH_KEY)
+    for folder in (layout.SHARED, layout.SHARED / "home"):
+        folder.mkdir()
+    layout.SHARED.chmod(0o1777)
+    layout.SMALL_DISK.mkdir()
+    commands.run("mount", "-t", "tmpfs", "-o", "size=256m", layout.NAME, layout.SMALL_DISK)
+    for account, uid in layout.ACCOUNTS.items():
+        home = layout.SHARED / "home" / account
+        key = layout.STATE / f"ssh-key-{account}"
+        commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", account, "-f", key)
+        (home / ".ssh").mkdir(mode=0o700, parents=True)
+        shutil.copy(f"{key}.pub", home / ".ssh/authorized_keys")
+        home.chmod(0o700)
+        commands.run("chown", "-R", f"{uid}:{uid}", home)
+    hosts = [
+        f"Host {layout.host_name(i)}\n  HostName {layout.host_address(i)}"
+        for i in range(layout.MAX_HOSTS)
+    ]
+    keys = f"Host *\n  IdentityFile {layout.STATE}/ssh-key-%r\n  UserKnownHostsFile /dev/null\n"
+    layout.SSH_CONFIG.write_text("\n".join([*hosts, keys]))
+
+
+def index_of(name: str) -> int:
+    if not (_DISKS / name / "upper").is_dir():
+        raise SluiceError(f"The lab has no host named {name!r}. `sluice lab status` lists them.")
+    return int(name.removeprefix("host-"))
+
+
+def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
+    """Give the host a new disk, with a new host key, and start it."""
+    name = layout.host_name(index)
+    disk = _DISKS / name
+    if disk.exists():
+        services.kill(name)
+        shutil.rmtree(disk)
+    for part in ("upper", "work", "root"):
+        (disk / part).mkdir(parents=True)
+    _personalize(disk / "upper", image, index)
+    link = network.path(layout.host_namespace(index))
+    script: list[commands.Word] = [
+        "sh",
+        layout.DATA / "boot-host.sh",
+        name,
+        image,
+        disk,
+        layout.SHARED,
+        link,
+        programs,
+    ]
+    services.start(name, ["unshare", "--mount", *script], namespace=layout.host_namespace(index))
+
+
+def is_switched_off(name: str) -> bool:
+    """As opposed to crashed. Such a host is left for Sluice to wake."""
+    return (_DISKS / name / "off").exists() and not services.running(name)
+
+
+def cut_power(name: str) -> None:
+    services.kill(name)
+    (_DISKS / name / "off").touch()
+
+
+def wait(index: int) -> None:
+    scan = [*network.enter(), "ssh-keyscan", "-T", "2", "-t", "ed25519", layout.host_address(index)]
+    services.wait_until_ready(layout.host_name(index), lambda: commands.run(*scan))
+
+
+def register(count: int) -> None:
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "kubernetes.io/ssh-auth",
+        "metadata": {"name": layout.SSH_SECRET},
+        "stringData": {"ssh-privatekey": layout.SSH_KEY.read_text()},
+    }
+    kubectl.apply([secret, bmcs.secret(), *map(manifest, range(count))])
+
+
+def manifest(index: int) -> Json:
+    name = layout.host_name(index)
+    return {
+        "apiVersion": Host.KIND.api_version,
+        "kind": Host.KIND.name,
+        "metadata": {"name": name, "labels": {"sluice.dev/pool": "lab", "sluice.dev/host": name}},
+        "spec": {
+            "address": layout.host_address(index),
+            "user": layout.SSH_USER,
+            "sshKeySecretRef": {"name": layout.SSH_SECRET},
+            "power": bmcs.settings(index),
+        },
+    }
+
+
+def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
+    shutil.copytree(layout.DATA / "host", root, dirs_exist_ok=True)
+    for path, text in (_identity(image, index) | _accounts(image)).items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    # Older releases of sshd have no penalties, and do not start with the setting.
+    if (image / "usr/lib/openssh/sshd-session").exists():
+        with (root / "etc/ssh/sshd_config.d/lab.conf").open("a") as settings:
+            settings.write(_NO_PENALTIES)
+    commands.run("chmod", "-R", "a+rX,go-w", root)
+    for secret in ("etc/shadow", _KUBELET_CERTIFICATE):
+        (root / secret).chmod(0o600)
+    (root / "etc/sudoers.d/lab").chmod(0o440)
+    commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
+    key = root / "etc/ssh/ssh_host_ed25519_key"
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
+    for script in ("with-cgroups", "ethtool"):
+        (root / "usr/local/sbin" / script).chmod(0o755)
+    for program in ("kubeadm", "kubelet"):
+        (root / "usr/local/sbin" / program).symlink_to(f"/opt/kubernetes/{program}")
+    (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)
+    for unit in _MASKED:
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    lived_in.furnish(root, image, index)
+
+
+def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
+    peers = [
+        f"{layout.host_address(i)} {lived_in.own_name(i)} {layout.host_name(i)}"
+        for i in range(layout.MAX_HOSTS)
+    ]
+    known = ["127.0.0.1 localhost", f"{layout.ADDRESS} {layout.DOMAIN}", *peers, ""]
+    source = f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT}"
+    bundle = "etc/ssl/certs/ca-certificates.crt"
+    authority = certificates.CA.read_text()
+    kubelet = pki.issue(certificates.authority(), "kubelet", serves=[layout.host_address(index)])
+    return {
+        _KUBELET_CERTIFICATE: kubelet.certificate + kubelet.key,
+        "etc/hostname": f"{lived_in.own_name(index)}\n",
+        "etc/machine-id": f"{layout.host_uuid(index).hex}\n",
+        "etc/hosts": "\n".join(known),
+        "etc/resolv.conf": "nameserver 127.0.0.1\n",
+        "etc/apt/sources.list": f"{source} ./\n{source}/wireguard ./\n",
+        "usr/local/share/ca-certificates/lab.crt": authority,
+        "etc/cni/net.d/lab.conflist": json.dumps(_pod_network(index)),
+        bundle: (image / bundle).read_text() + authority,
+    }
+
+
+def _pod_network(index: int) -> Json:
+    """Pods can reach their own host, and no further."""
+    addresses = {"type": "host-local", "subnet": layout.pod_subnet(index)}
+    bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipam": addresses}
+    return {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
+
+
+def _accounts(image: pathlib.Path) -> dict[str, str]:
+    admin = layout.SSH_USER
+    files = {name: (image / name).read_text() for name in ("etc/passwd", "etc/group", "etc/shadow")}
+    for name, uid in {admin: _ADMIN_ID, **lived_in.ACCOUNTS, **layout.ACCOUNTS}.items():
+        home = f"/shared/home/{name}" if name in layout.ACCOUNTS else f"/home/{name}"
+        files["etc/passwd"] += f"{name}:x:{uid}:{uid}::{home}:/bin/bash\n"
+        files["etc/group"] += f"{name}:x:{uid}:\n"
+        files["etc/shadow"] += f"{name}:*:20000::::::\n"
+    return files | {
+        "etc/sudoers.d/lab": f"{admin} ALL=(ALL:ALL) NOPASSWD: ALL\n",
+        f"home/{admin}/.ssh/authorized_keys": layout.SSH_KEY.with_suffix(".pub").read_text(),
+    }
+
+
+def reimage(name: str, image: pathlib.Path, programs: pathlib.Path) -> str:
+    """Return the new public host key."""
+    index = index_of(name)
+    boot(index, image, programs)
+    wait(index)
+    return (_DISKS / name / "upper/etc/ssh/ssh_host_ed25519_key.pub").read_text().strip()

@@ -1,0 +1,47 @@
+"""Sluice itself, run in the lab under the RBAC that it ships."""
+
+import shlex
+import sys
+
+from sluice.core import shipped
+from sluice.lab import kubectl, layout, services
+
+_NAMESPACE = "sluice-system"
+
+
+def install() -> None:
+    kubectl.run("apply", "--server-side", "--force-conflicts", "-k", shipped.CONFIG)
+    kubectl.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-b"}}])
+    kubectl.run("wait", "--for=condition=Established", "crd", "--all")
+
+
+def start() -> None:
+    hook = layout.STATE / "bin/reset-hook"
+    reimage = f'{shlex.quote(sys.executable)} -m sluice.cli lab reimage "$SLUICE_HOST"'
+    hook.write_text(f"#!/bin/sh\nexec {reimage}\n")
+    hook.chmod(0o755)
+    # The hosts share their cores, so two benchmarks at once would measure each other.
+    alone = "--parallel-benchmarks=1"
+    _start("manager", f"--work-dir={layout.STATE}/manager", f"--reset-hook={hook}", alone)
+    _start("vkubelet", f"--address={layout.ADDRESS}", f"--cert-dir={layout.PKI}")
+
+
+def approve_certificate() -> None:
+    """As an admin would, so that the API server can verify the virtual kubelet."""
+
+    def has_one() -> bool:
+        for request in kubectl.get("csr")["items"]:
+            if request["spec"]["username"].endswith(":sluice-vkubelet") and not request["status"]:
+                kubectl.run("certificate", "approve", request["metadata"]["name"])
+        return (layout.PKI / f"{layout.ADDRESS}.pem").exists()
+
+    services.wait_until_ready("vkubelet", has_one)
+
+
+def _start(name: str, *flags: str) -> None:
+    kubeconfig = kubectl.account_kubeconfig(_NAMESPACE, f"sluice-{name}")
+    if name in services.names():
+        services.kill(name)
+    services.start(
+        name, [sys.executable, "-m", "sluice.cli", name, f"--kubeconfig={kubeconfig}", *flags]
+    )

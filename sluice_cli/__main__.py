@@ -1,3 +1,0 @@
-from sluice_cli.main import main
-
-main()

@@ -1,0 +1,104 @@
+"""What a channel can open: `kubectl exec`, `attach` and `port-forward`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from slurm_bridge.runner import frames, threads
+from slurm_bridge.runner.access.tunnels import Channel
+from slurm_bridge.runner.errors import StartError
+from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.processes import Process, Streams
+
+if TYPE_CHECKING:
+    from slurm_bridge.runner import shapes
+
+_CONNECT_SECONDS = 10
+
+
+def handle(
+    find: Callable[[str], Run | None], address: str, channel: Channel, request: shapes.Json
+) -> int:
+    if request["type"] == "forward":
+        return _forward(channel, request["port"], address)
+    run = find(request["container"])
+    if run is None:
+        raise StartError(f'container not found ("{request["container"]}")')
+    return (_execute if request["type"] == "exec" else _attach)(channel, request, run)
+
+
+def _execute(channel: Channel, request: shapes.Json, run: Run) -> int:
+    process = run.execute(request["command"], Streams(request["stdin"], request["tty"], True))
+    channel.send(frames.OPEN)
+
+    def feed() -> None:
+        _feed(channel, process, may_end=True)
+        if request["tty"]:
+            process.signal(signal.SIGHUP, group=True)
+
+    threads.start(feed)
+    sinks = (functools.partial(channel.send, kind) for kind in (frames.DATA, frames.STDERR))
+    return process.finish(*sinks)
+
+
+def _attach(channel: Channel, request: shapes.Json, run: Run) -> int:
+    def feed() -> None:
+        _feed(channel, run.process, may_end=request["stdin"] and run.spec["stdinOnce"])
+        over.set()
+
+    over = threading.Event()
+    channel.send(frames.OPEN)
+    run.console.listeners.append(channel.send)
+    run.when_ended(over.set)
+    threads.start(feed)
+    over.wait()
+    run.console.listeners.remove(channel.send)
+    return 0
+
+
+def _feed(channel: Channel, process: Process, *, may_end: bool) -> None:
+    for frame in channel.incoming():
+        if frame.kind == frames.DATA:
+            process.write(frame.data)
+        elif frame.kind == frames.RESIZE:
+            process.resize(*frames.SIZE.unpack(frame.data))
+        elif may_end:
+            process.end_input()
+    if may_end:
+        process.end_input()
+
+
+def _forward(channel: Channel, port: int, address: str) -> int:
+    def feed() -> None:
+        with contextlib.suppress(OSError):
+            for frame in channel.incoming():
+                if frame.kind == frames.DATA:
+                    peer.sendall(frame.data)
+                else:
+                    peer.shutdown(socket.SHUT_WR)
+            peer.shutdown(socket.SHUT_RDWR)
+
+    with _connect(port, address) as peer:
+        peer.settimeout(None)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        channel.send(frames.OPEN)
+        threads.start(feed)
+        while not channel.closed and (data := peer.recv(frames.MAX_DATA)):
+            channel.send(frames.DATA, data)
+    return 0
+
+
+def _connect(port: int, address: str) -> socket.socket:
+    for host in ("127.0.0.1", "::1"):
+        with contextlib.suppress(OSError):
+            return socket.create_connection((host, port), _CONNECT_SECONDS)
+    try:
+        return socket.create_connection((address, port), _CONNECT_SECONDS)
+    except OSError as error:
+        raise OSError(f"failed to connect to localhost:{port}: {error.strerror or error}") from None

@@ -1,0 +1,142 @@
+"""Makes a run of a container from its spec: the image, the variables, the mounts, the command."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from slurm_bridge.runner import scratch
+from slurm_bridge.runner.errors import Blocked
+from slurm_bridge.runner.inputs import environment, gpus
+from slurm_bridge.runner.inputs.volumes import Volumes
+from slurm_bridge.runner.lifecycle.consoles import Console
+from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.processes import Command
+from slurm_bridge.runner.sandbox import apptainer, images, mounts, sandboxes
+
+if TYPE_CHECKING:
+    from slurm_bridge.runner import shapes
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Runtime:
+    """What all the pod's containers share."""
+
+    def __init__(self, spool: str, workload: shapes.Workload, facts: environment.Facts) -> None:
+        self.spool, self.workload, self.facts = spool, workload, facts
+        account = os.path.dirname(os.path.dirname(spool))
+        self.cache = f"{account}/images"
+        self.volumes = Volumes(workload, account, facts)
+        self.pause = sandboxes.Pause(self.volumes.disk) if workload["shareProcesses"] else None
+
+
+class Launch:
+    """Making one raises Blocked while something is missing. Nothing has run by then."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        spec: shapes.Container,
+        fresh_since: float,
+        tell: Callable[[str, str], None],
+    ) -> None:
+        self._runtime, self._spec = runtime, spec
+        self.reference = spec["image"]
+        self._sandbox: sandboxes.Sandbox | None = None
+        self._folder = f"{runtime.volumes.disk}/run-{os.urandom(6).hex()}"
+        self.message_file = f"{self._folder}/termination-log"
+        if spec["error"]:
+            raise Blocked(*spec["error"])
+        rank = runtime.facts.rank
+        self._gpus = gpus.share(spec, runtime.workload, os.environ, rank.seat if rank else (0, 1))
+        mains = (item["name"] for item in runtime.workload["containers"] if item["role"] == "main")
+        # A rank has one connection to Slurm's process manager.
+        self._mpi = rank.mpi if rank and spec["name"] == next(mains) else None
+        given = runtime.workload["serviceEnv"] | (rank.variables if rank else {})
+        self._in_image = runtime.workload["modules"] is None
+        self.image = self._fetch(fresh_since, tell) if self._in_image else images.Image("", "", {})
+        self._config = self.image.config or {}
+        self._env, command, args = environment.resolve(spec, given, runtime.facts)
+        self._argv = images.entrypoint(command, args, self.image.config)
+        if not self._argv:
+            message = "Neither the container nor its image has a command. Set `command`."
+            raise Blocked("CreateContainerError", message)
+        self._mounts = runtime.volumes.mounts(spec, self._env) if self._in_image else []
+
+    def start(self, console: Console) -> Run:
+        os.mkdir(self._folder)
+        with open(self.message_file, "w") as file:
+            os.fchmod(file.fileno(), 0o666)
+        folder = self._spec["workingDir"]
+        if self._in_image:
+            self._sandbox, env = self._in_its_image()
+            folder = os.path.join("/", folder or self._config.get("WorkingDir") or "")
+        else:
+            self._sandbox = sandboxes.OnNode(self._runtime.workload["modules"] or [])
+            places = self._runtime.volumes.variables()
+            env = {**os.environ, **places, "SLUICE_TERMINATION_LOG": self.message_file}
+            folder = folder or self._folder
+        env = (self._mpi.variables if self._mpi else {}) | env
+        env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
+        command = Command(self._argv, env, folder, self._mpi.descriptors if self._mpi else ())
+        return Run(self._spec, self._sandbox, command, console, self._stop_signal())
+
+    def release(self) -> None:
+        if self._sandbox:
+            self._sandbox.release()
+
+    def remove(self) -> None:
+        if self._sandbox:
+            self._sandbox.await_end()
+        scratch.remove(self._folder)
+
+    def _fetch(self, fresh_since: float, tell: Callable[[str, str], None]) -> images.Image:
+        name, began = self._spec["image"], time.monotonic()
+
+        def pulling() -> None:
+            tell("Pulling", f'Pulling image "{name}"')
+
+        image = images.fetch(
+            self._runtime.cache, self._runtime.volumes.disk, self._spec, fresh_since, pulling
+        )
+        if image.pulled:
+            tell("Pulled", f'Successfully pulled image "{name}" in {time.monotonic() - began:.3f}s')
+        else:
+            tell("Pulled", f'Container image "{name}" already present on machine')
+        return image
+
+    def _in_its_image(self) -> tuple[sandboxes.Sandbox, dict[str, str]]:
+        spec, runtime, disk = self._spec, self._runtime, self._runtime.volumes.disk
+        message = mounts.Mount(disk, os.path.relpath(self.message_file, disk), spec["messagePath"])
+        plan = mounts.Plan(
+            [*self._mounts, message, *(self._mpi.mounts if self._mpi else ())],
+            read_only_root=spec["readOnlyRoot"],
+            processes=runtime.pause.processes if runtime.pause else None,
+        )
+        hostname = runtime.workload["hostname"] or os.uname().nodename
+        sandbox = sandboxes.InImage(
+            self.image.path,
+            self._folder,
+            plan,
+            hostname=hostname,
+            user=self._config.get("User") or "",
+            pause=runtime.pause,
+            flags=self._gpus.flags,
+        )
+        given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.image.path}
+        declared = dict(item.partition("=")[::2] for item in self._config.get("Env") or [])
+        if images.is_local(spec["image"]):
+            declared |= apptainer.scripted_variables(self.image.path, self._folder)
+        return sandbox, given | declared
+
+    def _stop_signal(self) -> int:
+        name = str(self._config.get("StopSignal") or "").upper()
+        with contextlib.suppress(KeyError, ValueError):
+            plain = f"SIG{name.removeprefix('SIG')}"
+            return signal.Signals(int(name)) if name.isdecimal() else signal.Signals[plain]
+        return signal.SIGTERM

@@ -1,0 +1,181 @@
+"""Where a container's processes run: in an image, or straight on the node."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from typing import Protocol
+
+from slurm_bridge.runner import linux
+from slurm_bridge.runner.errors import StartError
+from slurm_bridge.runner.processes import Command, Process, Streams, close_others
+from slurm_bridge.runner.sandbox import apptainer, layers, mounts
+
+# Run by a login shell, which knows `module`. Its arguments: a count, the modules, the command.
+_WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
+
+
+class Sandbox(Protocol):
+    def start(self, command: Command, streams: Streams) -> Process:
+        """Start the container's own command."""
+
+    def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
+        """Start a probe, a hook or `kubectl exec`."""
+
+    def release(self) -> None: ...
+
+    def await_end(self) -> None: ...
+
+
+class Pause:
+    """Process 1 of a pod whose containers see each other's processes."""
+
+    def __init__(self, folder: str) -> None:
+        # Where the pod's /proc is mounted, in the pause's own mount namespace.
+        self.processes = f"{folder}/proc"
+        os.mkdir(self.processes)
+        uid, gid = os.getuid(), os.getgid()
+        self._lifeline, theirs = socket.socketpair()
+        self._keeper = os.fork()
+        if self._keeper == 0:
+            try:
+                close_others(theirs.fileno())
+                linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS | linux.NEW_PID)
+                identity = {"uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+                for name, text in {"setgroups": "deny", **identity}.items():
+                    with open(f"/proc/self/{name}", "w") as file:
+                        file.write(text)
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+                    linux.mount_new("proc", self.processes)
+                    theirs.send(b".")
+                    theirs.recv(1)
+                else:
+                    theirs.close()
+                    os.wait()
+            finally:
+                os._exit(0)
+        theirs.close()
+        if not self._lifeline.recv(1):
+            raise StartError("shareProcessNamespace needs a user namespace, and none can be made")
+
+    def namespaces(self, kind: str) -> list[str]:
+        return [f"/proc/{self._keeper}/ns/{name}" for name in ("user", kind)]
+
+
+class InImage:
+    def __init__(
+        self,
+        image: str,
+        folder: str,
+        plan: mounts.Plan,
+        *,
+        hostname: str,
+        user: str,
+        pause: Pause | None,
+        flags: Sequence[str],
+    ) -> None:
+        self._flags = flags
+        self._image, self._folder, self._plan = image, folder, plan
+        self._hostname, self._user, self._pause = hostname, user, pause
+        self._mounted: list[apptainer.Mounted] = []
+
+    def start(self, command: Command, streams: Streams) -> Process:
+        try:
+            return self._start(command, streams, self._folder)
+        except StartError as error:
+            if str(error) != layers.UNSUPPORTED:
+                raise
+        self.release()
+        return self._start(command, streams, None)
+
+    def release(self) -> None:
+        for mounted in self._mounted:
+            mounted.release()
+
+    def await_end(self) -> None:
+        for mounted in self._mounted:
+            mounted.await_end()
+
+    def _start(self, command: Command, streams: Streams, layer: str | None) -> Process:
+        def enter() -> None:
+            self._enter(mounted.pid, ["mnt"])
+            linux.unshare(linux.NEW_MOUNTS | linux.NEW_UTS | (0 if self._pause else linux.NEW_PID))
+            socket.sethostname(self._hostname)
+
+        def settle() -> None:
+            self._plan.apply(command.folder, layer)
+            self._settle(command)
+
+        outer = functools.partial(_join, self._pause.namespaces("mnt")) if self._pause else None
+        mounted = apptainer.Mounted(
+            self._image,
+            self._folder,
+            self._plan.binds,
+            outer,
+            writable=not layer,
+            flags=self._flags,
+        )
+        self._mounted.append(mounted)
+        return Process(command, streams, enter, settle)
+
+    def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
+        def enter() -> None:
+            self._enter(main.pid, ["uts", "mnt"] if self._pause else ["pid", "uts", "mnt"])
+
+        return Process(command, streams, enter, lambda: self._settle(command))
+
+    def _enter(self, pid: int, kinds: Sequence[str]) -> None:
+        root = os.open(f"/proc/{pid}/root", os.O_PATH)
+        # The pause's user namespace holds Apptainer's, so it comes first.
+        outer = self._pause.namespaces("pid_for_children") if self._pause else []
+        _join([*outer, *(f"/proc/{pid}/ns/{kind}" for kind in ("user", *kinds))])
+        os.fchdir(root)
+        os.chroot(".")
+        os.close(root)
+
+    def _settle(self, command: Command) -> None:
+        linux.forbid_new_privileges()
+        if not command.env.get("HOME"):
+            command.env["HOME"] = _home_of(self._user)
+
+
+class OnNode:
+    """For sites that use environment modules: the node's own files, and no namespaces."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._prefix = ["/bin/bash", "-lc", _WITH_MODULES, "sluice", str(len(modules)), *modules]
+
+    def start(self, command: Command, streams: Streams) -> Process:
+        return Process(command._replace(argv=[*self._prefix, *command.argv]), streams)
+
+    def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
+        return self.start(command, streams)
+
+    def release(self) -> None:
+        pass
+
+    def await_end(self) -> None:
+        pass
+
+
+def _join(namespaces: Sequence[str]) -> None:
+    """All are opened first, as joining one changes what /proc shows."""
+    for descriptor in [os.open(path, os.O_RDONLY) for path in namespaces]:
+        linux.join(descriptor)
+        os.close(descriptor)
+
+
+def _home_of(user: str) -> str:
+    """The image's files all belong to the account, so the home of the image's user will do."""
+    wanted = os.fsencode(user.partition(":")[0] or "0")
+    with contextlib.suppress(OSError), open("/etc/passwd", "rb") as accounts:
+        for line in accounts.read(1 << 20).splitlines():
+            fields = line.split(b":")
+            if len(fields) > 5 and wanted in (fields[0], fields[2]):
+                return os.fsdecode(fields[5])
+    return "/"

@@ -1,0 +1,219 @@
+"""Decides what a job's end, or its absence from Slurm's list, means for its pod.
+
+A pod that never started gets another job, unless a person ended the first. That cannot run a pod
+twice, as only the runner that creates the spool's `started` file runs anything.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from slurm_bridge.runner import formats
+from slurm_bridge.server.jobs.pods import Pods
+from slurm_bridge.server.jobs.queues import Queue
+from slurm_bridge.server.prestart.slurmctld import AFTERMATH_SECONDS
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.records import EVICTED, GONE, LAUNCH_FAILED, UNRUN, Records
+from slurm_bridge.slurm import parsing
+from slurm_bridge.slurm.errors import Outage, Refusal
+from slurm_bridge.slurm.interface import Slurm
+
+# After a crash, slurmctld needs a while to hear from its nodes, and to end the jobs that it forgot.
+# A job that gets the id of one of those would drain its node.
+_SETTLE_SECONDS = 20
+# A runner that slurmctld has forgotten runs on until its node hears of that.
+_FORGOTTEN_SECONDS = 30
+# NFS may show another node's writes a minute late.
+_LATE_SECONDS = 65
+_BRIEFLY_SECONDS = 5
+_MAX_JOBS = 5
+_EXITS = ("COMPLETED", "FAILED")
+_NODE_LOSSES = ("NODE_FAIL", "BOOT_FAIL")
+_MISHAPS = (*_NODE_LOSSES, "PREEMPTED", EVICTED, LAUNCH_FAILED)
+# In a job's reason or output, these show that its runner wrote no last report.
+_NO_REPORT = re.compile(f"RaisedSignal|: Killed|Traceback|{re.escape(formats.ALREADY_RUN)}")
+# The reasons with which Slurm drains a node that could not launch a job.
+_LAUNCH_DRAINS = ("Duplicate jobid", "Prolog error", "Prolog failed", "batch job complete failure")
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class _Case:
+    since: float
+    # How the job ended, once that is known.
+    state: str = ""
+    reason: str = ""
+    # It left the list too soon to have ended and grown old there.
+    early: bool = False
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.since
+
+
+class Conclusions:
+    def __init__(
+        self, records: Records, pods: Pods, slurm: Slurm, outages: Callable[[], Sequence[float]]
+    ) -> None:
+        """`outages` gives the times at which slurmctld is known to have come back from one."""
+        self._records, self._pods, self._slurm, self._outages = records, pods, slurm, outages
+        self._cases: dict[str, _Case] = {}
+
+    def alive(self, record: Record) -> None:
+        self._cases.pop(record.uid, None)
+        self._records.change(record, unrun="")
+
+    async def ended(self, record: Record, job: parsing.Job, output: str) -> None:
+        case = self._cases.get(record.uid)
+        if case is None or not case.state:
+            state = LAUNCH_FAILED if await self._failed_launch(record, job, output) else job.state
+            case = self._cases[record.uid] = _Case(time.monotonic(), state, job.reason)
+            self._records.change(record, job_id=job.id, unrun="")
+        await self._decide(record, case, output)
+
+    async def missing(
+        self, records: Sequence[Record], outputs: Mapping[str, str], queue: Queue, asked: float
+    ) -> None:
+        """A job may have grown old, be lost in a crash of slurmctld, or not be listed yet."""
+        for cluster in {record.cluster for record in records}:
+            await self._open([item for item in records if item.cluster == cluster], queue)
+        for record in records:
+            case, output = self._cases[record.uid], outputs.get(record.uid, "")
+            if self._records.alive_at.get(record.uid, 0) > asked:  # Its gang has a new job.
+                del self._cases[record.uid]
+                continue
+            if not record.unrun and not case.state:
+                await self._trace(record, case, output)
+            if case.state:
+                await self._decide(record, case, output)
+            elif record.unrun:
+                await self._submit_again(record, case, output, asked)
+
+    async def _open(self, records: Sequence[Record], queue: Queue) -> None:
+        """Note what is known of the jobs, of one cluster, that have just gone missing."""
+        if not (new := [record for record in records if record.uid not in self._cases]):
+            return
+        slurm = self._slurm.on(new[0].cluster)
+        ids = [record.job_id for record in new if record.job_id and not record.unrun]
+        recorded = await slurm.recorded_states(ids) if ids else {}
+        memory = await slurm.min_job_age()
+        for record in new:
+            case = self._cases[record.uid] = _Case(time.monotonic())
+            seen = self._records.alive_at.get(record.uid, float("-inf"))
+            case.early = min(case.since - seen, time.time() - record.submitted_at) < memory - 1
+            if record.unrun:
+                continue
+            case.state = recorded.get((record.job_id, record.job_name), "")
+            # A task that is cancelled as it waits just drops out of its array.
+            if not case.state and case.early and record.in_array and queue.has_namesake(record):
+                case.state = "CANCELLED"
+
+    async def _trace(self, record: Record, case: _Case, output: str) -> None:
+        case.state = parsing.state_in_output(output) or ""
+        if case.state or record.reported("outcome", str):
+            case.state = case.state or GONE
+            return
+        patience = _FORGOTTEN_SECONDS if record.report else _SETTLE_SECONDS * case.early
+        if case.age < patience and not record.cancel_at:
+            return
+        job = await self._unlisted_job(record)
+        if job and job.state in parsing.ENDED:
+            case.state, case.since = job.state, time.monotonic()
+        elif job:
+            del self._cases[record.uid]
+            alias = "" if job.name == record.job_name else job.name
+            self._records.accept(record, record.job_id, job.state, record.cluster, alias)
+        elif not case.early or record.cancel_at or not await self._may_run_again(record):
+            case.state = GONE
+        elif any(moment >= record.submitted_at for moment in self._outages()):
+            self._give_up_job(record, GONE, record.former)
+        elif len(record.former) + 1 < _MAX_JOBS:  # The site may be hiding every one of them.
+            self._give_up_job(record, GONE, [*record.former, record.job_id])
+        else:
+            case.state = GONE
+
+    async def _unlisted_job(self, record: Record) -> parsing.Details | None:
+        """After a crash, the id may be another job's. A site's job_submit may change the name."""
+        slurm = self._slurm.on(record.cluster)
+        job = await slurm.details_of(record.job_id) if record.job_id else None
+        if job is None or job.name == record.job_name:
+            return job
+        # An account's groups share their working directory.
+        same_place = job.work_dir == record.work_dir and record.group in job.output
+        return job if same_place and job.user == record.account else None
+
+    async def _decide(self, record: Record, case: _Case, output: str) -> None:
+        state = record.fate or case.state
+        if record.cancel_at or record.reported("outcome", str) or state == GONE:
+            self._end(record, state, output)
+            return
+        # A runner that says why it cannot start gets one more try, as a purge may be the cause.
+        jobs = 2 if state in _EXITS and output else _MAX_JOBS
+        unstarted = state in (*_EXITS, *_MISHAPS) and await self._may_run_again(record)
+        if state in _EXITS:
+            hopeless = _NO_REPORT.search(f"{case.reason} {output}") or (unstarted and output)
+            patience = 0 if hopeless else _LATE_SECONDS
+        else:
+            patience = _BRIEFLY_SECONDS if record.report and state not in _NODE_LOSSES else 0
+        if case.age < patience:
+            self._records.change(record, state="COMPLETING")
+        elif unstarted and len(record.former) + 1 < jobs:
+            self._give_up_job(record, state, [*record.former, record.job_id])
+            self._cases[record.uid] = _Case(time.monotonic())
+        else:
+            self._end(record, state, output)
+
+    async def _failed_launch(self, record: Record, job: parsing.Job, output: str) -> bool:
+        """slurmd cancels a job that it cannot launch, and Slurm's record is the same as a person's.
+
+        But that job has a node and no output, and it leaves the node drained, or ends at once
+        just after an outage of slurmctld.
+        """
+        if job.state != "CANCELLED" or not job.nodes or record.report or record.cancel_at or output:
+            return False
+        preparing = record.state == "CONFIGURING" or "Prolog" in (record.reason, job.reason)
+        at_once = not preparing and job.ends_at - job.starts_at <= _BRIEFLY_SECONDS
+        since = (job.ends_at - moment for moment in self._outages())
+        if at_once and any(-_BRIEFLY_SECONDS <= seconds < AFTERMATH_SECONDS for seconds in since):
+            return True
+        nodes = await self._slurm.on(record.cluster).nodes()
+        return any(n.name in job.nodes and n.reason.startswith(_LAUNCH_DRAINS) for n in nodes)
+
+    async def _may_run_again(self, record: Record) -> bool:
+        try:
+            return await self._pods.may_run_again(record)
+        except Refusal:
+            return False
+
+    def _give_up_job(self, record: Record, state: str, former: list[str]) -> None:
+        log.warning("Job %s ended as %s before pod %s started", record.job_id, state, record.uid)
+        blank = {"fate": "", "alias": "", "node": "", "address": "", "starts_at": 0}
+        self._records.change(record, state=UNRUN, reason=state, unrun=state, former=former, **blank)
+
+    async def _submit_again(self, record: Record, case: _Case, output: str, asked: float) -> None:
+        # An sbatch whose answer was lost, also another rank's, must have had time to be listed.
+        age = time.time() - record.submitted_at
+        doubtful = 0 <= age < _SETTLE_SECONDS + time.monotonic() - asked
+        if record.cancel_at:
+            self._end(record, record.unrun, output)
+        elif case.age >= _SETTLE_SECONDS and not doubtful:
+            try:
+                if await self._pods.submit_again(record):
+                    del self._cases[record.uid]
+                else:  # It has started after all.
+                    case.state, case.since = record.unrun, time.monotonic()
+                    if case.state == GONE:
+                        self.alive(record)
+            except Refusal as error:
+                self._end(record, record.unrun, str(error))
+            except Outage as error:
+                case.since = time.monotonic()
+                self._records.change(record, reason=f"{record.unrun}; {error}")
+
+    def _end(self, record: Record, state: str, output: str) -> None:
+        self._cases.pop(record.uid, None)
+        self._records.change(record, ended=True, state=state, reason="", output=output, starts_at=0)

@@ -1,0 +1,230 @@
+"""Keeps each pod's record true to Slurm's list of jobs, and to its runner's journal."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import hmac
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Optional
+
+from slurm_bridge.runner import formats
+from slurm_bridge.server.jobs import returned_jobs, spool_worker
+from slurm_bridge.server.jobs.conclusions import Conclusions
+from slurm_bridge.server.jobs.pods import Pods
+from slurm_bridge.server.jobs.queues import Queue
+from slurm_bridge.server.jobs.spools import BATCH, Spools
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.monitor import Monitor
+from slurm_bridge.server.state.records import EVICTED, LAUNCH_FAILED, REQUEUED, Records
+from slurm_bridge.slurm import accounts, parsing
+from slurm_bridge.slurm.errors import Outage, Refusal
+from slurm_bridge.slurm.interface import Slurm
+
+Pair = tuple[Record, Optional[parsing.Job]]
+
+_PATIENCE_SECONDS = 2
+_LISTEN_SECONDS = 0.3
+_LOST_ACCOUNT_SECONDS = 3600
+# How long a runner may tidy up after its last report, and Slurm take to hear that it has exited.
+_LINGER_SECONDS, _EXIT_SECONDS = 120, 10
+# slurmctld saves its jobs every 5 s, or later when it is busy.
+_UNSAVED_SECONDS = 15
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(
+        self,
+        records: Records,
+        pods: Pods,
+        slurm: Slurm,
+        spool: Spools,
+        monitor: Monitor,
+        outages: Callable[[], Sequence[float]] = tuple,
+    ) -> None:
+        self._records, self._pods, self._slurm, self._spool = records, pods, slurm, spool
+        self._monitor = monitor
+        self._busy: dict[str, asyncio.Task[None]] = {}
+        self._refused_since: dict[str, float] = {}
+        self._conclusions = Conclusions(records, pods, slurm, outages)
+        self._listed_at = float("inf")
+        self._over_since: dict[str, float] = {}
+
+    async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
+        """Take a list of all Slurm's jobs, with the time at which it was asked for."""
+        elsewhere, silent = await self._jobs_elsewhere()
+        queue, by_account = Queue([*jobs, *elsewhere]), collections.defaultdict(list)
+        self._records.catch_up()
+        self._discount_silence(asked)
+        for record in self._records.live():
+            if record.cluster in silent:
+                self._records.change(record, reason=silent[record.cluster])
+            elif record.state and self._records.alive_at.get(record.uid, 0) <= asked:
+                job = queue.job_of(record)
+                by_account[record.account].append((record, job))
+                if job and not job.ended:
+                    self._records.alive_at[record.uid] = asked
+        # Each account on its own, so that one hung home directory holds up no other.
+        self._busy = {name: task for name, task in self._busy.items() if not task.done()}
+        tasks = {
+            name: asyncio.create_task(self._follow_safely(name, pairs, queue, asked))
+            for name, pairs in by_account.items()
+            if name not in self._busy
+        }
+        self._busy |= tasks
+        if tasks:
+            await asyncio.wait(tasks.values(), timeout=_PATIENCE_SECONDS)
+        await self._pods.cancel_overdue()
+        await returned_jobs.lay_to_rest(self._records, self._slurm, queue, asked)
+
+    async def ring(self, datagram: bytes) -> None:
+        """Read a runner's journal now, if the datagram is really from that runner."""
+        uid, _, token = datagram.partition(b" ")
+        record = self._records.by_uid.get(uid.decode(errors="replace"))
+        if record is None or not hmac.compare_digest(token, record.token.encode()):
+            return
+        await self._look_at(record)
+
+    async def listen_without_doorbell(self) -> None:
+        """Reads the journals that are likely to change, for a small share of the time."""
+        while True:
+            began = time.monotonic()
+            for record in self._records.live():
+                if record.report or (record.state and record.reason in ("", "None")):
+                    await self._look_at(record)
+            await asyncio.sleep(_LISTEN_SECONDS + 10 * (time.monotonic() - began))
+
+    async def _look_at(self, record: Record) -> None:
+        before = record.report
+        with contextlib.suppress(Refusal, Outage):
+            await self._read_journals(accounts.look_up(record.account), [record])
+        if record.report == before:
+            return
+        # The pod's end now waits for Slurm's word.
+        if (outcome := record.reported("outcome", str)) == "Stopped" or (
+            outcome and record.cancel_at
+        ):
+            self._monitor.hurry()
+        # Any name that Slurm knows will do, until the next list of jobs has the last word.
+        node = "" if record.node else record.reported("node", str)
+        if node and (address := await self._monitor.address_of(node)) and not record.node:
+            self._records.change(record, node=node, address=address)
+
+    def evicting(self, job_id: str) -> None:
+        for record in self._records.live():
+            if record.job_id == job_id:
+                self._records.change(record, fate=EVICTED)
+
+    async def _jobs_elsewhere(self) -> tuple[list[parsing.Job], dict[str, str]]:
+        """Those of the other clusters that sbatch has sent pods to, and why any is silent."""
+        jobs, silent = [], {}
+        for cluster in self._records.clusters():
+            try:
+                jobs += await self._slurm.on(cluster).jobs()
+            except Outage as error:
+                silent[cluster] = f"it went to the cluster {cluster}, where {error}"
+        return jobs, silent
+
+    def _discount_silence(self, asked: float) -> None:
+        """A job that was too new to be saved when Slurm fell silent is lost, and not grown old."""
+        before, self._listed_at = self._listed_at, asked
+        if (silence := asked - before) > _LINGER_SECONDS:
+            for record in self._records.live():
+                if time.time() - record.submitted_at < silence + _UNSAVED_SECONDS:
+                    seen = self._records.alive_at.get(record.uid, 0)
+                    self._records.alive_at[record.uid] = max(seen, asked)
+
+    async def _follow_safely(
+        self, name: str, pairs: list[Pair], queue: Queue, asked: float
+    ) -> None:
+        try:
+            await self._follow(name, pairs, queue, asked)
+        except Outage as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("Could not follow the jobs of %s", name)
+
+    async def _follow(self, name: str, pairs: list[Pair], queue: Queue, asked: float) -> None:
+        started = [
+            record
+            for record, job in pairs
+            if job is None or job.state != "PENDING" or job.requeues or record.report
+        ]
+        ended = [record for record, job in pairs if job is None or job.ended]
+        try:
+            account = accounts.look_up(name)
+            outputs = await self._spool.each(account, spool_worker.outputs, ended)
+            # After the list was made, so an ended job's is complete.
+            await self._read_journals(account, started)
+        except Refusal as error:
+            # A home folder may be unmounted for a while.
+            since = self._refused_since.setdefault(name, time.monotonic())
+            if time.monotonic() - since < _LOST_ACCOUNT_SECONDS:
+                pairs = [(record, job) for record, job in pairs if record.cancel_at]
+            outputs = {record.uid: str(error) for record in ended}
+        else:
+            self._refused_since.pop(name, None)
+        for record, job in pairs:
+            if job:
+                await self._take(record, job, outputs.get(record.uid, ""))
+            if twins := queue.waiting_twins(record):
+                await self._pods.cancel_twins(record, twins)
+        if missing := [record for record, job in pairs if job is None]:
+            await self._conclusions.missing(missing, outputs, queue, asked)
+
+    async def _read_journals(self, account: accounts.Account, records: list[Record]) -> None:
+        for start in range(0, len(records), BATCH):
+            batch = records[start : start + BATCH]
+            reports = await self._spool.each(account, spool_worker.reports, batch)
+            # At once, as after any wait a ring may have brought a newer one.
+            for record in batch:
+                self._records.change(record, report=reports[record.uid] or record.report)
+
+    async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
+        if record.if_queued and record.report and job.state == "RUNNING":
+            self._records.change(record, cancel_at=0, if_queued=False)
+        # Another run would have a new address and empty volumes, so it would be another pod.
+        moved = job.requeues and record.report and job.requeues > record.reported("requeues", int)
+        if moved and not record.fate:
+            self._records.change(record, fate=REQUEUED, cancel_at=time.time())
+        if job.nodes and not record.fate:
+            own = record.reported("node", str) if record.in_gang else job.nodes[0]
+            await self._place(record, own if own in job.nodes else "")
+        if job.ended:
+            self._over_since.pop(record.uid, None)
+            await self._conclusions.ended(record, job, output)
+            return
+        self._conclusions.alive(record)
+        starts_at = job.starts_at if job.state == "PENDING" else 0
+        news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
+        self._records.change(record, job_id=job.id, alias="", **news)
+        if record.cancel_at:
+            self._pods.groups.let_go(record)
+        # Until it ends, as a crash or a release can undo the cancellation.
+        elif job.held_after_launch or (record.fate == LAUNCH_FAILED and job.state != "COMPLETING"):
+            self._records.change(record, fate=record.fate or LAUNCH_FAILED)
+            await self._pods.cancel_held(record)
+        elif record.reported("outcome", str) and job.state != "COMPLETING":
+            await self._end_if_lingering(record)
+
+    async def _end_if_lingering(self, record: Record) -> None:
+        """A crash of slurmctld can lose a job's end, or its start too, and the job then stays."""
+        now = time.monotonic()
+        waited = now - self._over_since.setdefault(record.uid, now)
+        if waited <= _EXIT_SECONDS:
+            return
+        ranks = [record, *self._pods.groups.peers(record)]
+        if not all(rank.reported("outcome", str) for rank in ranks):
+            del self._over_since[record.uid]
+        elif waited > _LINGER_SECONDS or all(await self._spool.have(ranks, formats.LEFT)):
+            log.warning("Cancelling job %s, whose pod has ended", record.job_id)
+            del self._over_since[record.uid]
+            self._records.change(record, cancel_at=time.time())
+
+    async def _place(self, record: Record, node: str) -> None:
+        if node and (node != record.node or not record.address):
+            self._records.change(record, node=node, address=await self._monitor.address_of(node))

@@ -1,0 +1,206 @@
+"""Submits staged pods together: as the tasks of a job array, or as the ranks of a gang.
+
+Each sbatch has a name of its own, and a folder by that name through which its tasks find their
+pods. So a pod that is withdrawn from it is safe from a job that turns up late.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.runner import formats
+from slurm_bridge.server.jobs import spool_worker, spools
+from slurm_bridge.server.jobs.queues import Queue
+from slurm_bridge.server.state import ledger
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.records import GONE, Records
+from slurm_bridge.slurm import accounts
+from slurm_bridge.slurm.budgets import Pauses
+from slurm_bridge.slurm.errors import Busy, Outage, Refusal
+from slurm_bridge.slurm.interface import Slurm
+from slurm_bridge.slurm.sbatch import checks, gangs
+
+if TYPE_CHECKING:
+    from slurm_bridge.runner import shapes
+
+# Ranks end each other gently. This is for a runner that cannot, as it has been killed.
+_SRUN = ("srun", "--kill-on-bad-exit=1", "--wait=0", "--input=none", "--distribution=block")
+
+
+class Groups:
+    def __init__(
+        self, records: Records, slurm: Slurm, spool: spools.Spools, pauses: Pauses
+    ) -> None:
+        self._records, self._slurm, self._spool, self._pauses = records, slurm, spool, pauses
+
+    async def submit(self, request: pb.GroupRequest) -> list[Record]:
+        uids = [member.uid for member in request.members]
+        if not 0 < len(set(uids)) == len(uids) <= wellknown.MAX_GROUP_PODS:
+            raise Refusal(f"A group needs 1 to {wellknown.MAX_GROUP_PODS} different pods.")
+        async with contextlib.AsyncExitStack() as stack:
+            for uid in sorted(uids):
+                await stack.enter_async_context(self._records.lock(uid))
+            known = [self._records.by_uid[uid] for uid in uids if uid in self._records.by_uid]
+            if len({(item.account, item.folder.rpartition("/")[0]) for item in known}) > 1:
+                raise Refusal("The pods' account or spool has changed meanwhile. Make them again.")
+            if doubtful := [item for item in known if not item.state and not item.staged]:
+                queues = await self.queues()
+                for record in doubtful:
+                    await self.recover(record, queues)
+                    self._records.change(record, staged=not record.state)
+            staged = [item for item in known if not item.state]
+            self._pauses.require_none()
+            try:
+                if not request.HasField("gang"):
+                    await self._submit_arrays(staged, request)
+                elif len(staged) == len(uids):
+                    await self._submit_gang(staged, request)
+            except checks.BadOption as error:
+                raise Refusal(str(error)) from None
+            return known
+
+    async def submit_gang_again(self, record: Record) -> bool:
+        """Return False if one of its pods has been cancelled meanwhile."""
+        ranks, account = [record, *self.peers(record)], accounts.look_up(record.account)
+        await self._spool.call(account, spool_worker.runner, record.folder)
+        if any(rank.cancel_at for rank in ranks):
+            return False
+        for rank in ranks:
+            self._records.change(rank, submitted_at=time.time())
+        answer = await self._slurm.submit(account, record.gang_options, record.gang_script)
+        job_id, _, cluster = answer.partition(";")
+        for rank in ranks:
+            self._records.change(rank, former=record.former, fate="")
+            self._records.accept(rank, job_id, "PENDING", cluster)
+        return True
+
+    async def queues(self) -> dict[str, Queue]:
+        """Of each cluster that sbatch is known to send jobs to."""
+        clusters = ("", *self._records.clusters())
+        return {cluster: Queue(await self._slurm.on(cluster).jobs()) for cluster in clusters}
+
+    def require_listed(self, record: Record) -> None:
+        """Wait until a job from the pod's last sbatch would be in Slurm's list."""
+        if 0 <= time.time() - record.submitted_at < self._slurm.listing_lag():
+            raise Outage("The site's squeue may be slow to show whether sbatch took the job")
+
+    async def recover(self, record: Record, queues: Mapping[str, Queue]) -> bool:
+        """Find out whether an earlier sbatch went through, although its answer was lost."""
+        for cluster, queue in queues.items():
+            if job := queue.job_of(record):
+                self._records.accept(record, job.id, job.state, cluster)
+                return True
+        self.require_listed(record)
+        # First, so that no job can start the pod after we have seen that none has.
+        await self.unlink(record)
+        if await self._spool.any_started([record]):
+            self._records.accept(record, "", GONE)
+            return True
+        await self.withdraw(record)
+        return False
+
+    async def withdraw(self, record: Record) -> None:
+        """For a pod whose group Slurm does not have."""
+        if record.group:
+            await self.unlink(record)
+            self._records.change(record, group="", index=0, staged=True)
+
+    async def unlink(self, record: Record) -> None:
+        if record.group:
+            account, leave = accounts.look_up(record.account), spool_worker.leave_group
+            await self._spool.call(account, leave, record.group_folder, record.index)
+
+    def peers(self, record: Record) -> list[Record]:
+        """The other pods of its gang that still answer for the job."""
+        live = self._records.live() if record.in_gang else []
+        return [item for item in live if item.group == record.group and item is not record]
+
+    def let_go(self, record: Record) -> bool:
+        """A rank that has ended need not wait for its job, while another pod answers for that."""
+        if not (record.in_gang and record.reported("outcome", str) and self.peers(record)):
+            return False
+        self._records.change(record, ended=True, state=record.fate or "CANCELLED")
+        return True
+
+    async def _submit_arrays(self, members: Sequence[Record], request: pb.GroupRequest) -> None:
+        options = checks.complete({"comment": request.title}, request.options)
+        limit = await self._slurm.max_array_size()
+        if not limit:
+            raise Refusal("This Slurm has no job arrays.")
+        for start in range(0, len(members), limit):
+            part = members[start : start + limit]
+            folder, runner = await self._enrol(part, ledger.ARRAY, "")
+            own = {"array": f"0-{len(part) - 1}", "output": spools.output_pattern(folder, "%a")}
+            script = spools.script([*runner, "task"])
+            job_id, cluster = await self._sbatch(part, _with_place(part[0], options | own), script)
+            for record in part:
+                self._records.accept(record, f"{job_id}_{record.index}", "PENDING", cluster)
+
+    async def _submit_gang(self, members: Sequence[Record], request: pb.GroupRequest) -> None:
+        gang = request.gang
+        if gang.mpi not in ("", *wellknown.MPI_TYPES):
+            raise Refusal(f"{gang.mpi[:64]!r} is not one of {', '.join(wellknown.MPI_TYPES)}.")
+        options = gangs.complete({"comment": request.title}, request.options, len(members))
+        plan: shapes.Gang = {
+            "version": formats.VERSION,
+            "members": [
+                {"name": record.name, "hostNames": list(member.host_names)}
+                for record, member in zip(members, request.members)
+            ],
+            "podsPerNode": int(options["ntasks-per-node"]),
+            "indivisible": gang.indivisible,
+            "graceSeconds": gang.grace_seconds,
+        }
+        folder, runner = await self._enrol(members, ledger.GANG, json.dumps(plan))
+        # Some releases of srun inherit neither from the job.
+        step = {"cpus-per-task": options.get("cpus-per-task", ""), "mpi": gang.mpi}
+        flags = checks.arguments({name: value for name, value in step.items() if value})
+        argv = [*_SRUN, "--export=ALL", *flags, *runner, "rank"]
+        options["output"] = spools.output_pattern(folder)
+        options, script = _with_place(members[0], options), spools.script(argv)
+        for record in members:  # Saved along with the id, for the case that the job never runs.
+            record.gang_options, record.gang_script = options, script
+        job_id, cluster = await self._sbatch(members, options, script)
+        for record in members:
+            self._records.accept(record, job_id, "PENDING", cluster)
+
+    async def _enrol(
+        self, members: Sequence[Record], prefix: str, gang: str
+    ) -> tuple[str, list[str]]:
+        """Return the group's folder, and the command that runs one of its pods."""
+        name = prefix + secrets.token_hex(12)
+        for index, record in enumerate(members):
+            self._records.change(
+                record, group=name, index=index, staged=False, submitted_at=time.time()
+            )
+        self._records.settle()
+        account, folder = accounts.look_up(members[0].account), members[0].group_folder
+        folders = [record.folder for record in members]
+        runner = await self._spool.call(account, spool_worker.create_group, folder, folders, gang)
+        return folder, [*spools.PYTHON, runner, folder]
+
+    async def _sbatch(
+        self, members: Sequence[Record], options: Mapping[str, str], script: str
+    ) -> tuple[str, str]:
+        """Return the job's id, and its cluster if that is another."""
+        try:
+            answer = await self._slurm.submit(accounts.look_up(members[0].account), options, script)
+        except (Refusal, Busy) as error:
+            for record in members:
+                await self.withdraw(record)
+            if isinstance(error, Busy):
+                raise
+            raise Refusal(f"Slurm refused the job: {error}") from error
+        job_id, _, cluster = answer.partition(";")
+        return job_id, cluster
+
+
+def _with_place(first: Record, options: Mapping[str, str]) -> dict[str, str]:
+    return {**options, "job-name": first.group, "chdir": first.work_dir}

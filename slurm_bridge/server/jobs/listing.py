@@ -1,0 +1,40 @@
+"""Lists the jobs that are not pods'."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server.state import ledger
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.slurm import parsing
+
+MAX_JOBS = 2000
+_OURS = re.compile(f"({ledger.POD}|{ledger.ARRAY}|{ledger.GANG})[-0-9a-f]{{8,}}")
+
+
+def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList:
+    pods = {(record.account, record.job_name) for record in records}
+    # A deleted pod's job stays in Slurm's list for a while.
+    found = [
+        j
+        for j in jobs
+        if (j.user, j.name) not in pods and not (j.ended and _OURS.fullmatch(j.name))
+    ]
+    found.sort(key=lambda job: (job.ended, job.state == "PENDING", len(job.id), job.id))
+    return pb.JobList(jobs=map(_message, found[:MAX_JOBS]))
+
+
+def _message(job: parsing.Job) -> pb.ListedJob:
+    return pb.ListedJob(
+        job=pb.Job(
+            id=job.id, state=job.state, ended=job.ended, reason=job.reason, starts_at=job.starts_at
+        ),
+        name=job.name[:256],
+        user=job.user,
+        partition=job.partitions[0] if job.partitions else "",
+        nodes=job.node_list,
+        resources=job.resources,
+        ends_at=job.ends_at,
+    )

@@ -1,0 +1,312 @@
+"""One pod, one job: submits, cancels and forgets."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import json
+import logging
+import re
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.runner import formats
+from slurm_bridge.server.jobs import spool_worker, spools
+from slurm_bridge.server.jobs.groups import Groups
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.records import GONE, Records
+from slurm_bridge.slurm import accounts
+from slurm_bridge.slurm.budgets import Pauses
+from slurm_bridge.slurm.errors import Busy, Outage, Refusal
+from slurm_bridge.slurm.interface import Slurm
+from slurm_bridge.slurm.sbatch import checks
+
+# What a runner may take beyond the grace period, before its job is cancelled under it.
+_STOPPING_SECONDS = 15
+_UID = re.compile(r"[0-9a-f][-0-9a-f]{7,63}")
+_CONCURRENT_SUBMITS = 8
+_BUSY_SECONDS = 5
+_RECOVERY_SECONDS = 20
+_FRESH_SECONDS = 10
+log = logging.getLogger(__name__)
+
+
+class Pods:
+    def __init__(
+        self, records: Records, slurm: Slurm, spool: spools.Spools, doorbell_port: int
+    ) -> None:
+        self._records = records
+        self._slurm = slurm
+        self._spool = spool
+        self._doorbell_port = doorbell_port
+        self._submits = asyncio.Semaphore(_CONCURRENT_SUBMITS)
+        self._pauses = Pauses()
+        self.groups = Groups(records, slurm, spool, self._pauses)
+        self._made: set[str] = set()
+
+    async def submit(self, request: pb.SubmitRequest) -> Record:
+        if not _UID.fullmatch(request.uid):
+            raise Refusal(f"{request.uid!r} is not a pod's UID.")
+        whose = (request.account, request.partition)
+        async with self._records.lock(request.uid):
+            record = self._records.by_uid.get(request.uid)
+            if record is None and request.must_exist:
+                raise Refusal("The bridge has lost its record of this pod's job.")
+            if record is None:
+                self._pauses.require_none(*whose)
+                self._records.add(record := _new_record(request))
+            elif record.state or await self._recover(record):
+                return record
+            elif request.must_exist:  # A power cut has taken the job's id from the ledger.
+                self._records.accept(record, "", GONE)
+                return record
+            else:
+                self._pauses.require_none()
+                if record.staged:
+                    record = await self._renewed(record, request)
+            try:
+                await self._start(record, request)
+            except (Refusal, Busy) as error:
+                if isinstance(error, Busy):
+                    self._pauses.start(_BUSY_SECONDS, error, *whose)
+                await self._discard(record)
+                raise
+            return record
+
+    def let_slurm_recover(self) -> None:
+        """After a crash, a new job may get the id of one that still runs, and drain its node."""
+        why = Outage("Slurm does not answer, or has only just come back")
+        self._pauses.start(_RECOVERY_SECONDS, why)
+
+    async def may_run_again(self, record: Record) -> bool:
+        """Whether neither the pod nor another of its gang has started, or is to stop."""
+        ranks = [record, *self.groups.peers(record)]
+        if record.in_gang and str(len(ranks)) != record.gang_options.get("ntasks"):
+            return False
+        if any(rank.cancel_at or rank.report for rank in ranks):
+            return False
+        return not await self._spool.any_started(ranks)
+
+    async def submit_again(self, record: Record) -> bool:
+        """For a pod whose job never ran. Return False if it has started, or is to stop."""
+        self._pauses.require_none()
+        self.groups.require_listed(record)
+        async with self._records.lock(record.uid):
+            if not await self.may_run_again(record):
+                return False
+            # The last job's words must not be taken for the next one's.
+            output = f"{record.output_folder}/{formats.RUNNER_OUTPUT}"
+            await self._spool.call(accounts.look_up(record.account), spool_worker.discard, output)
+            if record.in_gang:
+                return await self.groups.submit_gang_again(record)
+            await self.groups.withdraw(record)
+            await self._sbatch(record)
+            return True
+
+    async def revise(self, uid: str, workload: bytes, stamp: str = "") -> None:
+        async with self._records.lock(uid):
+            record = self._records.by_uid.get(uid)
+            if record and not record.ended:
+                account, path = accounts.look_up(record.account), record.file(formats.WORKLOAD)
+                record.stamp = ""
+                await self._spool.call(account, spool_worker.replace, path, workload.decode())
+                record.stamp = stamp
+
+    async def cancel(self, request: pb.CancelRequest) -> None:
+        """A pod that has started stops itself: Slurm's way has no hooks, and its own grace."""
+        async with self._records.lock(request.uid):
+            record = self._records.by_uid.get(request.uid)
+            if record is None or record.ended:
+                return
+            if not record.state and not await self._recover(record):
+                self._records.change(record, state=GONE, ended=True)
+                return
+            if self.groups.let_go(record):
+                return
+            account = accounts.look_up(record.account)
+            if record.unrun:
+                self._records.change(record, cancel_at=time.time())
+            elif not request.only_if_pending and await self._ask_to_stop(record, request):
+                deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
+                if record.cancel_at and not record.if_queued:
+                    deadline = min(deadline, record.cancel_at)
+                self._records.change(record, cancel_at=deadline, if_queued=False)
+                # A signal would reach only a gang's srun. Its ranks look every few seconds.
+                with contextlib.suppress(Refusal):
+                    if not record.in_gang:
+                        slurm = self._slurm.on(record.cluster)
+                        await slurm.alert(account, record.alias or record.job_name, record.tasks)
+            else:
+                if not any(peer.cancel_at for peer in self.groups.peers(record)):
+                    await self._scancel([record], request.only_if_pending)
+                if not request.only_if_pending:
+                    deadline = time.time() + _STOPPING_SECONDS
+                    self._records.change(record, cancel_at=deadline, if_queued=False)
+
+    async def cancel_queued(self, uids: Iterable[str]) -> None:
+        """With one request for each array. One for each task is slower than Slurm starts them."""
+        known = filter(None, map(self._records.by_uid.get, uids))
+        for namesakes in _by_job(r for r in known if r.state == "PENDING" and not r.cancel_at):
+            await self._scancel(namesakes, True)
+            started = await self._spool.have(namesakes, formats.STARTED)
+            for record, has_started in zip(namesakes, started):
+                if not has_started and not record.cancel_at:
+                    deadline = time.time() + _STOPPING_SECONDS
+                    self._records.change(record, cancel_at=deadline, if_queued=True)
+
+    async def cancel_overdue(self) -> None:
+        """Again and again: a crash of slurmctld can undo a cancellation."""
+        overdue = (item for item in self._records.live() if 0 < item.cancel_at <= time.time())
+        for namesakes in _by_job(overdue):
+            with contextlib.suppress(Refusal, Outage):
+                await self._scancel(namesakes, False)
+            for record in namesakes:
+                self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
+
+    async def cancel_held(self, record: Record) -> None:
+        with contextlib.suppress(Refusal):
+            await self._scancel([record], False)
+
+    async def cancel_twins(self, record: Record, ids: Sequence[str]) -> None:
+        # So that their end is never taken for a person's scancel.
+        self._records.change(record, former=list(dict.fromkeys([*record.former, *ids])))
+        with contextlib.suppress(Refusal):
+            account = accounts.look_up(record.account)
+            await self._slurm.on(record.cluster).cancel(account, record.job_name, True, ids)
+
+    async def forget(self, uid: str) -> None:
+        async with self._records.lock(uid):
+            record = self._records.by_uid.get(uid)
+            if record is None:
+                return
+            if not record.ended:
+                raise Refusal(f"Job {record.job_id} has not ended. Cancel it first.")
+            try:
+                await self._remove_spool(record)
+            except Refusal as error:
+                log.warning("Leaving %s behind: %s", record.folder, error)
+            self._records.drop(record)
+
+    async def _scancel(self, namesakes: Sequence[Record], only_if_pending: bool) -> None:
+        first = namesakes[0]
+        tasks = list(dict.fromkeys(task for record in namesakes for task in record.tasks if task))
+        # With no id, the name would hit the array's other tasks.
+        if tasks or not first.in_array:
+            account = accounts.look_up(first.account)
+            await self._slurm.on(first.cluster).cancel(
+                account, first.alias or first.job_name, only_if_pending, tasks
+            )
+
+    async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
+        """Return whether a runner is there to hear it."""
+        account, grace = accounts.look_up(record.account), str(request.grace_seconds)
+        with contextlib.suppress(Refusal, Outage):
+            await self._spool.call(
+                account, spool_worker.overwrite, record.file(formats.STOP), grace
+            )
+            listening = record.state in ("PENDING", "RUNNING") and not record.fate
+            return listening and await self._spool.any_started([record])
+        return False
+
+    async def _renewed(self, staged: Record, request: pb.SubmitRequest) -> Record:
+        """The policy may have changed since, as while the pod's gang was being refused."""
+        new = _new_record(request)
+        if (new.account, new.options) == (staged.account, staged.options):
+            return staged
+        await self._discard(staged)
+        self._records.add(new)
+        return new
+
+    async def _discard(self, record: Record) -> None:
+        with contextlib.suppress(Refusal, Outage):
+            await self._remove_spool(record)
+        self._records.drop(record)
+
+    async def _start(self, record: Record, request: pb.SubmitRequest) -> None:
+        account = accounts.look_up(record.account)
+        bell = {"host": request.bridge_address, "port": self._doorbell_port, "token": record.token}
+        files = {
+            formats.WORKLOAD: request.workload.decode(),
+            formats.DOORBELL: json.dumps(bell),
+            # Made now, as NFS remembers for a while that a file was missing.
+            **dict.fromkeys((formats.JOURNAL, formats.STOP, formats.USAGE), ""),
+        }
+        if request.spool_dir and request.spool_dir not in self._made:
+            await asyncio.to_thread(spools.make_shared_folder, request.spool_dir)
+            self._made.add(request.spool_dir)
+        record.stamp = ""
+        runner = await self._spool.call(account, spool_worker.create, record.folder, files)
+        record.stamp = request.stamp
+        if request.stage:
+            self._records.change(record, staged=True)
+        else:
+            await self._sbatch(record, runner)
+
+    async def _sbatch(self, record: Record, runner: str = "") -> None:
+        account = accounts.look_up(record.account)
+        runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
+        script = spools.script([*spools.PYTHON, runner, record.folder])
+        # A new record has just been saved with the time, and a second save would slow each pod.
+        if record.staged or time.time() - record.submitted_at > _FRESH_SECONDS:
+            self._records.change(record, staged=False, submitted_at=time.time())
+            self._records.settle()
+        try:
+            async with self._submits:
+                answer = await self._slurm.submit(account, record.options, script)
+        except Refusal as error:
+            raise Refusal(f"Slurm refused the job: {error}") from error
+        job_id, _, cluster = answer.partition(";")
+        self._records.accept(record, job_id, "PENDING", cluster)
+
+    async def _recover(self, record: Record) -> bool:
+        """Find out whether an earlier sbatch went through, although its answer was lost."""
+        if record.staged:
+            return False
+        async with self._submits:
+            queues = await self.groups.queues()
+        return await self.groups.recover(record, queues)
+
+    async def _remove_spool(self, record: Record) -> None:
+        await self.groups.unlink(record)
+        await self._spool.call(accounts.look_up(record.account), spool_worker.remove, record.folder)
+
+
+def _new_record(request: pb.SubmitRequest) -> Record:
+    account = accounts.look_up(request.account)
+    accounts.require_ids(account, request.user_ids, request.group_ids)
+    folder = spools.pod_folder(account, request.spool_dir, request.uid)
+    identity = (request.uid, request.namespace, request.name, request.owner, account.name)
+    record = Record(*identity, folder=folder, token=secrets.token_hex(16), staged=request.stage)
+    record.options = sbatch_options(record, request)
+    record.submitted_at = time.time()
+    return record
+
+
+def _by_job(records: Iterable[Record]) -> list[list[Record]]:
+    found = collections.defaultdict(list)
+    for record in records:
+        found[record.account, record.job_name, record.alias].append(record)
+    return list(found.values())
+
+
+def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
+    usual = {
+        "comment": f"{record.namespace}/{record.name}",
+        "partition": request.partition,
+        "cpus-per-task": str(request.cpus) if request.cpus else "",
+        "mem": f"{request.memory_mib}M" if request.memory_mib else "",
+    }
+    try:
+        options = checks.complete(usual, dict(sorted(request.options.items())))
+    except checks.BadOption as error:
+        raise Refusal(str(error)) from None
+    return {
+        **options,
+        # Unlike the comment, the name reaches accounting on every site.
+        "job-name": record.job_name,
+        "chdir": record.folder,
+        "output": spools.output_pattern(record.folder),
+    }

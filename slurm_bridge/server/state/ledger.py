@@ -1,0 +1,201 @@
+"""The bridge's durable record of each pod, in a folder that no user can write."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import pathlib
+from typing import TypeVar
+
+from slurm_bridge.protocol import bridge_pb2 as pb
+
+VERSION = 1
+# How the names of jobs begin.
+POD, ARRAY, GANG = "pod-", "pods-", "gang-"
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Record:
+    uid: str
+    namespace: str
+    name: str
+    owner: str
+    account: str
+    folder: str
+    token: str
+    # For sbatch.
+    options: dict[str, str] = dataclasses.field(default_factory=dict)
+    # The record is saved before sbatch runs, so an empty id means "perhaps submitted".
+    job_id: str = ""
+    state: str = ""
+    ended: bool = False
+    reason: str = ""
+    node: str = ""
+    output: str = ""
+    report: str = ""
+    address: str = ""
+    starts_at: int = 0
+    # Why the job is being cancelled, where Slurm's record will not say it.
+    fate: str = ""
+    # When to cancel a job whose runner was asked to stop, in seconds since 1970.
+    cancel_at: float = 0
+    # That cancellation was meant only for a job that was still queued.
+    if_queued: bool = False
+    # The name that the site has given the job, which other jobs may have too.
+    alias: str = ""
+    # It waits to be submitted with others, and certainly has no job.
+    staged: bool = False
+    # The name of the array or the gang that it was submitted in, and its place there.
+    group: str = ""
+    index: int = 0
+    # The other cluster that a site's sbatch has sent the job to.
+    cluster: str = ""
+    # When sbatch was last run for it, in seconds since 1970.
+    submitted_at: float = 0
+    # While the pod waits for another job: how the last one ended.
+    unrun: str = ""
+    # The ids of its other jobs, which never ran it.
+    former: list[str] = dataclasses.field(default_factory=list)
+    # What its gang was submitted with.
+    gang_options: dict[str, str] = dataclasses.field(default_factory=dict)
+    gang_script: str = ""
+    # Never saved, as it might outlast the workload's file in a power cut.
+    stamp: str = ""
+
+    @property
+    def job_name(self) -> str:
+        return self.group or f"{POD}{self.uid}"
+
+    @property
+    def in_gang(self) -> bool:
+        return self.group.startswith(GANG)
+
+    @property
+    def in_array(self) -> bool:
+        return self.group.startswith(ARRAY)
+
+    @property
+    def tasks(self) -> list[str]:
+        """What narrows a command from all the jobs of its name to its own."""
+        return [self.job_id] if self.in_array or self.alias else []
+
+    @property
+    def group_folder(self) -> str:
+        return f"{self.folder.rsplit('/', 2)[0]}/groups/{self.group}"
+
+    @property
+    def work_dir(self) -> str:
+        # The group's own folder may go before its last task has quite ended.
+        return self.group_folder.rpartition("/")[0] if self.group else self.folder
+
+    @property
+    def output_folder(self) -> str:
+        return self.group_folder if self.in_gang else self.folder
+
+    def file(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def reported(self, field: str, kind: type[T]) -> T:
+        """A field of the runner's report, which may hold anything. Else, the type's zero."""
+        try:
+            value = json.loads(self.report)[field]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return kind()
+        return value if isinstance(value, kind) else kind()
+
+    def message(self) -> pb.Pod:
+        job = pb.Job(
+            id=self.job_id,
+            state=self.state,
+            ended=self.ended,
+            reason=self.reason,
+            node=self.node,
+            output=self.output,
+            address=self.address,
+            starts_at=self.starts_at,
+            gang=self.in_gang,
+        )
+        return pb.Pod(
+            uid=self.uid,
+            namespace=self.namespace,
+            name=self.name,
+            account=self.account,
+            job=job if self.state else None,
+            report=self.report.encode(),
+            stamp=self.stamp,
+        )
+
+
+class Ledger:
+    def __init__(self, folder: pathlib.Path) -> None:
+        self._folder = folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def load(self) -> dict[str, Record]:
+        return self._load("*.json")
+
+    def load_retired(self) -> dict[str, Record]:
+        return self._load("*.retired")
+
+    def _load(self, pattern: str) -> dict[str, Record]:
+        records = {}
+        for path in self._folder.glob(pattern):
+            fields = json.loads(path.read_text())
+            if fields.pop("version") != VERSION:
+                raise SystemExit(f"{path} is from a newer Sluice. Upgrade Sluice again.")
+            records[fields["uid"]] = Record(**fields)
+        return records
+
+    def save(self, record: Record) -> None:
+        # A live job's report would be stale when loaded, and is in the spool anyway.
+        report = record.report if record.ended else ""
+        fields = {name: value for name, value in vars(record).items() if name != "stamp"}
+        text = json.dumps({"version": VERSION, **fields, "report": report})
+        path = self._folder / f"{record.uid}.json"
+        # A record that is one step behind can catch up, but one that is missing cannot.
+        write_durably(path, text, settle=not path.exists())
+
+    def settle(self) -> None:
+        """Make all that has been saved outlast a power cut."""
+        _settle(self._folder)
+
+    def remove(self, uid: str) -> None:
+        (self._folder / f"{uid}.json").unlink(missing_ok=True)
+
+    def retire(self, uid: str) -> None:
+        """Keep a forgotten pod's record until its job's end is certain."""
+        try:
+            (self._folder / f"{uid}.json").replace(self._folder / f"{uid}.retired")
+        except OSError:  # Over quota, even a new name can be refused.
+            self.remove(uid)
+
+    def remove_retired(self, uid: str) -> None:
+        (self._folder / f"{uid}.retired").unlink(missing_ok=True)
+
+
+def write_durably(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: bool = True) -> None:
+    """After a power cut, the file has its new text or, without `settle`, perhaps its old."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        with draft.open("w") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if settle:
+        _settle(path.parent)
+
+
+def _settle(path: pathlib.Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

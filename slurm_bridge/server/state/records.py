@@ -1,0 +1,131 @@
+"""The pods that the bridge knows. Each change goes to the ledger, if it must last, and the feed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+import weakref
+from typing import Any
+
+from slurm_bridge.server.state.feed import Feed
+from slurm_bridge.server.state.ledger import Ledger, Record
+from slurm_bridge.slurm.errors import Outage
+
+# Sluice's own job states. GONE is a job that Slurm has dropped, and says nothing of how it ended.
+GONE = "GONE"
+REQUEUED = "REQUEUED"
+EVICTED = "EVICTED"
+LAUNCH_FAILED = "LAUNCH_FAILED"
+# The job ended before its pod started, and another is to come.
+UNRUN = "UNRUN"
+# A job may be submitted only once these are on disk, or it could not be found after a restart.
+_BEFORE_SBATCH = {"staged", "group", "index", "submitted_at"}
+_PRIVATE = {
+    "fate",
+    "cancel_at",
+    "if_queued",
+    "alias",
+    "cluster",
+    "unrun",
+    "former",
+    *_BEFORE_SBATCH,
+}
+# The other fields can be learnt again after a restart.
+_DURABLE = {"job_id", "ended", *_PRIVATE}
+
+
+class Records:
+    def __init__(self, ledger: Ledger, feed: Feed) -> None:
+        self.by_uid: dict[str, Record] = {}
+        # When Slurm last showed each job to be alive. An older list may rightly lack the job.
+        self.alive_at: dict[str, float] = {}
+        # Ended or dropped records whose job Slurm may yet bring back, and since when.
+        self.unconfirmed: dict[str, tuple[Record, float]] = {}
+        self._ledger = ledger
+        self._feed = feed
+        self._unsaved: set[str] = set()
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def load(self) -> None:
+        self.by_uid.update(self._ledger.load())
+        ended = [record for record in self.by_uid.values() if record.ended]
+        for record in (*self._ledger.load_retired().values(), *ended):
+            self.unconfirmed[record.uid] = record, time.monotonic()
+
+    def live(self) -> list[Record]:
+        return [record for record in self.by_uid.values() if not record.ended]
+
+    def clusters(self) -> set[str]:
+        """The other clusters that have, or have just had, a pod's job."""
+        records = (*self.live(), *(record for record, _ in self.unconfirmed.values()))
+        return {record.cluster for record in records if record.cluster}
+
+    def job_numbers(self) -> set[str]:
+        """Of this cluster's jobs and arrays that are for pods."""
+        return {item.job_id.partition("_")[0] for item in self.by_uid.values() if not item.cluster}
+
+    def add(self, record: Record) -> None:
+        self._save(record)
+        self.confirm(record.uid)
+        self.by_uid[record.uid] = record
+        self._feed.pod_changed(record)
+
+    def accept(
+        self, record: Record, job_id: str, state: str, cluster: str = "", alias: str = ""
+    ) -> None:
+        self.alive_at[record.uid] = time.monotonic()
+        job = {"job_id": job_id, "state": state, "cluster": cluster, "alias": alias}
+        self.change(record, unrun="", reason="", **job)
+
+    def change(self, record: Record, **fields: Any) -> None:
+        news = {name: value for name, value in fields.items() if getattr(record, name) != value}
+        if not news or record.ended or record.uid not in self.by_uid:
+            return
+        if news.keys() & _DURABLE:
+            try:
+                self._save(Record(**vars(record) | news))
+            except Outage:
+                if news.keys() & _BEFORE_SBATCH:
+                    raise
+                # Pods must be able to end on a full disk, as deleting them is what frees it.
+                self._unsaved.add(record.uid)
+        vars(record).update(news)
+        if record.ended:
+            self.unconfirmed[record.uid] = record, time.monotonic()
+        if news.keys() - _PRIVATE:
+            self._feed.pod_changed(record)
+
+    def catch_up(self) -> None:
+        """Save what the disk had no room for."""
+        self._unsaved &= self.by_uid.keys()
+        with contextlib.suppress(Outage):
+            for uid in list(self._unsaved):
+                self._save(self.by_uid[uid])
+
+    def settle(self) -> None:
+        self._ledger.settle()
+
+    def confirm(self, uid: str) -> None:
+        if self.unconfirmed.pop(uid, None):
+            self._ledger.remove_retired(uid)
+
+    def drop(self, record: Record) -> None:
+        if record.uid in self.unconfirmed:
+            self._ledger.retire(record.uid)
+        else:
+            self._ledger.remove(record.uid)
+        del self.by_uid[record.uid]
+        self.alive_at.pop(record.uid, None)
+        self._feed.pod_changed(record)
+
+    def lock(self, uid: str) -> asyncio.Lock:
+        return self._locks.setdefault(uid, asyncio.Lock())
+
+    def _save(self, record: Record) -> None:
+        try:
+            self._ledger.save(record)
+        except OSError as error:
+            remedy = "Free some room there, as by deleting pods that have ended"
+            raise Outage(f"The bridge cannot keep its records: {error}. {remedy}") from error
+        self._unsaved.discard(record.uid)

@@ -1,0 +1,297 @@
+"""Talks to Slurm through its commands. The other back ends leave to it what they cannot do."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol import wellknown
+from slurm_bridge.slurm import parsing, processes
+from slurm_bridge.slurm.accounts import Account
+from slurm_bridge.slurm.backends import enforcement, verdicts
+from slurm_bridge.slurm.budgets import Budget
+from slurm_bridge.slurm.errors import Busy, Outage, Refusal
+from slurm_bridge.slurm.interface import Slurm
+from slurm_bridge.slurm.sbatch import checks
+
+T = TypeVar("T")
+
+# Without the second, Slurm cuts a long list of an array's tasks short.
+_FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+_SETTINGS_SECONDS = 300
+# An alert takes a request for each task, and scancel makes them all at once.
+_ALERTS_AT_ONCE = 10
+_CANCELS_AT_ONCE = 1000
+# Sites put a cache before squeue, to spare slurmctld.
+_CACHE_SECONDS = 120
+_BARRED_SECONDS = 600
+
+
+class Signal(NamedTuple):
+    """For an account's jobs of one name."""
+
+    job_name: str
+    tasks: Sequence[str]
+    # Only those in this state. Empty means any.
+    state: str
+    # SIGURG to the batch script, in place of cancelling.
+    urgent: bool = False
+
+
+class Commands(Slurm):
+    def __init__(self, budget: Budget, cluster: str = "") -> None:
+        self.budget = budget
+        self._where = {"SLURM_CLUSTERS": cluster} if cluster else {}
+        self._others: dict[str, Commands] = {}
+        self._barred_since: dict[tuple[str, ...], float] = {}
+        self._settings: tuple[float, dict[str, str]] = (float("-inf"), {})
+
+    def on(self, cluster: str) -> Slurm:
+        return self._others.setdefault(cluster, Commands(self.budget, cluster)) if cluster else self
+
+    def listing_lag(self) -> float:
+        return _CACHE_SECONDS if enforcement.is_wrapped("squeue") else 0
+
+    async def backend(self) -> pb.Backend:
+        return pb.Backend(name=wellknown.COMMANDS)
+
+    async def version(self) -> str:
+        return (await self.query("scontrol", "--version")).split()[-1]
+
+    async def jobs(self, *, everyones: bool = False) -> list[parsing.Job]:
+        # An ordinary account can have no other's pods, and its own jobs are far cheaper to list.
+        return await self._squeue(*([] if everyones or not os.geteuid() else ["--me"]))
+
+    async def details_of(self, job_id: str) -> parsing.Details | None:
+        try:
+            text = await self.query("scontrol", "--all", "show", "job", job_id)
+        except Outage as error:
+            if re.search(r"Invalid job id|Job \S+ not found", str(error)):
+                return None
+            raise
+        return parsing.details(text)
+
+    async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
+        options = ("--allusers", "--allocations", "--noheader", "--parsable2")
+        # Asked for one task, sacct leaves out the row of those that never started.
+        whole = dict.fromkeys(id_.partition("_")[0] for id_ in ids)
+        fields = ("--format=JobID,State,JobName", f"--jobs={','.join(whole)}")
+        try:
+            env = _FORMATS | self._where
+            result = await processes.run("sacct", *options, *fields, env=env, timeout=10)
+            return (
+                {} if result.code else parsed(lambda: parsing.recorded_states(result.output, ids))
+            )
+        except Outage:
+            return {}
+
+    async def min_job_age(self) -> float:
+        age = (await self.settings(max_age=0)).get("MinJobAge")
+        return (int(age.split()[0]) or float("inf")) if age else 0
+
+    async def max_array_size(self) -> int:
+        settings = await self.settings()
+        limits = re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""), re.I)
+        return min(map(int, [settings.get("MaxArraySize", "0"), *limits[:1]]))
+
+    async def settings(self, max_age: float = _SETTINGS_SECONDS) -> dict[str, str]:
+        if time.monotonic() - self._settings[0] >= max_age:
+            text = await self.query("scontrol", "show", "config")
+            self._settings = (time.monotonic(), parsing.settings(text))
+        return self._settings[1]
+
+    async def nodes(self) -> list[pb.Node]:
+        text = await self.query("scontrol", "--all", "--future", "show", "nodes")
+        return parsed(lambda: parsing.nodes(text))
+
+    async def partitions(self) -> list[pb.Partition]:
+        text = await self.query("scontrol", "--all", "show", "partitions")
+        return parsed(lambda: parsing.partitions(text))
+
+    async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
+        flags = checks.arguments(options)
+        # A requeued job would start the pod's containers again under the same id.
+        fixed = ("--parsable", "--no-requeue")
+        await self.budget.spend(["sbatch"])
+        result = await processes.run("sbatch", *fixed, *flags, stdin=script, account=account)
+        whose = (account.name, *(options.get(key, "") for key in ("account", "qos", "partition")))
+        if result.code > 0 and verdicts.is_own_limit(_summary(result)):
+            await self._require_jobs_that_could_end(whose, _summary(result))
+        self._barred_since.pop(whose, None)
+        if result.code:
+            raise _failure(result, verdicts.of_submission)
+        found = re.search(r"^(\d+)(?:;(\S+))?$", result.output, re.MULTILINE)
+        if found is None:
+            raise Outage("sbatch printed no job id")
+        with contextlib.suppress(Outage):
+            if found[2] and found[2] == (await self.settings()).get("ClusterName"):
+                return found[1]
+        return found[0]
+
+    async def _require_jobs_that_could_end(self, whose: tuple[str, ...], message: str) -> None:
+        """Sites bar an account with a limit of no jobs, and waiting would not get past that."""
+        if await self._squeue(f"--user={whose[0]}"):
+            return
+        cause = (
+            f"{message}. But {whose[0]} has no job, so Slurm allows it none. Name another Slurm "
+            "account in the annotation slurm.sluice.dev/account, or ask the site for one"
+        )
+        # The limit may also be zero only for a while, or the list be stale.
+        now = time.monotonic()
+        if now - self._barred_since.setdefault(whose, now) > _BARRED_SECONDS:
+            raise Refusal(f"{cause}.")
+        raise Busy(f"{cause}. The pod waits up to ten minutes for that")
+
+    async def cancel(
+        self, account: Account, job_name: str, only_if_pending: bool, tasks: Sequence[str] = ()
+    ) -> None:
+        await self._signal(account, Signal(job_name, tasks, "PENDING" if only_if_pending else ""))
+
+    async def alert(self, account: Account, job_name: str, tasks: Sequence[str] = ()) -> None:
+        await self._signal(account, Signal(job_name, tasks, "RUNNING", urgent=True))
+
+    async def start_step(
+        self, account: Account, job_id: str, argv: Sequence[str], node: str = ""
+    ) -> asyncio.subprocess.Process:
+        if "_" in job_id:  # srun 22.05 takes any task for its array's last.
+            query = ("--noheader", "--states=RUNNING", "--Format=JobID:30", f"--jobs={job_id}")
+            if not (own_id := (await self.query("squeue", "--all", *query)).strip()):
+                raise Outage(f"The task {job_id} is not running")
+            job_id = own_id
+        shape = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--job-name=sluice-tunnel")
+        options = (f"--jobid={job_id}", *shape, "--unbuffered", "--quiet", "--immediate=20")
+        where = [f"--nodelist={node}"] if node else []
+        await self.budget.spend(["srun"])
+        return await processes.start(
+            "srun", *options, *where, *argv, account=account, env=self._where
+        )
+
+    async def drain(self, node: str, reason: str) -> None:
+        await self._change(
+            "scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"
+        )
+
+    async def undrain(self, node: str) -> None:
+        # RESUME would also bring up a node that an admin has set down.
+        await self._change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+    async def describe(self, node: str, features: str, weight: int) -> None:
+        (now,) = parsing.records(await self.query("scontrol", "show", "node", node), "NodeName")
+        inactive = parsing.inactive_features(now)
+        active = ",".join(name for name in features.split(",") if name not in inactive)
+        settings = (f"AvailableFeatures={features}", f"ActiveFeatures={active}")
+        await self._change("scontrol", "update", f"NodeName={node}", *settings, f"Weight={weight}")
+
+    async def queued_features(self) -> set[str]:
+        text = await self.query("squeue", "--all", "--noheader", "--states=PENDING", "--format=%f")
+        return set(re.findall(r"[-\w.]+", text))
+
+    async def create_placeholder(self, name: str, spare: pb.Spare) -> None:
+        shape = {
+            "CPUs": spare.cpus,
+            "RealMemory": spare.memory_mib,
+            "Feature": ",".join(spare.features),
+            "Gres": spare.gres,
+        }
+        settings = [f"{key}={value}" for key, value in shape.items() if value]
+        await self._change("scontrol", "create", f"NodeName={name}", "State=FUTURE", *settings)
+
+    async def evict(self, job_id: str) -> bool:
+        try:
+            await self._change("scontrol", "requeue", job_id)
+        except Refusal:
+            # The filter spares a job that has been requeued, or has ended, meanwhile.
+            for state in ("RUNNING", "SUSPENDED"):
+                await self._change("scancel", "--quiet", f"--state={state}", job_id)
+            return False
+        return True
+
+    async def delete_node(self, node: str) -> None:
+        await self._change("scontrol", "delete", f"NodeName={node}")
+
+    async def _squeue(self, *filters: str) -> list[parsing.Job]:
+        separator = f"|{secrets.token_hex(6)}|"
+        options = ("--all", "--states=all", "--noheader", *filters)
+        text = await self.query("squeue", *options, f"--Format={parsing.job_format(separator)}")
+        text = re.sub(r"\ACLUSTER: \S+\n", "", text)
+        return parsed(lambda: parsing.jobs(text, separator))
+
+    async def _signal(self, account: Account, signal: Signal) -> None:
+        argv = ["scancel", f"--name={signal.job_name}", f"--user={account.name}"]
+        argv += [f"--state={signal.state}"] if signal.state else []
+        argv += ["--batch", "--signal=URG"] if signal.urgent else []
+        if not signal.tasks:
+            await self._change(*argv, account=account)
+        elif signal.urgent:
+            for some in _batches(signal.tasks, _ALERTS_AT_ONCE):
+                await self.budget.spend(argv, len(some) - 1)
+                await self._scancel(account, *argv[1:], *some)
+        else:
+            await self._cancel_tasks(account, signal)
+
+    async def _cancel_tasks(self, account: Account, signal: Signal) -> None:
+        """Given a filter and one waiting task, scancel 22.05 cancels all that wait."""
+        asked, arrays = set(signal.tasks), collections.defaultdict(list)
+        for job in await self._squeue(f"--user={account.name}"):
+            if job.name == signal.job_name and not job.ended and signal.state in ("", job.state):
+                for task in filter(asked.__contains__, parsing.task_ids(job.id)):
+                    array, _, index = task.partition("_")
+                    arrays[array].append(index)
+        for array, indices in arrays.items():
+            for some in _batches(indices, _CANCELS_AT_ONCE):
+                await self.budget.spend_requests(2)
+                tasks = f"_[{','.join(some)}]" if any(some) else ""
+                await self._scancel(account, array + tasks)
+
+    async def _scancel(self, account: Account, *arguments: str) -> None:
+        argv = ("scancel", "--quiet", *arguments)
+        result = await processes.run(*argv, account=account, env=self._where)
+        # For a task that has ended, it fails without a word.
+        if result.code < 0 or (result.code and result.errors):
+            raise _failure(result)
+
+    async def query(self, *argv: str) -> str:
+        await self.budget.spend(argv)
+        result = await processes.run(*argv, env=_FORMATS | self._where)
+        if result.code:
+            raise Outage(f"Slurm does not answer: {_summary(result)}")
+        return result.output
+
+    async def _change(self, *argv: str, account: Account | None = None) -> str:
+        await self.budget.spend(argv)
+        result = await processes.run(*argv, account=account, env=self._where)
+        if result.code:
+            raise _failure(result)
+        return result.output
+
+
+def _batches(items: Sequence[str], size: int) -> list[Sequence[str]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _failure(
+    result: processes.Result, judge: Callable[[str], Exception] = verdicts.of_change
+) -> Exception:
+    if result.code < 0:
+        return Outage(f"Slurm does not answer: {_summary(result)}")
+    return judge(_summary(result))
+
+
+def _summary(result: processes.Result) -> str:
+    lines = (result.errors or result.output).strip().splitlines()
+    return "; ".join(dict.fromkeys(lines))[-800:]
+
+
+def parsed(parse: Callable[[], T]) -> T:
+    try:
+        return parse()
+    except (ValueError, LookupError, TypeError) as error:
+        raise Outage(f"Cannot read Slurm's answer: {error!r}") from error

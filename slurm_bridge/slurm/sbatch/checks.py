@@ -1,0 +1,73 @@
+"""Checks options against the table, and combines them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from slurm_bridge.slurm.sbatch import table, values
+
+# In a mapping of options, an empty value stands for an option with no argument.
+Options = dict[str, str]
+
+
+class BadOption(ValueError):
+    """The message names the cause and the remedy."""
+
+
+def nearest(word: str, names: Iterable[str]) -> str:
+    """By shared letters and pairs of letters, which the admission policy can also work out."""
+    word = word[:64].lower()
+
+    def likeness(name: str) -> int:
+        framed = f"^{name}$"
+        pairs = sum(framed[at : at + 2] in f"^{word}$" for at in range(len(name) + 1))
+        return (pairs + sum(letter in word for letter in name)) * 1000 // (len(name) + len(word))
+
+    return max(sorted(names), key=likeness)
+
+
+def look_up(name: str) -> table.Option:
+    """Only by its full name: what an abbreviation means depends on the release and its plugins."""
+    if name not in table.OPTIONS:
+        guess = nearest(name, table.OPTIONS)
+        raise BadOption(f"sbatch has no option {name[:64]!r}. Did you mean {guess}?")
+    return table.OPTIONS[name]
+
+
+def check(name: str, value: str) -> table.Option:
+    option = look_up(name)
+    if option.objection:
+        raise BadOption(f"A pod cannot have --{name}: {option.objection}.")
+    if len(value) > values.MAX_LENGTH:
+        raise BadOption(f"The value of --{name} exceeds {values.MAX_LENGTH} characters. Cut it.")
+    # For these two, sbatch prints a list and submits nothing.
+    if not option.form.fits(value) or (name == "gres" and value.lower() in ("help", "list")):
+        raise BadOption(f"--{name} cannot be {value[:64]!r}. Give {option.form.advice}.")
+    return option
+
+
+def require_no_rivals(names: Iterable[str]) -> None:
+    present = set(names)
+    for group in table.RIVALS:
+        if len(found := [name for name in group if name in present]) > 1:
+            raise BadOption(f"--{found[0]} and --{found[1]} exclude each other. Remove one.")
+
+
+def displaced_by(name: str) -> tuple[str, ...]:
+    return next((group for group in table.RIVALS if name in group), (name,))
+
+
+def arguments(options: Mapping[str, str]) -> list[str]:
+    return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
+
+
+def complete(usual: Mapping[str, str], asked: Mapping[str, str]) -> Options:
+    """One task on one node, and the usual options, wherever nothing else was asked."""
+    for name, value in asked.items():
+        check(name, value)
+    require_no_rivals(asked)
+    displaced = {rival for name in asked for rival in displaced_by(name)}
+    if any(name in asked for name in table.TASK_COUNTS):
+        displaced.add("ntasks")
+    rest = {"nodes": "1", "ntasks": "1", **usual}
+    return {**{k: v for k, v in rest.items() if v and k not in displaced}, **asked}

@@ -1,0 +1,176 @@
+"""Which pods are a gang, what they ask of sbatch, and the scripts that become several pods."""
+
+import random
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurm_bridge.runner.inputs import environment, gpus
+from vkubelet.mapping import conversion, explanations, gangs, multiples
+from vkubelet.mapping.directives import BadLine
+from vkubelet.translation.inputs import Refusal
+
+GANG = {"sluice.dev/gang": "True "}
+SET = "jobset.sigs.k8s.io/"
+
+
+def job_spec(size, limits=None, runtime="slurm", **fields):
+    container = {"name": "main", "image": "i", "resources": {"limits": limits or {}}}
+    template = {"spec": {"runtimeClassName": runtime, "containers": [container]}}
+    counts = {"completionMode": "Indexed", "completions": size, "parallelism": size}
+    return counts | {"template": template} | fields
+
+
+def job(size, annotations=GANG, **fields):
+    metadata = {"name": "j", "annotations": annotations}
+    return {"kind": "Job", "metadata": metadata, "spec": job_spec(size, **fields)}
+
+
+def job_set(*parts, **fields):
+    jobs = [{"name": name, "template": {"spec": spec}, **more} for name, spec, more in parts]
+    return {"kind": "JobSet", "metadata": {"name": "s"}, "spec": {"replicatedJobs": jobs, **fields}}
+
+
+def explained(*bodies):
+    return explanations.explain(list(bodies), "default", None)[0]
+
+
+def test_a_gangs_resources_are_each_pods_and_slurms_are_each_nodes():
+    packed = GANG | {"slurm.sluice.dev/ntasks-per-node": "4"}
+    limits = {"cpu": "3", "memory": "1Gi", "nvidia.com/gpu": "2"}
+    assert " ".join(explained(job(8, packed, limits=limits)).arguments) == (
+        "--cpus-per-task=3 --gres=gpu:8 --mem=4096M --nodes=2 --ntasks=8 --ntasks-per-node=4"
+    )
+
+
+def test_pods_that_share_a_node_get_their_own_gpus():
+    spec = {"role": "main", "gpus": {"vendor": "nvidia", "first": 0, "count": 2}}
+    granted = {"CUDA_VISIBLE_DEVICES": "4,5,6,7", "SLURM_GPUS_ON_NODE": "4"}
+    shares = [gpus.share(spec, {"containers": [spec]}, granted, (n, 2)) for n in (0, 1)]
+    assert [share.variables["CUDA_VISIBLE_DEVICES"] for share in shares] == ["4,5", "6,7"]
+    bound = granted | {"CUDA_VISIBLE_DEVICES": "6,7", "SLURM_GPUS_PER_TASK": "2"}
+    assert gpus.share(spec, {"containers": [spec]}, bound, (1, 2)) == shares[1]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (job(4, parallelism=2), "parallelism to completions"),
+        (job(4, completionMode="NonIndexed"), "completionMode: Indexed"),
+        (job(1025), "may have 1024"),
+        (job(2, {"sluice.dev/gang": "yes"}), "true or false"),
+        (job(2, GANG | {"sluice.dev/mpi": "; id"}), "none or pmi2 or pmix"),
+        (job(4, GANG | {"slurm.sluice.dev/ntasks-per-node": "3"}), "divisor of 4"),
+        (job(4, GANG | {"slurm.sluice.dev/ntasks": "8"}), "is one task"),
+        (job(4, GANG | {"slurm.sluice.dev/nodes": "1"}), "Remove --nodes"),
+    ],
+)
+def test_a_gang_that_could_never_start_is_refused(body, words):
+    assert words in explained(body).refusal
+
+
+LEADER, WORKERS = ("leader", job_spec(1), {}), ("workers", job_spec(11), {"replicas": 2})
+
+
+@pytest.mark.parametrize(
+    ("body", "nodes"),
+    [
+        (job_set(LEADER, WORKERS), 23),
+        (job_set(LEADER, ("web", job_spec(5, runtime="runc"), {}), WORKERS), 23),
+        (job_set(LEADER, WORKERS, startupPolicy={"startupPolicyOrder": "InOrder"}), 1),
+        (job_set(LEADER, ("after", job_spec(2), {"dependsOn": [{"name": "leader"}]})), 1),
+        (job_set(LEADER, ("queue", job_spec(9, parallelism=3), {})), 1),
+    ],
+)
+def test_a_job_set_is_a_gang_where_its_pods_run_at_once(body, nodes):
+    assert f"--nodes={nodes}" in explained(body).arguments
+
+
+def test_a_job_sets_ranks_follow_its_manifest():
+    owners = [job_set(("z", job_spec(1), {}), ("a", job_spec(11), {"replicas": 2}))]
+    wanted = [("z", 0, 0), *(("a", replica, n) for replica in (0, 1) for n in range(11))]
+
+    def place(seat):
+        labels = {f"{SET}replicatedjob-name": seat[0], f"{SET}job-index": str(seat[1])}
+        notes = {"batch.kubernetes.io/job-completion-index": str(seat[2])}
+        pod = {"metadata": {"name": "p", "labels": labels, "annotations": notes}, "spec": {}}
+        return gangs.place_of(pod, owners, gangs.of(pod, owners))
+
+    assert sorted(random.Random(0).sample(wanted, len(wanted)), key=place) == wanted
+
+
+def test_kubernetes_own_pod_group_counts_too():
+    body = job(3, {})
+    body["spec"]["template"]["spec"]["schedulingGroup"] = {"podGroupName": "g"}
+    policy = {"schedulingPolicy": {"gang": {"minCount": 3}}}
+    group = {"kind": "PodGroup", "metadata": {"name": "g"}, "spec": policy}
+    assert "--nodes=3" in explained(body, group).arguments
+    group["spec"] = {"schedulingPolicy": {"basic": {}}}
+    assert "--nodes=1" in explained(body, group).arguments
+
+
+def test_unlike_pods_get_the_most_that_any_asks_for():
+    leader = gangs.MemberOptions(
+        {"mem": "2G", "cpus-per-task": "10"}, {"partition": "cpu", "time": "3"}
+    )
+    worker = gangs.MemberOptions(
+        {"mem": "0", "cpus-per-task": "9", "gres": "gpu:1"}, {"partition": "gpu"}
+    )
+    wanted = {"mem": "0", "cpus-per-task": "10", "gres": "gpu:1", "partition": "gpu"}
+    assert gangs.merge([leader, worker]) == wanted
+    assert gangs.merge([leader, gangs.MemberOptions({}, {"time": "12"})])["time"] == "12"
+    with pytest.raises(Refusal, match="--partition=a and another --partition=b"):
+        gangs.merge(
+            [gangs.MemberOptions({"partition": "a"}), gangs.MemberOptions({"partition": "b"})]
+        )
+
+
+def test_pods_that_are_meant_to_outlast_others_do_not_hold_those_up():
+    pod, early = {"metadata": {}, "spec": {}}, ("a", job_spec(2, successPolicy={}), {})
+    led = job_set(LEADER, WORKERS, successPolicy={"targetReplicatedJobs": ["leader"]})
+    owners = (job(2), job(2, successPolicy={}), job_set(WORKERS), job_set(early), led)
+    found = [gangs.of(pod, [owner]).indivisible for owner in owners]
+    assert found == [True, False, True, False, False]
+
+
+def convert(*lines):
+    return conversion.convert("\n".join(["#!/bin/sh", *lines]).encode(), "job", "busybox")
+
+
+SPANS = st.tuples(st.integers(0, 30), st.integers(0, 4), st.integers(1, 3))
+
+
+@settings(max_examples=20)
+@given(st.lists(SPANS, min_size=1, max_size=3))
+def test_a_converted_array_runs_each_of_its_ids_once(spans):
+    text = ",".join(f"{first}-{first + more}:{step}" for first, more, step in spans)
+    ids = {n for first, more, step in spans for n in range(first, first + more + 1, step)}
+    body, remarks = convert(f"#SBATCH --array={text}%2", "echo $SLURM_ARRAY_TASK_ID")
+    spec = body["spec"]
+    command = spec["template"]["spec"]["containers"][0]["command"]
+    argv = [environment.expand(word, {}) for word in command]
+    found = [
+        int(subprocess.check_output(argv, env={"JOB_COMPLETION_INDEX": str(index)}))
+        for index in range(spec["completions"])
+    ]
+    assert (found, spec["parallelism"], remarks) == (sorted(ids), min(2, len(ids)), [])
+
+
+@pytest.mark.parametrize("text", ["", "5-1", "1-2:0", "1%x", "0-999999999", "1,,2", "$(id)"])
+def test_a_bad_array_is_refused_with_its_line(text):
+    with pytest.raises(BadLine, match="array") as caught:
+        convert(f"#SBATCH '--array={text}'", "true")
+    assert caught.value.line == 2
+
+
+def test_a_script_for_several_nodes_becomes_a_gang():
+    body, remarks = convert("#SBATCH -N2 -n8 -c3 --mem=8G --gres=gpu:4", "cd x && srun solver")
+    assert " ".join(explained(body).arguments) == (
+        "--cpus-per-task=3 --gres=gpu:4 --mem=8G --nodes=2 --ntasks=8 --ntasks-per-node=4"
+    )
+    assert "once for each of 8 tasks" in remarks[0].text and "Remove srun" in remarks[1].text
+    assert multiples.ranks({"ntasks": "6", "ntasks-per-node": "2"}) == (3, 2)
+    with pytest.raises(BadLine, match="each node as many"):
+        convert("#SBATCH -n6 --ntasks-per-node=4", "true")

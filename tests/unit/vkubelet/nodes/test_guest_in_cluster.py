@@ -1,0 +1,170 @@
+"""What Sluice adds to a Kubernetes cluster leaves the rest of it, and an admin's marks, alone."""
+
+import argparse
+import contextlib
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sluice.cli import options
+from sluice.core import local_lab, names, shipped
+from sluice.core.errors import SluiceError
+from sluice.core.kube import workloads
+from sluice.core.resources import kinds
+from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.hosts import Host
+from sluice.moves import requests, sizing, snapshots
+from slurm_bridge.protocol import bridge_pb2 as pb
+from tests.support import merged
+from tests.unit.sluice.moves import test_moves
+from vkubelet.nodes import virtual
+
+BUILT = {"endpoints": [{"host": "h", "port": 1}], "tlsSecretRef": {"name": "s"}}
+HOP = {"address": "login", "user": "ada", "hostKey": "ssh-ed25519 AAAA"}
+ATTACHED = {"ssh": {"hops": [HOP], "keySecretRef": {"name": "s"}}}
+ADMINS_TAINT = {"key": "repair", "effect": "NoSchedule"}
+
+
+def virtual_nodes(spec):
+    bridge = SlurmBridge.model_validate(
+        {"metadata": {"name": "b", "namespace": "default"}, "spec": spec}
+    )
+    members = [{"name": f"n{index}", "partitions": ["p"]} for index in range(300)]
+    return virtual.desired(bridge, pb.Cluster(nodes=members, partitions=[{"name": "p"}]), "")
+
+
+def test_the_autoscaler_and_the_judge_of_zones_count_no_virtual_node():
+    wanted = {"type": "virtual-kubelet", "node.kubernetes.io/exclude-disruption": ""}
+    assert all(wanted.items() <= node.labels.items() for node in virtual_nodes(BUILT))
+
+
+def test_an_attached_site_takes_one_node_for_each_partition():
+    assert [node.name for node in virtual_nodes(ATTACHED)] == ["b-partition-p"]
+
+
+def test_only_slurm_pods_are_not_steered_away_from_a_partition():
+    runtime_class = yaml.safe_load((shipped.CONFIG / "runtimeclass.yaml").read_text())
+    own = [t for t in virtual_nodes(ATTACHED)[0].taints if t["key"] == names.VIRTUAL_NODE_TAINT]
+    assert {taint["effect"] for taint in own} == {"NoSchedule", "PreferNoSchedule"}
+    assert all(t | {"operator": "Equal"} in runtime_class["scheduling"]["tolerations"] for t in own)
+
+
+@pytest.fixture
+def worker(monkeypatch):
+    """The fake pool, whose Host is a kubelet's Node with a pod that the move waits for."""
+    api = test_moves.pool()
+    kubeadm = {"bootstrap": {"configRef": {"kind": "KubeadmConfig"}}}
+    api.change(kinds.MACHINE, "old", {"spec": kubeadm, "status": {"nodeRef": {"name": "n"}}})
+    api.change(Host.KIND, "h", {"spec": {"move": {"evict": False}}})
+    api.put(kinds.NODE, "n", spec={})
+    api.put(kinds.POD, "p", status={"phase": "Running"})
+
+    async def find(kind, key):
+        return api.objects[kind, key.name]
+
+    async def items(kind, namespace="", **selectors):
+        found = [body for (each, _), body in api.objects.items() if each == kind]
+        if selectors.get("fieldSelector") == "spec.unschedulable=true":
+            return [body for body in found if body["spec"].get("unschedulable")]
+        return found
+
+    api.find, api.items = find, items
+    monkeypatch.setattr(workloads, "connect", lambda *_, **__: contextlib.nullcontext(api))
+    return api
+
+
+async def test_a_cancelled_move_leaves_what_an_admin_has_done_to_the_node_meanwhile(worker):
+    await test_moves.settle(worker)
+    taints = worker.objects[kinds.NODE, "n"]["spec"].get("taints", [])
+    admins = {"unschedulable": True, "taints": [ADMINS_TAINT]}
+    worker.change(kinds.NODE, "n", {"spec": admins | {"taints": [*taints, ADMINS_TAINT]}})
+    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    await test_moves.settle(worker)
+    assert worker.objects[kinds.NODE, "n"]["spec"] == admins
+    assert taints == [{"key": "sluice.dev/moving", "effect": "NoSchedule"}]
+
+
+async def test_a_cancelled_move_gives_back_an_admins_deadline(worker):
+    admins = {names.DRAIN_DEADLINE_ANNOTATION: "2030-01-31T12:00:00Z"}
+    worker.change(kinds.MACHINE, "old", {"metadata": {"annotations": admins}})
+    await test_moves.settle(worker)
+    marks = worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"]
+    assert names.DRAIN_DEADLINE_ANNOTATION not in marks
+    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    await test_moves.settle(worker)
+    assert worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"] == admins
+
+
+async def test_a_move_lifts_the_cordon_that_it_had_marked_as_its_own(worker):
+    marked = {"annotations": {names.DRAIN_ANNOTATION: "move0001"}}
+    worker.change(kinds.NODE, "n", {"metadata": marked, "spec": {"unschedulable": True}})
+    await test_moves.settle(worker)
+    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    await test_moves.settle(worker)
+    assert not any(worker.objects[kinds.NODE, "n"]["spec"].values())
+
+
+@pytest.mark.parametrize("side", ["KubeadmConfig", "SlurmConfig"])
+async def test_a_move_by_count_passes_over_a_node_that_an_admin_has_closed(worker, side):
+    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    worker.change(kinds.MACHINE, "old", {"spec": {"bootstrap": {"configRef": {"kind": side}}}})
+    reachable = {"type": "SlurmReachable", "status": "True"}
+    worker.change(kinds.NODE, "n", {"status": {"conditions": [reachable]}})
+    assert len(await requests.select(worker, "default", "b", [], 1, None)) == 1
+    drain = {"type": "SlurmDrain", "status": "True", "message": "bad fan"}
+    closed = {"spec": {"unschedulable": True}, "status": {"conditions": [reachable, drain]}}
+    worker.change(kinds.NODE, "n", closed)
+    with pytest.raises(SluiceError, match="Only 0 Hosts"):
+        await requests.select(worker, "default", "b", [], 1, None)
+    assert len(await requests.select(worker, "default", "b", ["h"], None, None)) == 1
+
+
+def test_no_shipped_manifest_sets_the_replicas_of_a_group_that_moves_scale():
+    files = [*shipped.EXAMPLES.rglob("*.yaml"), *shipped.CONFIG.rglob("*.yaml")]
+    texts = [text for file in files if "kind: MachineDeployment\n" in (text := file.read_text())]
+    bodies = [body for text in texts for body in yaml.load_all(text, yaml.CSafeLoader)]
+    groups = [body for body in bodies if body["kind"] == "MachineDeployment"]
+    assert len(groups) >= 4
+    for group in groups:
+        assert "replicas" not in group["spec"] and not snapshots.sized_by_another(group)
+        assert isinstance(group["metadata"]["annotations"][names.SIZE_ANNOTATION], str)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["apply", "move"]), st.integers(0, 3)), max_size=12))
+def test_a_group_is_sized_only_when_its_manifests_number_changes(steps):
+    group = {"metadata": {"resourceVersion": "1"}, "spec": {"replicas": 1}}
+    applied = expected = None
+    for action, count in [("apply", 2), *steps]:
+        if action == "move":
+            group["spec"]["replicas"] = expected = count
+        elif count != applied:
+            applied = expected = count
+            group = merged(
+                group, {"metadata": {"annotations": {names.SIZE_ANNOTATION: str(count)}}}
+            )
+        group = merged(group, sizing.changes(group))
+        assert (group["spec"]["replicas"], sizing.changes(group)) == (expected, {})
+
+
+@pytest.mark.parametrize(("replicas", "count"), [(7, "2"), (1, "many"), (1, "-1")])
+def test_a_group_keeps_its_size_if_it_had_one_or_the_count_is_no_number(replicas, count):
+    metadata = {"resourceVersion": "1", "annotations": {names.SIZE_ANNOTATION: count}}
+    assert "spec" not in sizing.changes({"metadata": metadata, "spec": {"replicas": replicas}})
+
+
+def test_the_lab_never_takes_the_place_of_the_users_own_kubeconfig(tmp_path, monkeypatch):
+    (lab := tmp_path / "lab").touch()
+    monkeypatch.setattr(local_lab, "KUBECONFIG", lab)
+    monkeypatch.setattr(options, "Credentials", lambda path: argparse.Namespace(path=path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    assert options.credentials(None).path == lab
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/config").touch()
+    with pytest.raises(SluiceError, match=f"export KUBECONFIG={lab}"):
+        options.credentials(None)
+    assert options.credentials(lab).path == lab
+    monkeypatch.setenv("KUBECONFIG", "elsewhere")
+    assert options.credentials(None).path is None

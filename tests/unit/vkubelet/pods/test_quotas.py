@@ -1,0 +1,42 @@
+"""Annotations that would size a job beyond what a ResourceQuota counts."""
+
+import contextlib
+
+import pytest
+
+from sluice.core.resources.pods import PodPolicy
+from tests.unit.builders import pod
+from vkubelet.mapping import jobs
+from vkubelet.pods import quotas
+from vkubelet.translation.inputs import Refusal
+
+
+class FakeQuotas:
+    def __init__(self, resource):
+        self._quota = {"metadata": {"name": "share"}, "spec": {"hard": {resource: "4"}}}
+
+    async def items(self, kind, namespace):
+        return [self._quota]
+
+
+@pytest.mark.parametrize(
+    ("option", "limited", "allow", "refused"),
+    [
+        ("cpus-per-task", "requests.cpu", None, True),
+        ("gpus", "requests.nvidia.com/gpu", ["standard"], True),
+        ("mem-per-cpu", "memory", None, True),
+        ("cpus-per-task", "count/pods", None, False),
+        ("cpus-per-task", "cpu", ["standard", "cpus-per-task"], False),
+        ("cpus-per-task", "cpu", ["*"], False),
+        ("time", "cpu", None, False),
+    ],
+)
+async def test_under_a_quota_only_the_admin_lets_an_annotation_size_a_job(
+    option, limited, allow, refused
+):
+    manifest = pod()
+    manifest["metadata"]["annotations"] = {f"slurm.sluice.dev/{option}": "64"}
+    policy = PodPolicy.model_validate({"sbatch": {"*": {"allow": allow}}})
+    job = jobs.plan(manifest, [], policy, jobs.Place())
+    with pytest.raises(Refusal, match="share") if refused else contextlib.nullcontext():
+        await quotas.require_counted(FakeQuotas(limited), "team", job.uncounted)

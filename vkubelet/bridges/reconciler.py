@@ -1,0 +1,142 @@
+"""Reconciles SlurmBridges: keeps the connection, and the virtual Nodes that mirror it."""
+
+from collections.abc import Callable
+
+from sluice.core.control.reconciling import Problem, Reconciler, Waiting
+from sluice.core.control.runtime import Runtime
+from sluice.core.resources import kinds
+from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.kinds import Json, Key
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.protocol.client import BridgeError
+from vkubelet.bridges import placements, routes
+from vkubelet.bridges.links import Link
+from vkubelet.nodes import virtual
+from vkubelet.nodes.writer import NodeWriter
+
+# Secrets are not watched, so this is how soon a renewed certificate is used.
+_RESYNC_SECONDS = 60.0
+
+
+class BridgeReconciler(Reconciler[SlurmBridge]):
+    model = SlurmBridge
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        writer: NodeWriter,
+        links: dict[Key, Link],
+        on_pod: Callable[[Link, pb.Pod], None],
+    ) -> None:
+        super().__init__(runtime)
+        self._writer = writer
+        self._links = links
+        self._on_pod = on_pod
+        self._owner = ""
+        runtime.watch(kinds.NODE, self.queue, _bridge_of)
+
+    def manages(self, bridge: SlurmBridge) -> bool:
+        ours = super().manages(bridge)
+        if not ours and (link := self._links.pop(bridge.key, None)):
+            link.close()
+        return ours
+
+    async def reconcile(self, bridge: SlurmBridge) -> float:
+        link = await self._connect(bridge)
+        if link.connected is None:
+            # After a restart, what was last seen stands until the first attempt has ended.
+            current = bridge.status.observed_generation == bridge.metadata.generation
+            if current and bridge.status.is_true("Ready"):
+                return _RESYNC_SECONDS
+            raise Waiting("Connecting", f"{link.outage}.")
+        if link.cluster.known:
+            await self._writer.sync(bridge.key, virtual.desired(bridge, link.cluster, link.outage))
+            bridge.status.slurm_version = link.cluster.slurm_version
+            bridge.status.backend = link.cluster.backend.name or None
+            bridge.status.backend_detail = link.cluster.backend.detail or None
+            bridge.status.nodes = len(virtual.present(link.cluster))
+            self.rest(bridge, bridge.status.nodes)
+        else:
+            await self._writer.mark_unreachable(bridge.key, link.outage)
+        if link.outage:
+            part = "the login" if bridge.spec.ssh else "sluice-bridge"
+            advice = f"Running jobs are not affected. Check slurmctld and {part}."
+            wait = Problem if bridge.status.slurm_version else Waiting
+            raise wait("SlurmUnreachable", f"{link.outage}. {advice}", retry=_RESYNC_SECONDS)
+        bridge.set_condition("Ready", True, "Connected")
+        return _RESYNC_SECONDS
+
+    async def finalize(self, bridge: SlurmBridge) -> None:
+        if not placements.winds_down(bridge.metadata.to_json()):
+            await self._serve_while_used(bridge)
+            return
+        try:
+            link = await self._connect(bridge)
+        except Problem:
+            link = None
+        if link and link.connected is None:
+            raise Waiting("Connecting", f"{link.outage}.")
+        # A cluster that Sluice built goes with its bridge, but an attached one keeps its jobs.
+        if link and link.outage and bridge.spec.ssh and bridge.status.slurm_version:
+            advice = "Its pods' jobs may still run. To leave them, remove the finalizer."
+            raise Problem("SlurmUnreachable", f"{link.outage}. {advice}")
+        if link and not link.outage:
+            await _wind_down(link)
+        await self._writer.sync(bridge.key, [])
+
+    async def _serve_while_used(self, bridge: SlurmBridge) -> None:
+        conditions = list(bridge.status.conditions)
+        await self.reconcile(bridge)
+        bridge.status.conditions = conditions  # Or Ready would flap with each look.
+        link = self._links[bridge.key]
+        if link.pods or not link.connected:
+            message = (
+                "Pods run as usual, as its control plane still needs it. It is made afresh once it "
+                "has no pod. To remove it for good, delete the Cluster."
+            )
+            raise Waiting("InUse", message, retry=2)
+
+    async def forget(self, key: Key) -> None:
+        if link := self._links.pop(key, None):
+            link.close()
+        await self._writer.sync(key, [])
+
+    async def _connect(self, bridge: SlurmBridge) -> Link:
+        if not self._owner:
+            system = await self.api.get(kinds.NAMESPACE, Key("", "kube-system"))
+            self._owner = system["metadata"]["uid"]
+        try:
+            found = await routes.of(self.api, bridge, self._owner)
+        except Problem:
+            if bridge.key in self._links:
+                return self._links[bridge.key]
+            raise
+        if bridge.key not in self._links:
+            self._links[bridge.key] = Link(bridge.key, self._owner, self._changed, self._on_pod)
+        link = self._links[bridge.key]
+        link.connect(found)
+        return link
+
+    def _changed(self, link: Link) -> None:
+        self.queue.add(link.key)
+
+
+async def _wind_down(link: Link) -> None:
+    """Wait for running jobs, cancel queued ones, and leave no spool behind."""
+    live = [pod for pod in link.pods.values() if not pod.job.ended]
+    try:
+        for pod in live:
+            if pod.job.state in ("", "PENDING"):
+                await link.client.cancel(pod.uid, 0, only_if_pending=True)
+        for uid in () if live else list(link.pods):
+            await link.client.forget(uid)
+    except BridgeError as error:
+        raise Waiting("Deleting", f"{error}.", retry=2) from None
+    if live:
+        jobs = ", ".join(f"{pod.job.id} ({pod.namespace}/{pod.name})" for pod in live[:10])
+        raise Waiting("Deleting", f"Waiting for jobs {jobs}.", retry=1)
+
+
+def _bridge_of(node: Json) -> list[Key]:
+    key = virtual.bridge_of(node)
+    return [key] if key else []

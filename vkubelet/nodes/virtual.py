@@ -1,0 +1,179 @@
+"""What the virtual Nodes of one Slurm cluster should look like."""
+
+import dataclasses
+import hashlib
+import re
+
+from sluice.core import clock, names
+from sluice.core.resources.bootstrap import Role
+from sluice.core.resources.bridges import BridgedMachine, SlurmBridge
+from sluice.core.resources.kinds import Json, Key
+from slurm_bridge.protocol import bridge_pb2 as pb
+from vkubelet.mapping import selections
+from vkubelet.nodes.conditions import condition
+from vkubelet.translation import gpus
+
+# Queueing is Slurm's job, so the scheduler must never find a partition full.
+_UNBOUNDED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
+# Cluster API calls a Node healthy only if it has all of these.
+_PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+OWN_TAINTS = (
+    names.VIRTUAL_NODE_TAINT,
+    names.NON_DEFAULT_PARTITION_TAINT,
+    names.NO_NODES_TAINT,
+    names.UNSELECTED_TAINT,
+)
+# Of a partition's Node. On a machine's, the profile's labels are the manager's.
+PARTITION_PREFIXES = (
+    names.FEATURE_LABEL_PREFIX,
+    names.GPU_TYPE_LABEL_PREFIX,
+    names.PROFILE_PREFIX,
+    names.SITE_LABEL_PREFIX,
+)
+
+
+@dataclasses.dataclass
+class VirtualNode:
+    name: str
+    annotations: dict[str, str]
+    labels: dict[str, str]
+    taints: list[Json]
+    capacity: dict[str, str]
+    conditions: list[Json]
+    provider_id: str = ""
+
+
+def bridge_of(node: Json) -> Key | None:
+    labels = node["metadata"].get("labels", {})
+    if names.BRIDGE_LABEL not in labels or names.BRIDGE_NAMESPACE_LABEL not in labels:
+        return None
+    return Key(labels[names.BRIDGE_NAMESPACE_LABEL], labels[names.BRIDGE_LABEL])
+
+
+def partition_of(node: Json) -> str | None:
+    if node["metadata"].get("labels", {}).get(names.NODE_ROLE_LABEL) != names.PARTITION_ROLE:
+        return None
+    name: str | None = node["metadata"].get("annotations", {}).get(names.SLURM_NAME_ANNOTATION)
+    return name
+
+
+def node_name(bridge: Key, role: str, slurm_name: str) -> str:
+    """Node names span all namespaces, so a bridge outside `default` adds its own."""
+    infix = "partition" if role == names.PARTITION_ROLE else "node"
+    suffix = "" if bridge.namespace == "default" else f".{bridge.namespace}"
+    return f"{bridge.name}-{infix}-{dns_label(slurm_name)}{suffix}"
+
+
+def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
+    machines = {machine.name: machine for machine in bridge.spec.machines}
+    found = [_partition(bridge, partition, cluster) for partition in cluster.partitions]
+    # Only Cluster API needs these, and every Node takes one of the cluster's few pod CIDRs.
+    computes = [] if bridge.spec.ssh else present(cluster)
+    found += [_compute(bridge.key, node, machines.get(node.name)) for node in computes]
+    others = (machine for machine in machines.values() if machine.role is Role.CONTROLLER)
+    found += [_service(bridge.key, machine) for machine in others]
+    for node in found:
+        node.conditions += [condition(type_, False, "NotMeasured") for type_ in _PRESSURES]
+        node.conditions.append(reachability(outage))
+    return found
+
+
+def present(cluster: pb.Cluster) -> list[pb.Node]:
+    """Placeholders stand for no machine, so they get no Node."""
+    return [node for node in cluster.nodes if "FUTURE" not in node.states]
+
+
+def reachability(outage: str) -> Json:
+    """Apart from Ready, so that an outage evicts no pod and sets off no health check."""
+    return condition("SlurmReachable", not outage, "NoAnswer" if outage else "Answers", outage)
+
+
+def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster) -> VirtualNode:
+    ready = condition("Ready", True, "PartitionExists", f"The partition is {partition.state}.")
+    members = [item for item in cluster.nodes if partition.name in item.partitions]
+    types = gpus.types_in(cluster, partition.name)
+    vendors = {gpus.vendor_of(type_, bridge.spec.pods.gpu_vendors) for type_ in types}
+    capacity = _UNBOUNDED | {gpus.RESOURCES[vendor]: "1M" for vendor in vendors}
+    node = _node(bridge.key, names.PARTITION_ROLE, partition.name, capacity, [ready])
+    features = {feature for item in members for feature in item.features}
+    keys = [*map(selections.label_of, features), *(names.GPU_TYPE_LABEL_PREFIX + t for t in types)]
+    node.labels |= {key: "true" for key in keys if names.is_label_text(key.partition("/")[2])}
+    node.labels |= {
+        names.PARTITION_LABEL: label_value(partition.name),
+        "kubernetes.io/os": "linux",
+    }
+    # The scheduler prefers the emptiest Node, also for a pod that tolerates all NoSchedule taints.
+    node.taints.append({**node.taints[0], "effect": "PreferNoSchedule"})
+    if bridge.spec.only_when_selected:
+        node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "PreferNoSchedule"})
+    if not partition.is_default:
+        node.taints.append({"key": names.NON_DEFAULT_PARTITION_TAINT, "effect": "PreferNoSchedule"})
+    if not members:
+        node.taints.append({"key": names.NO_NODES_TAINT, "effect": "NoSchedule"})
+    return node
+
+
+def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> VirtualNode:
+    flags = {
+        "SlurmDown": "DOWN" in node.states,
+        "SlurmNotResponding": "NOT_RESPONDING" in node.states,
+        "SlurmDrain": "DRAIN" in node.states,
+    }
+    # A drain is a decision, not a fault. And every node is briefly "not responding" after a
+    # resume or a restart of slurmctld; Slurm sets it down if that lasts for SlurmdTimeout.
+    down = flags["SlurmDown"]
+    ready = condition(
+        "Ready", not down, "SlurmDown" if down else "SlurmUp", node.reason if down else ""
+    )
+    conditions = [
+        condition(type_, value, "ReportedBySlurm", node.reason if value else "")
+        for type_, value in flags.items()
+    ]
+    capacity = {"cpu": str(node.cpus), "memory": f"{node.memory_mib}Mi", "pods": "0"}
+    virtual = _node(bridge, names.MACHINE_ROLE, node.name, capacity, [ready, *conditions])
+    virtual.provider_id = machine.provider_id if machine else ""
+    ends = [job.ends_at for job in node.jobs]
+    virtual.annotations |= {
+        names.JOBS_ANNOTATION: ",".join(job.id for job in node.jobs),
+        names.FREE_AT_ANNOTATION: clock.format_time(max(ends)) if ends and all(ends) else "",
+    }
+    return virtual
+
+
+def _service(bridge: Key, machine: BridgedMachine) -> VirtualNode:
+    ready = condition("Ready", True, "Provisioned", f"This is a {machine.role} machine.")
+    node = _node(bridge, names.MACHINE_ROLE, machine.name, {"pods": "0"}, [ready])
+    node.provider_id = machine.provider_id
+    return node
+
+
+def _node(
+    bridge: Key, role: str, slurm_name: str, capacity: dict[str, str], conditions: list[Json]
+) -> VirtualNode:
+    name = node_name(bridge, role, slurm_name)
+    labels = {
+        names.NODE_ROLE_LABEL: role,
+        names.BRIDGE_LABEL: bridge.name,
+        names.BRIDGE_NAMESPACE_LABEL: bridge.namespace,
+        "kubernetes.io/hostname": label_value(name),
+        "node.kubernetes.io/exclude-from-external-load-balancers": "",
+        **names.VIRTUAL_NODE_LABELS,
+    }
+    taint = {"key": names.VIRTUAL_NODE_TAINT, "value": role, "effect": "NoSchedule"}
+    annotations = {
+        names.SLURM_NAME_ANNOTATION: slurm_name,
+        names.METRICS_PATH_ANNOTATION: f"/nodes/{name}/metrics/resource",
+    }
+    return VirtualNode(name, annotations, labels, [taint], capacity, conditions)
+
+
+def label_value(text: str) -> str:
+    return text if names.is_label_text(text) else dns_label(text)
+
+
+def dns_label(text: str) -> str:
+    """A digest keeps names apart that differ only in what had to be dropped."""
+    plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    if plain == text and 0 < len(text) <= 63:
+        return text
+    return f"{plain[:54]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")
