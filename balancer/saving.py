@@ -19,8 +19,6 @@ from balancer.model import Snapshot, State, Where
 from sluice.core.errors import SluiceError
 
 VERSION = 2
-# Version 2 only adds fields.
-_READ = (1, VERSION)
 MAX_BYTES = 64 << 20
 _LAST_MOMENT = 2**36
 _LARGEST = 1e18
@@ -67,9 +65,9 @@ def load(data: bytes | str) -> Snapshot:
         raise SluiceError(f"This is not a snapshot's JSON: {error}. {_REMEDY}") from None
     if not isinstance(raw, dict) or "version" not in raw:
         raise SluiceError(f"This is not a snapshot, as it has no version. {_REMEDY}")
-    if raw["version"] not in _READ:
+    if raw["version"] != VERSION:
         raise SluiceError(
-            f"The snapshot has version {raw['version']!r:.20}, and this Sluice reads 1 to "
+            f"The snapshot has version {raw['version']!r:.20}, and this Sluice reads "
             f"{VERSION}. Use the Sluice that saved it, or save a new one."
         )
     # Each number stands in as the name of a group, so that no `where` is checked or copied twice.

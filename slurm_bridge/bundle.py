@@ -1,7 +1,8 @@
 """Builds the bridge's bundle from this installation, and delivers it to a controller.
 
 The bundle is pure Python, so one serves every Python release and processor. That is why the
-server uses grpclib: grpcio's wheels would have to match each host.
+server uses grpclib: grpcio's wheels would have to match each host. Its libraries must run on
+Python 3.9, so they are packed when Sluice's wheel is built, and are not this installation's.
 """
 
 from __future__ import annotations
@@ -14,30 +15,25 @@ import importlib.metadata
 import json
 import ssl
 import tempfile
+import zipfile
 
 from slurm_bridge import archives
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.protocol.client import BridgeError, Identity
 
-# Each distribution that the server needs, and its module.
-LIBRARIES = {
-    "clustershell": "ClusterShell",
-    "grpclib": "grpclib",
-    "h2": "h2",
-    "hpack": "hpack",
-    "hyperframe": "hyperframe",
-    "multidict": "multidict",
-    "protobuf": "google.protobuf",
-    "typing-extensions": "typing_extensions",
-}
 _DELIVERY_SECONDS = 60
 _CONNECT_SECONDS = 5
 
 
 @functools.cache
 def build() -> bytes:
-    modules = ["slurm_bridge", *LIBRARIES.values()]
-    return archives.pack(modules, "slurm_bridge.server.main", _licences())
+    installed = importlib.metadata.files("cluster-api-provider-sluice") or ()
+    (packed,) = (file for file in installed if file.name == "bridge-libraries.zip")
+    with zipfile.ZipFile(packed.locate()) as archive:
+        libraries = {name: archive.read(name) for name in archive.namelist()}
+    return archives.pack(
+        ["slurm_bridge"], "slurm_bridge.server.main", {"google/__init__.py": b"", **libraries}
+    )
 
 
 async def deliver(host: str, identity: Identity, port: int = wellknown.INSTALLER_PORT) -> bool:
@@ -76,12 +72,3 @@ def _context(identity: Identity) -> ssl.SSLContext:
         file.flush()
         context.load_cert_chain(file.name)
     return context
-
-
-def _licences() -> dict[str, bytes]:
-    found = {}
-    for library in LIBRARIES:
-        for file in importlib.metadata.files(library) or ():
-            if file.name.upper().startswith(("LICENSE", "COPYING")):
-                found[f"licences/{library}/{file.name}"] = file.read_binary()
-    return found

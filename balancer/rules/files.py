@@ -1,9 +1,9 @@
 """Reads rules from a file of their own, or from a Balancer's manifest."""
 
-import codecs
 import re
 from typing import NamedTuple
 
+from sluice.core import texts
 from sluice.core.errors import SluiceError
 from vkubelet.mapping import manifests
 
@@ -21,9 +21,8 @@ def read(data: bytes, balancer: str | None = None) -> Text:
     """`balancer` chooses among several in one file."""
     if len(data) > MAX_BYTES:
         raise SluiceError(f"The file exceeds {MAX_BYTES >> 20} MiB. Give one with only the rules.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = texts.decode(data, "strict")
     except UnicodeDecodeError:
         raise SluiceError("The file is not UTF-8 text. Save it as that.") from None
     if text.lstrip().startswith(("(", ";")) or not re.search(r"\bkind[\"']? *:", text):

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.server.nodes import demand
-from slurm_bridge.slurm import parsing
+from slurm_bridge.slurm import parsing, units
 from slurm_bridge.slurm.sbatch import values
 
-# The seconds in each part of a time, by how many parts it has, without and with days.
-_UNITS = {1: (60,), 2: (60, 1), 3: (3600, 60, 1)}
-_UNITS_AFTER_DAYS = (3600, 60, 1)
 _MOST = 2**31 - 1
 
 
@@ -56,8 +53,4 @@ def _seconds(limit: str) -> int:
     """Zero is no limit."""
     if not limit[:1].isdecimal():
         return 0
-    days, dash, rest = limit.rpartition("-")
-    parts = [int(part or 0) for part in rest.split(":")]
-    units = _UNITS_AFTER_DAYS if dash else _UNITS[len(parts)]
-    seconds = int(days or 0) * 86400 + sum(a * b for a, b in zip(parts, units, strict=False))
-    return math.ceil(seconds / 60) * 60
+    return math.ceil(units.seconds(limit) / 60) * 60

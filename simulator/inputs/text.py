@@ -1,6 +1,5 @@
 """Opens users' files, and words the errors about them."""
 
-import codecs
 import contextlib
 import difflib
 import gzip
@@ -11,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from sluice.core import texts
 from sluice.core.errors import SluiceError
 
 MAX_BYTES = 2**31
@@ -57,9 +57,8 @@ def _opened(path: pathlib.Path) -> Iterator[IO[str]]:
             raise InputError(path, None, None, "it is not an ordinary file. Save it to one first.")
         with path.open("rb") as raw:
             source = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            wide = source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             # Old logs have Latin-1 names in their comments.
-            yield io.TextIOWrapper(source, "utf-16" if wide else "utf-8-sig", errors="replace")
+            yield io.TextIOWrapper(source, texts.encoding(source.peek(4)), errors="replace")
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or f"{error}. Check that it is complete"
         raise InputError(path, None, None, f"it cannot be read: {cause}.") from error

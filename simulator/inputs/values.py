@@ -1,15 +1,15 @@
 """Reads one cell of a table. Each function raises ValueError with what it expected."""
 
+import contextlib
 import datetime
 import re
 
 from simulator import model
 from simulator.model import Side
+from sluice.core import clock
+from slurm_bridge.slurm import units
 
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,9}):(\d\d)(?::(\d\d(?:\.\d+)?))?", re.ASCII)
-_SIZE = re.compile(r"(.*?) ?([kmgtp])i?b?", re.IGNORECASE)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SIDES = {"pod": Side.KUBERNETES, "batch": Side.SLURM} | {str(side): side for side in Side}
 ENDLESS = ("inf", "infinite", "unlimited")
 
@@ -32,38 +32,36 @@ def millicores(cell: str) -> float:
 
 
 def mebibytes(cell: str) -> float:
-    """As in Slurm, G and Gi are the same."""
-    sized = _SIZE.fullmatch(cell)
-    if not sized:
+    if _NUMBER.fullmatch(cell):
         return number(cell)
-    return number(sized[1], scale=1024.0 ** ("kmgtp".index(sized[2].lower()) - 1))
+    with contextlib.suppress(ValueError):
+        if (size := units.mebibytes(cell)) <= model.MAX_AMOUNT:
+            return size
+    raise ValueError(f"a number of MiB up to {model.MAX_AMOUNT:g}, or a size such as 1.5G")
 
 
 def gibibytes(cell: str) -> float:
-    return mebibytes(cell) / 1024 if _SIZE.fullmatch(cell) else number(cell)
+    return number(cell) if _NUMBER.fullmatch(cell) else mebibytes(cell) / 1024
 
 
 def seconds(cell: str) -> float:
     """90, 1.5h, or a clock as Slurm writes it."""
     if cell.lower() in ENDLESS:
         return float("inf")
-    if clock := _CLOCK.fullmatch(cell):
-        days, first, second, third = (float(part or 0) for part in clock.groups())
-        if clock[4] is None and clock[1] is None:
-            return first * 60 + second
-        return days * 86400 + first * 3600 + second * 60 + third
-    try:
-        if cell[-1:].lower() in _SECONDS:
-            return number(cell[:-1].rstrip(), model.MAX_SECONDS, _SECONDS[cell[-1].lower()])
-        return number(cell, model.MAX_SECONDS)
-    except ValueError:
-        raise ValueError("a time such as 90, 1.5h or 1-12:00:00") from None
+    with contextlib.suppress(ValueError):
+        if ":" in cell:
+            return units.seconds(cell)
+        if _NUMBER.fullmatch(cell):
+            return number(cell, model.MAX_SECONDS)
+        if (spelled := clock.parse_duration(cell)) is not None and spelled <= model.MAX_SECONDS:
+            return spelled
+    raise ValueError("a time such as 90, 1.5h or 1-12:00:00")
 
 
 def instant(cell: str) -> float:
     """Seconds. A date with no zone is taken as UTC."""
     try:
-        if _NUMBER.fullmatch(cell.rstrip("".join(_SECONDS))):
+        if _NUMBER.fullmatch(cell.rstrip("smhd")):
             return seconds(cell)
         date = datetime.datetime.fromisoformat(cell)
         return date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp()

@@ -173,7 +173,7 @@ def parse_end(duration: str | None, until: str | None, now: float) -> str:
     if (duration is None) == (until is None):
         raise SluiceError("Give either --for, such as 8h, or --until, such as 2030-01-31T12:00Z.")
     if duration is not None:
-        if (seconds := clock.parse_duration(duration.replace(" ", ""))) is None:
+        if (seconds := clock.parse_duration(duration)) is None:
             raise SluiceError(f"Cannot read --for {duration!r}. Give units: 90m, 8h or 2d12h.")
         end = now + seconds
     else:

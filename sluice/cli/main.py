@@ -2,8 +2,10 @@
 
 import importlib.metadata
 import sys
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from sluice.cli import (
     attach,
@@ -25,7 +27,39 @@ from sluice.cli.lab import commands as lab
 from sluice.cli.simulating import plan, sim
 from sluice.core.errors import SluiceError
 
+_SECTIONS = {
+    "Try it": ("lab",),
+    "Run a pool": (
+        "status",
+        "dashboard",
+        "doctor",
+        "host",
+        "move",
+        "lease",
+        "sites",
+        "import",
+        "ssh",
+    ),
+    "Run pods on Slurm": ("attach", "explain", "convert"),
+    "Measure and plan": ("profile", "plan", "sim", "rules"),
+    "Install it": ("release", "manager", "vkubelet", "version"),
+}
+
+
+class _InSections(typer.core.TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        room = formatter.width - width - 6
+        for title, names in _SECTIONS.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(room)) for name in names
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_InSections,
     help="Slurm and Kubernetes from one pool of hosts.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -57,6 +91,20 @@ app.command()(daemons.vkubelet)
 def version() -> None:
     """Print Sluice's version."""
     print(importlib.metadata.version("cluster-api-provider-sluice"))
+
+
+def _version_and_exit(asked: bool) -> None:
+    if asked:
+        version()
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_version_and_exit, help="Print the version and exit.")
+
+
+@app.callback()
+def _options(_: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:

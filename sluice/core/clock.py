@@ -1,10 +1,11 @@
-"""Times as the Kubernetes API spells them."""
+"""Times as the Kubernetes API spells them, and durations as people do."""
 
 import datetime
 import re
 import time
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = r"(\d{1,12}(?:\.\d*)?|\.\d+) *([smhd]) *"
 
 
 def format_time(seconds: float) -> str:
@@ -18,12 +19,12 @@ def parse_time(text: str) -> float:
     return moment.timestamp()
 
 
-def parse_duration(text: str) -> int | None:
-    """The seconds in a text such as 90s or 2h30m, if it is one."""
+def parse_duration(text: str) -> float | None:
+    """The seconds in a text such as 90s, 1.5h or 2h30m, if it is one."""
     spelled = text.strip().lower()
-    if not re.fullmatch(r"(\d{1,9}[smhd])+|0", spelled):
+    if not re.fullmatch(f"({_AMOUNT})+|0", spelled, re.ASCII):
         return None
-    return sum(int(n) * _UNITS[unit] for n, unit in re.findall(r"(\d+)([smhd])", spelled))
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, spelled))
 
 
 def now() -> str:

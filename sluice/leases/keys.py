@@ -8,6 +8,7 @@ from cryptography import exceptions
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from sluice.core import texts
 from sluice.core.errors import SluiceError
 from sluice.core.resources.leases import MAX_KEY_LENGTH
 
@@ -38,9 +39,7 @@ def parse(text: str) -> str:
 def read(data: bytes) -> list[str]:
     if len(data) > MAX_FILE_BYTES:
         raise InvalidKey(f"It is larger than {MAX_FILE_BYTES >> 10} KiB. {_REMEDY}")
-    # PowerShell's `>` writes UTF-16.
-    wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return parse_all(data.decode("utf-16" if wide else "utf-8", errors="replace"))
+    return parse_all(texts.decode(data))
 
 
 def parse_all(text: str) -> list[str]:

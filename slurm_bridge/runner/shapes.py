@@ -70,7 +70,6 @@ class Container(TypedDict):
     tty: bool
     readOnlyRoot: bool
     memoryLimit: int
-    # Absent from a workload that an older release wrote.
     gpus: Gpus | None
     messagePath: str
     messageFromLog: bool

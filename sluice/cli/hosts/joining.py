@@ -45,7 +45,9 @@ def invite(
         raise SluiceError(f"Cannot read --ttl {ttl!r}. Give a duration such as 30m or 2h.")
     command = changing.Command(kubeconfig, dry_run=dry_run, verbose=verbose)
     invited = host_lists.names(names)
-    terms = invitations.Terms(invited, seconds, entries.account(user), *_server(command, server))
+    terms = invitations.Terms(
+        invited, round(seconds), entries.account(user), *_server(command, server)
+    )
 
     async def work(transaction: "Transaction") -> tuple[str, str]:
         pool = await pools.Pool.read(transaction.api, namespace)

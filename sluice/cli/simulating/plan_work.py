@@ -13,7 +13,6 @@ from balancer.simulating import additions, candidates, looking, manifests, placi
 from simulator.inputs import values
 from sluice.cli import options, sbatch, tables
 from sluice.cli.simulating import balancing, plan_output
-from sluice.core import clock
 from sluice.core.errors import SluiceError
 from sluice.core.resources.pods import PodPolicy
 
@@ -77,7 +76,7 @@ def _time(flag: str, text: str | None) -> float | None:
     if text is None:
         return None
     try:
-        seconds = clock.parse_duration(text) or values.seconds(text.strip())
+        seconds = values.seconds(text.strip())
     except ValueError:
         seconds = 0
     if not 1 <= seconds <= planning.LONGEST_HORIZON:

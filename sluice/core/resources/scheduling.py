@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 
+from sluice.core.resources import selectors
 from sluice.core.resources.kinds import Json
 
 GPUS = ("nvidia.com/gpu", "amd.com/gpu")
@@ -59,22 +60,9 @@ def admits(spec: Json, name: str, labels: Mapping[str, str], taints: Sequence[Js
 
 
 def meets(term: Json, name: str, labels: Mapping[str, str]) -> bool:
-    return all(_holds(item, labels) for item in term.get("matchExpressions", [])) and all(
-        _holds(item, {"metadata.name": name}) for item in term.get("matchFields", [])
+    return all(selectors.holds(item, labels) for item in term.get("matchExpressions", [])) and all(
+        selectors.holds(item, {"metadata.name": name}) for item in term.get("matchFields", [])
     )
-
-
-def _holds(expression: Json, labels: Mapping[str, str]) -> bool:
-    value, operator = labels.get(expression["key"]), str(expression["operator"])
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
-    if operator in ("In", "NotIn"):
-        return (value in expression["values"]) == (operator == "In")
-    try:
-        difference = int(value or "") - int(expression["values"][0])
-    except ValueError:
-        return False
-    return difference > 0 if operator == "Gt" else difference < 0
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:

@@ -6,6 +6,20 @@ from typing import Literal
 from pydantic import Field
 
 from sluice.core.resources import base
+from sluice.core.resources.kinds import Json
+
+
+def holds(expression: Json, labels: Mapping[str, str]) -> bool:
+    value, operator = labels.get(expression["key"]), str(expression["operator"])
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    if operator in ("In", "NotIn"):
+        return (value in expression["values"]) == (operator == "In")
+    try:
+        difference = int(value or "") - int(expression["values"][0])
+    except ValueError:
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0
 
 
 class Requirement(base.Model):
@@ -16,11 +30,6 @@ class Requirement(base.Model):
     values: list[str] = Field(default_factory=list)
     """The values for In and NotIn."""
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        if self.operator in ("Exists", "DoesNotExist"):
-            return (self.key in labels) == (self.operator == "Exists")
-        return (labels.get(self.key) in self.values) == (self.operator == "In")
-
 
 class Selector(base.Model):
     match_labels: dict[str, str] = Field(default_factory=dict)
@@ -30,4 +39,4 @@ class Selector(base.Model):
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         exact = self.match_labels.items() <= labels.items()
-        return exact and all(item.matches(labels) for item in self.match_expressions)
+        return exact and all(holds(vars(item), labels) for item in self.match_expressions)

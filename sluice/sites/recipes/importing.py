@@ -1,12 +1,11 @@
 """From a file's bytes to manifests and notes."""
 
-import codecs
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
 
 from capi_provider.hosts import ordering
-from sluice.core import extras
+from sluice.core import extras, texts
 from sluice.core.errors import SluiceError
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.meshes import WireGuard
@@ -42,9 +41,8 @@ def _text(data: bytes) -> str:
         raise SluiceError(f"it is over {model.MAX_BYTES >> 10} KiB. Remove its scripts and files.")
     if data.startswith(b"PK\x03\x04"):
         raise SluiceError("it is an archive. Unpack it, and give its main template.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # What is taken over is ASCII, so another encoding in a comment does no harm.
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = texts.decode(data)
     return re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 

@@ -47,9 +47,9 @@ def share(
     if "SLURM_GPUS_PER_TASK" in job or "gpu" in job.get("SLURM_TRES_PER_TASK", ""):
         seat = (0, 1)  # srun has shared them out already.
     # Too few to go round are for all the pods to share, unless a container claims some.
-    if (each := len(devices) // seat[1]) or spec.get("gpus"):
+    if (each := len(devices) // seat[1]) or spec["gpus"]:
         devices = devices[seat[0] * each : (seat[0] + 1) * each]
-    if claim := spec.get("gpus"):
+    if claim := spec["gpus"]:
         vendor, own = claim["vendor"], devices[claim["first"] : claim["first"] + claim["count"]]
         if len(own) < claim["count"]:
             message = f"The job has {len(devices)} GPUs, too few for the pod's containers."
@@ -57,7 +57,7 @@ def share(
             raise Blocked("CreateContainerError", f"{message} {advice}", final=True)
     elif not devices:
         return Share((), {})
-    elif spec["role"] == "main" and not any(item.get("gpus") for item in workload["containers"]):
+    elif spec["role"] == "main" and not any(item["gpus"] for item in workload["containers"]):
         # Only an sbatch option has asked, and that names no container and no vendor.
         vendor, own = "amd" if os.path.exists("/dev/kfd") else "nvidia", devices
         vendor = "nvidia" if os.path.exists("/dev/nvidiactl") else vendor

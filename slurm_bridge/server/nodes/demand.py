@@ -8,7 +8,7 @@ import math
 import re
 
 from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.slurm import parsing
+from slurm_bridge.slurm import parsing, units
 
 MAX_WAITING = 2000
 JOB_FIELDS = (
@@ -25,7 +25,6 @@ _FOR_NODES = re.compile(
 )
 # A new job has no reason until the scheduler has seen it, and may then turn out to be over a limit.
 _UNSEEN_SECONDS = 5
-_UNITS = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _NOTHING = ("", "(null)", "N/A")
 
 Row = dict[str, str]
@@ -168,13 +167,9 @@ def gpus_in(gres: str) -> tuple[int, str]:
 
 
 def _mebibytes(text: str) -> int:
-    found = re.fullmatch(r"([\d.]+)([KMGTP]?)", text)
-    return math.ceil(float(found[1]) * _UNITS[found[2]]) if found else 0
+    return math.ceil(units.mebibytes(text)) if text[:1].isdecimal() else 0
 
 
 def _seconds(limit: str) -> int:
-    """From [[days-]hours:]minutes:seconds. Zero is no limit."""
-    parts = re.split("[-:]", limit)
-    if not all(part.isdecimal() for part in parts):
-        return 0
-    return sum(int(part) * unit for part, unit in zip(reversed(parts), (1, 60, 3600, 86400)))
+    """Zero is no limit."""
+    return int(units.seconds(limit)) if limit[:1].isdecimal() else 0

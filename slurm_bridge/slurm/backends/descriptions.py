@@ -12,7 +12,7 @@ import resource
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from slurm_bridge.slurm import processes
+from slurm_bridge.slurm import processes, units
 from slurm_bridge.slurm.accounts import Account
 from slurm_bridge.slurm.backends.direct import Unfit
 from slurm_bridge.slurm.sbatch import values
@@ -49,11 +49,11 @@ def _size(text: str) -> int:
 
 
 def _minutes(text: str) -> int:
-    if ":" not in text:
-        return int(_match("[1-9][0-9]{0,6}", text)[0])
-    parts = _match("(?:([0-9]{1,3})-)?([0-9]{1,3}):([0-5][0-9]):00", text).groups("0")
-    days, hours, minutes = map(int, parts)
-    return _minutes(str((days * 24 + hours) * 60 + minutes))
+    """Only whole minutes, and never none."""
+    _match("[1-9][0-9]{0,6}|([0-9]{1,3}-)?[0-9]{1,3}:[0-5][0-9]:00", text)
+    if minutes := int(units.seconds(text)) // 60:
+        return minutes
+    raise Unfit(text)
 
 
 def _gpus(text: str) -> str:

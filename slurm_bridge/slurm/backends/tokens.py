@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
 import pathlib
 import re
 import time
@@ -60,10 +59,11 @@ def read(file: str) -> str:
             data = stream.read(_MAX_BYTES + 1)
     except OSError as error:
         raise Outage(f"Cannot read the token in {file}: {error.strerror}") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    token = _find(data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    token = _find(data.decode("utf-8-sig", "replace"))
     if not token or len(data) > _MAX_BYTES:
-        raise Outage(f"{file} must hold one JSON web token, of at most 16 KiB, and nothing else")
+        raise Outage(
+            f"{file} must hold one JSON web token, of at most 16 KiB, in UTF-8, and nothing else"
+        )
     return token
 
 

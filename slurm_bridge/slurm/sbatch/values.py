@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
+
+from slurm_bridge.slurm import units
 
 MAX_LENGTH = 1024
 
@@ -55,6 +58,4 @@ TEXT = Form(r"[^\x00-\x1f\x7f]+", "one line of text")
 
 def mebibytes(size: str) -> int:
     """Of a SIZE. Like sbatch, it rounds up."""
-    digits = size.lower().rstrip("kmgtb")
-    kibibytes = int(digits) << 10 * "kmgt".index(size[len(digits) :].lower()[:1] or "m")
-    return -(-kibibytes // 1024)
+    return math.ceil(units.mebibytes(size))

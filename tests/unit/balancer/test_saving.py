@@ -49,7 +49,7 @@ def test_like_work_shares_one_where_however_the_file_was_saved(encoding, tmp_pat
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ('"version": 2', '"version": 3', "has version 3, and this Sluice reads 1 to 2"),
+        ('"version": 2', '"version": 3', "has version 3, and this Sluice reads 2"),
         ('"version": 2,', "", "has no version"),
         ('"state": "free"', '"state": "gone"', "snapshot.hosts.1.state"),
         ('"jobs"', '"jbos"', "snapshot.hosts.0.jbos"),
@@ -66,8 +66,8 @@ def test_a_bad_file_is_refused_with_the_cause(old, new, expected):
         saving.load(saving.dump(SMALL).replace(old, new))
 
 
-def test_a_snapshot_of_version_1_still_opens():
-    loaded = saving.read(pathlib.Path(__file__).parent / "snapshot-1.json")
+def test_a_snapshot_of_the_released_format_opens():
+    loaded = saving.read(pathlib.Path(__file__).parent / "snapshot-2.json")
     assert loaded == SMALL
 
 
