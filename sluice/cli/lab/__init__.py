@@ -1,0 +1,1 @@
+"""The `sluice lab` commands."""

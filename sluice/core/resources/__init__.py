@@ -1,1 +1,5 @@
-"""The resource models. They are the one source of the CRDs in config/crd."""
+"""The resource models.
+
+They are the one source of the CRDs in config/crd: a field's type becomes its schema, and its
+docstring becomes what `kubectl explain` shows.
+"""

@@ -1,0 +1,1 @@
+"""What a container is given: its variables, volumes, GPUs, address and rank."""

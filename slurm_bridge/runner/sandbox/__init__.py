@@ -1,0 +1,1 @@
+"""Where a container's processes run: in an image that Apptainer mounts, or on the node."""
