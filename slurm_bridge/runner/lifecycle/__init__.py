@@ -1,1 +1,1 @@
-"""Starts, probes, restarts and stops the containers as a kubelet would, and journals each change."""
+"""Starts, probes and stops the containers as a kubelet would, and journals each change."""
