@@ -1,7 +1,8 @@
 """Starts the profiler over SSH. This file is sent alone, so it imports no other.
 
 It reads the names of the files that the manager offers, each of which holds its SHA-256, and asks
-for those that are missing. The first is the program.
+for those that are missing. The first is the program, which then answers one line of JSON at a time
+until the manager hangs up.
 """
 
 from __future__ import annotations
@@ -14,7 +15,12 @@ import sys
 import zlib
 
 FOLDER = pathlib.Path("/var/cache/sluice/profiler")
-MARK = "sluice: "
+# A login script may have printed something, with no end of line.
+MARK = "\nsluice: "
+
+
+def _reply(reply: object) -> None:
+    print(MARK + json.dumps(reply), flush=True)
 
 
 def _is_intact(path: pathlib.Path) -> bool:
@@ -23,8 +29,7 @@ def _is_intact(path: pathlib.Path) -> bool:
 
 def _fetch(names: list[str]) -> None:
     missing = [name for name in names if not _is_intact(FOLDER / name)]
-    # A login script may have printed something, with no end of line.
-    print(f"\n{MARK}{json.dumps({'missing': missing})}", flush=True)
+    _reply({"missing": missing})
     for path in (FOLDER / name for name in missing):
         data = zlib.decompress(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -43,7 +48,10 @@ def main() -> None:
     sys.path.insert(0, str(FOLDER / names[0]))
     from profiler import remote
 
-    remote.serve()
+    for line in sys.stdin.buffer:
+        _reply(remote.answer(json.loads(line), FOLDER))
+    # A probe's thread may still hang on a device.
+    os._exit(0)
 
 
 if __name__ == "__main__":

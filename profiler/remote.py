@@ -1,31 +1,26 @@
-"""Answers the manager's requests on a host, one line of JSON each, until it hangs up."""
+"""Answers the manager's requests on a host."""
 
 from __future__ import annotations
 
-import json
-import os
-import sys
+import pathlib
 
-from profiler import links, loader, surveys
+from profiler import links, surveys
 from profiler.machines import Machine
 from profiler.probes import work
 from profiler.values import Json
 
 
-def serve() -> None:
-    for line in sys.stdin.buffer:
-        try:
-            reply = _handle(json.loads(line))
-        except OSError as error:
-            reply = {"error": error.strerror or str(error)}
-        print(loader.MARK + json.dumps(reply), flush=True)
-    # A probe's thread may still hang on a device.
-    os._exit(0)
+def answer(request: Json, folder: pathlib.Path) -> Json:
+    """`folder` has the files that the manager has brought."""
+    try:
+        return _handle(request, folder)
+    except OSError as error:
+        return {"error": error.strerror or str(error)}
 
 
-def _handle(request: Json) -> Json:
+def _handle(request: Json, folder: pathlib.Path) -> Json:
     if request["action"] == "survey":
-        blas = [str(loader.FOLDER / name) for name in request["blas"]]
+        blas = [str(folder / name) for name in request["blas"]]
         mode, wanted = request["benchmark"], request["packages"]
         return {"survey": surveys.take(Machine(), benchmark=mode, blas=blas, list_packages=wanted)}
     where = request["address"], links.PORT, bytes.fromhex(request["token"])

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import concurrent.futures
 import contextlib
-import functools
 import json
 import os
 import pathlib
@@ -16,14 +15,13 @@ import threading
 
 import ansible_runner
 
-from sluice import agent
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client
+from sluice.core.remote import agents
 from sluice.core.remote.logins import SshError
 from sluice.core.remote.ssh import Target
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
-from slurm_bridge import archives
 
 _PLAYBOOK = pathlib.Path(__file__).parents[1] / "ansible/host.yaml"
 _TIMEOUT = 900
@@ -34,7 +32,7 @@ _LONGEST_ITEM = 300
 class Agents:
     def __init__(self, work_dir: pathlib.Path, parallel: int) -> None:
         self._work_dir = work_dir
-        # Its own threads: a pool shared with other work would starve that work silently.
+        # Not `Workers`, as closing must wait until each run has removed its keys.
         self._pool = concurrent.futures.ThreadPoolExecutor(parallel, "ansible")
         self._closing = threading.Event()
         work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,9 +90,9 @@ async def ask_once(api: Client, key: Key, request: Json) -> Json:
     target = await Target.of(api, Host.model_validate(body))
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Agents(pathlib.Path(folder), 1)) as agents,
+        contextlib.closing(Agents(pathlib.Path(folder), 1)) as own,
     ):
-        return await agents.ask(target, request)
+        return await own.ask(target, request)
 
 
 def printable(item: str) -> str:
@@ -110,8 +108,7 @@ def _inventory(target: Target, request: Json) -> Json:
         "ansible_user": target.user,
         "ansible_become": target.user != "root",
         "sluice_python": base64.b64encode(shlex.join(target.python).encode()).decode(),
-        "sluice_program": _program(),
-        "sluice_request": base64.b64encode(json.dumps(request).encode()).decode(),
+        "sluice_program": base64.b64encode(agents.source(request).encode()).decode(),
     }
     return {"all": {"hosts": {"host": variables}}}
 
@@ -131,9 +128,3 @@ def _environment(target: Target, folder: pathlib.Path) -> dict[str, str]:
         "ANSIBLE_INVENTORY_ENABLED": "yaml",
         "ANSIBLE_TIMEOUT": "30",
     }
-
-
-@functools.cache
-def _program() -> str:
-    archive = archives.pack([agent.__name__, *agent.NEEDS], "sluice.agent.main")
-    return base64.b64encode(archive).decode()

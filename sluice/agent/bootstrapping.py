@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import grp
+import hashlib
 import os
 import pathlib
 import pwd
@@ -110,9 +111,15 @@ def _home(user: dict[str, Any]) -> str:
 
 
 def _launch() -> None:
+    # Named by content, so that a bootstrap under way keeps the version that it started with.
+    archive = pathlib.Path(sys.argv[0]).read_bytes()
+    program = claims.RUN_FOLDER / f"agent-{hashlib.sha256(archive).hexdigest()[:16]}.pyz"
+    draft = program.with_suffix(".new")
+    draft.write_bytes(archive)
+    draft.replace(program)
     # Whatever the commands leave in the background stays in the unit, and ends with the claim.
     options = (f"--unit={claims.BOOTSTRAP_UNIT}", "--remain-after-exit", "--collect")
-    launch = system.run("systemd-run", *options, sys.executable, "-I", sys.argv[0], "execute")
+    launch = system.run("systemd-run", *options, sys.executable, "-I", str(program), "execute")
     if launch.returncode and "already" not in launch.stderr:
         raise OSError(f"systemd-run failed: {launch.stderr.strip()}")
 

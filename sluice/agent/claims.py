@@ -18,20 +18,25 @@ RESULT = FOLDER / "result.json"
 OUTPUT = FOLDER / "bootstrap.log"
 # What must outlast a claim, in a folder for each, until the admin deletes it.
 KEPT = FOLDER.parent / "kept"
+RUN_FOLDER = pathlib.Path("/run/sluice")
 BOOTSTRAP_UNIT = "sluice-bootstrap.service"
 
 _ENDED = FOLDER.parent / "ended-claims.json"
 _REMEMBERED = 100
-_LOCKS = pathlib.Path("/run/sluice")
 
 
 @contextlib.contextmanager
 def lock(name: str, *, wait: bool = True) -> Iterator[None]:
     """Raises BlockingIOError if the lock is held and `wait` is false."""
-    _LOCKS.mkdir(mode=0o700, exist_ok=True)
-    with (_LOCKS / f"{name}.lock").open("w") as file:
+    RUN_FOLDER.mkdir(mode=0o700, exist_ok=True)
+    with (RUN_FOLDER / f"{name}.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
+
+
+def require_known_version() -> None:
+    if system.load(facts.CLAIM_FILE, {}).get("version", VERSION) != VERSION:
+        raise OSError("the host was claimed by a newer Sluice; upgrade Sluice again")
 
 
 def prepare() -> None:

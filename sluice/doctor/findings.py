@@ -1,15 +1,13 @@
 """What a check finds, and the bounds that every check runs in."""
 
 import asyncio
-import contextlib
 import dataclasses
 import enum
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError
-from slurm_bridge.runner import threads
 
 T = TypeVar("T")
 
@@ -81,23 +79,3 @@ def some(names: Iterable[str]) -> str:
     found = sorted(set(names))
     more = f" and {len(found) - _LISTED} more" if len(found) > _LISTED else ""
     return ", ".join(found[:_LISTED]) + more
-
-
-async def detached(work: Callable[[], T]) -> T:
-    """On a thread that, unlike an executor's, does not keep the command from ending."""
-    loop = asyncio.get_running_loop()
-    outcome: asyncio.Queue[T | Exception] = asyncio.Queue()
-
-    def run() -> None:
-        result: T | Exception
-        try:
-            result = work()
-        except Exception as error:
-            result = error
-        with contextlib.suppress(RuntimeError):  # The command is ending.
-            loop.call_soon_threadsafe(outcome.put_nowait, result)
-
-    threads.start(run)
-    if isinstance(result := await outcome.get(), Exception):
-        raise result
-    return result

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from sluice.core.kube.client import Client
 from sluice.core.remote import logins
 from sluice.core.remote import ssh as host_ssh
+from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import PodPolicy
 from sluice.doctor import probe
-from sluice.doctor.findings import Check, Finding, detached, some
+from sluice.doctor.findings import Check, Finding, some
 from slurm_bridge.protocol import wellknown
 from vkubelet.attaching import programs
 from vkubelet.attaching.tunnels import SshRoute
@@ -35,10 +36,10 @@ async def read_host(api: Client, host: Host, policy: PodPolicy) -> Reading:
     source = f"{inspect.getsource(probe)}\nmain({_order(policy, '')!r})\n"
 
     def visit() -> Reading:
-        with host_ssh.log_in(target) as transport:
-            return _timed(lambda: host_ssh.run_python(transport, target, source))
+        with host_ssh.log_in(target) as login:
+            return _timed(lambda: host_ssh.run_python(login, target, source))
 
-    return await detached(visit)
+    return await Workers(1).run(visit)
 
 
 async def read_login(route: SshRoute, policy: PodPolicy) -> Reading:
@@ -52,7 +53,7 @@ async def read_login(route: SshRoute, policy: PodPolicy) -> Reading:
         with logins.log_in(route.hops) as login:
             return _timed(lambda: ask(login))
 
-    return await detached(visit)
+    return await Workers(1).run(visit)
 
 
 def skew(earliest: float, theirs: float, latest: float) -> float:

@@ -1,7 +1,6 @@
 """Logs in to the listed machines, changing nothing, and judges which can become Hosts."""
 
 import asyncio
-import concurrent.futures
 import dataclasses
 import enum
 import logging
@@ -11,6 +10,7 @@ from collections.abc import Callable, Sequence
 from sluice.core.errors import SluiceError
 from sluice.core.remote import logins
 from sluice.core.remote import ssh as checks
+from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Facts, Host
 from sluice.registration import entries
 from sluice.registration.entries import Entry
@@ -97,12 +97,13 @@ async def survey(
     for entry in listed:
         first = distinct.setdefault((entry.address, entry.port), entry)
         first.labels.update(entry.labels)
-    threads = concurrent.futures.ThreadPoolExecutor(parallel, "ssh")
+    workers = Workers(parallel)
+    visits = [asyncio.create_task(workers.run(visit, entry)) for entry in distinct.values()]
     try:
-        visits = [asyncio.wrap_future(threads.submit(visit, e)) for e in distinct.values()]
         return _without_twins(await asyncio.gather(*visits))
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+        for unfinished in visits:
+            unfinished.cancel()
 
 
 def _log_in(

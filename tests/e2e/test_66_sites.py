@@ -9,8 +9,8 @@ import pytest
 
 from sluice.core import names
 from sluice.core.errors import SluiceError
+from sluice.core.remote import agents
 from sluice.lab import commands, layout, services, sites
-from sluice.sites.mesh import sending
 from tests.e2e import capturing
 from tests.e2e import harness as h
 from tests.e2e.test_80_bundle import python  # noqa: F401
@@ -121,7 +121,7 @@ def frames():
 
 
 def test_the_program_loads_on_python_3_9(python, tmp_path):  # noqa: F811
-    (tmp_path / "program.pyz").write_bytes(sending.program())
+    (tmp_path / "program.pyz").write_bytes(agents.archive())
     with pytest.raises(SluiceError, match="Give one of: guard"):
         commands.run(python, "-I", "-S", tmp_path / "program.pyz")
 

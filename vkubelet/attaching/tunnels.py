@@ -10,9 +10,8 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Callable
 
-import paramiko
-
 from sluice.core.remote import logins
+from sluice.core.remote.programs import Program
 from sluice.core.resources.bridges import Backend
 from sluice.core.resources.kinds import Json
 from slurm_bridge import bundle
@@ -87,14 +86,14 @@ class SshRoute:
                 programs.start(login, self.python, launcher, order, _START_SECONDS) as program,
             ):
                 if (answer := program.answer()).get("status") == "wanted":
-                    program.channel.sendall(data)
+                    program.send(data)
                     answer = program.answer()
                 program.let_run()
                 tell(str(answer.get("host")))
                 if _is_first_to_stir(listener, alive):
                     with listener.accept()[0] as local:
                         listener.close()
-                        self._join(local, program.channel, alive)
+                        self._join(local, program, alive)
         except logins.SshError as error:
             denied = error.reason in ("AuthenticationFailed", "HostKeyChanged", "InvalidKey")
             failure = (Refused if denied else BridgeError)(str(error).rstrip("."))
@@ -102,9 +101,9 @@ class SshRoute:
             with contextlib.suppress(RuntimeError):  # The process is ending.
                 tell(failure)
 
-    def _join(self, local: socket.socket, channel: paramiko.Channel, alive: socket.socket) -> None:
+    def _join(self, local: socket.socket, program: Program, alive: socket.socket) -> None:
         def pump(read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
-            with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
+            with contextlib.suppress(*logins.LINK_ERRORS):
                 while data := read(_CHUNK_BYTES):
                     write(data)
             with contextlib.suppress(OSError):
@@ -115,9 +114,9 @@ class SshRoute:
                 "The bridge on %s says: %r", self.host, data.decode(errors="replace")[:2000]
             )
 
-        threads.start(pump, local.recv, channel.sendall)
-        threads.start(pump, channel.recv, local.sendall)
-        threads.start(pump, channel.recv_stderr, note)
+        threads.start(pump, local.recv, program.send)
+        threads.start(pump, program.receive, local.sendall)
+        threads.start(pump, program.channel.recv_stderr, note)
         alive.recv(1)
 
 

@@ -1,20 +1,16 @@
 """A Host as SSH shows it, and what is asked of it that way."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import TypeVar
 
 from capi_provider.hosts.playbooks import Agents
 from sluice.core.kube.client import Client
 from sluice.core.remote import ssh
 from sluice.core.remote.logins import SshError
+from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
-
-T = TypeVar("T")
 
 UNREACHABLE = "Unreachable"
 _KNOCK_SECONDS = 2
@@ -41,24 +37,21 @@ class Shells:
     def __init__(self, api: Client, agents: Agents) -> None:
         self._api = api
         self._agents = agents
-        self._threads = concurrent.futures.ThreadPoolExecutor(16, "power")
+        self._workers = Workers(16)
 
     async def look(self, host: Host) -> Presence:
         if not await self.answers(host):
             return Presence(dark=True)
         try:
-            facts = (await self._visit(host, ssh.check)).facts
+            target = await ssh.Target.of(self._api, host)
+            facts = (await self._workers.run(ssh.check, target)).facts
         except SshError as error:
             return Presence(dark=error.reason == UNREACHABLE)
         running = bool(facts["schedulers"])
         return Presence(False, facts["bootID"], facts["claimID"], running, facts["jobs"])
 
     async def run(self, host: Host, source: str) -> Json:
-        def run(target: ssh.Target) -> Json:
-            with ssh.log_in(target) as transport:
-                return ssh.run_python(transport, target, source)
-
-        return await self._visit(host, run)
+        return await self._workers.run(ssh.run, await ssh.Target.of(self._api, host), source)
 
     async def answers(self, host: Host) -> bool:
         """A rack of dark machines must not tie up the threads that logins need."""
@@ -73,7 +66,3 @@ class Shells:
         """Return the host's reason for refusing, if it does."""
         reply = await self._agents.ask(await ssh.Target.of(self._api, host), request)
         return str(reply["error"]).strip()
-
-    async def _visit(self, host: Host, work: Callable[[ssh.Target], T]) -> T:
-        target = await ssh.Target.of(self._api, host)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, target)

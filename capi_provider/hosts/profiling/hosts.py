@@ -1,7 +1,6 @@
 """Profiles each Host when it is registered, and then in rounds."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import dataclasses
 import logging
@@ -17,11 +16,13 @@ from sluice.core import clock, names
 from sluice.core.control.runtime import Runtime
 from sluice.core.remote.logins import SshError
 from sluice.core.remote.ssh import Target
+from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Host, Profiling
 from sluice.core.resources.infrastructure import SluiceMachine
 from sluice.core.resources.kinds import Json, Key
 
-_THREADS = 32
+# Enough to bring the BLAS over a slow link.
+_SURVEY_SECONDS = 900
 _SOONEST_SECONDS = 30
 # When more than this part of a pool looks ill, the fault is more likely in the measuring.
 _MOST_DRAINED = 0.25
@@ -54,7 +55,7 @@ class Profiler:
         self._plans: dict[Key, _Plan] = {}
         self._drained: set[Key] = set()
         self._benchmarks = asyncio.Semaphore(settings.parallel_benchmarks)
-        self._threads = concurrent.futures.ThreadPoolExecutor(_THREADS, "profiler")
+        self._workers = Workers(32)
         queue = runtime.queue("Profile", self._reconcile, concurrency=256)
         runtime.watch(Host.KIND, queue, lambda body: [Key.of(body)], _what_matters)
 
@@ -152,14 +153,14 @@ class Profiler:
                 "blas": [item.name for item in cargo],
                 "packages": self._settings.cve_feed is not None,
             }
-            with sessions.connect(target, *cargo) as session:
+            with sessions.connect(target, *cargo, seconds=_SURVEY_SECONDS) as session:
                 reply = session.ask(request)
             if "survey" not in reply:
                 raise SshError("ProfilerFailed", f"The profiler failed: {reply.get('error')}.")
             survey: Json = reply["survey"]
             return survey
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, take)
+        return await self._workers.run(take)
 
     async def _record(self, host: Host, survey: Json, *, afresh: bool) -> Json:
         wishes, key = host.spec.profiling or Profiling(), host.key

@@ -22,6 +22,7 @@ MAX_HOSTS = 256
 _SWEEP_SECONDS = 86400
 # Hosts come in batches, and one sweep should serve a whole batch.
 _QUIET_SECONDS = 60
+_SESSION_SECONDS = 7200
 _MAX_READING = 1e9
 _MARK = "swept"
 
@@ -47,7 +48,8 @@ class Sweep:
 
     def _open(self, name: str, stack: contextlib.ExitStack) -> None:
         try:
-            session = stack.enter_context(sessions.connect(self._targets[name]))
+            connecting = sessions.connect(self._targets[name], seconds=_SESSION_SECONDS)
+            session = stack.enter_context(connecting)
             if error := session.ask(self._request("listen", name)).get("error"):
                 self.troubles[name] = f"it cannot listen on port {links.PORT}: {error}"
             else:

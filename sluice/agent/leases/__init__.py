@@ -1,1 +1,4 @@
-"""What runs on a lent machine, as root, on its own Python 3.9 or later."""
+"""The agent's actions on a lent machine.
+
+A borrower's account is written into the claim's journal, so the usual cleaning removes it.
+"""

@@ -24,40 +24,46 @@ class Refusal(Exception):
     pass
 
 
-def handle(request: dict[str, Any]) -> dict[str, Any]:
-    os.umask(0o077)
-    os.chdir("/")
+def open_account(**request: Any) -> dict[str, Any]:
+    return _attempt(_open, request)
+
+
+def lock_account(**request: Any) -> dict[str, Any]:
+    return _attempt(_lock, request)
+
+
+def _attempt(step: Callable[..., None], request: dict[str, Any]) -> dict[str, Any]:
     os.environ["PATH"] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     try:
         with claims.lock("claim"):
-            (_open if request["action"] == "open" else _lock)(request)
+            step(**request)
     except (Refusal, OSError, subprocess.SubprocessError) as error:
         return {"error": str(error)}
     return {}
 
 
-def _open(request: dict[str, Any]) -> None:
+def _open(claim: str, account: str, uid: int, keys: list[str], sudo: bool, expires: str) -> None:
     """Safe to repeat. From the second time on, it only moves the account's last day."""
-    _hold(request["claim"])
-    name, uid = request["account"], request["uid"]
+    _hold(claim)
     record = _record()
     if record is None:
-        record = {"version": VERSION, "name": name, "uid": uid, "home": _unused_home(name, uid)}
+        home = _unused_home(account, uid)
+        record = {"version": VERSION, "name": account, "uid": uid, "home": home}
         system.save(_RECORD, record)
     if not record.get("made"):
-        _make(name, uid, record["home"], request["keys"], sudo=request["sudo"])
+        _make(account, uid, record["home"], keys, sudo=sudo)
         system.save(_RECORD, {**record, "made": True})
-    if not _is_ours(name, uid):
-        raise Refusal(f"the account {name} has been removed or replaced")
-    _expire(name, request["expires"])
+    if not _is_ours(account, uid):
+        raise Refusal(f"the account {account} has been removed or replaced")
+    _expire(account, expires)
 
 
-def _lock(request: dict[str, Any]) -> None:
+def _lock(claim: str) -> None:
     """Before cleaning, or the borrower could log in again behind it."""
-    if facts.claim_id() in (None, request["claim"]):
+    if facts.claim_id() in (None, claim):
         # Turns away an `open` that is still on its way.
         if facts.claim_id() is None:
-            claims.end(request["claim"])
+            claims.end(claim)
         elif (record := _record()) and _is_ours(record["name"], record["uid"]):
             system.save(_RECORD, {**record, "locked": True})
             _expire(record["name"], _LONG_AGO)

@@ -1,9 +1,8 @@
-"""Says whether anybody uses the machine. This file is sent alone, so it imports no other."""
+"""Says whether anybody uses the machine."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import pathlib
 from typing import Any
@@ -20,7 +19,3 @@ def look() -> dict[str, Any]:
                 uid = int(status.split(b"\nUid:")[1].split()[0])
                 logins += uid >= 1000 and uid not in own
     return {"logins": logins, "load": os.getloadavg()[0]}
-
-
-if __name__ == "__main__":
-    print(json.dumps(look()))

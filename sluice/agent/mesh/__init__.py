@@ -1,1 +1,5 @@
-"""The program that keeps one host's tunnels. It runs there, on Python 3.9 and no libraries."""
+"""Keeps one host's WireGuard tunnels.
+
+Joining stores the plan and a copy of the agent on the host. Two units run that copy to bring the
+tunnels back after a crash or a reboot, and cleaning runs it to remove them.
+"""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import pathlib
 import re
@@ -20,26 +19,33 @@ _HANDSHAKE_SECONDS = 1.5
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def answer(request: Json, program: bytes) -> None:
+def join(plan: Json) -> Json:
+    return _attempt(lambda: _join(plan))
+
+
+def leave(claim: str) -> Json:
+    def leave_if_ours() -> Json:
+        if records.load().get("claim") in (None, claim):
+            _leave()
+        return {}
+
+    return _attempt(leave_if_ours)
+
+
+def _attempt(step: Callable[[], Json]) -> Json:
     _prepare()
     try:
         # The agent's lock, so that no tunnel is set up again behind its cleaning.
         with claims.lock("claim"):
-            if request["action"] == "join":
-                reply = _join(request["plan"], program)
-            else:
-                reply = {}
-                if records.load().get("claim") in (None, request["claim"]):
-                    _leave()
+            return step()
     except Refusal as refusal:
-        reply = {"reason": refusal.reason, "message": str(refusal)}
+        return {"reason": refusal.reason, "message": str(refusal)}
     except OSError as error:
         remedy = f"See `journalctl -u {units.TUNNEL}` on the host."
-        reply = {"reason": "TunnelFailed", "message": f"{error}. {remedy}"}
-    print(json.dumps(reply))
+        return {"reason": "TunnelFailed", "message": f"{error}. {remedy}"}
 
 
-def _join(wanted: Json, program: bytes) -> Json:
+def _join(wanted: Json) -> Json:
     claim, holder = wanted["claim"], facts.claim_id()
     if claims.has_ended(claim) or holder not in (None, claim):
         raise Refusal("ForeignClaim", "The host belongs to another claim, so nothing was changed.")
@@ -57,7 +63,7 @@ def _join(wanted: Json, program: bytes) -> Json:
         records.FOLDER.parent.chmod(0o755)
     records.FOLDER.mkdir(mode=0o700, exist_ok=True)
     # First, as cleaning knows by this file that there is something to undo.
-    units.put(records.PROGRAM, program, 0o600)
+    units.put(records.PROGRAM, pathlib.Path(sys.argv[0]).read_bytes(), 0o600)
     packages.require(install=wanted["install"])
     peers = records.settle(wanted["peers"], had.get("peers", []), serving=holder == claim)
     plan = {**wanted, "version": records.VERSION, "peers": peers}
@@ -135,8 +141,6 @@ def _wait(done: Callable[[], bool], seconds: float) -> bool:
 
 
 def _prepare() -> None:
-    os.umask(0o077)
-    os.chdir("/")
     os.environ.update(PATH=_PATH, LC_ALL="C")
 
 

@@ -14,6 +14,7 @@ import paramiko
 from sluice.core.errors import SluiceError
 
 TIMEOUT = 10
+LINK_ERRORS = (OSError, EOFError, paramiko.SSHException)
 _ALGORITHMS = {"ssh-rsa": ("rsa-sha2-512", "rsa-sha2-256")}
 
 
@@ -21,6 +22,17 @@ class SshError(SluiceError):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class WrongHostKey(SshError):
+    def __init__(self, hop: "Hop", offered: str) -> None:
+        super().__init__(
+            "HostKeyChanged",
+            f"{hop.address} offers the host key {fingerprint(offered)}, but "
+            f"{fingerprint(hop.host_keys[0])} is known. If the site has announced a new key, put "
+            "that in known_hosts, and run `sluice attach` again",
+        )
+        self.offered = offered
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +54,7 @@ class Login:
 
 @contextlib.contextmanager
 def log_in(hops: Sequence[Hop]) -> Iterator[Login]:
-    """To the last hop, through the others."""
+    """To the last hop, through the others. Each step has a timeout."""
     with contextlib.ExitStack() as stack:
         transports: list[paramiko.Transport] = []
         used = []
@@ -51,29 +63,16 @@ def log_in(hops: Sequence[Hop]) -> Iterator[Login]:
                 link = _dial(hop, transports[-1] if transports else None)
                 stack.callback(link.close)
                 transports.append(stack.enter_context(paramiko.Transport(link)))
-                negotiate(transports[-1], hop.host_keys)
+                _negotiate(transports[-1], hop.host_keys)
                 used.append(_authenticate(transports[-1], hop))
-            except (OSError, EOFError, paramiko.SSHException) as error:
-                cause = (
-                    getattr(error, "strerror", None) or str(error) or "the connection was closed"
-                )
-                message = f"Cannot reach {hop.address} port {hop.port} by SSH: {cause}"
-                raise SshError("Unreachable", message) from error
+            except LINK_ERRORS as error:
+                raise SshError("Unreachable", cannot_reach(hop.address, hop.port, error)) from error
         yield Login(transports[-1], used)
 
 
-def negotiate(transport: paramiko.Transport, host_keys: Sequence[str]) -> None:
-    """Ask for a host key of a type that is pinned, if any is."""
-    options = transport.get_security_options()
-    kinds = (key.split()[0] for key in host_keys)
-    wanted = [name for kind in kinds for name in _ALGORITHMS.get(kind, (kind,))]
-    options.key_types = [name for name in options.key_types if name in wanted] or options.key_types
-    transport.start_client(timeout=TIMEOUT)
-
-
-def host_key_of(transport: paramiko.Transport) -> str:
-    offered = transport.get_remote_server_key()
-    return f"{offered.get_name()} {offered.get_base64()}"
+def cannot_reach(address: str, port: int, error: BaseException) -> str:
+    cause = getattr(error, "strerror", None) or str(error) or "the connection was closed"
+    return f"Cannot reach {address} port {port} by SSH: {cause}"
 
 
 def tidy_key(data: bytes) -> str:
@@ -126,15 +125,20 @@ def _dial(hop: Hop, through: paramiko.Transport | None) -> socket.socket | param
     return link
 
 
+def _negotiate(transport: paramiko.Transport, host_keys: Sequence[str]) -> None:
+    """Ask for a host key of a type that is pinned, if any is."""
+    options = transport.get_security_options()
+    kinds = (key.split()[0] for key in host_keys)
+    wanted = [name for kind in kinds for name in _ALGORITHMS.get(kind, (kind,))]
+    options.key_types = [name for name in options.key_types if name in wanted] or options.key_types
+    transport.start_client(timeout=TIMEOUT)
+
+
 def _authenticate(transport: paramiko.Transport, hop: Hop) -> Hop:
-    offered = host_key_of(transport)
+    host_key = transport.get_remote_server_key()
+    offered = f"{host_key.get_name()} {host_key.get_base64()}"
     if hop.host_keys and offered not in hop.host_keys:
-        raise SshError(
-            "HostKeyChanged",
-            f"{hop.address} offers the host key {fingerprint(offered)}, but "
-            f"{fingerprint(hop.host_keys[0])} is known. If the site has announced a new key, put "
-            "that in known_hosts, and run `sluice attach` again",
-        )
+        raise WrongHostKey(hop, offered)
     for key in hop.private_keys:
         try:
             further = transport.auth_publickey(hop.user, load_private_key(key))

@@ -1,32 +1,24 @@
-"""Checks a host over SSH, and holds what is needed to reach it."""
+"""Runs programs on a Host as root, and holds what is needed to reach it."""
 
 import contextlib
 import dataclasses
 import inspect
-import json
 import pathlib
 import re
 import shlex
-import socket
 from collections.abc import Iterator
 
 import paramiko
 
 from sluice.agent import facts
 from sluice.core.kube.client import Client
-from sluice.core.remote.logins import (
-    SshError,
-    fingerprint,
-    host_key_of,
-    load_private_key,
-    negotiate,
-    tidy_key,
-)
+from sluice.core.remote import logins, programs
+from sluice.core.remote.logins import SshError
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
 
-_TIMEOUT = 10
-_MAX_OUTPUT = 1 << 16
+_SILENCE_SECONDS = 30
+_LONGEST_SECONDS = 90
 _PUBLIC_KEY = re.compile(r"(?:^|\s)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([A-Za-z0-9+/]+=*)")
 _ALIAS = "sluice-host"
 # RHEL 8's python3 is 3.6, with newer ones beside it.
@@ -52,6 +44,11 @@ class Target:
         """The words that start the host's Python. Its own arguments follow them."""
         return (self.interpreter,) if self.interpreter else ("sh", "-c", _FIND_PYTHON, "sh")
 
+    def command(self, code: str) -> str:
+        """The shell's command line that runs a line of Python as root."""
+        become = [] if self.user == "root" else ["sudo", "-n"]
+        return shlex.join([*become, *self.python, "-I", "-S", "-c", code])
+
     @classmethod
     async def of(cls, api: Client, host: Host) -> "Target":
         spec, source = host.spec, host.spec.ssh_key_secret_ref
@@ -66,7 +63,7 @@ class Target:
                 "Create it, or correct spec.sshKeySecretRef.",
             )
         host_key = parse_host_key(spec.host_key) if spec.host_key else None
-        private_key = tidy_key(data[source.key])
+        private_key = logins.tidy_key(data[source.key])
         return cls(spec.address, spec.port, spec.user, private_key, host_key, spec.python)
 
     def openssh_options(self, folder: pathlib.Path) -> list[str]:
@@ -86,8 +83,8 @@ class Target:
             "StrictHostKeyChecking": "yes",
             "UpdateHostKeys": "no",
             "BatchMode": "yes",
-            "ConnectTimeout": _TIMEOUT,
-            "ServerAliveInterval": _TIMEOUT,
+            "ConnectTimeout": logins.TIMEOUT,
+            "ServerAliveInterval": logins.TIMEOUT,
             "LogLevel": "ERROR",
         }
         return ["-F", "/dev/null", *(f"-o{name}={value}" for name, value in settings.items())]
@@ -113,75 +110,82 @@ def parse_host_key(text: str) -> str:
 
 def check(target: Target) -> Findings:
     """Log in, become root, and gather facts. This blocks."""
-    with log_in(target) as transport:
-        found = run_python(transport, target, inspect.getsource(facts))
-        addresses = [transport.getpeername()[0]]
-        return Findings(host_key_of(transport), {**found, "addresses": addresses})
+    with log_in(target) as login:
+        found = run_python(login, target, inspect.getsource(facts))
+        addresses = [login.transport.getpeername()[0]]
+        return Findings(login.hops[0].host_keys[0], {**found, "addresses": addresses})
 
 
-@contextlib.contextmanager
-def log_in(target: Target) -> Iterator[paramiko.Transport]:
-    key = load_private_key(target.private_key)
-    with _connect(target) as transport:
-        host_key = host_key_of(transport)
-        if target.host_key not in (None, host_key):
-            raise _changed(f"the host key {fingerprint(host_key)}", target)
-        try:
-            transport.auth_publickey(target.user, key)
-        except paramiko.AuthenticationException:
-            raise SshError(
-                "AuthenticationFailed",
-                f"{target.address} does not accept the key for user {target.user}. Add its public "
-                "key to that user's authorized_keys, or correct the Secret.",
-            ) from None
-        yield transport
+def run(target: Target, source: str) -> Json:
+    """`run_python` in a login of its own. This blocks."""
+    with log_in(target) as login:
+        return run_python(login, target, source)
 
 
-@contextlib.contextmanager
-def _connect(target: Target) -> Iterator[paramiko.Transport]:
+def run_python(login: logins.Login, target: Target, source: str) -> Json:
+    """Run a short program as root, and return the JSON object that it prints last."""
     try:
-        link = socket.create_connection((target.address, target.port), _TIMEOUT)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with link, paramiko.Transport(link) as transport:
-            negotiate(transport, [target.host_key] if target.host_key else [])
-            yield transport
-    except (OSError, EOFError, paramiko.SSHException) as error:
-        if target.host_key and "no acceptable host key" in str(error):
-            raise _changed("no host key of the pinned type", target) from None
-        cause = getattr(error, "strerror", None) or str(error) or "the connection was closed"
-        raise SshError(
-            "Unreachable",
-            f"Cannot reach {target.address} port {target.port} by SSH: {cause}. "
-            "Check that the machine is on, and that spec.address and spec.port are right.",
-        ) from error
-
-
-def _changed(offer: str, target: Target) -> SshError:
-    return SshError(
-        "HostKeyChanged",
-        f"{target.address} offers {offer}, but {fingerprint(target.host_key or '')} is pinned. "
-        "If the machine was reinstalled, set spec.hostKey to its new key, or remove the field.",
-    )
-
-
-def run_python(transport: paramiko.Transport, target: Target, source: str) -> Json:
-    """Run a program as root, and return the JSON object that it prints last."""
-    with transport.open_session(timeout=_TIMEOUT) as session:
-        session.settimeout(3 * _TIMEOUT)
-        become = [] if target.user == "root" else ["sudo", "-n"]
-        session.exec_command(shlex.join([*become, *target.python, "-I", "-"]))
-        with contextlib.suppress(OSError):
-            session.sendall(source.encode())
-            session.shutdown_write()
-        output = session.makefile("rb").read(_MAX_OUTPUT).decode(errors="replace")
-        errors = session.makefile_stderr("rb").read(_MAX_OUTPUT).decode(errors="replace")
-    # A login script may print before the facts do.
-    with contextlib.suppress(ValueError, IndexError):
-        if isinstance(found := json.loads(output.strip().splitlines()[-1]), dict):
-            return found
+        with programs.start(
+            login, target.command, source, seconds=_LONGEST_SECONDS, silence=_SILENCE_SECONDS
+        ) as program:
+            return program.result()
+    except programs.NoAnswer as failure:
+        errors = str(failure)
     cause = " ".join(errors.split())[-300:]
     if "sudo" in errors and (target.interpreter or "python3") not in errors:
         remedy = f"Let {target.user} use sudo without a password, or set spec.user to root."
         raise SshError("SudoRefused", f"Cannot become root: {cause}. {remedy}")
     remedy = "Install Python 3.9 or later, or give its path in spec.python."
     raise SshError("PythonMissing", f"Cannot run Python: {cause}. {remedy}")
+
+
+@contextlib.contextmanager
+def log_in(target: Target) -> Iterator[logins.Login]:
+    """Its errors, and those of the link later on, give remedies in terms of the Host's fields."""
+    # First, so that a useless key is reported also while the machine is off.
+    logins.load_private_key(target.private_key)
+    host_keys = (target.host_key,) if target.host_key else ()
+    hop = logins.Hop(target.address, target.port, target.user, (target.private_key,), host_keys)
+    with contextlib.ExitStack() as stack:
+        try:
+            login = stack.enter_context(logins.log_in([hop]))
+        except SshError as error:
+            raise _for_host(error, target) from error
+        try:
+            yield login
+        except logins.LINK_ERRORS as error:
+            raise _unreachable(error, target) from error
+
+
+def _for_host(error: SshError, target: Target) -> SshError:
+    if isinstance(error, logins.WrongHostKey):
+        return _changed(f"the host key {logins.fingerprint(error.offered)}", target)
+    if target.host_key and "no acceptable host key" in str(error):
+        return _changed("no host key of the pinned type", target)
+    # A machine whose login hangs is on, and an unreachable one may be taken to be off.
+    if error.reason == "AuthenticationFailed" or isinstance(
+        error.__cause__, paramiko.AuthenticationException
+    ):
+        return SshError(
+            "AuthenticationFailed",
+            f"{target.address} does not accept the key for user {target.user}. Add its public "
+            "key to that user's authorized_keys, or correct the Secret.",
+        )
+    return _unreachable(error.__cause__ or error, target)
+
+
+def _unreachable(error: BaseException, target: Target) -> SshError:
+    return SshError(
+        "Unreachable",
+        f"{logins.cannot_reach(target.address, target.port, error)}. "
+        "Check that the machine is on, and that spec.address and spec.port are right.",
+    )
+
+
+def _changed(offer: str, target: Target) -> SshError:
+    pinned = logins.fingerprint(target.host_key or "")
+    return SshError(
+        "HostKeyChanged",
+        f"{target.address} offers {offer}, but {pinned} is pinned. "
+        "If the machine was reinstalled, set spec.hostKey to its new key, or remove the field.",
+    )

@@ -1,15 +1,12 @@
 """What the manager makes of a host that answers nonsense, or falls ill at a bad time."""
 
-import io
 import itertools
 import math
 import types
 
 import pytest
 
-from capi_provider.hosts.profiling import sessions, sweeps
-from profiler import loader
-from sluice.core.remote import ssh
+from capi_provider.hosts.profiling import sweeps
 from sluice.core.resources.profiles import Profile
 from sluice.moves import reconciler
 from tests.unit import builders
@@ -33,15 +30,3 @@ def test_a_move_whose_host_is_drained_on_the_way_says_so():
     host.status.profile = Profile(drained=True)
     _, message = reconciler._progress(host, types.SimpleNamespace(to="group"), pool)
     assert "drained for an anomaly" in message
-
-
-def test_the_profiler_starts_with_the_hosts_chosen_python():
-    commands = []
-    fake_channel = types.SimpleNamespace(
-        makefile=lambda _: io.BytesIO(f'{loader.MARK}{{"missing": []}}\n'.encode()),
-        exec_command=commands.append,
-        sendall=len,
-    )
-    target = ssh.Target("a", 22, "admin", "", None, "/opt/python/bin/python3")
-    sessions.Session(fake_channel).start([], target)
-    assert commands[0].startswith("sudo -n /opt/python/bin/python3 -I ")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from capi_provider.bootstrap import bootstrap_data
-from sluice.agent import claims, facts, kubernetes, main, ownership, slurm, system
+from sluice.agent import claims, facts, kubernetes, main, ownership, power, slurm, system
 from sluice.agent.system import Process
 
 ANN, LOW, BOB = 2001, 5, 2002
@@ -89,8 +89,8 @@ def test_a_host_with_somebodys_virtual_machine_keeps_its_power(claim, monkeypatc
     claim([], process("qemu-system-x86", 64055, "machine.slice/machine-qemu.scope"))
     monkeypatch.setattr(facts, "scan", dict)
     monkeypatch.setattr(claims, "lock", contextlib.nullcontext)
-    monkeypatch.setattr(main, "_end_boot", lambda verb: pytest.fail(verb))
-    assert main._handle({"action": action}) == {"error": "it runs virtual machines"}
+    monkeypatch.setattr(power, "_end_boot", lambda verb: pytest.fail(verb))
+    assert main.handle(action) == {"error": "it runs virtual machines"}
 
 
 def test_the_accounts_are_read_from_slurmds_log(tmp_path):

@@ -1,12 +1,6 @@
 import asyncio
-import contextlib
 import dataclasses
-import io
-import os
-import socket
-import subprocess
 import sys
-import threading
 
 import paramiko
 import pytest
@@ -17,8 +11,8 @@ from sluice.core.errors import SluiceError
 from sluice.core.remote import logins
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError, Refused
-from slurm_bridge.runner import threads
 from slurm_bridge.slurm.budgets import Budget
+from tests.unit import fake_ssh
 from vkubelet.attaching import destinations, registering, sites
 from vkubelet.attaching.tunnels import SshRoute
 
@@ -127,55 +121,16 @@ def test_a_configuration_that_ssh_would_take_for_one_line_is_named(tmp_path):
         destinations.resolve("login", config=tmp_path / "config")
 
 
-class FakeSshServer(paramiko.ServerInterface):
-    """Lets any key in, and runs commands here, with a Slurm that has one node and no jobs."""
-
-    def __init__(self, home):
-        self.processes, self._home = [], home
-        self.key = paramiko.ECDSAKey.generate()
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        (home / "scontrol").write_text(FAKE_SCONTROL)
-        (home / "scontrol").chmod(0o755)
-        (home / "squeue").symlink_to("/bin/true")
-        (home / ".bash_profile").write_text(
-            f"echo '{{Welcome}}'; read -r answer; PATH={home}:$PATH\n"
-        )
-        threads.start(self._accept)
-
-    def check_auth_publickey(self, username, key):
-        return paramiko.AUTH_SUCCESSFUL
-
-    def check_channel_request(self, kind, chanid):
-        return paramiko.OPEN_SUCCEEDED
-
-    def check_channel_exec_request(self, channel, command):
-        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-        env = {"HOME": self._home, "PATH": os.defpath}
-        process = subprocess.Popen(command, shell=True, env=env, bufsize=0, **pipes)
-        self.processes.append(process)
-        threads.start(self._pump, channel.recv, process.stdin.write, process.stdin)
-        threads.start(self._pump, process.stdout.read, channel.sendall, channel)
-        return True
-
-    def _pump(self, read, write, target):
-        with contextlib.suppress(OSError, EOFError), contextlib.closing(target):
-            while data := read(4096):
-                write(data)
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                transport = paramiko.Transport(self.listener.accept()[0])
-                transport.add_server_key(self.key)
-                transport.start_server(threading.Event(), self)
-
-
-async def test_a_bridge_starts_in_a_session_and_gives_way_to_the_next(tmp_path):
-    server, key = FakeSshServer(tmp_path), io.StringIO()
-    paramiko.ECDSAKey.generate().write_private_key(key)
-    hop = logins.Hop(*server.listener.getsockname(), "ada", (key.getvalue(),), ())
+async def test_a_bridge_starts_in_a_session_and_gives_way_to_the_next(ssh_server, tmp_path):
+    # A Slurm that has one node and no jobs.
+    (tmp_path / "scontrol").write_text(FAKE_SCONTROL)
+    (tmp_path / "scontrol").chmod(0o755)
+    (tmp_path / "squeue").symlink_to("/bin/true")
+    profile = f"echo '{{Welcome}}'; read -r answer; PATH={tmp_path}:$PATH\n"
+    (tmp_path / ".bash_profile").write_text(profile)
+    hop = logins.Hop(*ssh_server.listener.getsockname(), "ada", (fake_ssh.new_private_key(),), ())
     route = SshRoute((hop,), sys.executable, 90, "name")
-    with server.listener:
+    with ssh_server.listener:
         async with route.open() as first, route.open() as second:
             async for update in second.watch("us"):
                 if update.cluster.known:
@@ -185,7 +140,7 @@ async def test_a_bridge_starts_in_a_session_and_gives_way_to_the_next(tmp_path):
                 await second.configure(pb.ConfigureRequest())
             with pytest.raises(BridgeError):
                 await first.forget("0123-4567")
-        assert [await asyncio.to_thread(process.wait, 30) for process in server.processes] == [0, 0]
+        assert [await asyncio.to_thread(p.wait, 30) for p in ssh_server.processes] == [0, 0]
         wrong = dataclasses.replace(hop, host_keys=("ecdsa-sha2-nistp256 AAAA",))
         with pytest.raises(Refused, match="offers the host key"):
             async with dataclasses.replace(route, hops=(wrong,)).open():

@@ -3,4 +3,3 @@
   sluice_agent:
     python: "{{ sluice_python }}"
     program: "{{ sluice_program }}"
-    request: "{{ sluice_request }}"
