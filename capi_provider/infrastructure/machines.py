@@ -103,6 +103,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         while (host := await self._hold_claim(machine)) is None:
             # Before taking a Host, so that bad data never ties one up.
             _plan(data, _meta_data(machine, "host", "0.0.0.0", "claim"))
+            self._require_roles(machine)
             self._await_boot(machine)
             await self._choose(machine, owner)
         _require_reachable(host)
@@ -139,6 +140,13 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             message = f"There is no Secret {name}. Create it, or correct the Machine."
             raise Problem("BootstrapDataMissing", message, retry=_RETRY_SECONDS)
         return data
+
+    def _require_roles(self, machine: SluiceMachine) -> None:
+        wanted = [*(machine.spec.bootstrap_roles or ()), *(machine.spec.cleaning_roles or ())]
+        try:
+            self._agents.require_roles(wanted)
+        except SshError as error:
+            raise Problem(error.reason, str(error), retry=_RETRY_SECONDS) from None
 
     async def _choose(self, machine: SluiceMachine, owner: Json) -> None:
         """Write the choice into the machine before the claim, so it can never hold two Hosts."""
@@ -191,6 +199,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             cluster = machine.metadata.labels.get(names.CLUSTER_NAME_LABEL, "")
             claim = Claim(id=machine.spec.host.claim_id, machine=machine.key.name, cluster=cluster)
             claim.encrypt_public = True
+            claim.cleaning_roles = machine.spec.cleaning_roles
             host = await self._patch_host(host, claim.to_json())
             await self.event(machine, "Claimed", f"Claimed Host {host.metadata.name}.")
         held = host.spec.claim
@@ -210,6 +219,8 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         await self.publish(machine)
         steps = {**plan.steps, "timeout": machine.spec.bootstrap_timeout_seconds}
         request = {"action": "bootstrap", "claim": claim, "patience": _PATIENCE_SECONDS}
+        if machine.spec.bootstrap_roles:
+            request["roles"] = machine.spec.bootstrap_roles
         try:
             target = await ssh.Target.of(self.api, host)
             reply = await self._agents.ask(target, {**request, "plan": steps})
@@ -220,6 +231,12 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         if reply["state"] == "refused":
             message = f"Nothing has been run on Host {host.key.name} yet. {reply['cause']}."
             raise Problem("BootstrapRefused", message, retry=2 * _RETRY_SECONDS)
+        if reply["state"] == "rolesFailed":
+            raise Problem(
+                infrastructure.BOOTSTRAP_FAILED,
+                f"On Host {host.key.name}, {reply['cause']}. Mend the cause, then delete the "
+                "Machine: a claim is bootstrapped only once.",
+            )
         ending = " | ".join(plan.redact(reply.get("output", "")).strip().splitlines()[-6:])[-600:]
         output = f" The output ends: {ending}" if ending else ""
         if reply["state"] == "failed":

@@ -144,6 +144,24 @@ spec:
                         maximum: 86400
                         minimum: 1
                         type: integer
+                      bootstrapRoles:
+                        items:
+                          maxLength: 63
+                          pattern: ^[a-z][-a-z0-9_]*$
+                          type: string
+                        maxItems: 32
+                        type: array
+                        description: Ansible roles in the manager's --roles-dir, to run on the Host before
+                          the bootstrap data.
+                      cleaningRoles:
+                        items:
+                          maxLength: 63
+                          pattern: ^[a-z][-a-z0-9_]*$
+                          type: string
+                        maxItems: 32
+                        type: array
+                        description: Ansible roles in that folder, to run once the Host is cleaned. If
+                          one fails, the Host is quarantined.
                     type: object
                     description: Spec of each SluiceMachine.
                 type: object

@@ -763,6 +763,14 @@ spec:
                   encryptPublic:
                     type: boolean
                     description: The cluster's traffic to and from public addresses goes through WireGuard.
+                  cleaningRoles:
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z][-a-z0-9_]*$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    description: The machine's cleaningRoles, which must succeed before the claim ends.
                   released:
                     default: false
                     description: The machine has let go. The claim ends once the Host is verified clean.

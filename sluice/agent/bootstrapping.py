@@ -37,8 +37,11 @@ class StepFailed(Exception):
     pass
 
 
-def request(claim: str, plan: dict[str, Any], patience: float) -> dict[str, Any]:
-    """Start the bootstrap unless it has been, and wait a while for its result."""
+def request(claim: str, plan: dict[str, Any], patience: float, roles: str = "") -> dict[str, Any]:
+    """Start the bootstrap unless it has been, and wait a while for its result.
+
+    While the admin's `roles` are "due", only claim the host. The manager runs them, and asks again.
+    """
     with claims.lock("claim"):
         holder = facts.claim_id()
         if claims.has_ended(claim) or holder not in (None, claim):
@@ -47,6 +50,16 @@ def request(claim: str, plan: dict[str, Any], patience: float) -> dict[str, Any]
             if cause := _objection(plan):
                 return {"state": "refused", "cause": cause}
             ownership.begin(claim)
+        # In this order, as the unit notes its start before it takes the plan.
+        if roles and not (claims.PLAN.exists() or claims.STARTED.exists()):
+            # Roles take long, and may mount a shared file system or start a daemon.
+            if holder and (cause := _objection(plan)):
+                return {
+                    "state": "rolesFailed",
+                    "cause": f"the check after the roles failed. {cause}",
+                }
+            if roles == "due":
+                return {"state": "rolesDue", "python": sys.executable}
         if not claims.STARTED.exists():
             system.save(claims.PLAN, plan)
             _launch()

@@ -39,7 +39,8 @@ _MESH = pathlib.Path("/var/lib/sluice/mesh/program.pyz")
 _RECORD_VERSION = 1
 
 
-def request(claim: str, *, force: bool) -> dict[str, Any]:
+def request(claim: str, *, force: bool, roles: str = "") -> dict[str, Any]:
+    """While the admin's `roles` are "due", the claim stays. The manager runs them and asks anew."""
     with claims.lock("claim"):
         record = system.load(RECORD, {})
         if record.get("claim") != claim:
@@ -59,6 +60,10 @@ def request(claim: str, *, force: bool) -> dict[str, Any]:
             removed = dict.fromkeys([*record["removed"], *cleaner.removed])
             record.update(removed=list(removed), left=cleaner.left())
             system.save(RECORD, record)
+            if roles == "due" and not residue:
+                if others := facts.schedulers():
+                    return {**_summary(record), "state": "inUse", "schedulers": others}
+                return {**_summary(record), "state": "rolesDue", "python": sys.executable}
         # The tunnels are set up before the bootstrap, so there may be no claim on record.
         if facts.claim_id() in (None, claim) and (force or not residue):
             residue += _leave_mesh()

@@ -65,6 +65,12 @@ def manager(
             exists=True, help="A program to run on Hosts with `reset: Hook` between owners."
         ),
     ] = None,
+    roles_dir: Annotated[
+        pathlib.Path | None,
+        typer.Option(
+            exists=True, file_okay=False, help="The Ansible roles that machines may name."
+        ),
+    ] = None,
     system_namespace: options.SystemNamespace = "sluice-system",
     profile_seconds: Annotated[
         int, typer.Option(min=10, help="The time between two profiles of a Host.")
@@ -106,6 +112,7 @@ def manager(
             work_dir=work_dir.expanduser().resolve(),
             parallel_hosts=parallel_hosts,
             reset_hook=reset_hook and reset_hook.resolve(),
+            roles_dir=roles_dir and roles_dir.absolute(),
             system_namespace=system_namespace,
             profiles=Settings(profile_seconds, benchmark_seconds, parallel_benchmarks, cve_feed),
         )

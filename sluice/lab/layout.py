@@ -9,6 +9,7 @@ NAME = local_lab.NAME
 STATE = local_lab.STATE
 CACHE = pathlib.Path("/var/cache") / NAME
 LOGS = STATE / "logs"
+ROLES = STATE / "roles"
 PKI = STATE / "pki"
 SHARED = STATE / "shared"
 # A shared file system that is small enough to fill.

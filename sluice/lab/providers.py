@@ -22,7 +22,9 @@ def start() -> None:
     hook.chmod(0o755)
     # The hosts share their cores, so two benchmarks at once would measure each other.
     alone = "--parallel-benchmarks=1"
-    _start("manager", f"--work-dir={layout.STATE}/manager", f"--reset-hook={hook}", alone)
+    layout.ROLES.mkdir(exist_ok=True)
+    admins = f"--reset-hook={hook}", f"--roles-dir={layout.ROLES}"
+    _start("manager", f"--work-dir={layout.STATE}/manager", *admins, alone)
     _start("vkubelet", f"--address={layout.ADDRESS}", f"--cert-dir={layout.PKI}")
 
 

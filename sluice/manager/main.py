@@ -43,12 +43,13 @@ async def run(
     work_dir: pathlib.Path,
     parallel_hosts: int,
     reset_hook: pathlib.Path | None,
+    roles_dir: pathlib.Path | None,
     system_namespace: str,
     profiles: profiling.Settings,
 ) -> None:
     async with Client(credentials) as api:
         await policies.install(api)
-        with contextlib.closing(Agents(work_dir, parallel_hosts)) as agents:
+        with contextlib.closing(Agents(work_dir, parallel_hosts, roles_dir)) as agents:
             runtime = Runtime(api, scope)
             bmcs, shells = Bmcs(runtime), Shells(api, agents)
             links = Links(runtime)

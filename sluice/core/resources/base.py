@@ -12,12 +12,16 @@ from sluice.core.resources.kinds import Json, Key, Kind
 
 VERSION = "v1alpha1"
 MAX_MESSAGE_LENGTH = 2000
+# With no dot or slash, so that it names neither a collection nor a path.
+ROLE_NAME = r"^[a-z][-a-z0-9_]*$"
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 Address = Annotated[str, Field(pattern=r"^[A-Za-z0-9:][-A-Za-z0-9.:]*$", max_length=253)]
 Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 UnixName = Annotated[str, Field(pattern=r"^[A-Za-z_][-A-Za-z0-9_.@]*$", max_length=64)]
+RoleName = Annotated[str, Field(pattern=ROLE_NAME, max_length=63)]
+RoleNames = Annotated[list[RoleName], Field(max_length=32)]
 AbsolutePath = Annotated[str, Field(pattern=r"^(/[-A-Za-z0-9_.+@]+)+$", max_length=1024)]
 
 

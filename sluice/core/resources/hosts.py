@@ -39,6 +39,8 @@ class Claim(base.Model):
     """The HostLease that holds the Host instead, as namespace/name."""
     encrypt_public: bool | None = None
     """The cluster's traffic to and from public addresses goes through WireGuard."""
+    cleaning_roles: base.RoleNames | None = None
+    """The machine's cleaningRoles, which must succeed before the claim ends."""
     released: bool = False
     """The machine has let go. The claim ends once the Host is verified clean."""
     quarantine: str | None = None

@@ -97,6 +97,11 @@ class MachineSettings(base.Model):
     """What their profiles must show. Of the Hosts that fit, the cheapest is claimed."""
     bootstrap_timeout_seconds: Annotated[int, Field(ge=1, le=86400)] = 1800
     """How long the bootstrap data may run before it is stopped and counted as failed."""
+    bootstrap_roles: base.RoleNames | None = None
+    """Ansible roles in the manager's --roles-dir, to run on the Host before the bootstrap data."""
+    cleaning_roles: base.RoleNames | None = None
+    """Ansible roles in that folder, to run once the Host is cleaned. If one fails, the Host is
+    quarantined."""
 
     def shortfall(self, host: Host) -> str | None:
         wanted = self.host_requirements

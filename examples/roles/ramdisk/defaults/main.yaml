@@ -1,0 +1,2 @@
+ramdisk_path: /mnt/ramdisk
+ramdisk_size: 10%
