@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import grp
+import hashlib
 import os
 import pathlib
 import pwd
@@ -36,8 +37,11 @@ class StepFailed(Exception):
     pass
 
 
-def request(claim: str, plan: dict[str, Any], patience: float) -> dict[str, Any]:
-    """Start the bootstrap unless it has been, and wait a while for its result."""
+def request(claim: str, plan: dict[str, Any], patience: float, roles: str = "") -> dict[str, Any]:
+    """Start the bootstrap unless it has been, and wait a while for its result.
+
+    While the admin's `roles` are "due", only claim the host. The manager runs them, and asks again.
+    """
     with claims.lock("claim"):
         holder = facts.claim_id()
         if claims.has_ended(claim) or holder not in (None, claim):
@@ -46,6 +50,16 @@ def request(claim: str, plan: dict[str, Any], patience: float) -> dict[str, Any]
             if cause := _objection(plan):
                 return {"state": "refused", "cause": cause}
             ownership.begin(claim)
+        # In this order, as the unit notes its start before it takes the plan.
+        if roles and not (claims.PLAN.exists() or claims.STARTED.exists()):
+            # Roles take long, and may mount a shared file system or start a daemon.
+            if holder and (cause := _objection(plan)):
+                return {
+                    "state": "rolesFailed",
+                    "cause": f"the check after the roles failed. {cause}",
+                }
+            if roles == "due":
+                return {"state": "rolesDue", "python": sys.executable}
         if not claims.STARTED.exists():
             system.save(claims.PLAN, plan)
             _launch()
@@ -110,9 +124,15 @@ def _home(user: dict[str, Any]) -> str:
 
 
 def _launch() -> None:
+    # Named by content, so that a bootstrap under way keeps the version that it started with.
+    archive = pathlib.Path(sys.argv[0]).read_bytes()
+    program = claims.RUN_FOLDER / f"agent-{hashlib.sha256(archive).hexdigest()[:16]}.pyz"
+    draft = program.with_suffix(".new")
+    draft.write_bytes(archive)
+    draft.replace(program)
     # Whatever the commands leave in the background stays in the unit, and ends with the claim.
     options = (f"--unit={claims.BOOTSTRAP_UNIT}", "--remain-after-exit", "--collect")
-    launch = system.run("systemd-run", *options, sys.executable, "-I", sys.argv[0], "execute")
+    launch = system.run("systemd-run", *options, sys.executable, "-I", str(program), "execute")
     if launch.returncode and "already" not in launch.stderr:
         raise OSError(f"systemd-run failed: {launch.stderr.strip()}")
 
