@@ -14,11 +14,11 @@ import tempfile
 import time
 from collections.abc import Collection
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.configuration import accounting, daemons, drop_ins, site_list
 from slurm_bridge.server.configuration.topology import Topology
-from slurm_bridge.server.state.ledger import write_durably
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.slurm import processes
 from slurm_bridge.slurm.errors import Outage, Refusal
@@ -175,7 +175,7 @@ class Configurator:
 
     async def _switch(self, new: Configuration, good: Configuration) -> None:
         interrupted = self._trial.exists()
-        write_durably(self._trial, "")
+        durable.write(self._trial, "")
         try:
             await self._activate(new, Configuration() if interrupted else good)
         except (Refusal, Outage):
@@ -184,9 +184,9 @@ class Configurator:
             await self._roll_back(good, new)
             self._trial.unlink()
             raise
-        write_durably(self._good, json.dumps({"version": 1, **dataclasses.asdict(new)}))
+        durable.write(self._good, json.dumps({"version": 1, **dataclasses.asdict(new)}))
         if new.is_primary:
-            write_durably(
+            durable.write(
                 self._partitions, json.dumps({"version": 1, "lines": new.partition_lines})
             )
         self._trial.unlink()
@@ -222,7 +222,7 @@ class Configurator:
     def _write(self, new: Configuration, old: Configuration) -> None:
         for name, text in new.files.items():
             mode = 0o600 if name == _DATABASE else 0o644 if name.endswith(".conf") else 0o755
-            write_durably(self._folder / name, text, mode)
+            durable.write(self._folder / name, text, mode)
         if _DATABASE in new.files:
             shutil.chown(self._folder / _DATABASE, "slurm")
         for name in old.files.keys() - new.files.keys():

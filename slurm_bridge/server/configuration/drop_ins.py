@@ -9,9 +9,9 @@ import os
 import pathlib
 import sys
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.prestart import slurmctld
-from slurm_bridge.server.state.ledger import write_durably
 from slurm_bridge.slurm import processes
 
 UNITS = pathlib.Path("/etc/systemd/system")
@@ -34,10 +34,10 @@ async def install(state: pathlib.Path) -> None:
         return
     undo = pathlib.Path(wellknown.UNDO_FOLDER, "bridge-drop-ins")
     undo.parent.mkdir(exist_ok=True)
-    write_durably(undo, f"rm -fv {' '.join(map(str, files))}\nsystemctl daemon-reload\n")
+    durable.write(undo, f"rm -fv {' '.join(map(str, files))}\nsystemctl daemon-reload\n")
     for file, text in files.items():
         file.parent.mkdir(exist_ok=True)
-        write_durably(file, text, 0o644)
+        durable.write(file, text, 0o644)
     await processes.run("systemctl", "daemon-reload")
 
 

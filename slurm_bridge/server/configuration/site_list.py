@@ -5,9 +5,9 @@ from __future__ import annotations
 import pathlib
 from collections.abc import Collection, Sequence
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
-from slurm_bridge.server.state.ledger import write_durably
 
 _NAME = "sluice-sites"
 
@@ -23,4 +23,4 @@ def read(folder: pathlib.Path) -> str:
 
 
 def write(folder: pathlib.Path, text: str) -> None:
-    write_durably(folder / _NAME, text, 0o644)
+    durable.write(folder / _NAME, text, 0o644)

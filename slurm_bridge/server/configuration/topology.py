@@ -11,10 +11,10 @@ import pathlib
 import re
 from collections.abc import Sequence
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.configuration import daemons
-from slurm_bridge.server.state.ledger import write_durably
 
 _HEADER = "# Written by Sluice from the Hosts' network groups.\n"
 _TREE = re.compile(r"^TopologyPlugin=topology/tree$", re.IGNORECASE | re.MULTILINE)
@@ -48,7 +48,7 @@ class Topology:
     def write(self, nodes: Sequence[pb.Node]) -> None:
         if self.wanted:
             self._placed = ""
-            write_durably(self._file, render(nodes), 0o644)
+            durable.write(self._file, render(nodes), 0o644)
 
     async def place(self, nodes: Sequence[pb.Node]) -> None:
         if self.wanted and render(nodes) != self._placed:

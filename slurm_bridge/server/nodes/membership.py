@@ -10,11 +10,11 @@ import logging
 import pathlib
 from collections.abc import Awaitable, Callable, Collection, Set
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.nodes import node_plans
 from slurm_bridge.server.nodes.node_plans import Action, Verb
-from slurm_bridge.server.state.ledger import write_durably
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.slurm.errors import Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
@@ -94,7 +94,7 @@ class Membership:
                     await self._slurm.undrain(name)
                     continue
                 reason = node.reason or wellknown.JOINING
-                write_durably(self._lifted, json.dumps({"node": name, "reason": reason}))
+                durable.write(self._lifted, json.dumps({"node": name, "reason": reason}))
                 await self._slurm.undrain(name)
                 await self._slurm.drain(name, reason)
                 self._lifted.unlink()
@@ -171,7 +171,7 @@ class Membership:
         return drains
 
     def _save_drains(self, drains: dict[str, str]) -> None:
-        write_durably(self._drains_file, json.dumps({"version": 1, "drains": drains}))
+        durable.write(self._drains_file, json.dumps({"version": 1, "drains": drains}))
 
 
 def _is_departing(node: pb.Node, intent: int) -> bool:

@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any
 
-from slurm_bridge.server.state.ledger import write_durably
+from slurm_bridge import durable
 
 # slurmctld saves every 5 s, and by default holds no more jobs than this at all.
 SKIPPED_IDS = 10_000
@@ -46,7 +46,7 @@ def note_start(state: pathlib.Path, moment: float, **more: int) -> None:
     stop.unlink(missing_ok=True)
     for name in ("starts", "clean") if clean else ("starts",):
         record[name] = [*record.get(name, []), moment][-_KEPT_STARTS:]
-    write_durably(state / "starts.json", json.dumps({**record, "version": 1, **more}))
+    durable.write(state / "starts.json", json.dumps({**record, "version": 1, **more}))
 
 
 def starts(state: pathlib.Path) -> list[float]:

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import time
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import wellknown
-from slurm_bridge.server.state.ledger import write_durably
 from slurm_bridge.slurm.errors import Refusal
 
 _OWN_UNIT = "sluice-mariadb"
@@ -55,7 +55,7 @@ class Books:
         self._backups.mkdir(mode=0o700, exist_ok=True)
         entry = {"release": release, "converting": converting, "obstacle": obstacle}
         known = {**self._records(), self._name: entry}
-        write_durably(self._record, json.dumps({"version": 1, "databases": known}))
+        durable.write(self._record, json.dumps({"version": 1, "databases": known}))
 
     def prepare_for(self, release: str) -> None:
         old = self.release

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import pathlib
 from typing import TypeVar
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 
 VERSION = 1
@@ -156,11 +156,11 @@ class Ledger:
         text = json.dumps({"version": VERSION, **fields, "report": report})
         path = self._folder / f"{record.uid}.json"
         # A record that is one step behind can catch up, but one that is missing cannot.
-        write_durably(path, text, settle=not path.exists())
+        durable.write(path, text, settle=not path.exists())
 
     def settle(self) -> None:
         """Make all that has been saved outlast a power cut."""
-        _settle(self._folder)
+        durable.settle_folder(self._folder)
 
     def remove(self, uid: str) -> None:
         (self._folder / f"{uid}.json").unlink(missing_ok=True)
@@ -174,28 +174,3 @@ class Ledger:
 
     def remove_retired(self, uid: str) -> None:
         (self._folder / f"{uid}.retired").unlink(missing_ok=True)
-
-
-def write_durably(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: bool = True) -> None:
-    """After a power cut, the file has its new text or, without `settle`, perhaps its old."""
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        with draft.open("w") as file:
-            os.fchmod(file.fileno(), mode)
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-    if settle:
-        _settle(path.parent)
-
-
-def _settle(path: pathlib.Path) -> None:
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import errno
 import itertools
+import os
 import pathlib
 import sys
 import time
@@ -161,7 +162,7 @@ def site(home, monkeypatch):  # noqa: F811
     for name, module in list(sys.modules.items()):
         if name.startswith("slurm_bridge.") and getattr(module, "time", None) is time:
             monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(ledger.os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     return Site(home, clock)
 
 
@@ -406,7 +407,7 @@ async def test_over_quota_pods_still_end_and_are_forgotten(site, monkeypatch):
         raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
     with monkeypatch.context() as quota:
-        quota.setattr(ledger.os, "fsync", refuse)
+        quota.setattr(os, "fsync", refuse)
         await site.let_pass(3)
         await site.pods.forget(UIDS[1])
         with pytest.raises(Outage, match="quota exceeded"):
