@@ -6,7 +6,6 @@ twice, as only the runner that creates the spool's `started` file runs anything.
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import re
 import time
@@ -16,8 +15,10 @@ from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.queues import Queue
 from slurm_bridge.server.prestart.slurmctld import AFTERMATH_SECONDS
-from slurm_bridge.server.state.ledger import Record
-from slurm_bridge.server.state.records import EVICTED, GONE, LAUNCH_FAILED, UNRUN, Records
+from slurm_bridge.server.state import lifecycle
+from slurm_bridge.server.state.ledger import Inquiry, Record
+from slurm_bridge.server.state.lifecycle import EVICTED, GONE, LAUNCH_FAILED, Stage
+from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import parsing
 from slurm_bridge.slurm.errors import Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
@@ -41,39 +42,20 @@ _LAUNCH_DRAINS = ("Duplicate jobid", "Prolog error", "Prolog failed", "batch job
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
-class _Case:
-    since: float
-    # How the job ended, once that is known.
-    state: str = ""
-    reason: str = ""
-    # It left the list too soon to have ended and grown old there.
-    early: bool = False
-
-    @property
-    def age(self) -> float:
-        return time.monotonic() - self.since
-
-
 class Conclusions:
     def __init__(
         self, records: Records, pods: Pods, slurm: Slurm, outages: Callable[[], Sequence[float]]
     ) -> None:
         """`outages` gives the times at which slurmctld is known to have come back from one."""
         self._records, self._pods, self._slurm, self._outages = records, pods, slurm, outages
-        self._cases: dict[str, _Case] = {}
-
-    def alive(self, record: Record) -> None:
-        self._cases.pop(record.uid, None)
-        self._records.change(record, unrun="")
 
     async def ended(self, record: Record, job: parsing.Job, output: str) -> None:
-        case = self._cases.get(record.uid)
-        if case is None or not case.state:
+        inquiry = record.inquiry
+        if inquiry is None or not inquiry.state:
             state = LAUNCH_FAILED if await self._failed_launch(record, job, output) else job.state
-            case = self._cases[record.uid] = _Case(time.monotonic(), state, job.reason)
-            self._records.change(record, job_id=job.id, unrun="")
-        await self._decide(record, case, output)
+            inquiry = record.inquiry = Inquiry(time.monotonic(), state, job.reason)
+            self._records.apply(record, lifecycle.Traced(job.id))
+        await self._decide(record, inquiry, output)
 
     async def missing(
         self, records: Sequence[Record], outputs: Mapping[str, str], queue: Queue, asked: float
@@ -82,59 +64,61 @@ class Conclusions:
         for cluster in {record.cluster for record in records}:
             await self._open([item for item in records if item.cluster == cluster], queue)
         for record in records:
-            case, output = self._cases[record.uid], outputs.get(record.uid, "")
-            if self._records.alive_at.get(record.uid, 0) > asked:  # Its gang has a new job.
-                del self._cases[record.uid]
+            inquiry, output = record.inquiry, outputs.get(record.uid, "")
+            if inquiry is None or record.alive_at > asked:  # Its gang has a new job.
+                record.inquiry = None
                 continue
-            if not record.unrun and not case.state:
-                await self._trace(record, case, output)
-            if case.state:
-                await self._decide(record, case, output)
-            elif record.unrun:
-                await self._submit_again(record, case, output, asked)
+            if record.stage is not Stage.UNRUN and not inquiry.state:
+                await self._trace(record, inquiry, output)
+            if inquiry.state:
+                await self._decide(record, inquiry, output)
+            elif record.stage is Stage.UNRUN:
+                await self._submit_again(record, inquiry, output, asked)
 
     async def _open(self, records: Sequence[Record], queue: Queue) -> None:
         """Note what is known of the jobs, of one cluster, that have just gone missing."""
-        if not (new := [record for record in records if record.uid not in self._cases]):
+        if not (new := [record for record in records if record.inquiry is None]):
             return
         slurm = self._slurm.on(new[0].cluster)
-        ids = [record.job_id for record in new if record.job_id and not record.unrun]
+        ids = [item.job_id for item in new if item.job_id and item.stage is not Stage.UNRUN]
         recorded = await slurm.recorded_states(ids) if ids else {}
         memory = await slurm.min_job_age()
         for record in new:
-            case = self._cases[record.uid] = _Case(time.monotonic())
-            seen = self._records.alive_at.get(record.uid, float("-inf"))
-            case.early = min(case.since - seen, time.time() - record.submitted_at) < memory - 1
-            if record.unrun:
+            inquiry = record.inquiry = Inquiry(time.monotonic())
+            unseen = min(inquiry.since - record.alive_at, time.time() - record.submitted_at)
+            inquiry.early = unseen < memory - 1
+            if record.stage is Stage.UNRUN:
                 continue
-            case.state = recorded.get((record.job_id, record.job_name), "")
+            inquiry.state = recorded.get((record.job_id, record.job_name), "")
             # A task that is cancelled as it waits just drops out of its array.
-            if not case.state and case.early and record.in_array and queue.has_namesake(record):
-                case.state = "CANCELLED"
+            dropped_out = inquiry.early and record.in_array and queue.has_namesake(record)
+            if dropped_out and not inquiry.state:
+                inquiry.state = "CANCELLED"
 
-    async def _trace(self, record: Record, case: _Case, output: str) -> None:
-        case.state = parsing.state_in_output(output) or ""
-        if case.state or record.reported("outcome", str):
-            case.state = case.state or GONE
+    async def _trace(self, record: Record, inquiry: Inquiry, output: str) -> None:
+        inquiry.state = parsing.state_in_output(output) or ""
+        if inquiry.state or record.reported("outcome", str):
+            inquiry.state = inquiry.state or GONE
             return
-        patience = _FORGOTTEN_SECONDS if record.report else _SETTLE_SECONDS * case.early
-        if case.age < patience and not record.cancel_at:
+        patience = _FORGOTTEN_SECONDS if record.report else _SETTLE_SECONDS * inquiry.early
+        if inquiry.age < patience and not record.cancel_at:
             return
         job = await self._unlisted_job(record)
         if job and job.state in parsing.ENDED:
-            case.state, case.since = job.state, time.monotonic()
+            inquiry.state, inquiry.since = job.state, time.monotonic()
         elif job:
-            del self._cases[record.uid]
+            record.inquiry = None
             alias = "" if job.name == record.job_name else job.name
-            self._records.accept(record, record.job_id, job.state, record.cluster, alias)
-        elif not case.early or record.cancel_at or not await self._may_run_again(record):
-            case.state = GONE
+            found = lifecycle.Accepted(record.job_id, job.state, record.cluster, alias)
+            self._records.apply(record, found)
+        elif not inquiry.early or record.cancel_at or not await self._may_run_again(record):
+            inquiry.state = GONE
         elif any(moment >= record.submitted_at for moment in self._outages()):
             self._give_up_job(record, GONE, record.former)
         elif len(record.former) + 1 < _MAX_JOBS:  # The site may be hiding every one of them.
             self._give_up_job(record, GONE, [*record.former, record.job_id])
         else:
-            case.state = GONE
+            inquiry.state = GONE
 
     async def _unlisted_job(self, record: Record) -> parsing.Details | None:
         """After a crash, the id may be another job's. A site's job_submit may change the name."""
@@ -146,8 +130,8 @@ class Conclusions:
         same_place = job.work_dir == record.work_dir and record.group in job.output
         return job if same_place and job.user == record.account else None
 
-    async def _decide(self, record: Record, case: _Case, output: str) -> None:
-        state = record.fate or case.state
+    async def _decide(self, record: Record, inquiry: Inquiry, output: str) -> None:
+        state = record.fate or inquiry.state
         if record.cancel_at or record.reported("outcome", str) or state == GONE:
             self._end(record, state, output)
             return
@@ -155,15 +139,15 @@ class Conclusions:
         jobs = 2 if state in _EXITS and output else _MAX_JOBS
         unstarted = state in (*_EXITS, *_MISHAPS) and await self._may_run_again(record)
         if state in _EXITS:
-            hopeless = _NO_REPORT.search(f"{case.reason} {output}") or (unstarted and output)
+            hopeless = _NO_REPORT.search(f"{inquiry.reason} {output}") or (unstarted and output)
             patience = 0 if hopeless else _LATE_SECONDS
         else:
             patience = _BRIEFLY_SECONDS if record.report and state not in _NODE_LOSSES else 0
-        if case.age < patience:
-            self._records.change(record, state="COMPLETING")
+        if inquiry.age < patience:
+            self._records.apply(record, lifecycle.Described("COMPLETING", record.reason))
         elif unstarted and len(record.former) + 1 < jobs:
             self._give_up_job(record, state, [*record.former, record.job_id])
-            self._cases[record.uid] = _Case(time.monotonic())
+            record.inquiry = Inquiry(time.monotonic())
         else:
             self._end(record, state, output)
 
@@ -191,29 +175,32 @@ class Conclusions:
 
     def _give_up_job(self, record: Record, state: str, former: list[str]) -> None:
         log.warning("Job %s ended as %s before pod %s started", record.job_id, state, record.uid)
-        blank = {"fate": "", "alias": "", "node": "", "address": "", "starts_at": 0}
-        self._records.change(record, state=UNRUN, reason=state, unrun=state, former=former, **blank)
+        self._records.apply(record, lifecycle.GivenUp(unrun=state, reason=state, former=former))
 
-    async def _submit_again(self, record: Record, case: _Case, output: str, asked: float) -> None:
+    async def _submit_again(
+        self, record: Record, inquiry: Inquiry, output: str, asked: float
+    ) -> None:
         # An sbatch whose answer was lost, also another rank's, must have had time to be listed.
         age = time.time() - record.submitted_at
         doubtful = 0 <= age < _SETTLE_SECONDS + time.monotonic() - asked
         if record.cancel_at:
             self._end(record, record.unrun, output)
-        elif case.age >= _SETTLE_SECONDS and not doubtful:
+        elif inquiry.age >= _SETTLE_SECONDS and not doubtful:
             try:
                 if await self._pods.submit_again(record):
-                    del self._cases[record.uid]
+                    record.inquiry = None
                 else:  # It has started after all.
-                    case.state, case.since = record.unrun, time.monotonic()
-                    if case.state == GONE:
-                        self.alive(record)
+                    inquiry.state, inquiry.since = record.unrun, time.monotonic()
+                    if inquiry.state == GONE:
+                        record.inquiry = None
+                        self._records.apply(record, lifecycle.Traced(record.job_id))
             except Refusal as error:
                 self._end(record, record.unrun, str(error))
             except Outage as error:
-                case.since = time.monotonic()
-                self._records.change(record, reason=f"{record.unrun}; {error}")
+                inquiry.since = time.monotonic()
+                reason = f"{record.unrun}; {error}"
+                self._records.apply(record, lifecycle.Described(record.state, reason))
 
     def _end(self, record: Record, state: str, output: str) -> None:
-        self._cases.pop(record.uid, None)
-        self._records.change(record, ended=True, state=state, reason="", output=output, starts_at=0)
+        record.inquiry = None
+        self._records.apply(record, lifecycle.Concluded(state, output))

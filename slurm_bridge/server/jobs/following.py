@@ -17,9 +17,11 @@ from slurm_bridge.server.jobs.conclusions import Conclusions
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.queues import Queue
 from slurm_bridge.server.jobs.spools import BATCH, Spools
+from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.lifecycle import EVICTED, LAUNCH_FAILED, REQUEUED
 from slurm_bridge.server.state.monitor import Monitor
-from slurm_bridge.server.state.records import EVICTED, LAUNCH_FAILED, REQUEUED, Records
+from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import accounts, parsing
 from slurm_bridge.slurm.errors import Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
@@ -52,7 +54,6 @@ class Follower:
         self._refused_since: dict[str, float] = {}
         self._conclusions = Conclusions(records, pods, slurm, outages)
         self._listed_at = float("inf")
-        self._over_since: dict[str, float] = {}
 
     async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
         """Take a list of all Slurm's jobs, with the time at which it was asked for."""
@@ -62,12 +63,14 @@ class Follower:
         self._discount_silence(asked)
         for record in self._records.live():
             if record.cluster in silent:
-                self._records.change(record, reason=silent[record.cluster])
-            elif record.state and self._records.alive_at.get(record.uid, 0) <= asked:
+                self._records.apply(
+                    record, lifecycle.Described(record.state, silent[record.cluster])
+                )
+            elif not record.before_job and record.alive_at <= asked:
                 job = queue.job_of(record)
                 by_account[record.account].append((record, job))
                 if job and not job.ended:
-                    self._records.alive_at[record.uid] = asked
+                    record.alive_at = asked
         # Each account on its own, so that one hung home directory holds up no other.
         self._busy = {name: task for name, task in self._busy.items() if not task.done()}
         tasks = {
@@ -79,7 +82,7 @@ class Follower:
         if tasks:
             await asyncio.wait(tasks.values(), timeout=_PATIENCE_SECONDS)
         await self._pods.cancel_overdue()
-        await returned_jobs.lay_to_rest(self._records, self._slurm, queue, asked)
+        await returned_jobs.cancel(self._records, self._slurm, queue, asked)
 
     async def ring(self, datagram: bytes) -> None:
         """Read a runner's journal now, if the datagram is really from that runner."""
@@ -112,12 +115,12 @@ class Follower:
         # Any name that Slurm knows will do, until the next list of jobs has the last word.
         node = "" if record.node else record.reported("node", str)
         if node and (address := await self._monitor.address_of(node)) and not record.node:
-            self._records.change(record, node=node, address=address)
+            self._records.apply(record, lifecycle.Placed(node, address))
 
     def evicting(self, job_id: str) -> None:
         for record in self._records.live():
             if record.job_id == job_id:
-                self._records.change(record, fate=EVICTED)
+                self._records.apply(record, lifecycle.Fated(EVICTED, record.cancel_at))
 
     async def _jobs_elsewhere(self) -> tuple[list[parsing.Job], dict[str, str]]:
         """Those of the other clusters that sbatch has sent pods to, and why any is silent."""
@@ -135,8 +138,7 @@ class Follower:
         if (silence := asked - before) > _LINGER_SECONDS:
             for record in self._records.live():
                 if time.time() - record.submitted_at < silence + _UNSAVED_SECONDS:
-                    seen = self._records.alive_at.get(record.uid, 0)
-                    self._records.alive_at[record.uid] = max(seen, asked)
+                    record.alive_at = max(record.alive_at, asked)
 
     async def _follow_safely(
         self, name: str, pairs: list[Pair], queue: Queue, asked: float
@@ -182,49 +184,51 @@ class Follower:
             reports = await self._spool.each(account, spool_worker.reports, batch)
             # At once, as after any wait a ring may have brought a newer one.
             for record in batch:
-                self._records.change(record, report=reports[record.uid] or record.report)
+                if report := reports[record.uid]:
+                    self._records.apply(record, lifecycle.Reported(report))
 
     async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
         if record.if_queued and record.report and job.state == "RUNNING":
-            self._records.change(record, cancel_at=0, if_queued=False)
+            self._records.apply(record, lifecycle.CancelDue(0, if_queued=False))
         # Another run would have a new address and empty volumes, so it would be another pod.
         moved = job.requeues and record.report and job.requeues > record.reported("requeues", int)
         if moved and not record.fate:
-            self._records.change(record, fate=REQUEUED, cancel_at=time.time())
+            self._records.apply(record, lifecycle.Fated(REQUEUED, cancel_at=time.time()))
         if job.nodes and not record.fate:
             own = record.reported("node", str) if record.in_gang else job.nodes[0]
             await self._place(record, own if own in job.nodes else "")
         if job.ended:
-            self._over_since.pop(record.uid, None)
+            record.over_since = None
             await self._conclusions.ended(record, job, output)
             return
-        self._conclusions.alive(record)
+        record.inquiry = None
         starts_at = job.starts_at if job.state == "PENDING" else 0
-        news = {"state": job.state, "reason": job.reason, "starts_at": starts_at}
-        self._records.change(record, job_id=job.id, alias="", **news)
+        self._records.apply(record, lifecycle.Listed(job.id, job.state, job.reason, starts_at))
         if record.cancel_at:
             self._pods.groups.let_go(record)
         # Until it ends, as a crash or a release can undo the cancellation.
         elif job.held_after_launch or (record.fate == LAUNCH_FAILED and job.state != "COMPLETING"):
-            self._records.change(record, fate=record.fate or LAUNCH_FAILED)
+            self._records.apply(record, lifecycle.Fated(record.fate or LAUNCH_FAILED, cancel_at=0))
             await self._pods.cancel_held(record)
         elif record.reported("outcome", str) and job.state != "COMPLETING":
             await self._end_if_lingering(record)
 
     async def _end_if_lingering(self, record: Record) -> None:
         """A crash of slurmctld can lose a job's end, or its start too, and the job then stays."""
-        now = time.monotonic()
-        waited = now - self._over_since.setdefault(record.uid, now)
+        if record.over_since is None:
+            record.over_since = time.monotonic()
+        waited = time.monotonic() - record.over_since
         if waited <= _EXIT_SECONDS:
             return
         ranks = [record, *self._pods.groups.peers(record)]
         if not all(rank.reported("outcome", str) for rank in ranks):
-            del self._over_since[record.uid]
+            record.over_since = None
         elif waited > _LINGER_SECONDS or all(await self._spool.have(ranks, formats.LEFT)):
             log.warning("Cancelling job %s, whose pod has ended", record.job_id)
-            del self._over_since[record.uid]
-            self._records.change(record, cancel_at=time.time())
+            record.over_since = None
+            self._pods.cancel_in(0, record)
 
     async def _place(self, record: Record, node: str) -> None:
         if node and (node != record.node or not record.address):
-            self._records.change(record, node=node, address=await self._monitor.address_of(node))
+            address = await self._monitor.address_of(node)
+            self._records.apply(record, lifecycle.Placed(node, address))

@@ -18,9 +18,10 @@ from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs import spool_worker, spools
 from slurm_bridge.server.jobs.queues import Queue
-from slurm_bridge.server.state import ledger
+from slurm_bridge.server.state import ledger, lifecycle
 from slurm_bridge.server.state.ledger import Record
-from slurm_bridge.server.state.records import GONE, Records
+from slurm_bridge.server.state.lifecycle import GONE, Stage
+from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import accounts
 from slurm_bridge.slurm.budgets import Pauses
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
@@ -50,12 +51,12 @@ class Groups:
             known = [self._records.by_uid[uid] for uid in uids if uid in self._records.by_uid]
             if len({(item.account, item.folder.rpartition("/")[0]) for item in known}) > 1:
                 raise Refusal("The pods' account or spool has changed meanwhile. Make them again.")
-            if doubtful := [item for item in known if not item.state and not item.staged]:
+            if doubtful := [item for item in known if item.stage is Stage.SUBMITTING]:
                 queues = await self.queues()
                 for record in doubtful:
-                    await self.recover(record, queues)
-                    self._records.change(record, staged=not record.state)
-            staged = [item for item in known if not item.state]
+                    if not await self.recover(record, queues):
+                        self._records.apply(record, lifecycle.Withdrawn())
+            staged = [item for item in known if item.stage is Stage.STAGED]
             self._pauses.require_none()
             try:
                 if not request.HasField("gang"):
@@ -73,12 +74,12 @@ class Groups:
         if any(rank.cancel_at for rank in ranks):
             return False
         for rank in ranks:
-            self._records.change(rank, submitted_at=time.time())
+            self._records.apply(rank, lifecycle.SbatchDue(time.time()))
         answer = await self._slurm.submit(account, record.gang_options, record.gang_script)
         job_id, _, cluster = answer.partition(";")
         for rank in ranks:
-            self._records.change(rank, former=record.former, fate="")
-            self._records.accept(rank, job_id, "PENDING", cluster)
+            self._records.apply(rank, lifecycle.Superseded(record.former, fate=""))
+            self._records.apply(rank, lifecycle.Accepted(job_id, "PENDING", cluster))
         return True
 
     async def queues(self) -> dict[str, Queue]:
@@ -95,13 +96,13 @@ class Groups:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
         for cluster, queue in queues.items():
             if job := queue.job_of(record):
-                self._records.accept(record, job.id, job.state, cluster)
+                self._records.apply(record, lifecycle.Accepted(job.id, job.state, cluster))
                 return True
         self.require_listed(record)
         # First, so that no job can start the pod after we have seen that none has.
         await self.unlink(record)
         if await self._spool.any_started([record]):
-            self._records.accept(record, "", GONE)
+            self._records.apply(record, lifecycle.Accepted("", GONE))
             return True
         await self.withdraw(record)
         return False
@@ -110,7 +111,7 @@ class Groups:
         """For a pod whose group Slurm does not have."""
         if record.group:
             await self.unlink(record)
-            self._records.change(record, group="", index=0, staged=True)
+            self._records.apply(record, lifecycle.Withdrawn())
 
     async def unlink(self, record: Record) -> None:
         if record.group:
@@ -126,7 +127,7 @@ class Groups:
         """A rank that has ended need not wait for its job, while another pod answers for that."""
         if not (record.in_gang and record.reported("outcome", str) and self.peers(record)):
             return False
-        self._records.change(record, ended=True, state=record.fate or "CANCELLED")
+        self._records.apply(record, lifecycle.LetGo(record.fate or "CANCELLED"))
         return True
 
     async def _submit_arrays(self, members: Sequence[Record], request: pb.GroupRequest) -> None:
@@ -141,7 +142,8 @@ class Groups:
             script = spools.script([*runner, "task"])
             job_id, cluster = await self._sbatch(part, _with_place(part[0], options | own), script)
             for record in part:
-                self._records.accept(record, f"{job_id}_{record.index}", "PENDING", cluster)
+                task_id = f"{job_id}_{record.index}"
+                self._records.apply(record, lifecycle.Accepted(task_id, "PENDING", cluster))
 
     async def _submit_gang(self, members: Sequence[Record], request: pb.GroupRequest) -> None:
         gang = request.gang
@@ -169,7 +171,7 @@ class Groups:
             record.gang_options, record.gang_script = options, script
         job_id, cluster = await self._sbatch(members, options, script)
         for record in members:
-            self._records.accept(record, job_id, "PENDING", cluster)
+            self._records.apply(record, lifecycle.Accepted(job_id, "PENDING", cluster))
 
     async def _enrol(
         self, members: Sequence[Record], prefix: str, gang: str
@@ -177,9 +179,7 @@ class Groups:
         """Return the group's folder, and the command that runs one of its pods."""
         name = prefix + secrets.token_hex(12)
         for index, record in enumerate(members):
-            self._records.change(
-                record, group=name, index=index, staged=False, submitted_at=time.time()
-            )
+            self._records.apply(record, lifecycle.Enrolled(name, index, time.time()))
         self._records.settle()
         account, folder = accounts.look_up(members[0].account), members[0].group_folder
         folders = [record.folder for record in members]

@@ -16,8 +16,10 @@ from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs import spool_worker, spools
 from slurm_bridge.server.jobs.groups import Groups
+from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.ledger import Record
-from slurm_bridge.server.state.records import GONE, Records
+from slurm_bridge.server.state.lifecycle import GONE, Stage
+from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import accounts
 from slurm_bridge.slurm.budgets import Pauses
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
@@ -58,14 +60,14 @@ class Pods:
             if record is None:
                 self._pauses.require_none(*whose)
                 self._records.add(record := _new_record(request))
-            elif record.state or await self._recover(record):
+            elif not record.before_job or await self._recover(record):
                 return record
             elif request.must_exist:  # A power cut has taken the job's id from the ledger.
-                self._records.accept(record, "", GONE)
+                self._records.apply(record, lifecycle.Accepted("", GONE))
                 return record
             else:
                 self._pauses.require_none()
-                if record.staged:
+                if record.stage is Stage.STAGED:
                     record = await self._renewed(record, request)
             try:
                 await self._start(record, request)
@@ -121,19 +123,19 @@ class Pods:
             record = self._records.by_uid.get(request.uid)
             if record is None or record.ended:
                 return
-            if not record.state and not await self._recover(record):
-                self._records.change(record, state=GONE, ended=True)
+            if record.before_job and not await self._recover(record):
+                self._records.apply(record, lifecycle.Concluded(GONE))
                 return
             if self.groups.let_go(record):
                 return
             account = accounts.look_up(record.account)
-            if record.unrun:
-                self._records.change(record, cancel_at=time.time())
+            if record.stage is Stage.UNRUN:
+                self.cancel_in(0, record)
             elif not request.only_if_pending and await self._ask_to_stop(record, request):
                 deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
                 if record.cancel_at and not record.if_queued:
                     deadline = min(deadline, record.cancel_at)
-                self._records.change(record, cancel_at=deadline, if_queued=False)
+                self._records.apply(record, lifecycle.CancelDue(deadline, if_queued=False))
                 # A signal would reach only a gang's srun. Its ranks look every few seconds.
                 with contextlib.suppress(Refusal):
                     if not record.in_gang:
@@ -144,7 +146,7 @@ class Pods:
                     await self._scancel([record], request.only_if_pending)
                 if not request.only_if_pending:
                     deadline = time.time() + _STOPPING_SECONDS
-                    self._records.change(record, cancel_at=deadline, if_queued=False)
+                    self._records.apply(record, lifecycle.CancelDue(deadline, if_queued=False))
 
     async def cancel_queued(self, uids: Iterable[str]) -> None:
         """With one request for each array. One for each task is slower than Slurm starts them."""
@@ -155,7 +157,10 @@ class Pods:
             for record, has_started in zip(namesakes, started):
                 if not has_started and not record.cancel_at:
                     deadline = time.time() + _STOPPING_SECONDS
-                    self._records.change(record, cancel_at=deadline, if_queued=True)
+                    self._records.apply(record, lifecycle.CancelDue(deadline, if_queued=True))
+
+    def cancel_in(self, seconds: float, record: Record) -> None:
+        self._records.apply(record, lifecycle.CancelDue(time.time() + seconds, record.if_queued))
 
     async def cancel_overdue(self) -> None:
         """Again and again: a crash of slurmctld can undo a cancellation."""
@@ -164,7 +169,7 @@ class Pods:
             with contextlib.suppress(Refusal, Outage):
                 await self._scancel(namesakes, False)
             for record in namesakes:
-                self._records.change(record, cancel_at=time.time() + _STOPPING_SECONDS)
+                self.cancel_in(_STOPPING_SECONDS, record)
 
     async def cancel_held(self, record: Record) -> None:
         with contextlib.suppress(Refusal):
@@ -172,7 +177,8 @@ class Pods:
 
     async def cancel_twins(self, record: Record, ids: Sequence[str]) -> None:
         # So that their end is never taken for a person's scancel.
-        self._records.change(record, former=list(dict.fromkeys([*record.former, *ids])))
+        former = list(dict.fromkeys([*record.former, *ids]))
+        self._records.apply(record, lifecycle.Superseded(former, record.fate))
         with contextlib.suppress(Refusal):
             account = accounts.look_up(record.account)
             await self._slurm.on(record.cluster).cancel(account, record.job_name, True, ids)
@@ -241,7 +247,7 @@ class Pods:
         runner = await self._spool.call(account, spool_worker.create, record.folder, files)
         record.stamp = request.stamp
         if request.stage:
-            self._records.change(record, staged=True)
+            self._records.apply(record, lifecycle.Withdrawn())
         else:
             await self._sbatch(record, runner)
 
@@ -250,8 +256,9 @@ class Pods:
         runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
         script = spools.script([*spools.PYTHON, runner, record.folder])
         # A new record has just been saved with the time, and a second save would slow each pod.
-        if record.staged or time.time() - record.submitted_at > _FRESH_SECONDS:
-            self._records.change(record, staged=False, submitted_at=time.time())
+        stale = time.time() - record.submitted_at > _FRESH_SECONDS
+        if stale or record.stage is not Stage.SUBMITTING:
+            self._records.apply(record, lifecycle.SbatchDue(time.time()))
             self._records.settle()
         try:
             async with self._submits:
@@ -259,11 +266,11 @@ class Pods:
         except Refusal as error:
             raise Refusal(f"Slurm refused the job: {error}") from error
         job_id, _, cluster = answer.partition(";")
-        self._records.accept(record, job_id, "PENDING", cluster)
+        self._records.apply(record, lifecycle.Accepted(job_id, "PENDING", cluster))
 
     async def _recover(self, record: Record) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
-        if record.staged:
+        if record.stage is Stage.STAGED:
             return False
         async with self._submits:
             queues = await self.groups.queues()
@@ -279,7 +286,8 @@ def _new_record(request: pb.SubmitRequest) -> Record:
     accounts.require_ids(account, request.user_ids, request.group_ids)
     folder = spools.pod_folder(account, request.spool_dir, request.uid)
     identity = (request.uid, request.namespace, request.name, request.owner, account.name)
-    record = Record(*identity, folder=folder, token=secrets.token_hex(16), staged=request.stage)
+    stage = Stage.STAGED if request.stage else Stage.SUBMITTING
+    record = Record(*identity, folder=folder, token=secrets.token_hex(16), stage=stage)
     record.options = sbatch_options(record, request)
     record.submitted_at = time.time()
     return record

@@ -18,7 +18,7 @@ _RETRY_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
-async def lay_to_rest(records: Records, slurm: Slurm, queue: Queue, asked: float) -> None:
+async def cancel(records: Records, slurm: Slurm, queue: Queue, asked: float) -> None:
     """`asked` is when the list of jobs was asked for."""
     held = {record.group for record in records.live() if record.in_gang}
     for record, since in list(records.unconfirmed.values()):

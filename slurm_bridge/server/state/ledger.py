@@ -5,16 +5,37 @@ from __future__ import annotations
 import dataclasses
 import json
 import pathlib
-from typing import TypeVar
+import time
+from typing import Any, TypeVar
 
 from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server.state.lifecycle import Stage
 
 VERSION = 1
 # How the names of jobs begin.
 POD, ARRAY, GANG = "pod-", "pods-", "gang-"
 
+# A stamp might outlast the workload's file in a power cut. The stage is saved as format 1 has it.
+_IN_MEMORY = {"stage", "stamp", "alive_at", "over_since", "inquiry"}
+
 T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Inquiry:
+    """Into a job that has ended or left Slurm's list. It begins anew after a restart."""
+
+    since: float
+    # How the job ended, once that is known.
+    state: str = ""
+    reason: str = ""
+    # It left the list too soon to have ended and grown old there.
+    early: bool = False
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.since
 
 
 @dataclasses.dataclass
@@ -28,10 +49,9 @@ class Record:
     token: str
     # For sbatch.
     options: dict[str, str] = dataclasses.field(default_factory=dict)
-    # The record is saved before sbatch runs, so an empty id means "perhaps submitted".
+    stage: Stage = Stage.SUBMITTING
     job_id: str = ""
     state: str = ""
-    ended: bool = False
     reason: str = ""
     node: str = ""
     output: str = ""
@@ -46,8 +66,6 @@ class Record:
     if_queued: bool = False
     # The name that the site has given the job, which other jobs may have too.
     alias: str = ""
-    # It waits to be submitted with others, and certainly has no job.
-    staged: bool = False
     # The name of the array or the gang that it was submitted in, and its place there.
     group: str = ""
     index: int = 0
@@ -62,8 +80,20 @@ class Record:
     # What its gang was submitted with.
     gang_options: dict[str, str] = dataclasses.field(default_factory=dict)
     gang_script: str = ""
-    # Never saved, as it might outlast the workload's file in a power cut.
     stamp: str = ""
+    # When Slurm last showed the job to be alive. An older list may rightly lack the job.
+    alive_at: float = float("-inf")
+    # Since when the job has outlasted its runner's last report.
+    over_since: float | None = None
+    inquiry: Inquiry | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.stage is Stage.ENDED
+
+    @property
+    def before_job(self) -> bool:
+        return self.stage in (Stage.STAGED, Stage.SUBMITTING)
 
     @property
     def job_name(self) -> str:
@@ -146,14 +176,15 @@ class Ledger:
             fields = json.loads(path.read_text())
             if fields.pop("version") != VERSION:
                 raise SystemExit(f"{path} is from a newer Sluice. Upgrade Sluice again.")
-            records[fields["uid"]] = Record(**fields)
+            records[fields["uid"]] = _record(**fields)
         return records
 
     def save(self, record: Record) -> None:
         # A live job's report would be stale when loaded, and is in the spool anyway.
         report = record.report if record.ended else ""
-        fields = {name: value for name, value in vars(record).items() if name != "stamp"}
-        text = json.dumps({"version": VERSION, **fields, "report": report})
+        fields = {name: value for name, value in vars(record).items() if name not in _IN_MEMORY}
+        stage = {"staged": record.stage is Stage.STAGED, "ended": record.ended}
+        text = json.dumps({"version": VERSION, **fields, **stage, "report": report})
         path = self._folder / f"{record.uid}.json"
         # A record that is one step behind can catch up, but one that is missing cannot.
         durable.write(path, text, settle=not path.exists())
@@ -174,3 +205,12 @@ class Ledger:
 
     def remove_retired(self, uid: str) -> None:
         (self._folder / f"{uid}.retired").unlink(missing_ok=True)
+
+
+def _record(*, ended: bool, staged: bool, **fields: Any) -> Record:
+    """Format 1 has no field for the stage, which follows from four others."""
+    if ended:
+        return Record(stage=Stage.ENDED, **fields)
+    if not fields["state"]:
+        return Record(stage=Stage.STAGED if staged else Stage.SUBMITTING, **fields)
+    return Record(stage=Stage.UNRUN if fields.get("unrun") else Stage.SUBMITTED, **fields)

@@ -4,42 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 import weakref
-from typing import Any
 
+from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.ledger import Ledger, Record
+from slurm_bridge.server.state.lifecycle import Stage
 from slurm_bridge.slurm.errors import Outage
 
-# Sluice's own job states. GONE is a job that Slurm has dropped, and says nothing of how it ended.
-GONE = "GONE"
-REQUEUED = "REQUEUED"
-EVICTED = "EVICTED"
-LAUNCH_FAILED = "LAUNCH_FAILED"
-# The job ended before its pod started, and another is to come.
-UNRUN = "UNRUN"
 # A job may be submitted only once these are on disk, or it could not be found after a restart.
-_BEFORE_SBATCH = {"staged", "group", "index", "submitted_at"}
-_PRIVATE = {
-    "fate",
-    "cancel_at",
-    "if_queued",
-    "alias",
-    "cluster",
-    "unrun",
-    "former",
-    *_BEFORE_SBATCH,
-}
-# The other fields can be learnt again after a restart.
-_DURABLE = {"job_id", "ended", *_PRIVATE}
+_BEFORE_SBATCH = (lifecycle.Enrolled, lifecycle.SbatchDue, lifecycle.Withdrawn)
+# These fields can be learnt again after a restart, so a change in them is not worth a save.
+_FLEETING = {"state", "reason", "node", "output", "report", "address", "starts_at"}
+_WATCHED = {"job_id", *_FLEETING}
 
 
 class Records:
     def __init__(self, ledger: Ledger, feed: Feed) -> None:
         self.by_uid: dict[str, Record] = {}
-        # When Slurm last showed each job to be alive. An older list may rightly lack the job.
-        self.alive_at: dict[str, float] = {}
         # Ended or dropped records whose job Slurm may yet bring back, and since when.
         self.unconfirmed: dict[str, tuple[Record, float]] = {}
         self._ledger = ledger
@@ -71,29 +55,32 @@ class Records:
         self.by_uid[record.uid] = record
         self._feed.pod_changed(record)
 
-    def accept(
-        self, record: Record, job_id: str, state: str, cluster: str = "", alias: str = ""
-    ) -> None:
-        self.alive_at[record.uid] = time.monotonic()
-        job = {"job_id": job_id, "state": state, "cluster": cluster, "alias": alias}
-        self.change(record, unrun="", reason="", **job)
-
-    def change(self, record: Record, **fields: Any) -> None:
-        news = {name: value for name, value in fields.items() if getattr(record, name) != value}
-        if not news or record.ended or record.uid not in self.by_uid:
+    def apply(self, record: Record, event: lifecycle.Event) -> None:
+        """The only place where a job's stage changes."""
+        stage = lifecycle.transition(record.stage, event)
+        if stage is None or record.uid not in self.by_uid:
             return
-        if news.keys() & _DURABLE:
+        if isinstance(event, lifecycle.Accepted):
+            record.alive_at = time.monotonic()
+        news = {key: value for key, value in vars(event).items() if getattr(record, key) != value}
+        if stage is not record.stage:
+            news["stage"] = stage
+            if stage is Stage.SUBMITTED:
+                news["unrun"] = ""
+        if not news:
+            return
+        if news.keys() - _FLEETING:
             try:
-                self._save(Record(**vars(record) | news))
+                self._save(dataclasses.replace(record, **news))
             except Outage:
-                if news.keys() & _BEFORE_SBATCH:
+                if isinstance(event, _BEFORE_SBATCH):
                     raise
                 # Pods must be able to end on a full disk, as deleting them is what frees it.
                 self._unsaved.add(record.uid)
         vars(record).update(news)
         if record.ended:
             self.unconfirmed[record.uid] = record, time.monotonic()
-        if news.keys() - _PRIVATE:
+        if record.ended or news.keys() & _WATCHED:
             self._feed.pod_changed(record)
 
     def catch_up(self) -> None:
@@ -116,7 +103,6 @@ class Records:
         else:
             self._ledger.remove(record.uid)
         del self.by_uid[record.uid]
-        self.alive_at.pop(record.uid, None)
         self._feed.pod_changed(record)
 
     def lock(self, uid: str) -> asyncio.Lock:
