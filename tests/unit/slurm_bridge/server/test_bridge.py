@@ -5,7 +5,6 @@ import asyncio
 import contextlib
 import dataclasses
 import itertools
-import os
 import socket
 import time
 
@@ -23,79 +22,15 @@ from slurm_bridge.server.configuration.configuring import Configuration
 from slurm_bridge.server.jobs import returned_jobs, spool_worker
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.jobs.pods import Pods
-from slurm_bridge.server.jobs.spools import Spools
 from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.ledger import Ledger
 from slurm_bridge.server.state.records import Records
-from slurm_bridge.slurm import accounts, parsing
-from slurm_bridge.slurm.budgets import Budget
-from slurm_bridge.slurm.errors import Busy, Outage, Refusal
-from slurm_bridge.slurm.interface import Slurm
+from slurm_bridge.slurm import accounts
+from slurm_bridge.slurm.errors import Outage, Refusal
 from tests.support import Authority, free_port
+from tests.unit.slurm_bridge.server.fake_site import ACCOUNT, FakeSlurm, FakeSpools
 
-REQUEST = pb.SubmitRequest(
-    uid="0123-4567", name="p", owner="us", account="no-such-user", workload=b"{}"
-)
-
-
-class FakeSlurm:
-    on, listing_lag, details_of = Slurm.on, Slurm.listing_lag, Slurm.details_of
-
-    def __init__(self):
-        self.listed, self.submitted, self.fault = [], 0, None
-        self.memory = self.alerts = 0
-        self.budget = Budget()
-
-    async def jobs(self, everyones=False):
-        return list(self.listed)
-
-    async def submit(self, account, options, script):
-        if self.fault == "refuse":
-            raise Refusal("Invalid partition")
-        if self.fault == "full":
-            self.fault = None
-            raise Busy("QOSMaxSubmitJobPerUserLimit")
-        if self.fault != "lose request":
-            self.submitted += 1
-            job = (str(self.submitted), account.name, "PENDING", "", (), 0, options["job-name"])
-            self.listed.append(parsing.Job(*job))
-        if self.fault:
-            raise Outage("Socket timed out")
-        return str(self.submitted)
-
-    async def recorded_states(self, ids):
-        return {}
-
-    async def min_job_age(self):
-        return self.memory
-
-    async def alert(self, account, job_name, tasks):
-        self.alerts += 1
-
-    async def cancel(self, account, job_name, only_if_pending, tasks):
-        self.become("CANCELLED")
-
-    def become(self, state):
-        self.listed = [j if j.ended else dataclasses.replace(j, state=state) for j in self.listed]
-
-
-class FakeSpools(Spools):
-    """Runs the worker's functions in this process."""
-
-    async def call(self, account, operation, *arguments):
-        return operation(*arguments)
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    (tmp_path / "home").mkdir()
-    account = accounts.Account(
-        REQUEST.account, os.getuid(), os.getgid(), (), str(tmp_path / "home")
-    )
-    monkeypatch.setattr(accounts, "look_up", lambda name: account)
-    previous = os.umask(0o077)
-    yield tmp_path / "home"
-    os.umask(previous)
+REQUEST = pb.SubmitRequest(uid="0123-4567", name="p", owner="us", account=ACCOUNT, workload=b"{}")
 
 
 @pytest.fixture

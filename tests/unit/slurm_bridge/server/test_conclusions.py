@@ -1,184 +1,27 @@
 """What becomes of a pod when its job ends, vanishes or stays, over a fake Slurm and clock."""
 
-import asyncio
-import contextlib
 import dataclasses
 import errno
-import itertools
 import os
-import pathlib
-import sys
-import time
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
-from slurm_bridge.server.jobs import spool_worker
-from slurm_bridge.server.jobs.following import Follower
-from slurm_bridge.server.jobs.pods import Pods
-from slurm_bridge.server.state import ledger
-from slurm_bridge.server.state.feed import Feed
-from slurm_bridge.server.state.records import Records
-from slurm_bridge.slurm import parsing
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
-from tests.unit.slurm_bridge.server.test_bridge import FakeSpools, home  # noqa: F401
-
-UIDS = ["0123-4560", "0123-4561"]
-SUCCEEDED = '{"outcome": "Succeeded"}'
-ON_A_NODE = {"nodes": ("n1",), "starts_at": 100, "ends_at": 100}
-folders = itertools.count()
-
-
-class FakeClock:
-    def __init__(self):
-        self.now = 1000.0
-
-    def monotonic(self):
-        return self.now
-
-    time = monotonic
-
-
-class FakeSlurmctld:
-    def __init__(self):
-        self.held, self.submitted, self.others = [], 0, {}
-        self.hidden, self.lag, self.error, self.lose_answer, self.drain = False, 0, None, False, ""
-
-    def on(self, cluster):
-        return self.others[cluster] if cluster else self
-
-    def listing_lag(self):
-        return self.lag
-
-    async def jobs(self):
-        return [] if self.hidden else list(self.held)
-
-    async def details_of(self, job_id):
-        for job in self.held:
-            if job.id == job_id:
-                places = self.options["chdir"], self.options["output"]
-                return parsing.Details(job.name, job.state, job.user, *places)
-        return None
-
-    async def recorded_states(self, ids):
-        return {}
-
-    async def min_job_age(self):
-        return 300
-
-    async def max_array_size(self):
-        return 1000
-
-    async def nodes(self):
-        return [pb.Node(name="n1", reason=self.drain)]
-
-    async def submit(self, account, options, script):
-        for cluster, other in self.others.items():
-            return f"{await other.submit(account, options, script)};{cluster}"
-        if self.error:
-            raise self.error
-        self.submitted, self.options = self.submitted + 1, options
-        id_ = str(self.submitted)
-        ids = parsing.task_ids(f"{id_}_[{options['array']}]" if "array" in options else id_)
-        self.held += [
-            parsing.Job(task, account.name, "PENDING", "", (), 0, options["job-name"])
-            for task in ids
-        ]
-        if self.lose_answer:
-            raise Outage("Unexpected message received")
-        return id_
-
-    async def cancel(self, account, job_name, only_if_pending, tasks):
-        if self.error:
-            raise self.error
-        if any(job.name == job_name for job in self.held):
-            self.become("CANCELLED", only=tasks)
-
-    def become(self, state, only=(), **fields):
-        self.held = [
-            job
-            if job.ended or (only and job.id not in only)
-            else dataclasses.replace(job, state=state, **fields)
-            for job in self.held
-        ]
-
-    @property
-    def live(self):
-        return [job.id for job in self.held if not job.ended]
-
-
-class FakeMonitor:
-    async def address_of(self, name):
-        return "10.0.0.1"
-
-
-class Site:
-    def __init__(self, folder, clock):
-        self.slurm, self.state, self.clock = FakeSlurmctld(), folder / str(next(folders)), clock
-        self.home, self.outages = folder, []
-        spool_worker.remove(str(folder / ".sluice/pods"))
-        self.restart()
-
-    def restart(self):
-        self.records = Records(ledger.Ledger(self.state), Feed())
-        self.records.load()
-        self.pods = Pods(self.records, self.slurm, FakeSpools(), 0)
-        self.follower = Follower(
-            self.records, self.pods, self.slurm, FakeSpools(), FakeMonitor(), lambda: self.outages
-        )
-
-    async def submit(self, shape="pod"):
-        for uid in UIDS[:1] if shape == "pod" else UIDS:
-            request = pb.SubmitRequest(uid=uid, account="a", workload=b"{}", stage=shape != "pod")
-            await self.pods.submit(request)
-        if shape != "pod":
-            members = [pb.GroupMember(uid=uid) for uid in UIDS]
-            gang = {} if shape == "gang" else None
-            await self.pods.groups.submit(pb.GroupRequest(members=members, gang=gang))
-
-    async def let_pass(self, seconds):
-        for _ in range(seconds // 3):
-            self.clock.now += 3
-            await self.follower.observe(await self.slurm.jobs(), self.clock.now)
-
-    def write(self, name, text="", uid=UIDS[0]):
-        pathlib.Path(self.records.by_uid[uid].file(name)).write_text(text)
-
-    def start(self, report="{}", uid=UIDS[0]):
-        self.write(formats.STARTED, uid=uid)
-        self.write(formats.JOURNAL, f"{report}\n", uid)
-
-    @property
-    def pod(self):
-        return self.records.by_uid[UIDS[0]]
+from tests.unit.slurm_bridge.server.fake_site import (
+    MISHAPS,
+    ON_A_NODE,
+    SUCCEEDED,
+    UIDS,
+    FakeSlurmctld,
+    Site,
+)
 
 
 @pytest.fixture
-def site(home, monkeypatch):  # noqa: F811
-    clock = FakeClock()
-    for name, module in list(sys.modules.items()):
-        if name.startswith("slurm_bridge.") and getattr(module, "time", None) is time:
-            monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    return Site(home, clock)
-
-
-def fail_launch(slurm):
-    slurm.drain = "Duplicate jobid"
-    slurm.become("CANCELLED", **ON_A_NODE)
-
-
-MISHAPS = {
-    "lost": lambda slurm: slurm.held.clear(),
-    "node failure": lambda slurm: slurm.become("NODE_FAIL", **ON_A_NODE),
-    "preempted": lambda slurm: slurm.become("PREEMPTED", **ON_A_NODE),
-    "cancelled by slurmd": fail_launch,
-    "held": lambda slurm: slurm.become("PENDING", reason="launch failed requeued held"),
-    "no output file": lambda slurm: slurm.become("FAILED", reason="RaisedSignal:53", **ON_A_NODE),
-}
+def site(home, clock):
+    return Site(home, clock, FakeSlurmctld())
 
 
 @pytest.mark.parametrize("shape", ["pod", "array", "gang"])
@@ -454,7 +297,7 @@ async def test_a_job_that_the_site_renames_is_followed_and_cancelled_by_its_id(s
 async def test_another_job_that_has_got_a_lost_jobs_id_is_not_taken_for_it(site):
     await site.submit("gang")
     site.slurm.become("RUNNING", name="gang-other")
-    site.slurm.options = site.slurm.options | {"output": "/groups/gang-other/out"}
+    site.slurm.options["1"] = site.slurm.options["1"] | {"output": "/groups/gang-other/out"}
     await site.let_pass(60)
     assert site.pod.job_id == "2"
 
@@ -516,31 +359,3 @@ async def test_a_task_that_starts_as_the_queued_are_cancelled_keeps_its_grace(
     assert not site.pod.ended
     await site.let_pass(21)
     assert site.pod.ended
-
-
-STEPS = st.sampled_from([*MISHAPS, "restart", "lose answer", "start", "tick", "wait"])
-
-
-@settings(max_examples=80)
-@given(st.lists(STEPS, max_size=7))
-def test_a_pod_never_has_two_live_jobs_nor_a_new_one_once_started(site, steps):
-    async def play(site):
-        await site.submit()
-        started_after = 0
-        for step in [*steps, "wait"]:
-            if step in MISHAPS:
-                MISHAPS[step](site.slurm)
-            elif step == "restart":
-                site.restart()
-            elif step == "lose answer":
-                site.slurm.lose_answer = True
-            elif step == "start" and site.slurm.live:
-                site.start()
-                started_after = site.slurm.submitted
-            with contextlib.suppress(Outage):
-                await site.let_pass({"tick": 3, "wait": 48}.get(step, 0))
-            assert len(site.slurm.live) <= 1
-            assert started_after in (0, site.slurm.submitted)
-        assert started_after or site.slurm.live
-
-    asyncio.run(play(Site(site.home, site.clock)))

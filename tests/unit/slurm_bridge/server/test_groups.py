@@ -20,7 +20,7 @@ from slurm_bridge.server.state.ledger import Ledger
 from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import parsing
 from slurm_bridge.slurm.errors import Outage, Refusal
-from tests.unit.slurm_bridge.server.test_bridge import FakeSlurm, FakeSpools, home  # noqa: F401
+from tests.unit.slurm_bridge.server.fake_site import FakeSlurm, FakeSpools
 
 UIDS = [f"0123-456{n}" for n in range(3)]
 folders = itertools.count()
@@ -87,7 +87,7 @@ class Site:
 
 
 @pytest.fixture
-def site(home):  # noqa: F811
+def site(home):
     return Site(home)
 
 
