@@ -203,9 +203,12 @@ class CrashingSite(fake_site.Site):
         """Once nothing more goes wrong, each pod ends, and leaves nothing when it is deleted."""
         self.fuse.steps_left = None
         await self.lose("nothing")
+        for uid in sorted(self.deleted):
+            await self.do("delete", uid)
+        if self.deleted >= set(self.uids):
+            await self.tick(2, 25)
+            assert not self.slurm.live, "a job that outlasts its deleted pods"
         for _ in range(6):
-            for uid in sorted(self.deleted):
-                await self.do("delete", uid)
             for action in ("ask", "start_jobs", "finish_jobs"):
                 await self.do(action)
             await self.tick(2, 25)
@@ -213,6 +216,8 @@ class CrashingSite(fake_site.Site):
             assert sorted(self.slurm.outcomes) == self.uids, "a pod that never ran"
         assert all(record.before_job for record in self.records.live()), "a pod that never ends"
         assert not self.slurm.live
+        self.restart()
+        self.check()
         for uid in self.uids:
             await self.do("delete", uid)
         await self.tick(1, 90)

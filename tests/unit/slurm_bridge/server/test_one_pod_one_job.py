@@ -105,6 +105,11 @@ def test_any_order_of_events_and_crashes(home, clock):
         def purge(self):
             self.do("purge")
 
+        @stateful.rule()
+        def restart(self):
+            self.site.restart()
+            self.site.check()
+
         def teardown(self):
             if self.site:
                 runner.run(self.site.settle())
