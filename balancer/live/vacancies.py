@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from capi_provider.controlplane import vacancies
-from capi_provider.hosts import ordering
+from capi_provider.hosts import ordering, phases
 from sluice.core import names
 from sluice.core.resources.amounts import Amounts
 from sluice.core.resources.balancers import Balancer
@@ -37,7 +37,7 @@ def of(balancer: Balancer, sites: Mapping[str, Site], samples: Samples) -> dict[
     found = {}
     for site, flavor, host, count in kinds:
         host.metadata.labels[names.MADE_BY_LABEL] = balancer.key.name
-        host.status.phase = HostPhase.OFF
+        phases.enter(host, HostPhase.OFF)
         host = _expected(host, site, flavor, samples)
         # Even one that the quota never holds, so that the decision can say so.
         for number in range(max(1, min(count, most))):

@@ -184,7 +184,7 @@ spec:
                 type: object
                 description: The move that is under way, or else the last one.
               phase:
-                enum:
+                enum: &id001
                 - Unavailable
                 - Available
                 - Claimed
@@ -196,6 +196,28 @@ spec:
                 - SetAside
                 type: string
                 description: Where the Host is in its life cycle. Only an Available Host can be claimed.
+              phaseTimes:
+                items:
+                  properties:
+                    phase:
+                      enum: *id001
+                      type: string
+                      description: A phase that the Host has been in.
+                    start:
+                      description: When the Host last entered it.
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                      type: string
+                    end:
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                      type: string
+                      description: When the Host left it.
+                  required:
+                  - phase
+                  - start
+                  type: object
+                maxItems: 9
+                type: array
+                description: The last stay in each phase, oldest first.
               facts:
                 properties:
                   hostname:

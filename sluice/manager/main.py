@@ -1,6 +1,7 @@
 """Starts every controller of the manager."""
 
 import contextlib
+import functools
 import pathlib
 
 from balancer.controller import BalancerReconciler
@@ -29,6 +30,7 @@ from sluice.manager import policies
 from sluice.moves.census import Census
 from sluice.moves.reconciler import MoveReconciler
 from sluice.moves.sizing import Sizer
+from sluice.sites.instances import Instances
 from sluice.sites.links import Links
 from sluice.sites.mesh.gate import Gate
 from sluice.sites.mesh.sending import Sender
@@ -52,7 +54,8 @@ async def run(
             runtime = Runtime(api, scope)
             bmcs, shells = Bmcs(runtime), Shells(api, agents)
             links = Links(runtime)
-            HostReconciler(runtime, agents, reset_hook, bmcs, shells, links)
+            instances = functools.partial(Instances, links, shells)
+            HostReconciler(runtime, agents, reset_hook, bmcs, shells, instances)
             SiteReconciler(runtime, links)
             RemediationReconciler(runtime, bmcs, shells)
             MoveReconciler(runtime)

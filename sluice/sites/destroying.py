@@ -14,73 +14,73 @@ from sluice.sites.scopes import InstanceScope
 _AT_REST = (InstanceState.SUSPENDED, InstanceState.DESTROYING)
 
 
-async def destroy(case: InstanceScope) -> None:
+async def destroy(scope: InstanceScope) -> None:
     """Return once it is gone. Raise Waiting or DriverError until then."""
-    twin = case.twin()
-    if twin and not twin.deleting:
+    duplicate = scope.duplicate()
+    if duplicate and not duplicate.deleting:
         return
-    status = case.host.status.instance
+    status = scope.host.status.instance
     told = status is not None and status.state is InstanceState.DESTROYING
-    listing, guest = await case.look()
+    listing, guest = await scope.look()
     if guest is None:
-        if name := case.dark_hypervisor():
-            await case.hypervisors.wake(case.site, [name])
+        if name := scope.dark_hypervisor():
+            await scope.hypervisors.wake(scope.site, [name])
             message = f"The machine is destroyed once hypervisor {name} is on."
             raise Waiting("WakingHypervisor", message, retry=scopes.RETRY_SECONDS / 2)
-        case.require_answer(listing)
+        scope.require_answer(listing)
         if not told:
-            await _require_absent(case)
+            await _require_absent(scope)
     elif not told:
-        await _require_vacant(case, guest)
-        await case.owner.event(case.host, "Destroying", "The machine is being destroyed.")
+        await _require_vacant(scope, guest)
+        await scope.reconciler.event(scope.host, "Destroying", "The machine is being destroyed.")
     else:
-        case.note(InstanceState.DESTROYING, guest.hypervisor)
-    case.link.abandon(case.instance.id)
+        scope.note(InstanceState.DESTROYING, guest.hypervisor)
+    scope.link.abandon(scope.instance.id)
     # Also for one that is not listed, whose disks may be left.
-    async with case.link.changing(case.site, case.instance.id) as driver:
-        await driver.destroy(case.instance.id)
+    async with scope.link.changing(scope.site, scope.instance.id) as driver:
+        await driver.destroy(scope.instance.id)
     if guest is None:
         return
-    case.note(InstanceState.DESTROYING, guest.hypervisor)
-    listing = await case.link.look(case.site, case.instance.id)
-    if case.instance.id in listing.guests or case.record.place not in listing.places:
+    scope.note(InstanceState.DESTROYING, guest.hypervisor)
+    listing = await scope.link.look(scope.site, scope.instance.id)
+    if scope.instance.id in listing.guests or scope.record.place not in listing.places:
         raise Waiting("Destroying", "The provider is destroying the machine.", retry=3)
 
 
-async def _require_absent(case: InstanceScope) -> None:
-    if case.elapsed < case.settle_seconds:
+async def _require_absent(scope: InstanceScope) -> None:
+    if scope.elapsed < scope.settle_seconds:
         message = "The machine is not listed. Waiting to see whether it shows after all."
         raise Waiting("Destroying", message, retry=scopes.RETRY_SECONDS / 2)
-    if case.instance.configured and case.record.place:
+    if scope.instance.configured and scope.record.place:
         with contextlib.suppress(SshError):
-            await case.consoles.facts(case.host)
-            raise unlisted(case)
+            await scope.consoles.facts(scope.host)
+            raise unlisted(scope)
 
 
-def unlisted(case: InstanceScope) -> Problem:
+def unlisted(scope: InstanceScope) -> Problem:
     return Problem(
         "NotListed",
-        f"The machine answers, but Site {case.site.key.name} does not list it. Give the Site the "
+        f"The machine answers, but Site {scope.site.key.name} does not list it. Give the Site the "
         "credentials that made it, or restore its tags.",
         retry=6 * scopes.RETRY_SECONDS,
     )
 
 
-async def _require_vacant(case: InstanceScope, guest: Guest) -> None:
+async def _require_vacant(scope: InstanceScope, guest: Guest) -> None:
     """The machine is asked, since after a restore of etcd it knows more than its Host."""
-    host, claim, name = case.host, case.host.spec.claim, case.host.key.name
+    host, claim, name = scope.host, scope.host.spec.claim, scope.host.key.name
     if guest.state in _AT_REST or (claim and (claim.lease or claim.force)):
         return
     try:
         # With any host key, as after such a restore the Host may have an old one.
-        facts = await case.consoles.facts(host, pinned=False)
+        facts = await scope.consoles.facts(host, pinned=False)
     except SshError as error:
-        if not case.instance.configured:
+        if not scope.instance.configured:
             return
         served = claim or (host.status.facts and host.status.facts.claim_id)
         if guest.state is InstanceState.FAILED and not served:
             return
-        mark = f"{case.site.key.name} {names.DESTROY_GUESTS_ANNOTATION}={guest.id}"
+        mark = f"{scope.site.key.name} {names.DESTROY_GUESTS_ANNOTATION}={guest.id}"
         force = f"sluice host release {name} --force" if claim else f"kubectl annotate site {mark}"
         message = f"It is not known whether jobs run on the machine. {error}"
         remedy = f"To destroy it all the same, run `{force}`."

@@ -32,63 +32,69 @@ def wanted(site: Site, login: Login) -> set[str]:
     return {user_data.recipe(machines, flavor, login) for flavor in machines.flavors}
 
 
-async def find(case: InstanceScope, label: str) -> str | None:
+async def find(scope: InstanceScope, label: str) -> str | None:
     """The image to start from. Any trouble only costs time, as the stock image does as well."""
-    if case.machines.golden_image and may_have_images(case.site) and label not in case.link.spoiled:
+    if (
+        scope.machines.golden_image
+        and may_have_images(scope.site)
+        and label not in scope.link.spoiled
+    ):
         with contextlib.suppress(DriverError):
-            image = await _listed(case, label)
+            image = await _listed(scope, label)
             return image.reference if image and image.ready else None
     return None
 
 
-async def elect(case: InstanceScope) -> bool:
+async def elect(scope: InstanceScope) -> bool:
     """Whether this machine is to give the image. If so, it is now in that stage."""
-    link, site, label = case.link, case.site, case.record.recipe
+    link, site, label = scope.link, scope.site, scope.record.recipe
     failed_at, _ = link.failed_captures.get(label, (-_REST_SECONDS, ""))
     if time.monotonic() - failed_at < _REST_SECONDS or label in link.spoiled:
         return False
-    login = await Login.read(case.owner.api, site.key, case.machines.ssh_key_secret_ref)
+    login = await Login.read(scope.reconciler.api, site.key, scope.machines.ssh_key_secret_ref)
     async with link.admission:
-        hosts = case.owner.store.models(Host, site.key.namespace)
+        hosts = scope.reconciler.store.models(Host, site.key.namespace)
         if label not in wanted(site, login) or label in _capturing(records(site, hosts)):
             return False
         try:
-            if await _listed(case, label):
+            if await _listed(scope, label):
                 return False
         except DriverError as error:
-            await _give_up(case, str(error))
+            await _give_up(scope, str(error))
             return False
         if not may_have_images(site):
             mark = {"metadata": {"annotations": {names.GOLDEN_IMAGES_ANNOTATION: "true"}}}
-            await case.owner.api.patch(Site.KIND, site.key, mark)
-        await case.enter(Stage.CAPTURING)
+            await scope.reconciler.api.patch(Site.KIND, site.key, mark)
+        await scope.enter(Stage.CAPTURING)
     return True
 
 
-async def capture(case: InstanceScope) -> None:
+async def capture(scope: InstanceScope) -> None:
     """Return once no image can still be read off the disk, as the machine's keys come next."""
-    label, memory = case.record.recipe, case.memory
-    busy = Waiting("Capturing", "A golden image is being taken.", retry=scopes.pause(case.elapsed))
-    image = await _listed(case, label)
+    label, memory = scope.record.recipe, scope.memory
+    busy = Waiting("Capturing", "A golden image is being taken.", retry=scopes.pause(scope.elapsed))
+    image = await _listed(scope, label)
     if not (image and image.ready) and memory.captured_at is None:
-        case.host.set_condition("Ready", False, busy.reason, busy.message)
-        await case.owner.publish(case.host)
-        await case.consoles.ask(case.host, "seal")
-        if not await _request(case):
+        scope.host.set_condition("Ready", False, busy.reason, busy.message)
+        await scope.reconciler.publish(scope.host)
+        await scope.consoles.ask(scope.host, "seal")
+        if not await _request(scope):
             return
-        image = await _listed(case, label)
+        image = await _listed(scope, label)
     if image and image.ready:
-        case.link.failed_captures.pop(label, None)
-        await case.owner.event(case.host, "Captured", f"Took the golden image {label}.")
+        scope.link.failed_captures.pop(label, None)
+        await scope.reconciler.event(scope.host, "Captured", f"Took the golden image {label}.")
         return
-    settled = time.monotonic() - (memory.captured_at or 0) > case.settle_seconds
+    settled = time.monotonic() - (memory.captured_at or 0) > scope.settle_seconds
     # libvirt's capture has ended when its call has, and a cloud's goes on.
-    coming = image and not case.driver.libvirt and case.elapsed < case.machines.boot_timeout_seconds
+    coming = (
+        image and not scope.driver.libvirt and scope.elapsed < scope.machines.boot_timeout_seconds
+    )
     if coming or not settled:
         raise busy
-    await (await case.link.driver(case.site)).delete_image(label)
-    if label not in case.link.failed_captures:
-        await _give_up(case, "The provider failed, or did not finish within bootTimeoutSeconds.")
+    await (await scope.link.driver(scope.site)).delete_image(label)
+    if label not in scope.link.failed_captures:
+        await _give_up(scope, "The provider failed, or did not finish within bootTimeoutSeconds.")
 
 
 async def tidy(site: Site, link: Link, keep: set[str], hosts: Store) -> list[Image]:
@@ -120,25 +126,27 @@ def _capturing(found: Sequence[Record]) -> set[str]:
     return {record.recipe for record in found if record.stage is Stage.CAPTURING}
 
 
-async def _request(case: InstanceScope) -> bool:
+async def _request(scope: InstanceScope) -> bool:
     """Return whether an image may come of it."""
-    case.link.failed_captures.pop(case.record.recipe, None)
+    scope.link.failed_captures.pop(scope.record.recipe, None)
     try:
-        async with case.link.changing(case.site, case.instance.id) as driver:
-            await driver.capture(case.instance.id, case.record.recipe)
+        async with scope.link.changing(scope.site, scope.instance.id) as driver:
+            await driver.capture(scope.instance.id, scope.record.recipe)
     except DriverError as error:
-        await _give_up(case, str(error))
+        await _give_up(scope, str(error))
         if error.reason not in (interface.UNREACHABLE, interface.FAILED):
             return False
-    case.memory.captured_at = time.monotonic()
+    scope.memory.captured_at = time.monotonic()
     return True
 
 
-async def _listed(case: InstanceScope, label: str) -> Image | None:
-    images = await (await case.link.driver(case.site)).images()
+async def _listed(scope: InstanceScope, label: str) -> Image | None:
+    images = await (await scope.link.driver(scope.site)).images()
     return next((image for image in images if image.label == label), None)
 
 
-async def _give_up(case: InstanceScope, cause: str) -> None:
-    case.link.failed_captures[case.record.recipe] = time.monotonic(), cause
-    await case.owner.event(case.host, "CaptureFailed", f"No golden image: {cause}", warning=True)
+async def _give_up(scope: InstanceScope, cause: str) -> None:
+    scope.link.failed_captures[scope.record.recipe] = time.monotonic(), cause
+    await scope.reconciler.event(
+        scope.host, "CaptureFailed", f"No golden image: {cause}", warning=True
+    )

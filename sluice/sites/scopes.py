@@ -4,7 +4,7 @@ import dataclasses
 import time
 
 from sluice.core import clock
-from sluice.core.control.reconciling import Problem, Reconciler
+from sluice.core.control.reconciling import Problem, Reconciler, Waiting
 from sluice.core.resources.drivers import Driver
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.instances import Instance, InstanceState, InstanceStatus, Record, Stage
@@ -12,7 +12,7 @@ from sluice.core.resources.kinds import Json
 from sluice.core.resources.sites import Machines, Site
 from sluice.sites import places
 from sluice.sites.consoles import Consoles
-from sluice.sites.drivers.interface import Guest
+from sluice.sites.drivers.interface import DriverError, Guest
 from sluice.sites.hypervisors import Hypervisors
 from sluice.sites.links import Link, Listing
 
@@ -35,7 +35,7 @@ class Memory:
 class InstanceScope:
     host: Host
     site: Site
-    owner: Reconciler[Host]
+    reconciler: Reconciler[Host]
     link: Link
     hypervisors: Hypervisors
     consoles: Consoles
@@ -73,7 +73,9 @@ class InstanceScope:
     async def write(self, spec: Json) -> None:
         """These fields have no other writer, so a status write must not undo a slow step."""
         patch = {"metadata": {"uid": self.host.metadata.uid}, "spec": spec}
-        fresh = Host.model_validate(await self.owner.api.patch(Host.KIND, self.host.key, patch))
+        fresh = Host.model_validate(
+            await self.reconciler.api.patch(Host.KIND, self.host.key, patch)
+        )
         self.host.metadata, self.host.spec = fresh.metadata, fresh.spec
 
     async def enter(self, stage: Stage) -> None:
@@ -113,9 +115,15 @@ class InstanceScope:
         dark = self.hypervisors.dark(self.site)
         return next((n for n in dark if places.of(self.driver, n) == self.record.place), None)
 
-    def twin(self) -> Host | None:
+    async def wake_hypervisor(self, name: str) -> Waiting:
+        if await self.hypervisors.wake(self.site, [name]):
+            return Waiting("WakingHypervisor", f"Hypervisor {name} is being switched on.", retry=3)
+        message = f"Hypervisor {name} is set aside, paused or in use. See its Host."
+        return Problem("HypervisorUnavailable", message, retry=3 * RETRY_SECONDS)
+
+    def duplicate(self) -> Host | None:
         """Another Host that has this one's machine, as a copy would."""
-        for body in self.owner.store.all():
+        for body in self.reconciler.store.all():
             other = body["spec"].get("instance", {})
             same = other.get("id") == self.instance.id
             owned = other.get("record", {}).get("owner") == self.site.spec.owner_id
@@ -134,6 +142,10 @@ def stranded(host: Host) -> Problem:
         "remove spec.instance.record.place from this Host.",
         retry=6 * RETRY_SECONDS,
     )
+
+
+def problem(error: DriverError, retry: float = RETRY_SECONDS) -> Problem:
+    return Problem(error.reason, str(error), retry=retry)
 
 
 def pause(elapsed: float) -> float:

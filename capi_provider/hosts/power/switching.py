@@ -1,25 +1,22 @@
-"""Takes a Host from Available through PoweringOff, Off and PoweringOn, and back.
-
-All that a step depends on is in the Host's status, so a new manager goes on where the last one
-stopped. A claim and the first step are both written with a version check, so only one can happen.
-"""
+"""The switch of a machine with a BMC or Wake-on-LAN, which shuts down by SSH."""
 
 import contextlib
 import dataclasses
 import functools
 import time
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
 
+from capi_provider.hosts import phases
 from capi_provider.hosts.power.bmcs import BmcReading, Bmcs
 from capi_provider.hosts.power.drivers import Command, Endpoint, PowerError
+from capi_provider.hosts.power.interface import Switch
 from capi_provider.hosts.power.shells import UNREACHABLE, Presence, Shells
 from capi_provider.hosts.power.wake_on_lan import WakeOnLan
+from capi_provider.hosts.results import Go, Result
 from sluice.core import clock, names
 from sluice.core.control.reconciling import Problem, Reconciler, Waiting
 from sluice.core.remote.logins import SshError
 from sluice.core.resources.hosts import Host, HostPhase
-from sluice.core.resources.kinds import Key
 from sluice.core.resources.power import CONDITION, Power, PowerState, PowerStatus
 
 # Between looks at a BMC that is not being switched, and at one that has failed.
@@ -33,7 +30,7 @@ _PLANNED_BOOTS = 16
 
 
 @dataclasses.dataclass
-class _Memory:
+class Memory:
     """What it does no harm to lose."""
 
     # The settings with which the BMC was last looked at, and when it is due again.
@@ -42,179 +39,185 @@ class _Memory:
     # This process has seen the attempt to boot under way, so its time can be measured.
     watching: bool = False
 
+    def clear(self) -> None:
+        self.looked_with, self.look_due, self.watching = None, 0, False
 
-class Switch:
+
+class BmcSwitch(Switch):
+    CONDITION = CONDITION
+    STAYS_ON = "The Host stays on"
+
     def __init__(
         self,
-        owner: Reconciler[Host],
+        reconciler: Reconciler[Host],
+        host: Host,
         bmcs: Bmcs,
         shells: Shells,
         guests_on: Callable[[Host], Awaitable[str | None]],
+        memory: Memory,
     ) -> None:
-        """`guests_on` says why a hypervisor must stay on, if it must."""
-        self._guests_on = guests_on
-        self._owner = owner
+        super().__init__(reconciler, host)
         self._bmcs = bmcs
         self._shells = shells
-        self._memories: dict[Key, _Memory] = {}
+        self._guests_on = guests_on
+        self._memory = memory
+        # What the BMC of a Host that is Off has shown, and the boot that has passed its check.
+        self._reading: BmcReading | None = None
+        self._boot = ""
 
-    def forget(self, key: Key) -> None:
-        self._memories.pop(key, None)
-        self._bmcs.forget(key)
+    @property
+    def _power(self) -> Power:
+        assert self.host.spec.power
+        return self.host.spec.power
 
-    async def while_down(self, host: Host) -> None:
-        """Raise Waiting, unless the machine is up, or is no longer ours to switch."""
-        power, status = host.spec.power, host.status.power
-        retry = names.BOOT_RETRY_ANNOTATION in host.metadata.annotations
-        if retry and host.status.phase is not HostPhase.SET_ASIDE:
-            unmark = {"annotations": {names.BOOT_RETRY_ANNOTATION: None}}
-            await self._owner.update(host, {"metadata": unmark})
-        if power is None:
+    @property
+    def _status(self) -> PowerStatus:
+        assert self.host.status.power
+        return self.host.status.power
+
+    async def look(self) -> Go | None:
+        host = self.host
+        if host.spec.power is None:
             host.status.power = None
             host.status.conditions = [c for c in host.status.conditions if c.type != CONDITION]
-            self.forget(host.key)
-        if power is None or status is None or not host.down:
-            return
-        step = {
-            HostPhase.POWERING_OFF: self._powering_off,
-            HostPhase.OFF: self._off,
-            HostPhase.POWERING_ON: self._powering_on,
-        }.get(host.status.phase or HostPhase.SET_ASIDE, self._set_aside)
-        await step(host, power, status)
-        status.attempts, status.switched_at, status.shutdown_accepted = 0, None, None
-        self._memories.pop(host.key, None)
-        _see(host, PowerState.ON)
+            self._memory.clear()
+            self._bmcs.forget(host.key)
+        if host.status.power is None:
+            return Go(HostPhase.UNAVAILABLE) if host.down else None
+        if host.status.phase is not HostPhase.OFF:
+            return None
+        self._reading = await self._read()
+        if not (self._reading and self._reading.on):
+            return None
+        self._status.shutdown_accepted = None
+        if (await self._shells.look(host)).dark:
+            return None
+        if not self.wanted:
+            await self.reconciler.update(host, {"spec": host.wish(online=True)})
+            await self.event("PoweredOn", "Someone has switched it on.")
+        return self._arrive_up()
 
-    async def while_up(self, host: Host, boot: str) -> float:
-        """For a Host that has passed its check. Return the seconds until the next look."""
-        if host.spec.power is None:
-            return _ROUTINE_SECONDS
-        status, memory = _see(host, PowerState.ON), self._memory(host)
-        if _is_wanted(host):
-            return await self._stay_on(host, host.spec.power, memory)
-        if cause := await self._guests_on(host):
-            memory.look_due = 0
-            host.set_condition(CONDITION, False, "HasGuests", f"The Host stays on: {cause}")
-            return _FAILED_SECONDS
-        # A machine that could not be woken is better left on.
-        if not await self._can_wake(host, host.spec.power):
-            return _FAILED_SECONDS
-        boots = [*(item for item in status.planned_boots if item != boot), boot][-_PLANNED_BOOTS:]
-        await self._enter(host, HostPhase.POWERING_OFF, planned_boots=boots)
-        await self._owner.event(host, "PoweringOff", "Verified free, so it is being shut down.")
-        raise Waiting("PoweringOff", "The Host is shutting down.", retry=0)
+    async def after_check(self, boot: str) -> Result | None:
+        if self.host.spec.power is None:
+            return None
+        _see(self.host, PowerState.ON)
+        self._boot = boot
+        return await self.follow_wish()
 
-    async def while_unusable(self, host: Host, trouble: Waiting) -> None:
-        """For a Host that has failed its check. It may be found off, but is never switched off."""
+    async def after_failed_check(self, problem: Problem) -> Go | None:
+        host, memory = self.host, self._memory
         if host.spec.power is None or host.spec.claim:
-            return
+            return None
         # One that goes dark by itself may have someone's hands in it, so it is not woken.
         if host.online and host.status.power:
-            return
-        memory, settings = self._memory(host), (host.spec.power, trouble.reason)
+            return None
+        settings = (host.spec.power, problem.reason)
         if memory.looked_with == settings and time.monotonic() < memory.look_due:
-            return
+            return None
         memory.looked_with, memory.look_due = settings, time.monotonic() + _FAILED_SECONDS
-        if trouble.reason == UNREACHABLE:
+        if problem.reason == UNREACHABLE:
             try:
                 reading = await self._bmcs.look(host)
             except PowerError as error:
-                await self._complain(host, error.reason, str(error))
-                return
+                await self.report(_problem(error))
+                return None
             if reading.on is False or (reading.on is None and not host.online):
                 _describe(host, reading)
-                await self._arrive_off(host)
+                return await self._arrive_off()
         if not host.online:
             message = "The Host stays on, as it cannot be verified free. See the condition Ready."
-            await self._complain(host, "NotVerifiedFree", message)
+            await self.report(Problem("NotVerifiedFree", message))
+        return None
 
-    async def _stay_on(self, host: Host, power: Power, memory: _Memory) -> float:
+    async def stay_on(self) -> None:
+        power, memory = self._power, self._memory
         if not power.online:
             memory.look_due = 0
-            cause = "Claimed" if host.spec.claim else "Moving"
-            message = f"The Host stays on while it is {cause.lower()}."
-            host.set_condition(CONDITION, False, cause, message)
-            return _ROUTINE_SECONDS
+            return
         if memory.looked_with != power or memory.look_due <= time.monotonic():
             # A slow BMC must not keep the Host from being claimed.
-            await self._owner.publish(host)
-            pause = _ROUTINE_SECONDS if await self._look(host) else _ROUTINE_SECONDS / 5
+            await self.reconciler.publish(self.host)
+            pause = _ROUTINE_SECONDS if await self._read() else _ROUTINE_SECONDS / 5
             memory.looked_with, memory.look_due = power, time.monotonic() + pause
-        return memory.look_due - time.monotonic()
+        self.due = memory.look_due - time.monotonic()
 
-    async def _can_wake(self, host: Host, power: Power) -> bool:
+    async def objection(self) -> Waiting | None:
+        if cause := await self._guests_on(self.host):
+            self._memory.look_due = 0
+            return Waiting("HasGuests", f"The Host stays on: {cause}", retry=_FAILED_SECONDS)
+        # A machine that could not be woken is better left on.
         try:
-            reading = await self._bmcs.look(host)
+            reading = await self._bmcs.look(self.host)
             if reading.on is None:
-                card = WakeOnLan(Endpoint(power.address))
-                await card.rehearse(functools.partial(self._shells.run, host))
+                card = WakeOnLan(Endpoint(self._power.address))
+                await card.rehearse(functools.partial(self._shells.run, self.host))
         except PowerError as error:
-            await self._complain(host, error.reason, str(error))
-            return False
-        _describe(host, reading)
-        return True
+            return _problem(error)
+        _describe(self.host, reading)
+        return None
 
-    async def _powering_off(self, host: Host, power: Power, status: PowerStatus) -> None:
+    async def switch_off(self) -> Waiting:
+        boots = [*(item for item in self._status.planned_boots if item != self._boot), self._boot]
+        await self._begin(HostPhase.POWERING_OFF, planned_boots=boots[-_PLANNED_BOOTS:])
+        await self.event("PoweringOff", "Verified free, so it is being shut down.")
+        return Waiting("PoweringOff", "The Host is shutting down.", retry=0)
+
+    async def await_off(self) -> Result:
+        host, power, status = self.host, self._power, self._status
         elapsed = _elapsed(status)
         if not (status.shutdown_accepted or host.spec.claim) and await self._shells.answers(host):
             # With no answer, it is not known whether the request arrived. Asking twice is safe.
             with contextlib.suppress(SshError):
                 request = {"action": "poweroff"}
                 if refusal := await self._shells.ask(host, request):
-                    await self._complain(host, "ShutdownRefused", f"The Host stays on: {refusal}.")
-                    host.status.phase = HostPhase.UNAVAILABLE
-                    raise Waiting("ShutdownRefused", f"{refusal}.", retry=_FAILED_SECONDS)
+                    await self.report(Problem("ShutdownRefused", f"The Host stays on: {refusal}."))
+                    wait = Waiting("ShutdownRefused", f"{refusal}.", retry=_FAILED_SECONDS)
+                    return Go(HostPhase.UNAVAILABLE, wait)
                 status.shutdown_accepted = True
-        reading = await self._look(host)
+        reading = await self._read()
         on = reading.on if reading else True
         if on is False or (on is None and not await self._shells.answers(host)):
-            await self._arrive_off(host)
+            return await self._arrive_off()
         if elapsed < power.shutdown_timeout_seconds:
             pause = min(2 * _pause(elapsed), power.shutdown_timeout_seconds - elapsed)
-            raise Waiting("PoweringOff", "The Host is shutting down.", retry=pause)
+            return Waiting("PoweringOff", "The Host is shutting down.", retry=pause)
         presence = await self._shells.look(host)
         # Only the boot that was verified free is ever ended by force.
         same = presence.free and _is_ending(presence, status)
         if presence.boot and (host.spec.claim or not same):
-            return
-        cause = _objection(host, status, reading, presence, power.shutdown_timeout_seconds)
+            return self._arrive_up()
+        cause = _why_not_force(host, status, reading, presence, power.shutdown_timeout_seconds)
         if cause is None:
-            await self._enter(host, HostPhase.POWERING_OFF)
-            await self._force(host, Command.CUT, "The shutdown is overdue, so the power was cut.")
-            raise Waiting("PoweringOff", "The Host is shutting down.", retry=0)
-        if _is_wanted(host):
-            await self._give_up(host, "It did not finish shutting down")
+            await self._begin(HostPhase.POWERING_OFF)
+            await self._force(Command.CUT, "The shutdown is overdue, so the power was cut.")
+            return Waiting("PoweringOff", "The Host is shutting down.", retry=0)
+        if self.wanted:
+            return self._give_up("It did not finish shutting down")
         message = f"The Host has not gone off, and is not forced to: {cause}. Look at its console."
-        raise Problem("ShutdownStuck", message, retry=min(elapsed, _FAILED_SECONDS))
+        return Problem("ShutdownStuck", message, retry=min(elapsed, _FAILED_SECONDS))
 
-    async def _off(self, host: Host, power: Power, status: PowerStatus) -> None:
-        reading = await self._look(host)
-        if reading and reading.on:
-            status.shutdown_accepted = None
-        if reading and reading.on and not (await self._shells.look(host)).dark:
-            if not _is_wanted(host):
-                await self._owner.update(host, {"spec": host.wish(online=True)})
-                await self._owner.event(host, "PoweredOn", "Someone has switched it on.")
-            return
-        if not _is_wanted(host):
-            raise _resting(_ROUTINE_SECONDS if reading else _FAILED_SECONDS)
-        if reading and reading.on:
+    async def stay_off(self) -> Waiting:
+        return _off(_ROUTINE_SECONDS if self._reading else _FAILED_SECONDS)
+
+    async def switch_on(self) -> Waiting:
+        if self._reading and self._reading.on:
             # Someone else has switched it on, for who knows what. It gets one wait, and no cycle.
-            _see(host, PowerState.ON)
-            await self._attempt(host, power.boot_attempts, "It has power already.")
-        await self._attempt(host, 1, "Switching it on.")
+            _see(self.host, PowerState.ON)
+            return await self._attempt(self._power.boot_attempts, "It has power already.")
+        return await self._attempt(1, "Switching it on.")
 
-    async def _powering_on(self, host: Host, power: Power, status: PowerStatus) -> None:
-        memory, elapsed = self._memory(host), _elapsed(status)
+    async def await_on(self) -> Result:
+        host, power, status = self.host, self._power, self._status
+        memory, elapsed = self._memory, _elapsed(status)
         presence = await self._shells.look(host)
         if presence.boot and not _is_ending(presence, status):
             if memory.watching:
                 status.boot_seconds = round(_elapsed(status), 1)
-            await self._owner.event(host, "PoweredOn", "The Host is up.")
-            return
+            await self.event("PoweredOn", "The Host is up.")
+            return self._arrive_up()
         memory.watching, limit = True, power.boot_timeout_seconds
         if presence.dark and status.state is PowerState.OFF:
-            reading = await self._look(host, switch_on=True)
+            reading = await self._read(switch_on=True)
             if reading and reading.on:
                 _see(host, PowerState.ON)
             elif reading is None or reading.on is False:
@@ -223,104 +226,96 @@ class Switch:
             # Logins may be refused until the boot is complete, and many refusals earn a ban.
             pause = _pause(elapsed) if presence.dark else max(1, elapsed / 3)
             message = f"The Host is booting, in attempt {status.attempts} of {power.boot_attempts}."
-            raise Waiting("PoweringOn", message, retry=min(pause, limit - elapsed))
+            return Waiting("PoweringOn", message, retry=min(pause, limit - elapsed))
         if not presence.dark:
-            return
+            return self._arrive_up()
         if status.attempts >= power.boot_attempts:
-            await self._give_up(host, f"It did not boot in {power.boot_attempts} attempts")
-        reading = await self._look(host)
-        objection = _objection(host, status, reading, presence, power.boot_timeout_seconds)
+            return self._give_up(f"It did not boot in {power.boot_attempts} attempts")
+        reading = await self._read()
+        objection = _why_not_force(host, status, reading, presence, power.boot_timeout_seconds)
         if objection and reading and reading.on:
             # The next attempt's fresh deadline must not make old knowledge look new.
             status.shutdown_accepted = None
-        await self._boot_again(host, status.attempts + 1, reading, objection)
+        return await self._boot_again(status.attempts + 1, reading, objection)
 
-    async def _set_aside(self, host: Host, power: Power, status: PowerStatus) -> None:
+    async def recover(self) -> Result:
+        host, status = self.host, self._status
         presence = await self._shells.look(host)
         retry = names.BOOT_RETRY_ANNOTATION in host.metadata.annotations
         if not presence.dark and (retry or not _is_ending(presence, status)):
-            return
+            return self._arrive_up()
         if retry:
             self._bmcs.forget(host.key)
-            reading = await self._look(host)
-            await self._boot_again(host, 1, reading, _doubt(host, reading))
+            reading = await self._read()
+            return await self._boot_again(1, reading, _doubt(host, reading))
         ready = host.status.condition("Ready")
         if ready is None or ready.reason != "SetAside":
-            await self._give_up(host, "It did not boot")
-        raise Problem(ready.reason, ready.message, retry=3 * _FAILED_SECONDS)
+            return self._give_up("It did not boot")
+        return Problem(ready.reason, ready.message, retry=3 * _FAILED_SECONDS)
 
     async def _boot_again(
-        self, host: Host, attempt: int, reading: BmcReading | None, objection: str | None
-    ) -> NoReturn:
+        self, attempt: int, reading: BmcReading | None, objection: str | None
+    ) -> Waiting:
         if not reading or not reading.on:
-            _see(host, PowerState.OFF)
-            await self._attempt(host, attempt, "Switching it on again.")
-        _see(host, PowerState.ON)
+            _see(self.host, PowerState.OFF)
+            return await self._attempt(attempt, "Switching it on again.")
+        _see(self.host, PowerState.ON)
         if objection:
-            await self._attempt(host, attempt, f"Waiting on, with no power cycle: {objection}.")
+            return await self._attempt(attempt, f"Waiting on, with no power cycle: {objection}.")
         # Counted first, so that a manager that keeps dying cannot cycle it without end.
-        await self._enter(host, HostPhase.POWERING_ON, attempts=attempt)
-        await self._force(host, Command.CYCLE, "The Host did not boot, so its power was cycled.")
-        raise Waiting("PoweringOn", "The Host is booting.", retry=0)
+        await self._begin(HostPhase.POWERING_ON, attempts=attempt)
+        await self._force(Command.CYCLE, "The Host did not boot, so its power was cycled.")
+        return Waiting("PoweringOn", "The Host is booting.", retry=0)
 
-    async def _attempt(self, host: Host, attempt: int, message: str) -> NoReturn:
-        await self._enter(host, HostPhase.POWERING_ON, attempts=attempt)
-        await self._owner.event(host, "PoweringOn", message)
-        raise Waiting("PoweringOn", "The Host is booting.", retry=0)
+    async def _attempt(self, attempt: int, message: str) -> Waiting:
+        await self._begin(HostPhase.POWERING_ON, attempts=attempt)
+        await self.event("PoweringOn", message)
+        return Waiting("PoweringOn", "The Host is booting.", retry=0)
 
-    async def _arrive_off(self, host: Host) -> NoReturn:
-        _see(host, PowerState.OFF).switched_at = None
-        host.status.phase = HostPhase.OFF
-        await self._owner.event(host, "PoweredOff", "The Host is off.")
-        raise _resting(0 if _is_wanted(host) else _ROUTINE_SECONDS)
+    def _arrive_up(self) -> Go:
+        status = _see(self.host, PowerState.ON)
+        status.attempts, status.switched_at, status.shutdown_accepted = 0, None, None
+        self._memory.clear()
+        return Go(HostPhase.UNAVAILABLE)
 
-    async def _give_up(self, host: Host, cause: str) -> NoReturn:
-        host.status.phase = HostPhase.SET_ASIDE
-        bmc = host.status.condition(CONDITION)
+    async def _arrive_off(self) -> Go:
+        _see(self.host, PowerState.OFF).switched_at = None
+        await self.event("PoweredOff", "The Host is off.")
+        return Go(HostPhase.OFF, _off(0 if self.wanted else _ROUTINE_SECONDS))
+
+    def _give_up(self, cause: str) -> Go:
+        bmc = self.host.status.condition(CONDITION)
         detail = f" {bmc.message}" if bmc and bmc.status == "False" else ""
-        remedy = f"Mend it, then run `sluice host retry {host.key.name}`."
-        raise Problem("SetAside", f"{cause}.{detail} {remedy}", retry=3 * _FAILED_SECONDS)
+        message = f"{cause}.{detail} Mend it, then run `sluice host retry {self.host.key.name}`."
+        return Go(HostPhase.SET_ASIDE, Problem("SetAside", message, retry=3 * _FAILED_SECONDS))
 
-    async def _enter(self, host: Host, phase: HostPhase, **fields: object) -> None:
-        """Begin a step, provided that nobody has claimed or changed the Host since it was read."""
-        assert host.status.power is not None
-        fields = {"switched_at": clock.now_micro(), **fields}
-        power = host.status.power.model_copy(update=fields)
-        version = {"resourceVersion": host.metadata.resource_version}
-        patch = {"metadata": version, "status": {"phase": phase, "power": power.to_json()}}
-        written = await self._owner.api.patch(Host.KIND, host.key, patch, subresource="status")
-        host.metadata.resource_version = written["metadata"]["resourceVersion"]
-        host.status.phase, host.status.power = phase, power
+    async def _begin(self, phase: HostPhase, **fields: object) -> None:
+        power = self._status.model_copy(update={"switched_at": clock.now_micro(), **fields})
+        await phases.begin(self.reconciler.api, self.host, phase, power=power.to_json())
+        self.host.status.power = power
 
-    async def _look(self, host: Host, *, switch_on: bool = False) -> BmcReading | None:
+    async def _read(self, *, switch_on: bool = False) -> BmcReading | None:
         """None if the BMC cannot be used, which the condition then explains."""
         try:
-            reading = await (self._bmcs.switch_on if switch_on else self._bmcs.look)(host)
+            reading = await (self._bmcs.switch_on if switch_on else self._bmcs.look)(self.host)
         except PowerError as error:
-            await self._complain(host, error.reason, str(error))
+            await self.report(_problem(error))
             return None
-        _describe(host, reading)
+        _describe(self.host, reading)
         return reading
 
-    async def _force(self, host: Host, command: Command, message: str) -> None:
+    async def _force(self, command: Command, message: str) -> None:
         try:
-            reading = await self._bmcs.force(host, command)
+            reading = await self._bmcs.force(self.host, command)
         except PowerError as error:
-            await self._complain(host, error.reason, str(error))
+            await self.report(_problem(error))
         else:
             if reading.on and not reading.doubt:
-                await self._owner.event(host, "PowerForced", message, warning=True)
-
-    async def _complain(self, host: Host, reason: str, message: str) -> None:
-        if host.set_condition(CONDITION, False, reason, message):
-            await self._owner.event(host, reason, message, warning=True)
-
-    def _memory(self, host: Host) -> _Memory:
-        return self._memories.setdefault(host.key, _Memory())
+                await self.event("PowerForced", message, warning=True)
 
 
-def _is_wanted(host: Host) -> bool:
-    return bool(host.online or host.spec.claim or host.spec.move)
+def _problem(error: PowerError) -> Problem:
+    return Problem(error.reason, str(error), retry=_FAILED_SECONDS)
 
 
 def _is_ending(presence: Presence, status: PowerStatus) -> bool:
@@ -335,7 +330,7 @@ def _doubt(host: Host, reading: BmcReading | None) -> str | None:
     return reading.doubt if reading else "its BMC cannot be used"
 
 
-def _objection(
+def _why_not_force(
     host: Host, status: PowerStatus, reading: BmcReading | None, presence: Presence, limit: float
 ) -> str | None:
     """Why Sluice may not do so by itself. Silence alone never shows that a machine is free."""
@@ -363,7 +358,7 @@ def _see(host: Host, state: PowerState) -> PowerStatus:
     return status
 
 
-def _resting(seconds: float) -> Waiting:
+def _off(seconds: float) -> Waiting:
     return Waiting("Off", "The Host is switched off.", retry=seconds)
 
 

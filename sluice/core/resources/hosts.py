@@ -141,6 +141,15 @@ class HostPhase(enum.StrEnum):
 DOWN = (HostPhase.POWERING_OFF, HostPhase.OFF, HostPhase.POWERING_ON, HostPhase.SET_ASIDE)
 
 
+class PhaseTimes(base.Model):
+    phase: HostPhase
+    """A phase that the Host has been in."""
+    start: base.Time
+    """When the Host last entered it."""
+    end: base.Time | None = None
+    """When the Host left it."""
+
+
 class Facts(base.Model):
     hostname: str
     """The machine's own short name, which Slurm uses."""
@@ -214,6 +223,8 @@ class HostStatus(base.Status):
     """The move that is under way, or else the last one."""
     phase: HostPhase | None = None
     """Where the Host is in its life cycle. Only an Available Host can be claimed."""
+    phase_times: Annotated[list[PhaseTimes], Field(max_length=len(HostPhase))] | None = None
+    """The last stay in each phase, oldest first."""
     facts: Facts | None = None
     """What the last successful check found."""
     profile: Profile | None = None

@@ -3,11 +3,12 @@
 import base64
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 import uuid
 
-from capi_provider.hosts import reconciler
+from capi_provider.hosts import phases, reconciler
 from capi_provider.hosts.power import bmcs, shells, wake_on_lan
 from capi_provider.hosts.power.drivers import Command, Reading
 from sluice.core import clock
@@ -17,6 +18,8 @@ from sluice.core.remote import ssh
 from sluice.core.remote.logins import SshError
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
+from sluice.sites.instances import Instances
+from sluice.sites.links import Links
 from tests.support import merged
 from tests.unit import builders
 from tests.unit.fake_api import FakeApi
@@ -28,6 +31,15 @@ _boots = map(str, itertools.count())
 
 class Crash(BaseException):
     """The manager dies."""
+
+
+def forbid_unforeseen_transitions(monkeypatch):
+    """A real manager only logs them."""
+
+    def fail(message, *arguments):
+        raise AssertionError(message % arguments)
+
+    monkeypatch.setattr(phases.log, "warning", fail)
 
 
 @dataclasses.dataclass
@@ -48,6 +60,8 @@ class FakeMachine:
     refuses_login: bool = False
     drops_requests: bool = False
     claim: str | None = None
+    # Cleaning cannot remove all that the claim has left.
+    dirty: bool = False
     # Another cluster's.
     schedulers: tuple = ()
     log: list = dataclasses.field(default_factory=list)
@@ -58,6 +72,14 @@ class FakeMachine:
             self.stopping = self.hangs
         elif self.on and not self.up and self.boots:
             self.up, self.boot = True, next(_boots)
+
+    def clean(self, force):
+        if self.busy:
+            return {"state": "busy", "cause": "Jobs run"}
+        if self.dirty and not force:
+            return {"state": "dirty", "residue": ["a mount"]}
+        self.claim = None
+        return {"state": "clean"}
 
     def command(self, command):
         self.log.append(command)
@@ -78,6 +100,7 @@ class FakeRack:
             self.machines[name] = FakeMachine(name, str(uuid.uuid5(uuid.NAMESPACE_DNS, name)))
             host = builders.host(name, hostKey=_HOST_KEY, power={"address": f"redfish://{name}"})
             self.api.put("hosts", host.to_json() | {"status": {}})
+        forbid_unforeseen_transitions(monkeypatch)
         monkeypatch.setattr(ssh, "check", self._check)
         monkeypatch.setattr(shells.Shells, "answers", self._answers)
         monkeypatch.setattr(shells.Shells, "run", self._run, raising=False)
@@ -88,8 +111,9 @@ class FakeRack:
     def restart(self):
         self.runtime = Runtime(self.api, Scope())
         self.bmcs, self.shells = bmcs.Bmcs(self.runtime), shells.Shells(self.api, self)
+        instances = functools.partial(Instances, Links(self.runtime), self.shells)
         self.reconciler = reconciler.HostReconciler(
-            self.runtime, self, None, self.bmcs, self.shells
+            self.runtime, self, None, self.bmcs, self.shells, instances
         )
         self.reconciler.queue.add = lambda key: None
         for name in self.machines:
@@ -118,7 +142,7 @@ class FakeRack:
             self.change(name, status={"power": {"switchedAt": began}})
 
     async def reconcile(self, name="a"):
-        self.reconciler._checks.clear()
+        self.reconciler._checker._checks.clear()
         try:
             with contextlib.suppress(Conflict):
                 await self.reconciler._run(Key("default", name))
@@ -139,6 +163,8 @@ class FakeRack:
         machine = self._reach(target.address)
         if machine.drops_requests:
             raise SshError("AgentFailed", "Ansible failed.")
+        if request["action"] == "clean":
+            return machine.clean(request["force"])
         if request["action"] == "may-reboot":
             return {"error": ", ".join(machine.schedulers)}
         if machine.busy and request["action"] == "poweroff":

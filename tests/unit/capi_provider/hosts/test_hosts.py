@@ -2,7 +2,7 @@
 
 import pytest
 
-from capi_provider.hosts import reconciler
+from capi_provider.hosts import checking
 from capi_provider.infrastructure import machines
 from sluice.core.resources.infrastructure import SluiceMachine
 from tests.unit import builders
@@ -22,7 +22,7 @@ def ready(rack):
 
 
 async def test_the_manager_neither_switches_off_nor_cleans_its_own_machine(rack, monkeypatch):
-    monkeypatch.setattr(reconciler, "_own_boot", lambda: rack.machines["a"].boot)
+    monkeypatch.setattr(checking, "own_boot", lambda: rack.machines["a"].boot)
     rack.power(online=False)
     assert await rack.settle() == "Unavailable" and ready(rack).reason == "InUse"
     rack.change(spec={"claim": {**CLAIM, "released": True}})

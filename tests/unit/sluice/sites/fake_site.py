@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 
@@ -25,10 +26,16 @@ from sluice.core.resources.sites import Site
 from sluice.sites import consoles, links
 from sluice.sites.drivers import interface
 from sluice.sites.drivers.interface import DriverError, Guest, Image
+from sluice.sites.instances import Instances
 from sluice.sites.reconciler import SiteReconciler
 from tests.support import merged
 from tests.unit import builders
-from tests.unit.capi_provider.hosts.fake_rack import Crash, FakeBmc, FakeMachine
+from tests.unit.capi_provider.hosts.fake_rack import (
+    Crash,
+    FakeBmc,
+    FakeMachine,
+    forbid_unforeseen_transitions,
+)
 from tests.unit.fake_api import FakeApi
 
 CLOUD = {"ec2": {"region": "here"}}
@@ -228,6 +235,7 @@ class FakeSite:
         monkeypatch.setattr(time, "monotonic", lambda: steady() + self.offset)
         monkeypatch.setattr(links, "SOONEST_SECONDS", 0)
         monkeypatch.setattr(links, "connect", lambda *given: FakeDriver(self.provider, *given))
+        forbid_unforeseen_transitions(monkeypatch)
         monkeypatch.setattr(ssh, "check", self._check)
         monkeypatch.setattr(consoles, "run", self._run)
         monkeypatch.setattr(shells.Shells, "answers", self._answers)
@@ -238,9 +246,10 @@ class FakeSite:
         self.runtime = Runtime(self.api, Scope())
         shared, logins = links.Links(self.runtime), shells.Shells(self.api, self)
         boards = bmcs.Bmcs(self.runtime)
+        instances = functools.partial(Instances, shared, logins)
         self.reconcilers = {
             "sites": SiteReconciler(self.runtime, shared),
-            "hosts": HostReconciler(self.runtime, self, None, boards, logins, shared),
+            "hosts": HostReconciler(self.runtime, self, None, boards, logins, instances),
         }
         for reconciler in self.reconcilers.values():
             reconciler.queue.add = lambda key: None
@@ -312,7 +321,7 @@ class FakeSite:
 
     async def reconcile(self, name="h", plural="hosts"):
         self.watch()
-        self.reconcilers["hosts"]._checks.clear()
+        self.reconcilers["hosts"]._checker._checks.clear()
         try:
             with contextlib.suppress(ApiError):
                 await self.reconcilers[plural]._run(Key("default", name))
