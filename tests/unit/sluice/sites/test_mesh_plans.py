@@ -1,20 +1,13 @@
 """Who gets a tunnel to whom, and what a host makes of a plan with gaps."""
 
-import base64
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sluice.agent.mesh import records
-from sluice.core import names
-from sluice.core.resources.meshes import MeshStatus
 from sluice.core.resources.sites import Site
 from sluice.sites.mesh import planning
-from tests.unit import builders
-
-# Only planned with, and never contacted. The ranges for examples do not count as public.
-PUBLIC = ("11.0.0.1", "11.0.0.2")
+from tests.unit.sluice.sites.mesh_members import PUBLIC, key, member
 
 
 def sites(**specs):
@@ -25,20 +18,6 @@ def sites(**specs):
 SITES = sites(
     room={}, annex={}, cloud={"wireguard": {}}, far={"wireguard": {"port": 7, "mtu": 1300}}
 )
-
-
-def key(number):
-    return base64.b64encode(bytes([number]) * 32).decode()
-
-
-def member(number, site, *, cluster="hpc", keyed=True, address=None, endpoint=None, **claim):
-    claim = {"id": f"claim{number:03}", "machine": f"m{number}", "cluster": cluster, **claim}
-    annotations = {} if endpoint is None else {names.WIREGUARD_ENDPOINT_ANNOTATION: endpoint}
-    host = builders.host(f"h{number}", "Claimed", annotations=annotations, site=site, claim=claim)
-    host.status.facts.addresses = [address or f"10.0.0.{number}"]
-    if keyed:
-        host.status.mesh = MeshStatus(claim_id=claim["id"], public_key=key(number))
-    return host
 
 
 def peers_of(host, hosts, sites=SITES):

@@ -13,7 +13,7 @@ from sluice.core.resources.sites import Site
 from sluice.sites.mesh.gate import Gate
 from sluice.sites.mesh.tunnels import Tunnels
 from tests.unit.fake_api import FakeApi
-from tests.unit.sluice.sites.test_mesh_plans import PUBLIC, key, member
+from tests.unit.sluice.sites.mesh_members import PUBLIC, key, member
 
 
 class FakeHosts:
