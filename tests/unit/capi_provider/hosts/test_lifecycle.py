@@ -74,9 +74,11 @@ class Metal:
 
     def work(self, busy):
         self.machine.busy = busy
+        # Every job leaves something that cleaning cannot remove, until the machine is mended.
+        self.machine.dirty |= busy
 
     def fault(self, chance):
-        fault = chance.choice(["hangs", "refuses_login", "drops_requests", "dirty"])
+        fault = chance.choice(["hangs", "refuses_login", "drops_requests"])
         setattr(self.machine, fault, True)
 
     def crash(self, chance):
