@@ -62,6 +62,11 @@ class Link:
             self._gpu_types[partition] = gpus.types_in(self.cluster, partition)
         return self._gpu_types[partition]
 
+    def note(self, record: pb.Pod | None) -> None:
+        """Take the answer to a submission, unless the stream has brought something newer."""
+        if record and not (record.uid in self.pods and self.pods[record.uid].HasField("job")):
+            self.pods[record.uid] = record
+
     async def cancel(self, uid: str, grace_seconds: int) -> None:
         grace_seconds = min(grace_seconds, 2**31)
         if grace_seconds < self._cancelled.get(uid, 2**32):

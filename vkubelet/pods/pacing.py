@@ -4,6 +4,8 @@ import asyncio
 import collections
 import time
 
+from vkubelet.pods.memories import Memory
+
 # So many changes of status within so many seconds are a burst.
 _BURST, _BURST_SECONDS = 40, 10
 _GAP_SECONDS = 0.5
@@ -16,36 +18,33 @@ class Pacer:
         self._changes: collections.deque[float] = collections.deque(maxlen=_BURST)
         self._granted = float("-inf")
         self._urgent = float("-inf")
-        self._started: dict[str, float] = {}
-        self._put_off: dict[str, float] = {}
 
     def note_write(self, *, detail: bool = False) -> None:
         self._changes.append(time.monotonic())
         if not detail:
             self._urgent = self._changes[-1]
 
-    def delay_detail(self, uid: str) -> float:
+    def delay_detail(self, memory: Memory) -> float:
         """For how many seconds to put off news of how a wait is going."""
         now = time.monotonic()
         if self._in_burst(now) and now - self._granted < _GAP_SECONDS:
+            if memory.detail_put_off is None:
+                memory.detail_put_off = now
             # Or such news alone would keep a burst going, and a long queue would take minutes.
-            since = max(self._urgent, self._put_off.setdefault(uid, now))
-            if now - since < _DETAIL_SECONDS:
+            if now - max(self._urgent, memory.detail_put_off) < _DETAIL_SECONDS:
                 return _DETAIL_SECONDS
-        self._put_off.pop(uid, None)
+        memory.detail_put_off = None
         self._granted = now
         return 0
 
-    def delay_start(self, uid: str) -> float:
+    def delay_start(self, memory: Memory) -> float:
         """Likewise for the start of a pod that may end at once, and then needs only one write."""
         now = time.monotonic()
         if not self._in_burst(now):
             return 0
-        return max(0, self._started.setdefault(uid, now) + _BRIEF_SECONDS - now)
-
-    def release(self, uid: str) -> None:
-        self._started.pop(uid, None)
-        self._put_off.pop(uid, None)
+        if memory.start_put_off is None:
+            memory.start_put_off = now
+        return max(0, memory.start_put_off + _BRIEF_SECONDS - now)
 
     async def turn(self) -> None:
         if self._in_burst(time.monotonic()):

@@ -15,6 +15,7 @@ from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.nodes import conditions
 from vkubelet.pods import container_statuses, statuses
+from vkubelet.pods.memories import Memories
 from vkubelet.pods.pacing import Pacer
 from vkubelet.pods.reports import Event
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass
 class _Backlog:
+    """It outlasts the pod's memory, until the last event is written."""
+
     pod: Json
     # As JSON, which takes far less memory.
     unsent: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -36,8 +39,8 @@ class _Backlog:
 
 
 class Publisher:
-    def __init__(self, runtime: Runtime) -> None:
-        self._api = runtime.api
+    def __init__(self, runtime: Runtime, memories: Memories) -> None:
+        self._api, self._memories = runtime.api, memories
         self._pacer = Pacer()
         self._backlogs: dict[str, _Backlog] = {}
         self._pods = runtime.store(kinds.POD)
@@ -72,10 +75,10 @@ class Publisher:
 
     def _delay(self, pod: Json, status: Json) -> float:
         if not _has_begun(status):
-            return self._pacer.delay_detail(pod["metadata"]["uid"])
+            return self._pacer.delay_detail(self._memories.of(pod))
         starting = (pod["status"]["phase"], status["phase"]) == ("Pending", "Running")
         if starting and pod["spec"]["restartPolicy"] != "Always":
-            return self._pacer.delay_start(pod["metadata"]["uid"])
+            return self._pacer.delay_start(self._memories.of(pod))
         return 0
 
     def warn(self, pod: Json, reason: str, message: str) -> None:
@@ -110,7 +113,9 @@ class Publisher:
         return self._backlogs.setdefault(pod["metadata"]["uid"], _Backlog(pod))
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
-        """Or each backlog would keep an earlier state of its pod in memory."""
+        if old and not statuses.goes_on(old, new) and old["metadata"]["uid"] in self._backlogs:
+            self._queue.add(old["metadata"]["uid"])
+        # Or each backlog would keep an earlier state of its pod in memory.
         if new and (backlog := self._backlogs.get(new["metadata"]["uid"])):
             backlog.pod = new
 
@@ -131,11 +136,6 @@ class Publisher:
                 del backlog.counts[next(iter(backlog.counts))]
         if backlog and not statuses.goes_on(backlog.pod, self._pods.get(Key.of(backlog.pod))):
             del self._backlogs[uid]
-
-    def release(self, uid: str) -> None:
-        self._pacer.release(uid)
-        if uid in self._backlogs:
-            self._queue.add(uid)
 
     async def _write(self, body: Json, *, exists: bool) -> None:
         if not exists:

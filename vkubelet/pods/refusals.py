@@ -5,63 +5,51 @@ Nothing here is stored. After a restart, each such pod is simply tried once more
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
-from sluice.core.control.reconciling import Waiting, intent
+from sluice.core.control.reconciling import intent
 from sluice.core.control.runtime import Runtime
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.pods import container_statuses, owners, statuses
+from vkubelet.pods.memories import Memories, Pause
+from vkubelet.pods.outcomes import Done, Outcome, Wait
 
 _FIRST_SECONDS, _LONGEST_SECONDS = 10.0, 900.0
 
 
-class _Pause(NamedTuple):
-    seconds: float
-    ends: float
-
-    @classmethod
-    def after(cls, last: "_Pause | None") -> "_Pause":
-        seconds = min(max(2 * last.seconds if last else 0, _FIRST_SECONDS), _LONGEST_SECONDS)
-        return cls(seconds, time.monotonic() + seconds)
-
-    @property
-    def left(self) -> float:
-        return self.ends - time.monotonic()
-
-
 class Refusals:
-    def __init__(self, runtime: Runtime, wake: Callable[[Key], None]) -> None:
-        self._wake = wake
-        self._refused: dict[Key, _Pause] = {}
+    def __init__(self, runtime: Runtime, memories: Memories, wake: Callable[[Key], None]) -> None:
+        self._memories, self._wake = memories, wake
         # By the uid of a controller whose pods' jobs end before they start, with the last cause.
-        self._false_starts: dict[str, tuple[_Pause, str]] = {}
+        self._false_starts: dict[str, tuple[Pause, str]] = {}
         runtime.store(kinds.POD).subscribe(self._pod_changed)
         runtime.store(SlurmBridge.KIND).subscribe(self._bridge_changed)
 
     def note(self, pod: Json) -> float:
         """Return the seconds until a pod that has just been refused is tried again."""
-        key = Key.of(pod)
-        self._refused[key] = _Pause.after(self._refused.get(key))
-        return self._refused[key].seconds
+        memory = self._memories.of(pod)
+        memory.pause = _pause_after(memory.pause)
+        return memory.pause.seconds
 
-    def hold(self, pod: Json) -> None:
-        """Raise, unless the pod may be submitted now."""
-        if (pause := self._refused.get(Key.of(pod))) and (left := pause.left) > 0:
-            raise Waiting("Refused", "", retry=left)
+    def obstacle(self, pod: Json) -> Outcome | None:
+        """None if the pod may be submitted now."""
+        if (pause := self._memories.of(pod).pause) and (left := pause.left) > 0:
+            return Done(retry=left)
         controller = owners.controller_of(pod)
         pause, cause = self._false_starts.get(controller["uid"] if controller else "", (None, ""))
         if pause and (left := pause.left) > 0:
             message = f"It waits, as earlier pods of its owner failed without starting. {cause}"
-            raise Waiting("BackOff", message, retry=left)
+            return Wait("BackOff", message, retry=left)
+        return None
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
-        if old is None:
+        if old is None or new is None:
             return
-        if new is None or intent(old) != intent(new) or statuses.was_submitted(new):
-            self._refused.pop(Key.of(old), None)
-        if new and old["status"]["phase"] != "Failed" and _is_false_start(new):
+        memory = self._memories.by_uid.get(old["metadata"]["uid"])
+        if memory and memory.pause and (intent(old) != intent(new) or statuses.was_submitted(new)):
+            memory.pause = None
+        if old["status"]["phase"] != "Failed" and _is_false_start(new):
             self._note_false_start(new)
 
     def _note_false_start(self, pod: Json) -> None:
@@ -75,14 +63,21 @@ class Refusals:
         last, _ = known.get(controller["uid"], (None, ""))
         # One may be chance, and replicas that fail together count as one.
         if last is None or last.left <= 0:
-            pause = _Pause.after(last) if last else _Pause(0, time.monotonic())
+            pause = _pause_after(last) if last else Pause(0, time.monotonic())
             status = pod["status"]
             known[controller["uid"]] = pause, f"{status.get('reason')}: {status.get('message')}"
 
     def _bridge_changed(self, old: Json | None, new: Json | None) -> None:
         if new and (old is None or old["spec"].get("pods") != new["spec"].get("pods")):
-            while self._refused:
-                self._wake(self._refused.popitem()[0])
+            for memory in self._memories.by_uid.values():
+                if memory.pause:
+                    memory.pause = None
+                    self._wake(memory.key)
+
+
+def _pause_after(last: Pause | None) -> Pause:
+    seconds = min(max(2 * last.seconds if last else 0, _FIRST_SECONDS), _LONGEST_SECONDS)
+    return Pause(seconds, time.monotonic() + seconds)
 
 
 def has_run(pod: Json) -> bool:

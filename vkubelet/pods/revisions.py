@@ -13,6 +13,7 @@ from slurm_bridge.protocol.client import BridgeError
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.pods import statuses
+from vkubelet.pods.memories import Memories, Memory
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.sources import PodInputs, Sources
 from vkubelet.translation import workloads
@@ -25,62 +26,48 @@ _RESYNC_SECONDS = 60.0
 
 class Reviser:
     def __init__(
-        self, runtime: Runtime, placements: Placements, sources: Sources, publisher: Publisher
+        self,
+        runtime: Runtime,
+        placements: Placements,
+        memories: Memories,
+        sources: Sources,
+        publisher: Publisher,
     ) -> None:
         self._placements, self._sources, self._publisher = placements, sources, publisher
-        self._digests: dict[str, bytes] = {}
+        self._memories = memories
         self.queue = runtime.queue("Workload", self._reconcile, concurrency=8)
         runtime.watch(kinds.POD, self.queue, lambda pod: [Key.of(pod)], _what_matters)
 
     async def translate(
         self, pod: Json, policy: PodPolicy, *, blank_tokens: bool = False
     ) -> workloads.Translation:
-        try:
-            inputs = PodInputs(self._sources, pod, policy.api_server, blank_tokens)
-            return await workloads.translate(pod, policy, inputs)
-        finally:
-            if not statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
-                self.release(pod["metadata"]["uid"])
-
-    def stamp(self, uid: str, workload: bytes) -> str:
-        """For the bridge to keep: a digest of all but the tokens, and when those are due."""
-        for token in self._sources.tokens(uid):
-            workload = workload.replace(token.encode(), b"")
-        renewal = self._sources.next_renewal(uid)
-        due = "" if renewal is None else int(time.time() + renewal)
-        return f"{hashlib.sha256(workload).hexdigest()} {due}"
-
-    def sent(self, pod: Json, workload: bytes) -> None:
-        if statuses.goes_on(pod, self._placements.pods.get(Key.of(pod))):
-            self._digests[pod["metadata"]["uid"]] = hashlib.sha256(workload).digest()
-
-    def release(self, uid: str) -> None:
-        self._digests.pop(uid, None)
-        self._sources.release(uid)
+        memory = self._memories.of(pod)
+        inputs = PodInputs(self._sources, pod, memory, policy.api_server, blank_tokens)
+        return await workloads.translate(pod, policy, inputs)
 
     async def _reconcile(self, key: Key) -> float | None:
         if (found := self._placements.find(key)) is None:
             return None
         pod, _, bridge = found
-        uid = pod["metadata"]["uid"]
-        submitted = uid in self._digests or statuses.was_submitted(pod)
+        memory = self._memories.of(pod)
+        submitted = memory.digest or statuses.was_submitted(pod)
         if not submitted or pod["status"]["phase"] in statuses.ENDED_PHASES:
             return None
         try:
             link, policy = self._placements.link(bridge), self._placements.policy(bridge)
-            if uid not in self._digests and (left := await self._still_good(pod, policy, link)):
+            if not memory.digest and (left := await self._still_good(pod, policy, link)):
                 return min(left, _RESYNC_SECONDS)
             workload = (await self.translate(pod, policy)).encode()
-            if self._digests.get(uid) != hashlib.sha256(workload).digest():
+            if memory.digest != hashlib.sha256(workload).digest():
                 # If the answer is lost, nobody knows which workload the spool has.
-                self.sent(pod, b"")
-                await link.client.revise(uid, workload, self.stamp(uid, workload))
-                self.sent(pod, workload)
+                note_sent(memory, b"")
+                await link.client.revise(memory.uid, workload, stamp_of(memory, workload))
+                note_sent(memory, workload)
         except (Waiting, BridgeError):
             return _RETRY_SECONDS
         except Refusal as error:
             self._publisher.warn(pod, error.reason, str(error))
-        renewal = self._sources.next_renewal(uid)
+        renewal = memory.next_renewal()
         return _RESYNC_SECONDS if renewal is None else min(renewal, _RESYNC_SECONDS)
 
     async def _still_good(self, pod: Json, policy: PodPolicy, link: Link) -> float:
@@ -93,6 +80,19 @@ class Reviser:
             return 0
         workload = (await self.translate(pod, policy, blank_tokens=True)).encode()
         return left if hashlib.sha256(workload).hexdigest() == digest else 0
+
+
+def stamp_of(memory: Memory, workload: bytes) -> str:
+    """For the bridge to keep: a digest of all but the tokens, and when those are due."""
+    for token in memory.tokens.values():
+        workload = workload.replace(token.text.encode(), b"")
+    renewal = memory.next_renewal()
+    due = "" if renewal is None else int(time.time() + renewal)
+    return f"{hashlib.sha256(workload).hexdigest()} {due}"
+
+
+def note_sent(memory: Memory, workload: bytes) -> None:
+    memory.digest = hashlib.sha256(workload).digest()
 
 
 def _what_matters(pod: Json) -> list[object]:

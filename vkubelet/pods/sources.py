@@ -15,6 +15,7 @@ from sluice.core.control.runtime import Runtime
 from sluice.core.kube.client import ApiError
 from sluice.core.resources import base, kinds
 from sluice.core.resources.kinds import Json, Key, Kind
+from vkubelet.pods.memories import Memories, Memory, Token
 from vkubelet.translation.inputs import Missing
 
 _POLL_SECONDS = 3
@@ -35,32 +36,31 @@ class _Entry:
     readers: dict[str, Key] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass
-class _Token:
-    text: str
-    renew_at: float
-
-
 def renewal_delay(lifetime: float) -> float:
     """The kubelet's rule."""
     return min(0.8 * lifetime, _DAY)
 
 
 class Sources:
-    def __init__(self, runtime: Runtime, on_change: Callable[[Key], None]) -> None:
+    def __init__(
+        self, runtime: Runtime, memories: Memories, on_change: Callable[[Key], None]
+    ) -> None:
         self._api = runtime.api
         self.services = runtime.store(kinds.SERVICE)
         self._on_change = on_change
         self._entries: dict[tuple[Kind, Key], _Entry] = collections.defaultdict(_Entry)
-        self._read_by: dict[str, set[tuple[Kind, Key]]] = collections.defaultdict(set)
-        self._tokens: dict[str, dict[tuple[str, int], _Token]] = collections.defaultdict(dict)
+        memories.on_release(self._release)
 
-    async def find(self, pod: Json, kind: Kind, key: Key, *, fresh: bool = True) -> Json | None:
+    async def find(
+        self, memory: Memory, kind: Kind, key: Key, *, fresh: bool = True
+    ) -> Json | None:
         """A pod's first read is never older than the pod. Pods that ask together share it."""
-        uid, entry, asked = pod["metadata"]["uid"], self._entries[kind, key], time.monotonic()
+        if memory.released:
+            return await self._api.find(kind, key)
+        uid, entry, asked = memory.uid, self._entries[kind, key], time.monotonic()
         first = uid not in entry.readers
-        entry.readers[uid] = Key.of(pod)
-        self._read_by[uid].add((kind, key))
+        entry.readers[uid] = memory.key
+        memory.sources.add((kind, key))
         try:
             await self._refresh(kind, key, entry, asked if first and fresh else 0, skip=uid)
         except ApiError:
@@ -68,32 +68,23 @@ class Sources:
             raise
         return entry.body
 
-    async def token(self, pod: Json, audience: str, seconds: int) -> str:
-        tokens, asked = self._tokens[pod["metadata"]["uid"]], (audience, seconds)
+    async def token(self, pod: Json, memory: Memory, audience: str, seconds: int) -> str:
+        tokens, asked = memory.tokens, (audience, seconds)
         if asked not in tokens or tokens[asked].renew_at <= time.time():
             try:
                 tokens[asked] = await self._request_token(pod, audience, seconds)
             except ApiError as error:
                 if asked in tokens:
-                    tokens[asked].renew_at = time.time() + _TOKEN_RETRY_SECONDS
+                    tokens[asked] = Token(tokens[asked].text, time.time() + _TOKEN_RETRY_SECONDS)
                 elif 400 <= error.status < 429:
                     raise Missing(f"failed to fetch token: {error}") from None
                 else:
                     raise
         return tokens[asked].text
 
-    def next_renewal(self, uid: str) -> float | None:
-        """In seconds from now."""
-        times = [token.renew_at for token in self._tokens.get(uid, {}).values()]
-        return max(0, min(times) - time.time()) if times else None
-
-    def tokens(self, uid: str) -> list[str]:
-        return [token.text for token in self._tokens.get(uid, {}).values()]
-
-    def release(self, uid: str) -> None:
-        self._tokens.pop(uid, None)
-        for name in self._read_by.pop(uid, ()):
-            self._entries[name].readers.pop(uid, None)
+    def _release(self, memory: Memory) -> None:
+        for name in memory.sources:
+            self._entries[name].readers.pop(memory.uid, None)
             if not self._entries[name].readers:
                 del self._entries[name]
 
@@ -121,7 +112,7 @@ class Sources:
                 if uid != skip:
                     self._on_change(pod)
 
-    async def _request_token(self, pod: Json, audience: str, seconds: int) -> _Token:
+    async def _request_token(self, pod: Json, audience: str, seconds: int) -> Token:
         metadata, account = pod["metadata"], pod["spec"].get("serviceAccountName", "default")
         holder = {
             "apiVersion": "v1",
@@ -136,7 +127,7 @@ class Sources:
         )
         lifetime = clock.parse_time(granted["status"]["expirationTimestamp"]) - time.time()
         delay = max(renewal_delay(lifetime), _TOKEN_RETRY_SECONDS)
-        return _Token(granted["status"]["token"], time.time() + delay)
+        return Token(granted["status"]["token"], time.time() + delay)
 
 
 @dataclasses.dataclass
@@ -145,6 +136,7 @@ class PodInputs:
 
     sources: Sources
     pod: Json
+    memory: Memory
     chosen_api_server: base.Endpoint | None
     blank_tokens: bool = False
 
@@ -154,10 +146,12 @@ class PodInputs:
             return None
         # Every pod has this one, which no user has just written, so the poll's copy will do.
         fresh = (kind, name) != (kinds.CONFIG_MAP, _ROOT_CA)
-        return await self.sources.find(self.pod, kind, key, fresh=fresh)
+        return await self.sources.find(self.memory, kind, key, fresh=fresh)
 
     async def token(self, audience: str, seconds: int) -> str:
-        return "" if self.blank_tokens else await self.sources.token(self.pod, audience, seconds)
+        if self.blank_tokens:
+            return ""
+        return await self.sources.token(self.pod, self.memory, audience, seconds)
 
     async def services(self) -> list[Json]:
         return self.sources.services.all(self.pod["metadata"]["namespace"])
@@ -165,7 +159,9 @@ class PodInputs:
     async def api_server(self) -> tuple[str, int] | None:
         if self.chosen_api_server:
             return self.chosen_api_server.host, self.chosen_api_server.port
-        found = await self.sources.find(self.pod, kinds.ENDPOINT_SLICE, _API_ENDPOINTS, fresh=False)
+        found = await self.sources.find(
+            self.memory, kinds.ENDPOINT_SLICE, _API_ENDPOINTS, fresh=False
+        )
         if not found or not found.get("endpoints"):
             return None
         return found["endpoints"][0]["addresses"][0], found["ports"][0]["port"]

@@ -5,6 +5,7 @@ import copy
 import itertools
 import json
 
+from sluice.core import names
 from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
@@ -99,7 +100,7 @@ class FakeKubelet:
     def __init__(self):
         self.api, links = FakeApi(), {}
         self.runtime = Runtime(self.api, Scope())
-        pods = PodReconciler(self.runtime, Placements(self.runtime, links))
+        pods = self.reconciler = PodReconciler(self.runtime, Placements(self.runtime, links))
         link = links[BRIDGE] = Link(BRIDGE, "owner", None, pods.record_changed)
         self.bridge = link._client = FakeBridge(link)
         link.connected = True
@@ -149,3 +150,11 @@ class FakeKubelet:
             if not any(queue._tasks for queue in self.runtime._queues):
                 return
         raise AssertionError("The reconciler does not come to rest.")
+
+
+def shown(pod):
+    return pod["status"]["phase"], pod["status"].get("reason")
+
+
+def has_job(pod):
+    return names.JOB_ID_ANNOTATION in pod["metadata"].get("annotations", {})

@@ -4,12 +4,14 @@ import argparse
 
 import pytest
 
-from sluice.core.control.reconciling import Problem, Waiting
+from sluice.core.control.caching import Store
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import Busy
 from vkubelet.mapping.gangs import Gang, MemberOptions
-from vkubelet.pods import gathering
+from vkubelet.pods import gathering, groups
+from vkubelet.pods.memories import Memories, Memory
+from vkubelet.pods.outcomes import Refuse, Wait
 
 GROUP = Gang("PodGroup", "g", 2)
 
@@ -17,12 +19,17 @@ GROUP = Gang("PodGroup", "g", 2)
 class Fakes:
     def __init__(self, gang, others=()):
         self.sent, self.error, self.pods, self.client = [], None, {}, self
-        self.group_key = gathering.GroupKey(Key("", "hpc"), "default", "g", gang, 4)
+        self.group_key = groups.GroupKey(Key("", "hpc"), "default", "g", gang, 4)
         queue = argparse.Namespace(add=lambda key: None)
         runtime = argparse.Namespace(api=None, queue=lambda *_: queue)
         store = argparse.Namespace(all=lambda namespace: others)
         placements = argparse.Namespace(pods=store, link=lambda key: self)
-        self.gatherer = gathering.Gatherer(runtime, placements, lambda key: None)
+        memories = Memories(Store())
+        self.memories = memories.by_uid
+        self.gatherer = gathering.Gatherer(runtime, placements, memories, lambda key: None)
+
+    def note(self, record):
+        self.pods[record.uid] = record
 
     async def submit_group(self, request):
         if self.error:
@@ -33,8 +40,10 @@ class Fakes:
     async def gather(self, uids):
         for uid in uids:
             message = pb.GroupMember(uid=uid)
+            self.memories[uid] = Memory(uid, uid)
             self.gatherer.add(
-                gathering.Member(self.group_key, uid, (uid,), MemberOptions({}), message, "", 0)
+                self.memories[uid],
+                groups.Member(self.group_key, uid, (uid,), MemberOptions({}), message, "", 0),
             )
         await self.gatherer._reconcile(self.group_key)
 
@@ -69,14 +78,14 @@ async def test_a_pod_groups_gang_is_its_first_pods():
 async def test_a_lone_pod_of_a_pod_group_goes_once_the_minimum_has_run(others, alone):
     fakes = Fakes(GROUP, others)
     await fakes.gather("a")
-    assert (fakes.gatherer.goes_alone("a"), fakes.sent) == (alone, [])
+    assert (fakes.memories["a"].goes_alone, fakes.sent) == (alone, [])
 
 
 async def test_a_job_set_that_has_lost_a_pod_for_good_fails_the_rest():
     fakes = Fakes(Gang("JobSet", "g", 2), [other("Succeeded")])
     await fakes.gather("a")
-    with pytest.raises(Problem, match="Start JobSet g afresh"):
-        fakes.gatherer.hold("a")
+    refusal = fakes.gatherer.obstacle(fakes.memories["a"])
+    assert isinstance(refusal, Refuse) and "Start JobSet g afresh" in refusal.message
 
 
 async def test_at_the_accounts_limit_a_gang_waits_and_an_array_breaks_up():
@@ -84,6 +93,5 @@ async def test_at_the_accounts_limit_a_gang_waits_and_an_array_breaks_up():
     for fakes in (gang, array):
         fakes.error = Busy("MaxSubmitJobs")
         await fakes.gather("abcd")
-    assert array.gatherer.goes_alone("d") and not gang.gatherer.goes_alone("a")
-    with pytest.raises(Waiting, match="MaxSubmitJobs"):
-        gang.gatherer.hold("a")
+    assert array.memories["d"].goes_alone and not gang.memories["a"].goes_alone
+    assert gang.gatherer.obstacle(gang.memories["a"]) == Wait("SubmitLimit", "MaxSubmitJobs.")

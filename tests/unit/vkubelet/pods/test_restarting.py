@@ -16,6 +16,7 @@ from sluice.core.resources.pods import PodPolicy
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests.unit import builders
 from vkubelet.bridges.reconciler import BridgeReconciler
+from vkubelet.pods.memories import Memories
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.reports import Event
 from vkubelet.pods.revisions import Reviser
@@ -53,7 +54,7 @@ def running_pod():
 )
 async def test_only_warnings_are_told_again_of_a_pod_whose_status_is_in_step(phase, posted):
     runtime, pod = Runtime(FakeApi(), Scope()), running_pod()
-    publisher = Publisher(runtime)
+    publisher = Publisher(runtime, Memories(runtime.store(kinds.POD)))
     runtime.store(kinds.POD).put(pod)
     told = [
         Event(reason="Started", message=""),
@@ -102,7 +103,8 @@ async def test_a_workload_is_sent_again_only_if_it_has_changed_or_its_token_is_d
             link=lambda bridge: link,
             policy=lambda bridge: PodPolicy(),
         )
-        reviser = Reviser(runtime, placements, Sources(runtime, None), None)
+        memories = Memories(placements.pods)
+        reviser = Reviser(runtime, placements, memories, Sources(runtime, memories, None), None)
         return await reviser._reconcile(Key.of(pod)), len(sent), api.tokens
 
     assert await restart(0) == (60, 1, 1)

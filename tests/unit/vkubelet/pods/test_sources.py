@@ -4,10 +4,12 @@ import time
 import pytest
 
 from sluice.core import clock
+from sluice.core.control.caching import Store
 from sluice.core.kube.client import ApiError
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key
 from tests.unit.builders import pod
+from vkubelet.pods.memories import Memories, Memory
 from vkubelet.pods.sources import Sources
 
 
@@ -30,7 +32,9 @@ class FakeApi:
 @pytest.fixture
 def world():
     api, changed = FakeApi(), []
-    sources = Sources(argparse.Namespace(api=api, store=lambda kind: None), changed.append)
+    runtime = argparse.Namespace(api=api, store=lambda kind: None)
+    memory = Memory("first", Key("default", "p"))
+    sources = Sources(runtime, Memories(Store()), changed.append)
     return argparse.Namespace(**locals())
 
 
@@ -39,10 +43,10 @@ async def test_a_token_is_renewed_at_four_fifths_of_its_life_and_outlasts_an_out
 ):
     async def at(second):
         monkeypatch.setattr(time, "time", lambda: 1_000_000 + second)
-        return await world.sources.token(pod(), "", 600)
+        return await world.sources.token(pod(), world.memory, "", 600)
 
     assert [await at(0), await at(479)] == ["token-1"] * 2
-    assert world.sources.next_renewal("0123-4567") == 1
+    assert world.memory.next_renewal() == 1
     world.api.down = True
     assert await at(480) == "token-1"
     world.api.down = False
@@ -50,8 +54,8 @@ async def test_a_token_is_renewed_at_four_fifths_of_its_life_and_outlasts_an_out
 
 
 async def test_a_new_pod_reads_afresh_and_an_older_one_hears_of_the_change(world):
-    first, second, key = pod(), pod(), Key("default", "settings")
-    second["metadata"] |= {"name": "q", "uid": "other"}
+    first, second = world.memory, Memory("second", Key("default", "q"))
+    key = Key("default", "settings")
     found = [await world.sources.find(p, kinds.CONFIG_MAP, key) for p in (first, first, second)]
     assert [body["data"] for body in found] == [1, 1, 2]
-    assert world.changed == [Key.of(first)]
+    assert world.changed == [first.key]

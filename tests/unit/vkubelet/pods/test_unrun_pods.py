@@ -1,7 +1,5 @@
 """Pods that Sluice does not run: refused, not meant for Slurm, or left by their owner."""
 
-import time
-
 import pytest
 
 from sluice.core import names
@@ -9,37 +7,9 @@ from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol.client import Refused
 from tests.support import merged
-from tests.unit.vkubelet.fake_kubelet import MACHINE, PARTITION, FakeKubelet
+from tests.unit.vkubelet.fake_kubelet import MACHINE, PARTITION, has_job, shown
 
 ALWAYS = {"restartPolicy": "Always"}
-
-
-@pytest.fixture
-async def kubelet():
-    async with FakeKubelet() as found:
-        yield found
-
-
-@pytest.fixture
-def pass_time(kubelet, monkeypatch):
-    """The timers that are due then fire."""
-
-    async def advance(seconds):
-        before = time.monotonic
-        monkeypatch.setattr(time, "monotonic", lambda: before() + seconds)
-        await kubelet.settle()
-        await kubelet.settle()
-        await kubelet.settle()
-
-    return advance
-
-
-def shown(pod):
-    return pod["status"]["phase"], pod["status"].get("reason")
-
-
-def has_job(pod):
-    return names.JOB_ID_ANNOTATION in pod["metadata"].get("annotations", {})
 
 
 @pytest.mark.parametrize("kind", ["ReplicaSet", "StatefulSet", "Job", "Workflow"])

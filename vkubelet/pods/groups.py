@@ -1,0 +1,79 @@
+"""Which pods go to Slurm together: a gang's, and the like pods of a Job."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sluice.core import clock
+from sluice.core.resources.kinds import Json, Key
+from slurm_bridge.protocol import bridge_pb2 as pb
+from vkubelet.mapping import gangs, jobs
+from vkubelet.translation import workloads
+
+# A Job that runs fewer pods at once gains nothing from an array.
+LEAST_ARRAY = 4
+
+
+class GroupKey(NamedTuple):
+    """Pods with the same go together."""
+
+    bridge: Key
+    namespace: str
+    name: str
+    gang: gangs.Gang | None
+    # For an array: how many pods to expect, when their Job was made, and what makes them alike.
+    expected: int = 0
+    created_at: float = 0
+    likeness: tuple[object, ...] = ()
+
+
+class Member(NamedTuple):
+    group_key: GroupKey
+    pod: Key
+    place: tuple[object, ...]
+    options: gangs.MemberOptions
+    message: pb.GroupMember
+    mpi: str
+    grace_seconds: int
+
+
+def member(pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key) -> Member | None:
+    """None for a pod that goes alone."""
+    key, uid = Key.of(pod), pod["metadata"]["uid"]
+    place: tuple[object, ...] = (uid,)
+    if job.gang:
+        group_key = GroupKey(bridge, key.namespace, job.gang.name, job.gang)
+        place = gangs.place_of(pod, owners, job.gang)
+    elif owners and owners[0]["kind"] == "Job":
+        spec, metadata = owners[0]["spec"], owners[0]["metadata"]
+        expected = min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
+        if expected < LEAST_ARRAY:
+            return None
+        likeness = (metadata["uid"], *sorted(job.options.items()))
+        created_at = clock.parse_time(metadata["creationTimestamp"])
+        group_key = GroupKey(
+            bridge, key.namespace, metadata["name"], None, expected, created_at, likeness
+        )
+    else:
+        return None
+    message = pb.GroupMember(uid=uid, host_names=_host_names(pod) if job.gang else [])
+    grace = min(pod["spec"]["terminationGracePeriodSeconds"], 2**31)
+    return Member(group_key, key, place, job.as_member(pod["spec"]), message, job.mpi, grace)
+
+
+def request(group_key: GroupKey, members: list[Member]) -> pb.GroupRequest:
+    result = pb.GroupRequest(
+        members=[member.message for member in members],
+        title=f"{group_key.namespace}/{group_key.name}",
+        options=gangs.merge([member.options for member in members]),
+    )
+    if group_key.gang:
+        result.gang.indivisible = group_key.gang.indivisible
+        result.gang.mpi = next(filter(None, (member.mpi for member in members)), "")
+        result.gang.grace_seconds = max(member.grace_seconds for member in members)
+    return result
+
+
+def _host_names(pod: Json) -> list[str]:
+    """With NAME.SUBDOMAIN, which cluster DNS would find by its search path."""
+    own = workloads.host_names(pod)
+    return list(dict.fromkeys([*own, ".".join(own[0].split(".")[:2])]))
