@@ -10,9 +10,10 @@ import time
 
 from benchmarks import made_up_pool
 from sluice.core import shipped
+from sluice.core.kube.caching import Cache
 from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
-from sluice.core.kube.mirrors import Mirror
+from sluice.core.kube.watching import Watch
 from sluice.core.resources import kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
@@ -89,7 +90,7 @@ async def listing(api, *wanted):
 def changes(cluster, page, rounds, kind, name, patch, test):
     """From the write until a plain watch has it, and until the page shows it."""
     heard = []
-    watch = Mirror(kind, lambda body: body, "default", fieldSelector=f"metadata.name={name}")
+    watch = Watch(kind, Cache(lambda body: body), "default", fieldSelector=f"metadata.name={name}")
     cluster.do(watch.fill(cluster.api))
     watching = cluster.start(watch.follow(cluster.api, lambda: heard.append(time.time())))
     found = []

@@ -11,8 +11,9 @@ from balancer.model import Size
 from capi_provider.bootstrap import keys
 from sluice.core.errors import SluiceError
 from sluice.core.kube import workloads
+from sluice.core.kube.caching import Cache
 from sluice.core.kube.client import Client
-from sluice.core.kube.mirrors import Mirror
+from sluice.core.kube.watching import Watch
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.kinds import Key
@@ -97,16 +98,16 @@ class SlurmFeed(Feed):
 class KubernetesFeed(Feed):
     def __init__(self, api: Client, cluster: Key) -> None:
         super().__init__(api, cluster)
-        self.nodes = Mirror(kinds.NODE, nodes.digest)
+        self.nodes = Watch(kinds.NODE, Cache(nodes.digest))
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        self.pods = Mirror(kinds.POD, pods.digest, fieldSelector=unfinished)
+        self.pods = Watch(kinds.POD, Cache(pods.digest), fieldSelector=unfinished)
         self.overheads: dict[str, Size] = {}
 
     async def _follow(self, changed: Callable[[], None] | None) -> None:
         # The manager's own account may not list pods, but whoever runs a command usually may.
         async with workloads.connect(self._api, self._cluster, reuse=changed is None) as workload:
-            await self.nodes.fill(workload)
-            await self.pods.fill(workload)
+            await self.nodes.fill(workload, afresh=True)
+            await self.pods.fill(workload, afresh=True)
             self.trouble = ""
             if changed:
                 changed()

@@ -81,8 +81,9 @@ def observe(
             queues.append(batch.Queue(own, inventory.partitions(cluster), feed.load))
             seen.add(batch.see(*queues[-1], label))
         elif isinstance(feed, feeds.KubernetesFeed):
-            nodes = {key.name: node for key, node in feed.nodes.items.copy().items()}
-            workers.append(Workers(own, nodes, feed.pods.items.copy().values(), feed.overheads))
+            nodes = {key.name: node for key, node in feed.nodes.cache.items.copy().items()}
+            pods = feed.pods.cache.items.copy().values()
+            workers.append(Workers(own, nodes, pods, feed.overheads))
             seen.add(workers[-1].see(label))
     name, groups = balancer.key.name, {live_group.name for live_group in live_groups}
     hosts = [

@@ -32,7 +32,7 @@ API_REQUESTS = Counter(
     "sluice_api_requests", "Requests to API servers. Code 0 is no answer.", ["method", "code"]
 )
 STALENESS = Gauge("sluice_cache_staleness_seconds", "How long a watch has been silent, or 0.")
-WATCH_RESTARTS = Counter("sluice_watch_restarts", "Times that all watches were started afresh.")
+WATCH_RESTARTS = Counter("sluice_watch_restarts", "Times that a watch was started afresh.")
 QUEUE_DEPTH = Gauge("sluice_queue_depth", "Keys that wait for a reconcile.", ["queue"])
 RECONCILES = Counter("sluice_reconciles", "Reconciles that have ended.", ["queue", "result"])
 RECONCILE_SECONDS = Histogram(

@@ -4,8 +4,6 @@ It needs root, but no lab. No cloud is called.
 """
 
 import json
-import pathlib
-import subprocess
 import sys
 
 import pytest
@@ -18,10 +16,8 @@ from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.infrastructure import SluiceCluster
 from sluice.core.resources.kinds import Key
 from sluice.core.resources.sites import Site
-from sluice.lab import scratch
-from sluice.lab.build import programs
+from tests.api.commands import ROOT, kubectl, run
 
-ROOT = pathlib.Path(__file__).parents[2]
 RADL = (ROOT / "examples/recipes/hybrid.radl").read_text()
 RECIPES = {
     "hybrid": RADL,
@@ -32,30 +28,8 @@ RECIPES = {
 }
 
 
-def run(*words, text=None):
-    done = subprocess.run(words, input=text, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def sluice(*words, text=None):
     return run(sys.executable, "-m", "sluice.cli", *words, text=text)
-
-
-def kubectl(kubeconfig, *words, text=None):
-    flags = [f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent}/kubectl"]
-    return run(programs.kubernetes() / "kubectl", *flags, *words, text=text)
-
-
-@pytest.fixture(scope="module")
-def kubeconfig():
-    with scratch.control_plane() as plane:
-        kinds = ("clusters", "machinedeployments")
-        bases = programs.cluster_api() / "core/crd/bases"
-        files = [ROOT / "config/crd", *(bases / f"cluster.x-k8s.io_{it}.yaml" for it in kinds)]
-        kubectl(plane.kubeconfig, "create", *(f"--filename={file}" for file in files))
-        kubectl(plane.kubeconfig, "wait", "crd", "--all", "--for=condition=Established")
-        yield plane.kubeconfig
 
 
 def apply(kubeconfig, name, namespace):
@@ -81,7 +55,7 @@ async def test_imported_sites_are_listed_and_become_failure_domains(kubeconfig):
     async with Client(Credentials(kubeconfig)) as api:
         runtime = Runtime(api, Scope("seen"))
         reconciler = InfrastructureReconciler(runtime)
-        await runtime._list()
+        await runtime._fill()
         await reconciler._run(key)
         domains = (await api.get(SluiceCluster.KIND, key))["status"]["failureDomains"]
         assert len(await api.items(Site.KIND, "seen")) == len(domains)

@@ -1,4 +1,4 @@
-"""Joins kopf's watches to the stores and the work queues."""
+"""Joins the stores to the work queues, and runs both."""
 
 import asyncio
 import dataclasses
@@ -11,8 +11,8 @@ from sluice.core import metrics, names
 from sluice.core.control import tasks
 from sluice.core.control.caching import Store
 from sluice.core.control.queueing import K, WorkQueue
-from sluice.core.control.watching import Watches
-from sluice.core.kube.client import ApiError, Client, NotFound
+from sluice.core.control.syncing import Syncer
+from sluice.core.kube.client import ApiError, Client
 from sluice.core.resources import base
 from sluice.core.resources.kinds import Json, Key, Kind
 
@@ -45,7 +45,7 @@ class Runtime:
         self.scope = scope
         self._stores: dict[Kind, Store] = {}
         self._queues: list[WorkQueue[Any]] = []
-        self._watches: Watches | None = None
+        self._syncer: Syncer | None = None
         api.on_write, api.on_delete = self._remember, self._forget
 
     def store(self, kind: Kind) -> Store:
@@ -84,19 +84,18 @@ class Runtime:
 
     def staleness(self) -> float:
         """The seconds for which some cache may have been out of step. A quiet kind is not stale."""
-        return self._watches.staleness() if self._watches else 0.0
+        return self._syncer.staleness() if self._syncer else 0.0
 
     async def run(self, *services: Coroutine[Any, Any, None]) -> None:
         """Run until a signal arrives. If a service ends, the process does too."""
-        listed_at = await self._first_list()
-        self._watches = Watches(self.api, self._stores, self.scope.namespace, listed_at)
+        self._syncer = await self._fill()
         metrics.STALENESS.set_function(self.staleness)
         for queue in self._queues:
             queue.start()
         log.info("Started")
         stop = asyncio.Event()
         try:
-            await tasks.first_of(stop.wait(), self._watches.run(stop), *services)
+            await tasks.first_of(stop.wait(), self._syncer.run(stop), *services)
         finally:
             await asyncio.gather(*(queue.stop() for queue in self._queues))
 
@@ -108,20 +107,12 @@ class Runtime:
         if kind in self._stores:
             self._stores[kind].remove({"metadata": {**key._asdict(), "uid": uid}})
 
-    async def _list(self) -> dict[Kind, str]:
-        listed_at = {}
-        for kind, store in self._stores.items():
-            try:
-                listed_at[kind] = await store.refill(self.api.pages(kind, self.scope.namespace))
-            except NotFound as error:
-                remedy = "Install Cluster API 1.11 or later, and apply config/crd."
-                raise ApiError(404, f"The cluster has no {kind.name} kind. {remedy}") from error
-        return listed_at
-
-    async def _first_list(self) -> dict[Kind, str]:
+    async def _fill(self) -> Syncer:
         while True:
+            syncer = Syncer(self.api, self._stores, self.scope.namespace)
             try:
-                return await self._list()
+                await syncer.fill()
+                return syncer
             except ApiError as error:
                 log.warning("Waiting to start: %s", error)
                 await asyncio.sleep(2)

@@ -43,14 +43,18 @@ class Client:
         self.credentials = credentials
         # Told of each object that a write returns, so that a cache never lags our own writes.
         self.on_write: Callable[[Kind, Json], None] = lambda kind, body: None
-        connector = aiohttp.TCPConnector(ssl=credentials.ssl_context(), limit=32)
+        tls = credentials.ssl_context()
+        connector = aiohttp.TCPConnector(ssl=tls, limit=32)
         self._session = aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT)
+        # Apart, as streams last, and would use up the connections that requests share.
+        self._streams = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls, limit=0))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+        await self._streams.close()
 
     async def request(
         self,
@@ -91,23 +95,23 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str]
+        self, path: str, query: Mapping[str, str], seconds: float | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """An answer that may never end, in pieces. A refusal is raised on entry."""
+        """An answer in pieces, for `seconds` or without end. A refusal is raised on entry."""
 
         async def pieces() -> AsyncIterator[bytes]:
             try:
                 async for piece in response.content.iter_any():
                     yield piece
-            except aiohttp.ClientError as error:
+            except (aiohttp.ClientError, TimeoutError) as error:
                 raise self._silence(error) from error
 
-        url, endless = self.credentials.server + path, aiohttp.ClientTimeout()
+        url, limit = self.credentials.server + path, aiohttp.ClientTimeout(total=seconds)
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(_TIMEOUT.total):
-                    ask = self._session.get(
-                        url, params=query, headers=self._headers(), timeout=endless
+                    ask = self._streams.get(
+                        url, params=query, headers=self._headers(), timeout=limit
                     )
                     response = await stack.enter_async_context(ask)
                     if response.status >= 400:
@@ -126,19 +130,13 @@ class Client:
             return None
 
     async def items(self, kind: Kind, namespace: str = "", **selectors: str) -> list[Json]:
-        return (await self.snapshot(kind, namespace, **selectors))[0]
-
-    async def snapshot(
-        self, kind: Kind, namespace: str = "", **selectors: str
-    ) -> tuple[list[Json], str]:
-        """All the objects, and the resource version at which they were listed."""
-        pages = [page async for page in self.pages(kind, namespace, **selectors)]
-        return [body for bodies, _ in pages for body in bodies], pages[-1][1]
+        pages = self.pages(kind, namespace, **selectors)
+        return [body async for bodies, _ in pages for body in bodies]
 
     async def pages(
         self, kind: Kind, namespace: str = "", **selectors: str
     ) -> AsyncIterator[tuple[list[Json], str]]:
-        """The same, in one part or more."""
+        """The objects in one part or more, each with the resource version of the list."""
         query = {"limit": str(_PAGE_SIZE), **selectors}
         while True:
             page = await self.request("GET", kind.path(namespace), query=query)

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from sluice.core.errors import SluiceError
+from sluice.core.kube.caching import Cache
 from sluice.core.kube.client import ApiError, Client
-from sluice.core.kube.mirrors import Mirror
+from sluice.core.kube.watching import Watch
 from sluice.core.resources.kinds import Json, Key, Kind
 
 T = TypeVar("T")
@@ -40,11 +41,11 @@ class Source(Generic[T]):
         self.known = False
         self.revision = 0
         self.tried = asyncio.Event()
-        self._mirror, self._notify = Mirror(kind, digest, namespace), changed
+        self._watch, self._notify = Watch(kind, Cache(digest), namespace), changed
 
     @property
     def items(self) -> dict[Key, T]:
-        return self._mirror.items
+        return self._watch.cache.items
 
     async def run(self, connect: Connect) -> None:
         pause = RETRY_SECONDS
@@ -62,11 +63,11 @@ class Source(Generic[T]):
 
     async def _follow(self, api: Client) -> None:
         while True:
-            await self._mirror.fill(api)
+            await self._watch.fill(api, afresh=True)
             self.known = True
             self._become(State.LIVE)
             try:
-                await self._mirror.follow(api, self._changed)
+                await self._watch.follow(api, self._changed)
             except ApiError as error:
                 if error.status not in (403, 410):
                     raise
@@ -75,7 +76,7 @@ class Source(Generic[T]):
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, ApiError) and error.status == 403:
-            self._mirror.items, self.known = {}, False
+            self._watch.cache, self.known = Cache(self._watch.cache.digest), False
             self._become(State.DENIED, str(error))
         elif isinstance(error, SluiceError):
             self._become(State.STALE, str(error))

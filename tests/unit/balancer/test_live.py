@@ -15,7 +15,6 @@ from balancer.model import Snapshot, State, Wait
 from capi_provider.members import Member
 from sluice.core import clock, names
 from sluice.core.control.runtime import Runtime, Scope
-from sluice.core.kube.mirrors import Mirror
 from sluice.core.resources import kinds
 from sluice.core.resources.balancers import Balancer, BalancerStatus
 from sluice.core.resources.hosts import Host
@@ -128,16 +127,6 @@ def test_waits_of_one_reason_are_told_one_at_a_time_and_once():
         for after in (0, 1, 30, 60)
     ]
     assert told == [[("Draining", "a")], [], [("Draining", "b")], []]
-
-
-def test_a_mirror_tells_only_of_changes_to_what_it_keeps():
-    mirror = Mirror(kinds.NODE, lambda body: body["kept"])
-    events = [("ADDED", 1), ("MODIFIED", 1), ("MODIFIED", 2), ("DELETED", 2), ("ADDED", None)]
-    news = [
-        mirror._apply({"type": type_, "object": {"metadata": {"name": "n"}, "kept": kept}})
-        for type_, kept in events
-    ]
-    assert (news, mirror.items) == ([True, False, True, True, False], {})
 
 
 class FakeFeed(feeds.Feed):

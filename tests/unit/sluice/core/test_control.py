@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sluice.core.control.caching import Store
 from sluice.core.control.queueing import WorkQueue
 from sluice.core.errors import SluiceError
+from sluice.core.kube.caching import Cache
 from sluice.core.kube.client import merge_patch
 from sluice.core.resources import crds, kinds
 from sluice.core.resources.kinds import Key
@@ -41,6 +42,21 @@ def test_a_list_removes_only_what_it_is_new_enough_to_judge():
     assert store.get(Key("", "a"))
     store.replace([], listed_at="11")
     assert store.all() == []
+
+
+def test_a_cache_tells_only_of_changes_to_what_it_keeps():
+    cache = Cache(lambda body: body["kept"])
+    news = [cache.put(body(version) | {"kept": kept}) for version, kept in enumerate((1, 1, 2))]
+    news += [cache.remove(body(3)), cache.put(body(4, "new") | {"kept": None})]
+    assert (news, cache.items) == ([True, False, True, True, False], {})
+
+
+def test_an_object_that_has_only_left_a_selection_can_come_back():
+    store = Store()
+    store.put(body(1))
+    store.remove(body(2), for_good=False)
+    store.put(body(3))
+    assert store.all() == [body(3)]
 
 
 def test_cached_objects_share_their_strings_and_a_very_deep_one_is_kept_too():

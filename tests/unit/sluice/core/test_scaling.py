@@ -10,7 +10,6 @@ from capi_provider.bootstrap.configs import ConfigReconciler
 from capi_provider.hosts.profiling.nodes import NodeLabeller
 from capi_provider.infrastructure.machines import MachineReconciler
 from sluice.core import names
-from sluice.core.control import watching
 from sluice.core.control.caching import Store
 from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.kube import kubeconfigs, workloads
@@ -134,10 +133,3 @@ def test_a_machine_wakes_its_config_only_until_that_has_data():
 def test_a_journals_last_line_is_found_whatever_its_length(tmp_path, lines):
     (tmp_path / formats.JOURNAL).write_text("".join(f'{{"n": {n}}}\n' for n in range(lines)))
     assert spool_worker.reports([str(tmp_path)]) == [f'{{"n": {lines - 1}}}' if lines else ""]
-
-
-async def test_kopf_is_left_with_only_the_name_of_an_object_that_the_cache_has_whole():
-    store, event = Store(), {"type": "ADDED", "object": machine_body(labels={"a": "b"})}
-    await watching._observe(event=event, param=store)
-    assert store.all() == [machine_body(labels={"a": "b"})]
-    assert event["object"] == {"metadata": machine_body()["metadata"]}

@@ -1,4 +1,4 @@
-"""The real kopf, against a fake API server whose watches misbehave."""
+"""Sluice's own watch and the real kopf, against a fake API server whose watches misbehave."""
 
 import asyncio
 import contextlib
@@ -8,23 +8,37 @@ import types
 import pytest
 from aiohttp import test_utils, web
 
+from sluice.core.control import operating, syncing
 from sluice.core.control.runtime import Runtime, Scope
-from sluice.core.control.watching import Watches
+from sluice.core.kube import watching
 from sluice.core.kube.client import Client
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key
+from sluice.core.resources.sites import Site
+
+_COMMON = {"singularName": "", "namespaced": False, "verbs": ["list", "watch", "patch"]}
+_VERSION = {"version": Site.KIND.version}
+DISCOVERY = {
+    "versions": ["v1"],
+    "groups": [{"name": Site.KIND.group, "versions": [_VERSION], "preferredVersion": _VERSION}],
+    "resources": [
+        _COMMON | {"kind": k.name, "name": k.plural} for k in (Site.KIND, kinds.NAMESPACE)
+    ],
+}
 
 
 class FakeServer:
-    def __init__(self):
+    def __init__(self, kind):
+        self.kind = kind
         self.events, self.compacted, self.windows = [], 0, 0
         self.fault, self.deletion = None, {}
         self.served, self.failing_pages = 0, 0
 
     def note(self, type_, name):
         version = str(len(self.events) + 1)
-        metadata = {"name": name, "uid": name, "resourceVersion": version}
-        self.events.append({"type": type_, "object": {"metadata": metadata}})
+        metadata = {"name": name, "uid": name, "resourceVersion": version, "generation": 1}
+        body = {"apiVersion": self.kind.api_version, "kind": self.kind.name, "metadata": metadata}
+        self.events.append({"type": type_, "object": body})
 
     async def answer(self, request):
         if request.method == "DELETE":
@@ -33,13 +47,10 @@ class FakeServer:
             return await self._watch(request)
         last = {event["object"]["metadata"]["name"]: event for event in self.events}
         items = [event["object"] for event in last.values() if event["type"] != "DELETED"]
-        common = {"singularName": "", "namespaced": False, "verbs": ["list", "watch", "patch"]}
-        resources = [
-            common | {"kind": k.name, "name": k.plural} for k in (kinds.NODE, kinds.NAMESPACE)
-        ]
-        discovery = {"versions": ["v1"], "groups": [], "resources": resources}
-        if not request.path.endswith("nodes"):
-            return web.json_response(discovery)
+        if not request.path.endswith(self.kind.plural):
+            return web.json_response(DISCOVERY)
+        if self.fault == "silent":
+            raise web.HTTPServiceUnavailable
         start = int(request.query.get("continue", 0))
         if start and self.failing_pages:
             self.failing_pages -= 1
@@ -75,11 +86,14 @@ async def until(probe):
             await asyncio.sleep(0.005)
 
 
-@pytest.fixture
-async def world(monkeypatch):
-    for name, value in {"window": 0.03, "grace": 0.1, "restart": 0.5, "pause": 0.01}.items():
-        monkeypatch.setattr(Watches, f"{name}_seconds", value)
-    fake, app = FakeServer(), web.Application()
+@pytest.fixture(params=[kinds.NODE, Site.KIND], ids=["own watch", "kopf"])
+async def world(monkeypatch, request):
+    monkeypatch.setattr(watching, "WINDOW_SECONDS", 0.03)
+    monkeypatch.setattr(watching, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(syncing, "RESTART_SECONDS", 0.5)
+    for module in (syncing, operating):
+        monkeypatch.setattr(module, "PAUSE_SECONDS", 0.01)
+    fake, app = FakeServer(request.param), web.Application()
     fake.note("ADDED", "old")
     app.router.add_route("*", "/{path:.*}", fake.answer)
     async with test_utils.TestServer(app) as server:
@@ -88,7 +102,7 @@ async def world(monkeypatch):
         )
         async with Client(credentials) as api:
             runtime = Runtime(api, Scope())
-            store = runtime.store(kinds.NODE)
+            store = runtime.store(fake.kind)
             running = asyncio.create_task(runtime.run())
             await until(lambda: fake.windows)
             yield fake, runtime, lambda: [body["metadata"]["name"] for body in store.all()]
@@ -113,12 +127,15 @@ async def test_what_was_deleted_while_a_watch_was_broken_is_dropped(world, fault
     fake, runtime, names = world
     fake.note("DELETED", "old")
     fake.fault, fake.compacted = fault, len(fake.events)
-    await until(lambda: names() == [] and runtime.staleness() == 0)
+    await until(lambda: names() == [] and runtime.staleness() == 0 and not fake.fault)
+    windows = fake.windows
+    await until(lambda: fake.windows > windows + 1)
 
 
+@pytest.mark.parametrize("world", [kinds.NODE], indirect=True)
 async def test_a_long_list_is_read_once_in_pages_and_again_if_it_breaks_off(world):
     fake, runtime, names = world
-    assert fake.served == 2  # Sluice's list of one Node, and the one item that kopf may ask for.
+    assert fake.served == 1
     fake.note("DELETED", "old")
     for number in range(1200):
         fake.note("ADDED", f"n{number}")
@@ -132,8 +149,16 @@ async def test_a_deletion_shows_in_the_cache_before_the_watch_tells_of_it(world)
     ending = {"name": "old", "uid": "old", "resourceVersion": "9", "deletionTimestamp": "now"}
     for held in ({"finalizers": ["x"]}, {"deletionGracePeriodSeconds": 30}):
         fake.deletion = {"metadata": ending | held}
-        await runtime.api.delete(kinds.NODE, Key("", "old"))
-        assert runtime.store(kinds.NODE).all()[0]["metadata"]["deletionTimestamp"]
+        await runtime.api.delete(fake.kind, Key("", "old"))
+        assert runtime.store(fake.kind).all()[0]["metadata"]["deletionTimestamp"]
     fake.deletion = {"kind": "Status", "metadata": {}, "details": {"uid": "old"}}
-    await runtime.api.delete(kinds.NODE, Key("", "old"))
+    await runtime.api.delete(fake.kind, Key("", "old"))
     assert names() == []
+
+
+async def test_a_listener_that_fails_loses_no_other_change(world):
+    fake, runtime, names = world
+    runtime.store(fake.kind).subscribe(lambda old, new: 1 / 0)
+    fake.note("ADDED", "first")
+    fake.note("ADDED", "second")
+    await until(lambda: sorted(names()) == ["first", "old", "second"])

@@ -16,10 +16,11 @@ class FakeCluster:
         self.users = {"admin-token": "admin"}
         self.allows = lambda user, verb, plural, namespace: True
         self.objects, self.requests, self.down = {}, [], False
-        self._watches = {}
+        self._watches, self._version = {}, 0
 
     def put(self, plural, body):
-        metadata = body["metadata"] | {"resourceVersion": "1"}
+        self._version += 1
+        metadata = {"uid": "uid"} | body["metadata"] | {"resourceVersion": str(self._version)}
         body = body | {"metadata": metadata}
         self.objects[plural, metadata.get("namespace", ""), metadata["name"]] = body
         for queue, (kind, namespace) in self._watches.items():
@@ -58,7 +59,8 @@ class FakeCluster:
             for (kind, space, _), body in self.objects.items()
             if kind == plural and namespace in (None, space)
         ]
-        return web.json_response({"items": items, "metadata": {"resourceVersion": "1"}})
+        metadata = {"resourceVersion": str(self._version)}
+        return web.json_response({"items": items, "metadata": metadata})
 
     async def _watch(self, request, plural, namespace):
         self._watches[queue := asyncio.Queue()] = plural, namespace
