@@ -9,7 +9,7 @@ from balancer.live.sides import LiveGroup
 from balancer.model import Size
 from profiler import labels as profile_labels
 from sluice.core import names
-from sluice.core.resources import scheduling
+from sluice.core.resources import bodies, scheduling
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
 
@@ -49,16 +49,13 @@ def digest(body: Json) -> Node | None:
     room = status.get("allocatable", {})
     hard = [taint for taint in spec.get("taints", []) if taint["effect"] != "PreferNoSchedule"]
     passing = {taint["key"] for taint in hard if taint["key"].startswith(_PASSING)}
-    ready = any(
-        c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", [])
-    )
     closing = passing - {"node.kubernetes.io/unschedulable", names.MOVING_TAINT, *_ARRIVING}
     return Node(
         name=metadata["name"],
         labels=metadata.get("labels", {}),
         taints=[_plain(taint) for taint in hard if taint["key"] not in passing],
         size=pods.size_of(scheduling.sizes(room), scheduling.quantity(room.get("pods", "0"))),
-        joined=ready and passing.isdisjoint(_ARRIVING),
+        joined=bodies.is_true(body, "Ready") and passing.isdisjoint(_ARRIVING),
         closed=bool(spec.get("unschedulable") or closing),
     )
 

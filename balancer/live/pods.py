@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from balancer.model import Size
 from sluice.core import clock, names
-from sluice.core.resources import scheduling
+from sluice.core.resources import bodies, scheduling
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.selectors import Selector
 from sluice.moves import evicting
@@ -62,9 +62,7 @@ def digest(body: Json) -> Pod | None:
     own = (json.dumps(item) for item in avoids if avoider(item)(key.namespace, labels))
     asked = {field: spec.get(field) for field in ("nodeSelector", "tolerations") if field in spec}
     asked["affinity"] = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
-    verdict: Json = next(
-        (c for c in status.get("conditions", []) if c["type"] == "PodScheduled"), {}
-    )
+    verdict = bodies.condition(body, "PodScheduled")
     stuck = verdict.get("reason") == "Unschedulable" and not spec.get("nodeName")
     duration, started = spec.get("activeDeadlineSeconds", math.inf), status.get("startTime")
     return Pod(

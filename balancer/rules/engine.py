@@ -6,6 +6,7 @@ from typing import Any, Self
 from balancer.model import Proposal, Snapshot
 from balancer.rules import complaints, limits, needs, process, proposals, source
 from balancer.rules.limits import RuleError
+from sluice.core.resources.kinds import Json
 
 __all__ = ["RuleError", "Rules"]
 
@@ -54,7 +55,7 @@ class Rules:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, request: process.Json) -> process.Json:
+    def _ask(self, request: Json) -> Json:
         worker = self._worker if self._worker and self._worker.alive else self._start()
         try:
             answer = worker.ask(request)

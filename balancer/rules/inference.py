@@ -12,8 +12,8 @@ import clips
 from clips._clips import ffi, lib
 
 from balancer.rules import limits
+from sluice.core.resources.kinds import Json
 
-Json = dict[str, Any]
 NO_CONSTRUCT = -1
 
 

@@ -9,11 +9,10 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Any
 
 from balancer.rules import limits
+from sluice.core.resources.kinds import Json
 
-Json = dict[str, Any]
 _START = "import sys; sys.path[:] = sys.argv[1:]; from balancer.rules import worker; worker.main()"
 _GARBLED = "got an answer from its process that makes no sense. Report this as a bug"
 

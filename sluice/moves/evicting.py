@@ -4,7 +4,7 @@ import contextlib
 
 from sluice.core import names
 from sluice.core.kube.client import ApiError, Client, NotFound
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 
 _LISTED_PODS = 5
@@ -95,9 +95,7 @@ async def _evict(api: Client, pod: Json) -> str:
 
 async def _change(api: Client, node: Json, patch: Json) -> Json:
     # Taints are one list, so the version guards those that others have just added.
-    version = {"resourceVersion": node["metadata"]["resourceVersion"]}
-    metadata = patch.get("metadata", {}) | version
-    return await api.patch(kinds.NODE, Key.of(node), patch | {"metadata": metadata})
+    return await api.patch(kinds.NODE, Key.of(node), bodies.if_unchanged(node, patch))
 
 
 def stays(metadata: Json) -> bool:

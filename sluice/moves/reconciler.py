@@ -12,7 +12,7 @@ from sluice.core import names
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events, workloads
 from sluice.core.kube.client import ApiError, Conflict, NotFound
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.hosts import POOL, Host, HostPhase, Move, MovePhase, MoveStatus
 from sluice.core.resources.infrastructure import BOOTSTRAP_FAILED
 from sluice.core.resources.kinds import Json, Key
@@ -78,13 +78,12 @@ class MoveReconciler:
             return MovePhase.WAITING, wait
         commit = {"committed": True, "source": source, "machine": leaving and leaving.key.name}
         # Conditional on the Host as it was read, so that either this or a cancel wins.
-        version = {"resourceVersion": host.metadata.resource_version}
-        await self._api.patch(Host.KIND, host.key, {"metadata": version, "spec": {"move": commit}})
+        patch = bodies.if_unchanged(host, {"spec": {"move": commit}})
+        await self._api.patch(Host.KIND, host.key, patch)
         return MovePhase.RELEASING, "The Host is empty."
 
     async def _wake(self, host: Host) -> None:
-        version = {"resourceVersion": host.metadata.resource_version}
-        patch = {"metadata": version, "spec": host.wish(online=True)}
+        patch = bodies.if_unchanged(host, {"spec": host.wish(online=True)})
         await self._api.patch(Host.KIND, host.key, patch)
 
     async def _drain(self, machine: Member, move: Move) -> str | None:
@@ -149,14 +148,10 @@ class MoveReconciler:
 
     async def _scale(self, group: Json, move: Move, change: int) -> None:
         """One write changes the replicas and records that, so a crash can repeat neither."""
-        metadata = {
-            "resourceVersion": group["metadata"]["resourceVersion"],
-            "annotations": {names.SCALED_ANNOTATION_PREFIX + move.id: f"{change:+}"},
-        }
+        notes = {names.SCALED_ANNOTATION_PREFIX + move.id: f"{change:+}"}
         spec = {"replicas": max(0, group["spec"]["replicas"] + change)}
-        await self._api.patch(
-            kinds.MACHINE_DEPLOYMENT, Key.of(group), {"metadata": metadata, "spec": spec}
-        )
+        patch = bodies.if_unchanged(group, {"metadata": {"annotations": notes}, "spec": spec})
+        await self._api.patch(kinds.MACHINE_DEPLOYMENT, Key.of(group), patch)
 
     async def _tidy(self, host: Host) -> None:
         """Take away the marks of a move that has ended, however it did."""
@@ -195,10 +190,8 @@ class MoveReconciler:
     async def _withdraw(self, host: Host, move: Move) -> None:
         latest = self._hosts.get(host.key)
         if latest and latest["spec"].get("move", {}).get("id") == move.id:
-            version = {"resourceVersion": latest["metadata"]["resourceVersion"]}
-            await self._api.patch(
-                Host.KIND, host.key, {"metadata": version, "spec": {"move": None}}
-            )
+            patch = bodies.if_unchanged(latest, {"spec": {"move": None}})
+            await self._api.patch(Host.KIND, host.key, patch)
 
     async def _annotate(self, machine: Member, annotations: Mapping[str, str | None]) -> None:
         with contextlib.suppress(NotFound):

@@ -9,6 +9,7 @@ from sluice.core import clock
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError, Client, Conflict
 from sluice.core.names import BOOT_RETRY_ANNOTATION
+from sluice.core.resources import bodies
 from sluice.core.resources.bootstrap import Role
 from sluice.core.resources.hosts import DOWN, Claim, Host, HostPhase, Move, MovePhase, MoveStatus
 from sluice.core.resources.infrastructure import SluiceMachine
@@ -215,8 +216,7 @@ async def _change(api: Client, key: Key, change: Callable[[Host], Json]) -> Host
         body = await api.find(Host.KIND, key)
         if body is None:
             raise SluiceError(_no_such_host(key.name))
-        version = {"resourceVersion": body["metadata"]["resourceVersion"]}
-        patch = {"metadata": version, "spec": change(Host.model_validate(body))}
+        patch = bodies.if_unchanged(body, {"spec": change(Host.model_validate(body))})
         with contextlib.suppress(Conflict):
             return Host.model_validate(await api.patch(Host.KIND, key, patch))
     raise SluiceError(f"{key.name} keeps changing. Try again.")

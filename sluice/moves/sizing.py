@@ -7,7 +7,7 @@ import re
 
 from sluice.core import names
 from sluice.core.control.runtime import Runtime
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 
 # What Cluster API fills in.
@@ -33,11 +33,9 @@ def changes(group: Json) -> Json:
     wanted, applied = notes.get(names.SIZE_ANNOTATION, ""), notes.get(names.SIZED_ANNOTATION)
     if wanted == applied or not re.fullmatch("[0-9]{1,6}", wanted):
         return {}
-    metadata = {
-        "resourceVersion": group["metadata"]["resourceVersion"],
-        "annotations": {names.SIZED_ANNOTATION: wanted},
-    }
+    note = {names.SIZED_ANNOTATION: wanted}
+    patch = bodies.if_unchanged(group, {"metadata": {"annotations": note}})
     # A group that was sized before it got the annotation keeps its size.
     if applied is None and group["spec"].get("replicas", _DEFAULT_REPLICAS) != _DEFAULT_REPLICAS:
-        return {"metadata": metadata}
-    return {"metadata": metadata, "spec": {"replicas": int(wanted)}}
+        return patch
+    return patch | {"spec": {"replicas": int(wanted)}}

@@ -9,7 +9,7 @@ from sluice.core import clock, names
 from sluice.core.control.reconciling import Problem, without_finalizer
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube.client import ApiError
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.nodes import conditions, virtual
 from vkubelet.nodes.shards import Shard
@@ -85,8 +85,7 @@ class NodeWriter:
     async def _delete(self, body: Json) -> None:
         metadata = body["metadata"]
         if names.FINALIZER in metadata.get("finalizers", []):
-            patch = without_finalizer(metadata["finalizers"])
-            patch["metadata"]["resourceVersion"] = metadata["resourceVersion"]
+            patch = bodies.if_unchanged(body, without_finalizer(metadata["finalizers"]))
             await self._api.patch(kinds.NODE, Key.of(body), patch)
         await self._api.delete(kinds.NODE, Key.of(body), uid=metadata["uid"])
 
@@ -106,11 +105,9 @@ class NodeWriter:
         identified = spec.get("providerID") or not node.provider_id
         if not (labelled and identified and own == node.taints):
             taints = [*node.taints, *(taint for taint in old if taint not in own)]
-            patch = {
-                # Taints are one list, so the version guards those that others have just added.
-                "metadata": {"resourceVersion": metadata["resourceVersion"], **wanted},
-                "spec": {"taints": taints, "providerID": spec.get("providerID", node.provider_id)},
-            }
+            changes = {"taints": taints, "providerID": spec.get("providerID", node.provider_id)}
+            # Taints are one list, so the version guards those that others have just added.
+            patch = bodies.if_unchanged(body, {"metadata": wanted, "spec": changes})
             body = await self._api.patch(kinds.NODE, Key.of(body), patch)
         resized = _amounts(body["status"].get("capacity", {})) != _amounts(node.capacity)
         # A null removes a resource that the Node no longer has.

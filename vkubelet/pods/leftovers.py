@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sluice.core.control.queueing import WorkQueue
 from sluice.core.control.runtime import Runtime
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key, Kind
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
@@ -97,5 +97,4 @@ def _has_ended(body: Json | None, uid: str) -> bool:
     metadata = body["metadata"]
     if "deletionTimestamp" in metadata:
         return "foregroundDeletion" in metadata.get("finalizers", [])
-    conditions = body.get("status", {}).get("conditions", []) if body["kind"] == "Job" else []
-    return any(item["type"] in _JOB_ENDINGS and item["status"] == "True" for item in conditions)
+    return body["kind"] == "Job" and any(bodies.is_true(body, type_) for type_ in _JOB_ENDINGS)

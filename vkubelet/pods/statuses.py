@@ -1,6 +1,7 @@
 """Works out a pod's status from its job and its runner's report. Nothing here guesses success."""
 
 from sluice.core import clock, names
+from sluice.core.resources import bodies
 from sluice.core.resources.kinds import Json
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
@@ -60,7 +61,7 @@ def waiting(reason: str, message: str) -> Json:
 
 
 def was_submitted(pod: Json) -> bool:
-    return _conditions(pod).get(names.SUBMITTED_CONDITION) == "True"
+    return bodies.is_true(pod, names.SUBMITTED_CONDITION)
 
 
 def goes_on(pod: Json, now: Json | None) -> bool:
@@ -73,11 +74,7 @@ def goes_on(pod: Json, now: Json | None) -> bool:
 def readiness_inputs(pod: Json) -> list[str | None]:
     """The conditions that others write. The node controller clears Ready while we are away."""
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
-    return [_conditions(pod).get(type_) for type_ in ("Ready", *gates)]
-
-
-def _conditions(pod: Json) -> dict[str, str]:
-    return {item["type"]: item["status"] for item in pod["status"].get("conditions", [])}
+    return [bodies.condition(pod, type_).get("status") for type_ in ("Ready", *gates)]
 
 
 def _initialized(pod: Json, found: dict[str, list[Json]], phase: str) -> Json:
@@ -103,14 +100,13 @@ def _readiness(pod: Json, found: dict[str, list[Json]], phase: str) -> list[Json
 
 
 def _closed_gates(pod: Json) -> list[str]:
-    present, closed = _conditions(pod), []
+    closed = []
     for name in (gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])):
-        if name not in present:
+        present = bodies.condition(pod, name).get("status")
+        if present is None:
             closed.append(f'corresponding condition of pod readiness gate "{name}" does not exist.')
-        elif present[name] != "True":
-            closed.append(
-                f'the status of pod readiness gate "{name}" is not "True", but {present[name]}'
-            )
+        elif present != "True":
+            closed.append(f'the status of pod readiness gate "{name}" is not "True", but {present}')
     return closed
 
 

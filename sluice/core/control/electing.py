@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sluice.core import clock
 from sluice.core.control import identities
 from sluice.core.kube.client import ApiError, Client, Conflict
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 
 # As parts of the Lease's duration. What the term leaves over is for requests still under way.
@@ -100,8 +100,7 @@ class Election:
         return True
 
     async def _write(self, api: Client, lease: Json, spec: Json) -> None:
-        version = {"resourceVersion": lease["metadata"]["resourceVersion"]}
-        await api.patch(kinds.LEASE, self._key, {"metadata": version, "spec": spec})
+        await api.patch(kinds.LEASE, self._key, bodies.if_unchanged(lease, {"spec": spec}))
 
     def _say(self, level: int, message: str) -> None:
         if message != self._last_said:

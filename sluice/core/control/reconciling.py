@@ -11,7 +11,7 @@ from sluice.core import clock, names
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events
 from sluice.core.kube.client import ApiError, Conflict, NotFound, merge_patch
-from sluice.core.resources import base, kinds
+from sluice.core.resources import base, bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 
 R = TypeVar("R", bound=base.Resource)
@@ -95,8 +95,7 @@ class Reconciler(abc.ABC, Generic[R]):
 
     async def update(self, resource: R, patch: Json) -> None:
         """Patch metadata or spec, provided that nobody else has since `resource` was read."""
-        version = {"resourceVersion": resource.metadata.resource_version}
-        patch = patch | {"metadata": patch.get("metadata", {}) | version}
+        patch = bodies.if_unchanged(resource, patch)
         fresh = self.model.model_validate(await self.api.patch(self.kind, resource.key, patch))
         for field in self.model.model_fields.keys() - {"status"}:
             setattr(resource, field, getattr(fresh, field))
