@@ -6,13 +6,15 @@ import os
 import pathlib
 
 
-def write(path: pathlib.Path, text: str, mode: int = 0o600, *, settle: bool = True) -> None:
-    """After a power cut, the file has its new text or, without `settle`, perhaps its old."""
+def write(
+    path: pathlib.Path, content: str | bytes, mode: int = 0o600, *, settle: bool = True
+) -> None:
+    """After a power cut, the file has its new content or, without `settle`, perhaps its old."""
     draft = path.with_name(f".{path.name}.new")
     try:
-        with draft.open("w") as file:
+        with draft.open("wb") as file:
             os.fchmod(file.fileno(), mode)
-            file.write(text)
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

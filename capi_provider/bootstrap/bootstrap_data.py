@@ -16,6 +16,7 @@ from collections.abc import Sequence
 import yaml
 
 from capi_provider.bootstrap import conf
+from sluice import agent
 from sluice.agent.bootstrapping import SENTINEL
 from sluice.agent.slurm_setup import paths
 from sluice.agent.slurm_setup.orders import Order
@@ -30,7 +31,7 @@ _DATA = pathlib.Path(__file__).parent / "data"
 _SETUP_MODULES = (
     *(f"sluice.agent.{name}" for name in ("firewalld", "system", "undo_scripts")),
     "sluice.agent.slurm_setup",
-    "slurm_bridge.protocol.wellknown",
+    *agent.NEEDS,
 )
 
 

@@ -1,7 +1,5 @@
 """Logs in to a Host, pins its key, and judges whether it is fit and free."""
 
-import asyncio
-import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -11,6 +9,7 @@ from sluice.agent import facts
 from sluice.core.control.reconciling import Problem, Reconciler
 from sluice.core.remote import ssh
 from sluice.core.remote.logins import SshError, fingerprint
+from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Facts, Host
 from sluice.core.resources.kinds import Key
 
@@ -36,7 +35,7 @@ class _Check:
 class Checker:
     def __init__(self, reconciler: Reconciler[Host]) -> None:
         self._reconciler = reconciler
-        self._threads = concurrent.futures.ThreadPoolExecutor(32, "ssh")
+        self._workers = Workers(32)
         self._checks: dict[Key, _Check] = {}
 
     def forget(self, key: Key) -> None:
@@ -63,8 +62,7 @@ class Checker:
         if check is None or check.target != target or check.expires < time.monotonic():
             outcome: ssh.Findings | SshError
             try:
-                loop = asyncio.get_running_loop()
-                outcome = await loop.run_in_executor(self._threads, ssh.check, target)
+                outcome = await self._workers.run(ssh.check, target)
                 lifetime = RETRY_SECONDS
             except SshError as error:
                 outcome = error

@@ -70,7 +70,8 @@ class Cleaner:
             boot = str((await self._checker.check(host)).facts["bootID"])
             if boot == checking.own_boot():
                 raise Problem("RunsManager", checking.RUNS_MANAGER)
-            request = {"action": "clean", "claim": claim.id, "force": bool(claim.force)}
+            request: Json = {"action": "clean", "claim": claim.id, "force": bool(claim.force)}
+            request["roles"] = claim.cleaning_roles
             reply = await self._agents.ask(await ssh.Target.of(self._api, host), request)
         except (Problem, SshError) as error:
             if claim.force:

@@ -8,4 +8,4 @@ must outlast the login runs from a copy of the zip file, in a systemd unit.
 """
 
 # What must be sent along with any part of this package.
-NEEDS = ("slurm_bridge.protocol.wellknown",)
+NEEDS = ("slurm_bridge.durable", "slurm_bridge.protocol.wellknown")

@@ -13,6 +13,7 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import wellknown
 
 _KERNEL_THREAD = 0x200000
@@ -170,16 +171,7 @@ def unit_states(units: Iterable[str]) -> dict[str, dict[str, bool]]:
 
 
 def save(path: pathlib.Path, data: object) -> None:
-    """After a power cut, the file has either its old content or its new."""
-    draft = path.with_suffix(".new")
-    with draft.open("w") as file:
-        json.dump(data, file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
+    durable.write(path, json.dumps(data))
 
 
 def load(path: pathlib.Path, default: Any = None) -> Any:

@@ -1,7 +1,5 @@
 """What is asked of a Site's machine over SSH."""
 
-import asyncio
-import concurrent.futures
 import dataclasses
 import inspect
 import time
@@ -12,6 +10,7 @@ from sluice.agent import guest
 from sluice.core.kube.client import Client
 from sluice.core.remote import ssh
 from sluice.core.remote.logins import SshError
+from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 
@@ -21,7 +20,7 @@ class Consoles:
         self._api = api
         self._shells = shells
         # A login waits there while cloud-init works.
-        self._threads = concurrent.futures.ThreadPoolExecutor(64, "guests")
+        self._workers = Workers(64)
         self._answering: set[Key] = set()
 
     def forget(self, key: Key) -> None:
@@ -47,7 +46,7 @@ class Consoles:
             raise SshError(UNREACHABLE, f"Nothing answers at {target.address} port {target.port}.")
         self._answering.add(host.key)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work, target)
+            return await self._workers.run(work, target)
         except SshError as error:
             if error.reason == UNREACHABLE:
                 self.forget(host.key)

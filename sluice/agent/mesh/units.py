@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import pathlib
 import sys
 
 from sluice.agent import system
 from sluice.agent.mesh import firewall, network, records
+from slurm_bridge import durable
 
 GUARD = "sluice-mesh-guard.service"
 TUNNEL = "sluice-mesh.service"
@@ -86,11 +86,5 @@ def put(path: pathlib.Path, data: bytes, mode: int) -> bool:
     """Replace a file whole, if it differs. Return whether it did."""
     if path.exists() and path.read_bytes() == data:
         return False
-    draft = path.with_suffix(".new")
-    with draft.open("wb") as file:
-        os.fchmod(file.fileno(), mode)
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    durable.write(path, data, mode)
     return True
