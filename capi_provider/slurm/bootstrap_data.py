@@ -134,7 +134,7 @@ def _gres(gpus: Gpus | None) -> str:
 
 
 def _node_files() -> list[Json]:
-    scripts = ("follow-controllers.sh", "record-accounts.sh")
+    scripts = ("confirm-registration.sh", "follow-controllers.sh", "record-accounts.sh")
     return [_file(f"{paths.PROGRAMS}/{name}", (_DATA / name).read_text()) for name in scripts]
 
 
@@ -166,7 +166,8 @@ def _units(order: Order) -> list[Json]:
     if order.is_controller:
         sources |= {unit.name: unit for unit in sorted(_DATA.glob("sluice-*"))}
     else:
-        sources["sluice-accounts.service"] = _DATA / "accounts.service"
+        for name in ("accounts.service", "registration.service"):
+            sources[f"sluice-{name}"] = _DATA / name
     return [
         _file(f"{paths.UNITS}/{name}", source.read_text().format(**values))
         for name, source in sources.items()

@@ -85,6 +85,22 @@ def test_machines_go_by_their_short_names_and_commands_use_the_clusters_configur
         assert f"at {h.controller()} is UP" in h.on(host, f"PATH={paths.BRIDGE_PATH} scontrol ping")
 
 
+def test_a_node_registers_again_if_a_crash_makes_slurmctld_forget_it():
+    host, show = h.hosts_in("hpc-compute")[-1], "systemctl show --value -p InvocationID slurmd"
+    # Slurm saves the deletion at once, and then nothing for 5 s.
+    h.slurm(f"scontrol delete NodeName={host}")
+    first = h.on(host, f"systemctl restart slurmd; {show}")
+    h.until("the node to register", lambda: host in h.slurm_nodes())
+    h.slurm("systemctl kill -s KILL slurmctld")
+    h.until("slurmctld to be back", h.slurm_nodes)
+    # Slurm may have saved it after all, and then must forget it in another way.
+    h.slurm(f"scontrol delete NodeName={host} 2>/dev/null || true")
+    h.until("the node to serve again", lambda: h.slurm_nodes()[host] == "idle")
+    assert h.on(host, show) != first
+    assert h.slurm(f"srun -w {host} hostname -s", "lab1") == host
+    h.settled("hpc-compute")
+
+
 def test_slurmd_comes_back_after_a_crash():
     host, show = h.hosts_in("hpc-compute")[0], "systemctl show --value -p MainPID slurmd"
     crashed = h.on(host, f"{show}; systemctl kill --kill-whom=main -s KILL slurmd")
