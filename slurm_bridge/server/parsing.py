@@ -99,7 +99,7 @@ def jobs(text: str, separator: str) -> list[Job]:
     for start in range(0, len(fields), width):
         *texts, name, partition, begin, requeues, resources = fields[start : start + width]
         id_, user, state, reason, hosts, end = texts
-        facts = (tuple(sorted(expand(hosts))), number(end), name, tuple(_names(partition)))
+        facts = (expand(hosts), number(end), name, tuple(_names(partition)))
         more = (number(begin), int(requeues), resources, in_order(hosts))
         found.append(Job(plain_id(id_.strip()), user, state, reason, *facts, *more))
     return found

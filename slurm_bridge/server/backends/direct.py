@@ -108,7 +108,7 @@ def as_listed(entries: Iterable[Entry]) -> list[parsing.Job]:
             user=user_name(entry.uid),
             state=entry.state,
             reason=entry.reason,
-            nodes=tuple(sorted(parsing.expand(entry.nodes))),
+            nodes=parsing.expand(parsing.in_order(entry.nodes)),
             ends_at=0 if entry.unlimited and entry.ends_at > now else entry.ends_at,
             name=entry.name,
             partitions=tuple(filter(None, entry.partitions.split(","))),
