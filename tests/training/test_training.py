@@ -2,7 +2,7 @@
 
 import json
 
-from tests.unit.simulator.test_command import CONTINUUM, sluice_sim
+from tests.unit.simulator.commands import CONTINUUM, sluice_sim
 
 
 def train(model, episodes):

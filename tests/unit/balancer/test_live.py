@@ -21,7 +21,7 @@ from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
 from sluice.moves import evicting, requests
 from tests.unit import builders
-from tests.unit.sluice.moves import test_moves
+from tests.unit.sluice.moves import two_groups
 
 NOW = 2_000_000_000
 BUSY, IDLE, CLOSED = Use(True, jobs=1), Use(True), Use(False)
@@ -138,7 +138,7 @@ class FakeFeed(feeds.Feed):
 @pytest.fixture
 async def live(monkeypatch):
     """Host h is in group a, and its node is not seen. Group b is free to have it."""
-    api = test_moves.pool()
+    api = two_groups.pool()
     api.change(kinds.MACHINE, "old", {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}})
     for group in "ab":
         bootstrap = {"bootstrap": {"configRef": {"kind": "KubeadmConfigTemplate"}}}
@@ -194,7 +194,7 @@ async def test_it_stands_still_while_the_managers_caches_are_stale(live):
 
 
 async def test_a_person_who_asks_for_the_balancers_move_takes_it_over():
-    api = test_moves.pool()
+    api = two_groups.pool()
     api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool", "evict": False}}})
 
     async def find(kind, key):
@@ -205,7 +205,7 @@ async def test_a_person_who_asks_for_the_balancers_move_takes_it_over():
         return await find(kind, key)
 
     api.find, api.patch = find, patch
-    assert await requests.start(api, test_moves.HOST, "b", None) == "move0001"
+    assert await requests.start(api, two_groups.HOST, "b", None) == "move0001"
     move = Host.model_validate(api.objects[Host.KIND, "h"]).spec.move
     assert (move.by, move.evict) == (None, True)
 

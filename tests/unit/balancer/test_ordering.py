@@ -19,8 +19,8 @@ from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.server.nodes import demand
 from tests.support import merged
 from tests.unit import builders, fake_api
-from tests.unit.balancer.test_sides import JOB
-from tests.unit.sluice.moves import test_moves
+from tests.unit.balancer.queue_rows import JOB
+from tests.unit.sluice.moves import two_groups
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -72,7 +72,7 @@ class World:
         }
         self.put("sluicemachinetemplates", "t", spec={"template": {}})
         self.put("slurmconfigtemplates", "t", spec={"template": {}})
-        machine = test_moves.machine_spec("t", "SluiceMachineTemplate")
+        machine = two_groups.machine_spec("t", "SluiceMachineTemplate")
         machine["bootstrap"] = {"configRef": {"kind": "SlurmConfigTemplate", "name": "t"}}
         group = {"clusterName": "c", "replicas": 0, "template": {"spec": machine}}
         self.put("machinedeployments", "batch", spec=group)
@@ -119,7 +119,7 @@ class World:
         self.change("hosts", name, status={"phase": "Claimed"})
         metadata = {"labels": {names.DEPLOYMENT_NAME_LABEL: "batch"}, "creationTimestamp": LONG_AGO}
         status = {"addresses": [{"type": "Hostname", "address": name}], "nodeRef": {"name": name}}
-        self.put("machines", name, metadata, spec=test_moves.machine_spec(name), status=status)
+        self.put("machines", name, metadata, spec=two_groups.machine_spec(name), status=status)
         self.change("machinedeployments", "batch", spec={"replicas": 1})
 
     def show(self, name, *, busy):

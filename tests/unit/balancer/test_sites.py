@@ -17,9 +17,9 @@ from balancer.model import (
     Vm,
     VmState,
 )
-from tests.unit.balancer import test_deciding
+from tests.unit.balancer import small_pools
+from tests.unit.balancer.small_pools import free, jobs, moved, off, said, serving, work
 from tests.unit.balancer.strategies import NOW, size
-from tests.unit.balancer.test_deciding import free, jobs, moved, off, said, serving, work
 
 SITES = (Site("dear"), Site("cheap"))
 
@@ -38,7 +38,7 @@ def asleep(name, site, **more):
 
 
 def pool(hosts, *waiting, sites=SITES, hypervisors=(), leases=(), **more):
-    plain = test_deciding.pool(hosts, *waiting, **more)
+    plain = small_pools.pool(hosts, *waiting, **more)
     return dataclasses.replace(plain, sites=sites, hypervisors=hypervisors, leases=leases)
 
 

@@ -6,27 +6,14 @@ import sys
 
 import pyarrow.parquet
 import pytest
-import typer.testing
 
 import simulator as sim
 from simulator import studies
 from simulator.clusters import fences, snapshots, sweeping
-from sluice.cli import main
 from sluice.core import extras
 from sluice.core.errors import SluiceError
-from tests.support import ROOT
-from tests.unit.simulator.test_inputs import SWF
-
-EXAMPLES = ROOT / "examples/simulator"
-CONTINUUM = EXAMPLES / "continuum.yaml"
-
-
-def sluice_sim(*words):
-    done = typer.testing.CliRunner().invoke(
-        main.app, ["sim", *map(str, words)], catch_exceptions=False
-    )
-    assert done.exit_code == 0, done.output
-    return done.stdout
+from tests.unit.simulator.commands import CONTINUUM, EXAMPLES, sluice_sim
+from tests.unit.simulator.traces import SWF
 
 
 def test_an_swf_log_needs_no_other_flag(tmp_path):

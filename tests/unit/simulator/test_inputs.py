@@ -10,19 +10,8 @@ import simulator as sim
 from simulator.inputs import distributions, scanning
 from simulator.model import CPU, GPUS, MEMORY
 from sluice.core.errors import SluiceError
+from tests.unit.simulator.traces import SWF
 
-REST = " -1 1 1 1 -1 -1 -1 -1 -1\n"
-SWF = "; MaxNodes: 2\n; MaxProcs: 8\n" + "".join(
-    line + REST
-    for line in (
-        "1 10 0 100 2 1.5 -1 4 50",
-        "2 5 0 20 3 -1 -1 -1 -1",
-        "3 10 0 0 1 -1 -1 1 60",
-        "4 10 0 30 -1 -1 -1 0 60",
-        "5 10 0 30 2 -1 -1 9 60",
-        "6 10 0 30 8 -1 -1 8 60",
-    )
-)
 SACCT = """JobID|JobName|Submit|Start|Elapsed|Timelimit|NNodes|NCPUS|AllocTRES
 7|"a|2026-01-01T00:00:00|2026-01-01T00:01:00|1-00:00:10|2-00:00:00|2|8|cpu=8,gres/gpu=4,mem=4G
 7.batch|batch|2026-01-01T00:01:00|2026-01-01T00:01:00|1-00:00:10||1|4|cpu=4

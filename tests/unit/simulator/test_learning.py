@@ -11,7 +11,7 @@ import simulator as sim
 from simulator.bidding import scheduler
 from simulator.learning import environments, rewards
 from sluice.core.errors import SluiceError
-from tests.unit.simulator.test_command import CONTINUUM
+from tests.unit.simulator.commands import CONTINUUM
 
 SETTINGS = sim.Settings.read([CONTINUUM]).updated({"workload_tasks": 8})
 

@@ -11,7 +11,7 @@ from balancer.simulating import piloting, replaying, staging
 from sluice.core.errors import SluiceError
 from sluice.core.resources.balancers import BalancerSpec
 from tests.unit.balancer import promises, strategies
-from tests.unit.simulator.test_command import EXAMPLES, sluice_sim
+from tests.unit.simulator.commands import EXAMPLES, sluice_sim
 
 SIDES = {"hpc": Side.SLURM, "web": Side.KUBERNETES}
 DELAYS = sim.Delays(to_kubernetes=20, to_slurm=10, to_free=5, boot=100, power_off=50)

@@ -12,7 +12,7 @@ from sluice.doctor import clusters
 from sluice.doctor.findings import Check, Link
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests.unit import builders
-from tests.unit.capi_provider.controlplane.test_arrivals import arrived, machine
+from tests.unit.capi_provider.controlplane.made_up_cluster import arrived, machine
 from tests.unit.fake_api import FakeApi
 
 LONG_AGO = "2020-01-01T00:00:00Z"

@@ -15,15 +15,13 @@ from sluice.core import pki
 from sluice.core.control import runtime
 from sluice.core.resources.bootstrap import SlurmConfigSpec
 from sluice.core.resources.controlplane import SlurmControlPlane
-from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import client, wellknown
 from slurm_bridge.server import main
 from tests.support import free_port
 from tests.unit import builders
-from tests.unit.capi_provider.controlplane import test_arrivals
+from tests.unit.capi_provider.controlplane.made_up_cluster import CLUSTER, machine
 from tests.unit.fake_api import FakeApi
 
-CLUSTER = Key("default", "hpc")
 PLANE = SlurmControlPlane(metadata={**CLUSTER._asdict(), "uid": "u"}, spec=builders.plane_spec())
 
 
@@ -48,7 +46,7 @@ async def key_store(monkeypatch):
 
 def controller(name, scope):
     notes = {"sluice.dev/controller-revision": controllers.revision(scope)}
-    return members.Member(test_arrivals.machine(name, annotations=notes))
+    return members.Member(machine(name, annotations=notes))
 
 
 async def test_the_warning_lasts_until_the_last_old_controller_is_gone_and_the_queue_stays(

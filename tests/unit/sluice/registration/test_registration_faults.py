@@ -15,7 +15,7 @@ from sluice.core import names
 from sluice.core.errors import SluiceError
 from sluice.core.kube import client
 from sluice.registration import join, removing, surveys
-from tests.unit.sluice.registration.test_registration import (
+from tests.unit.sluice.registration.fake_pool import (
     KEY,
     FakeMachines,
     add,

@@ -18,7 +18,7 @@ from sluice.core.resources.hosts import Host
 from sluice.moves import requests, sizing, snapshots
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests.support import merged
-from tests.unit.sluice.moves import test_moves
+from tests.unit.sluice.moves import two_groups
 from vkubelet.nodes import virtual
 
 BUILT = {"endpoints": [{"host": "h", "port": 1}], "tlsSecretRef": {"name": "s"}}
@@ -54,7 +54,7 @@ def test_only_slurm_pods_are_not_steered_away_from_a_partition():
 @pytest.fixture
 def worker(monkeypatch):
     """The fake pool, whose Host is a kubelet's Node with a pod that the move waits for."""
-    api = test_moves.pool()
+    api = two_groups.pool()
     kubeadm = {"bootstrap": {"configRef": {"kind": "KubeadmConfig"}}}
     api.change(kinds.MACHINE, "old", {"spec": kubeadm, "status": {"nodeRef": {"name": "n"}}})
     api.change(Host.KIND, "h", {"spec": {"move": {"evict": False}}})
@@ -76,12 +76,12 @@ def worker(monkeypatch):
 
 
 async def test_a_cancelled_move_leaves_what_an_admin_has_done_to_the_node_meanwhile(worker):
-    await test_moves.settle(worker)
+    await two_groups.settle(worker)
     taints = worker.objects[kinds.NODE, "n"]["spec"].get("taints", [])
     admins = {"unschedulable": True, "taints": [ADMINS_TAINT]}
     worker.change(kinds.NODE, "n", {"spec": admins | {"taints": [*taints, ADMINS_TAINT]}})
     worker.change(Host.KIND, "h", {"spec": {"move": None}})
-    await test_moves.settle(worker)
+    await two_groups.settle(worker)
     assert worker.objects[kinds.NODE, "n"]["spec"] == admins
     assert taints == [{"key": "sluice.dev/moving", "effect": "NoSchedule"}]
 
@@ -89,20 +89,20 @@ async def test_a_cancelled_move_leaves_what_an_admin_has_done_to_the_node_meanwh
 async def test_a_cancelled_move_gives_back_an_admins_deadline(worker):
     admins = {names.DRAIN_DEADLINE_ANNOTATION: "2030-01-31T12:00:00Z"}
     worker.change(kinds.MACHINE, "old", {"metadata": {"annotations": admins}})
-    await test_moves.settle(worker)
+    await two_groups.settle(worker)
     marks = worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"]
     assert names.DRAIN_DEADLINE_ANNOTATION not in marks
     worker.change(Host.KIND, "h", {"spec": {"move": None}})
-    await test_moves.settle(worker)
+    await two_groups.settle(worker)
     assert worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"] == admins
 
 
 async def test_a_move_lifts_the_cordon_that_it_had_marked_as_its_own(worker):
     marked = {"annotations": {names.DRAIN_ANNOTATION: "move0001"}}
     worker.change(kinds.NODE, "n", {"metadata": marked, "spec": {"unschedulable": True}})
-    await test_moves.settle(worker)
+    await two_groups.settle(worker)
     worker.change(Host.KIND, "h", {"spec": {"move": None}})
-    await test_moves.settle(worker)
+    await two_groups.settle(worker)
     assert not any(worker.objects[kinds.NODE, "n"]["spec"].values())
 
 
