@@ -1,87 +1,155 @@
-"""An API server in memory, with a manager that passes each new Host, and faults on demand."""
+"""An API server in memory, under the real client's methods, with faults on demand."""
 
-import copy
+import functools
 import itertools
 import json
+import re
+import time
 
+from sluice.core import clock
 from sluice.core.kube.client import ApiError, Client, Conflict, NotFound
+from sluice.core.resources import kinds
+from sluice.core.resources.kinds import Key
 from tests.support import merged
-from tests.unit import builders
+
+_PATH = re.compile(r"/(?:api|apis/[^/]+)/\w+(?:/namespaces/([^/]+))?/(\w+)/?([^/]*)/?(.*)")
 
 
 class FakeApi(Client):
-    def __init__(self):
+    """`objects` goes by plural and name, which is `namespace/name` outside of `default`.
+
+    With `lifecycle`, objects have a creation time, a generation that follows their spec, and go
+    with their last finalizer.
+    """
+
+    def __init__(self, *, lifecycle=False):
+        self.objects, self.writes, self.tokens = {}, 0, 0
+        # The reason of each event that is posted, also of one that is posted again.
+        self.events = []
         self.on_write = lambda kind, body: None
-        self.objects = {}
-        self.writes = 0
-        self.has_policy = True
-        # Called before each write. It may raise, or return True to lose the answer.
+        self.on_change = lambda: None
+        # Given each new object. It may refuse it or alter it.
+        self.admit = lambda plural, body: body
+        # Called before each write. It may raise, return True to lose the answer, or return an
+        # error to be raised once the write is made.
         self.fault = lambda method, path: None
-        self.hostnames, self.unreachable = {}, set()
-        self._versions = map(str, itertools.count(1))
+        self._lifecycle, self._versions = lifecycle, map(str, itertools.count(1))
+
+    def all(self, plural):
+        return [body for (kind, _), body in self.objects.items() if kind == plural]
+
+    def all_but_events(self):
+        return {place: _copy(body) for place, body in self.objects.items() if place[0] != "events"}
 
     def put(self, plural, body):
-        metadata = {"namespace": "default", "uid": next(self._versions), "generation": 1}
+        metadata = {"uid": next(self._versions), "generation": 1}
+        metadata |= {} if plural == "nodes" else {"namespace": "default"}
+        metadata |= {"creationTimestamp": clock.now()} if self._lifecycle else {}
         metadata |= {key: value for key, value in body["metadata"].items() if value}
-        self._store(plural, {**body, "metadata": metadata})
+        return self._store(plural, {**body, "metadata": metadata})
 
-    def state(self):
-        """Without what a restored object cannot have back."""
-        bodies = copy.deepcopy(self.objects)
-        for body in bodies.values():
-            body["metadata"] = [
-                body["metadata"].get(key) or {} for key in ("labels", "annotations")
-            ]
-            body["status"] = body.get("status") or {}
-            for key in ("apiVersion", "kind"):
-                body.pop(key, None)
-        return bodies
+    def add(self, plural, name, metadata=(), **body):
+        return self.put(plural, {"metadata": {"name": name, **dict(metadata)}, **body})
+
+    def change(self, plural, name, patch):
+        new = merged(old := self.objects[plural, name], patch)
+        return old if new == old else self._store(plural, new)
+
+    def remove(self, plural, name):
+        if self.objects[plural, name]["metadata"].get("finalizers"):
+            return self.change(plural, name, {"metadata": {"deletionTimestamp": clock.now()}})
+        last = self.objects.pop((plural, name))
+        self.on_change()
+        return merged(last, {"metadata": {"deletionGracePeriodSeconds": None}})
 
     async def request(self, method, path, body=None, *, query=None, content_type=""):
-        plural, name, part = [*path.split("/namespaces/default/")[1].split("/"), "", ""][:3]
+        namespace, plural, name, part = _PATH.fullmatch(path).groups()
+        name, query, body = _name(Key(namespace, name)) if name else "", query or {}, _copy(body)
         if method == "GET" and not name:
-            found = [item for (kind, _), item in self.objects.items() if kind == plural]
-            return {"items": copy.deepcopy(found), "metadata": {"resourceVersion": "0"}}
-        if self.has_policy and method == "POST" and plural == "hostrequests":
-            raise ApiError(422, "ValidatingAdmissionPolicy 'host-requests.sluice.dev' denied it")
-        lose = False
+            found = [item for item in self.all(plural) if _selected(item, namespace, query)]
+            return {"items": _copy(found), "metadata": {"resourceVersion": "0"}}
+        if method == "POST" and not name:
+            body = self.admit(plural, body)
+        fault = None
         if method != "GET":
             self.writes += 1
-            lose = self.fault(method, path)
-        dry = (query or {}).get("dryRun") or (body or {}).get("dryRun")
-        before = dict(self.objects)
-        answer = self._serve(method, plural, name, part, json.loads(json.dumps(body)))
+            fault = self.fault(method, path)
+        dry, before = query.get("dryRun") or (body or {}).get("dryRun"), dict(self.objects)
+        answer = self._serve(method, plural, name, part, body, content_type)
         self.objects = before if dry else self.objects
-        if lose:
-            raise ApiError(0, "timed out")
-        return copy.deepcopy(answer)
+        if fault:
+            raise fault if isinstance(fault, BaseException) else ApiError(0, "timed out")
+        return _copy(answer)
 
-    def _serve(self, method, plural, name, part, body):
+    def _serve(self, method, plural, name, part, body, content_type):
         if part == "token":
-            return {"status": {"token": "t0ken", "expirationTimestamp": "2099-01-01T00:00:00Z"}}
-        if method == "POST":
-            name = body["metadata"]["name"]
-            if (plural, name) in self.objects:
-                raise Conflict(409, "already exists")
-            self.put(plural, body | ({"status": self._check(name)} if plural == "hosts" else {}))
-            return self.objects[plural, name]
-        if (old := self.objects.get((plural, name))) is None:
+            self.tokens += 1
+            expiry = clock.format_time(time.time() + body["spec"]["expirationSeconds"])
+            return {"status": {"token": f"token-{self.tokens}", "expirationTimestamp": expiry}}
+        old = self.objects.get((plural, name))
+        if not name or (old is None and "apply" in content_type and not part):
+            return self._create(plural, body)
+        if old is None:
             raise NotFound(404, "not found")
         wanted = (body or {}).get("preconditions") or (body or {}).get("metadata", {})
         if any(wanted.get(k) not in (None, old["metadata"][k]) for k in ("uid", "resourceVersion")):
             raise Conflict(409, "has been modified")
         if method == "DELETE":
-            del self.objects[plural, name]
-        return self._store(plural, merged(old, body)) if method == "PATCH" else old
+            return self.remove(plural, name)
+        if part == "binding":
+            bound = self.change(plural, name, {"spec": {"nodeName": body["target"]["name"]}})
+            self.on_write(kinds.POD, _copy(bound))  # In place of the watch.
+        if "strategic" in content_type and "status" in body:
+            body["status"] = _strategic(old["status"], body["status"])
+        return self.change(plural, name, body) if method == "PATCH" else old
+
+    def _create(self, plural, body):
+        if plural == "selfsubjectreviews":
+            return {"metadata": {"creationTimestamp": clock.now()}}
+        if plural == "events":
+            self.events.append(body["reason"])
+        if (plural, _name(Key.of(body))) in self.objects:
+            raise Conflict(409, "already exists")
+        return self.put(plural, body)
 
     def _store(self, plural, body):
         body = merged(body, {"metadata": {"resourceVersion": next(self._versions)}})
-        self.objects[plural, body["metadata"]["name"]] = body
+        place, metadata = (plural, _name(Key.of(body))), body["metadata"]
+        old, self.objects[place] = self.objects.get(place, body), body
+        if self._lifecycle:
+            metadata["generation"] += old.get("spec") != body.get("spec")
+            if "deletionTimestamp" in metadata and not metadata.get("finalizers"):
+                del self.objects[place]
+        self.on_change()
         return body
 
-    def _check(self, name):
-        status = builders.host(name, hostname=self.hostnames.get(name)).status.to_json()
-        if name in self.unreachable:
-            status["phase"] = "Unavailable"
-            status["conditions"][0] |= {"status": "False", "message": "Cannot reach it."}
-        return status
+
+def _name(key):
+    return key.name if key.namespace == "default" else str(key)
+
+
+def _copy(value):
+    return json.loads(json.dumps(value))
+
+
+def _selected(body, namespace, query):
+    """Of selectors, it knows `name=value` and a bare name."""
+    labels = body["metadata"].get("labels", {})
+
+    def field(path):
+        return functools.reduce(lambda found, step: (found or {}).get(step), path.split("."), body)
+
+    for selector, read in (("labelSelector", labels.get), ("fieldSelector", field)):
+        for term in filter(None, query.get(selector, "").split(",")):
+            name, equals, value = term.partition("=")
+            found = read(name)
+            if found is None or (equals and value not in (found, json.dumps(found))):
+                return False
+    return namespace in (None, Key.of(body).namespace)
+
+
+def _strategic(old, status):
+    """Conditions are merged by their type, and empty fields are dropped."""
+    both = [*old.get("conditions", []), *status.get("conditions", [])]
+    conditions = list({item["type"]: item for item in both}.values())
+    return {name: value or None for name, value in status.items()} | {"conditions": conditions}

@@ -1,8 +1,6 @@
 """The live controller and its parts, against fakes."""
 
 import asyncio
-import copy
-import dataclasses
 
 import pytest
 
@@ -15,12 +13,12 @@ from balancer.model import Snapshot, State, Wait
 from capi_provider.members import Member
 from sluice.core import clock, names
 from sluice.core.control.runtime import Runtime, Scope
-from sluice.core.resources import kinds
 from sluice.core.resources.balancers import Balancer, BalancerStatus
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
 from sluice.moves import evicting, requests
 from tests.unit import builders
+from tests.unit.fake_api import FakeApi
 from tests.unit.sluice.moves import two_groups
 
 NOW = 2_000_000_000
@@ -139,15 +137,10 @@ class FakeFeed(feeds.Feed):
 async def live(monkeypatch):
     """Host h is in group a, and its node is not seen. Group b is free to have it."""
     api = two_groups.pool()
-    api.change(kinds.MACHINE, "old", {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}})
+    api.change("machines", "old", {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}})
     for group in "ab":
         bootstrap = {"bootstrap": {"configRef": {"kind": "KubeadmConfigTemplate"}}}
-        api.change(kinds.MACHINE_DEPLOYMENT, group, {"spec": {"template": {"spec": bootstrap}}})
-
-    async def nothing(*_, **__):
-        return []
-
-    api.items = nothing
+        api.change("machinedeployments", group, {"spec": {"template": {"spec": bootstrap}}})
     monkeypatch.setattr(observing, "feed_of", lambda api, seat: FakeFeed(api, seat.cluster))
     monkeypatch.setattr(controller, "_LEAST_REST_SECONDS", 0)
     monkeypatch.setattr(controller, "_REST", 0)
@@ -157,8 +150,7 @@ async def live(monkeypatch):
     async def reconcile(**spec):
         subject = balancer(simulate=False, **spec)
         for _ in range(2):
-            for (kind, _), body in api.objects.items():
-                runtime.store(kind).put(copy.deepcopy(body))
+            two_groups.fill(runtime, api)
             await reconciler.reconcile(subject)
         return subject.status
 
@@ -170,64 +162,51 @@ async def live(monkeypatch):
 @pytest.mark.parametrize("by", ["pool", "other", None])
 async def test_it_calls_off_its_own_needless_drain_and_nobody_elses(live, mode, by):
     api, _, reconcile = live
-    api.change(Host.KIND, "h", {"spec": {"move": {"by": by}}})
+    api.change("hosts", "h", {"spec": {"move": {"by": by}}})
     assert (await reconcile(mode=mode)).is_true("Ready")
-    assert ("move" in api.objects[Host.KIND, "h"]["spec"]) == (by != "pool")
+    assert ("move" in api.objects["hosts", "h"]["spec"]) == (by != "pool")
 
 
 async def test_a_group_that_is_missing_is_left_alone_and_a_pause_stops_all(live):
     api, _, reconcile = live
-    api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool"}}})
-    api.change(kinds.MACHINE_DEPLOYMENT, "a", {"spec": {"paused": True}})
-    before = copy.deepcopy(api.objects)
+    api.change("hosts", "h", {"spec": {"move": {"by": "pool"}}})
+    api.change("machinedeployments", "a", {"spec": {"paused": True}})
+    before = api.all_but_events()
     status = await reconcile(groups=[{"name": name, "max": 1} for name in ("a", "gone")])
     assert "Group gone is left alone" in status.condition("Ready").message
-    assert ([wait.message for wait in status.waits], api.objects) == (["a is paused."], before)
+    assert [wait.message for wait in status.waits] == ["a is paused."]
+    assert api.all_but_events() == before
 
 
 async def test_it_stands_still_while_the_managers_caches_are_stale(live):
     api, runtime, reconcile = live
-    api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool"}}})
+    api.change("hosts", "h", {"spec": {"move": {"by": "pool"}}})
     runtime.staleness = lambda: 45.0
     assert "gone silent" in (await reconcile()).condition("Ready").message
-    assert "move" in api.objects[Host.KIND, "h"]["spec"]
+    assert "move" in api.objects["hosts", "h"]["spec"]
 
 
 async def test_a_person_who_asks_for_the_balancers_move_takes_it_over():
     api = two_groups.pool()
-    api.change(Host.KIND, "h", {"spec": {"move": {"by": "pool", "evict": False}}})
-
-    async def find(kind, key):
-        return api.objects[kind, key.name]
-
-    async def patch(kind, key, change):
-        api.change(kind, key.name, change)
-        return await find(kind, key)
-
-    api.find, api.patch = find, patch
+    api.change("hosts", "h", {"spec": {"move": {"by": "pool", "evict": False}}})
     assert await requests.start(api, two_groups.HOST, "b", None) == "move0001"
-    move = Host.model_validate(api.objects[Host.KIND, "h"]).spec.move
+    move = Host.model_validate(api.objects["hosts", "h"]).spec.move
     assert (move.by, move.evict) == (None, True)
 
 
-@dataclasses.dataclass
-class FakeWorkload:
-    pods: list
-
-    async def items(self, kind, **_):
-        return self.pods
-
-
 async def test_a_pod_that_must_not_be_evicted_is_waited_for():
-    def pod(name, owner, phase="Running", **spec):
-        metadata = {"name": name, "namespace": "n"}
-        metadata["ownerReferences"] = [{"kind": owner, "controller": True}]
-        return {"metadata": metadata, "spec": spec, "status": {"phase": phase}}
+    def add_pod(name, owner, phase="Running", **spec):
+        metadata = {"namespace": "n", "ownerReferences": [{"kind": owner, "controller": True}]}
+        api.add("pods", name, metadata, spec=spec | {"nodeName": "h"}, status={"phase": phase})
 
-    safe = [pod("web", "ReplicaSet"), pod("done", "Job", "Succeeded"), pod("agent", "DaemonSet")]
-    assert await evicting.wait_for_anchors(FakeWorkload(safe), "h") is None
-    more = [pod("job", "Job"), pod("db", "StatefulSet", volumes=[{"persistentVolumeClaim": {}}])]
-    wait = await evicting.wait_for_anchors(FakeWorkload(safe + more), "h")
+    api = FakeApi()
+    add_pod("web", "ReplicaSet")
+    add_pod("done", "Job", "Succeeded")
+    add_pod("agent", "DaemonSet")
+    assert await evicting.wait_for_anchors(api, "h") is None
+    add_pod("job", "Job")
+    add_pod("db", "StatefulSet", volumes=[{"persistentVolumeClaim": {}}])
+    wait = await evicting.wait_for_anchors(api, "h")
     assert wait == "Waiting for pod n/job to end; pod n/db to end."
 
 

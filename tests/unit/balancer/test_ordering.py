@@ -17,37 +17,13 @@ from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.server.nodes import demand
-from tests.support import merged
-from tests.unit import builders, fake_api
+from tests.unit import builders
 from tests.unit.balancer.queue_rows import JOB
+from tests.unit.fake_api import FakeApi
 from tests.unit.sluice.moves import two_groups
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 LONG_AGO = "2020-01-01T00:00:00Z"
-
-
-class FakeApi(fake_api.FakeApi):
-    """No manager looks at a new Host, and events are only noted."""
-
-    def __init__(self):
-        super().__init__()
-        self.events = []
-
-    async def request(self, method, path, body=None, *, query=None, content_type=""):
-        if path.endswith("/events"):
-            self.events.append((body["reason"], body["message"]))
-            return {}
-        answer = await super().request(method, path, body, query=query)
-        key, _, value = (query or {}).get("labelSelector", "").partition("=")
-        if key:
-            found = answer["items"]
-            answer["items"] = [
-                i for i in found if i["metadata"].get("labels", {}).get(key) == value
-            ]
-        return answer
-
-    def _check(self, name):
-        return {}
 
 
 class FakeSlurm(feeds.SlurmFeed):
@@ -70,12 +46,12 @@ class World:
             "cooldownSeconds": 0,
             "giveBackSeconds": 0,
         }
-        self.put("sluicemachinetemplates", "t", spec={"template": {}})
-        self.put("slurmconfigtemplates", "t", spec={"template": {}})
+        self.api.add("sluicemachinetemplates", "t", spec={"template": {}})
+        self.api.add("slurmconfigtemplates", "t", spec={"template": {}})
         machine = two_groups.machine_spec("t", "SluiceMachineTemplate")
         machine["bootstrap"] = {"configRef": {"kind": "SlurmConfigTemplate", "name": "t"}}
         group = {"clusterName": "c", "replicas": 0, "template": {"spec": machine}}
-        self.put("machinedeployments", "batch", spec=group)
+        self.api.add("machinedeployments", "batch", spec=group)
         for name, price in (("cheap", 1), ("dear", 2)):
             machines = {
                 "image": "debian",
@@ -88,13 +64,10 @@ class World:
             ]
             spec = {"hourlyPrice": price, "quota": {"instances": 2}, "machines": machines}
             spec["driver"] = {"libvirt": {"hypervisors": hypervisors}}
-            self.put("sites", name, spec=spec, status=READY)
-
-    def put(self, plural, name, metadata=(), **body):
-        self.api.put(plural, {"metadata": {"name": name, **dict(metadata)}, **body})
+            self.api.add("sites", name, spec=spec, status=READY)
 
     def change(self, plural, name, **patch):
-        self.api._store(plural, merged(self.api.objects[plural, name], patch))
+        self.api.change(plural, name, patch)
 
     def queue(self, *jobs):
         plain = JOB | {"Partition": "batch"}
@@ -102,8 +75,13 @@ class World:
         self.slurm.load = demand.load(rows, [], 102)
 
     def hosts(self):
-        found = (body for (kind, _), body in self.api.objects.items() if kind == "hosts")
-        return {body["metadata"]["name"]: Host.model_validate(body) for body in found}
+        return {Key.of(body).name: Host.model_validate(body) for body in self.api.all("hosts")}
+
+    def events(self):
+        return [(body["reason"], body["message"]) for body in self.api.all("events")]
+
+    def writes(self):
+        return self.api.writes - len(self.api.events)
 
     def sites(self):
         return sorted(host.spec.site for host in self.hosts().values())
@@ -119,7 +97,7 @@ class World:
         self.change("hosts", name, status={"phase": "Claimed"})
         metadata = {"labels": {names.DEPLOYMENT_NAME_LABEL: "batch"}, "creationTimestamp": LONG_AGO}
         status = {"addresses": [{"type": "Hostname", "address": name}], "nodeRef": {"name": name}}
-        self.put("machines", name, metadata, spec=two_groups.machine_spec(name), status=status)
+        self.api.add("machines", name, metadata, spec=two_groups.machine_spec(name), status=status)
         self.change("machinedeployments", "batch", spec={"replicas": 1})
 
     def show(self, name, *, busy):
@@ -142,8 +120,7 @@ class World:
 
     async def reconcile(self, *, watching=True):
         for kind, store in self.reconciler.runtime._stores.items() if watching else ():
-            bodies = [body for (of, _), body in self.api.objects.items() if of == kind.plural]
-            store.replace(copy.deepcopy(bodies), "999999")
+            store.replace(copy.deepcopy(self.api.all(kind.plural)), "999999")
         await self.reconciler.reconcile(subject := self.balancer())
         return subject.status
 
@@ -182,11 +159,11 @@ async def test_a_job_gets_one_machine_which_is_given_back_only_once_it_is_empty(
     assert (host.spec.move.to, host.spec.move.by) == ("batch", "pool")
 
     async def is_left_alone():
-        before = copy.deepcopy(world.api.objects)
+        before = world.api.all_but_events()
         await world.reconcile()
         await world.restart()
         await world.reconcile()
-        return world.api.objects == before
+        return world.api.all_but_events() == before
 
     assert await is_left_alone()
     for phase in ("PoweringOn", "Unavailable"):
@@ -224,7 +201,7 @@ async def test_a_full_quota_and_a_failure_each_lead_to_the_next_site(world):
     for _ in range(2):
         await world.reconcile()
     assert world.sites() == ["cheap", "dear", "dear"]
-    assert ("Destroy", f"Destroying {name}, as it failed: It never booted.") in world.api.events
+    assert ("Destroy", f"Destroying {name}, as it failed: It never booted.") in world.events()
 
 
 @pytest.mark.parametrize(
@@ -278,14 +255,15 @@ async def test_an_order_whose_answer_is_lost_is_not_made_twice(world):
 
 async def test_an_order_that_the_api_server_refuses_is_reported_and_not_repeated(world):
     def refuse(method, path):
-        raise ApiError(422, "a label is invalid")
+        if not path.endswith("/events"):
+            raise ApiError(422, "a label is invalid")
 
     world.api.fault = refuse
     world.queue({})
     for _ in range(4):
         waits = await world.waits()
     assert "that the API server refuses: a label is invalid" in waits
-    assert world.api.writes == 2
+    assert world.writes() == 2
 
 
 @pytest.mark.parametrize(
@@ -377,7 +355,7 @@ async def test_a_machine_that_is_claimed_after_the_look_is_not_destroyed(world):
     claim = {"claim": {"id": "claim001", "machine": "m"}}
     world.api.fault = lambda method, path: world.change("hosts", name, spec=claim)
     await world.reconcile()
-    assert (world.api.writes, list(world.hosts())) == (2, [name])
+    assert (world.writes(), list(world.hosts())) == (2, [name])
 
 
 async def test_deleting_the_balancer_destroys_only_the_machines_that_are_in_no_group(world):
@@ -387,7 +365,7 @@ async def test_deleting_the_balancer_destroys_only_the_machines_that_are_in_no_g
     await world.reconcile()
     await world.reconciler.finalize(world.balancer())
     assert list(world.hosts()) == [name]
-    assert [text for why, text in world.api.events if why == "NotGivenBack" and name in text]
+    assert [text for why, text in world.events() if why == "NotGivenBack" and name in text]
 
 
 @pytest.mark.parametrize(("lease", "idle"), [("default/mine", True), ("default/other", False)])
@@ -396,7 +374,7 @@ async def test_a_lease_is_believed_only_about_the_vm_that_it_holds(world, lease,
     world.boot(name := await ordered(world), move=None, claim=claim)
     machines = [{"host": name, "namespace": "default", "idleSince": LONG_AGO}]
     spec = {"user": "ada", "sshKeys": ["key"], "until": LONG_AGO}
-    world.put("hostleases", "mine", spec=spec, status={"phase": "Active", "machines": machines})
+    world.api.add("hostleases", "mine", spec=spec, status={"phase": "Active", "machines": machines})
     snapshot = (await observing.look(world.api, world.balancer())).snapshot
     (host,) = (host for host in snapshot.hosts if not host.unmade)
     assert (host.lease, host.vm.state, host.vm.hypervisor) == (lease, VmState.RUNNING, "x")

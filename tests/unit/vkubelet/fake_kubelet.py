@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import itertools
 import json
 
 from sluice.core import names
@@ -13,6 +12,7 @@ from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests.support import merged
 from tests.unit import builders
+from tests.unit.fake_api import FakeApi
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.nodes import virtual
@@ -20,45 +20,6 @@ from vkubelet.pods.reconciler import PodReconciler
 
 BRIDGE = Key("default", "hpc")
 PARTITION, MACHINE = "hpc-partition-p", "hpc-node-n"
-
-
-class FakeApi:
-    def __init__(self):
-        self.objects, self.events, self._versions = {}, [], itertools.count(1)
-
-    def put(self, kind, body, *, watched=True):
-        body = merged(body, {"metadata": {"resourceVersion": str(next(self._versions))}})
-        self.objects[kind.name, body["metadata"]["name"]] = body
-        if watched:
-            self.on_write(kind, copy.deepcopy(body))
-        return body
-
-    async def find(self, kind, key):
-        return self.objects.get((kind.name, key.name))
-
-    async def items(self, kind, namespace=""):
-        return [body for (name, _), body in self.objects.items() if name == kind.name]
-
-    async def create(self, kind, body):
-        assert kind == kinds.EVENT
-        self.events.append(body["reason"])
-
-    async def patch(self, kind, key, patch, **_):
-        old = self.objects[kind.name, key.name]
-        if status := patch.get("status"):
-            both = [*old["status"].get("conditions", []), *status.get("conditions", [])]
-            status = {name: value or None for name, value in status.items()}
-            status["conditions"] = list({item["type"]: item for item in both}.values())
-            patch = patch | {"status": status}
-        return self.put(kind, merged(old, patch))
-
-    async def request(self, method, path, body):
-        assert (method, path.rpartition("/")[2]) == ("POST", "binding")
-        bound = {"spec": {"nodeName": body["target"]["name"]}}
-        await self.patch(kinds.POD, Key("", body["metadata"]["name"]), bound)
-
-    async def delete(self, kind, key, **_):
-        self.on_delete(kind, key, self.objects.pop((kind.name, key.name))["metadata"]["uid"])
 
 
 class FakeBridge:
@@ -108,7 +69,7 @@ class FakeKubelet:
         cluster = pb.Cluster(nodes=[{"name": "n"}], partitions=[{"name": "p"}])
         for node in virtual.desired(bridge, cluster, ""):
             metadata = {"name": node.name, "uid": node.name, "labels": node.labels}
-            self.api.put(kinds.NODE, {"metadata": metadata | {"annotations": node.annotations}})
+            self.put(kinds.NODE, {"metadata": metadata | {"annotations": node.annotations}})
 
     async def __aenter__(self):
         for queue in self.runtime._queues:
@@ -119,29 +80,33 @@ class FakeKubelet:
         for queue in self.runtime._queues:
             await queue.stop()
 
+    def put(self, kind, body):
+        """Store it, and tell the cache as a watch would."""
+        body = self.api.put(kind.plural, body)
+        self.api.on_write(kind, copy.deepcopy(body))
+        return body
+
     def set_policy(self, **policy):
         spec = {"endpoints": [{"host": "h", "port": 1}], "tlsSecretRef": {"name": "s"}}
         metadata = BRIDGE._asdict() | {"uid": "bridge"}
-        return self.api.put(
-            SlurmBridge.KIND, {"metadata": metadata, "spec": spec | {"pods": policy}}
-        )
+        return self.put(SlurmBridge.KIND, {"metadata": metadata, "spec": spec | {"pods": policy}})
 
     def add_owner(self, kind, metadata=(), **spec):
         """Return a reference to it."""
         group = "batch" if kind == "Job" else "apps"
         own = builders.pod()["metadata"] | {"name": "owner", "uid": "owner", **dict(metadata)}
         body = {"apiVersion": f"{group}/v1", "kind": kind, "metadata": own}
-        self.api.objects[kind, "owner"] = body | {"spec": {"parallelism": 1} | spec}
+        self.api.put(f"{kind.lower()}s", body | {"spec": {"parallelism": 1} | spec})
         return body | {"name": "owner", "uid": "owner", "controller": True}
 
     def add_pod(self, name, *owners, spec=(), metadata=(), status=(), **container):
         placed = {"runtimeClassName": "slurm", "nodeName": PARTITION, **dict(spec)}
         own = {"name": name, "uid": name, "ownerReferences": list(owners), **dict(metadata)}
         pod = merged(builders.pod(placed, **container), {"metadata": own, "status": dict(status)})
-        self.api.put(kinds.POD, pod)
+        self.put(kinds.POD, pod)
 
     def pod(self, name):
-        return self.api.objects["Pod", name]
+        return self.api.objects["pods", name]
 
     async def settle(self):
         """Until only timers are left."""

@@ -70,16 +70,10 @@ async def test_the_kubelet_port_serves_a_new_certificate_with_no_restart(monkeyp
     assert api.serials == [1, 2] and int(serial) == 2
 
 
-class FakeAccounts(FakeApi):
-    credentials = types.SimpleNamespace(server="https://here", ca_file=None)
-
-    async def apply(self, kind, body):
-        self.put(kind.plural, body)
-
-
 @pytest.mark.parametrize("change", ["none", "half of its life", "upgrade", "move"])
 async def test_cluster_apis_token_is_replaced_when_it_is_old_or_its_account_is_gone(change):
-    api, account = FakeAccounts(), {"metadata": {"name": "sluice-node-access"}}
+    api, account = FakeApi(), {"metadata": {"name": "sluice-node-access"}}
+    api.credentials = types.SimpleNamespace(server="https://here", ca_file=None)
     api.put("serviceaccounts", account)
     plane = SlurmControlPlane(metadata={"name": "hpc"}, spec=builders.plane_spec())
     key_store = keys.KeyStore(api, plane, Key("default", "hpc"))
@@ -92,4 +86,4 @@ async def test_cluster_apis_token_is_replaced_when_it_is_old_or_its_account_is_g
     elif change == "move":
         api.credentials = types.SimpleNamespace(server="https://there", ca_file=None)
     await key_store.ensure_kubeconfig("default")
-    assert api.writes == (1 if change == "none" else 2)
+    assert api.tokens == (1 if change == "none" else 2)

@@ -47,12 +47,8 @@ def test_a_worker_is_waited_for_only_briefly_and_only_after_a_move():
 
 
 async def test_what_hosts_and_control_planes_refer_to_is_labelled_and_nothing_else():
-    class Api(FakeApi):
-        async def find(self, kind, key):
-            crd = {"metadata": {"labels": {names.CONTRACT_LABEL: "v1"}}}
-            return await super().find(kind, key) if key.namespace else crd
-
-    api = Api()
+    api, contract = FakeApi(), {"labels": {names.CONTRACT_LABEL: "v1"}}
+    api.add("customresourcedefinitions", "anytemplates.example.org", contract)
     for name in ("key", "bmc", "database", "unrelated"):
         api.put("secrets", {"metadata": {"name": name}})
     api.put("secrets", {"metadata": {"name": "owned", "ownerReferences": [{"kind": "Other"}]}})

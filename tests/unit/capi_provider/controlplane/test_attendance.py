@@ -31,7 +31,7 @@ async def reported(*nodes, strays=(), **metadata):
     for _ in range(2):
         await attendance.report(api, [member], reply)
         member = Member(api.objects["machines", "n"])
-    return member, [x["message"] for (kind, _), x in api.objects.items() if kind == "events"]
+    return member, [event["message"] for event in api.all("events")]
 
 
 @pytest.mark.parametrize(

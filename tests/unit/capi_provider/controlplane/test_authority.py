@@ -25,18 +25,10 @@ from tests.unit.fake_api import FakeApi
 PLANE = SlurmControlPlane(metadata={**CLUSTER._asdict(), "uid": "u"}, spec=builders.plane_spec())
 
 
-class FakeSecrets(FakeApi):
-    async def apply(self, kind, body):
-        self.put(kind.plural, body)
-
-    async def create(self, kind, body):
-        self.put(kind.plural, {**body, "metadata": {"name": "event", **body["metadata"]}})
-
-
 @pytest.fixture
 async def key_store(monkeypatch):
     """Of a cluster whose authority is six years old."""
-    key_store = keys.KeyStore(FakeSecrets(), PLANE, CLUSTER)
+    key_store = keys.KeyStore(FakeApi(), PLANE, CLUSTER)
     with monkeypatch.context() as past:
         past.setattr(pki, "_BACKDATE", 6 * pki.YEAR)
         past.setattr(pki, "YEAR", 0.4 * pki.YEAR)
@@ -75,7 +67,7 @@ async def test_the_warning_lasts_until_the_last_old_controller_is_gone_and_the_q
 
 
 async def test_a_young_authority_replaces_no_controller():
-    key_store = keys.KeyStore(FakeSecrets(), PLANE, CLUSTER)
+    key_store = keys.KeyStore(FakeApi(), PLANE, CLUSTER)
     found = await key_store.ensure_keys(in_use=False)
     assert await key_store.renew_authority(found, rolled_out=True) == found and not found.renewal
 

@@ -20,7 +20,6 @@ from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
 from sluice.sites.instances import Instances
 from sluice.sites.links import Links
-from tests.support import merged
 from tests.unit import builders
 from tests.unit.fake_api import FakeApi
 
@@ -123,14 +122,13 @@ class FakeRack:
         return Host.model_validate(self.api.objects["hosts", name])
 
     def change(self, name="a", **patch):
-        self.api._store("hosts", merged(self.api.objects["hosts", name], patch))
+        self.api.change("hosts", name, patch)
 
     def power(self, name="a", **settings):
         self.change(name, spec={"power": settings})
 
     def events(self, type_="Warning"):
-        found = (body for (kind, _), body in self.api.objects.items() if kind == "events")
-        return [body["reason"] for body in found if body["type"] == type_]
+        return [body["reason"] for body in self.api.all("events") if body["type"] == type_]
 
     def let_time_run_out(self, name="a", ago=1):
         host = self.host(name)

@@ -10,7 +10,6 @@ from sluice.core.control.caching import Store
 from sluice.core.resources.infrastructure import SluiceMachine
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
-from tests.support import merged
 from tests.unit.capi_provider.hosts.fake_rack import CLAIM, FakeRack
 
 
@@ -40,7 +39,7 @@ async def rack(monkeypatch):
 
 
 def change(rack, plural, **patch):
-    rack.api._store(plural, merged(rack.api.objects[plural, "m"], patch))
+    rack.api.change(plural, "m", patch)
 
 
 def slurm_says(rack, status, reason):

@@ -15,7 +15,7 @@ from sluice.core import pki
 from sluice.core.control import logs, ports
 from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.errors import SluiceError
-from sluice.core.kube.client import Client, NotFound
+from sluice.core.kube.client import NotFound
 from sluice.core.resources.hosts import Host
 from sluice.doctor import clusters, examination, installation, machines
 from sluice.doctor.findings import Check, Link
@@ -23,6 +23,7 @@ from sluice.moves.census import Census
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import Identity
 from tests.support import ROOT, free_port
+from tests.unit.fake_api import FakeApi
 
 CHECK = Check(Link.SPOOL, "hpc")
 
@@ -141,18 +142,14 @@ def test_an_authority_warns_a_year_before_it_ends():
 
 
 async def test_the_doctor_refuses_a_namespace_that_does_not_exist():
-    class FakeEmptyCluster(Client):
-        def __init__(self):
-            pass
-
-        async def create(self, kind, body):
-            return {"metadata": {"creationTimestamp": "2030-01-01T00:00:00Z"}}
-
-        async def request(self, method, path, **_):
+    class FakeApiWithoutCrds(FakeApi):
+        async def items(self, *_):
             raise NotFound(404, "not found")
 
     with pytest.raises(SluiceError, match="no namespace 'defualt'"):
-        await examination.examine(FakeEmptyCluster(), examination.Settings("defualt", "s", 1, ROOT))
+        await examination.examine(
+            FakeApiWithoutCrds(), examination.Settings("defualt", "s", 1, ROOT)
+        )
 
 
 def test_slurm_fails_only_when_no_node_is_left():

@@ -1,16 +1,15 @@
 """The lease controllers on a fake API server, with fake machines and a clock that tests turn."""
 
+import asyncio
 import contextlib
 import copy
-import itertools
-import json
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from sluice.core import clock
 from sluice.core.control.runtime import Runtime, Scope
-from sluice.core.kube.client import ApiError, Client, Conflict, NotFound
+from sluice.core.kube.client import ApiError
 from sluice.core.remote.logins import SshError
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
@@ -18,8 +17,8 @@ from sluice.core.resources.leases import HostLease
 from sluice.core.resources.sites import Site
 from sluice.leases.reconciler import LeaseReconciler
 from sluice.leases.renewing import AccountRenewer
-from tests.support import merged
 from tests.unit import builders
+from tests.unit.fake_api import FakeApi
 
 START = 1_800_000_000
 TERM, GRACE, WARNING = 1000, 300, 100
@@ -36,75 +35,11 @@ class Crash(BaseException):
     pass
 
 
-class FakeApi(Client):
-    """With finalizers and generations. `faults` says what befalls each write, once it is made."""
-
-    def __init__(self):
-        self.objects, self.faults = {}, iter(())
-        self.on_write = lambda kind, body: None
-        self.on_change = lambda: None
-        self._versions = map(str, itertools.count(1))
-
-    def all(self, plural):
-        return [body for (kind, _), body in self.objects.items() if kind == plural]
-
-    def add(self, plural, body):
-        if (plural, Key.of(body)) in self.objects:
-            raise Conflict(409, "already exists")
-        metadata = body["metadata"] | {"uid": next(self._versions), "generation": 1}
-        return self._store(plural, body | {"metadata": metadata})
-
-    def change(self, plural, key, patch):
-        old = self.objects[plural, key]
-        new = merged(old, patch)
-        if new.get("spec") != old.get("spec"):
-            new = merged(new, {"metadata": {"generation": old["metadata"]["generation"] + 1}})
-        return old if new == old else self._store(plural, new)
-
-    def remove(self, plural, key):
-        return self.change(plural, key, {"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}})
-
-    async def request(self, method, path, body=None, *, query=None, content_type=""):
-        scoped = path.partition("/namespaces/")[2] or f"/{path.rsplit('/', 1)[1]}"
-        namespace, plural, name = [*scoped.split("/"), ""][:3]
+class FakeSlowApi(FakeApi):
+    async def request(self, *arguments, **options):
         # Others get their turn, as they would while a request is under way.
-        await _Turn()
-        if method == "GET" and not name:
-            found = [b for b in self.all(plural) if namespace in ("", Key.of(b).namespace)]
-            return {"items": _copy(found), "metadata": {"resourceVersion": "0"}}
-        answer = _copy(self._serve(method, plural, Key(namespace, name), _copy(body)))
-        if method != "GET" and (fault := next(self.faults, None)):
-            raise Crash if fault == "crash" else ApiError(0, "timed out")
-        return answer
-
-    def _serve(self, method, plural, key, body):
-        if method == "POST":
-            return self.add(plural, body)
-        if (old := self.objects.get((plural, key))) is None:
-            raise NotFound(404, "not found")
-        wanted = (body or {}).get("preconditions") or (body or {}).get("metadata", {})
-        if any(wanted.get(k) not in (None, old["metadata"][k]) for k in ("uid", "resourceVersion")):
-            raise Conflict(409, "has been modified")
-        if method == "DELETE":
-            return self.remove(plural, key)
-        return self.change(plural, key, body) if method == "PATCH" else old
-
-    def _store(self, plural, body):
-        body = merged(body, {"metadata": {"resourceVersion": next(self._versions)}})
-        self.objects[plural, Key.of(body)] = body
-        if "deletionTimestamp" in body["metadata"] and not body["metadata"].get("finalizers"):
-            del self.objects[plural, Key.of(body)]
-        self.on_change()
-        return body
-
-
-class _Turn:
-    def __await__(self):
-        yield
-
-
-def _copy(value):
-    return json.loads(json.dumps(value))
+        await asyncio.sleep(0)
+        return await super().request(*arguments, **options)
 
 
 class FakeVisits:
@@ -125,7 +60,7 @@ class FakeVisits:
 
 class World:
     def __init__(self, monkeypatch):
-        self.now, self.api, self.visits = START, FakeApi(), FakeVisits()
+        self.now, self.api, self.visits = START, FakeSlowApi(lifecycle=True), FakeVisits()
         # The Sites whose VMs never boot.
         self.broken = set()
         monkeypatch.setattr("time.time", lambda: self.now)
@@ -156,24 +91,24 @@ class World:
             "lending": {"namespaces": borrowers, "hostSelector": {}, **times, **lending},
         }
         metadata = {"name": name, "namespace": "default"}
-        self.api.add("sites", {"metadata": metadata, "spec": spec, "status": {"conditions": READY}})
+        self.api.put("sites", {"metadata": metadata, "spec": spec, "status": {"conditions": READY}})
         for index in range(hosts):
-            self.api.add("hosts", builders.host(f"{name}-{index}", site=name).to_json())
+            self.api.put("hosts", builders.host(f"{name}-{index}", site=name).to_json())
 
     def ask(self, name="box", namespace="a", seconds=500, **spec):
         spec = {"user": "ann", "sshKeys": [KEY], "until": self.time(seconds), **spec}
         metadata = {"name": name, "namespace": namespace}
-        self.api.add("hostleases", {"metadata": metadata, "spec": spec})
+        self.api.put("hostleases", {"metadata": metadata, "spec": spec})
         return Key(namespace, name)
 
     def time(self, seconds):
         return clock.format_time(self.now + seconds)
 
     def edit(self, key, **patch):
-        self.api.change("hostleases", key, patch)
+        self.api.change("hostleases", str(key), patch)
 
     def lease(self, key):
-        return HostLease.model_validate(self.api.objects["hostleases", key])
+        return HostLease.model_validate(self.api.objects["hostleases", str(key)])
 
     def reason(self, key, type_="Ready"):
         return self.lease(key).status.condition(type_).reason
@@ -215,21 +150,21 @@ class World:
     def run_hosts(self):
         """In place of the Host controller and the drivers."""
         for body in self.api.all("hosts"):
-            key, spec = Key.of(body), body["spec"]
+            name, spec = Key.of(body).name, body["spec"]
             claim, instance = spec.get("claim", {}), spec.get("instance")
             phase = "Claimed" if claim else "Available"
             if claim.get("released"):
-                self.visits.accounts.pop(key.name, None)
+                self.visits.accounts.pop(name, None)
                 patch = {"metadata": {"finalizers": []}} if instance else {"spec": {"claim": None}}
-                self.api.change("hosts", key, patch)
+                self.api.change("hosts", name, patch)
                 continue
             if instance:
-                boot = {"address": key.name, "hostKey": KEY}
-                self.api.change("hosts", key, {"metadata": {"finalizers": ["f"]}, "spec": boot})
+                boot = {"address": name, "hostKey": KEY}
+                self.api.change("hosts", name, {"metadata": {"finalizers": ["f"]}, "spec": boot})
                 phase = "Off" if instance.get("suspended") else phase
                 phase = "SetAside" if spec["site"] in self.broken else phase
-            generation = self.api.objects["hosts", key]["metadata"]["generation"]
+            generation = self.api.objects["hosts", name]["metadata"]["generation"]
             ready = READY[0] | {"observedGeneration": generation}
             if phase in ("Off", "SetAside"):
                 ready |= {"status": "False", "message": "It is not up."}
-            self.api.change("hosts", key, {"status": {"phase": phase, "conditions": [ready]}})
+            self.api.change("hosts", name, {"status": {"phase": phase, "conditions": [ready]}})

@@ -12,9 +12,7 @@ from hypothesis import strategies as st
 from sluice.core import clock, names
 from sluice.core.resources.kinds import Key
 from sluice.leases import warning
-from tests.unit.sluice.leases.fake_lending import GRACE, START, TERM, WARNING, World
-
-ROOM = Key("default", "room")
+from tests.unit.sluice.leases.fake_lending import GRACE, START, TERM, WARNING, Crash, World
 
 
 @pytest.fixture
@@ -37,12 +35,12 @@ async def test_a_lease_that_is_moved_before_its_hosts_asks_for_no_new_machines(w
     world.site()
     key = await granted(world)
     [host] = world.hosts_of(key)
-    del world.api.objects["hosts", Key.of(host)]
+    del world.api.objects["hosts", Key.of(host).name]
     world.edit(key, status=None)
     world.restart()
     await world.settle()
     assert (world.reason(key), world.hosts_of(key)) == ("WaitingForHosts", [])
-    world.api.objects["hosts", Key.of(host)] = host
+    world.api.objects["hosts", Key.of(host).name] = host
     await world.settle()
     assert world.reason(key) == "Lent" and len(world.hosts_of(key)) == 1
 
@@ -96,7 +94,7 @@ async def test_an_outage_costs_neither_a_renewal_nor_the_grace_period(world):
 async def test_a_refused_renewal_says_why_and_leaves_the_old_end(world, until, lending, reason):
     world.site()
     key = await granted(world)
-    world.api.change("sites", ROOM, {"spec": {"lending": lending}})
+    world.api.change("sites", "room", {"spec": {"lending": lending}})
     world.edit(key, spec={"until": until}, status={"startedAt": world.time(400)})
     await world.settle(400)
     assert (world.reason(key), world.reason(key, "Renewed")) == ("Lent", reason)
@@ -164,7 +162,7 @@ async def test_leases_that_come_together_share_the_quota(world):
 
 async def test_root_on_a_whole_host_needs_one_that_is_reimaged(world):
     world.site(hosts=2, sudo="Always")
-    world.api.change("hosts", Key("default", "room-1"), {"spec": {"reset": "Hook"}})
+    world.api.change("hosts", "room-1", {"spec": {"reset": "Hook"}})
     await granted(world, type="Host")
     assert world.visits.accounts == {"room-1": ("lease-ann", True)}
 
@@ -175,9 +173,9 @@ async def test_a_status_that_names_anothers_host_releases_nothing(world):
     mine = world.ask(namespace="b", type="Host")
     await world.settle()
     world.edit(mine, status=world.lease(theirs).status.to_json())
-    world.api.remove("hostleases", mine)
+    world.api.remove("hostleases", str(mine))
     await world.settle()
-    assert ("hostleases", mine) not in world.api.objects
+    assert ("hostleases", str(mine)) not in world.api.objects
     assert (world.reason(theirs), list(world.visits.accounts)) == ("Lent", ["room-0"])
 
 
@@ -208,7 +206,7 @@ async def test_an_idle_vm_is_reported_and_can_be_woken(world):
     await world.settle(60)
     await world.settle(60)
     assert world.lease(key).status.machines[0].idle_since == world.time(-60)
-    world.api.change("hosts", host, {"spec": {"instance": {"suspended": True}}})
+    world.api.change("hosts", host.name, {"spec": {"instance": {"suspended": True}}})
     await world.settle()
     assert (world.reason(key), asleep(world, key)) == ("Suspended", [True])
     world.edit(key, spec={"wake": "now"})
@@ -234,7 +232,7 @@ async def test_each_end_is_warned_of_once_across_restarts(world, hook):
     url, calls, answers = hook
     answers += [500, 200, 200]
     secret = {"metadata": {"name": "hook", "namespace": "default"}, "data": {"token": "dA0K"}}
-    world.api.add("secrets", secret)
+    world.api.put("secrets", secret)
     world.site(webhook={"url": url, "secretRef": {"name": "hook"}})
     key = await granted(world, contact="ann@example.org")
     await world.settle(500 - WARNING - 1)
@@ -306,7 +304,7 @@ class Judge:
 
 
 def act(world, judge, verb, key, *details):
-    exists = ("hostleases", key) in world.api.objects
+    exists = ("hostleases", str(key)) in world.api.objects
     if verb == "wait":
         world.now += details[0]
     elif verb == "ask" and not exists:
@@ -321,7 +319,7 @@ def act(world, judge, verb, key, *details):
         world.edit(key, status={"startedAt": None, "phase": "Active", "machines": machines})
     elif verb == "release" and exists:
         judge.released.add(str(key))
-        world.api.remove("hostleases", key)
+        world.api.remove("hostleases", str(key))
 
 
 @settings(max_examples=40)
@@ -335,13 +333,14 @@ def test_no_order_of_requests_and_crashes_breaks_the_terms(actions, faults, brok
         world.site("cheap", 1, hosts=3, quota=3)
         world.site("dear", 2, quota=3)
         world.broken |= {"cheap"} if broken else set()
-        world.api.faults = iter(faults)
+        coming = ({"crash": Crash(), "lost": True}.get(fault) for fault in faults)
+        world.api.fault = lambda *_: next(coming, None)
         world.api.on_change = judge = Judge(world)
         for action, steps in actions:
             act(world, judge, *action)
             for _ in range(steps):
                 await world.step()
-        world.api.faults = iter(())
+        world.api.fault = lambda *_: None
         await world.settle()
         for key in map(Key.of, world.api.all("hostleases")):
             lease, hosts = world.lease(key), world.hosts_of(key)

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from sluice.cli.pool import parse_deadline
 from sluice.core import names
 from sluice.core.errors import SluiceError
-from sluice.core.resources import kinds
-from sluice.core.resources.hosts import Host
-from sluice.core.resources.infrastructure import SluiceMachineTemplate
 from sluice.moves.views import HostView
 from tests.unit import builders
 from tests.unit.sluice.moves.two_groups import machine_spec, pool, settle
+
+
+def replicas(api):
+    return [api.objects["machinedeployments", name]["spec"]["replicas"] for name in "ab"]
 
 
 def conditions(type_):
@@ -27,23 +28,23 @@ def test_each_side_is_scaled_exactly_once_and_only_after_the_drain(crashes):
     async def play():
         api = pool(crashes)
         assert (await settle(api))["status"]["move"]["phase"] == "Draining"
-        assert api.replicas() == [2, 2]
-        api.change(kinds.MACHINE, "old", {"status": conditions(names.DRAINED_CONDITION)})
+        assert replicas(api) == [2, 2]
+        api.change("machines", "old", {"status": conditions(names.DRAINED_CONDITION)})
         await settle(api)
-        assert api.replicas() == [1, 3]
-        assert "deletionTimestamp" in api.objects.pop((kinds.MACHINE, "old"))["metadata"]
+        assert replicas(api) == [1, 3]
+        assert "deletionTimestamp" in api.objects.pop(("machines", "old"))["metadata"]
         labels = {"labels": {names.DEPLOYMENT_NAME_LABEL: "b"}}
-        api.put(
-            kinds.MACHINE,
+        api.add(
+            "machines",
             "new",
             metadata=labels,
             spec=machine_spec("new"),
             status=conditions("Ready"),
         )
-        api.change(Host.KIND, "h", {"spec": {"claim": {"machine": "new"}}})
+        api.change("hosts", "h", {"spec": {"claim": {"machine": "new"}}})
         host = await settle(api)
         assert (host["status"]["move"]["phase"], "move" in host["spec"]) == ("Done", False)
-        assert api.replicas() == [1, 3]
+        assert replicas(api) == [1, 3]
         assert names.SCALED_ANNOTATION_PREFIX not in str(api.objects)
 
     asyncio.run(play())
@@ -51,19 +52,19 @@ def test_each_side_is_scaled_exactly_once_and_only_after_the_drain(crashes):
 
 async def test_a_move_ends_when_its_group_no_longer_wants_the_host():
     api = pool()
-    api.change(Host.KIND, "h", {"spec": {"claim": None}})
+    api.change("hosts", "h", {"spec": {"claim": None}})
     assert (await settle(api))["status"]["move"]["phase"] == "Joining"
-    api.change(kinds.MACHINE_DEPLOYMENT, "b", {"spec": {"replicas": 0}})
+    api.change("machinedeployments", "b", {"spec": {"replicas": 0}})
     assert "move" not in (await settle(api))["spec"]
 
 
 async def test_cancelling_takes_the_drain_back():
     api = pool()
     await settle(api)
-    api.change(Host.KIND, "h", {"spec": {"move": None}})
+    api.change("hosts", "h", {"spec": {"move": None}})
     assert (await settle(api))["status"]["move"]["phase"] == "Cancelled"
-    assert not api.objects[kinds.MACHINE, "old"]["metadata"]["annotations"]
-    assert api.replicas() == [2, 2]
+    assert not api.objects["machines", "old"]["metadata"]["annotations"]
+    assert replicas(api) == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -76,10 +77,10 @@ async def test_cancelling_takes_the_drain_back():
 )
 async def test_a_group_that_cannot_be_scaled_is_not(change, phase, cause):
     api = pool()
-    api.change(kinds.MACHINE, "old", {"status": conditions(names.DRAINED_CONDITION)})
-    api.change(kinds.MACHINE_DEPLOYMENT, "a", change)
+    api.change("machines", "old", {"status": conditions(names.DRAINED_CONDITION)})
+    api.change("machinedeployments", "a", change)
     move = (await settle(api))["status"]["move"]
-    assert (move["phase"], api.replicas()) == (phase, [2, 2])
+    assert (move["phase"], replicas(api)) == (phase, [2, 2])
     assert cause in move["message"]
 
 
@@ -114,27 +115,27 @@ async def test_a_move_wakes_its_host_and_fails_if_that_is_set_aside():
     api = pool()
     off = {"phase": "Off", "conditions": [{"type": "Ready", "status": "False"}]}
     power = {"address": "ipmi://bmc", "online": False}
-    api.change(Host.KIND, "h", {"spec": {"claim": None, "power": power}, "status": off})
+    api.change("hosts", "h", {"spec": {"claim": None, "power": power}, "status": off})
     body = await settle(api)
     assert body["spec"]["power"]["online"] and body["status"]["move"]["phase"] == "Waiting"
-    api.change(Host.KIND, "h", {"status": {"phase": "SetAside"}})
+    api.change("hosts", "h", {"status": {"phase": "SetAside"}})
     body = await settle(api)
     assert body["status"]["move"]["phase"] == "Failed" and "move" not in body["spec"]
-    assert api.replicas() == [2, 2]
+    assert replicas(api) == [2, 2]
 
 
 async def test_an_instance_that_is_born_moving_joins_only_once_it_is_up():
     api, instance = pool(), {"id": "0123abcd", "flavor": "small"}
     demanding = {"spec": {"hostRequirements": {"minCores": 2}}}
-    api.put(SluiceMachineTemplate.KIND, "t", spec={"template": demanding})
+    api.add("sluicemachinetemplates", "t", spec={"template": demanding})
     born = builders.host("h", site="s", instance=instance, move={"id": "move0001", "to": "b"})
-    api.put(Host.KIND, "h", spec=born.spec.to_json(), metadata={"generation": 1})
+    api.add("hosts", "h", spec=born.spec.to_json())
     assert (await settle(api))["status"]["move"]["phase"] == "Waiting"
     cores = {"value": 2, "origin": "LookedUp", "time": "2026-01-01T00:00:00Z"}
     booting = {"phase": "PoweringOn", "profile": {"values": {"cores": cores}}}
-    api.change(Host.KIND, "h", {"status": booting})
+    api.change("hosts", "h", {"status": booting})
     assert (await settle(api))["status"]["move"]["phase"] == "Waiting"
-    assert api.replicas() == [2, 2]
-    api.change(Host.KIND, "h", {"status": born.status.to_json()})
+    assert replicas(api) == [2, 2]
+    api.change("hosts", "h", {"status": born.status.to_json()})
     await settle(api)
-    assert api.replicas() == [2, 3]
+    assert replicas(api) == [2, 3]

@@ -1,10 +1,12 @@
 """The steps of `sluice host`, on a fake API server and fake machines."""
 
 import base64
+import copy
 import io
 
 import paramiko
 
+from sluice.core.kube.client import ApiError
 from sluice.core.remote.logins import SshError
 from sluice.core.remote.ssh import Findings
 from sluice.registration import adding, decisions, host_lists, invitations, removing, surveys
@@ -42,8 +44,23 @@ class FakeMachines:
         return Findings(KEY, facts | {"addresses": [target.address], "systemd": True} | odd)
 
 
-def new_api():
+def new_api(*, has_policy=True, hostnames=None, unreachable=()):
+    """With a manager that checks each new Host at once."""
+
+    def admit(plural, body):
+        if has_policy and plural == "hostrequests":
+            raise ApiError(422, "ValidatingAdmissionPolicy 'host-requests.sluice.dev' denied it")
+        if plural != "hosts":
+            return body
+        name = body["metadata"]["name"]
+        status = builders.host(name, hostname=(hostnames or {}).get(name)).status.to_json()
+        if name in unreachable:
+            status["phase"] = "Unavailable"
+            status["conditions"][0] |= {"status": "False", "message": "Cannot reach it."}
+        return body | {"status": status}
+
     api = FakeApi()
+    api.admit = admit
     data = {"ssh-privatekey": base64.b64encode(PRIVATE.encode()).decode()}
     api.put("secrets", {"metadata": {"name": "key"}, "data": data})
     for name in ("old1", "old2"):
@@ -51,6 +68,17 @@ def new_api():
     for name in ("ask1", "ask2"):
         ask(api, name)
     return api
+
+
+def state(api):
+    """Without what a restored object cannot have back."""
+    bodies = copy.deepcopy(api.objects)
+    for body in bodies.values():
+        body["metadata"] = [body["metadata"].get(key) or {} for key in ("labels", "annotations")]
+        body["status"] = body.get("status") or {}
+        for key in ("apiVersion", "kind"):
+            body.pop(key, None)
+    return bodies
 
 
 def ask(api, name, **spec):

@@ -29,6 +29,7 @@ from tests.unit.sluice.registration.fake_pool import (
     private_key,
     remove,
     run,
+    state,
     survey,
 )
 
@@ -50,7 +51,7 @@ async def test_a_fault_at_any_write_is_undone_or_finished_by_a_second_run(comman
     whole = new_api()
     await run(whole, command, tmp_path)
     (tmp_path / "join.py").unlink(missing_ok=True)
-    assert whole.writes > 1 and whole.state() != new_api().state()
+    assert whole.writes > 1 and state(whole) != state(new_api())
     for step in range(1, whole.writes + 1):
         api, lifted = new_api(), []
 
@@ -64,7 +65,7 @@ async def test_a_fault_at_any_write_is_undone_or_finished_by_a_second_run(comman
         with pytest.raises((SluiceError, asyncio.CancelledError)):
             await run(api, command, tmp_path)
         if not lifted:
-            assert api.state() == new_api().state() and not (tmp_path / "join.py").exists()
+            assert state(api) == state(new_api()) and not (tmp_path / "join.py").exists()
             continue
         await run(api, command, tmp_path)
         assert not any(host.held for host in (await Pool.read(api, "default")).hosts.values())
@@ -72,11 +73,10 @@ async def test_a_fault_at_any_write_is_undone_or_finished_by_a_second_run(comman
 
 
 async def test_a_host_that_the_manager_cannot_use_takes_the_others_back(tmp_path):
-    api = new_api()
-    api.unreachable = {"new2"}
+    api = new_api(unreachable={"new2"})
     with pytest.raises(SluiceError, match=r"cannot use new2: Cannot reach it.\nEvery change was"):
         await run(api, add, tmp_path)
-    assert api.state() == new_api().state()
+    assert state(api) == state(new_api())
 
 
 async def test_what_cannot_be_undone_is_named_and_cannot_be_claimed(tmp_path):
@@ -159,13 +159,12 @@ async def test_a_secret_is_never_overwritten(tmp_path):
     ],
 )
 async def test_a_request_cannot_take_over_a_host(name, spec, words):
-    api = new_api()
-    api.hostnames = {"x": "old1"}
+    api = new_api(hostnames={"x": "old1"})
     ask(api, name, **spec)
-    before = api.state()
+    before = state(api)
     with pytest.raises(SluiceError, match=words):
         await run(api, approve, wanted=["ask1", name])
-    assert api.state() == before
+    assert state(api) == before
 
 
 async def test_a_denied_request_or_another_fingerprint_is_not_approved():
@@ -190,11 +189,10 @@ async def test_a_denial_does_not_hide_the_host_of_an_approval_that_was_cut_short
 
 @pytest.mark.parametrize("dry_run", [False, True])
 async def test_nobody_is_invited_while_the_admission_policy_is_missing(dry_run, tmp_path):
-    api = new_api()
-    api.has_policy = False
+    api = new_api(has_policy=False)
     with pytest.raises(SluiceError, match=r"host-requests\.sluice\.dev is not in force"):
         await run(api, invite, tmp_path, dry_run=dry_run)
-    assert api.state() == new_api().state() and not list(tmp_path.iterdir())
+    assert state(api) == state(new_api()) and not list(tmp_path.iterdir())
 
 
 async def test_an_invitation_is_private_and_clears_only_what_is_spent(tmp_path):
@@ -208,7 +206,7 @@ async def test_an_invitation_is_private_and_clears_only_what_is_spent(tmp_path):
     await run(api, deny)
     ask(api, "ask3")
     before = set(api.objects)
-    assert "t0ken" not in await run(api, invite, tmp_path, ["ask1"])
+    assert "token-1" not in await run(api, invite, tmp_path, ["ask1"])
     gone = {("serviceaccounts", "sluice-join-1"), ("hostrequests", "ask1")}
     assert before - set(api.objects) == gone
     assert (tmp_path / "join.py").stat().st_mode & 0o777 == 0o600

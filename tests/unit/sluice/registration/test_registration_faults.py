@@ -75,8 +75,7 @@ async def test_an_invitation_keeps_the_request_that_an_approval_needs_to_finish(
 
 
 async def test_an_unusable_host_that_a_kill_left_on_hold_gets_a_way_out(tmp_path):
-    api = new_api()
-    api.unreachable = {"new1"}
+    api = new_api(unreachable={"new1"})
     await kill_at(api, 3, add, tmp_path)
     with pytest.raises(SluiceError, match=r"(?s)cannot use new1.*`sluice host remove new1`"):
         await run(api, add, tmp_path)
@@ -97,8 +96,8 @@ async def test_a_rollback_keeps_the_secret_of_a_host_that_stays(tmp_path):
         if api.writes == 3:
             api.objects["hosts", "new1"]["metadata"]["annotations"] = {}
 
-    api = new_api()
-    api.fault, api.unreachable = second_admin, {"new2"}
+    api = new_api(unreachable={"new2"})
+    api.fault = second_admin
     with pytest.raises(SluiceError, match=r"Secret new-key \(Host new1 needs it\)"):
         await run(api, add, tmp_path)
     assert {("hosts", "new1"), ("secrets", "new-key")} <= api.objects.keys()

@@ -204,21 +204,9 @@ class FakeDriver:
         raise DriverError(interface.NO_CAPACITY, "No hypervisor has room.")
 
 
-class FakeApiWithFinalizers(FakeApi):
-    def _store(self, plural, body):
-        name, metadata = body["metadata"]["name"], body["metadata"]
-        old = self.objects.get((plural, name), body)
-        generation = metadata["generation"] + (old.get("spec") != body.get("spec"))
-        stamps = {"creationTimestamp": clock.now()} | metadata | {"generation": generation}
-        body = super()._store(plural, body | {"metadata": stamps})
-        if "deletionTimestamp" in metadata and not metadata.get("finalizers"):
-            del self.objects[plural, name]
-        return body
-
-
 class FakeSite:
     def __init__(self, monkeypatch, driver=CLOUD, quota=None, **machines):
-        self.api, self.provider = FakeApiWithFinalizers(), FakeProvider(self)
+        self.api, self.provider = FakeApi(lifecycle=True), FakeProvider(self)
         self.metal, self.offset = {}, 0
         # The manager dies after this many more steps: writes, calls and logins, before and after.
         self.fuse = None
@@ -257,7 +245,7 @@ class FakeSite:
 
     def watch(self):
         for plural, kind in _KINDS.items():
-            bodies = [merged({}, body) for (p, _), body in self.api.objects.items() if p == plural]
+            bodies = [merged({}, body) for body in self.api.all(plural)]
             self.runtime.store(kind).replace(bodies, str(10**9))
 
     def step(self):
@@ -303,7 +291,7 @@ class FakeSite:
         return (self.site() if name == "s" else self.host(name)).status.condition(type_).reason
 
     def change(self, name="h", plural="hosts", **patch):
-        self.api._store(plural, merged(self.api.objects[plural, name], patch))
+        self.api.change(plural, name, patch)
 
     def change_site(self, **patch):
         self.change("s", "sites", **patch)

@@ -63,7 +63,7 @@ class World:
         return Host.model_validate(self.api.objects["hosts", name])
 
     def warnings(self):
-        events = [body for (plural, _), body in self.api.objects.items() if plural == "events"]
+        events = self.api.all("events")
         return [event["reason"] for event in events if event["type"] == "Warning"]
 
     async def until(self, holds):

@@ -12,9 +12,7 @@ from sluice.cli import options
 from sluice.core import local_lab, names, shipped
 from sluice.core.errors import SluiceError
 from sluice.core.kube import workloads
-from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
-from sluice.core.resources.hosts import Host
 from sluice.moves import requests, sizing, snapshots
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests.support import merged
@@ -56,66 +54,55 @@ def worker(monkeypatch):
     """The fake pool, whose Host is a kubelet's Node with a pod that the move waits for."""
     api = two_groups.pool()
     kubeadm = {"bootstrap": {"configRef": {"kind": "KubeadmConfig"}}}
-    api.change(kinds.MACHINE, "old", {"spec": kubeadm, "status": {"nodeRef": {"name": "n"}}})
-    api.change(Host.KIND, "h", {"spec": {"move": {"evict": False}}})
-    api.put(kinds.NODE, "n", spec={})
-    api.put(kinds.POD, "p", status={"phase": "Running"})
-
-    async def find(kind, key):
-        return api.objects[kind, key.name]
-
-    async def items(kind, namespace="", **selectors):
-        found = [body for (each, _), body in api.objects.items() if each == kind]
-        if selectors.get("fieldSelector") == "spec.unschedulable=true":
-            return [body for body in found if body["spec"].get("unschedulable")]
-        return found
-
-    api.find, api.items = find, items
+    api.change("machines", "old", {"spec": kubeadm, "status": {"nodeRef": {"name": "n"}}})
+    api.change("hosts", "h", {"spec": {"move": {"evict": False}}})
+    api.add("nodes", "n", {"labels": {names.BRIDGE_LABEL: "c"}}, spec={})
+    api.add("pods", "p", spec={"nodeName": "n"}, status={"phase": "Running"})
     monkeypatch.setattr(workloads, "connect", lambda *_, **__: contextlib.nullcontext(api))
     return api
 
 
 async def test_a_cancelled_move_leaves_what_an_admin_has_done_to_the_node_meanwhile(worker):
     await two_groups.settle(worker)
-    taints = worker.objects[kinds.NODE, "n"]["spec"].get("taints", [])
+    taints = worker.objects["nodes", "n"]["spec"].get("taints", [])
     admins = {"unschedulable": True, "taints": [ADMINS_TAINT]}
-    worker.change(kinds.NODE, "n", {"spec": admins | {"taints": [*taints, ADMINS_TAINT]}})
-    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    worker.change("nodes", "n", {"spec": admins | {"taints": [*taints, ADMINS_TAINT]}})
+    worker.change("hosts", "h", {"spec": {"move": None}})
     await two_groups.settle(worker)
-    assert worker.objects[kinds.NODE, "n"]["spec"] == admins
+    assert worker.objects["nodes", "n"]["spec"] == admins
     assert taints == [{"key": "sluice.dev/moving", "effect": "NoSchedule"}]
 
 
 async def test_a_cancelled_move_gives_back_an_admins_deadline(worker):
     admins = {names.DRAIN_DEADLINE_ANNOTATION: "2030-01-31T12:00:00Z"}
-    worker.change(kinds.MACHINE, "old", {"metadata": {"annotations": admins}})
+    worker.change("machines", "old", {"metadata": {"annotations": admins}})
     await two_groups.settle(worker)
-    marks = worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"]
+    marks = worker.objects["machines", "old"]["metadata"]["annotations"]
     assert names.DRAIN_DEADLINE_ANNOTATION not in marks
-    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    worker.change("hosts", "h", {"spec": {"move": None}})
     await two_groups.settle(worker)
-    assert worker.objects[kinds.MACHINE, "old"]["metadata"]["annotations"] == admins
+    assert worker.objects["machines", "old"]["metadata"]["annotations"] == admins
 
 
 async def test_a_move_lifts_the_cordon_that_it_had_marked_as_its_own(worker):
     marked = {"annotations": {names.DRAIN_ANNOTATION: "move0001"}}
-    worker.change(kinds.NODE, "n", {"metadata": marked, "spec": {"unschedulable": True}})
+    worker.change("nodes", "n", {"metadata": marked, "spec": {"unschedulable": True}})
     await two_groups.settle(worker)
-    worker.change(Host.KIND, "h", {"spec": {"move": None}})
+    worker.change("hosts", "h", {"spec": {"move": None}})
     await two_groups.settle(worker)
-    assert not any(worker.objects[kinds.NODE, "n"]["spec"].values())
+    assert not any(worker.objects["nodes", "n"]["spec"].values())
 
 
 @pytest.mark.parametrize("side", ["KubeadmConfig", "SlurmConfig"])
 async def test_a_move_by_count_passes_over_a_node_that_an_admin_has_closed(worker, side):
-    worker.change(Host.KIND, "h", {"spec": {"move": None}})
-    worker.change(kinds.MACHINE, "old", {"spec": {"bootstrap": {"configRef": {"kind": side}}}})
+    worker.change("hosts", "h", {"spec": {"move": None}})
+    worker.change("machines", "old", {"spec": {"bootstrap": {"configRef": {"kind": side}}}})
     reachable = {"type": "SlurmReachable", "status": "True"}
-    worker.change(kinds.NODE, "n", {"status": {"conditions": [reachable]}})
+    worker.change("nodes", "n", {"status": {"conditions": [reachable]}})
     assert len(await requests.select(worker, "default", "b", [], 1, None)) == 1
     drain = {"type": "SlurmDrain", "status": "True", "message": "bad fan"}
     closed = {"spec": {"unschedulable": True}, "status": {"conditions": [reachable, drain]}}
-    worker.change(kinds.NODE, "n", closed)
+    worker.change("nodes", "n", closed)
     with pytest.raises(SluiceError, match="Only 0 Hosts"):
         await requests.select(worker, "default", "b", [], 1, None)
     assert len(await requests.select(worker, "default", "b", ["h"], None, None)) == 1

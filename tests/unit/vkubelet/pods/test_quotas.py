@@ -6,17 +6,10 @@ import pytest
 
 from sluice.core.resources.pods import PodPolicy
 from tests.unit.builders import pod
+from tests.unit.fake_api import FakeApi
 from vkubelet.mapping import jobs
 from vkubelet.pods import quotas
 from vkubelet.translation.inputs import Refusal
-
-
-class FakeQuotas:
-    def __init__(self, resource):
-        self._quota = {"metadata": {"name": "share"}, "spec": {"hard": {resource: "4"}}}
-
-    async def items(self, kind, namespace):
-        return [self._quota]
 
 
 @pytest.mark.parametrize(
@@ -34,9 +27,10 @@ class FakeQuotas:
 async def test_under_a_quota_only_the_admin_lets_an_annotation_size_a_job(
     option, limited, allow, refused
 ):
-    manifest = pod()
+    api, manifest = FakeApi(), pod()
+    api.add("resourcequotas", "share", {"namespace": "team"}, spec={"hard": {limited: "4"}})
     manifest["metadata"]["annotations"] = {f"slurm.sluice.dev/{option}": "64"}
     policy = PodPolicy.model_validate({"sbatch": {"*": {"allow": allow}}})
     job = jobs.plan(manifest, [], policy, jobs.Place())
     with pytest.raises(Refusal, match="share") if refused else contextlib.nullcontext():
-        await quotas.require_counted(FakeQuotas(limited), "team", job.uncounted)
+        await quotas.require_counted(api, "team", job.uncounted)

@@ -74,7 +74,7 @@ async def test_a_pod_that_could_start_nothing_is_held_until_it_can(kubelet):
     kubelet.add_pod("p", **SETTINGS)
     await kubelet.settle()
     assert (why_it_waits(kubelet.pod("p")), kubelet.bridge.tries) == ("Held", 0)
-    kubelet.api.put(kinds.CONFIG_MAP, {"metadata": {"name": "settings"}, "data": {}})
+    kubelet.put(kinds.CONFIG_MAP, {"metadata": {"name": "settings"}, "data": {}})
     kubelet.add_pod("q", **SETTINGS)  # Its first read finds the change.
     await kubelet.settle()
     assert has_job(kubelet.pod("p"))
@@ -91,12 +91,12 @@ async def test_a_pod_whose_job_the_bridge_has_lost_fails_even_with_an_owner(kube
 async def test_a_deleted_pod_stays_until_its_job_has_ended(kubelet):
     kubelet.add_pod("p")
     await kubelet.settle()
-    kubelet.api.put(kinds.POD, merged(kubelet.pod("p"), DELETING))
+    kubelet.put(kinds.POD, merged(kubelet.pod("p"), DELETING))
     await kubelet.settle()
     assert kubelet.bridge.cancelled == ["p"] and kubelet.pod("p")
     kubelet.bridge.tell("p", state="CANCELLED", ended=True)
     await kubelet.settle()
-    assert ("Pod", "p") not in kubelet.api.objects and remembered(kubelet) == set()
+    assert ("pods", "p") not in kubelet.api.objects and remembered(kubelet) == set()
 
 
 async def test_a_pod_that_goes_while_it_is_staged_never_joins_its_gang(kubelet):
@@ -124,7 +124,7 @@ def test_nothing_is_remembered_of_a_pod_whenever_it_goes(lives):
             find, submit = kubelet.api.find, kubelet.bridge.submit
             kubelet.api.find = lambda *arguments: yielding(find, *arguments)
             kubelet.bridge.submit = lambda request: yielding(submit, request)
-            kubelet.api.put(kinds.CONFIG_MAP, {"metadata": {"name": "settings"}, "data": {}})
+            kubelet.put(kinds.CONFIG_MAP, {"metadata": {"name": "settings"}, "data": {}})
             for number, (in_gang, turns) in enumerate(lives):
                 add = add_rank if in_gang else FakeKubelet.add_pod
                 add(kubelet, str(number), **SETTINGS)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from sluice.core import clock, names
+from sluice.core import names
 from sluice.core.control.reconciling import Waiting
 from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.resources import kinds
@@ -15,6 +15,7 @@ from sluice.core.resources.kinds import Key
 from sluice.core.resources.pods import PodPolicy
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests.unit import builders
+from tests.unit.fake_api import FakeApi
 from vkubelet.bridges.reconciler import BridgeReconciler
 from vkubelet.pods.memories import Memories
 from vkubelet.pods.publishing import Publisher
@@ -23,22 +24,6 @@ from vkubelet.pods.revisions import Reviser
 from vkubelet.pods.sources import Sources
 
 SUBMITTED = {"type": names.SUBMITTED_CONDITION, "status": "True"}
-
-
-class FakeApi:
-    def __init__(self):
-        self.events, self.tokens, self.settings = [], 0, "first"
-
-    async def create(self, kind, body):
-        self.events.append(body["reason"])
-
-    async def find(self, kind, key):
-        return {"data": {"text": self.settings}} if kind == kinds.CONFIG_MAP else None
-
-    async def request(self, method, path, body):
-        self.tokens += 1
-        expiry = clock.format_time(time.time() + body["spec"]["expirationSeconds"])
-        return {"status": {"token": f"token-{self.tokens}", "expirationTimestamp": expiry}}
 
 
 def running_pod():
@@ -85,6 +70,7 @@ async def test_a_bridge_stays_ready_while_connecting_unless_its_spec_has_changed
 
 async def test_a_workload_is_sent_again_only_if_it_has_changed_or_its_token_is_due(monkeypatch):
     api, pod, sent = FakeApi(), running_pod(), []
+    api.add("configmaps", "c", data={"text": "first"})
     record = pb.Pod(uid=pod["metadata"]["uid"])
 
     async def revise(uid, workload, stamp):
@@ -110,7 +96,7 @@ async def test_a_workload_is_sent_again_only_if_it_has_changed_or_its_token_is_d
     assert await restart(0) == (60, 1, 1)
     assert await restart(470) == (10, 1, 1)
     assert await restart(480) == (60, 2, 2)
-    api.settings = "second"
+    api.add("configmaps", "c", data={"text": "second"})
     assert await restart(481) == (60, 3, 3)
     assert b"second" in sent[-1] and b"token-3" in sent[-1] and "token" not in record.stamp
     record.stamp = ""  # The bridge has restarted too.

@@ -96,7 +96,7 @@ async def test_a_daemon_sets_pod_holds_up_no_rollout_and_is_not_shown_as_running
     required = {"nodeSelectorTerms": [{"matchFields": [field]}]}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
     full = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    kubelet.api.put(kinds.NODE, {"metadata": {"name": "real", "uid": "real"}})
+    kubelet.put(kinds.NODE, {"metadata": {"name": "real", "uid": "real"}})
     spec = {"nodeName": None, "runtimeClassName": None, "affinity": affinity}
     kubelet.add_pod("p", kubelet.add_owner("DaemonSet"), spec=spec, status={"conditions": [full]})
     await kubelet.settle()
@@ -135,12 +135,12 @@ async def delete_one_pod_after(kubelet, change, orphaned=False):
     kubelet.add_pod("shared", job, {"apiVersion": "v1", "kind": "Secret", "name": "s", "uid": "s"})
     await kubelet.settle()
     kubelet.bridge.tell("started", {"prepared": True}, state="RUNNING")
-    body = kubelet.api.objects.pop(("Job", "owner"))
+    body = kubelet.api.objects.pop(("jobs", "owner"))
     if change is not None:
-        kubelet.api.objects["Job", "owner"] = merged(body, change)
+        kubelet.api.objects["jobs", "owner"] = merged(body, change)
     if orphaned:
         freed = merged(kubelet.pod("queued"), {"metadata": {"ownerReferences": None}})
-        kubelet.api.put(kinds.POD, freed, watched=False)
+        kubelet.api.put("pods", freed)  # The cache has not heard of it.
     await kubelet.api.delete(kinds.POD, Key("default", "first"))
     await kubelet.settle()
     return set(kubelet.bridge.cancelled) - {"first"}

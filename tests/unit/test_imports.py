@@ -1,0 +1,39 @@
+"""What test modules share belongs in a helper module beside them."""
+
+import ast
+
+import pytest
+
+from tests.support import ROOT
+
+
+def imported_tests(source):
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = "tests" + "." * node.level if node.level else ""
+            found += [f"{module}{node.module or ''}.{alias.name}" for alias in node.names]
+    return [name for name in found if name.startswith("tests.") and ".test_" in name]
+
+
+def test_no_test_module_is_imported():
+    files = [*(ROOT / "tests/unit").rglob("*.py"), *(ROOT / "tests/training").rglob("*.py")]
+    found = {str(file): imported_tests(file.read_bytes()) for file in files}
+    assert found and {file: names for file, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    ("source", "noticed"),
+    [
+        ("import tests.unit.test_a", True),
+        ("from tests.unit.test_a import b", True),
+        ("def late():\n    from tests.unit import (b, test_a)", True),
+        ("from . import test_a", True),
+        ("from tests.unit import builders", False),
+        ("from aiohttp import test_utils", False),
+    ],
+)
+def test_each_way_to_import_one_is_noticed(source, noticed):
+    assert bool(imported_tests(source)) == noticed
