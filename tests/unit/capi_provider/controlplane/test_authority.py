@@ -15,30 +15,20 @@ from sluice.core import pki
 from sluice.core.control import runtime
 from sluice.core.resources.bootstrap import SlurmConfigSpec
 from sluice.core.resources.controlplane import SlurmControlPlane
-from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import client, wellknown
 from slurm_bridge.server import main
 from tests.support import free_port
 from tests.unit import builders
-from tests.unit.capi_provider.controlplane import test_arrivals
+from tests.unit.capi_provider.controlplane.made_up_cluster import CLUSTER, machine
 from tests.unit.fake_api import FakeApi
 
-CLUSTER = Key("default", "hpc")
 PLANE = SlurmControlPlane(metadata={**CLUSTER._asdict(), "uid": "u"}, spec=builders.plane_spec())
-
-
-class FakeSecrets(FakeApi):
-    async def apply(self, kind, body):
-        self.put(kind.plural, body)
-
-    async def create(self, kind, body):
-        self.put(kind.plural, {**body, "metadata": {"name": "event", **body["metadata"]}})
 
 
 @pytest.fixture
 async def key_store(monkeypatch):
     """Of a cluster whose authority is six years old."""
-    key_store = keys.KeyStore(FakeSecrets(), PLANE, CLUSTER)
+    key_store = keys.KeyStore(FakeApi(), PLANE, CLUSTER)
     with monkeypatch.context() as past:
         past.setattr(pki, "_BACKDATE", 6 * pki.YEAR)
         past.setattr(pki, "YEAR", 0.4 * pki.YEAR)
@@ -48,7 +38,7 @@ async def key_store(monkeypatch):
 
 def controller(name, scope):
     notes = {"sluice.dev/controller-revision": controllers.revision(scope)}
-    return members.Member(test_arrivals.machine(name, annotations=notes))
+    return members.Member(machine(name, annotations=notes))
 
 
 async def test_the_warning_lasts_until_the_last_old_controller_is_gone_and_the_queue_stays(
@@ -77,7 +67,7 @@ async def test_the_warning_lasts_until_the_last_old_controller_is_gone_and_the_q
 
 
 async def test_a_young_authority_replaces_no_controller():
-    key_store = keys.KeyStore(FakeSecrets(), PLANE, CLUSTER)
+    key_store = keys.KeyStore(FakeApi(), PLANE, CLUSTER)
     found = await key_store.ensure_keys(in_use=False)
     assert await key_store.renew_authority(found, rolled_out=True) == found and not found.renewal
 

@@ -1,8 +1,6 @@
 """Adding, approving and removing Hosts, on a fake API server and fake machines."""
 
 import asyncio
-import base64
-import io
 import threading
 
 import paramiko
@@ -14,99 +12,26 @@ from sluice.core.control.reconciling import Problem
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError
 from sluice.core.remote.logins import SshError
-from sluice.core.remote.ssh import Findings
 from sluice.core.resources.hosts import Host
-from sluice.registration import adding, decisions, host_lists, invitations, removing, surveys
+from sluice.registration import removing, surveys
 from sluice.registration.pools import Pool
-from sluice.registration.transactions import Transaction
 from tests.unit import builders
-from tests.unit.fake_api import FakeApi
-
-KEY = "ssh-ed25519 AAAA"
-NOWHERE = adding.Placement()
-CLAIM = {"id": "abcdefgh", "machine": "m", "cluster": "hpc"}
-
-
-def private_key():
-    paramiko.ECDSAKey.generate().write_private_key(text := io.StringIO())
-    return text.getvalue()
-
-
-PRIVATE = private_key()
-
-
-class FakeMachines:
-    """Each is fit, and called what it is reached as, unless it is given other facts or an error."""
-
-    def __init__(self, **odd):
-        self.odd, self.contacted = odd, []
-
-    def __call__(self, target):
-        self.contacted.append(target.address)
-        if isinstance(odd := self.odd.get(target.address, {}), SshError):
-            raise odd
-        if target.host_key not in (None, KEY):
-            raise SshError("HostKeyChanged", "It offers another key. Set spec.hostKey")
-        facts = builders.host(target.address).status.facts.to_json()
-        return Findings(KEY, facts | {"addresses": [target.address], "systemd": True} | odd)
-
-
-def new_api():
-    api = FakeApi()
-    data = {"ssh-privatekey": base64.b64encode(PRIVATE.encode()).decode()}
-    api.put("secrets", {"metadata": {"name": "key"}, "data": data})
-    for name in ("old1", "old2"):
-        api.put("hosts", builders.host(name).to_json())
-    for name in ("ask1", "ask2"):
-        ask(api, name)
-    return api
-
-
-def ask(api, name, **spec):
-    spec = {"invitation": "sluice-join-0", "address": name, "hostKey": KEY, **spec}
-    api.put("hostrequests", {"metadata": {"name": name}, "spec": spec})
-
-
-async def survey(words, machines, trust=None, parallel=4):
-    pool, listed = await Pool.read(new_api(), "default"), host_lists.parse([words], 22, "root")
-    return await surveys.survey(listed, pool, PRIVATE, trust or surveys.Trust(), parallel, machines)
-
-
-async def add(transaction, folder):
-    (folder / "identity").write_text(PRIVATE)
-    pool = await Pool.read(transaction.api, "default")
-    key = await pool.key(transaction.api, "new-key", folder / "identity")
-    listed = host_lists.parse(["new[1-2]"], 22, "root")
-    found = await surveys.survey(listed, pool, PRIVATE, surveys.Trust(), 2, FakeMachines())
-    await adding.add(transaction, pool, found, key, NOWHERE)
-
-
-async def approve(transaction, _=None, wanted=("ask1", "ask2"), fingerprint=None):
-    pool = await Pool.read(transaction.api, "default")
-    await decisions.approve(transaction, pool, wanted, None, NOWHERE, fingerprint)
-
-
-async def deny(transaction, _=None):
-    await decisions.deny(transaction, "default", ["ask1", "ask2"])
-
-
-async def remove(transaction, _=None):
-    await removing.remove(transaction, "default", ["old1", "old2"])
-
-
-async def invite(transaction, folder, wanted=("new1", "new2")):
-    pool = await Pool.read(transaction.api, "default")
-    terms = invitations.Terms(wanted, 600, "root", "https://api.test", None)
-    key = await pool.key(transaction.api, None, None)
-    await invitations.invite(transaction, pool, key, terms, folder / "join.py")
-
-
-async def run(api, command, *arguments, dry_run=False, **options):
-    diffs = []
-    async with Transaction(api, dry_run=dry_run, show=diffs.append) as transaction:
-        await command(transaction, *arguments, **options)
-    return "\n".join(diffs)
-
+from tests.unit.sluice.registration.fake_pool import (
+    CLAIM,
+    KEY,
+    FakeMachines,
+    add,
+    approve,
+    ask,
+    deny,
+    invite,
+    new_api,
+    private_key,
+    remove,
+    run,
+    state,
+    survey,
+)
 
 COMMANDS = [add, approve, deny, remove, invite]
 
@@ -126,7 +51,7 @@ async def test_a_fault_at_any_write_is_undone_or_finished_by_a_second_run(comman
     whole = new_api()
     await run(whole, command, tmp_path)
     (tmp_path / "join.py").unlink(missing_ok=True)
-    assert whole.writes > 1 and whole.state() != new_api().state()
+    assert whole.writes > 1 and state(whole) != state(new_api())
     for step in range(1, whole.writes + 1):
         api, lifted = new_api(), []
 
@@ -140,7 +65,7 @@ async def test_a_fault_at_any_write_is_undone_or_finished_by_a_second_run(comman
         with pytest.raises((SluiceError, asyncio.CancelledError)):
             await run(api, command, tmp_path)
         if not lifted:
-            assert api.state() == new_api().state() and not (tmp_path / "join.py").exists()
+            assert state(api) == state(new_api()) and not (tmp_path / "join.py").exists()
             continue
         await run(api, command, tmp_path)
         assert not any(host.held for host in (await Pool.read(api, "default")).hosts.values())
@@ -148,11 +73,10 @@ async def test_a_fault_at_any_write_is_undone_or_finished_by_a_second_run(comman
 
 
 async def test_a_host_that_the_manager_cannot_use_takes_the_others_back(tmp_path):
-    api = new_api()
-    api.unreachable = {"new2"}
+    api = new_api(unreachable={"new2"})
     with pytest.raises(SluiceError, match=r"cannot use new2: Cannot reach it.\nEvery change was"):
         await run(api, add, tmp_path)
-    assert api.state() == new_api().state()
+    assert state(api) == state(new_api())
 
 
 async def test_what_cannot_be_undone_is_named_and_cannot_be_claimed(tmp_path):
@@ -235,13 +159,12 @@ async def test_a_secret_is_never_overwritten(tmp_path):
     ],
 )
 async def test_a_request_cannot_take_over_a_host(name, spec, words):
-    api = new_api()
-    api.hostnames = {"x": "old1"}
+    api = new_api(hostnames={"x": "old1"})
     ask(api, name, **spec)
-    before = api.state()
+    before = state(api)
     with pytest.raises(SluiceError, match=words):
         await run(api, approve, wanted=["ask1", name])
-    assert api.state() == before
+    assert state(api) == before
 
 
 async def test_a_denied_request_or_another_fingerprint_is_not_approved():
@@ -266,11 +189,10 @@ async def test_a_denial_does_not_hide_the_host_of_an_approval_that_was_cut_short
 
 @pytest.mark.parametrize("dry_run", [False, True])
 async def test_nobody_is_invited_while_the_admission_policy_is_missing(dry_run, tmp_path):
-    api = new_api()
-    api.has_policy = False
+    api = new_api(has_policy=False)
     with pytest.raises(SluiceError, match=r"host-requests\.sluice\.dev is not in force"):
         await run(api, invite, tmp_path, dry_run=dry_run)
-    assert api.state() == new_api().state() and not list(tmp_path.iterdir())
+    assert state(api) == state(new_api()) and not list(tmp_path.iterdir())
 
 
 async def test_an_invitation_is_private_and_clears_only_what_is_spent(tmp_path):
@@ -284,7 +206,7 @@ async def test_an_invitation_is_private_and_clears_only_what_is_spent(tmp_path):
     await run(api, deny)
     ask(api, "ask3")
     before = set(api.objects)
-    assert "t0ken" not in await run(api, invite, tmp_path, ["ask1"])
+    assert "token-1" not in await run(api, invite, tmp_path, ["ask1"])
     gone = {("serviceaccounts", "sluice-join-1"), ("hostrequests", "ask1")}
     assert before - set(api.objects) == gone
     assert (tmp_path / "join.py").stat().st_mode & 0o777 == 0o600
