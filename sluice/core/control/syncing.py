@@ -60,7 +60,7 @@ class Syncer:
         while True:
             version, gone = watch.version, False
             try:
-                await watch.follow(api)
+                await tasks.first_of(watch.follow(api), self._until_stuck(watch))
             except ApiError as error:
                 gone = error.status == watching.GONE
                 log.warning("%s: %s", error, error.__cause__ or "starting again")
@@ -73,6 +73,13 @@ class Syncer:
                 metrics.WATCH_RESTARTS.inc()
             if gone or stuck:
                 await _list(api, watch)
+
+    async def _until_stuck(self, watch: watching.Watch[Json]) -> None:
+        """A watch that a proxy always ends early brings no error, and proves nothing."""
+        # The whole time first, as the list before may itself have taken that long.
+        await asyncio.sleep(RESTART_SECONDS)
+        while self._silence(watch) <= RESTART_SECONDS:  # noqa: ASYNC110
+            await asyncio.sleep(PAUSE_SECONDS)
 
     async def _relist(self, api: Client, watch: watching.Watch[Json]) -> None:
         """kopf tells neither that its watch is silent, nor what was deleted during a gap."""

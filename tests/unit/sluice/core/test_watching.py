@@ -162,3 +162,23 @@ async def test_a_listener_that_fails_loses_no_other_change(world):
     fake.note("ADDED", "first")
     fake.note("ADDED", "second")
     await until(lambda: sorted(names()) == ["first", "old", "second"])
+
+
+@pytest.mark.parametrize("world", [kinds.NODE], indirect=True)
+async def test_a_watch_that_always_ends_early_starts_again_from_a_list(world, monkeypatch):
+    fake, _, names = world
+    cut = asyncio.Event()
+
+    async def cut_short(self, api):
+        cut.set()
+        await asyncio.sleep(watching.WINDOW_SECONDS / 2)
+        yield []
+
+    # Long enough that a busy machine cannot make half a window look like a whole one.
+    monkeypatch.setattr(watching, "WINDOW_SECONDS", 2)
+    monkeypatch.setattr(watching.Watch, "_window", cut_short)
+    await cut.wait()
+    fake.note("DELETED", "old")
+    fake.note("ADDED", "new")
+    await until(lambda: "old" not in names())
+    assert names() == ["new"]
