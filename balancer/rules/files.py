@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from sluice.core import texts
 from sluice.core.errors import SluiceError
+from slurm_bridge import texts
 from vkubelet.mapping import manifests
 
 MAX_BYTES = manifests.MAX_BYTES

@@ -21,8 +21,13 @@ def require(folder: pathlib.Path | None, names: Sequence[str]) -> None:
         if folder is None:
             message = f"The role {name} is asked for, but the manager has no --roles-dir."
             raise SshError("RoleMissing", message)
-        if not (re.fullmatch(base.ROLE_NAME, name) and (folder / name).is_dir()):
-            message = f"There is no role {name} in the manager's --roles-dir, {folder}. Add it."
+        # Ansible takes an empty folder for a role that succeeds.
+        mains = (
+            main for part in ("tasks", "meta") for main in (folder / name / part).glob("main*")
+        )
+        if not (re.fullmatch(base.ROLE_NAME, name) and any(mains)):
+            remedy = f"Add {name}/tasks/main.yaml there."
+            message = f"There is no role {name} in the manager's --roles-dir, {folder}. {remedy}"
             raise SshError("RoleMissing", message)
 
 

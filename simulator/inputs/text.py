@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from sluice.core import texts
 from sluice.core.errors import SluiceError
+from slurm_bridge import texts
 
 MAX_BYTES = 2**31
 MAX_LINE = 2**20

@@ -8,9 +8,9 @@ from cryptography import exceptions
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from sluice.core import texts
 from sluice.core.errors import SluiceError
 from sluice.core.resources.leases import MAX_KEY_LENGTH
+from slurm_bridge import texts
 
 MAX_FILE_BYTES = 1 << 17
 _MIN_RSA_BITS = 2048

@@ -8,6 +8,7 @@ import pytest
 
 from sluice.core.errors import SluiceError
 from sluice.lab import commands, lab, layout
+from sluice.lab.build import cache, programs
 from tests.e2e import harness as h
 from tests.e2e import haste, management
 
@@ -55,6 +56,16 @@ def demo_clusters(hasty_lab):
             "--selector=test=e2e",
         )
         assert h.admins_losses() == {}
+
+
+@pytest.fixture(scope="module")
+def python():
+    """The oldest that Sluice promises for hosts."""
+    specs = ["python=3.9"]
+    folder = cache.cached(
+        "python", "Downloading Python 3.9", [specs], lambda f: programs.conda(specs, f)
+    )
+    return folder / "bin/python3.9"
 
 
 @pytest.fixture

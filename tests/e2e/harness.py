@@ -8,11 +8,12 @@ import pathlib
 import shlex
 import subprocess
 import sys
+import time
 
 import yaml
 
 from sluice.core.errors import SluiceError
-from sluice.lab import commands, kubectl, layout, lived_in, network, services
+from sluice.lab import commands, kubectl, lab, layout, lived_in, network, services
 from tests.e2e import management, reading
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")
@@ -383,3 +384,16 @@ def small_disk_full():
         yield
     finally:
         ballast.unlink()
+
+
+def reimage(host, *, stock):
+    lab.reimage(host, stock=stock)
+
+    def noticed():
+        # A change to the Host brings its next check forward, unless one has just been made.
+        run("annotate", "host", host, f"nudge={time.time()}", "--overwrite")
+        return condition(get("host", host), "Ready")["reason"] == "HostKeyChanged"
+
+    until("the new host key to be noticed", noticed)
+    patch("host", host, {"spec": {"hostKey": None}})
+    until_condition("host", host, status="True")

@@ -1,31 +1,15 @@
 """Scaling Slurm up and down, on prepared and on stock hosts."""
 
-import time
-
 import pytest
 
 from sluice.core.errors import SluiceError
-from sluice.lab import lab
 from tests.e2e import harness as h
 
 STOCK = "host-5"
 
 
-def reimage(host, *, stock):
-    lab.reimage(host, stock=stock)
-
-    def noticed():
-        # A change to the Host brings its next check forward, unless one has just been made.
-        h.run("annotate", "host", host, f"nudge={time.time()}", "--overwrite")
-        return h.condition(h.get("host", host), "Ready")["reason"] == "HostKeyChanged"
-
-    h.until("the new host key to be noticed", noticed)
-    h.patch("host", host, {"spec": {"hostKey": None}})
-    h.until_condition("host", host, status="True")
-
-
 def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
-    reimage(STOCK, stock=True)
+    h.reimage(STOCK, stock=True)
     assert h.on(STOCK, "command -v slurmd apptainer munged || true") == ""
     h.scale("hpc-compute", 4)
     h.settled("hpc-compute")
@@ -70,7 +54,7 @@ def test_a_job_that_needs_more_hosts_than_slurm_holds_waits_for_them():
     h.settled("hpc-compute")
     assert h.slurm_nodes() == {}
     # The later files expect prepared hosts.
-    reimage(STOCK, stock=False)
+    h.reimage(STOCK, stock=False)
     large, fitting = h.Gate("-N4").wait("PENDING"), h.Gate("-N2").wait("PENDING")
     with pytest.raises(SluiceError, match="Batch job submission failed"):
         h.Gate("-N6")

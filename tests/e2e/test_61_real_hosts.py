@@ -7,7 +7,6 @@ import pytest
 from sluice.agent.slurm_setup import paths
 from sluice.lab import layout, lived_in
 from tests.e2e import harness as h
-from tests.e2e.test_40_scaling import reimage
 
 slow = pytest.mark.slow
 CLUSTER_API, POOL = "cluster.x-k8s.io/v1beta2", "sluice.dev/pool"
@@ -148,4 +147,4 @@ def test_accounts_from_ldap_are_used_and_none_is_created():
             assert h.on(host, "stat -c %u /etc/munge/munge.key") == "5001"
             assert h.on(host, "grep -E '^(slurm|munge):' /etc/passwd || true") == ""
     finally:
-        reimage(host, stock=False)
+        h.reimage(host, stock=False)

@@ -13,7 +13,6 @@ from sluice.core.remote import agents
 from sluice.lab import commands, layout, services, sites
 from tests.e2e import capturing
 from tests.e2e import harness as h
-from tests.e2e.test_80_bundle import python  # noqa: F401
 
 # Longer than Slurm's own SlurmdTimeout, and than a WireGuard session lasts.
 CUT_SECONDS = 330
@@ -120,7 +119,7 @@ def frames():
         h.until("the features to go", lambda: all(map(h.has_profile_features, near[1:])))
 
 
-def test_the_program_loads_on_python_3_9(python, tmp_path):  # noqa: F811
+def test_the_program_loads_on_python_3_9(python, tmp_path):
     (tmp_path / "program.pyz").write_bytes(agents.archive())
     with pytest.raises(SluiceError, match="Give one of: guard"):
         commands.run(python, "-I", "-S", tmp_path / "program.pyz")

@@ -11,21 +11,11 @@ import pytest
 from capi_provider.bootstrap import bootstrap_data
 from sluice.core.errors import SluiceError
 from sluice.lab import commands
-from sluice.lab.build import cache, programs
 from sluice.registration import invitations
 from slurm_bridge import archives, bundle
 from slurm_bridge.protocol.client import BridgeError, Client
 from tests.e2e import harness as h
 from tests.support import Authority, free_port
-
-
-@pytest.fixture(scope="module")
-def python():
-    specs = ["python=3.9"]
-    folder = cache.cached(
-        "python", "Downloading Python 3.9", [specs], lambda f: programs.conda(specs, f)
-    )
-    return folder / "bin/python3.9"
 
 
 async def test_the_bridge_serves_grpc_on_python_3_9_with_nothing_installed(python, tmp_path):

@@ -19,7 +19,7 @@ def imported_tests(source):
 
 
 def test_no_test_module_is_imported():
-    files = [*(ROOT / "tests/unit").rglob("*.py"), *(ROOT / "tests/training").rglob("*.py")]
+    files = (ROOT / "tests").rglob("*.py")
     found = {str(file): imported_tests(file.read_bytes()) for file in files}
     assert found and {file: names for file, names in found.items() if names} == {}
 

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable, Mapping
 
 from capi_provider.hosts import ordering
-from sluice.core import extras, texts
+from sluice.core import extras
 from sluice.core.errors import SluiceError
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.meshes import WireGuard
 from sluice.sites.recipes import model
 from sluice.sites.recipes.model import BadRecipe, Note, Recipe, System
+from slurm_bridge import texts
 
 extras.require("import", "radl", "toscaparser", "libcloud")
 

@@ -7,6 +7,7 @@ import pathlib
 import re
 import time
 
+from slurm_bridge import texts
 from slurm_bridge.slurm import processes
 from slurm_bridge.slurm.accounts import Account
 from slurm_bridge.slurm.budgets import Budget
@@ -59,11 +60,9 @@ def read(file: str) -> str:
             data = stream.read(_MAX_BYTES + 1)
     except OSError as error:
         raise Outage(f"Cannot read the token in {file}: {error.strerror}") from None
-    token = _find(data.decode("utf-8-sig", "replace"))
+    token = _find(texts.decode(data))
     if not token or len(data) > _MAX_BYTES:
-        raise Outage(
-            f"{file} must hold one JSON web token, of at most 16 KiB, in UTF-8, and nothing else"
-        )
+        raise Outage(f"{file} must hold one JSON web token, of at most 16 KiB, and nothing else")
     return token
 
 

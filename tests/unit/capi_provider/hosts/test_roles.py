@@ -145,3 +145,9 @@ async def test_a_role_that_the_manager_lacks_is_named(host):
         await host.ask("clean", "absent")
     with pytest.raises(SshError, match="has no --roles-dir"):
         roles.require(None, ["absent"])
+
+
+def test_a_folder_with_no_tasks_is_no_role(tmp_path):
+    (tmp_path / "wipe/defaults").mkdir(parents=True)
+    with pytest.raises(SshError, match=r"wipe/tasks/main\.yaml"):
+        roles.require(tmp_path, ["wipe"])

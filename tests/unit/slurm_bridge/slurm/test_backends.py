@@ -179,7 +179,7 @@ async def test_each_request_is_taken_from_the_budget(server, monkeypatch):
     assert spent == [1]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("text", ["a.b.c", "SLURM_JWT=a.b.c\r\n", "\nexport slurm_jwt='a.b.c'\n\n"])
 def test_a_token_file_reads_as_people_save_it(tmp_path, text, encoding):
     (tmp_path / "token").write_bytes(text.encode(encoding))
