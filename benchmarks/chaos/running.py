@@ -140,6 +140,9 @@ class Run:
             target = None
             stack.callback(lambda: target and self._note(Fault(kind, target, start, time.time())))
             target = stack.enter_context(self._table[kind](chance))
+            if kind == "kill slurmctld":
+                # The kill comes after seconds of preparing, and the checker needs its moment.
+                start = time.time()
             self._over.wait(seconds)
         self._mend()
         if len(self.faults) >= self.settings.faults:
