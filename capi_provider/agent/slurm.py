@@ -101,6 +101,9 @@ def files(claim: str, before: Baseline) -> Iterator[Trace]:
             yield Trace(name, functools.partial(claims.keep, path, kept), str(path))
         elif _is_in(path, _OWN) and not _is_in(path, (str(STATE / name) for name in _DATABASE)):
             yield traces.file(path)
+    is_plain = not system.obstacle(STATE) and STATE in dict(system.entries(STATE.parent))
+    if is_plain and STATE.is_dir() and not any(STATE.iterdir()):
+        yield Trace(f"folder {STATE}", STATE.rmdir, str(STATE))
 
 
 def _drop_in(unit: str) -> str:

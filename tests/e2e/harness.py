@@ -279,7 +279,7 @@ def residue(host):
         """
         ps -eo user=,comm= | grep -E '^lab[12]|slurm|munge|kubelet|containerd|maria' || true
         ls -d /etc/munge/munge.key /etc/slurm/slurmdbd.conf /etc/sluice /opt/sluice \
-          /var/lib/sluice/claim /var/lib/sluice/slurm/* /etc/kubernetes/*.conf \
+          /var/lib/sluice/claim /var/lib/sluice/slurm /etc/kubernetes/*.conf \
           /etc/kubernetes/pki /var/lib/kubelet/* /etc/systemd/system/sl[u]* /etc/slurm/*log \
           /etc/systemd/system/multi-user.target.wants/slurm* 2>/dev/null || true
         find /tmp /var/tmp /dev/shm -mindepth 1 ! -name '.*-unix' ! -path '*systemd-private*' \

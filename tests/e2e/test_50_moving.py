@@ -118,6 +118,8 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     assert h.on(host, "iptables -S ADMIN; iptables -X ADMIN; ls /etc/cni/net.d").split() == [
         *("-N", "ADMIN", "lab.conflist")
     ]
+    # The folder was there before the claim, so only the keys in it have gone.
+    h.on(host, "rmdir /etc/kubernetes/pki")
     h.run("delete", "deployment", "web")
 
 

@@ -253,7 +253,7 @@ def test_accounting_can_use_an_external_database(special_nodes):
     )
     h.until("the row", lambda: job in h.on(server, query).split())
     assert h.plane(accounting=None)["status"] == "True"
-    h.on(server, "systemctl stop db")
+    h.on(server, "systemctl stop db; rm -r /tmp/db")
     remove("gpu", "login")
 
 

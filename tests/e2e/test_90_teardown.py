@@ -63,7 +63,9 @@ def test_down_leaves_nothing_behind_after_a_crash():
         except OSError:
             return False
 
-    assert len(processes) > 20 and not list(filter(alive, processes))
+    assert len(processes) > 20
+    # A process leaves its cgroup a moment before it has ended.
+    h.until("the processes to end", lambda: not any(map(alive, processes)), 10)
     assert layout.NAME not in pathlib.Path("/proc/mounts").read_text()
     assert not list(pathlib.Path("/sys/fs/cgroup").rglob(layout.NAME))
     assert not layout.STATE.exists()
