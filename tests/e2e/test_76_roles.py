@@ -26,7 +26,7 @@ def test_roles_come_before_the_cloud_config_and_a_failed_one_keeps_the_host_out(
 
     h.on(host, "touch /run/gate-shut")
     try:
-        h.delete("machine", "with-roles", timeout=150)
+        h.run("delete", "machine", "with-roles", "--timeout=100s")
         message = h.until_condition("host", host, reason="Quarantined")["message"]
         assert 'the task "Pass the gate" of the role gate failed' in message
     finally:
