@@ -104,8 +104,9 @@ def test_nothing_restarts_all_work_ends_rightly_and_old_claims_are_cleaned_safel
     assert sorted(h.hosts_in("cloud-workers")) == sorted([worker, moving])
 
     h.sluice("lease", "release", "box", IN_TEAM)
-    h.delete("deployments,pods", "--all")
-    h.delete("clusters", "--all", timeout=180)
+    h.delete("deployments,pods", "--selector=test=e2e")
+    h.run("delete", "clusters", "--all", "--wait=false")
+    h.until("the Clusters to go", lambda: not h.items("clusters"), 180)
     h.until("every Host to be free", lambda: h.free_hosts() == HOSTS)
     assert {host: h.residue(host) for host in HOSTS} == dict.fromkeys(HOSTS, "")
     assert h.on(lent, "grep lease- /etc/passwd || pgrep -xf 'sleep 9999' || true") == ""
