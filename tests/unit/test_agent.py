@@ -261,7 +261,7 @@ def test_the_accounting_database_is_kept(tmp_path, fake_mounts, monkeypatch):
     monkeypatch.setattr(slurm.claims, "KEPT", tmp_path / "kept")
     make(state, "mariadb/ibdata1", "backups/dump", "slurmctld/job_state")
     remove(slurm.files("abc", baseline()))
-    assert list(state.iterdir()) == []
+    assert not state.exists()
     assert (tmp_path / "kept/abc/mariadb/ibdata1").read_text() == "mariadb/ibdata1"
     assert (tmp_path / "kept/abc/backups/dump").exists()
 
