@@ -92,7 +92,7 @@ class Faults:
         )
         h.run("delete", kind, name, "--wait=false", "--ignore-not-found")
         yield f"{kind} {name}"
-        if kind in ("host", "sluicemachine"):  # What should have come first.
+        if kind in ("host", "sluicemachine", "slurmconfig"):  # What should have come first.
             h.run("delete", "machine", machine, "--wait=false", "--ignore-not-found")
 
 
