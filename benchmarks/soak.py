@@ -14,12 +14,20 @@ from tests.e2e import harness as h
 
 # Everything that a free host has, apart from logs and the container image cache.
 INVENTORY = """
-    find /etc /opt /tmp /var/tmp /dev/shm /var/lib/sluice /var/lib/kubelet /var/spool -xdev
+    find /etc /opt /tmp /var/tmp /dev/shm /var/lib/sluice /var/lib/kubelet /var/spool -xdev \\
+      2>/dev/null || true
     cut -d' ' -f2 /proc/mounts
     ps -eo user=,comm= | grep -vE 'sshd|sudo| (sh|ps|grep)$'
 """
 # The lab's admin makes these anew at each claim, and checks them. The last two are records.
 ADMINS = re.compile(r"admin-|/var/spool/cron|^colleague |^storage |last-cleaning|ended-claims")
+# The daemons make these at their first start, as a package would. Anything inside them counts.
+DAEMONS_FOLDERS = {
+    "/var/lib/kubelet",
+    "/opt/containerd",
+    "/opt/containerd/bin",
+    "/opt/containerd/lib",
+}
 # Most kills fall inside a move, at any of its steps.
 LATEST_KILL_SECONDS = 12
 
@@ -50,7 +58,8 @@ def inventory(host):
     work.arrange(0)
     h.until(f"{host} to be free", lambda: host in h.free_hosts())
     assert h.residue(host) == ""
-    return {line for line in h.on(host, INVENTORY).splitlines() if not ADMINS.search(line)}
+    found = set(h.on(host, INVENTORY).splitlines()) - DAEMONS_FOLDERS
+    return {line for line in found if not ADMINS.search(line)}
 
 
 def soak(host, trips, chance):

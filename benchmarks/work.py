@@ -8,7 +8,8 @@ SLURM, KUBERNETES = "hpc-compute", "cloud-workers"
 TRACES = {
     SLURM: """set +e; exec 2>/dev/null
         pgrep -l 'slurm|munge'; pgrep -lu lab1; grep -l Sluice /etc/slurm/*
-        ls -d /etc/munge/* /etc/sluice /opt/sluice /var/lib/sluice/slurm/* /tmp/job /dev/shm/job
+        ls -d /etc/munge/* /opt/sluice /var/lib/sluice/slurm /tmp/job /dev/shm/job
+        ls /etc/sluice | grep -v undo.d  # A worker has undo scripts too, for its firewall.
         grep -rl 6818 /etc/firewalld; true""",
     KUBERNETES: """set +e; exec 2>/dev/null
         pgrep -l 'kubelet|containerd|pause'; grep -E 'kubelet|containerd|netns' /proc/mounts
