@@ -17,12 +17,13 @@ INVENTORY = """
     find /etc /opt /tmp /var/tmp /dev/shm /var/lib/sluice /var/lib/kubelet /var/spool -xdev \\
       2>/dev/null || true
     cut -d' ' -f2 /proc/mounts
-    ps -eo user=,comm= | grep -vE 'sshd|sudo| (sh|ps|grep)$'
+    ps -eo user:32=,comm= | grep -vE 'sshd|sudo| (sh|ps|grep)$'
 """
 # The lab's admin makes these anew at each claim, and checks them. The last two are records.
 ADMINS = re.compile(r"admin-|/var/spool/cron|^colleague |^storage |last-cleaning|ended-claims")
-# The daemons make these at their first start, as a package would. Anything inside them counts.
-DAEMONS_FOLDERS = {
+# The records and the daemons make these at the first claim. Anything else inside them counts.
+KEPT_FOLDERS = {
+    "/var/lib/sluice",
     "/var/lib/kubelet",
     "/opt/containerd",
     "/opt/containerd/bin",
@@ -58,7 +59,7 @@ def inventory(host):
     work.arrange(0)
     h.until(f"{host} to be free", lambda: host in h.free_hosts())
     assert h.residue(host) == ""
-    found = set(h.on(host, INVENTORY).splitlines()) - DAEMONS_FOLDERS
+    found = set(h.on(host, INVENTORY).splitlines()) - KEPT_FOLDERS
     return {line for line in found if not ADMINS.search(line)}
 
 
