@@ -1,8 +1,9 @@
-"""The tests run in file order on one lab. Each leaves the demo's clusters as it found them."""
+"""The files share one lab, in any order. One that leaves it changed fails."""
 
 import contextlib
 import os
 import pathlib
+import random
 
 import pytest
 
@@ -10,7 +11,7 @@ from sluice.core.errors import SluiceError
 from sluice.lab import commands, lab, layout
 from sluice.lab.build import cache, programs
 from tests.e2e import harness as h
-from tests.e2e import haste, management
+from tests.e2e import haste, management, pool
 
 pytest.register_assert_rewrite("tests.conformance", "tests.e2e.differential")
 
@@ -21,6 +22,9 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
+    if seed := os.environ.get("SLUICE_E2E_ORDER"):
+        items.sort(key=lambda test: random.Random(f"{seed} {test.path.name}").random())
+    items.sort(key=lambda test: bool(test.get_closest_marker("ends_lab")))
     for test in () if management.is_own() else filter(management.needs_own, items):
         test.add_marker(pytest.mark.skip("It needs the lab's own management cluster."))
 
@@ -37,25 +41,30 @@ def hasty_lab():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def demo_clusters(hasty_lab):
+def demo_clusters(hasty_lab, request):
     lab.require_up()
     h.run("apply", *management.examples())
-    for deployment in h.items("machinedeployments"):
-        metadata = deployment["metadata"]
-        if size := metadata.get("annotations", {}).get("sluice.dev/initial-replicas"):
-            h.scale(metadata["name"], size)
-        h.settled(metadata["name"])
+    pool.arrange()
+    h.until_phase("hello", "Succeeded")
+    before = pool.state()
     yield
-    if lab.is_up():
-        lab.up()
-        # So that the job of a failed test does not fail the next file too.
-        h.slurm("scancel --user=lab1; scancel --user=lab2")
-        h.delete(
-            "cronjobs,jobs,daemonsets,services,pvc,pv,deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
-            "-A",
-            "--selector=test=e2e",
-        )
-        assert h.admins_losses() == {}
+    if request.node.get_closest_marker("ends_lab"):
+        return
+    lab.up()
+    h.slurm("scancel --user=lab1; scancel --user=lab2")
+    h.delete(
+        "cronjobs,jobs,daemonsets,services,pvc,pv,deployments,pdb,pods,machinehealthchecks,machinedeployments,machines,secrets",
+        "-A",
+        "--selector=test=e2e",
+    )
+    assert h.admins_losses() == {}
+    assert pool.lasting_state(before) == before, "This file has left the lab changed."
+
+
+@pytest.fixture(autouse=True)
+def declared_pool(demo_clusters, request):
+    if marker := request.node.get_closest_marker("pool"):
+        pool.arrange(**marker.kwargs)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """A fake of what virsh answers, with hypervisors that are dictionaries and a manager that can die.
 
-It asserts what must never happen to a guest's disk. tests/e2e/test_58_vms.py has the real thing.
+It asserts what must never happen to a guest's disk. tests/e2e/test_vms.py has the real thing.
 """
 
 import dataclasses

@@ -52,11 +52,6 @@ def story():
     for host in told.pool:
         h.patch("host", host, {"spec": {"power": {"online": True}}})
     h.until("the moves to end", lambda: not any("move" in i["spec"] for i in h.items("hosts")))
-    for group, replicas in (("hpc-compute", 2), ("cloud-workers", 1)):
-        h.scale(group, replicas)
-    for group in ("hpc-compute", "cloud-workers"):
-        h.settled(group)
-    h.until("two free Hosts", lambda: len(h.free_hosts()) == 2)
 
 
 def test_only_work_that_a_host_would_start_is_demand_and_recommend_only_reports(story):

@@ -206,7 +206,7 @@ def test_replacing_the_controller_in_a_full_pool_keeps_the_queue_and_the_books(s
         h.slurm("sacct -anXP -s F -S now-1hour -E now -o JobID"),
         h.machine_on(h.controller()),
     )
-    h.patch("slurmcontrolplane", "hpc", {"spec": {"controller": {"postCommands": ["true"]}}})
+    h.patch("slurmcontrolplane", "hpc", {"spec": {"controller": {"postCommands": [f": {old}"]}}})
     h.until("the old controller to go", lambda: not h.exists("machine", old))
     h.until_condition("slurmcontrolplane", "hpc", "Available", status="True")
     assert [h.job_state(id_) for id_ in (pod_job, running.id, queued.id)] == [

@@ -45,6 +45,7 @@ def site(demo_clusters, tmp_path_factory):
     h.delete("pods", "--selector=test=e2e")
     h.run("delete", "slurmbridge", "site", "--timeout=90s")
     h.until("the bridge to end", lambda: not h.slurm("pgrep -u lab2 -f sys.stdin || true"))
+    h.slurm("rm ~/.bash_profile", "lab2")
     assert not h.items("nodes", "-l", "sluice.dev/bridge=site")
 
 

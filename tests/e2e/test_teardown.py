@@ -2,14 +2,17 @@
 
 import pathlib
 
+import pytest
+
 from sluice.lab import cgroups, layout, services
 from tests.e2e import harness as h
 
+pytestmark = pytest.mark.ends_lab
 
+
+@pytest.mark.pool(compute=2, workers=3)
 def test_a_template_change_rolls_through_a_full_pool_without_ending_a_job():
     """It is here so that no other rollout has to undo it."""
-    h.scale("cloud-workers", 3)
-    h.settled("cloud-workers")
     assert not h.free_hosts()
     job = h.Gate("-N2").wait("RUNNING")
     config = {"template": {"spec": {"features": ["renewed"], "cpus": 8, "memoryMiB": 16384}}}
@@ -26,8 +29,6 @@ def test_a_template_change_rolls_through_a_full_pool_without_ending_a_job():
     h.settled("hpc-compute")
     assert h.job_state(job.id) == "COMPLETED"
     assert len(h.slurm("srun -N2 -C renewed hostname", "lab1").split()) == 2
-    h.scale("cloud-workers", 1)
-    h.settled("cloud-workers")
 
 
 def test_deleting_the_cluster_waits_for_jobs_then_leaves_every_host_clean():

@@ -4,12 +4,20 @@ import pytest
 
 from sluice.core.errors import SluiceError
 from tests.e2e import harness as h
+from tests.e2e import pool
 
 STOCK = "host-5"
 
 
-def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
+@pytest.fixture(scope="module")
+def stock_host(demo_clusters):
     h.reimage(STOCK, stock=True)
+    yield
+    pool.arrange()
+    h.reimage(STOCK, stock=False)
+
+
+def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages(stock_host):
     assert h.on(STOCK, "command -v slurmd apptainer munged || true") == ""
     h.scale("hpc-compute", 4)
     h.settled("hpc-compute")
@@ -20,6 +28,7 @@ def test_scaling_up_adds_nodes_and_a_stock_host_installs_its_packages():
     assert "apptainer version" in h.slurm(f"srun -w {STOCK} apptainer --version", "lab1")
 
 
+@pytest.mark.pool(compute=4)
 def test_scaling_down_waits_for_the_job_even_while_slurmctld_is_stopped():
     hosts = h.hosts_in("hpc-compute")
     job = h.Gate(f"-N{len(hosts)}").wait("RUNNING")
@@ -49,12 +58,9 @@ def test_scaling_down_waits_for_the_job_even_while_slurmctld_is_stopped():
         assert not h.exists("node", f"hpc-node-{host}")
 
 
+@pytest.mark.pool(compute=0)
 def test_a_job_that_needs_more_hosts_than_slurm_holds_waits_for_them():
-    h.scale("hpc-compute", 0)
-    h.settled("hpc-compute")
     assert h.slurm_nodes() == {}
-    # The later files expect prepared hosts.
-    h.reimage(STOCK, stock=False)
     large, fitting = h.Gate("-N4").wait("PENDING"), h.Gate("-N2").wait("PENDING")
     with pytest.raises(SluiceError, match="Batch job submission failed"):
         h.Gate("-N6")

@@ -1,4 +1,4 @@
-"""Work stays within a site. The sites here are only names: test_66 parts them for real."""
+"""Work stays within a site. The sites here are only names: test_sites.py parts them for real."""
 
 import pytest
 

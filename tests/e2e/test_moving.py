@@ -173,6 +173,7 @@ def test_past_the_deadline_a_job_is_requeued_with_an_event():
     h.slurm(f"scancel {job.id}")
 
 
+@pytest.mark.pool(compute=1, workers=2)
 def test_leaving_kubernetes_honours_a_disruption_budget():
     host = h.hosts_in("cloud-workers")[-1]
     budget = {
@@ -220,12 +221,13 @@ def test_a_host_that_cannot_be_cleaned_is_quarantined_until_retried_or_forced(re
     holder = "until cd /media/x/busy 2>/dev/null; do sleep 0.1; done; touch held; exec sleep 600"
     h.on(host, f"systemd-run -q --collect --unit=holder sh -c '{holder}'")
     wait = "mkdir /media/x/busy; until [ -e /media/x/busy/held ]; do sleep 0.1; done"
+    earlier = len(h.event_messages(host, "Quarantined"))
     released(wait, mounts=[["x", "/media/x", "tmpfs"]])
     listed = h.sluice("host", "list", "--quarantined").stdout
     assert host in listed and "mount /media/x" in listed and host not in h.free_hosts()
 
     h.sluice("host", "retry", host)
-    h.until("a second quarantine", lambda: len(h.event_messages(host, "Quarantined")) == 2)
+    h.until("another quarantine", lambda: len(h.event_messages(host, "Quarantined")) == earlier + 2)
     assert "--force" in h.sluice("host", "release", host, check=False).stderr
     h.sluice("host", "release", host, "--force")
     h.until("the release", lambda: h.event_messages(host, "ForceReleased"))

@@ -1,0 +1,63 @@
+"""Gives a test the pool that it declares, and tells what a file has left changed."""
+
+import contextlib
+
+from sluice.core import names
+from sluice.core.errors import SluiceError
+from sluice.lab import layout
+from tests.e2e import harness as h
+
+# Those that tests make, and that would sway the next ones.
+_KINDS = ("clusters", "machinedeployments", "sites", "balancers")
+# Replacing the controller takes a change to `controller`, and so would undoing that.
+_PASSING_FIELDS = ("claim", "hostKey", "controller")
+
+
+def arrange(compute=2, workers=1):
+    """By default as the demo leaves it. The last two Hosts are the last to be used."""
+    sizes = {"hpc-compute": compute, "cloud-workers": workers}
+    sizes = {group: size for group, size in sizes.items() if h.exists("machinedeployment", group)}
+    free = layout.DEFAULT_HOSTS - 1 - sum(sizes.values())
+    spare = [layout.host_name(layout.DEFAULT_HOSTS - 1 - n) for n in range(min(2, free))]
+
+    def settle():
+        h.until_condition("slurmcontrolplane", "hpc", "Available", 150, status="True")
+        for group in sizes:
+            h.settled(group)
+        h.until(f"{free} free Hosts", lambda: len(h.free_hosts()) == free, 150)
+
+    for machine in _machines_on(spare):
+        h.run("annotate", "machine", machine, f"{names.DELETE_MACHINE_ANNOTATION}=", "--overwrite")
+    for group, size in sizes.items():
+        if h.get("machinedeployment", group)["spec"]["replicas"] != size:
+            h.scale(group, size)
+    settle()
+    for machine in _machines_on(spare):
+        # Its replacement takes the first free Host.
+        h.run("delete", "machine", machine, "--timeout=120s")
+        settle()
+
+
+def _machines_on(hosts):
+    specs = (host["spec"] for host in h.items("hosts") if host["metadata"]["name"] in hosts)
+    return [spec["claim"]["machine"] for spec in specs if "claim" in spec]
+
+
+def state():
+    """What the next file relies on. Sizes are no part of it, as that file declares its own."""
+    found = {kind: [item["metadata"]["name"] for item in h.items(kind)] for kind in _KINDS}
+    for kind in ("slurmcontrolplanes", "slurmbridges", "hosts"):
+        for body in h.items(kind):
+            spec = {key: value for key, value in body["spec"].items() if key not in _PASSING_FIELDS}
+            found[f"{kind}/{body['metadata']['name']}"] = spec
+    found["Slurm"] = h.slurm(
+        "sinfo -hN -t drain,down -o '%N %E'; sinfo -h -o '%R %a' | sort -u; ls /usr/local/bin"
+    )
+    return found
+
+
+def lasting_state(expected):
+    """Sluice may still be undoing what a test has undone."""
+    with contextlib.suppress(SluiceError):
+        return h.until("the lab to be as before", lambda: state() == expected and expected, 30)
+    return state()
