@@ -28,7 +28,7 @@ async def measure_sluice(stage, size, rest_seconds):
     await stage.start_cluster_api()
     stage.start_manager()
     stage.start_vkubelet()
-    await _add_hosts(stage, size + 1)
+    await add_hosts(stage, size + 1)
     stage.apply(_example().values())
     figures = await _grow(stage, size, controllers=1)
     await resting.settle(stage)
@@ -112,12 +112,14 @@ async def _grow(stage, size, controllers):
     }
 
 
-async def _add_hosts(stage, count):
+async def add_hosts(stage, count, namespace="default"):
+    """Return their addresses by name, once they are Available."""
     await stage.until("the simulated site", lambda: stage.site("ping"))
     key = {"ssh-privatekey": "The simulated hosts ask for none."}
-    metadata = {"namespace": "default", "name": "ssh"}
+    metadata = {"namespace": namespace, "name": "ssh"}
     await stage.api.create(kinds.SECRET, {"metadata": metadata, "stringData": key})
-    for address, name in (await stage.site("add_hosts", count=count)).items():
+    added = await stage.site("add_hosts", count=count)
+    for address, name in added.items():
         spec = {"address": address, "sshKeySecretRef": {"name": "ssh"}}
         spec["profiling"] = {"enabled": False}
         labelled = metadata | {"name": name, "labels": {"sluice.dev/pool": "lab"}}
@@ -130,8 +132,9 @@ async def _add_hosts(stage, count):
     async with asyncio.TaskGroup() as group:
         watch = watching.follow(stage.api.credentials, Host.KIND, is_available, hosts)
         watch = group.create_task(watch)
-        await stage.until("the Hosts", lambda: sum(hosts.values()) == count)
+        await stage.until("the Hosts", lambda: all(map(hosts.get, added.values())))
         watch.cancel()
+    return {name: address for address, name in added.items()}
 
 
 def _example():

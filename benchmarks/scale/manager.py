@@ -8,6 +8,7 @@ from benchmarks.scale import stage
 from capi_provider.hosts import playbooks
 from sluice.cli import main
 from sluice.core.remote import ssh
+from sluice.core.remote.logins import SshError
 
 _HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
 
@@ -19,12 +20,13 @@ def _ask(action, **request):
 
 
 def _check(target):
+    if not _ask("host", address=target.address)["reachable"]:
+        raise SshError("Unreachable", "The simulated host does not answer.")
     return ssh.Findings(_HOST_KEY, _ask("check", address=target.address))
 
 
 def _play(self, target, request):
-    files = request["plan"]["files"]
-    return _ask(request["action"], address=target.address, claim=request["claim"], files=files)
+    return _ask(address=target.address, **request)
 
 
 if __name__ == "__main__":

@@ -31,9 +31,9 @@ async def measure(stage, size, rest_seconds):
     async with asyncio.TaskGroup() as group:
         watches = [
             group.create_task(watching.follow(credentials, kinds.NODE, _node_state, nodes)),
-            group.create_task(watching.follow(credentials, kinds.POD, _pod_state, pods)),
+            group.create_task(watching.follow(credentials, kinds.POD, pod_state, pods)),
         ]
-        await _start_site(stage, count)
+        await start_site(stage, count)
         figures = await _load(stage, count, nodes, pods)
         figures |= await _restart(stage, nodes, pods, rest_seconds)
         for watch in watches:
@@ -50,7 +50,7 @@ async def _load(stage, count, nodes, pods):
 
     async def create():
         for number in numbers:
-            await stage.api.fetch("POST", kinds.POD.path("default"), _pod(f"work-{number}"))
+            await stage.api.fetch("POST", kinds.POD.path("default"), bound_pod(f"work-{number}"))
 
     await asyncio.gather(*(create() for _ in range(_CREATORS)))
     wanted = {"Running": count * _CPUS_A_NODE, "Queued": size - count * _CPUS_A_NODE}
@@ -78,7 +78,7 @@ async def _load(stage, count, nodes, pods):
 async def _restart(stage, nodes, pods, rest_seconds):
     stage.kill("vkubelet")
     news = await stage.site("churn", every=_ENDING_ONE_IN)
-    await stage.api.create(kinds.POD, _pod("latecomer"))
+    await stage.api.create(kinds.POD, bound_pod("latecomer"))
     wanted, drained = news["pods"] | {"latecomer": "Queued"}, _node(news["drained"])
     began, cpu = time.time(), stage.cpu_seconds()
     stage.start_vkubelet()
@@ -118,7 +118,7 @@ def _needless(writes, changed):
     return [request for request in others if subject(request) not in changed] + tokens[1:]
 
 
-async def _start_site(stage, count):
+async def start_site(stage, count):
     stage.start_module("bridge", "benchmarks.scale.site")
     await stage.until("the simulated site", lambda: stage.site("ping"))
     await stage.site("add_nodes", count=count, cpus=_CPUS_A_NODE)
@@ -142,7 +142,7 @@ async def _start_site(stage, count):
     stage.apply([typed | {"metadata": metadata, "spec": spec}])
 
 
-def _pod(name):
+def bound_pod(name, namespace="default"):
     """Bound already, as the scheduler is not what is measured. Admission adds a token's volume."""
     own_name = {"fieldRef": {"fieldPath": "metadata.name"}}
     container = {
@@ -154,7 +154,7 @@ def _pod(name):
         "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
     }
     return {
-        "metadata": {"namespace": "default", "name": name, "labels": {"app": "train", "run": name}},
+        "metadata": {"namespace": namespace, "name": name, "labels": {"app": "train", "run": name}},
         "spec": {
             "runtimeClassName": names.RUNTIME_CLASS,
             "nodeName": _node("batch", names.PARTITION_ROLE),
@@ -169,7 +169,7 @@ def _node_state(node):
     return {"ready": watching.holds(node, "Ready"), "drained": watching.holds(node, "SlurmDrain")}
 
 
-def _pod_state(pod):
+def pod_state(pod):
     status = pod["status"]
     if status["phase"] == "Running":
         return "Running" if watching.holds(pod, "Ready") and "podIP" in status else "Starting"

@@ -89,6 +89,22 @@ class SimulatedSlurm(interface.Slurm):
         self._schedule()
         return job_id
 
+    async def cancel(self, account, job_name, only_if_pending, tasks=()):
+        for job in list(self.by_id.values()):
+            if job.name != job_name or job.ended or (only_if_pending and job.state != "PENDING"):
+                continue
+            self.by_id[job.id] = dataclasses.replace(job, state="CANCELLED")
+            self._free.extend(job.nodes)
+            if job.state == "PENDING":
+                self._waiting.remove(job.id)
+        self._schedule()
+
+    async def alert(self, account, job_name, tasks=()):
+        """The runner would stop its containers, and end."""
+        for job in list(self.by_id.values()):
+            if (job.name, job.state) == (job_name, "RUNNING"):
+                self.end(job.id)
+
     async def drain(self, node, reason):
         self.by_name[node].states[:], self.by_name[node].reason = ["IDLE", "DRAIN"], reason
 
@@ -107,7 +123,7 @@ class SimulatedSlurm(interface.Slurm):
     async def _not_simulated(self, *_):
         raise Refusal("The simulated Slurm cannot do that.")
 
-    cancel = alert = start_step = describe = evict = _not_simulated
+    start_step = describe = evict = _not_simulated
 
 
 def _report(node, started_at, finished_at):

@@ -3,6 +3,8 @@
 import argparse
 import asyncio
 import base64
+import collections
+import dataclasses
 import pathlib
 import socket
 import threading
@@ -23,12 +25,25 @@ def address_of(index):
     return f"127.1.{index // 250}.{index % 250 + 1}"
 
 
+@dataclasses.dataclass
+class SimulatedHost:
+    name: str
+    claim: str | None = None
+    boots: int = 1
+    reachable: bool = True
+    schedulers: list[str] = dataclasses.field(default_factory=list)
+    """Those of another cluster."""
+    residue: list[str] = dataclasses.field(default_factory=list)
+    """What a cleaning fails to remove."""
+    history: list[str] = dataclasses.field(default_factory=list)
+
+
 class Site:
-    """Each public method is a request that the benchmark or the manager's "SSH" can make."""
+    """Each public method is a request that a benchmark, a test or the manager's "SSH" can make."""
 
     def __init__(self):
         self._slurm = simulated_slurm.SimulatedSlurm()
-        self._names, self._claims, self._bridge = {}, {}, None
+        self._hosts, self._bridge = {}, None
 
     async def ping(self):
         return True
@@ -59,39 +74,74 @@ class Site:
         times = (pathlib.Path(folder, formats.WORKLOAD).stat().st_mtime for folder in folders)
         return {"jobs": len(folders), "written": sum(at >= since for at in times)}
 
+    async def jobs(self, namespace):
+        """The states of each pod's jobs."""
+        found = collections.defaultdict(dict)
+        for job_id, options in self._slurm.options.items():
+            own, _, pod = options["comment"].partition("/")
+            if own == namespace:
+                found[pod][job_id] = self._slurm.by_id[job_id].state
+        return found
+
+    async def end_job(self, job_id):
+        self._slurm.end(job_id)
+
     async def add_hosts(self, count):
-        self._names = {address_of(i): f"host-{i}" for i in range(count)}
-        return self._names
+        indices = range(len(self._hosts), len(self._hosts) + count)
+        names = {address_of(i): f"host-{i}" for i in indices}
+        self._hosts |= {address: SimulatedHost(name) for address, name in names.items()}
+        return names
+
+    async def host(self, address, **changes):
+        self._hosts[address] = dataclasses.replace(self._hosts[address], **changes)
+        return dataclasses.asdict(self._hosts[address])
 
     async def check(self, address):
+        host = self._hosts[address]
         return {
-            "hostname": self._names[address],
+            "hostname": host.name,
             "addresses": [address],
             "os": "Simulated",
             "architecture": "amd64",
             "cpus": 8,
             "memoryMiB": 16384,
             "python": "3.11.0",
-            "claimID": self._claims.get(address),
-            "bootID": "first",
+            "claimID": host.claim,
+            "bootID": f"boot-{host.boots}",
             "systemd": True,
-            "schedulers": [],
+            "schedulers": host.schedulers,
             "jobs": False,
         }
 
-    async def bootstrap(self, address, claim, files):
-        """A controller's data has the bridge's certificate. Any other starts a slurmd."""
-        if address not in self._claims:
-            self._claims[address] = claim
-            paths = {pathlib.Path(file["path"]): file["data"] for file in files}
+    async def bootstrap(self, address, claim, plan, **_):
+        """A controller's data has the bridge's certificate. Other files start a slurmd."""
+        host = self._hosts[address]
+        if host.claim != claim:
+            host.claim = claim
+            host.history.append("bootstrap")
+            paths = {pathlib.Path(file["path"]): file["data"] for file in plan["files"]}
             tls = {
                 p.name: data for p, data in paths.items() if p.parent.match(wellknown.TLS_FOLDER)
             }
             if tls:
                 await self.start_bridge({n: base64.b64decode(d).decode() for n, d in tls.items()})
-            else:
-                self._slurm.add_nodes({self._names[address]: address}, 8, wellknown.JOINING)
+            elif paths:
+                self._slurm.add_nodes({host.name: address}, 8, wellknown.JOINING)
         return {"state": "done", "warning": ""}
+
+    async def clean(self, address, **_):
+        host = self._hosts[address]
+        if host.residue:
+            return {"state": "dirty", "residue": host.residue}
+        if host.claim:
+            host.claim = None
+            host.history.append("clean")
+        return {"state": "clean"}
+
+    async def reboot(self, address):
+        """The host stays in its old boot until a test raises `boots`."""
+        self._hosts[address].history.append("reboot")
+        return {"error": ""}
 
     async def _serve_bridge(self):
         options = argparse.Namespace(address="", port=wellknown.PORT, tls=_TLS)

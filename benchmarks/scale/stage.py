@@ -2,9 +2,11 @@
 
 import asyncio
 import collections
+import contextlib
 import json
 import os
 import pathlib
+import signal
 import subprocess
 import sys
 import time
@@ -66,6 +68,8 @@ class Stage:
 
     async def __aexit__(self, *_):
         await self.api.__aexit__()
+        for name in reversed(list(self._processes)):
+            self.kill(name)
 
     def start(self, name, *argv):
         with (self.folder / f"{name}.log").open("a") as log:
@@ -76,6 +80,7 @@ class Stage:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                process_group=0,
             )
 
     def start_module(self, name, module, *words):
@@ -103,7 +108,8 @@ class Stage:
 
     def kill(self, name):
         process = self._processes.pop(name)
-        process.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
     def kubectl(self, *words, stdin=None):

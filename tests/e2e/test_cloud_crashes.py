@@ -1,31 +1,22 @@
 """A real manager makes machines in moto's EC2, and is killed as it does. No real cloud is used."""
 
-import pathlib
-
 import pytest
 
 from capi_provider.hosts import ordering
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.sites import Site
 from sluice.lab import commands
-from slurm_bridge.runner import linux
 from tests.e2e import lone_manager
+from tests.support import own_network
 from tests.unit.sluice.sites.clouds import moto_cloud
 from tests.unit.sluice.sites.fake_site import PRIVATE_KEY
-
-_NETWORK = 0x40000000
 
 
 @pytest.fixture(scope="module", autouse=True)
 def demo_clusters():
     """In place of the lab, a network with only loopback: the manager dials moto's addresses."""
-    with pathlib.Path("/proc/thread-self/ns/net").open() as home:
-        linux.unshare(_NETWORK)
-        try:
-            commands.run("ip", "link", "set", "lo", "up")
-            yield
-        finally:
-            linux.join(home.fileno())
+    with own_network():
+        yield
 
 
 @pytest.fixture(scope="module")

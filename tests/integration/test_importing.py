@@ -16,7 +16,7 @@ from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.infrastructure import SluiceCluster
 from sluice.core.resources.kinds import Key
 from sluice.core.resources.sites import Site
-from tests.api.commands import ROOT, kubectl, run
+from tests.integration.commands import ROOT, kubectl, run
 
 RADL = (ROOT / "examples/recipes/hybrid.radl").read_text()
 RECIPES = {

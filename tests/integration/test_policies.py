@@ -5,10 +5,11 @@ import json
 
 import pytest
 
+from sluice.core import shipped
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
-from sluice.lab import commands, layout
+from sluice.lab import commands
 from sluice.registration import invitations
 from tests.e2e import lone_manager
 
@@ -31,7 +32,7 @@ def deleting(manager, node):
 @pytest.fixture(scope="module")
 def manager(tmp_path_factory):
     with lone_manager.running(tmp_path_factory.mktemp("manager")) as found:
-        found.kubectl("apply", f"--filename={layout.shipped('config')}/rbac/node-access.yaml")
+        found.kubectl("apply", f"--filename={shipped.CONFIG}/rbac/node-access.yaml")
         found.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "real"}})
         commands.wait_for("the policies", lambda: "only for the" in deleting(found, "real"), 120)
         yield found
