@@ -15,11 +15,11 @@ import numpy as np
 import simulator as sim
 from balancer.model import Side
 from balancer.simulating import piloting, replaying
-from benchmarks import work
 from sluice.core.resources import scheduling
 from sluice.core.resources.balancers import BalancerSpec
 from sluice.lab import lab, layout
 from tests.e2e import harness as h
+from tests.e2e import work
 
 LIMIT = 0.15
 HOSTS = {work.SLURM: 3, work.KUBERNETES: 2}

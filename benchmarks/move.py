@@ -9,11 +9,11 @@ import subprocess
 import threading
 import time
 
-from benchmarks import work
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.infrastructure import SluiceMachine
 from sluice.lab import cgroups, kubectl, lab
 from tests.e2e import harness as h
+from tests.e2e import work
 
 LIMIT_SECONDS, LIMIT_RATIO = 30, 2
 PHASES = (

@@ -8,9 +8,9 @@ import random
 import re
 import time
 
-from benchmarks import work
 from sluice.lab import lab, services
 from tests.e2e import harness as h
+from tests.e2e import work
 
 # Everything that a free host has, apart from logs and the container image cache.
 INVENTORY = """

@@ -6,12 +6,12 @@ For each Machine it makes a bootstrap Secret, and then a providerID and a Ready 
 import asyncio
 import pathlib
 
-from benchmarks.scale import watching
 from sluice.core import names
 from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key, Kind
+from tests.simulated import watching
 
 CLUSTER = Kind("infrastructure.cluster.x-k8s.io", "v1", "InstantCluster")
 MACHINE = Kind("infrastructure.cluster.x-k8s.io", "v1", "InstantMachine")

@@ -7,7 +7,7 @@ import time
 
 import yaml
 
-from benchmarks.scale import audit, instant, resting, watching
+from benchmarks.scale import instant, resting
 from sluice.core import names, shipped
 from sluice.core.resources import kinds
 from sluice.core.resources.bootstrap import SlurmConfig
@@ -16,6 +16,7 @@ from sluice.core.resources.hosts import Host
 from sluice.core.resources.infrastructure import SluiceMachine
 from sluice.core.resources.kinds import Key
 from sluice.lab import layout
+from tests.simulated import audit, objects, watching
 
 SIZE = 200
 _CLUSTER, _GROUP = Key("default", "hpc"), Key("default", "hpc-compute")
@@ -24,11 +25,11 @@ _KINDS += [kinds.MACHINE, kinds.SECRET, kinds.NODE]
 
 
 async def measure_sluice(stage, size, rest_seconds):
-    stage.start_module("bridge", "benchmarks.scale.site")
+    stage.start_module("bridge", "tests.simulated.site")
     await stage.start_cluster_api()
     stage.start_manager()
     stage.start_vkubelet()
-    await add_hosts(stage, size + 1)
+    await objects.add_hosts(stage, size + 1)
     stage.apply(_example().values())
     figures = await _grow(stage, size, controllers=1)
     await resting.settle(stage)
@@ -110,31 +111,6 @@ async def _grow(stage, size, controllers):
         "writes": audit.tally(audit.writes(requests)),
         "reads": audit.tally(request for request in requests if not request.is_write),
     }
-
-
-async def add_hosts(stage, count, namespace="default"):
-    """Return their addresses by name, once they are Available."""
-    await stage.until("the simulated site", lambda: stage.site("ping"))
-    key = {"ssh-privatekey": "The simulated hosts ask for none."}
-    metadata = {"namespace": namespace, "name": "ssh"}
-    await stage.api.create(kinds.SECRET, {"metadata": metadata, "stringData": key})
-    added = await stage.site("add_hosts", count=count)
-    for address, name in added.items():
-        spec = {"address": address, "sshKeySecretRef": {"name": "ssh"}}
-        spec["profiling"] = {"enabled": False}
-        labelled = metadata | {"name": name, "labels": {"sluice.dev/pool": "lab"}}
-        await stage.api.create(Host.KIND, {"metadata": labelled, "spec": spec})
-    hosts = {}
-
-    def is_available(host):
-        return host.get("status", {}).get("phase") == "Available"
-
-    async with asyncio.TaskGroup() as group:
-        watch = watching.follow(stage.api.credentials, Host.KIND, is_available, hosts)
-        watch = group.create_task(watch)
-        await stage.until("the Hosts", lambda: all(map(hosts.get, added.values())))
-        watch.cancel()
-    return {name: address for address, name in added.items()}
 
 
 def _example():

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from benchmarks.scale import audit
+from tests.simulated import audit
 
 
 async def settle(stage):

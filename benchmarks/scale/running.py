@@ -9,9 +9,10 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.scale import machines, pods, stage
+from benchmarks.scale import machines, pods
 from sluice.core.errors import SluiceError
 from sluice.lab import commands, scratch
+from tests.simulated import stage
 
 _MEASUREMENTS = {
     "pods": pods.measure,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.chaos import running
 from tests.e2e import harness as h
+from tests.e2e.chaos import running
 
 
 def test_the_checker_finds_what_was_planted_and_nothing_else():

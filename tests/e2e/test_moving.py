@@ -6,10 +6,9 @@ import threading
 
 import pytest
 
-from benchmarks import work
 from sluice.lab import cgroups, services
 from tests.e2e import harness as h
-from tests.e2e import management
+from tests.e2e import management, work
 
 SLURM = {"slurmd", "slurmstepd"}
 KUBERNETES = {"kubelet", "containerd-shim"}

@@ -5,21 +5,21 @@ import json
 
 import pytest
 
-from benchmarks import sim_agreement
 from simulator.clusters import emulating
 from sluice.core import names
 from sluice.core.errors import SluiceError
 from sluice.lab import layout, scratch
 from tests.e2e import harness as h
+from tests.e2e import scheduler_scores
 
 
 def test_the_default_policy_agrees_with_kube_scheduler():
     choices = []
     with scratch.control_plane() as plane:
         result = emulating.run(
-            sim_agreement.scenario(100, 1), plane.kubeconfig, on_choice=choices.append
+            scheduler_scores.scenario(100, 1), plane.kubeconfig, on_choice=choices.append
         )
-        agreed, contested = sim_agreement.agreement(choices, plane.scheduler_log.read_text())
+        agreed, contested = scheduler_scores.agreement(choices, plane.scheduler_log.read_text())
     assert result.shares["node"].tolist() == [choice.scheduler for choice in choices]
     assert contested >= 90 and agreed >= 0.95 * contested
 
@@ -31,7 +31,7 @@ def test_emulated_nodes_take_no_real_pod_and_go_after_a_failure():
         h.run("create", "--filename=-", stdin=json.dumps(binding | {"target": {"name": node}}))
 
     with pytest.raises(SluiceError, match="That Node is emulated"):
-        scenario = sim_agreement.scenario(5, 1)
+        scenario = scheduler_scores.scenario(5, 1)
         emulating.run(scenario, layout.KUBECONFIG, on_choice=fail_after_trying_to_bind)
     left = "nodes,pods,validatingadmissionpolicies,validatingadmissionpolicybindings"
     assert not h.items(left, "--all-namespaces", f"--selector={names.SIMULATION_LABEL}")

@@ -1,5 +1,3 @@
-"""A real API server and the real controllers, with simulated hosts and a simulated Slurm."""
-
 import os
 import pathlib
 import secrets
@@ -8,12 +6,12 @@ import tempfile
 import pytest
 import pytest_asyncio
 
-from benchmarks.scale import pods
-from benchmarks.scale.stage import Stage
 from sluice.core.resources import kinds
 from sluice.lab import preflight, scratch
 from sluice.lab.build import debian, programs
 from tests.integration.commands import ROOT, kubectl
+from tests.simulated import objects
+from tests.simulated.stage import Stage
 from tests.support import own_network
 
 
@@ -41,7 +39,7 @@ async def stage():
         async with Stage(pathlib.Path(folder), starved=False) as running:
             running.patience = 90
             await running.start_cluster_api()
-            await pods.start_site(running, 1)
+            await objects.start_site(running, 1)
             running.start_manager()
             running.start_vkubelet()
             yield running

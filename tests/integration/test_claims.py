@@ -3,11 +3,11 @@
 import pytest
 import pytest_asyncio
 
-from benchmarks.scale import machines
 from sluice.core.resources import kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.infrastructure import SluiceCluster, SluiceMachine
 from sluice.core.resources.kinds import Key
+from tests.simulated import objects
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -19,7 +19,7 @@ class Pool:
         self.stage, self.namespace, self.addresses = stage, namespace, {}
 
     async def add_hosts(self, count):
-        self.addresses = await machines.add_hosts(self.stage, count, self.namespace)
+        self.addresses = await objects.add_hosts(self.stage, count, self.namespace)
         return list(self.addresses)
 
     async def create(self, kind, name, **fields):

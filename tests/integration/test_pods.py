@@ -4,9 +4,9 @@ import collections
 
 import pytest
 
-from benchmarks.scale import pods
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key
+from tests.simulated import objects
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 PROCESSORS = 9
@@ -15,13 +15,13 @@ PROCESSORS = 9
 async def create(stage, namespace, count):
     names = [f"work-{number}" for number in range(count)]
     for name in names:
-        await stage.api.create(kinds.POD, pods.bound_pod(name, namespace))
+        await stage.api.create(kinds.POD, objects.bound_pod(name, namespace))
     return names
 
 
 async def states(stage, namespace):
     found = await stage.api.items(kinds.POD, namespace)
-    return {body["metadata"]["name"]: pods.pod_state(body) for body in found}
+    return {body["metadata"]["name"]: objects.pod_state(body) for body in found}
 
 
 async def until_states(stage, namespace, **wanted):

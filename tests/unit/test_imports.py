@@ -7,7 +7,7 @@ import pytest
 from tests.support import ROOT
 
 
-def imported_tests(source):
+def imported(source):
     found = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -15,7 +15,20 @@ def imported_tests(source):
         elif isinstance(node, ast.ImportFrom):
             module = "tests" + "." * node.level if node.level else ""
             found += [f"{module}{node.module or ''}.{alias.name}" for alias in node.names]
-    return [name for name in found if name.startswith("tests.") and ".test_" in name]
+    return found
+
+
+def imported_tests(source):
+    return [name for name in imported(source) if name.startswith("tests.") and ".test_" in name]
+
+
+def test_the_benchmarks_are_imported_only_by_their_own_tests():
+    folders = {
+        file.parent
+        for file in (ROOT / "tests").rglob("*.py")
+        if any(name.startswith("benchmarks.") for name in imported(file.read_bytes()))
+    }
+    assert folders == {ROOT / "tests/unit/benchmarks"}
 
 
 def test_no_test_module_is_imported():

@@ -2,7 +2,8 @@
 
 import json
 
-from benchmarks.scale import audit, pods, targets
+from benchmarks.scale import pods, targets
+from tests.simulated import audit
 
 
 def logged(tmp_path, *requests):

@@ -4,11 +4,11 @@ import contextlib
 import shlex
 import time
 
-from benchmarks.chaos.checking import Piece
 from sluice.core.errors import SluiceError
 from sluice.lab import layout
 from tests.e2e import api
 from tests.e2e import harness as h
+from tests.e2e.chaos.checking import Piece
 
 WITNESSES = layout.SHARED / "chaos"
 SLURM, KUBERNETES = "hpc-compute", "cloud-workers"

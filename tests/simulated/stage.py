@@ -13,7 +13,6 @@ import time
 
 import aiohttp
 
-from benchmarks.scale import audit
 from sluice.core import shipped
 from sluice.core.errors import SluiceError
 from sluice.core.kube import kubeconfigs
@@ -21,6 +20,7 @@ from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
 from sluice.lab import cluster_api, commands, layout, scratch
 from sluice.lab.build import debian, programs
+from tests.simulated import audit
 
 SITE_PORT = 8000
 _ROOT = pathlib.Path(__file__).parents[2]
@@ -93,7 +93,7 @@ class Stage:
 
     def start_manager(self):
         flags = [f"--kubeconfig={self.account('sluice-manager')}", "--work-dir=manager"]
-        self.start_module("manager", "benchmarks.scale.manager", "manager", *flags, *self._election)
+        self.start_module("manager", "tests.simulated.manager", "manager", *flags, *self._election)
 
     async def start_cluster_api(self):
         built = programs.cluster_api()

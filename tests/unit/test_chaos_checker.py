@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from benchmarks.chaos import checking
-from benchmarks.chaos.checking import Evidence, Fault, Job, Piece
+from tests.e2e.chaos import checking
+from tests.e2e.chaos.checking import Evidence, Fault, Job, Piece
 
 POD = Piece("p", "pod-1", 42, True, 100, starts=[101], ends=[110], outcomes=[("Failed", 42, "")])
 JOB = Job("7", "pod-1", "FAILED", "host-2", 100, 101, 110)

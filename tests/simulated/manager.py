@@ -4,11 +4,11 @@ import contextlib
 import http.client
 import json
 
-from benchmarks.scale import stage
 from capi_provider.hosts import playbooks
 from sluice.cli import main
 from sluice.core.remote import ssh
 from sluice.core.remote.logins import SshError
+from tests.simulated import stage
 
 _HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
 

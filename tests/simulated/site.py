@@ -11,12 +11,12 @@ import threading
 
 from aiohttp import web
 
-from benchmarks.scale import simulated_slurm, stage
 from slurm_bridge import installer
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import formats
 from slurm_bridge.server import assembly, main
 from slurm_bridge.server.state import monitor
+from tests.simulated import simulated_slurm, stage
 
 _TLS = pathlib.Path("bridge-tls")
 

@@ -3,10 +3,10 @@
 import contextlib
 import functools
 
-from benchmarks.chaos import load
 from sluice.core.errors import SluiceError
 from sluice.lab import commands, hosts, layout, services
 from tests.e2e import harness as h
+from tests.e2e.chaos import load
 
 
 class Faults:

@@ -9,12 +9,12 @@ import shutil
 import threading
 import time
 
-from benchmarks.chaos import checking, faults, load
-from benchmarks.chaos.checking import Evidence, Fault, Job
-from benchmarks.chaos.history import History
 from sluice.core.errors import SluiceError
 from sluice.lab import layout
 from tests.e2e import harness as h
+from tests.e2e.chaos import checking, faults, load
+from tests.e2e.chaos.checking import Evidence, Fault, Job
+from tests.e2e.chaos.history import History
 
 _SPOOL = layout.SMALL_DISK / "spool"
 _SETTLE_SECONDS = 420

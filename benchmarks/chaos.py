@@ -1,9 +1,10 @@
+"""Runs mixed load and moves under faults, and checks the promises afterwards."""
+
 import argparse
 import collections
 
-from benchmarks import chaos
-from benchmarks.chaos import running
 from sluice.lab import lab
+from tests.e2e.chaos import running
 
 
 def listed(counts):
@@ -11,7 +12,7 @@ def listed(counts):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=chaos.__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--plant", action="store_true", help="plant a duplicate and a lost job")
@@ -36,4 +37,5 @@ def main():
     print("Every promise held.")
 
 
-main()
+if __name__ == "__main__":
+    main()

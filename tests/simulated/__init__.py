@@ -1,0 +1,1 @@
+"""A real API server and the real controllers, with simulated hosts and a simulated Slurm."""
