@@ -7,7 +7,7 @@ from sluice.core import clock, names
 from sluice.core.control.caching import Store
 from sluice.core.control.reconciling import intent
 from sluice.core.kube.client import Client
-from sluice.core.resources import base, kinds
+from sluice.core.resources import base, bodies, kinds
 from sluice.core.resources.bootstrap import Role, SlurmConfig
 from sluice.core.resources.kinds import Json, Key
 
@@ -96,11 +96,10 @@ class Member:
         return bool(self.provider_id and self.node_name and self.address)
 
     def condition(self, type_: str) -> Json:
-        conditions = self.body.get("status", {}).get("conditions", [])
-        return next((item for item in conditions if item["type"] == type_), {})
+        return bodies.condition(self.body, type_)
 
     def is_true(self, type_: str) -> bool:
-        return self.condition(type_).get("status") == "True"
+        return bodies.is_true(self.body, type_)
 
     def _address(self, *types: str) -> str:
         addresses = self.body.get("status", {}).get("addresses", [])

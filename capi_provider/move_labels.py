@@ -11,7 +11,7 @@ from capi_provider.controlplane import controllers
 from sluice.core import names
 from sluice.core.control.reconciling import Problem
 from sluice.core.control.runtime import Runtime
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.controlplane import SlurmControlPlane
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key, Kind
@@ -70,11 +70,8 @@ class MoveLabeller:
         # No finalizer can be added to what is being deleted.
         if held != needed and (held or not deleting):
             others = [name for name in finalizers if name != names.FINALIZER]
-            change = {
-                "resourceVersion": metadata["resourceVersion"],
-                "finalizers": [*others, names.FINALIZER] if needed else others,
-            }
-            await self._api.patch(kinds.SECRET, key, {"metadata": change})
+            patch = {"metadata": {"finalizers": [*others, names.FINALIZER] if needed else others}}
+            await self._api.patch(kinds.SECRET, key, bodies.if_unchanged(secret, patch))
         return not deleting
 
     async def _label_template(self, key: Key) -> float | None:

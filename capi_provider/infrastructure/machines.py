@@ -14,7 +14,7 @@ from sluice.core.control.reconciling import ClusterReconciler, Problem, Starting
 from sluice.core.control.runtime import Runtime
 from sluice.core.remote import ssh
 from sluice.core.remote.logins import SshError
-from sluice.core.resources import infrastructure, kinds
+from sluice.core.resources import bodies, infrastructure, kinds
 from sluice.core.resources.hosts import Claim, Host, HostPhase
 from sluice.core.resources.infrastructure import MachineAddress, SluiceMachine
 from sluice.core.resources.kinds import Json, Key
@@ -165,8 +165,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
             choice = {"name": host.metadata.name, "claimID": secrets.token_hex(6)}
             await self.update(machine, {"spec": {"host": choice}})
             if not host.online:
-                version = {"resourceVersion": host.metadata.resource_version}
-                wake = {"metadata": version, "spec": host.wish(online=True)}
+                wake = bodies.if_unchanged(host, {"spec": host.wish(online=True)})
                 await self.api.patch(Host.KIND, host.key, wake)
                 message = f"No Host is free, so {host.key.name} is being switched on."
                 await self.event(machine, "WakingHost", message)
@@ -206,8 +205,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         return host if held and _holds(machine, held) and not held.released else None
 
     async def _patch_host(self, host: Host, claim: Json) -> Host:
-        version = {"resourceVersion": host.metadata.resource_version}
-        patch = {"metadata": version, "spec": {"claim": claim}}
+        patch = bodies.if_unchanged(host, {"spec": {"claim": claim}})
         return Host.model_validate(await self.api.patch(Host.KIND, host.key, patch))
 
     async def _bootstrap(

@@ -16,7 +16,7 @@ from sluice.core.resources import base, crds, kinds
 from sluice.core.resources.balancers import Balancer
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.hosts import Host, HostPhase
-from sluice.core.resources.kinds import Key, Kind
+from sluice.core.resources.kinds import Key
 from sluice.core.resources.pods import PodPolicy
 from sluice.core.resources.sites import Site
 from sluice.doctor import clusters, installation, machines, processes, sites
@@ -28,7 +28,6 @@ P = ParamSpec("P")
 R = TypeVar("R", bound=base.Resource)
 
 _PARALLEL_LOGINS = 64
-_WHO_AM_I = Kind("authentication.k8s.io", "v1", "SelfSubjectReview", namespaced=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +56,7 @@ class _Examination:
 
     async def run(self) -> list[Finding]:
         began = time.time()
-        stamp = (await self._api.create(_WHO_AM_I, {}))["metadata"]["creationTimestamp"]
+        stamp = (await self._api.create(kinds.SELF_REVIEW, {}))["metadata"]["creationTimestamp"]
         self._ahead = machines.skew(began - 1, clock.parse_time(stamp), time.time())
         hosts, bridges = await asyncio.gather(self._all(Host), self._all(SlurmBridge))
         if not hosts and not bridges:

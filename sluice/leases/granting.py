@@ -15,6 +15,7 @@ from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube.client import ApiError, Conflict
 from sluice.core.remote.logins import SshError
+from sluice.core.resources import bodies
 from sluice.core.resources.amounts import Amounts
 from sluice.core.resources.hosts import Claim, Host, HostPhase
 from sluice.core.resources.kinds import Key
@@ -164,8 +165,7 @@ class Granter:
     async def _wake(self, hosts: Sequence[Host]) -> None:
         for host in hosts:
             if not host.online:
-                version = {"resourceVersion": host.metadata.resource_version}
-                patch = {"metadata": version, "spec": {"power": {"online": True}}}
+                patch = bodies.if_unchanged(host, {"spec": host.wish(online=True)})
                 await self._api.patch(Host.KIND, host.key, patch)
         if not all(map(choosing.is_free, hosts)):
             raise Waiting("Starting", "Hosts are being switched on.", retry=RETRY_SECONDS)
@@ -192,9 +192,8 @@ class Granter:
 
         for host in offer.hosts:
             record = loan.but(amounts=ordering.amounts_of(site, host)).as_annotation()
-            metadata = {"resourceVersion": host.metadata.resource_version, "annotations": record}
-            patch = {"metadata": metadata, "spec": {"claim": claim()}}
-            await self._api.patch(Host.KIND, host.key, patch)
+            patch = {"metadata": {"annotations": record}, "spec": {"claim": claim()}}
+            await self._api.patch(Host.KIND, host.key, bodies.if_unchanged(host, patch))
         if offer.flavor:
             for _ in range(lease.spec.count):
                 body = ordering.new_host(site, offer.flavor)

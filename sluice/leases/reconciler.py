@@ -10,6 +10,7 @@ from sluice.core import clock, names
 from sluice.core.control.reconciling import Problem, Reconciler, Waiting, intent
 from sluice.core.control.runtime import Runtime
 from sluice.core.remote.logins import SshError
+from sluice.core.resources import bodies
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.leases import HostLease, LeasedMachine, LeasedState, LeasePhase
@@ -230,9 +231,7 @@ def _expired(lease: HostLease) -> str:
 
 
 def _host_state(host: Json) -> list[object]:
-    status = host.get("status", {})
-    ready = [item for item in status.get("conditions", []) if item["type"] == "Ready"]
-    return [*intent(host), status.get("phase"), ready]
+    return [*intent(host), host.get("status", {}).get("phase"), bodies.condition(host, "Ready")]
 
 
 def _site_state(site: Json) -> list[object]:

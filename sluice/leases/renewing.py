@@ -13,7 +13,7 @@ from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events
 from sluice.core.kube.client import NotFound
 from sluice.core.remote.logins import SshError
-from sluice.core.resources import base
+from sluice.core.resources import base, bodies
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.leases import HostLease
@@ -79,13 +79,9 @@ class AccountRenewer:
         with contextlib.suppress(NotFound):
             latest = Host.model_validate(await self._api.get(Host.KIND, host.key))
             if latest.spec.claim and latest.spec.claim.id == lent.claim.id:
-                version = latest.metadata.resource_version
-                metadata = {
-                    "resourceVersion": version,
-                    "annotations": {names.LOAN_ANNOTATION: None},
-                }
+                metadata = {"annotations": {names.LOAN_ANNOTATION: None}}
                 patch = {"metadata": metadata, "spec": {"claim": {"released": True}}}
-                await self._api.patch(Host.KIND, host.key, patch)
+                await self._api.patch(Host.KIND, host.key, bodies.if_unchanged(latest, patch))
 
     def _lent_to(self, lease: Json) -> Iterator[Key]:
         name = str(Key.of(lease))

@@ -9,7 +9,7 @@ from capi_provider.members import Member
 from sluice.core import clock, names
 from sluice.core.kube import workloads
 from sluice.core.kube.client import ApiError, Client
-from sluice.core.resources import instances, kinds, power
+from sluice.core.resources import bodies, instances, kinds, power
 from sluice.core.resources.hosts import DOWN, Host, HostPhase
 from sluice.core.resources.kinds import Json, Key
 from sluice.moves import evicting, snapshots
@@ -135,13 +135,13 @@ async def _add_work(api: Client, cluster: Key, pairs: list[tuple[HostView, Membe
 
 def add_jobs(view: HostView, node: Json | None) -> None:
     """From its virtual Node."""
-    if node is None or not Member(node).is_true("SlurmReachable"):
+    if node is None or not bodies.is_true(node, "SlurmReachable"):
         view.work = None
         return
     notes = node["metadata"].get("annotations", {})
     view.work = list(filter(None, notes.get(names.JOBS_ANNOTATION, "").split(",")))
     view.free_at = notes.get(names.FREE_AT_ANNOTATION) or None
-    drain = Member(node).condition("SlurmDrain")
+    drain = bodies.condition(node, "SlurmDrain")
     if drain.get("status") == "True":
         view.closed = drain["message"] not in (wellknown.JOINING, wellknown.LEAVING)
         view.waiting_for = view.waiting_for or f"Drained in Slurm: {drain['message']}"

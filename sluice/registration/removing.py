@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from sluice.core import names
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client, Conflict, NotFound
+from sluice.core.resources import bodies
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 from sluice.registration import adding
@@ -87,9 +88,8 @@ async def remove(transaction: Transaction, namespace: str, wanted: Sequence[str]
 
     async def hold(body: Json) -> None:
         log.info("Putting %s on hold", Key.of(body).name)
-        version = body["metadata"]["resourceVersion"]
-        metadata = {"resourceVersion": version, "annotations": {names.HOLD_ANNOTATION: _HOLD}}
-        await api.patch(Host.KIND, Key.of(body), {"metadata": metadata})
+        patch = {"metadata": {"annotations": {names.HOLD_ANNOTATION: _HOLD}}}
+        await api.patch(Host.KIND, Key.of(body), bodies.if_unchanged(body, patch))
 
     async def delete(body: Json) -> None:
         before = pool.hosts[Key.of(body).name].metadata.to_json()

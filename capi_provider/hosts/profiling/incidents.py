@@ -2,7 +2,7 @@
 
 from capi_provider.claimed_hosts import ClaimedHosts
 from sluice.core.control.runtime import Runtime
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 
@@ -25,19 +25,14 @@ class Incidents:
         boot = new["spec"].get("claim", {}).get("resetFrom") if new else None
         if new and boot and boot not in self.planned_boots.setdefault(Key.of(new), []):
             self.planned_boots[Key.of(new)].append(boot)
-        was_ready = old and _condition(old, "Ready").get("status") == "True"
-        if new and was_ready and _condition(new, "Ready").get("reason") == "Unreachable":
+        was_ready = old and bodies.is_true(old, "Ready")
+        if new and was_ready and bodies.condition(new, "Ready").get("reason") == "Unreachable":
             self.failed.add(Key.of(new))
 
     def _machine_changed(self, old: Json | None, new: Json | None) -> None:
         """Unknown does not count: it is what every Node is while its kubelet cannot report."""
         if not old or not new or "deletionTimestamp" in new["metadata"]:
             return
-        states = [_condition(body, "NodeReady").get("status") for body in (old, new)]
+        states = [bodies.condition(body, "NodeReady").get("status") for body in (old, new)]
         if states == ["True", "False"] and (host := self._claimed_hosts.host_of(new)):
             self.failed.add(Key.of(host))
-
-
-def _condition(body: Json, type_: str) -> Json:
-    conditions = body.get("status", {}).get("conditions", [])
-    return next((item for item in conditions if item["type"] == type_), {})
