@@ -16,7 +16,7 @@ from sluice.core.resources import base, crds, kinds
 from sluice.core.resources.balancers import Balancer
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.hosts import Host, HostPhase
-from sluice.core.resources.kinds import Key
+from sluice.core.resources.kinds import Json, Key, Kind
 from sluice.core.resources.pods import PodPolicy
 from sluice.core.resources.sites import Site
 from sluice.doctor import clusters, installation, machines, processes, sites
@@ -75,7 +75,8 @@ class _Examination:
             if host.spec.address and not host.down and not (host.spec.instance and host.leased)
         ]
         found = [machines.clock(Check(Link.CLOCKS, "this machine"), -self._ahead)]
-        found += await self._unregistered(hosts)
+        for body in await self._bodies(kinds.MACHINE):
+            found += clusters.unregistered(Member(body), hosts)
         balancers = {balancer.key for balancer in await self._all(Balancer)}
         for site in await self._all(Site):
             found += sites.findings(site, hosts, balancers)
@@ -98,22 +99,13 @@ class _Examination:
         self._tasks.append(asyncio.create_task(bounded))
 
     async def _all(self, model: type[R]) -> list[R]:
-        try:
-            bodies = await self._api.items(model.KIND, self._settings.namespace)
-        except NotFound:
-            return []
-        return [model.model_validate(body) for body in bodies]
+        return [model.model_validate(body) for body in await self._bodies(model.KIND)]
 
-    async def _unregistered(self, hosts: list[Host]) -> list[Finding]:
+    async def _bodies(self, kind: Kind) -> list[Json]:
         try:
-            bodies = await self._api.items(kinds.MACHINE, self._settings.namespace)
+            return await self._api.items(kind, self._settings.namespace)
         except NotFound:
             return []
-        return [
-            finding
-            for machine in map(Member, bodies)
-            for finding in clusters.unregistered(machine, hosts)
-        ]
 
     async def _require_namespace(self) -> None:
         """Or a slip of the finger would pass for a healthy pool."""

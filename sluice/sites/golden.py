@@ -112,8 +112,7 @@ async def tidy(site: Site, link: Link, keep: set[str], hosts: Store) -> list[Ima
 
 
 def records(site: Site, hosts: Sequence[Host]) -> list[Record]:
-    instances = (host.spec.instance for host in hosts if host.spec.site == site.key.name)
-    return [item.record for item in instances if item and item.record]
+    return [host.record for host in hosts if host.spec.site == site.key.name and host.record]
 
 
 def _in_use(site: Site, hosts: Store) -> set[str]:
@@ -134,7 +133,7 @@ async def _request(scope: InstanceScope) -> bool:
             await driver.capture(scope.instance.id, scope.record.recipe)
     except DriverError as error:
         await _give_up(scope, str(error))
-        if error.reason not in (interface.UNREACHABLE, interface.FAILED):
+        if error.reason not in interface.UNCERTAIN:
             return False
     scope.memory.captured_at = time.monotonic()
     return True

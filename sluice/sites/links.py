@@ -1,6 +1,7 @@
 """Each Site's driver, and the one listing of its guests that all its Hosts share."""
 
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import math
@@ -177,12 +178,10 @@ class Links:
         self.api = runtime.api
         self.hypervisors = hypervisors.Hypervisors(runtime)
         self._sites = runtime.store(Site.KIND)
-        self._links: dict[Key, Link] = {}
+        self._links: dict[Key, Link] = collections.defaultdict(lambda: Link(self))
         self._listeners: list[Callable[[Site, set[str]], None]] = []
 
     def of(self, site: Site) -> Link:
-        if site.key not in self._links:
-            self._links[site.key] = Link(self)
         return self._links[site.key]
 
     def forget(self, site: Key) -> None:

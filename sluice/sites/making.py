@@ -26,7 +26,6 @@ from sluice.sites.user_data import Login
 
 # How long one login waits for cloud-init.
 _PATIENCE_SECONDS = 12
-_UNCERTAIN = (interface.UNREACHABLE, interface.FAILED)
 _PACKAGES_MODULE = "package_update_upgrade_install"
 _SECURE_KEY = "ssh-ed25519 "
 
@@ -151,7 +150,7 @@ async def _order(scope: InstanceScope, unfinished: Guest | None, *, first: bool 
             await _make_room(scope, flavor)
         link.abandon(instance.id)
         # Nothing was made, so there is nothing to wait for a cloud to list.
-        if first and error.reason not in _UNCERTAIN and not scope.driver.libvirt:
+        if first and error.reason not in interface.UNCERTAIN and not scope.driver.libvirt:
             await scope.write({"instance": {"record": None}})
         # Or one lease that asks for too much would keep the Site shut to everyone.
         greedy = host.leased and error.reason == interface.NO_CAPACITY

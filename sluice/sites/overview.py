@@ -1,15 +1,14 @@
 """The view behind `sluice sites`."""
 
 import collections
-import time
 from collections.abc import Sequence
 
 from capi_provider.hosts import ordering
-from sluice.core import clock
 from sluice.core.resources import base
 from sluice.core.resources.amounts import Amounts, Quota
 from sluice.core.resources.hosts import Host, HostPhase
 from sluice.core.resources.sites import Site
+from sluice.sites import resting
 
 
 class Usage(base.Model):
@@ -89,7 +88,7 @@ def _state(site: Site) -> tuple[str, str | None]:
         return "Pending", "The manager has not looked at it since it changed."
     if ready.status != "True":
         return "NotReady", ready.message or ready.reason
-    if status.resting_until and clock.parse_time(status.resting_until) > time.time():
+    if resting.seconds_left(site):
         return "Resting", status.failure.message if status.failure else None
     if (room := status.condition("QuotaAvailable")) and room.status == "False":
         return "Full", room.message

@@ -207,7 +207,7 @@ class InstanceSwitch(Switch):
             async with scope.link.changing(scope.site, scope.instance.id) as driver:
                 await driver.suspend(scope.instance.id)
         except DriverError as error:
-            if error.reason in (interface.UNREACHABLE, interface.FAILED):
+            if error.reason in interface.UNCERTAIN:
                 return scopes.problem(error)
             return await self._call_off(changing.note_refusal(scope, "suspend", error))
         return self._suspending()

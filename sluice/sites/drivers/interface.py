@@ -20,6 +20,7 @@ INVALID = "InvalidRequest"
 # These two leave it unknown whether the request took effect.
 UNREACHABLE = "ProviderUnreachable"
 FAILED = "ProviderFailed"
+UNCERTAIN = (UNREACHABLE, FAILED)
 
 
 class DriverError(SluiceError):
