@@ -78,7 +78,9 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         )
 
     def _waiting_for(self, machine: Json) -> Iterator[Key]:
-        for key in _config_of(machine):
+        reference = machine["spec"]["bootstrap"].get("configRef", {})
+        if reference.get("kind") == SlurmConfig.KIND.name:
+            key = Key.of(machine).sibling(reference["name"])
             if not (self.store.get(key) or {}).get("status", {}).get("dataSecretName"):
                 yield key
 
@@ -86,9 +88,3 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         for body in self.store.all(Key.of(plane).namespace):
             if not body.get("status", {}).get("dataSecretName"):
                 yield Key.of(body)
-
-
-def _config_of(machine: Json) -> Iterator[Key]:
-    reference = machine["spec"]["bootstrap"].get("configRef", {})
-    if reference.get("kind") == SlurmConfig.KIND.name:
-        yield Key.of(machine).sibling(reference["name"])

@@ -40,15 +40,9 @@ def are_up_to_date(scope: Scope) -> bool:
     return bool(scope.controllers) and all(is_up_to_date(scope, m) for m in scope.controllers)
 
 
-def states(scope: Scope, spares: Spares) -> list[rollouts.Controller]:
+def state(scope: Scope, member: Member, spares: Spares) -> rollouts.Controller:
     old = [m for m in scope.controllers if m.provider_id and not m.deleting]
-    return [
-        _state(scope, member, bool(old) and spares.would_inherit(member, old[0]))
-        for member in scope.controllers
-    ]
-
-
-def _state(scope: Scope, member: Member, inherits: bool) -> rollouts.Controller:
+    inherits = bool(old) and spares.would_inherit(member, old[0])
     return rollouts.Controller(
         name=member.key.name,
         provisioned=bool(member.provider_id),

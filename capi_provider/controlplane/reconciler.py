@@ -205,7 +205,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
                     await draining.hold(self.api, member, "HoldsTheQueue", _HOLDS_THE_QUEUE)
                 else:
                     await members.let_go(self.api, member)
-        states = controllers.states(scope, self._spares)
+        states = [controllers.state(scope, member, self._spares) for member in scope.controllers]
         # A new controller has no good configuration to fall back on.
         replaceable = shared and plane.status.is_true("Configured")
         _report_rollout(plane, states, replaceable)

@@ -252,17 +252,12 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
         latest = self._hosts.get(key) or host
         choices = (key.name,) if "claim" in latest["spec"] else (key.name, None)
         for body in self.store.all(key.namespace):
-            if _chosen_host(body) in choices:
+            if body.get("spec", {}).get("host", {}).get("name") in choices:
                 yield Key.of(body)
 
 
 def _is_held(owner: Json | None) -> bool:
     return owner is not None and names.SLURM_DRAIN_HOOK in owner["metadata"].get("annotations", {})
-
-
-def _chosen_host(body: Json) -> str | None:
-    name: str | None = body.get("spec", {}).get("host", {}).get("name")
-    return name
 
 
 def _infrastructure_of(machine: Json) -> Iterator[Key]:

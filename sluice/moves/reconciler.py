@@ -59,8 +59,9 @@ class MoveReconciler:
 
     async def _prepare(self, host: Host, move: Move) -> Progress:
         pool, set_aside = self._pool(host), host.status.phase is HostPhase.SET_ASIDE
+        opted_out = host.spec.profiling and not host.spec.profiling.enabled
         # An instance's profile, which a group may have requirements of, follows its admission.
-        if host.spec.instance and not (host.status.profile or set_aside or _is_opted_out(host)):
+        if host.spec.instance and not (host.status.profile or set_aside or opted_out):
             return MovePhase.WAITING, "The machine is being made."
         if set_aside:
             return MovePhase.FAILED, _unusable(host, None) or ""
@@ -127,7 +128,8 @@ class MoveReconciler:
                 return MovePhase.WAITING, wait
             await self._remove(Member(old), pool.groups.get(move.source), move)
         if move.to is None:
-            return _return(host, move, pool)
+            free = MovePhase.DONE, "The Host is free."
+            return _progress(host, move, pool) if host.spec.claim else free
         if objection := pool.objection_to_group(move.to):
             return MovePhase.FAILED, objection
         if not is_scaled(pool.groups[move.to], move):
@@ -212,10 +214,6 @@ def _if_ever_moved(host: Json) -> list[Key]:
     return [Key.of(host)] if "move" in host["spec"] or "move" in host.get("status", {}) else []
 
 
-def _is_opted_out(host: Host) -> bool:
-    return bool(host.spec.profiling and not host.spec.profiling.enabled)
-
-
 def is_scaled(group: Json, move: Move) -> bool:
     return names.SCALED_ANNOTATION_PREFIX + move.id in group["metadata"].get("annotations", {})
 
@@ -238,10 +236,6 @@ def _unusable(host: Host, holder: Member | None) -> str | None:
     if host.status.profile and host.status.profile.drained:
         return f"The Host is drained for an anomaly. See `sluice profile {host.key.name}`."
     return None
-
-
-def _return(host: Host, move: Move, pool: Snapshot) -> Progress:
-    return _progress(host, move, pool) if host.spec.claim else (MovePhase.DONE, "The Host is free.")
 
 
 def _progress(host: Host, move: Move, pool: Snapshot) -> Progress:

@@ -59,7 +59,9 @@ class SiteReconciler(Reconciler[Site]):
             site.set_condition("Ready", True, "NoDriver", "It has only the Hosts that you add.")
             return None
         self._report_rest(site)
-        self._require_own_tag(site)
+        if elder := self._elder(site):
+            message = f"Site {elder} has the same spec.ownerID. Remove that field from this one."
+            raise Problem("OwnerShared", message, retry=_LIST_SECONDS)
         try:
             login = await Login.read(self.api, site.key, site.spec.machines.ssh_key_secret_ref)
             calm = (
@@ -134,11 +136,6 @@ class SiteReconciler(Reconciler[Site]):
         )
         oldest = min(same, key=lambda b: (b["metadata"]["creationTimestamp"], Key.of(b)))
         return None if Key.of(oldest) == site.key else Key.of(oldest)
-
-    def _require_own_tag(self, site: Site) -> None:
-        if elder := self._elder(site):
-            message = f"Site {elder} has the same spec.ownerID. Remove that field from this one."
-            raise Problem("OwnerShared", message, retry=_LIST_SECONDS)
 
     def _stranded(self, site: Site) -> list[str]:
         reached = places.all_of(site.spec.driver) if site.spec.driver else set()

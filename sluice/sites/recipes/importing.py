@@ -77,7 +77,8 @@ def _manifests(recipe: Recipe, name: str) -> list[Json]:
             for index in range(member.system.count):
                 # The same each time, so that applying again makes no second machine.
                 seed = f"{name}/{member.name}/{index}".encode()
-                host = ordering.new_host(member.site, member.flavor, _digest(seed))
+                instance_id = hashlib.sha256(seed).hexdigest()[:12]
+                host = ordering.new_host(member.site, member.flavor, instance_id)
                 del host["metadata"]["namespace"]
                 found.append(host)
     if front:
@@ -137,7 +138,3 @@ def _labels(texts: Iterable[str]) -> list[str]:
             label = f"{stem}-{(number := number + 1)}"
         found.append(label)
     return found
-
-
-def _digest(seed: bytes) -> str:
-    return hashlib.sha256(seed).hexdigest()[:12]
