@@ -7,8 +7,9 @@ import sys
 
 import bcrypt
 
+from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
-from sluice.lab import certificates, layout, network, services
+from sluice.lab import certificates, kubectl, layout, network, services
 from sluice.lab.build import debian
 
 FOLDER = layout.STATE / "bmcs"
@@ -57,13 +58,9 @@ def settings(index: int, kind: str | None = None) -> Json:
 
 
 def secret() -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "kubernetes.io/basic-auth",
-        "metadata": {"name": layout.BMC_SECRET},
-        "stringData": dict(zip(("username", "password"), layout.BMC_LOGIN, strict=True)),
-    }
+    login = dict(zip(("username", "password"), layout.BMC_LOGIN, strict=True))
+    type_ = "kubernetes.io/basic-auth"
+    return kubectl.manifest(kinds.SECRET, layout.BMC_SECRET, type=type_, stringData=login)
 
 
 def start(count: int, servers: pathlib.Path, simulator: pathlib.Path) -> None:

@@ -4,6 +4,7 @@ import yaml
 
 from sluice.core import names, pki
 from sluice.core.kube import kubeconfigs
+from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
 from sluice.lab import certificates, kubectl, layout
 
@@ -18,21 +19,15 @@ def install() -> None:
     # kubeadm wants one cluster here, with no name.
     nameless = {**yaml.safe_load(kubeconfig)["clusters"][0], "name": ""}
     public = {"apiVersion": "v1", "kind": "Config", "clusters": [nameless]}
-    cluster_info = {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": "cluster-info", "namespace": "kube-public"},
-        "data": {"kubeconfig": yaml.safe_dump(public)},
-    }
+    data = {"kubeconfig": yaml.safe_dump(public)}
+    cluster_info = kubectl.manifest(kinds.CONFIG_MAP, "cluster-info", data=data)
+    cluster_info["metadata"]["namespace"] = "kube-public"
     ca = _secret("ca", {"tls.crt": authority.certificate, "tls.key": authority.key})
     kubectl.apply([cluster_info, ca, _secret("kubeconfig", {"value": kubeconfig})])
 
 
 def _secret(purpose: str, data: dict[str, str]) -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": names.CLUSTER_SECRET_TYPE,
-        "metadata": {"name": f"{_NAME}-{purpose}", "labels": {names.CLUSTER_NAME_LABEL: _NAME}},
-        "stringData": data,
-    }
+    name, type_ = f"{_NAME}-{purpose}", names.CLUSTER_SECRET_TYPE
+    secret = kubectl.manifest(kinds.SECRET, name, type=type_, stringData=data)
+    secret["metadata"]["labels"] = {names.CLUSTER_NAME_LABEL: _NAME}
+    return secret

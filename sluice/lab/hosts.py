@@ -6,6 +6,7 @@ import shutil
 
 from sluice.core import pki
 from sluice.core.errors import SluiceError
+from sluice.core.resources import kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
 from sluice.lab import bmcs, certificates, commands, kubectl, layout, lived_in, network, services
@@ -97,13 +98,8 @@ def wait(index: int) -> None:
 
 
 def register(count: int) -> None:
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "kubernetes.io/ssh-auth",
-        "metadata": {"name": layout.SSH_SECRET},
-        "stringData": {"ssh-privatekey": layout.SSH_KEY.read_text()},
-    }
+    key, type_ = {"ssh-privatekey": layout.SSH_KEY.read_text()}, "kubernetes.io/ssh-auth"
+    secret = kubectl.manifest(kinds.SECRET, layout.SSH_SECRET, type=type_, stringData=key)
     kubectl.apply([secret, bmcs.secret(), *map(manifest, range(count))])
 
 

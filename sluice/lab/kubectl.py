@@ -5,7 +5,7 @@ import pathlib
 from collections.abc import Iterable
 
 from sluice.core.kube import kubeconfigs
-from sluice.core.resources.kinds import Json
+from sluice.core.resources.kinds import Json, Kind
 from sluice.lab import certificates, commands, layout
 
 PROGRAM = layout.STATE / "bin/kubectl"
@@ -18,6 +18,10 @@ def command(*words: commands.Word) -> list[str]:
 
 def run(*words: commands.Word, stdin: str | None = None, timeout: float = 300) -> str:
     return commands.run(*command(*words), stdin=stdin, timeout=timeout)
+
+
+def manifest(kind: Kind, name: str, **fields: object) -> Json:
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}
 
 
 def apply(objects: Iterable[Json]) -> None:

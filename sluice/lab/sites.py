@@ -44,8 +44,9 @@ def split(count: int) -> None:
         raise SluiceError(f"The far site needs {count} free Hosts, of {len(free)}. {remedy}")
     far = free[-count:]
     divide_network(far)
+    near_site = kubectl.manifest(Site.KIND, NEAR, spec={})
     # On one Site only, which is enough, and leaves the near one free to talk to `sluice lab vms`.
-    kubectl.apply([_site(NEAR, {}), _site(FAR, {"wireguard": {}})])
+    kubectl.apply([near_site, kubectl.manifest(Site.KIND, FAR, spec={"wireguard": {}})])
     for index in hosts:
         _place(index, FAR if index in far else NEAR)
 
@@ -152,11 +153,6 @@ def _hosts() -> dict[int, Json]:
 
 def _is_free(host: Json) -> bool:
     return host.get("status", {}).get("phase") == "Available" and "claim" not in host["spec"]
-
-
-def _site(name: str, spec: Json) -> Json:
-    kind = {"apiVersion": Site.KIND.api_version, "kind": Site.KIND.name}
-    return {**kind, "metadata": {"name": name}, "spec": spec}
 
 
 def _place(index: int, site: str | None) -> None:

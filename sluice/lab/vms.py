@@ -4,6 +4,7 @@ import concurrent.futures
 import shutil
 
 from sluice.core.errors import SluiceError
+from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.sites import Site
 from sluice.lab import commands, hypervisors, kubectl, lab, layout, services
@@ -54,12 +55,7 @@ def remove() -> None:
 
 def secret() -> Json:
     login = {entry: (hypervisors.CLIENT / name).read_text() for entry, name in _LOGIN.items()}
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": _SECRET},
-        "stringData": login,
-    }
+    return kubectl.manifest(kinds.SECRET, _SECRET, stringData=login)
 
 
 def site() -> Json:
@@ -67,26 +63,20 @@ def site() -> Json:
         {"name": name, "uri": hypervisors.uri(name), "cpus": 4, "memoryMiB": 2048}
         for name in hypervisors.ADDRESSES
     ]
-    return {
-        "apiVersion": Site.KIND.api_version,
-        "kind": Site.KIND.name,
-        "metadata": {"name": SITE},
-        "spec": {
-            "quota": {"instances": 4},
-            "hourlyPrice": 0.05,
-            "credentialsSecretRef": {"name": _SECRET},
-            "driver": {
-                "libvirt": {"hypervisors": machines, "bridge": "br0", "allowEmulation": True}
-            },
-            "machines": {
-                "image": guests.IMAGE,
-                "flavors": [{"name": "small", "cpus": 1, "memoryMiB": 512}],
-                "sshKeySecretRef": {"name": layout.SSH_SECRET},
-                "labels": {"sluice.dev/pool": POOL},
-                "packages": ["munge", "slurmd", "slurm-client"],
-            },
+    spec = {
+        "quota": {"instances": 4},
+        "hourlyPrice": 0.05,
+        "credentialsSecretRef": {"name": _SECRET},
+        "driver": {"libvirt": {"hypervisors": machines, "bridge": "br0", "allowEmulation": True}},
+        "machines": {
+            "image": guests.IMAGE,
+            "flavors": [{"name": "small", "cpus": 1, "memoryMiB": 512}],
+            "sshKeySecretRef": {"name": layout.SSH_SECRET},
+            "labels": {"sluice.dev/pool": POOL},
+            "packages": ["munge", "slurmd", "slurm-client"],
         },
     }
+    return kubectl.manifest(Site.KIND, SITE, spec=spec)
 
 
 def _install_virsh() -> None:
