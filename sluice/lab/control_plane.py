@@ -5,19 +5,15 @@ import sys
 
 from sluice.core import local_lab, pki
 from sluice.core.kube import kubeconfigs
-from sluice.lab import certificates, commands, kubectl, layout, services
-from sluice.lab.build import debian
+from sluice.lab import certificates, commands, kubectl, layout, scratch, services
 
 _ETCD = "http://127.0.0.1:2379"
 
 
 def start(programs: pathlib.Path, servers: pathlib.Path) -> None:
-    data = layout.STATE / "etcd"
-    data.mkdir(mode=0o700)
-    # The lab's data ends with the lab, so it need not survive a power cut.
-    etcd = ["etcd", "--data-dir=/mnt", "--unsafe-no-fsync", "--log-level=warn"]
     urls = [f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}"]
-    services.start("etcd", [*debian.chroot(servers, {"/mnt": data}), *etcd, *urls])
+    # The lab's data ends with the lab, so it need not survive a power cut.
+    services.start("etcd", [*scratch.etcd(layout.STATE, servers), *urls])
     services.start("kube-apiserver", [programs / "kube-apiserver", *_api_server_flags()])
     forwarder = [sys.executable, "-m", "sluice.lab.forwarder", str(local_lab.PORT_FILE)]
     services.start("forwarder", forwarder, namespace=None)

@@ -2,23 +2,13 @@
 
 import asyncio
 import contextlib
-import ctypes
 import functools
-import os
 import pathlib
 import socket
 import sys
 
 from sluice.lab import layout, network
-
-_CLONE_NEWNET = 0x40000000
-
-
-def enter_lab_network() -> None:
-    """Move the calling thread. Sockets that are open already stay where they were made."""
-    with network.path().open() as namespace:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+from slurm_bridge.runner import linux
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -41,7 +31,9 @@ async def forward(
 async def _serve(port_file: pathlib.Path, target: int) -> None:
     port = int(port_file.read_text()) if port_file.exists() else 0
     listener = socket.create_server(("127.0.0.1", port))
-    enter_lab_network()
+    # This moves the calling thread. Sockets that are open already stay where they were made.
+    with network.path().open() as namespace:
+        linux.join(namespace.fileno())
     server = await asyncio.start_server(functools.partial(forward, port=target), sock=listener)
     draft = port_file.with_suffix(".new")
     draft.write_text(str(listener.getsockname()[1]))

@@ -69,17 +69,9 @@ def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
         (disk / part).mkdir(parents=True)
     _personalize(disk / "upper", image, index)
     link = network.path(layout.host_namespace(index))
-    script: list[commands.Word] = [
-        "sh",
-        layout.DATA / "boot-host.sh",
-        name,
-        image,
-        disk,
-        layout.SHARED,
-        link,
-        programs,
-    ]
-    services.start(name, ["unshare", "--mount", *script], namespace=layout.host_namespace(index))
+    paths = (image, disk, layout.SHARED, link, programs)
+    argv: list[commands.Word] = ["unshare", "--mount", "sh", layout.DATA / "boot-host.sh", name]
+    services.start(name, [*argv, *paths], namespace=layout.host_namespace(index))
 
 
 def is_switched_off(name: str) -> bool:

@@ -73,17 +73,15 @@ def _namespace(name: str) -> str:
 
 
 def _connect(name: str) -> None:
-    commands.run("ip", "netns", "add", _namespace(name))
     setup = [
         f"link add eth0 type veth peer name {name} netns {layout.NAME}",
-        "link set lo up",
         # A bridge with no address of its own takes its ports', which come and go with guests.
         f"link add br0 address 02:77:00:00:01:{list(ADDRESSES).index(name):02x} type bridge",
         "link set eth0 master br0 up",
         f"address add {ADDRESSES[name]}/24 dev br0",
         "link set br0 up",
     ]
-    commands.run("ip", "-netns", _namespace(name), "-batch", "-", stdin="\n".join(setup))
+    network.add(_namespace(name), setup)
     # The highest address, so that the lab's bridge keeps the one that it has.
     port = ("address", f"fe:ff:ff:ff:ff:{list(ADDRESSES).index(name):02x}", "master", "br0", "up")
     commands.run("ip", "-netns", layout.NAME, "link", "set", name, *port)

@@ -28,11 +28,16 @@ def run_inside(work: Callable[[], T], namespace: str = layout.NAME) -> T:
 
 def create(hosts: int) -> None:
     try:
-        _add(layout.NAME, ["link add br0 type bridge", *_raise("br0", layout.ADDRESS)])
+        add(layout.NAME, ["link add br0 type bridge", *_raise("br0", layout.ADDRESS)])
         for index in range(hosts):
             _connect(index)
     except SluiceError as error:
         raise SluiceError(f"The lab needs the kernel's bridge and veth drivers. {error}") from error
+
+
+def add(namespace: str, setup: list[str]) -> None:
+    commands.run("ip", "netns", "add", namespace)
+    configure(namespace, "link set lo up", *setup)
 
 
 def configure(namespace: str, *steps: str) -> None:
@@ -48,13 +53,8 @@ def _connect(index: int) -> None:
     port = f"port{index}"
     pair = f"link add eth0 address {layout.host_mac(index)} type veth peer name {port}"
     pair += f" netns {layout.NAME}"
-    _add(layout.host_namespace(index), [pair, *_raise("eth0", layout.host_address(index))])
+    add(layout.host_namespace(index), [pair, *_raise("eth0", layout.host_address(index))])
     commands.run("ip", "-netns", layout.NAME, "link", "set", port, "master", "br0", "up")
-
-
-def _add(namespace: str, setup: list[str]) -> None:
-    commands.run("ip", "netns", "add", namespace)
-    configure(namespace, "link set lo up", *setup)
 
 
 def _raise(device: str, address: str) -> list[str]:

@@ -55,9 +55,13 @@ def install_programs() -> None:
         return
     if not shutil.which("apt-get"):
         raise SluiceError(f"The lab needs {', '.join(missing)}. Install them, then try again.")
-    with commands.step(f"Installing {', '.join(missing)}"):
+    apt_install(*missing)
+
+
+def apt_install(*packages: str) -> None:
+    with commands.step(f"Installing {', '.join(packages)}"):
         commands.run("apt-get", "update")
-        install = ("apt-get", "install", "--yes", "--no-install-recommends", *missing)
+        install = ("apt-get", "install", "--yes", "--no-install-recommends", *packages)
         commands.run(*install, env={"DEBIAN_FRONTEND": "noninteractive"})
 
 

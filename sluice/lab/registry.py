@@ -1,5 +1,6 @@
 """The lab's OCI registry and apt repository."""
 
+import functools
 import json
 import pathlib
 import re
@@ -67,12 +68,12 @@ def in_servers(*argv: str, folder: pathlib.Path | None = None) -> list[str]:
 
 def fill(images: pathlib.Path) -> None:
     for tag, _, _ in containers.IMAGES:
-        services.wait_until_ready("registry", lambda: _push(images, f"oci:/media:{tag}", tag))  # noqa: B023
+        services.wait_until_ready("registry", functools.partial(push, images, tag))
 
 
 def push(images: pathlib.Path, tag: str) -> str:
     """Push one image of an OCI layout, and return the name to pull it by."""
-    _push(images, f"oci:/media:{tag}", tag)
+    commands.run(*network.enter(), *in_servers(*_copy(f"oci:/media:{tag}", tag), folder=images))
     return f"{layout.DOMAIN}/{tag}"
 
 
@@ -125,8 +126,3 @@ def _inspect(archive: pathlib.Path) -> tuple[str, str | None]:
 def _copy(source: str, name: str) -> list[str]:
     target = f"docker://{layout.ADDRESS}/{name}"
     return ["skopeo", "--insecure-policy", "copy", "--dest-cert-dir=/mnt/trust", source, target]
-
-
-def _push(folder: pathlib.Path, source: str, name: str) -> bool:
-    commands.run(*network.enter(), *in_servers(*_copy(source, name), folder=folder))
-    return True

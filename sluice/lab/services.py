@@ -77,10 +77,10 @@ def log_file(name: str) -> pathlib.Path:
     return layout.LOGS / f"{name}.log"
 
 
-def wait_until_ready(name: str, probe: Callable[[], object], timeout: float = 90) -> None:
+def wait_until_ready(name: str, probe: Callable[[], object]) -> None:
     """Wait for a service to answer, and fail at once, with its log, if it ends instead."""
     try:
-        commands.wait_for(f"{name} to answer", lambda: not running(name) or probe(), timeout)
+        commands.wait_for(f"{name} to answer", lambda: not running(name) or probe(), 90)
         if not running(name):
             raise SluiceError(f"{name} has stopped.")
     except SluiceError as error:

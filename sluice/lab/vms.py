@@ -7,7 +7,7 @@ from sluice.core.errors import SluiceError
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.sites import Site
-from sluice.lab import commands, hypervisors, kubectl, lab, layout, services
+from sluice.lab import commands, hypervisors, kubectl, lab, layout, preflight, services
 from sluice.lab.build import debian, guests
 
 SITE = "vms"
@@ -85,10 +85,7 @@ def _install_virsh() -> None:
         return
     if not shutil.which("apt-get"):
         raise SluiceError("The hypervisors need virsh. Install libvirt's client, then try again.")
-    with commands.step("Installing libvirt-clients"):
-        commands.run("apt-get", "update")
-        install = ("apt-get", "install", "--yes", "--no-install-recommends", "libvirt-clients")
-        commands.run(*install, env={"DEBIAN_FRONTEND": "noninteractive"})
+    preflight.apt_install("libvirt-clients")
 
 
 def _resolve_names_at(address: str) -> None:

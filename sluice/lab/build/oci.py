@@ -2,12 +2,13 @@
 
 import gzip
 import hashlib
+import io
 import json
 import pathlib
 import shutil
 import tarfile
 import tempfile
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from sluice.core.resources.kinds import Json
 
@@ -59,7 +60,7 @@ def _document(folder: pathlib.Path, media_type: str, content: Json) -> Json:
         return _blob(folder, media_type, file)
 
 
-def _blob(folder: pathlib.Path, media_type: str, file: IO[bytes]) -> Json:
+def _blob(folder: pathlib.Path, media_type: str, file: io.BufferedRandom) -> Json:
     digest = _digest(file)
     path = folder / "blobs" / digest.replace(":", "/")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,9 +70,6 @@ def _blob(folder: pathlib.Path, media_type: str, file: IO[bytes]) -> Json:
     return {"mediaType": f"{_OCI}.{media_type}", "digest": digest, "size": file.tell()}
 
 
-def _digest(file: IO[bytes]) -> str:
+def _digest(file: io.BufferedRandom) -> str:
     file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(1 << 20):
-        digest.update(block)
-    return f"sha256:{digest.hexdigest()}"
+    return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
