@@ -74,10 +74,9 @@ class Server:
         sited = self._spares.has_sites(scope.cluster.namespace)
         for wish in request.members:
             if wish.node in compute:
-                profile = traits.profile_of(compute[wish.node], self._claimed_hosts)
+                profile, site = traits.of(compute[wish.node], self._claimed_hosts)
                 wish.features.extend(traits.features(profile))
                 if sited:
-                    site = traits.site_of(compute[wish.node], self._claimed_hosts)
                     wish.features.extend(traits.site_features(site))
                 wish.weight = traits.weight(profile)
 

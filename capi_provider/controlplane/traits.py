@@ -8,23 +8,17 @@ from sluice.core.resources.profiles import COST_TIERS, Profile
 from slurm_bridge.protocol import wellknown
 
 
-def profile_of(member: Member, claimed_hosts: ClaimedHosts) -> Profile | None:
+def of(member: Member, claimed_hosts: ClaimedHosts) -> tuple[Profile | None, str | None]:
+    """Profile and site. Another provider's Machine has no Host, but may have a failure domain."""
     body = claimed_hosts.host_of(member.body)
-    found = body.get("status", {}).get("profile") if body else None
-    return Profile.model_validate(found) if found else None
+    if body is None:
+        return None, member.body["spec"].get("failureDomain")
+    found = body.get("status", {}).get("profile")
+    return Profile.model_validate(found) if found else None, body["spec"].get("site")
 
 
 def features(profile: Profile | None) -> list[str]:
     return [wellknown.PROFILE_FEATURE + word for word in profile.labels] if profile else []
-
-
-def site_of(member: Member, claimed_hosts: ClaimedHosts) -> str | None:
-    """Another provider's Machine has no Host, but may have a failure domain."""
-    body = claimed_hosts.host_of(member.body)
-    site: str | None = (
-        body["spec"].get("site") if body else member.body["spec"].get("failureDomain")
-    )
-    return site
 
 
 def site_features(site: str | None) -> list[str]:
