@@ -32,7 +32,6 @@ from sluice.moves.reconciler import MoveReconciler
 from sluice.moves.sizing import Sizer
 from sluice.sites.instances import Instances
 from sluice.sites.links import Links
-from sluice.sites.mesh.gate import Gate
 from sluice.sites.mesh.sending import Sender
 from sluice.sites.mesh.tunnels import Tunnels
 from sluice.sites.reconciler import SiteReconciler
@@ -63,7 +62,8 @@ async def run(
             Sizer(runtime)
             Census(runtime)
             InfrastructureReconciler(runtime)
-            MachineReconciler(runtime, agents, Gate(runtime).require_connected)
+            tunnels = Tunnels(runtime, Sender(api))
+            MachineReconciler(runtime, agents, tunnels.require_connected)
             ConfigReconciler(runtime)
             ControlPlaneReconciler(runtime, system_namespace)
             TemplateReconciler(runtime)
@@ -72,7 +72,6 @@ async def run(
             profiling.Profiler(runtime, records, profiles)
             Sweeper(runtime, records)
             NodeLabeller(runtime)
-            Tunnels(runtime, Sender(api))
             visits = Visits(api)
             LeaseReconciler(runtime, visits)
             AccountRenewer(runtime, visits)

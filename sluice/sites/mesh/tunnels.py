@@ -8,6 +8,7 @@ import time
 import pydantic
 
 from sluice.core import names
+from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events
 from sluice.core.kube.client import NotFound, merge_patch
@@ -23,6 +24,7 @@ from sluice.sites.mesh.views import View
 # For this long, a new peer's silence is no fault, and a new Host's bootstrap waits for it.
 _GRACE_SECONDS = 20
 _SOONEST_SECONDS, _LATEST_SECONDS = 1, 60
+_RETRY_SECONDS = 5
 
 
 class _Report(base.Model):
@@ -67,6 +69,19 @@ class Tunnels:
             return await self._join(host, plan)
         self._visits.pop(key, None)
         return await self._leave(host, host.status.mesh) if host.status.mesh else None
+
+    def require_connected(self, host: Host) -> None:
+        """Hold a bootstrap back, by raising Waiting, until its Host can reach the other Sites."""
+        status = planning.current_status(host)
+        if status and status.admitted:
+            return
+        # What an earlier claim left must go first, as its routes could cut this cluster off.
+        if host.status.mesh is None and self._view.plan(host) is None:
+            return
+        mesh, message = host.status.mesh, f"Host {host.key.name} waits for its WireGuard tunnels."
+        wait = Problem if mesh and mesh.troubled else Waiting
+        detail = mesh.message if mesh else ""
+        raise wait("WaitingForTunnels", f"{message} {detail}".strip(), retry=_RETRY_SECONDS)
 
     def _may_touch(self, host: Host) -> bool:
         if not self._runtime.scope.covers(host) or host.status.is_true("Paused"):

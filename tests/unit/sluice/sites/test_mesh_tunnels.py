@@ -10,7 +10,6 @@ from sluice.core.resources import kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
 from sluice.core.resources.sites import Site
-from sluice.sites.mesh.gate import Gate
 from sluice.sites.mesh.tunnels import Tunnels
 from tests.unit.fake_api import FakeApi
 from tests.unit.sluice.sites.mesh_members import PUBLIC, key, member
@@ -43,7 +42,7 @@ class World:
     def __init__(self):
         self.api, self.hosts = FakeApi(), FakeHosts()
         self.runtime = Runtime(self.api, Scope())
-        self.tunnels, self.gate = Tunnels(self.runtime, self.hosts), Gate(self.runtime)
+        self.tunnels = Tunnels(self.runtime, self.hosts)
         self.put(kinds.CLUSTER, "hpc", {})
         self.put(Site.KIND, "far", {"wireguard": {}})
 
@@ -106,7 +105,7 @@ async def test_without_wireguard_nothing_is_written_and_no_host_is_asked(world):
     world.add(1, "room")
     world.add(2, "far")
     await world.look("h1", "h2")
-    world.gate.require_connected(world.host("h2"))
+    world.tunnels.require_connected(world.host("h2"))
     assert (world.api.writes, world.hosts.asked) == (0, [])
 
 
@@ -114,9 +113,9 @@ async def test_the_gate_opens_with_the_tunnel_and_then_nothing_more_is_done(worl
     world.add(1, "room")
     world.add(2, "far")
     with pytest.raises(Waiting, match="h2 waits for its WireGuard"):
-        world.gate.require_connected(world.host("h2"))
+        world.tunnels.require_connected(world.host("h2"))
     await world.until_reason("Connected", "h1", "h2")
-    world.gate.require_connected(world.host("h2"))
+    world.tunnels.require_connected(world.host("h2"))
     before = (world.api.writes, len(world.hosts.asked))
     await world.look("h1", "h2")
     assert (world.api.writes, len(world.hosts.asked)) == before and world.warnings() == []
@@ -143,7 +142,7 @@ async def test_a_failure_is_told_once_and_holds_the_bootstrap_until_mended(joine
     joined.add(3, "far")
     await joined.until(lambda: joined.hosts.asked.count(("h3", "join")) > 2)
     with pytest.raises(Problem, match="wg"):
-        joined.gate.require_connected(joined.host("h3"))
+        joined.tunnels.require_connected(joined.host("h3"))
     assert joined.warnings() == [reason]
     assert joined.hosts.plans["h1"]["peers"][1]["key"] is None
     joined.hosts.replies.clear()
@@ -174,10 +173,10 @@ async def test_a_new_claim_waits_until_a_forced_ones_tunnels_are_gone(joined):
     joined.put(kinds.CLUSTER, "other", {})
     await joined.until_reason("CannotLeave", "h2")
     with pytest.raises(Problem, match="not removed yet"):
-        joined.gate.require_connected(joined.host("h2"))
+        joined.tunnels.require_connected(joined.host("h2"))
     joined.hosts.replies.clear()
     await joined.look("h2")
-    joined.gate.require_connected(joined.host("h2"))
+    joined.tunnels.require_connected(joined.host("h2"))
 
 
 async def test_a_paused_clusters_hosts_may_vanish_as_in_a_move(joined):
@@ -195,4 +194,4 @@ async def test_a_bootstrap_at_a_public_address_waits_for_a_tunnel_that_no_site_a
     world.add(1, None)
     world.add(2, "far", address=PUBLIC[0], encryptPublic=True)
     with pytest.raises(Waiting, match="WireGuard"):
-        world.gate.require_connected(world.host("h2"))
+        world.tunnels.require_connected(world.host("h2"))
