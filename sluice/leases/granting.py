@@ -121,9 +121,7 @@ class Granter:
             for namespace in {site.key.namespace for site in self._lenders(lease)}:
                 for body in await self._api.items(Host.KIND, namespace):
                     self._hosts.put(body)
-            request = loans.digest(lease.spec)
-            found = loans.lent_to(lease.key, self._hosts)
-            if any(lent.loan.request == request and not lent.over for lent in found):
+            if loans.taken_by(lease, self._hosts):
                 return
             now = time.time()
             offer = self._choose(lease, memory, now)

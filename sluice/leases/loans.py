@@ -15,11 +15,11 @@ from capi_provider.hosts import ordering
 from sluice.core import names
 from sluice.core.control.caching import Store
 from sluice.core.kube.client import Client
-from sluice.core.resources import base
+from sluice.core.resources import base, bodies
 from sluice.core.resources.amounts import Amounts
 from sluice.core.resources.hosts import Claim, Host
 from sluice.core.resources.kinds import Json, Key
-from sluice.core.resources.leases import HostLeaseSpec
+from sluice.core.resources.leases import HostLease, HostLeaseSpec
 from sluice.core.resources.sites import Site
 
 
@@ -89,9 +89,8 @@ class Lent:
 
     async def rewrite(self, api: Client, loan: Loan, spec: Json | None = None) -> "Lent":
         """Fails if the Host has changed since it was read."""
-        version = self.host.metadata.resource_version
-        metadata = {"resourceVersion": version, "annotations": loan.as_annotation()}
-        body = await api.patch(Host.KIND, self.host.key, {"metadata": metadata, "spec": spec or {}})
+        patch = {"metadata": {"annotations": loan.as_annotation()}, "spec": spec or {}}
+        body = await api.patch(Host.KIND, self.host.key, bodies.if_unchanged(self.host, patch))
         return dataclasses.replace(self, host=Host.model_validate(body), loan=loan)
 
 
@@ -106,8 +105,13 @@ def lease_of(host: Json) -> str | None:
 
 
 def lent_to(lease: Key, hosts: Store) -> list[Lent]:
-    bodies = sorted((body for body in hosts.all() if lease_of(body) == str(lease)), key=Key.of)
-    return [lent for body in bodies if (lent := Lent.of(Host.model_validate(body)))]
+    found = sorted((body for body in hosts.all() if lease_of(body) == str(lease)), key=Key.of)
+    return [lent for body in found if (lent := Lent.of(Host.model_validate(body)))]
+
+
+def taken_by(lease: HostLease, hosts: Store) -> list[Lent]:
+    request, found = digest(lease.spec), lent_to(lease.key, hosts)
+    return [lent for lent in found if lent.loan.request == request and not lent.over]
 
 
 def held(namespace: str, site: Site, hosts: Iterable[Host]) -> Amounts:

@@ -52,11 +52,11 @@ class LeaseReconciler(Reconciler[HostLease]):
         runtime.watch(Site.KIND, self.queue, self._served_by, _site_state)
 
     async def reconcile(self, lease: HostLease) -> float | None:
-        taken = self._taken(lease)
+        taken = loans.taken_by(lease, self._hosts)
         if not any(lent.loan.granted for lent in taken):
             await self._start(lease, taken)
             self._seen[lease.key] = {lent.claim.id: _Seen(last_day(lent)) for lent in taken}
-            taken = self._taken(lease)
+            taken = loans.taken_by(lease, self._hosts)
         uids = {lent.loan.uid for lent in taken if lent.loan.granted}
         await self._granter.give_back([lent for lent in taken if lent.loan.uid not in uids])
         taken = [lent for lent in taken if lent.loan.uid in uids]
@@ -74,10 +74,6 @@ class LeaseReconciler(Reconciler[HostLease]):
     async def forget(self, key: Key) -> None:
         self._seen.pop(key, None)
         self._granter.forget(key)
-
-    def _taken(self, lease: HostLease) -> list[Lent]:
-        request, found = loans.digest(lease.spec), loans.lent_to(lease.key, self._hosts)
-        return [lent for lent in found if lent.loan.request == request and not lent.over]
 
     async def _start(self, lease: HostLease, taken: Sequence[Lent]) -> None:
         status, wanted = lease.status, terms.wanted_end(lease)
