@@ -70,7 +70,7 @@ async def create(api: Client, scope: Scope) -> str:
         await api.create(kind, _clone(template, metadata))
     with contextlib.suppress(Conflict):
         await api.create(SlurmConfig.KIND, {"metadata": metadata, "spec": setup})
-    machine = _in_place_fields(plane, cluster, name)
+    machine = in_place_fields(plane, cluster, name)
     machine["metadata"]["annotations"][_REVISION] = revision(scope)
     machine["metadata"]["ownerReferences"] = [plane.reference(controller=True)]
     machine["spec"] |= {
@@ -82,14 +82,8 @@ async def create(api: Client, scope: Scope) -> str:
     return name
 
 
-async def update_in_place(
-    api: Client, plane: SlurmControlPlane, cluster: Key, member: Member
-) -> None:
+def in_place_fields(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
     """Labels, annotations and timeouts reach a Machine without replacing it."""
-    await api.apply(kinds.MACHINE, _in_place_fields(plane, cluster, member.key.name))
-
-
-def _in_place_fields(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
     deletion = plane.spec.machine_template.spec.deletion
     timeouts = deletion.to_json() if deletion else {}
     spec = {"deletion": timeouts} if timeouts else {}

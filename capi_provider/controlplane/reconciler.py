@@ -230,7 +230,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         for member in scope.controllers:
             if not member.deleting:
                 if status.observed_generation != plane.metadata.generation:
-                    await controllers.update_in_place(self.api, plane, scope.cluster, member)
+                    fields = controllers.in_place_fields(plane, scope.cluster, member.key.name)
+                    await self.api.apply(kinds.MACHINE, fields)
                 reason = "UpToDate" if member in current else "NotUpToDate"
                 await members.set_condition(self.api, member, "UpToDate", member in current, reason)
 

@@ -148,13 +148,8 @@ class _Examination:
         assert bridge.spec.tls_secret_ref, "the API server has checked this"
         direct = [way for way in ways if isinstance(way, routes.TlsRoute)]
         secret, about = bridge.spec.tls_secret_ref.name, Check(Link.CERTIFICATES, check.subject)
-        self._start(
-            Link.PROCESSES,
-            f"{bridge.key}'s health checks",
-            processes.health_checks,
-            self._api,
-            bridge.key,
-        )
+        subject = f"{bridge.key}'s health checks"
+        self._start(Link.PROCESSES, subject, processes.health_checks, self._api, bridge.key)
         self._start(Link.BRIDGE, check.subject, clusters.bridge, direct)
         faults = [item for item in reported if item.problem]
         return [*clusters.certificates(about, direct[0].identity, secret, self._now()), *faults]

@@ -109,10 +109,8 @@ def _faults(
         elif view["free"] < _NO_SPACE:
             yield machine, check.failed(f"{view['folder']} is full.", "Free some space.")
         elif view["free"] < _LITTLE_SPACE:
-            yield (
-                machine,
-                check.warning(f"{view['folder']} has under 1 GiB left.", "Free some space."),
-            )
+            problem = f"{view['folder']} has under 1 GiB left."
+            yield machine, check.warning(problem, "Free some space.")
 
 
 def _order(policy: PodPolicy, mark: str) -> Json:

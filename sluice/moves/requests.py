@@ -43,13 +43,11 @@ async def select(
     found = {view.name: view for view in await views.describe(api, pool)}
 
     def objection_to(view: HostView) -> str | None:
+        if view.moving_to == to:
+            return None
         if view.moving_to:
             cancel = f"Cancel that first: `sluice move {view.name} --cancel`."
-            return (
-                None
-                if view.moving_to == to
-                else f"{view.name} is moving to {view.moving_to}. {cancel}"
-            )
+            return f"{view.name} is moving to {view.moving_to}. {cancel}"
         return pool.objection(Host.model_validate(pool.hosts[view.name]), to)
 
     for name in names:

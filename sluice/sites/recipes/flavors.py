@@ -11,7 +11,7 @@ _FAMILIES = ("c6i.", "m6i.", "r6i.")
 _GUESSED_CPUS, _GUESSED_MIB = 1, 1024
 
 
-def flavor(name: str, system: System, cloud: str | None, notes: Notes) -> Flavor:
+def flavor(name: str, system: System, cloud: str, notes: Notes) -> Flavor:
     size, cpus, memory, gpus = system.size, system.cpus, system.memory_mib, system.gpus
     if size and not re.fullmatch(r"[-\w.: ]{1,200}", size, re.ASCII):
         notes.left_out(system.where, "its instance type: it is no plain name.")
@@ -21,9 +21,9 @@ def flavor(name: str, system: System, cloud: str | None, notes: Notes) -> Flavor
             notes.check(system.where, f"it names no instance type, so {size} was chosen.")
         if size and (known := _amounts(size.lower())):
             size, (cpus, memory, gpus) = size.lower(), known
-    if cloud and size is None:
+    if size is None:
         notes.check(system.where, "set its flavor's `size` to the cloud's name for such a machine.")
-    if cloud and not (cpus and memory):
+    if not (cpus and memory):
         notes.check(system.where, "its flavor's cpus or memoryMiB is a guess. Set the real one.")
     return Flavor(
         name=name,
