@@ -27,7 +27,7 @@ def install() -> None:
 
 
 def _secret(purpose: str, data: dict[str, str]) -> Json:
-    name, type_ = f"{_NAME}-{purpose}", names.CLUSTER_SECRET_TYPE
-    secret = kubectl.manifest(kinds.SECRET, name, type=type_, stringData=data)
+    name = f"{_NAME}-{purpose}"
+    secret = kubectl.manifest(kinds.SECRET, name, type=names.CLUSTER_SECRET_TYPE, stringData=data)
     secret["metadata"]["labels"] = {names.CLUSTER_NAME_LABEL: _NAME}
     return secret

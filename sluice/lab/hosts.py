@@ -90,7 +90,8 @@ def wait(index: int) -> None:
 
 
 def register(count: int) -> None:
-    key, type_ = {"ssh-privatekey": layout.SSH_KEY.read_text()}, "kubernetes.io/ssh-auth"
+    key = {"ssh-privatekey": layout.SSH_KEY.read_text()}
+    type_ = "kubernetes.io/ssh-auth"
     secret = kubectl.manifest(kinds.SECRET, layout.SSH_SECRET, type=type_, stringData=key)
     kubectl.apply([secret, bmcs.secret(), *map(manifest, range(count))])
 
