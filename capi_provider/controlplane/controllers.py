@@ -40,15 +40,9 @@ def are_up_to_date(scope: Scope) -> bool:
     return bool(scope.controllers) and all(is_up_to_date(scope, m) for m in scope.controllers)
 
 
-def states(scope: Scope, spares: Spares) -> list[rollouts.Controller]:
+def state(scope: Scope, member: Member, spares: Spares) -> rollouts.Controller:
     old = [m for m in scope.controllers if m.provider_id and not m.deleting]
-    return [
-        _state(scope, member, bool(old) and spares.would_inherit(member, old[0]))
-        for member in scope.controllers
-    ]
-
-
-def _state(scope: Scope, member: Member, inherits: bool) -> rollouts.Controller:
+    inherits = bool(old) and spares.would_inherit(member, old[0])
     return rollouts.Controller(
         name=member.key.name,
         provisioned=bool(member.provider_id),
@@ -76,7 +70,7 @@ async def create(api: Client, scope: Scope) -> str:
         await api.create(kind, _clone(template, metadata))
     with contextlib.suppress(Conflict):
         await api.create(SlurmConfig.KIND, {"metadata": metadata, "spec": setup})
-    machine = _in_place_fields(plane, cluster, name)
+    machine = in_place_fields(plane, cluster, name)
     machine["metadata"]["annotations"][_REVISION] = revision(scope)
     machine["metadata"]["ownerReferences"] = [plane.reference(controller=True)]
     machine["spec"] |= {
@@ -88,14 +82,8 @@ async def create(api: Client, scope: Scope) -> str:
     return name
 
 
-async def update_in_place(
-    api: Client, plane: SlurmControlPlane, cluster: Key, member: Member
-) -> None:
+def in_place_fields(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
     """Labels, annotations and timeouts reach a Machine without replacing it."""
-    await api.apply(kinds.MACHINE, _in_place_fields(plane, cluster, member.key.name))
-
-
-def _in_place_fields(plane: SlurmControlPlane, cluster: Key, name: str) -> Json:
     deletion = plane.spec.machine_template.spec.deletion
     timeouts = deletion.to_json() if deletion else {}
     spec = {"deletion": timeouts} if timeouts else {}

@@ -205,7 +205,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
                     await draining.hold(self.api, member, "HoldsTheQueue", _HOLDS_THE_QUEUE)
                 else:
                     await members.let_go(self.api, member)
-        states = controllers.states(scope, self._spares)
+        states = [controllers.state(scope, member, self._spares) for member in scope.controllers]
         # A new controller has no good configuration to fall back on.
         replaceable = shared and plane.status.is_true("Configured")
         _report_rollout(plane, states, replaceable)
@@ -230,7 +230,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         for member in scope.controllers:
             if not member.deleting:
                 if status.observed_generation != plane.metadata.generation:
-                    await controllers.update_in_place(self.api, plane, scope.cluster, member)
+                    fields = controllers.in_place_fields(plane, scope.cluster, member.key.name)
+                    await self.api.apply(kinds.MACHINE, fields)
                 reason = "UpToDate" if member in current else "NotUpToDate"
                 await members.set_condition(self.api, member, "UpToDate", member in current, reason)
 

@@ -16,7 +16,7 @@ from sluice.core.resources import base, crds, kinds
 from sluice.core.resources.balancers import Balancer
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.hosts import Host, HostPhase
-from sluice.core.resources.kinds import Key, Kind
+from sluice.core.resources.kinds import Json, Key, Kind
 from sluice.core.resources.pods import PodPolicy
 from sluice.core.resources.sites import Site
 from sluice.doctor import clusters, installation, machines, processes, sites
@@ -28,7 +28,6 @@ P = ParamSpec("P")
 R = TypeVar("R", bound=base.Resource)
 
 _PARALLEL_LOGINS = 64
-_WHO_AM_I = Kind("authentication.k8s.io", "v1", "SelfSubjectReview", namespaced=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +56,7 @@ class _Examination:
 
     async def run(self) -> list[Finding]:
         began = time.time()
-        stamp = (await self._api.create(_WHO_AM_I, {}))["metadata"]["creationTimestamp"]
+        stamp = (await self._api.create(kinds.SELF_REVIEW, {}))["metadata"]["creationTimestamp"]
         self._ahead = machines.skew(began - 1, clock.parse_time(stamp), time.time())
         hosts, bridges = await asyncio.gather(self._all(Host), self._all(SlurmBridge))
         if not hosts and not bridges:
@@ -76,7 +75,8 @@ class _Examination:
             if host.spec.address and not host.down and not (host.spec.instance and host.leased)
         ]
         found = [machines.clock(Check(Link.CLOCKS, "this machine"), -self._ahead)]
-        found += await self._unregistered(hosts)
+        for body in await self._bodies(kinds.MACHINE):
+            found += clusters.unregistered(Member(body), hosts)
         balancers = {balancer.key for balancer in await self._all(Balancer)}
         for site in await self._all(Site):
             found += sites.findings(site, hosts, balancers)
@@ -99,22 +99,13 @@ class _Examination:
         self._tasks.append(asyncio.create_task(bounded))
 
     async def _all(self, model: type[R]) -> list[R]:
-        try:
-            bodies = await self._api.items(model.KIND, self._settings.namespace)
-        except NotFound:
-            return []
-        return [model.model_validate(body) for body in bodies]
+        return [model.model_validate(body) for body in await self._bodies(model.KIND)]
 
-    async def _unregistered(self, hosts: list[Host]) -> list[Finding]:
+    async def _bodies(self, kind: Kind) -> list[Json]:
         try:
-            bodies = await self._api.items(kinds.MACHINE, self._settings.namespace)
+            return await self._api.items(kind, self._settings.namespace)
         except NotFound:
             return []
-        return [
-            finding
-            for machine in map(Member, bodies)
-            for finding in clusters.unregistered(machine, hosts)
-        ]
 
     async def _require_namespace(self) -> None:
         """Or a slip of the finger would pass for a healthy pool."""
@@ -157,13 +148,8 @@ class _Examination:
         assert bridge.spec.tls_secret_ref, "the API server has checked this"
         direct = [way for way in ways if isinstance(way, routes.TlsRoute)]
         secret, about = bridge.spec.tls_secret_ref.name, Check(Link.CERTIFICATES, check.subject)
-        self._start(
-            Link.PROCESSES,
-            f"{bridge.key}'s health checks",
-            processes.health_checks,
-            self._api,
-            bridge.key,
-        )
+        subject = f"{bridge.key}'s health checks"
+        self._start(Link.PROCESSES, subject, processes.health_checks, self._api, bridge.key)
         self._start(Link.BRIDGE, check.subject, clusters.bridge, direct)
         faults = [item for item in reported if item.problem]
         return [*clusters.certificates(about, direct[0].identity, secret, self._now()), *faults]

@@ -6,6 +6,7 @@ import shutil
 
 from sluice.core import pki
 from sluice.core.errors import SluiceError
+from sluice.core.resources import kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
 from sluice.lab import bmcs, certificates, commands, kubectl, layout, lived_in, network, services
@@ -68,17 +69,9 @@ def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
         (disk / part).mkdir(parents=True)
     _personalize(disk / "upper", image, index)
     link = network.path(layout.host_namespace(index))
-    script: list[commands.Word] = [
-        "sh",
-        layout.DATA / "boot-host.sh",
-        name,
-        image,
-        disk,
-        layout.SHARED,
-        link,
-        programs,
-    ]
-    services.start(name, ["unshare", "--mount", *script], namespace=layout.host_namespace(index))
+    paths = (image, disk, layout.SHARED, link, programs)
+    argv: list[commands.Word] = ["unshare", "--mount", "sh", layout.DATA / "boot-host.sh", name]
+    services.start(name, [*argv, *paths], namespace=layout.host_namespace(index))
 
 
 def is_switched_off(name: str) -> bool:
@@ -97,13 +90,9 @@ def wait(index: int) -> None:
 
 
 def register(count: int) -> None:
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "kubernetes.io/ssh-auth",
-        "metadata": {"name": layout.SSH_SECRET},
-        "stringData": {"ssh-privatekey": layout.SSH_KEY.read_text()},
-    }
+    key = {"ssh-privatekey": layout.SSH_KEY.read_text()}
+    type_ = "kubernetes.io/ssh-auth"
+    secret = kubectl.manifest(kinds.SECRET, layout.SSH_SECRET, type=type_, stringData=key)
     kubectl.apply([secret, bmcs.secret(), *map(manifest, range(count))])
 
 
