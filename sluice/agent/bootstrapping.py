@@ -28,6 +28,7 @@ from sluice.agent import (
     undo_scripts,
 )
 from sluice.agent.changes import Journal
+from slurm_bridge import durable
 
 SENTINEL = pathlib.Path("/run/cluster-api/bootstrap-success.complete")
 _OUTPUT_BYTES = 4096
@@ -99,7 +100,7 @@ def _objection(plan: dict[str, Any]) -> str:
     homes = [_home(user) for user in plan["users"] if user["keys"]]
     mounted = [os.path.realpath(entry[1]) for entry in plan["mounts"]]
     for path in [*paths, *homes]:
-        hidden = path in homes and any(system.is_below(path, point) for point in mounted)
+        hidden = path in homes and system.is_below(path, *mounted)
         if hidden or system.is_shared(path):
             return (
                 f"{path} is on a file system that is not known to be local, where Sluice undoes "
@@ -117,19 +118,15 @@ def _objection(plan: dict[str, Any]) -> str:
 
 
 def _home(user: dict[str, Any]) -> str:
-    try:
-        return pwd.getpwnam(user["name"]).pw_dir
-    except KeyError:
-        return str(user["home"])
+    account = system.account(user["name"])
+    return account.pw_dir if account else str(user["home"])
 
 
 def _launch() -> None:
     # Named by content, so that a bootstrap under way keeps the version that it started with.
     archive = pathlib.Path(sys.argv[0]).read_bytes()
     program = claims.RUN_FOLDER / f"agent-{hashlib.sha256(archive).hexdigest()[:16]}.pyz"
-    draft = program.with_suffix(".new")
-    draft.write_bytes(archive)
-    draft.replace(program)
+    durable.write(program, archive)
     # Whatever the commands leave in the background stays in the unit, and ends with the claim.
     options = (f"--unit={claims.BOOTSTRAP_UNIT}", "--remain-after-exit", "--collect")
     launch = system.run("systemd-run", *options, sys.executable, "-I", str(program), "execute")
@@ -235,9 +232,7 @@ def _mount(journal: Journal, entry: list[str]) -> None:
 
 def _add_user(journal: Journal, user: dict[str, Any]) -> None:
     name = user["name"]
-    try:
-        pwd.getpwnam(name)
-    except KeyError:
+    if not system.account(name):
         for group in user["groups"]:
             with contextlib.suppress(KeyError):
                 grp.getgrnam(group)

@@ -37,6 +37,7 @@ RECORD = claims.FOLDER.parent / "last-cleaning.json"
 _KILL_SECONDS = 10
 _MESH = pathlib.Path("/var/lib/sluice/mesh/program.pyz")
 _RECORD_VERSION = 1
+_INSTALLERS = ("dpkg", "apt-get", "apt", "dnf", "yum", "rpm")
 
 
 def request(claim: str, *, force: bool, roles: str = "") -> dict[str, Any]:
@@ -119,9 +120,7 @@ class Cleaner:
     def installs_packages(self) -> bool:
         """To end that would leave the package database broken."""
         own = (p for p in system.processes() if claims.BOOTSTRAP_UNIT in p.units)
-        return any(
-            process.name in ("dpkg", "apt-get", "apt", "dnf", "yum", "rpm") for process in own
-        )
+        return any(process.name in _INSTALLERS for process in own)
 
     def clean(self, *, force: bool) -> list[str]:
         """Return what remains."""

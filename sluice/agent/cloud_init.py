@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import pathlib
-import pwd
 import re
 import shlex
 import shutil
@@ -59,9 +58,8 @@ def _expect(plan: dict[str, Any], journal: Journal) -> None:
     if plan["users"]:
         journal.expect(_SUDOERS, append=True)
     for user in plan["users"]:
-        try:
-            home = pwd.getpwnam(user["name"]).pw_dir
-            if user["keys"]:
-                journal.expect(pathlib.Path(home, ".ssh/authorized_keys"), append=True)
-        except KeyError:
+        account = system.account(user["name"])
+        if account is None:
             journal.expect_user(user["name"], user["home"])
+        elif user["keys"]:
+            journal.expect(pathlib.Path(account.pw_dir, ".ssh/authorized_keys"), append=True)

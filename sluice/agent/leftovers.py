@@ -17,7 +17,7 @@ def of(owned: ownership.Ownership, claim: str, doomed: set[str]) -> list[str]:
     """`doomed` has the paths that cleaning is yet to remove."""
     found = [*_changes(owned, claim), *_unsearched(owned), *_processes(owned)]
     for mount in system.mounts():
-        automatic = any(system.is_below(mount.path, folder) for folder in _SYSTEM_MOUNTS)
+        automatic = system.is_below(mount.path, *_SYSTEM_MOUNTS)
         if not (automatic or mount.path in owned.before.mounts or owned.is_mounted(mount)):
             found.append(f"mount {mount.path}")
     for path, status in scratch.entries(owned.before.entries):

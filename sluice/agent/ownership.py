@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pathlib
-import pwd
 import re
 
 from sluice.agent import (
@@ -141,15 +139,12 @@ class Ownership:
         return bool(by_account or by_pod) and mount.path not in self.before.mounts
 
     def _find_accounts(self) -> set[int]:
-        found = set()
-        for name in self.journal.users():
-            with contextlib.suppress(KeyError):
-                found.add(pwd.getpwnam(name).pw_uid)
+        made = map(system.account, self.journal.users())
+        found = {account.pw_uid for account in made if account}
         if slurm.SLURMD in self.units:
             new = (p for p in system.processes() if p.identity not in self.before.processes)
-            found |= slurm.accounts(self.before) | {
-                process.uid for process in new if slurm.holds_job(process)
-            }
+            found |= slurm.accounts(self.before)
+            found |= {process.uid for process in new if slurm.holds_job(process)}
         return found
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import pathlib
-import pwd
 import stat
 from collections.abc import Iterator, Set
 
@@ -50,7 +49,7 @@ def files(accounts: set[int], before: Baseline, serving: Set[int] = frozenset())
     owners = [range(uid, uid + 1) for uid in accounts] + _subordinates(accounts)
     names = set(map(name_of, accounts))
     for path, found in entries(before.entries):
-        is_temporary = any(system.is_below(str(path), folder) for folder in _TEMPORARY)
+        is_temporary = system.is_below(str(path), *_TEMPORARY)
         if found.st_ctime < before.time or (is_temporary and found.st_uid in serving):
             continue
         if found.st_uid in accounts:
@@ -72,10 +71,8 @@ def shared_memory(accounts: set[int], before: Baseline) -> Iterator[Trace]:
 
 
 def name_of(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    account = system.account(uid)
+    return account.pw_name if account else str(uid)
 
 
 def _entries(folder: pathlib.Path, known: frozenset[str]) -> Iterator[Found]:

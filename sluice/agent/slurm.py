@@ -94,12 +94,13 @@ def holds_job(process: system.Process) -> bool:
 
 def files(claim: str, before: Baseline) -> Iterator[Trace]:
     """A site's accounting is never deleted. It only makes way for the next cluster's."""
+    database = [str(STATE / name) for name in _DATABASE]
     for path in (path for folder in FOLDERS for path in before.written_since(folder)):
         if path.parent == STATE and path.name in _DATABASE:
             kept = claims.KEPT / claim / path.name
             name = f"accounting data {path}, which is kept as {kept}"
             yield Trace(name, functools.partial(claims.keep, path, kept), str(path))
-        elif _is_in(path, _OWN) and not _is_in(path, (str(STATE / name) for name in _DATABASE)):
+        elif system.is_below(str(path), *_OWN) and not system.is_below(str(path), *database):
             yield traces.file(path)
     is_plain = not system.obstacle(STATE) and STATE in dict(system.entries(STATE.parent))
     if is_plain and STATE.is_dir() and not any(STATE.iterdir()):
@@ -108,10 +109,6 @@ def files(claim: str, before: Baseline) -> Iterator[Trace]:
 
 def _drop_in(unit: str) -> str:
     return f"/etc/systemd/system/{unit}.d/sluice.conf"
-
-
-def _is_in(path: pathlib.Path, folders: Iterable[str]) -> bool:
-    return any(system.is_below(str(path), folder) for folder in folders)
 
 
 def _is_bridges(name: str) -> bool:

@@ -7,6 +7,7 @@ import dataclasses
 import json
 import os
 import pathlib
+import pwd
 import re
 import shutil
 import subprocess
@@ -75,6 +76,14 @@ def processes() -> list[Process]:
     return found
 
 
+def account(key: str | int) -> pwd.struct_passwd | None:
+    """By name or by uid."""
+    try:
+        return pwd.getpwuid(key) if isinstance(key, int) else pwd.getpwnam(key)
+    except KeyError:
+        return None
+
+
 def mounts() -> list[Mount]:
     found = []
     for line in os.fsdecode(pathlib.Path("/proc/self/mountinfo").read_bytes()).split("\n")[:-1]:
@@ -89,8 +98,9 @@ def _unescaped(text: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), text)
 
 
-def is_below(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+def is_below(path: str, *folders: str) -> bool:
+    """Whether it is one of the folders, or is inside one."""
+    return any(path == top or path.startswith(top.rstrip("/") + "/") for top in folders)
 
 
 def is_shared(path: str) -> bool:

@@ -14,6 +14,7 @@ AUTO, COMMANDS, PYSLURM, REST = "Auto", "Commands", "Pyslurm", "Rest"
 
 TLS_FOLDER = "/etc/sluice/bridge"
 CONFIG_FOLDER = "/etc/slurm"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Cleaning runs each script in here.
 UNDO_FOLDER = "/etc/sluice/undo.d"
 # Any other type may be one that other machines see.

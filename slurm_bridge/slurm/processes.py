@@ -9,10 +9,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from slurm_bridge.protocol import wellknown
 from slurm_bridge.slurm.accounts import Account
 from slurm_bridge.slurm.errors import Outage
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # What a site may set so that Slurm's commands work.
 _SITE = {"SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME"}
 
@@ -27,7 +27,7 @@ class Result:
 def environment(account: Account | None) -> dict[str, str]:
     """Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables."""
     found = {name: os.environ[name] for name in _SITE & os.environ.keys()}
-    found.update(PATH=os.environ.get("PATH", _PATH), LANG="C.UTF-8")
+    found.update(PATH=os.environ.get("PATH", wellknown.SYSTEM_PATH), LANG="C.UTF-8")
     if account is not None:
         found.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
     return found

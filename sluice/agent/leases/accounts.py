@@ -13,6 +13,7 @@ from typing import Any
 
 from sluice.agent import claims, facts, ownership, system
 from sluice.agent.changes import Journal
+from slurm_bridge.protocol import wellknown
 
 VERSION = 1
 _RECORD = claims.FOLDER / "account.json"
@@ -33,7 +34,7 @@ def lock_account(**request: Any) -> dict[str, Any]:
 
 
 def _attempt(step: Callable[..., None], request: dict[str, Any]) -> dict[str, Any]:
-    os.environ["PATH"] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    os.environ["PATH"] = wellknown.SYSTEM_PATH
     try:
         with claims.lock("claim"):
             step(**request)

@@ -13,10 +13,11 @@ from collections.abc import Callable
 from sluice.agent import claims, facts, system
 from sluice.agent.mesh import firewall, network, packages, records, units
 from sluice.agent.mesh.records import Json, Refusal
+from slurm_bridge.protocol import wellknown
 
 _DEVICE_SECONDS = 10
 _HANDSHAKE_SECONDS = 1.5
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_ENVIRONMENT = {"PATH": wellknown.SYSTEM_PATH, "LC_ALL": "C"}
 
 
 def join(plan: Json) -> Json:
@@ -33,7 +34,7 @@ def leave(claim: str) -> Json:
 
 
 def _attempt(step: Callable[[], Json]) -> Json:
-    _prepare()
+    os.environ.update(_ENVIRONMENT)
     try:
         # The agent's lock, so that no tunnel is set up again behind its cleaning.
         with claims.lock("claim"):
@@ -140,12 +141,8 @@ def _wait(done: Callable[[], bool], seconds: float) -> bool:
     return result
 
 
-def _prepare() -> None:
-    os.environ.update(PATH=_PATH, LC_ALL="C")
-
-
 def main() -> None:
-    _prepare()
+    os.environ.update(_ENVIRONMENT)
     verbs: dict[str, Callable[[], None]] = {
         "guard": _guard,
         "serve": _serve,

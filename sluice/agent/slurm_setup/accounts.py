@@ -16,13 +16,13 @@ _SSSD = pathlib.Path("/etc/sssd/sssd.conf")
 
 
 def check() -> None:
-    missing = [name for name in ("slurm", "munge") if not _find(name)]
+    missing = [name for name in ("slurm", "munge") if not system.account(name)]
     if missing and _SSSD.exists() and system.run("systemctl", "is-active", "sssd").returncode:
         raise Refusal(
             f"SSSD does not run, and a local account {missing[0]} could hide the directory's. "
             "Start sssd, or create that account."
         )
-    if "slurm" in missing and (holder := _find(_UID)):
+    if "slurm" in missing and (holder := system.account(_UID)):
         raise Refusal(
             f"There is no account slurm, and its usual uid {_UID} belongs to {holder.pw_name}. "
             "Create the account slurm, with one uid on all machines."
@@ -30,7 +30,7 @@ def check() -> None:
 
 
 def create() -> None:
-    if _find("slurm"):
+    if system.account("slurm"):
         return
     try:
         group = f"--gid={grp.getgrnam('slurm').gr_gid}"
@@ -41,7 +41,7 @@ def create() -> None:
 
 def slurm_uid() -> int:
     """Also before the account is created."""
-    account = _find("slurm")
+    account = system.account("slurm")
     return account.pw_uid if account else _UID
 
 
@@ -49,10 +49,3 @@ def give(path: os.PathLike[str], name: str) -> None:
     """A directory's account need not have a group of its own name."""
     account = pwd.getpwnam(name)
     os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
-
-
-def _find(key: str | int) -> pwd.struct_passwd | None:
-    try:
-        return pwd.getpwuid(key) if isinstance(key, int) else pwd.getpwnam(key)
-    except KeyError:
-        return None

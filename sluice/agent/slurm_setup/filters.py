@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Union
 
 Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
@@ -39,13 +39,9 @@ def iptables_blocks(rules: str, network: Network) -> bool:
 
 
 def _covers(sources: Sequence[str], network: Network) -> bool:
-    return any(
-        network.network_address in source and network.broadcast_address in source
-        for source in _networks(" ".join(sources))
-    )
-
-
-def _networks(text: str) -> Iterator[Network]:
-    for word in re.split(r"[\s,{}]+", text):
+    for word in re.split(r"[\s,{}]+", " ".join(sources)):
         with contextlib.suppress(ValueError):
-            yield ipaddress.ip_network(word, strict=False)
+            source = ipaddress.ip_network(word, strict=False)
+            if network.network_address in source and network.broadcast_address in source:
+                return True
+    return False

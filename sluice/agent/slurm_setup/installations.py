@@ -53,10 +53,8 @@ class Installation:
         if order.config_dir:
             return pathlib.Path(order.config_dir)
         daemon = str(self.program(order.daemon))
-        for file in [
-            *re.findall(r"=> (/\S*libslurm\S*)", system.run("ldd", daemon).stdout),
-            daemon,
-        ]:
+        libraries = re.findall(r"=> (/\S*libslurm\S*)", system.run("ldd", daemon).stdout)
+        for file in [*libraries, daemon]:
             with contextlib.suppress(OSError):
                 for folder in _DEFAULT_FILE.findall(pathlib.Path(file).read_bytes()):
                     if folder != _CONFIGLESS:

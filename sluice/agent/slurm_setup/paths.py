@@ -11,7 +11,7 @@ PROGRAMS = "/opt/sluice"
 SLURM_PREFIX = f"{SETTINGS}/prefix"
 # Links to the Python that it chose, and to those of Slurm's programs that others would hide.
 COMMANDS = f"{PROGRAMS}/bin"
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = wellknown.SYSTEM_PATH
 BRIDGE_PATH = f"{COMMANDS}:{SYSTEM_PATH}:{SLURM_PREFIX}/bin:{SLURM_PREFIX}/sbin"
 LOCAL_STATE = "/var/lib/sluice/slurm"
 SLURMD_SPOOL = f"{LOCAL_STATE}/spool"
