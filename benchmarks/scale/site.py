@@ -15,7 +15,7 @@ from benchmarks.scale import simulated_slurm, stage
 from slurm_bridge import installer
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import formats
-from slurm_bridge.server import assembly, main
+from slurm_bridge.server import main
 from slurm_bridge.server.state import monitor
 
 _TLS = pathlib.Path("bridge-tls")
@@ -148,7 +148,7 @@ class Site:
         options.state, options.poll_seconds = pathlib.Path("bridge"), monitor.TICK_SECONDS
         async with main.serving(options, self._slurm) as service:
             service.configurator.apply = _accept_configuration
-            await assembly.activate(service, options.state)
+            await service.activate()
 
 
 async def _accept_configuration(request):

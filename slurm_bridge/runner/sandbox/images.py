@@ -83,19 +83,14 @@ def _cached(entry: str, oldest: float) -> Image | None:
 
 
 def _pull(spec: shapes.Container, entry: str, temporary: str) -> Image:
-    reference, cache, work, began = (
-        spec["image"],
-        os.path.dirname(entry),
-        f"{entry}.new",
-        time.time(),
-    )
+    reference, began = spec["image"], time.time()
+    cache, work = os.path.dirname(entry), f"{entry}.new"
     scratch.remove(work)
     os.mkdir(work)
     try:
         draft = f"{work}/image.sif"
-        _download(
-            spec, draft, {"APPTAINER_CACHEDIR": f"{cache}/layers", "APPTAINER_TMPDIR": temporary}
-        )
+        folders = {"APPTAINER_CACHEDIR": f"{cache}/layers", "APPTAINER_TMPDIR": temporary}
+        _download(spec, draft, folders)
         digest, config = _digest(draft), _config(reference, draft)
         # Named for its content, as replacing a file would take it from jobs on other nodes.
         path = f"{cache}/{digest}.sif"

@@ -17,7 +17,7 @@ from collections.abc import Collection
 from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
-from slurm_bridge.server.configuration import accounting, daemons, drop_ins, site_list
+from slurm_bridge.server.configuration import accounting, daemons, drop_ins
 from slurm_bridge.server.configuration.topology import Topology
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.slurm import processes
@@ -81,6 +81,8 @@ class Configurator:
         self._trial = folder / ".sluice-trial"
         # Beside the queue, for a controller that takes it over.
         self._partitions = state / "partitions.json"
+        # Tells job_submit.lua which sites the nodes are in.
+        self._sites = folder / "sluice-sites"
         self._monitor = monitor
         self._topology = Topology(folder)
         self._active = active
@@ -124,10 +126,10 @@ class Configurator:
     async def place_nodes(self, changed: bool, lost_features: Collection[str]) -> None:
         """`changed` says that the monitor's view of them is out of date."""
         cluster = self._monitor.cluster
-        sites = site_list.render(cluster.nodes, lost_features)
-        if cluster.known and sites != site_list.read(self._folder):
+        sites = _site_list(cluster, lost_features)
+        if cluster.known and sites != (self._sites.read_text() if self._sites.exists() else ""):
             await self._require_local()
-            site_list.write(self._folder, sites)
+            durable.write(self._sites, sites, 0o644)
         if self._topology.wanted and not cluster.error:
             await self._require_local()
             if changed:
@@ -162,8 +164,8 @@ class Configurator:
             raise Outage("Another controller still holds the state folder; stop that machine")
         if not good.files:
             return
-        same_controllers = new.controllers == good.controllers
-        if same_controllers and not self._trial.exists() and not await daemons.slurmctld_runs():
+        should_run = new.controllers == good.controllers and not self._trial.exists()
+        if should_run and not await daemons.is_active("slurmctld"):
             raise Outage("slurmctld is stopped, so its configuration stays as it is")
         if removed := set(good.values("PartitionName")) - set(new.values("PartitionName")):
             # Slurm would end them.
@@ -186,9 +188,8 @@ class Configurator:
             raise
         durable.write(self._good, json.dumps({"version": 1, **dataclasses.asdict(new)}))
         if new.is_primary:
-            durable.write(
-                self._partitions, json.dumps({"version": 1, "lines": new.partition_lines})
-            )
+            record = {"version": 1, "lines": new.partition_lines}
+            durable.write(self._partitions, json.dumps(record))
         self._trial.unlink()
 
     async def _activate(self, new: Configuration, old: Configuration) -> None:
@@ -207,7 +208,7 @@ class Configurator:
             await self._switch_accounting(good, bad)
             if not good.files:
                 await daemons.stop("slurmctld")
-            elif not await daemons.slurmctld_runs():
+            elif not await daemons.is_active("slurmctld"):
                 await daemons.restart("slurmctld")
 
     async def _switch_accounting(self, new: Configuration, old: Configuration) -> None:
@@ -228,6 +229,13 @@ class Configurator:
         for name in old.files.keys() - new.files.keys():
             (self._folder / name).unlink(missing_ok=True)
         self._topology.write(self._monitor.cluster.nodes)
+
+
+def _site_list(cluster: pb.Cluster, lost: Collection[str]) -> str:
+    """A site that is only kept for queued jobs is not offered to new ones."""
+    features = {name for node in cluster.nodes for name in node.features}
+    sites = sorted(filter(wellknown.names_a_site, features))
+    return "".join(f"{name}\n" for name in sites if name not in lost)
 
 
 def _state_in(line: str) -> str:

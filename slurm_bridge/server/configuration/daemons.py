@@ -25,10 +25,6 @@ def complaints(text: str) -> str:
     return "; ".join(list(dict.fromkeys(found))[-4:])[:1000]
 
 
-async def slurmctld_runs() -> bool:
-    return await _is_active("slurmctld")
-
-
 async def slurmdbd_is_starting() -> bool:
     state = await processes.run("systemctl", "show", "--property=SubState", "--value", "slurmdbd")
     under_way = state.output.strip() in ("start-pre", "start", "running")
@@ -82,7 +78,7 @@ async def prepare_accounting(*, local_database: bool) -> None:
         raise Refusal(f"Accounting could not be set up: {done.errors[-500:]}")
 
 
-async def _is_active(unit: str) -> bool:
+async def is_active(unit: str) -> bool:
     return (await processes.run("systemctl", "is-active", "--quiet", unit)).code == 0
 
 
@@ -103,7 +99,7 @@ async def listens(unit: str) -> bool:
 async def _comes_up(unit: str) -> bool:
     deadline = time.monotonic() + _START_SECONDS
     while not await listens(unit):
-        if not await _is_active(unit) or time.monotonic() > deadline:
+        if not await is_active(unit) or time.monotonic() > deadline:
             return False
         await asyncio.sleep(0.1)
     return True

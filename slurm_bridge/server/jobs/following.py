@@ -63,9 +63,8 @@ class Follower:
         self._discount_silence(asked)
         for record in self._records.live():
             if record.cluster in silent:
-                self._records.apply(
-                    record, lifecycle.Described(record.state, silent[record.cluster])
-                )
+                reason = silent[record.cluster]
+                self._records.apply(record, lifecycle.Described(record.state, reason))
             elif not record.before_job and record.alive_at <= asked:
                 job = queue.job_of(record)
                 by_account[record.account].append((record, job))
@@ -88,9 +87,8 @@ class Follower:
         """Read a runner's journal now, if the datagram is really from that runner."""
         uid, _, token = datagram.partition(b" ")
         record = self._records.by_uid.get(uid.decode(errors="replace"))
-        if record is None or not hmac.compare_digest(token, record.token.encode()):
-            return
-        await self._look_at(record)
+        if record and hmac.compare_digest(token, record.token.encode()):
+            await self._look_at(record)
 
     async def listen_without_doorbell(self) -> None:
         """Reads the journals that are likely to change, for a small share of the time."""
@@ -108,9 +106,8 @@ class Follower:
         if record.report == before:
             return
         # The pod's end now waits for Slurm's word.
-        if (outcome := record.reported("outcome", str)) == "Stopped" or (
-            outcome and record.cancel_at
-        ):
+        outcome = record.reported("outcome", str)
+        if outcome == "Stopped" or (outcome and record.cancel_at):
             self._monitor.hurry()
         # Any name that Slurm knows will do, until the next list of jobs has the last word.
         node = "" if record.node else record.reported("node", str)

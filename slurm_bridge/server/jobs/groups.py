@@ -58,13 +58,10 @@ class Groups:
                         self._records.apply(record, lifecycle.Withdrawn())
             staged = [item for item in known if item.stage is Stage.STAGED]
             self._pauses.require_none()
-            try:
-                if not request.HasField("gang"):
-                    await self._submit_arrays(staged, request)
-                elif len(staged) == len(uids):
-                    await self._submit_gang(staged, request)
-            except checks.BadOption as error:
-                raise Refusal(str(error)) from None
+            if not request.HasField("gang"):
+                await self._submit_arrays(staged, request)
+            elif len(staged) == len(uids):
+                await self._submit_gang(staged, request)
             return known
 
     async def submit_gang_again(self, record: Record) -> bool:

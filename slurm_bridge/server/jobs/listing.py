@@ -16,12 +16,9 @@ _OURS = re.compile(f"({ledger.POD}|{ledger.ARRAY}|{ledger.GANG})[-0-9a-f]{{8,}}"
 
 def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList:
     pods = {(record.account, record.job_name) for record in records}
+    found = [job for job in jobs if (job.user, job.name) not in pods]
     # A deleted pod's job stays in Slurm's list for a while.
-    found = [
-        j
-        for j in jobs
-        if (j.user, j.name) not in pods and not (j.ended and _OURS.fullmatch(j.name))
-    ]
+    found = [job for job in found if not (job.ended and _OURS.fullmatch(job.name))]
     found.sort(key=lambda job: (job.ended, job.state == "PENDING", len(job.id), job.id))
     return pb.JobList(jobs=map(_message, found[:MAX_JOBS]))
 

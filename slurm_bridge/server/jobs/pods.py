@@ -307,12 +307,8 @@ def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
         "cpus-per-task": str(request.cpus) if request.cpus else "",
         "mem": f"{request.memory_mib}M" if request.memory_mib else "",
     }
-    try:
-        options = checks.complete(usual, dict(sorted(request.options.items())))
-    except checks.BadOption as error:
-        raise Refusal(str(error)) from None
     return {
-        **options,
+        **checks.complete(usual, dict(sorted(request.options.items()))),
         # Unlike the comment, the name reaches accounting on every site.
         "job-name": record.job_name,
         "chdir": record.folder,

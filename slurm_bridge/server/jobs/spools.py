@@ -10,7 +10,7 @@ import os
 import pathlib
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from slurm_bridge.protocol import wellknown
@@ -85,6 +85,22 @@ class Spools:
         batches = (folders[n : n + BATCH] for n in range(0, len(folders), BATCH))
         found = [text for batch in batches for text in await self.call(account, operation, batch)]
         return {pod.uid: text for pod, text in zip(pods, found)}
+
+    async def usage(self, records: Iterable[Record]) -> dict[str, bytes]:
+        """What the runners have measured, by uid. A spool that cannot be read is left out."""
+        by_account, found = collections.defaultdict(list), {}
+        for record in records:
+            if record.report and not record.ended:
+                by_account[record.account].append(record)
+
+        async def read(name: str) -> None:
+            with contextlib.suppress(Refusal, Outage):
+                account = accounts.look_up(name)
+                texts = await self.each(account, spool_worker.usages, by_account[name])
+                found.update({uid: text.encode() for uid, text in texts.items() if text})
+
+        await asyncio.gather(*map(read, by_account))
+        return found
 
     async def any_started(self, pods: Sequence[Record]) -> bool:
         return any(await self.have(pods, formats.STARTED))

@@ -80,9 +80,8 @@ class Recovery:
     def _is_suspicious(self) -> bool:
         """From the monitor's view, so that a cluster at rest is asked nothing more."""
         now = time.time()
-        if self._unsettled or any(
-            node.reason.startswith(node_plans.DUPLICATE) for node in self._monitor.cluster.nodes
-        ):
+        reasons = (node.reason for node in self._monitor.cluster.nodes)
+        if self._unsettled or any(text.startswith(node_plans.DUPLICATE) for text in reasons):
             return True
         # The slurmd of such a job may have started again meanwhile.
         return now - self._looked > _LOOK_SECONDS and any(

@@ -66,9 +66,8 @@ def _record(state: pathlib.Path) -> dict[str, Any]:
 
 
 def _skip_ids(path: pathlib.Path) -> None:
-    with os.fdopen(
-        os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_SYNC), "r+b", buffering=0
-    ) as file:
+    descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_SYNC)
+    with os.fdopen(descriptor, "r+b", buffering=0) as file:
         head = file.read(_HEAD.size)
         if len(head) < _HEAD.size or not head.startswith(_MARK):
             print(f"{path} has an unknown format, so job ids may be used twice.", file=sys.stderr)

@@ -164,15 +164,9 @@ class Ledger:
         self._folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def load(self) -> dict[str, Record]:
-        return self._load("*.json")
-
-    def load_retired(self) -> dict[str, Record]:
-        return self._load("*.retired")
-
-    def _load(self, pattern: str) -> dict[str, Record]:
+    def load(self, *, retired: bool = False) -> dict[str, Record]:
         records = {}
-        for path in self._folder.glob(pattern):
+        for path in self._folder.glob("*.retired" if retired else "*.json"):
             fields = json.loads(path.read_text())
             if fields.pop("version") != VERSION:
                 raise SystemExit(f"{path} is from a newer Sluice. Upgrade Sluice again.")

@@ -34,7 +34,7 @@ class Records:
     def load(self) -> None:
         self.by_uid.update(self._ledger.load())
         ended = [record for record in self.by_uid.values() if record.ended]
-        for record in (*self._ledger.load_retired().values(), *ended):
+        for record in (*self._ledger.load(retired=True).values(), *ended):
             self.unconfirmed[record.uid] = record, time.monotonic()
 
     def live(self) -> list[Record]:

@@ -87,9 +87,9 @@ class Commands(Slurm):
         try:
             env = _FORMATS | self._where
             result = await processes.run("sacct", *options, *fields, env=env, timeout=10)
-            return (
-                {} if result.code else parsed(lambda: parsing.recorded_states(result.output, ids))
-            )
+            if result.code:
+                return {}
+            return parsed(lambda: parsing.recorded_states(result.output, ids))
         except Outage:
             return {}
 

@@ -23,7 +23,10 @@ _MAX_DEPTH = 8
 def find(settings: Mapping[str, str]) -> str:
     """In words. It is empty only where there is surely nothing."""
     try:
-        return _wrapper() or _plugin(settings)
+        for name in _CALLS:
+            if not _is_slurms_own(name):
+                return f"the site wraps {name}"
+        return _plugin(settings)
     except OSError as error:
         return f"{error.filename} cannot be checked for the site's rules"
 
@@ -32,10 +35,6 @@ def is_wrapped(command: str) -> bool:
     with contextlib.suppress(OSError):
         return not _is_slurms_own(command)
     return False
-
-
-def _wrapper() -> str:
-    return next((f"the site wraps {name}" for name in _CALLS if not _is_slurms_own(name)), "")
 
 
 def _is_slurms_own(command: str) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from slurm_bridge.slurm.errors import Refusal
 from slurm_bridge.slurm.sbatch import table, values
 
 # In a mapping of options, an empty value stands for an option with no argument.
 Options = dict[str, str]
 
 
-class BadOption(ValueError):
+class BadOption(Refusal, ValueError):
     """The message names the cause and the remedy."""
 
 
