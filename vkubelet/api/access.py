@@ -4,35 +4,25 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from sluice.core.kube.client import Client
 from sluice.core.kube.reviews import Reviewer
 from sluice.core.resources.kinds import Json
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
-class Guard:
-    def __init__(self, api: Client) -> None:
-        self._reviewer = Reviewer(api)
-
-    async def require(
-        self, request: web.Request, node: str, subresources: Sequence[str], verb: str = ""
-    ) -> None:
-        """The caller needs one of the Node's subresources. No name means every Node's."""
-        caller = _from_certificate(request) or await self._reviewer.bearer(request)
-        verb = verb or _VERBS.get(request.method, "get")
-        for name in subresources:
-            attributes = {
-                "verb": verb,
-                "version": "v1",
-                "resource": "nodes",
-                "subresource": name,
-                "name": node,
-            }
-            if await self._reviewer.allows(caller, {"resourceAttributes": attributes}):
-                return
-        what = f"verb={verb}, resource=nodes, subresource(s)=[{' '.join(subresources)}]"
-        raise web.HTTPForbidden(text=f"Forbidden (user={caller['user']}, {what})")
+async def require(
+    reviewer: Reviewer, request: web.Request, node: str, subresources: Sequence[str], verb: str = ""
+) -> None:
+    """The caller needs one of the Node's subresources. No name means every Node's."""
+    caller = _from_certificate(request) or await reviewer.bearer(request)
+    verb = verb or _VERBS.get(request.method, "get")
+    target = {"verb": verb, "version": "v1", "resource": "nodes", "name": node}
+    for name in subresources:
+        attributes = {**target, "subresource": name}
+        if await reviewer.allows(caller, {"resourceAttributes": attributes}):
+            return
+    what = f"verb={verb}, resource=nodes, subresource(s)=[{' '.join(subresources)}]"
+    raise web.HTTPForbidden(text=f"Forbidden (user={caller['user']}, {what})")
 
 
 def _from_certificate(request: web.Request) -> Json | None:

@@ -2,15 +2,14 @@
 
 import asyncio
 import dataclasses
-import functools
 from contextlib import AbstractAsyncContextManager
 
 from aiohttp import web
 
 from sluice.core.kube.client import Client
+from sluice.core.kube.reviews import Reviewer
 from sluice.core.resources.kinds import Json, Key
-from vkubelet.api import logs, metrics
-from vkubelet.api.access import Guard
+from vkubelet.api import access, logs, metrics
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.streaming import commands, forwarding
 from vkubelet.api.tunnels import Channel, Tunnels
@@ -26,7 +25,7 @@ _MAX_URL_BYTES = 1 << 20
 class KubeletApi:
     def __init__(self, api: Client, placements: Placements) -> None:
         self._placements = placements
-        self._guard = Guard(api)
+        self._reviewer = Reviewer(api)
         self._meters = metrics.Meters(placements)
         self._tunnels = Tunnels()
 
@@ -97,15 +96,14 @@ class KubeletApi:
 
     async def _node(self, request: web.Request, *subresources: str) -> str:
         node = request.match_info.get("node", "")
-        await self._guard.require(request, node, subresources)
+        await access.require(self._reviewer, request, node, subresources)
         return node
 
     async def _admit(self, request: web.Request, verb: str) -> tuple[Json, Link]:
         key = Key(request.match_info["namespace"], request.match_info["pod"])
         found = self._placements.find(key)
-        await self._guard.require(
-            request, found[1]["metadata"]["name"] if found else "", ["proxy"], verb
-        )
+        node = found[1]["metadata"]["name"] if found else ""
+        await access.require(self._reviewer, request, node, ["proxy"], verb)
         if found is None:
             raise web.HTTPNotFound(text=f"Pod {key} is not on a virtual Node.")
         pod, _, bridge = found
@@ -116,4 +114,5 @@ class KubeletApi:
 
     def _open(self, pod: Json, link: Link, session: Json) -> AbstractAsyncContextManager[Channel]:
         uid = pod["metadata"]["uid"]
-        return self._tunnels.to(uid, functools.partial(link.tunnel, uid)).open(session)
+        tunnel = self._tunnels.to(uid, lambda outgoing: link.client.connect(uid, outgoing))
+        return tunnel.open(session)

@@ -5,7 +5,6 @@ import contextlib
 import os
 import pathlib
 import re
-import subprocess
 
 from sluice.core.errors import SluiceError
 from sluice.core.remote import logins
@@ -60,7 +59,7 @@ def _settings(destination: str, config: pathlib.Path | None) -> Settings:
         raise SluiceError(f"{destination[:100]!r} is not a destination. Give [USER@]HOST[:PORT].")
     options = {"-F": config, "-l": found["user"], "-p": found["port"]}
     words = [str(word) for option in options.items() if option[1] for word in option]
-    done = _run("ssh", "-G", *words, "--", found["host"].strip("[]"))
+    done = logins.run_openssh("ssh", "-G", *words, "--", found["host"].strip("[]"))
     if done.returncode:
         raise SluiceError(f"ssh cannot read its configuration: {done.stderr.strip()[-400:]}")
     settings = collections.defaultdict(list)
@@ -106,17 +105,3 @@ def _known_keys(settings: Settings, name: str) -> tuple[str, ...]:
     readable = [file for file in files if file.is_file() and os.access(file, os.R_OK)]
     texts = [file.read_text("utf-8-sig", errors="replace") for file in readable]
     return tuple(logins.known_keys(name, "\n".join(texts)))
-
-
-def _run(*argv: str) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=30,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SluiceError(f"Cannot run {argv[0]}: {error}. Install OpenSSH's client.") from None

@@ -51,16 +51,15 @@ def access(site: Site, key: Key) -> Json:
         }
         for n, hop in enumerate(site.hops)
     ]
-    fields = {"python": site.facts["python"], "requestsPerMinute": site.requests_per_minute}
+    fields = {
+        "hops": hops,
+        "keySecretRef": {"name": f"{key.name}-ssh"},
+        "backend": site.backend,
+        "python": site.facts["python"],
+        "requestsPerMinute": site.requests_per_minute,
+    }
     try:
-        return SshAccess.model_validate(
-            {
-                "hops": hops,
-                "keySecretRef": {"name": f"{key.name}-ssh"},
-                "backend": site.backend,
-                **fields,
-            }
-        ).to_json()
+        return SshAccess.model_validate(fields).to_json()
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise SluiceError(
@@ -142,8 +141,8 @@ async def _save_keys(api: Client, key: Key, site: Site, bridge: Json | None) -> 
         "labels": {names.BRIDGE_LABEL: key.name},
     }
     if bridge:
-        owner = {"apiVersion": SlurmBridge.KIND.api_version, "kind": SlurmBridge.KIND.name}
-        metadata["ownerReferences"] = [owner | {"name": key.name, "uid": bridge["metadata"]["uid"]}]
+        owner = SlurmBridge.KIND.reference(key.name, bridge["metadata"]["uid"])
+        metadata["ownerReferences"] = [owner]
     data = {
         f"key-{n}": base64.b64encode(hop.private_keys[0].encode()).decode()
         for n, hop in enumerate(site.hops)

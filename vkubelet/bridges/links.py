@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
@@ -25,7 +25,7 @@ class Link:
         self,
         key: Key,
         owner: str,
-        on_cluster: Callable[["Link"], None],
+        on_cluster: Callable[[Key], None],
         on_pod: Callable[["Link", pb.Pod], None],
     ) -> None:
         self.key = key
@@ -72,9 +72,6 @@ class Link:
         if grace_seconds < self._cancelled.get(uid, 2**32):
             await self.client.cancel(uid, grace_seconds)
             self._cancelled[uid] = grace_seconds
-
-    def tunnel(self, uid: str, outgoing: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-        return self.client.connect(uid, outgoing)
 
     def connect(self, routes: Sequence[Route]) -> None:
         if self.routes != routes:
@@ -131,10 +128,10 @@ class Link:
                 self.cluster, self._gpu_types = update.cluster, {}
             else:
                 self.cluster.error = update.cluster.error
-            self._on_cluster(self)
+            self._on_cluster(self.key)
 
     def _lost(self, failure: str) -> None:
         if (self.connected, self._failure) != (False, failure):
             log.warning("SlurmBridge %s: %s", self.key, failure)
             self.connected, self._failure = False, failure
-            self._on_cluster(self)
+            self._on_cluster(self.key)

@@ -112,13 +112,10 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
                 return self._links[bridge.key]
             raise
         if bridge.key not in self._links:
-            self._links[bridge.key] = Link(bridge.key, self._owner, self._changed, self._on_pod)
+            self._links[bridge.key] = Link(bridge.key, self._owner, self.queue.add, self._on_pod)
         link = self._links[bridge.key]
         link.connect(found)
         return link
-
-    def _changed(self, link: Link) -> None:
-        self.queue.add(link.key)
 
 
 async def _wind_down(link: Link) -> None:

@@ -16,17 +16,11 @@ def fill(page: str) -> str:
 
 
 def _usable() -> str:
-    allowed = {table.Access.STANDARD: "Yes", table.Access.GUARDED: "No"}
-    rows = (
-        (
-            f"`{item.name}`",
-            item.letter and f"`-{item.letter}`",
-            item.form.advice,
-            allowed[item.access],
-        )
-        for item in table.OPTIONS.values()
-        if not item.objection
-    )
+    allowed, rows = {table.Access.STANDARD: "Yes", table.Access.GUARDED: "No"}, []
+    for item in table.OPTIONS.values():
+        if not item.objection:
+            short = item.letter and f"`-{item.letter}`"
+            rows.append((f"`{item.name}`", short, item.form.advice, allowed[item.access]))
     return _table(("Option", "Short", "Value", "In `standard`"), rows)
 
 
@@ -45,13 +39,8 @@ def _slinky() -> str:
         fate = "Ignored" if other_bridges.is_needless(name) else "Refused"
         form = other_bridges.SLINKY_FORMS.get(suffix, option.form)
         advice = "false, or anything else" if suffix == "exclusive" else form.advice
-        rows.append(
-            (
-                f"`{suffix}`",
-                f"`--{name}`",
-                f"{fate}: {option.objection}" if option.objection else advice,
-            )
-        )
+        value = f"{fate}: {option.objection}" if option.objection else advice
+        rows.append((f"`{suffix}`", f"`--{name}`", value))
     return _table(("Annotation", "Option", "Value"), rows)
 
 

@@ -127,8 +127,8 @@ class NodeWriter:
             )
 
     async def _renew(self, node: Json) -> None:
-        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
+        name = node["metadata"]["name"]
+        owner = kinds.NODE.reference(name, node["metadata"]["uid"])
         lease = {
             "metadata": {"name": name, "namespace": "kube-node-lease", "ownerReferences": [owner]},
             "spec": {

@@ -21,11 +21,8 @@ def report(pod: Json, workload: shapes.Workload) -> Report | None:
         for container in _first_to_start(workload["containers"]):
             if container["error"] is None:
                 return None
-            name, reason, message = (
-                container["name"],
-                container["error"][0],
-                container["error"][1][:1000],
-            )
+            reason, text = container["error"]
+            name, message = container["name"], text[:1000]
             waiting = Detail(reason=reason, message=message)
             found.containers[name] = Container(state={"waiting": waiting})
             found.events.append(

@@ -40,24 +40,16 @@ class MirrorReconciler:
             listed = await self._placements.link(key).client.list_jobs()
             wanted = [manifest(key, bridge["spec"]["mirror"]["namespace"], j) for j in listed.jobs]
             # A pod on a Node that does not exist would only be collected again.
-            await self._sync(
-                key,
-                [p for p in wanted if self._placements.nodes.get(Key("", p["spec"]["nodeName"]))],
-            )
+            nodes = self._placements.nodes
+            await self._sync(key, [p for p in wanted if nodes.get(Key("", p["spec"]["nodeName"]))])
         except (Waiting, BridgeError):
             pass  # The mirrors stay as they are, and the SlurmBridge tells of the outage.
         except ApiError as error:
             if error.status not in (403, 404, 422):
                 raise
             message = f"Cannot mirror jobs: {error}. Check spec.mirror.namespace and its policies."
-            await events.post(
-                self._api,
-                SlurmBridge.KIND,
-                bridge["metadata"],
-                "MirrorRefused",
-                message,
-                warning=True,
-            )
+            kind, metadata = SlurmBridge.KIND, bridge["metadata"]
+            await events.post(self._api, kind, metadata, "MirrorRefused", message, warning=True)
             return _REFUSED_SECONDS
         return _PERIOD_SECONDS
 
@@ -139,14 +131,13 @@ def _status(listed: pb.ListedJob) -> Json:
     where = f" on {listed.nodes}" if listed.nodes else ""
     ending = "Succeeded" if job.state == "COMPLETED" else "Failed"
     phase = ending if job.ended else "Pending" if job.state == "PENDING" else "Running"
+    has_started = job.starts_at and phase != "Pending"
     return {
         "phase": phase,
         # kubectl shows this as the status.
         "reason": reason,
         "message": f"Slurm job {job.id} of {listed.user} is {job.state}{why}{where}.",
-        "startTime": clock.format_time(job.starts_at)
-        if job.starts_at and phase != "Pending"
-        else None,
+        "startTime": clock.format_time(job.starts_at) if has_started else None,
     }
 
 

@@ -102,10 +102,8 @@ class Publisher:
         uid = pod["metadata"]["uid"]
         for event in told:
             backlog, suffix = self._backlog(pod), _suffix(uid, event)
-            if (
-                backlog.counts.get(suffix) != event.count
-                and len(backlog.unsent) < _REMEMBERED_EVENTS
-            ):
+            is_news = backlog.counts.get(suffix) != event.count
+            if is_news and len(backlog.unsent) < _REMEMBERED_EVENTS:
                 backlog.unsent[suffix] = json.dumps(vars(event))
                 self._queue.add(uid)
 
@@ -175,7 +173,6 @@ def _describe(pod: Json, suffix: str, event: Event) -> Json:
     for group in ("initContainers", "containers", "ephemeralContainers"):
         if any(item["name"] == event.container for item in pod["spec"].get(group, [])):
             body["involvedObject"]["fieldPath"] = f"spec.{group}{{{event.container}}}"
-    times = (
-        dict.fromkeys(("firstTimestamp", "lastTimestamp"), event.last_at) if event.last_at else {}
-    )
-    return body | times | {"count": event.count}
+    if event.last_at:
+        body["firstTimestamp"] = body["lastTimestamp"] = event.last_at
+    return body | {"count": event.count}

@@ -114,17 +114,11 @@ class Sources:
 
     async def _request_token(self, pod: Json, audience: str, seconds: int) -> Token:
         metadata, account = pod["metadata"], pod["spec"].get("serviceAccountName", "default")
-        holder = {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "name": metadata["name"],
-            "uid": metadata["uid"],
-        }
-        asked = {"audiences": [audience] if audience else [], "expirationSeconds": seconds}
+        holder = kinds.POD.reference(metadata["name"], metadata["uid"])
+        audiences = [audience] if audience else []
+        spec = {"audiences": audiences, "expirationSeconds": seconds, "boundObjectRef": holder}
         path = kinds.SERVICE_ACCOUNT.path(metadata["namespace"], account, "token")
-        granted = await self._api.request(
-            "POST", path, {"spec": asked | {"boundObjectRef": holder}}
-        )
+        granted = await self._api.request("POST", path, {"spec": spec})
         lifetime = clock.parse_time(granted["status"]["expirationTimestamp"]) - time.time()
         delay = max(renewal_delay(lifetime), _TOKEN_RETRY_SECONDS)
         return Token(granted["status"]["token"], time.time() + delay)

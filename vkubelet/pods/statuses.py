@@ -89,10 +89,8 @@ def _readiness(pod: Json, found: dict[str, list[Json]], phase: str) -> list[Json
     if phase in ENDED_PHASES:
         reason = "PodCompleted" if phase == "Succeeded" else "PodFailed"
     elif left := container_statuses.unready(pod, found):
-        reason, message = (
-            "ContainersNotReady",
-            f"containers with unready status: [{' '.join(left)}]",
-        )
+        reason = "ContainersNotReady"
+        message = f"containers with unready status: [{' '.join(left)}]"
     containers = condition("ContainersReady", not reason, reason, message)
     if not reason and (closed := _closed_gates(pod)):
         reason, message = "ReadinessGatesNotReady", ", ".join(closed)

@@ -75,9 +75,8 @@ def unsupported_fields(pod: Json) -> Iterator[str]:
 def in_container(pod: Json, container: Json, group: str) -> Iterator[str]:
     place = f"spec.{group}[{container['name']}]"
     sidecar = group == "initContainers" and container.get("restartPolicy") == "Always"
-    yield from _others(
-        container, _CONTAINER_FIELDS | ({"restartPolicy"} if sidecar else set()), place
-    )
+    supported = _CONTAINER_FIELDS | {"restartPolicy"} if sidecar else _CONTAINER_FIELDS
+    yield from _others(container, supported, place)
     yield from _in_security(container, place)
     yield from _in_resources(container, place)
     yield from _others(

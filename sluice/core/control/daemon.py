@@ -56,9 +56,8 @@ async def _serve(
         elected.set_result(None)
         await (election.keep(api) if election else loop.create_future())
 
-    async with contextlib.AsyncExitStack() as stack:
-        # Connections of its own, so that a renewal never queues behind the work.
-        api = await stack.enter_async_context(Client(credentials))
+    # Connections of its own, so that a renewal never queues behind the work.
+    async with Client(credentials) as api, contextlib.AsyncExitStack() as stack:
         if settings.health:
             port = ports.health(settings.health, lambda: election is None or election.heard)
             await stack.enter_async_context(port)

@@ -67,14 +67,12 @@ def tls(folder: pathlib.Path | None, hosts: Sequence[str]) -> ssl.SSLContext:
     return _from_folder(folder) if folder else _self_signed(hosts)
 
 
-@contextlib.asynccontextmanager
-async def _serve(
+def _serve(
     address: Address, routes: list[web.RouteDef], context: ssl.SSLContext | None
-) -> AsyncIterator[None]:
+) -> contextlib.AbstractAsyncContextManager[None]:
     app = web.Application()
     app.add_routes(routes)
-    async with serving(web.AppRunner(app, access_log=None, shutdown_timeout=0.1), address, context):
-        yield
+    return serving(web.AppRunner(app, access_log=None, shutdown_timeout=0.1), address, context)
 
 
 @contextlib.asynccontextmanager

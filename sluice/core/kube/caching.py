@@ -36,10 +36,8 @@ class Cache(Generic[T]):
     def put(self, body: Json) -> bool:
         """Return whether that has changed an item."""
         key, metadata = Key.of(body), body["metadata"]
-        old, new = (
-            self._editions.get(key),
-            _Edition(metadata["uid"], int(metadata["resourceVersion"])),
-        )
+        old = self._editions.get(key)
+        new = _Edition(metadata["uid"], int(metadata["resourceVersion"]))
         if new.uid in self._deleted or (old and old.version >= new.version):
             return False
         item = self.digest(body)

@@ -91,10 +91,8 @@ class Given(Credentials):
         if not _POD_AUTHORITY.is_file():
             raise SluiceError(f"Mount the ConfigMap kube-root-ca.crt at {_POD_AUTHORITY.parent}.")
         host = os.environ["KUBERNETES_SERVICE_HOST"]
-        host, port = (
-            f"[{host}]" if ":" in host else host,
-            os.getenv("KUBERNETES_SERVICE_PORT") or 443,
-        )
+        host = f"[{host}]" if ":" in host else host
+        port = os.getenv("KUBERNETES_SERVICE_PORT") or 443
         return cls(f"https://{host}:{port}", str(_POD_AUTHORITY))
 
     def authorization(self) -> str | None:

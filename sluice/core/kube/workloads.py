@@ -42,10 +42,8 @@ def _inline_only(kubeconfig: Json) -> Json:
             for item in kubeconfig[section]
         ]
 
-    users, clusters = (
-        keep("users", "user", _USER_FIELDS),
-        keep("clusters", "cluster", _CLUSTER_FIELDS),
-    )
+    users = keep("users", "user", _USER_FIELDS)
+    clusters = keep("clusters", "cluster", _CLUSTER_FIELDS)
     return {**kubeconfig, "users": users, "clusters": clusters}
 
 

@@ -86,19 +86,16 @@ def fingerprint(key: str) -> str:
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
+def run_openssh(*argv: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(argv, input=stdin, capture_output=True, errors="replace", timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SluiceError(f"Cannot run {argv[0]}: {error}. Install OpenSSH's client.") from None
+
+
 def known_keys(name: str, known_hosts: str) -> list[str]:
     """A host's keys in the text of a known_hosts file, whose names may be hashed or patterns."""
-    try:
-        found = subprocess.run(
-            ["ssh-keygen", "-F", name, "-f", "/dev/stdin"],
-            input=known_hosts,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=30,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SluiceError(f"Cannot run ssh-keygen: {error}. Install OpenSSH's client.") from None
+    found = run_openssh("ssh-keygen", "-F", name, "-f", "/dev/stdin", stdin=known_hosts)
     rows = [line.split() for line in found.stdout.splitlines() if line[:1] not in "#@"]
     return [" ".join(row[1:3]) for row in rows if len(row) > 2]
 

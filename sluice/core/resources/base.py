@@ -30,6 +30,11 @@ def rules(*checks: tuple[str, str]) -> Json:
     return {"x-kubernetes-validations": [{"rule": rule, "message": text} for rule, text in checks]}
 
 
+def checked_by(*checks: tuple[str, str]) -> pydantic.ConfigDict:
+    """The same for a whole model, as its `model_config`. pydantic adds the inherited settings."""
+    return {"json_schema_extra": rules(*checks)}
+
+
 def keyed_by(field: str) -> Json:
     return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [field]}
 
@@ -142,16 +147,13 @@ class Object(Model):
 
     def owner(self, kind: Kind) -> Key | None:
         for reference in self.metadata.owner_references:
-            if (reference["kind"], reference["apiVersion"].split("/")[0]) == (
-                kind.name,
-                kind.group,
-            ):
+            group = reference["apiVersion"].split("/")[0]
+            if (reference["kind"], group) == (kind.name, kind.group):
                 return self.key.sibling(reference["name"])
         return None
 
     def reference(self, **extra: Any) -> Json:
-        identity = {"name": self.metadata.name, "uid": self.metadata.uid}
-        return {"apiVersion": self.KIND.api_version, "kind": self.KIND.name, **identity, **extra}
+        return self.KIND.reference(self.metadata.name, self.metadata.uid) | extra
 
 
 class Resource(Object):

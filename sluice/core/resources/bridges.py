@@ -11,14 +11,16 @@ from sluice.core.resources.kinds import Kind
 from sluice.core.resources.pods import PodPolicy
 
 # The name becomes a label value and part of each virtual Node's name.
-SHORT_NAME = base.rules(("size(self.metadata.name) <= 50", "use a name of at most 50 characters"))
-_ONE_WAY = base.rules(
+SHORT_NAME = base.checked_by(
+    ("size(self.metadata.name) <= 50", "use a name of at most 50 characters")
+)
+_ONE_WAY = base.checked_by(
     (
         "has(self.ssh) != has(self.endpoints) && has(self.endpoints) == has(self.tlsSecretRef)",
         "give either ssh, or both endpoints and tlsSecretRef",
     )
 )
-_REST_ALONE = base.rules(
+_REST_ALONE = base.checked_by(
     ("(self.name == 'Rest') == has(self.url)", "give a url for Rest, and for no other back end"),
     ("self.name == 'Rest' || !has(self.tokenFile)", "only Rest takes a tokenFile"),
 )
@@ -58,7 +60,7 @@ class SshHop(base.Model):
 
 
 class Backend(base.Model):
-    model_config = {"json_schema_extra": _REST_ALONE}  # noqa: RUF012
+    model_config = _REST_ALONE
 
     name: Literal["Auto", "Commands", "Pyslurm", "Rest"] = "Auto"
     """Auto is pyslurm where it matches Slurm and evades no rule of the site, or else Commands."""
@@ -91,7 +93,7 @@ class Mirror(base.Model):
 
 
 class SlurmBridgeSpec(base.Model):
-    model_config = {"json_schema_extra": _ONE_WAY}  # noqa: RUF012
+    model_config = _ONE_WAY
 
     endpoints: list[base.Endpoint] | None = Field(default=None, min_length=1, max_length=4)
     """Where a bridge that Sluice installed may answer. The first that does is used."""
@@ -130,7 +132,7 @@ class SlurmBridge(base.Resource):
         Column("Nodes", ".status.nodes", "integer"),
         *base.condition_columns("Ready"),
     )
-    model_config = {"json_schema_extra": SHORT_NAME}  # noqa: RUF012
+    model_config = SHORT_NAME
 
     spec: SlurmBridgeSpec
     """The connection and the policy."""

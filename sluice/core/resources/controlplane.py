@@ -87,7 +87,7 @@ class Accounting(base.Model):
     """By default, the controller runs a MariaDB of its own, beside Slurm's state."""
 
 
-_SPEC_RULES = base.rules(
+_SPEC_RULES = base.checked_by(
     ("self.replicas == 1 || has(self.stateDir)", "a backup controller needs a shared stateDir"),
     (
         "self.replicas == 1 || !has(self.accounting) || has(self.accounting.externalDatabase)",
@@ -129,7 +129,7 @@ class SlurmSettings(base.Model):
 
 
 class SlurmControlPlaneSpec(SlurmSettings):
-    model_config = {"json_schema_extra": _SPEC_RULES}  # noqa: RUF012
+    model_config = _SPEC_RULES
 
     replicas: Annotated[int, Field(ge=1, le=2)] = 1
     """How many controller Machines to run. The second is a backup."""
@@ -186,7 +186,7 @@ class SlurmControlPlane(base.Resource):
         Column("Configured", '.status.conditions[?(@.type=="Configured")].status'),
         *base.condition_columns("Available"),
     )
-    model_config = {"json_schema_extra": bridges.SHORT_NAME}  # noqa: RUF012
+    model_config = bridges.SHORT_NAME
 
     spec: SlurmControlPlaneSpec
     """The cluster that is wanted."""

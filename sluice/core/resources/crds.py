@@ -1,7 +1,5 @@
 """Turns the models into CustomResourceDefinitions."""
 
-from typing import Any
-
 import yaml
 
 from sluice.core import names
@@ -129,18 +127,12 @@ def _structural(node: Json, definitions: Json) -> Json:
         if len(options) == 1:
             return _structural(options[0] | node, definitions)
         node["x-kubernetes-int-or-string"] = True
-    result: Json = {}
-    for name, value in node.items():
-        if name != "title" and value is not None:
-            result[name] = _convert(name, value, definitions)
-    return result
-
-
-def _convert(name: str, value: Any, definitions: Json) -> Any:
-    if name == "properties":
-        return {field: _structural(schema, definitions) for field, schema in value.items()}
-    if name in ("items", "additionalProperties"):
-        return _structural(value, definitions)
-    if name == "description":
-        return " ".join(value.split())
-    return value
+    node = {name: value for name, value in node.items() if name != "title" and value is not None}
+    if "properties" in node:
+        fields = node["properties"].items()
+        node["properties"] = {field: _structural(schema, definitions) for field, schema in fields}
+    for name in node.keys() & {"items", "additionalProperties"}:
+        node[name] = _structural(node[name], definitions)
+    if "description" in node:
+        node["description"] = " ".join(node["description"].split())
+    return node

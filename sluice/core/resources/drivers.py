@@ -10,9 +10,7 @@ _ONE = "[has(self.libvirt), has(self.ec2), has(self.openstack)].filter(x, x).siz
 
 
 class Driver(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules((_ONE, "set exactly one of libvirt, ec2 and openstack"))
-    }
+    model_config = base.checked_by((_ONE, "set exactly one of libvirt, ec2 and openstack"))
 
     libvirt: Libvirt | None = None
     """QEMU guests on your own hypervisors."""

@@ -87,14 +87,12 @@ class Profiling(base.Model):
 
 
 class HostSpec(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules(
-            ("has(self.address) || has(self.instance)", "address is required"),
-            ("!has(self.instance) || has(self.site)", "an instance needs a site"),
-            ("!has(self.instance) || !has(self.power)", "an instance is suspended, not switched"),
-            (_SAME_MACHINE, "an instance's site, id and flavor are fixed; make another Host"),
-        )
-    }
+    model_config = base.checked_by(
+        ("has(self.address) || has(self.instance)", "address is required"),
+        ("!has(self.instance) || has(self.site)", "an instance needs a site"),
+        ("!has(self.instance) || !has(self.power)", "an instance is suspended, not switched"),
+        (_SAME_MACHINE, "an instance's site, id and flavor are fixed; make another Host"),
+    )
 
     address: base.Address = Field(default_factory=str, exclude_if=lambda text: not text)
     """Host name or IP address, which the manager and the other hosts can reach. For an instance,

@@ -58,6 +58,9 @@ class Kind:
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
+    def reference(self, name: str, uid: str) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "name": name, "uid": uid}
+
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         scope = ["namespaces", namespace] if namespace and self.namespaced else []
         parts = [urllib.parse.quote(part, safe="") for part in (*scope, self.plural, name) if part]

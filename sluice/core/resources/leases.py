@@ -37,11 +37,9 @@ class WebhookSecret(base.Model):
 
 
 class Webhook(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules(
-            ("has(self.url) || has(self.secretRef)", "give url or secretRef")
-        )
-    }
+    model_config = base.checked_by(
+        ("has(self.url) || has(self.secretRef)", "give url or secretRef")
+    )
 
     url: Annotated[str, Field(pattern=r"^https?://[!-~]+$", max_length=2048)] | None = None
     """Where warnings are posted, as JSON."""
@@ -50,11 +48,9 @@ class Webhook(base.Model):
 
 
 class Lending(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules(
-            ("self.firstUID <= self.lastUID", "firstUID must not be above lastUID")
-        )
-    }
+    model_config = base.checked_by(
+        ("self.firstUID <= self.lastUID", "firstUID must not be above lastUID")
+    )
 
     namespaces: list[Borrower] = Field(
         default_factory=list, max_length=1000, json_schema_extra=base.keyed_by("name")
@@ -91,13 +87,11 @@ def _fixed(field: str, *, optional: bool = False) -> tuple[str, str]:
 
 
 class HostLeaseSpec(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules(
-            *map(_fixed, ("type", "count", "user", "sshKeys")),
-            *(_fixed(field, optional=True) for field in ("flavor", "site")),
-            ("self.type == 'VM' || !has(self.flavor)", "only a VM has a flavor"),
-        )
-    }
+    model_config = base.checked_by(
+        *map(_fixed, ("type", "count", "user", "sshKeys")),
+        *(_fixed(field, optional=True) for field in ("flavor", "site")),
+        ("self.type == 'VM' || !has(self.flavor)", "only a VM has a flavor"),
+    )
 
     type: Literal["VM", "Host"] = "VM"
     """Virtual machines that are made for the lease, or whole Hosts of the pool."""

@@ -69,12 +69,10 @@ class Machines(base.Model):
 
 
 class SiteSpec(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules(
-            ("!has(self.driver) || has(self.machines)", "a driver needs machines to make"),
-            (_SAME_OWNER, "ownerID tags this Site's machines, so it cannot change"),
-        )
-    }
+    model_config = base.checked_by(
+        ("!has(self.driver) || has(self.machines)", "a driver needs machines to make"),
+        (_SAME_OWNER, "ownerID tags this Site's machines, so it cannot change"),
+    )
 
     quota: Quota = Field(default_factory=Quota)
     """The most that Sluice makes here."""

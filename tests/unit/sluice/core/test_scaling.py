@@ -27,7 +27,7 @@ from vkubelet.bridges.links import Link
 
 
 def test_a_partitions_gpu_types_follow_its_nodes():
-    link = Link(Key("default", "hpc"), "us", lambda link: None, None)
+    link = Link(Key("default", "hpc"), "us", lambda key: None, None)
     for type_ in ("a100", "h100"):
         nodes = [pb.Node(name="n1", partitions=["gpu"], gpu_types=[type_])]
         link._absorb(pb.Update(cluster=pb.Cluster(known=True, nodes=nodes)))
