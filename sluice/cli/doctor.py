@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import itertools
-import json
 import logging
 import os
 from collections.abc import Sequence
@@ -55,9 +54,7 @@ def doctor(
     else:
         found = asyncio.run(examine())
     if output is tables.Format.JSON:
-        print(
-            json.dumps({"version": 1, "findings": list(map(dataclasses.asdict, found))}, indent=2)
-        )
+        tables.print_json(version=1, findings=list(map(dataclasses.asdict, found)))
     else:
         _print(found)
     raise typer.Exit(any(item.verdict is Verdict.FAILED for item in found))
@@ -72,9 +69,6 @@ def _print(found: Sequence["Finding"]) -> None:
         if well := {item.subject for item in findings} - {item.subject for item in faults}:
             print(f"{'ok':8} {link:13} {some(well)}")
         for item in faults:
-            print(
-                tables.printable(
-                    f"{item.verdict.upper():8} {link:13} {item.subject}: {item.problem}"
-                )
-            )
+            line = f"{item.verdict.upper():8} {link:13} {item.subject}: {item.problem}"
+            print(tables.printable(line))
             print(tables.printable(f"{'':22} {item.remedy}"))

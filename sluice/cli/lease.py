@@ -1,7 +1,6 @@
 """`sluice lease`."""
 
 import getpass
-import json
 import math
 import pathlib
 import re
@@ -104,7 +103,7 @@ def list_(
             {**item.key._asdict(), "spec": item.spec.to_json(), "status": item.status.to_json()}
             for item in leases
         ]
-        print(json.dumps({"version": 1, "leases": shown}, indent=2))
+        tables.print_json(version=1, leases=shown)
         return
     rows = [["LEASE", "TYPE", "PHASE", "SITE", "UNTIL", "LOGIN", "NOTE"]]
     for lease in leases:

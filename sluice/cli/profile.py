@@ -2,7 +2,6 @@
 
 import asyncio
 import enum
-import json
 import math
 import pathlib
 import textwrap
@@ -134,7 +133,7 @@ async def _of_host(api: "Client", key: Key, request: Request | None) -> Json:
 
 def _show(found: Json, output: tables.Format) -> None:
     if output is tables.Format.JSON:
-        print(json.dumps(found, indent=2))
+        tables.print_json(**found)
         return
     from profiler import labels, values
 

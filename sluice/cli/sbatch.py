@@ -1,7 +1,6 @@
 """`sluice explain` and `sluice convert`."""
 
 import contextlib
-import json
 import pathlib
 import shlex
 import sys
@@ -10,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from sluice.cli import tables
 from sluice.core.errors import SluiceError
 
 File = Annotated[pathlib.Path, typer.Argument(metavar="FILE", help="A file, or - for stdin.")]
@@ -36,7 +36,7 @@ def explain(
     with reading(file, manifests.MAX_BYTES) as data:
         found = explanations.explain(manifests.documents(data), namespace, rules)
     if as_json:
-        print(json.dumps({"version": 1, "workloads": [vars(item) for item in found]}, indent=2))
+        tables.print_json(version=1, workloads=[vars(item) for item in found])
     for item in () if as_json else found:
         _write(f"{item.title}\n")
         width = max((len(shlex.quote(argument)) for argument in item.arguments), default=0)

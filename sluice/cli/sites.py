@@ -1,6 +1,5 @@
 """`sluice sites`."""
 
-import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -38,8 +37,7 @@ def show(views: Sequence["SiteView"], output: tables.Format) -> None:
     total = overview.total(views)
     if output is tables.Format.JSON:
         each = [view.model_dump(by_alias=True) for view in views]
-        whole = {"version": 1, "sites": each, "total": total.model_dump(by_alias=True)}
-        print(json.dumps(whole, indent=2))
+        tables.print_json(version=1, sites=each, total=total.model_dump(by_alias=True))
         return
     rows = [_HEADINGS.split()]
     for view in views:

@@ -4,8 +4,8 @@ import dataclasses
 import enum
 import json
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -35,7 +35,7 @@ def print_hosts(found: Sequence["HostView"], output: Format) -> None:
 
     if output is Format.JSON:
         hosts = [{to_camel(k): v for k, v in dataclasses.asdict(view).items()} for view in found]
-        print(json.dumps({"version": 1, "hosts": hosts}, indent=2))
+        print_json(version=1, hosts=hosts)
         return
     rows = [["HOST", "PHASE", "SIDE", "GROUP", "WORK", "WAITING FOR"]]
     for view in found:
@@ -49,11 +49,21 @@ def print_hosts(found: Sequence["HostView"], output: Format) -> None:
     print_rows(rows)
 
 
+def print_json(**document: Any) -> None:
+    print(json.dumps(document, indent=2))
+
+
 def print_rows(rows: Sequence[Sequence[str]]) -> None:
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("   ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+    print(lined_up([list(map(printable, row)) for row in rows]), flush=True)
+
+
+def lined_up(
+    rows: Sequence[Sequence[str]], gap: str = "   ", align: Callable[[str, int], str] = str.ljust
+) -> str:
+    """The first column is always to the left."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = (gap.join([title.ljust(first), *map(align, cells, others)]) for title, *cells in rows)
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def work(view: "HostView") -> str:

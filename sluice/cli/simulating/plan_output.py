@@ -1,7 +1,6 @@
 """Prints what `sluice plan` finds."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +17,12 @@ _MOST_LISTED = 12
 
 def print_plan(plan: Plan, output: tables.Format) -> None:
     if output is tables.Format.JSON:
-        _print_json(_plain(plan))
+        tables.print_json(version=planning.VERSION, **_plain(plan))
         return
     actions = [action.message for action in plan.decision.actions]
     _section("Proposed now:" if actions else "No move is proposed now.", _abridged(actions))
-    _section("Waiting:", [wait.message for wait in plan.decision.waits], only_if_any=True)
+    if plan.decision.waits:
+        _section("Waiting:", [wait.message for wait in plan.decision.waits])
     heading = [f"Over {duration(plan.horizon_seconds)}", *(o.name for o in plan.outcomes)]
     tables.print_rows([[cell.upper() for cell in heading], *planning.rows(plan.outcomes)])
     print()
@@ -41,7 +41,9 @@ def print_placements(
     if output is tables.Format.JSON:
         courses = {"nothing": _plain(fixed), "balancer": _plain(balanced)}
         expected = "balancer" if acting else "nothing"
-        _print_json({"expected": expected, "placements": courses, "assumptions": assumptions})
+        tables.print_json(
+            version=planning.VERSION, expected=expected, placements=courses, assumptions=assumptions
+        )
         return
     pairs = zip(balanced, fixed, strict=True) if acting else zip(fixed, balanced, strict=True)
     for expected_one, other in pairs:
@@ -78,17 +80,10 @@ def _abridged(items: list[str]) -> list[str]:
     return [*items[:_MOST_LISTED], f"and {more} more"] if more > 1 else items
 
 
-def _section(
-    title: str, lines: Sequence[str], *, only_if_any: bool = False, end: str = "\n"
-) -> None:
-    if lines or not only_if_any:
-        for line in (title, *(f"  {line}" for line in lines)):
-            print(tables.printable(line))
-        print(end=end)
-
-
-def _print_json(document: dict[str, Any]) -> None:
-    print(json.dumps({"version": planning.VERSION, **document}, indent=2))
+def _section(title: str, lines: Sequence[str], *, end: str = "\n") -> None:
+    for line in (title, *(f"  {line}" for line in lines)):
+        print(tables.printable(line))
+    print(end=end)
 
 
 def _plain(value: Any) -> Any:

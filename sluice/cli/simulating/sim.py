@@ -8,6 +8,7 @@ import typer
 
 from sluice.cli import options
 from sluice.cli.simulating import sim_options as o
+from sluice.cli.tables import Format, Output
 
 app = typer.Typer(help="Replay pods and batch jobs on one pool of hosts.", no_args_is_help=True)
 
@@ -36,7 +37,7 @@ def run(
     slurm_group: o.SlurmGroups = None,
     backend: Annotated[Backend, typer.Option(case_sensitive=False)] = Backend.VIRTUAL,
     image: Annotated[str, typer.Option(help="Live pods run its `sleep`.")] = "busybox:1",
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     out: o.Out = None,
     tables: o.Tables = o.TableFormat.CSV,
     report: o.Report = None,
@@ -75,7 +76,7 @@ def compare(
     slurm_nodes: o.SlurmNodes = None,
     set_: o.Set = None,
     workers: o.Workers = None,
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     out: o.Out = None,
     tables: o.Tables = o.TableFormat.CSV,
     report: o.Report = None,
@@ -116,7 +117,7 @@ def sweep(
         pathlib.Path | None,
         typer.Option(help="Run as an Indexed Job of this Pod, whose command is `sluice`."),
     ] = None,
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     out: o.Out = None,
     tables: o.Tables = o.TableFormat.CSV,
     report: o.Report = None,
@@ -167,7 +168,7 @@ def infer(
     seeds: o.Seeds = 20,
     set_: o.Set = None,
     workers: o.Workers = None,
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     report: o.Report = None,
 ) -> None:
     """Run a trained scheduler beside the built-in ones, on seeds that it has not seen."""

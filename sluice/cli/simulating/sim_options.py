@@ -9,11 +9,6 @@ import typer
 MODEL = pathlib.Path("model.safetensors")
 
 
-class Format(enum.StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
 class TableFormat(enum.StrEnum):
     CSV = "csv"
     PARQUET = "parquet"
@@ -56,7 +51,6 @@ Set = Annotated[
 Workers = Annotated[
     int | None, typer.Option(min=1, max=1024, help="Runs at once. By default, one for each core.")
 ]
-Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False)]
 Out = Annotated[pathlib.Path | None, typer.Option(help="A folder for tables and a report.")]
 Tables = Annotated[TableFormat, typer.Option(case_sensitive=False, help="Their format.")]
 Report = Annotated[pathlib.Path | None, typer.Option(help="Write an HTML report to this file.")]

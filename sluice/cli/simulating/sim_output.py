@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from simulator.outputs import tables, wording
 from simulator.results import Result
-from sluice.cli.simulating.sim_options import Format, TableFormat
+from sluice.cli.simulating.sim_options import TableFormat
+from sluice.cli.tables import Format, lined_up
 from sluice.core import extras
 from sluice.core.errors import SluiceError
 
@@ -105,7 +106,4 @@ def _table(variants: Sequence[Mapping[str, Any]]) -> str:
     shown = (row for name, row in figures.items() if narrow or name.endswith(_BRIEF))
     rows = [["", *titles], *([label, *cells] for label, cells in shown)]
     rows = rows if narrow else [list(row) for row in zip(*rows, strict=True)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )
+    return lined_up(rows, gap="  ", align=str.rjust)
