@@ -15,7 +15,7 @@ from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.kinds import Key
 
 if TYPE_CHECKING:
-    from sluice.core.control import daemon
+    from sluice.core.control.ports import Address
 
 
 class LogFormat(enum.StrEnum):
@@ -99,9 +99,8 @@ def manager(
 
     scope = Scope(namespace, watch_filter)
     lease = Key(system_namespace, f"sluice-manager{scope.suffix}") if leader_elect else None
-    settings = _settings(
-        "manager", lease, lease_seconds, health_address, metrics_address, metrics_cert_dir
-    )
+    ports = _ports(health_address, metrics_address)
+    settings = daemon.Settings("manager", lease, lease_seconds, *ports, metrics_cert_dir)
     credentials = Credentials(kubeconfig)
 
     async def work(elected: Awaitable[object]) -> None:
@@ -161,31 +160,18 @@ def vkubelet(
     listener = Listener(address, port, tls_cert_file, tls_private_key_file, cert_dir)
     suffix = Scope("", watch_filter).suffix
     lease = Key(system_namespace, f"sluice-vkubelet{suffix}") if leader_elect else None
-    settings = _settings(
-        "vkubelet", lease, lease_seconds, health_address, metrics_address, metrics_cert_dir
-    )
+    ports = _ports(health_address, metrics_address)
+    settings = daemon.Settings("vkubelet", lease, lease_seconds, *ports, metrics_cert_dir)
     credentials = Credentials(kubeconfig)
     daemon.run(
         credentials, settings, lambda won: main.run(credentials, listener, won, watch_filter)
     )
 
 
-def _settings(
-    component: str,
-    lease: Key | None,
-    seconds: int,
-    health: str,
-    metrics: str,
-    folder: pathlib.Path | None,
-) -> "daemon.Settings":
-    from sluice.core.control import daemon
+def _ports(health: str, metrics: str) -> tuple["Address | None", "Address | None"]:
     from sluice.core.control.ports import Address
 
-    addresses = (
-        Address.parse("--health-address", health),
-        Address.parse("--metrics-address", metrics),
-    )
-    return daemon.Settings(component, lease, seconds, *addresses, folder)
+    return Address.parse("--health-address", health), Address.parse("--metrics-address", metrics)
 
 
 def set_up(log_format: LogFormat, verbose: bool) -> None:

@@ -1,6 +1,5 @@
 """`sluice doctor`."""
 
-import asyncio
 import dataclasses
 import itertools
 import logging
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.cli import options, tables
-from sluice.core import local_lab, shipped
+from sluice.core import shipped
 
 if TYPE_CHECKING:
     from sluice.doctor.findings import Finding
@@ -35,24 +34,14 @@ def doctor(
     # The findings tell of each failure.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-    from sluice.core.kube.client import Client
     from sluice.doctor import examination
     from sluice.doctor.findings import Verdict
 
-    credentials = options.credentials(kubeconfig)
     rbac = shipped.CONFIG / "rbac"
     settings = examination.Settings(namespace, system_namespace, timeout, rbac)
-
-    async def examine() -> list["Finding"]:
-        async with Client(credentials) as api:
-            return await examination.examine(api, settings)
-
-    if local_lab.serves(credentials.server):
-        # The lab's hosts can be reached only from its own network.
-        credentials.server = local_lab.SERVER
-        found = local_lab.run_inside(lambda: asyncio.run(examine()))
-    else:
-        found = asyncio.run(examine())
+    found = options.with_api(
+        kubeconfig, lambda api: examination.examine(api, settings), reach_hosts=True
+    )
     if output is tables.Format.JSON:
         tables.print_json(version=1, findings=list(map(dataclasses.asdict, found)))
     else:

@@ -130,11 +130,7 @@ def renew(
     from sluice.leases import requests
 
     end, key = parse_end(duration, until, time.time()), _key(namespace, name)
-
-    async def run(api: "Client") -> None:
-        _print_logins(await requests.renew(api, key, end, timeout, _tell))
-
-    _run(kubeconfig, run)
+    _print_logins(_run(kubeconfig, lambda api: requests.renew(api, key, end, timeout, _tell)))
 
 
 @app.command()
@@ -147,10 +143,8 @@ def wake(
     """Resume VMs that a rule has suspended, and print how to log in."""
     from sluice.leases import requests
 
-    async def run(api: "Client") -> None:
-        _print_logins(await requests.wake(api, _key(namespace, name), timeout, _tell))
-
-    _run(kubeconfig, run)
+    key = _key(namespace, name)
+    _print_logins(_run(kubeconfig, lambda api: requests.wake(api, key, timeout, _tell)))
 
 
 @app.command()
@@ -222,9 +216,11 @@ def _key(namespace: str, name: str) -> Key:
     return Key(checked_name(namespace), checked_name(name))
 
 
-def _run(kubeconfig: pathlib.Path | None, action: Callable[["Client"], Awaitable[None]]) -> None:
+def _run(
+    kubeconfig: pathlib.Path | None, action: Callable[["Client"], Awaitable[options.T]]
+) -> options.T:
     try:
-        options.with_api(kubeconfig, action)
+        return options.with_api(kubeconfig, action)
     except KeyboardInterrupt:
         print("\nThe request stands. `sluice lease list` shows how far it is.", file=sys.stderr)
         raise typer.Exit(130) from None

@@ -60,6 +60,7 @@ def with_api(
             return await action(api)
 
     if reach_hosts and local_lab.serves(identity.server):
+        # The lab's hosts can be reached only from its own network.
         identity.server = local_lab.SERVER
         return local_lab.run_inside(lambda: asyncio.run(run()))
     return asyncio.run(run())

@@ -48,7 +48,7 @@ def run(
     from sluice.cli.simulating import sim_work as work
 
     flags = o.Flags(files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_)
-    steerers = work.steerers(o.Balancing([balancer] if balancer else None, rules, slurm_group))
+    steerers = work.steerers([balancer] if balancer else None, rules, slurm_group)
     with work.settings(flags, kubeconfig, namespace) as settings:
         cluster = work.Cluster(backend, kubeconfig, namespace, image)
         to = work.Destinations(output, out, tables, report)
@@ -91,7 +91,7 @@ def compare(
         raise typer.BadParameter("Say what to compare, with --policy or --balancer.")
     names = [name.strip() for name in ",".join(policy or ()).split(",")]
     axes = {"scheduler_type": names} if policy else {}
-    steerers = work.steerers(o.Balancing(balancer, rules, slurm_group))
+    steerers = work.steerers(balancer, rules, slurm_group)
     with work.settings(flags, kubeconfig, namespace) as settings:
         to = work.Destinations(output, out, tables, report)
         work.study(settings, axes, seeds, workers, to, balancers=steerers)
@@ -131,14 +131,8 @@ def sweep(
     with work.settings(flags, kubeconfig, namespace) as settings:
         axes = work.assignments("--vary", vary, several=True)
         to = work.Destinations(output, out, tables, report)
-        work.study(
-            settings,
-            axes,
-            seeds,
-            workers,
-            to,
-            work.Job(pod, kubeconfig, namespace) if pod else None,
-        )
+        job = work.Job(pod, kubeconfig, namespace) if pod else None
+        work.study(settings, axes, seeds, workers, to, job)
 
 
 @app.command()

@@ -63,12 +63,6 @@ SlurmGroups = Annotated[
 ]
 
 
-class Balancing(NamedTuple):
-    balancers: list[pathlib.Path] | None
-    rules: pathlib.Path | None
-    slurm_groups: list[str] | None
-
-
 class Flags(NamedTuple):
     files: list[pathlib.Path] | None
     trace: list[str] | None

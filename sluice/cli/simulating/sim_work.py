@@ -83,14 +83,16 @@ def settings(
         yield found
 
 
-def steerers(flags: sim_options.Balancing) -> Mapping[str, studies.Steerer]:
-    if not flags.balancers:
-        if flags.rules or flags.slurm_groups:
+def steerers(
+    balancers: list[pathlib.Path] | None, rules: pathlib.Path | None, slurm_groups: list[str] | None
+) -> Mapping[str, studies.Steerer]:
+    if not balancers:
+        if rules or slurm_groups:
             raise SluiceError("--rules and --slurm-group are for a Balancer. Pass --balancer FILE.")
         return {}
     from sluice.cli.simulating import balancing
 
-    return balancing.steerers(flags.balancers, flags.rules, flags.slurm_groups or [])
+    return balancing.steerers(balancers, rules, slurm_groups or [])
 
 
 def run(
@@ -157,14 +159,10 @@ def _on_a_cluster(scenario: simulation.Scenario, settings: Settings, cluster: Cl
         raise SluiceError("On this back end kube-scheduler places pods. Pass --policy default.")
     _clean_up_on_sigterm()
     if cluster.backend == _LIVE:
-        credentials, speedup = (
-            options.credentials(cluster.kubeconfig),
-            settings["simulation_speedup"],
-        )
+        credentials = options.credentials(cluster.kubeconfig)
+        speedup = settings["simulation_speedup"] or 1.0
         with progress("Running on the cluster") as show:
-            return live.run(
-                scenario, credentials, cluster.namespace, cluster.image, speedup or 1.0, show
-            )
+            return live.run(scenario, credentials, cluster.namespace, cluster.image, speedup, show)
     with contextlib.ExitStack() as stack:
         kubeconfig = cluster.kubeconfig or stack.enter_context(scratch.control_plane()).kubeconfig
         show = stack.enter_context(progress("Asking kube-scheduler"))
