@@ -12,6 +12,7 @@ from sluice.cli import (
     daemons,
     dashboard,
     doctor,
+    lab,
     lease,
     pool,
     profile,
@@ -23,7 +24,6 @@ from sluice.cli import (
     ssh,
 )
 from sluice.cli.hosts import commands as host
-from sluice.cli.lab import commands as lab
 from sluice.cli.simulating import plan, sim
 from sluice.core.errors import SluiceError
 

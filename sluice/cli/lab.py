@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli.lab import sites, vms
 from sluice.core import local_lab
+from sluice.core.errors import SluiceError
 from sluice.lab import layout
 
 app = typer.Typer(help="A local lab of real parts. Needs root.", no_args_is_help=True)
@@ -126,5 +126,44 @@ def reimage(
     print(lab.reimage(host, stock=stock))
 
 
-app.command()(sites.sites)
-app.command()(vms.vms)
+@app.command()
+def sites(
+    far: Annotated[int, typer.Option(min=1, help="How many free hosts go to the far site.")] = 2,
+    cut: Annotated[bool, typer.Option("--cut", help="Cut the link between the sites.")] = False,
+    restore: Annotated[bool, typer.Option("--restore", help="Restore the link.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Make the lab one site again.")] = False,
+) -> None:
+    """Split the running lab into the sites `near` and `far`, with WireGuard between them."""
+    from sluice.lab import lab, sites
+
+    if cut + restore + undo > 1:
+        raise SluiceError("Give only one of --cut, --restore and --undo.")
+    lab.require_up()
+    if undo:
+        sites.undo()
+        print("The lab has one site.")
+    elif cut or restore:
+        sites.set_link(up=restore)
+        print(f"The link is {'up' if restore else 'cut'}.")
+    else:
+        sites.split(far)
+        print(
+            f"Site {sites.FAR} has {', '.join(sites.far_hosts())}, and site {sites.NEAR} the rest. "
+            "To watch the link:\n"
+            f"  ip netns exec {sites.router(sites.NEAR)} tcpdump -ni {sites.LINK}"
+        )
+
+
+@app.command()
+def vms(
+    remove: Annotated[bool, typer.Option("--remove", help="Take them away again.")] = False,
+) -> None:
+    """Give the lab hypervisors, and a Site that makes virtual machines on them."""
+    from sluice.lab import vms
+
+    if remove:
+        vms.remove()
+        print("The hypervisors are gone.")
+    else:
+        vms.add()
+        print(f"The Site `{vms.SITE}` is ready. Try `sluice lab kubectl get sites`.")

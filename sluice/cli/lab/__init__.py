@@ -1,1 +1,0 @@
-"""The `sluice lab` commands."""
