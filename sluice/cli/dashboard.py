@@ -30,13 +30,12 @@ def dashboard(
     daemons.set_up(log_format, verbose=False)
     from sluice.core.control.ports import Address
     from sluice.dashboard import server
-    from sluice.dashboard.settings import Network, Settings
+    from sluice.dashboard.settings import Settings
 
     if (listen := Address.parse("--address", address)) is None:
         raise SluiceError("--address needs a port, as in 127.0.0.1:8780.")
     in_pod = Given.in_pod() if bearer and kubeconfig is None else None
     credentials = in_pod or options.credentials(kubeconfig)
-    in_lab = local_lab.serves(credentials.server)
     settings = Settings(
         credentials=credentials,
         address=listen,
@@ -47,7 +46,7 @@ def dashboard(
         names=tuple(map(_host_name, name or ())),
         certificates=cert_dir,
         health=Address.parse("--health-address", health_address),
-        network=Network(local_lab.NETWORK, local_lab.SERVER) if in_lab else None,
+        in_lab=local_lab.serves(credentials.server),
     )
     server.run(settings, lambda line: print(line, flush=True))
 

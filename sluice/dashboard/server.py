@@ -57,7 +57,7 @@ async def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     signing_in = (sign_in.BearerDoor if settings.bearer else sign_in.LinkDoor)(settings, announce)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(signing_in.aclose)
-        workers = await stack.enter_async_context(contextlib.aclosing(Workers(settings.network)))
+        workers = await stack.enter_async_context(contextlib.aclosing(Workers(settings.in_lab)))
         runner = web.AppRunner(
             _application(settings, signing_in, workers),
             access_log=None,

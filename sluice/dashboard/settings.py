@@ -3,18 +3,9 @@
 import dataclasses
 import ipaddress
 import pathlib
-from typing import NamedTuple
 
 from sluice.core.control.ports import Address
 from sluice.core.kube.credentials import Credentials
-
-
-class Network(NamedTuple):
-    """A network namespace from which the bridges can be reached, as the lab has."""
-
-    path: pathlib.Path
-    server: str
-    """The API server, as seen from there."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +23,8 @@ class Settings:
     """What browsers call the server, besides loopback's names."""
     certificates: pathlib.Path | None = None
     health: Address | None = None
-    network: Network | None = None
+    in_lab: bool = False
+    """The bridges can then be reached only from the lab's network."""
 
     @property
     def on_loopback(self) -> bool:

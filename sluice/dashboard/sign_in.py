@@ -9,7 +9,6 @@ import re
 import secrets
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 from aiohttp import web
 
@@ -23,18 +22,6 @@ MAX_VISITORS, MAX_TOKENS_EACH, MAX_TRIES_A_MINUTE = 64, 8, 30
 VERIFY_SECONDS, LINGER_SECONDS = 30, 600
 
 
-class SignIn(Protocol):
-    async def exchange(self, request: web.Request) -> str:
-        """The secret for all later requests."""
-
-    async def admit(self, request: web.Request) -> Visitor: ...
-
-    async def run(self) -> None:
-        """Until it is cancelled."""
-
-    async def aclose(self) -> None: ...
-
-
 class LinkDoor:
     """Whoever opens the printed link acts as the person who started the dashboard."""
 
@@ -45,6 +32,7 @@ class LinkDoor:
         self._sessions = collections.deque[bytes](maxlen=MAX_VISITORS)
 
     async def exchange(self, request: web.Request) -> str:
+        """The secret for all later requests."""
         if _digest(_token(request)) != self._link:
             raise Refusal(401, "That link has been used. Open the last one that was printed.")
         secret = secrets.token_urlsafe(32)
@@ -58,6 +46,7 @@ class LinkDoor:
         return self._visitor
 
     async def run(self) -> None:
+        """Until it is cancelled."""
         await self._visitor.verify()
         self._visitor.watch()
         self._print_link(f"The dashboard acts as {self._visitor.name}. Open, once:")
@@ -156,6 +145,9 @@ class BearerDoor:
     async def _dismiss(self, key: bytes) -> None:
         if visitor := self._visitors.pop(key, None):
             await asyncio.shield(visitor.close())
+
+
+SignIn = LinkDoor | BearerDoor
 
 
 def _token(request: web.Request) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from capi_provider.members import Member
 from sluice.core.errors import SluiceError
+from sluice.core.resources import bodies
 from sluice.core.resources.balancers import Balancer
 from sluice.core.resources.controlplane import SlurmControlPlane
 from sluice.core.resources.hosts import Host
@@ -23,7 +23,7 @@ def cluster(body: Json) -> Json:
         "side": jobs.SLURM if plane == SlurmControlPlane.KIND.name else jobs.KUBERNETES,
         "phase": body.get("status", {}).get("phase", "Pending"),
         "paused": bool(body.get("spec", {}).get("paused")),
-        "available": Member(body).is_true("Available"),
+        "available": bodies.is_true(body, "Available"),
         "note": _unmet(body, "Available"),
     }
 
@@ -110,5 +110,5 @@ def _lending(site: Site, hosts: Sequence[Host]) -> Json:
 
 
 def _unmet(body: Json, type_: str) -> str:
-    found = Member(body).condition(type_)
+    found = bodies.condition(body, type_)
     return "" if found.get("status") == "True" else found.get("message") or found.get("reason", "")

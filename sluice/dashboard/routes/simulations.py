@@ -1,7 +1,6 @@
 """Compares policies on a workload that is picked or uploaded."""
 
 import asyncio
-import contextlib
 import pathlib
 import tempfile
 
@@ -26,14 +25,14 @@ async def choices(call: Call) -> Json:
 async def compare(call: Call) -> Json:
     """The question is in the query, and an upload is the body."""
     question = parsed(tasks.Question, call.request.query.get("question", ""))
-    async with call.workers.turn(call.visitor.name), contextlib.AsyncExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        task = tasks.Comparison(
-            question=question, examples=call.settings.workloads, folder=pathlib.Path(folder)
-        )
-        if question.workload == tasks.UPLOAD:
-            await _receive(call.request, task.trace)
-        return await call.workers.run(task, call.api.credentials, call.settings.namespace)
+    async with call.workers.turn(call.visitor.name):
+        with tempfile.TemporaryDirectory() as folder:
+            task = tasks.Comparison(
+                question=question, examples=call.settings.workloads, folder=pathlib.Path(folder)
+            )
+            if question.workload == tasks.UPLOAD:
+                await _receive(call.request, task.trace)
+            return await call.workers.run(task, call.api.credentials, call.settings.namespace)
 
 
 async def _receive(request: web.Request, path: pathlib.Path) -> None:

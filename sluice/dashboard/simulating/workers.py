@@ -10,12 +10,11 @@ import tempfile
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from sluice.core import extras
+from sluice.core import extras, local_lab
 from sluice.core.errors import SluiceError
 from sluice.core.kube.credentials import Credentials, Given
 from sluice.core.resources.kinds import Json
 from sluice.dashboard.guards import Refusal
-from sluice.dashboard.settings import Network
 from sluice.dashboard.simulating import tasks
 
 AT_ONCE, LONGEST_SECONDS, MAX_MEMORY_GIB = 2, 60, 2
@@ -39,8 +38,8 @@ class _Worker(NamedTuple):
 
 
 class Workers:
-    def __init__(self, network: Network | None) -> None:
-        self._network = network
+    def __init__(self, in_lab: bool) -> None:
+        self._in_lab = in_lab
         self._turns: dict[str, asyncio.Event] = {}
         self._spare: _Worker | None = None
         self._starting = asyncio.Lock()
@@ -74,7 +73,7 @@ class Workers:
         self, task: tasks.Comparison | tasks.Prediction, credentials: Credentials, namespace: str
     ) -> Json:
         identity = Given.of(credentials)
-        identity.server = self._network.server if self._network else identity.server
+        identity.server = local_lab.SERVER if self._in_lab else identity.server
         order = tasks.Order(task=task, credentials=identity, namespace=namespace)
         await self.warm()
         worker, self._spare = self._spare, None
@@ -104,7 +103,7 @@ class Workers:
             await spare.end()
 
     async def _start(self) -> _Worker:
-        words = [str(MAX_MEMORY_GIB), *([str(self._network.path)] if self._network else [])]
+        words = [str(MAX_MEMORY_GIB), *([str(local_lab.NETWORK)] if self._in_lab else [])]
         with contextlib.ExitStack() as unless_started:
             folder = tempfile.mkdtemp(prefix="sluice-simulation-")
             unless_started.callback(shutil.rmtree, folder)

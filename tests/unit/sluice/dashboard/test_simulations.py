@@ -90,7 +90,7 @@ async def test_each_visitor_has_one_turn_and_all_have_two(monkeypatch):
         async with pool.turn(name):
             return name
 
-    pool = workers.Workers(None)
+    pool = workers.Workers(in_lab=False)
     async with pool.turn("ann"):
         next_question = asyncio.create_task(take("ann"))
         await asyncio.sleep(0)
