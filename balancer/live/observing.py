@@ -14,7 +14,7 @@ from balancer.live.workers import Workers
 from balancer.model import Side, Snapshot, Wait
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client
-from sluice.core.resources.balancers import Balancer, BalancerSpec
+from sluice.core.resources.balancers import Balancer, BalancerSpec, GroupTerms
 from sluice.core.resources.kinds import Key
 from sluice.moves import reconciler
 
@@ -56,9 +56,8 @@ async def look(api: Client, balancer: Balancer) -> Observation:
 
 
 def feed_of(api: Client, live_group: LiveGroup) -> feeds.Feed:
-    return (feeds.SlurmFeed if live_group.side is Side.SLURM else feeds.KubernetesFeed)(
-        api, live_group.cluster
-    )
+    feed = feeds.SlurmFeed if live_group.side is Side.SLURM else feeds.KubernetesFeed
+    return feed(api, live_group.cluster)
 
 
 def observe(
@@ -120,6 +119,13 @@ def policy_of(spec: BalancerSpec) -> model.Policy:
     return model.Policy(*timers, spec.budget.at_once, spec.budget.per_hour, spec.give_back_seconds)
 
 
+def group_of(
+    terms: GroupTerms, side: Side, offers: Mapping[str, model.Size], unfilled: int = 0
+) -> model.Group:
+    bounds = terms.min, terms.max
+    return model.Group(terms.name, side, offers, *bounds, terms.priority, terms.spare, unfilled)
+
+
 def _group(live_group: LiveGroup, seen: SideState, inventory: Inventory) -> model.Group:
     coming = sum(
         host.key.name not in live_group.machines
@@ -127,21 +133,10 @@ def _group(live_group: LiveGroup, seen: SideState, inventory: Inventory) -> mode
         for host in inventory.hosts
         if host.spec.move and host.spec.move.to == live_group.name
     )
-    unfilled = max(
-        0, live_group.deployment["spec"].get("replicas", 0) - len(live_group.machines) - coming
-    )
-    terms = live_group.terms
+    replicas = live_group.deployment["spec"].get("replicas", 0)
+    unfilled = max(0, replicas - len(live_group.machines) - coming)
     offers = seen.offers.get(live_group.name, {})
-    return model.Group(
-        live_group.name,
-        live_group.side,
-        offers,
-        terms.min,
-        terms.max,
-        terms.priority,
-        terms.spare,
-        unfilled,
-    )
+    return group_of(live_group.terms, live_group.side, offers, unfilled)
 
 
 def _passed_over(seen: SideState) -> list[Wait]:
@@ -149,9 +144,8 @@ def _passed_over(seen: SideState) -> list[Wait]:
     if homeless := sum(not work.where for work in seen.waiting):
         causes["labels, features or a partition that no group offers"] = homeless
     listed = "; ".join(f"{count} for {cause}" for cause, count in sorted(causes.most_common(8)))
-    return [Wait("NotDemand", f"No Host would start some work that waits: {listed}.")] * bool(
-        causes
-    )
+    wait = Wait("NotDemand", f"No Host would start some work that waits: {listed}.")
+    return [wait] if causes else []
 
 
 def _is_zone(name: str) -> bool:

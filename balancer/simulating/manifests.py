@@ -47,9 +47,8 @@ def read(data: bytes) -> Manifest:
     try:
         spec = _Spec.model_validate(found[0].get("spec", {}))
     except pydantic.ValidationError as error:
-        raise SluiceError(
-            f"spec.{outlines.describe(error)} See kubectl explain balancer."
-        ) from None
+        problem = outlines.describe(error)
+        raise SluiceError(f"spec.{problem} See kubectl explain balancer.") from None
     (name, count), *_ = collections.Counter(group.name for group in spec.groups).most_common()
     if count > 1:
         raise SluiceError(f"Group {name} is there twice. Remove one.")
@@ -79,14 +78,7 @@ def imposed(spec: BalancerSpec, snapshot: Snapshot) -> Snapshot:
     for terms in spec.groups:
         if terms.name not in known:
             raise SluiceError(f"The snapshot has no group {terms.name}. It has {', '.join(known)}.")
-        groups.append(
-            dataclasses.replace(
-                known[terms.name],
-                minimum=terms.min,
-                maximum=terms.max,
-                priority=terms.priority,
-                spare=terms.spare,
-            )
-        )
+        group = known[terms.name]
+        groups.append(observing.group_of(terms, group.side, group.offers, group.unfilled))
     policy = observing.policy_of(spec)
     return dataclasses.replace(snapshot, groups=groups, policy=policy, time_zone=spec.time_zone)

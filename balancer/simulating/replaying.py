@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import simulator as sim
 from balancer.live import observing
-from balancer.model import Group, Host, Side, Size, Snapshot, State, Where, Work
+from balancer.model import Host, Side, Size, Snapshot, State, Where, Work
 from balancer.rules import facts
 from balancer.simulating.stages import SIDES, Stage
 from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU
@@ -21,16 +21,8 @@ def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side])
     """Every group accepts every node, and at first each side's first group has that side's."""
     nodes = scenario.nodes
     groups = [
-        Group(
-            g.name,
-            sides[g.name],
-            _offers(scenario, sides[g.name]),
-            g.min,
-            g.max,
-            g.priority,
-            g.spare,
-        )
-        for g in spec.groups
+        observing.group_of(terms, sides[terms.name], _offers(scenario, sides[terms.name]))
+        for terms in spec.groups
     ]
     firsts = {SIDES[group.side]: group.name for group in reversed(groups)}
     now = scenario.workload.origin

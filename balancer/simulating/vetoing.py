@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable, Iterable
 
 import simulator as sim
-from balancer import siting
+from balancer import serving, siting
 from balancer.model import Action, Decision, Snapshot, Wait
 from balancer.simulating import staging
 
@@ -65,6 +65,5 @@ class Veto:
 
 
 def _no_gain(names: list[str]) -> Wait:
-    more = f" and {len(names) - 1} more" if len(names) > 1 else ""
     cause = "no Host moves, as a simulation shows that no work would start sooner for it"
-    return Wait("NoGain", f"For {names[0]}{more}: {cause}.")
+    return Wait("NoGain", f"For {serving.summary(names)}: {cause}.")
