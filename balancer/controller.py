@@ -135,10 +135,8 @@ class BalancerReconciler(Reconciler[Balancer]):
     async def _observe(self, balancer: Balancer, session: _Session) -> observing.Observation:
         namespace = balancer.key.namespace
         if time.monotonic() - session.kubeadm[0] > _TEMPLATE_SECONDS:
-            session.kubeadm = (
-                time.monotonic(),
-                await inventory.kubeadm_templates(self.api, namespace),
-            )
+            asked_at = time.monotonic()
+            session.kubeadm = asked_at, await inventory.kubeadm_templates(self.api, namespace)
         found = Inventory.cached(self.runtime, namespace, session.kubeadm[1], session.inventory)
         session.inventory = found
         # In a large pool these steps take long enough to hold up the other controllers.
@@ -148,14 +146,9 @@ class BalancerReconciler(Reconciler[Balancer]):
         live_groups, faults = await asyncio.to_thread(found.live_groups, balancer)
         self._connect(balancer.key, session, live_groups)
         sources = {cluster: feed for cluster, (feed, _) in session.feeds.items()}
+        shunned = session.orders.shunned()
         return await asyncio.to_thread(
-            observing.observe,
-            balancer,
-            found,
-            live_groups,
-            faults,
-            sources,
-            session.orders.shunned(),
+            observing.observe, balancer, found, live_groups, faults, sources, shunned
         )
 
     def _connect(self, key: Key, session: _Session, live_groups: Sequence[LiveGroup]) -> None:
@@ -164,10 +157,8 @@ class BalancerReconciler(Reconciler[Balancer]):
             session.feeds.pop(cluster)[1].cancel()
         for cluster in wanted.keys() - session.feeds.keys():
             feed = observing.feed_of(self.api, wanted[cluster])
-            session.feeds[cluster] = (
-                feed,
-                asyncio.create_task(feed.run(lambda: self.queue.add(key))),
-            )
+            task = asyncio.create_task(feed.run(lambda: self.queue.add(key)))
+            session.feeds[cluster] = feed, task
 
     async def _decide(self, balancer: Balancer, session: _Session, snapshot: Snapshot) -> Decision:
         if snapshot.standstill:

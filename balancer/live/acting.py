@@ -2,14 +2,10 @@
 
 import secrets
 
-from balancer.live.vacancies import Vacancy
 from balancer.model import Action, Verb
-from capi_provider.hosts import ordering
-from sluice.core import names
 from sluice.core.kube.client import Client
-from sluice.core.resources.balancers import Balancer
 from sluice.core.resources.hosts import Host, Move
-from sluice.core.resources.kinds import Json, Key
+from sluice.core.resources.kinds import Json
 
 
 async def carry_out(api: Client, action: Action, host: Host, balancer: str) -> None:
@@ -26,14 +22,6 @@ async def carry_out(api: Client, action: Action, host: Host, balancer: str) -> N
         await api.patch(Host.KIND, host.key, {"metadata": version, "spec": change})
 
 
-async def order(api: Client, action: Action, vacancy: Vacancy, balancer: Balancer, id_: str) -> str:
-    """Return the new Host's name. One write makes it with its move, so no crash can part them."""
-    body = ordering.new_host(vacancy.site, vacancy.flavor, id_)
-    body["metadata"]["labels"][names.MADE_BY_LABEL] = balancer.key.name
-    body["spec"]["move"] = _move(action, balancer.key.name)
-    return Key.of(await api.create(Host.KIND, body)).name
-
-
 def _change(action: Action, host: Host, balancer: str) -> Json:
     if action.verb is Verb.CANCEL:
         return {"move": None}
@@ -41,8 +29,8 @@ def _change(action: Action, host: Host, balancer: str) -> Json:
         return host.wish(online=action.verb in (Verb.POWER_ON, Verb.RESUME))
     if action.verb is Verb.MIGRATE:
         return {"instance": {"hypervisor": action.to}}
-    return {"move": _move(action, balancer)}
+    return {"move": move_for(action, balancer)}
 
 
-def _move(action: Action, balancer: str) -> Json:
+def move_for(action: Action, balancer: str) -> Json:
     return Move(id=secrets.token_hex(6), to=action.to, by=balancer, evict=action.evicts).to_json()

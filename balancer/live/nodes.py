@@ -69,17 +69,10 @@ def whole(host: Host) -> Size:
 
 def pattern(live_group: LiveGroup, members: Sequence[Node]) -> tuple[dict[str, str], list[Json]]:
     """The labels and taints that a group declares for its Nodes, or that all of them have."""
-    template, notes = (
-        live_group.deployment["spec"]["template"],
-        live_group.deployment["metadata"].get("annotations", {}),
-    )
-    join = (
-        live_group.bootstrap.get("spec", {})
-        .get("template", {})
-        .get("spec", {})
-        .get("joinConfiguration", {})
-    )
-    registration = join.get("nodeRegistration", {})
+    template = live_group.deployment["spec"]["template"]
+    notes = live_group.deployment["metadata"].get("annotations", {})
+    config = live_group.bootstrap.get("spec", {}).get("template", {}).get("spec", {})
+    registration = config.get("joinConfiguration", {}).get("nodeRegistration", {})
     flags = {item["name"]: item["value"] for item in registration.get("kubeletExtraArgs", [])}
     stated = template.get("metadata", {}).get("labels", {})
     labels = {key: value for key, value in stated.items() if _COPIED.match(key)}

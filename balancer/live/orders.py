@@ -8,6 +8,7 @@ from balancer.live import acting
 from balancer.live.vacancies import Vacancy
 from balancer.model import Action
 from capi_provider.hosts import ordering
+from sluice.core import names
 from sluice.core.kube.client import ApiError, Client, Conflict
 from sluice.core.resources.balancers import Balancer
 from sluice.core.resources.hosts import Host
@@ -41,12 +42,15 @@ class Orders:
         if site in self.shunned():
             return None
         id_ = self._unanswered.setdefault(site, secrets.token_hex(4))
+        # One write makes the Host with its move, so no crash can part them.
+        host = ordering.new_host(vacancy.site, vacancy.flavor, id_)
+        host["metadata"]["labels"][names.MADE_BY_LABEL] = balancer.key.name
+        host["spec"]["move"] = acting.move_for(action, balancer.key.name)
         try:
-            name = await acting.order(api, action, vacancy, balancer, id_)
+            name = Key.of(await api.create(Host.KIND, host)).name
         except Conflict:
             # The first order did arrive. Reading its Host is what lets the next decision see it.
-            key = Key.of(ordering.new_host(vacancy.site, vacancy.flavor, id_))
-            if body := await api.find(Host.KIND, key):
+            if body := await api.find(Host.KIND, Key.of(host)):
                 api.on_write(Host.KIND, body)
             del self._unanswered[site]
             raise

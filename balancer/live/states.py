@@ -51,7 +51,7 @@ def of(
         free_at=use.free_at,
         moved_at=_created(holder) if holder else -math.inf,
         # This is also what calls off a move that cannot go on.
-        fixed=_is_marked(host)
+        fixed=host.fixed
         or bool(holder and not group)
         or (state is State.DRAINING and _is_endless(host, holder)),
         anchored=use.anchored,
@@ -65,11 +65,7 @@ def of(
 
 def is_withheld(host: Host) -> bool:
     """An admin has asked that it be left alone."""
-    return _is_marked(host) or host.held or host.status.is_true("Paused")
-
-
-def _is_marked(host: Host) -> bool:
-    return host.fixed
+    return host.fixed or host.held or host.status.is_true("Paused")
 
 
 def _state(

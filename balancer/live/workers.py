@@ -24,7 +24,6 @@ class Workers:
         overheads: dict[str, Size],
     ) -> None:
         """`overheads` remembers, by group, how much of a Host is not for ordinary pods."""
-        self._seats = live_groups
         self._pods: dict[str, list[Pod]] = collections.defaultdict(list)
         for pod in every_pod:
             self._pods[pod.node].append(pod)

@@ -1,7 +1,7 @@
 """The work that a manifest would put in the queues."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from balancer.live import batch, pods
 from balancer.live.observing import Observation
@@ -106,7 +106,9 @@ def _pod(workload: manifests.Workload, now: float) -> pods.Pod:
     spec.pop("nodeName", None)
     for field in ("containers", "initContainers"):
         spec[field] = list(map(_with_requests, spec.get(field, [])))
-    if deadlines := list(_deadlines([spec, *(owner["spec"] for owner in workload.owners)])):
+    specs = [spec, *(owner["spec"] for owner in workload.owners)]
+    deadlines = [item["activeDeadlineSeconds"] for item in specs if "activeDeadlineSeconds" in item]
+    if deadlines:
         spec["activeDeadlineSeconds"] = min(deadlines)
     metadata = workload.pod["metadata"] | {"name": "-", "creationTimestamp": clock.format_time(now)}
     pod = pods.digest({"metadata": metadata, "spec": spec, "status": _UNSCHEDULABLE})
@@ -118,10 +120,6 @@ def _with_requests(container: Json) -> Json:
     resources = container.get("resources", {})
     requests = resources.get("limits", {}) | resources.get("requests", {})
     return container | {"resources": {"requests": requests}}
-
-
-def _deadlines(specs: list[Json]) -> Iterator[int]:
-    return (spec["activeDeadlineSeconds"] for spec in specs if "activeDeadlineSeconds" in spec)
 
 
 def _pod_work(pod: pods.Pod, pool: Observation | Snapshot, node: str | None) -> Work:

@@ -29,12 +29,10 @@ async def look(api: Client, namespace: str, wanted: str | BalancerSpec | None = 
     By default it is the namespace's only one, or else one with the defaults over every group.
     """
     notes, real = [], None
-    if not isinstance(wanted, BalancerSpec):
-        real = await _find(api, namespace, wanted)
-    if real:
-        spec = real.spec.model_copy(update={"rules": real.status.accepted_rules})
-    elif isinstance(wanted, BalancerSpec):
+    if isinstance(wanted, BalancerSpec):
         spec = wanted
+    elif real := await _find(api, namespace, wanted):
+        spec = real.spec.model_copy(update={"rules": real.status.accepted_rules})
     else:
         spec = await over_every_group(api, namespace)
         notes.append("There is no Balancer. One with the defaults and no bounds is imagined.")

@@ -169,19 +169,16 @@ def rows(outcomes: Sequence[Outcome], stopped: str = "Pods evicted") -> Iterator
     def row(title: str, cell: Callable[[Outcome], str]) -> list[str]:
         return [title, *map(cell, outcomes)]
 
+    def wait(queue: Queue, seconds: float) -> str:
+        return ">" * bool(queue.not_started) + duration(seconds)
+
     for side, noun in (("slurm", "Jobs"), ("kubernetes", "Pods")):
         queues: list[Queue] = [getattr(outcome, side) for outcome in outcomes]
-        yield [
-            f"{noun} that start",
-            *(f"{q.waiting - q.not_started} of {q.waiting}" for q in queues),
-        ]
+        started = (f"{q.waiting - q.not_started} of {q.waiting}" for q in queues)
+        yield [f"{noun} that start", *started]
         if queues[0].waiting:
-            for title, field in (
-                ("mean", "mean_wait_seconds"),
-                ("longest", "longest_wait_seconds"),
-            ):
-                waits = (">" * bool(q.not_started) + duration(getattr(q, field)) for q in queues)
-                yield [f"  {title} wait", *waits]
+            yield ["  mean wait", *(wait(q, q.mean_wait_seconds) for q in queues)]
+            yield ["  longest wait", *(wait(q, q.longest_wait_seconds) for q in queues)]
     yield row("CPU allocated", lambda o: f"{o.cpu_utilisation:.1%}")
     if any(outcome.gpu_utilisation is not None for outcome in outcomes):
         yield row("GPUs allocated", lambda o: f"{o.gpu_utilisation or 0:.1%}")

@@ -30,15 +30,12 @@ class Reviewer:
     """Whenever it cannot answer in time, it lets the decision through."""
 
     def __init__(self, seconds: float = _ANSWER_SECONDS) -> None:
-        self._seconds, self._state = seconds, "The simulator has not been started."
+        self.state = "The simulator has not been started."
+        """Empty while it works, and otherwise why it does not."""
+        self._seconds = seconds
         self._task: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
         self._next: asyncio.Future[_Request] | None = None
-
-    @property
-    def state(self) -> str:
-        """Empty while it works, and otherwise why it does not."""
-        return self._state
 
     async def start(self) -> None:
         """Returns at once, and may be called again."""
@@ -47,9 +44,9 @@ class Reviewer:
         try:
             extras.require("sim", "numpy", "numba")
         except SluiceError as error:
-            self._state = str(error)
+            self.state = str(error)
             return
-        self._state, self._task = _STARTING, asyncio.create_task(self._supervise())
+        self.state, self._task = _STARTING, asyncio.create_task(self._supervise())
 
     async def review(self, snapshot: Snapshot, decision: Decision) -> Decision:
         """The decision without its moves that are no gain."""
@@ -65,12 +62,12 @@ class Reviewer:
                 self._next.set_result((data, answer))
                 return await answer or decision
         except TimeoutError:
-            self._state = _SLOW
+            self.state = _SLOW
             return decision
 
     async def close(self) -> None:
         if task := self._task:
-            self._task, self._state = None, "The simulator has been stopped."
+            self._task, self.state = None, "The simulator has been stopped."
             task.cancel()
             await asyncio.wait([task])
 
@@ -79,7 +76,7 @@ class Reviewer:
             with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
                 await self._run()
                 return
-            self._state = _ENDED
+            self.state = _ENDED
             await asyncio.sleep(_RESTART_SECONDS)
 
     async def _run(self) -> None:
@@ -88,8 +85,8 @@ class Reviewer:
         process = await asyncio.create_subprocess_exec(*_COMMAND, stdin=pipe, stdout=pipe)
         assert process.stdin and process.stdout
         try:
-            self._state = await _receive(process.stdout) or ""
-            if not self._state:
+            self.state = await _receive(process.stdout) or ""
+            if not self.state:
                 await self._serve(process.stdin, process.stdout)
         finally:
             self._next = None
@@ -109,7 +106,7 @@ class Reviewer:
                     found = await _receive(answers)
             finally:
                 if not answer.done():
-                    self._state = found if isinstance(found, str) else ""
+                    self.state = found if isinstance(found, str) else ""
                     answer.set_result(found if isinstance(found, Decision) else None)
 
 
