@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import datetime
 import pathlib
 import shutil
 import tempfile
@@ -11,7 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from simulator import model
 from simulator.clusters.sandboxes import Sandbox
 from simulator.model import Array, Node
-from sluice.core import names
+from sluice.core import clock, names
 from sluice.core.errors import SluiceError
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
@@ -49,15 +48,10 @@ async def running(
 ) -> AsyncIterator[None]:
     for index, amounts in enumerate(model.capacities(nodes).T):
         capacity = quantities(amounts) | {"pods": str(nodes[index].pods)}
-        await box.create(
-            kinds.NODE,
-            {
-                "metadata": box.metadata(name_of(box, index), _LABELS)
-                | {"annotations": _ANNOTATIONS},
-                "spec": {"taints": [{"key": names.SIMULATION_LABEL, "effect": "NoSchedule"}]},
-                "status": {"capacity": capacity, "allocatable": capacity},
-            },
-        )
+        metadata = box.metadata(name_of(box, index), _LABELS) | {"annotations": _ANNOTATIONS}
+        spec = {"taints": [{"key": names.SIMULATION_LABEL, "effect": "NoSchedule"}]}
+        status = {"capacity": capacity, "allocatable": capacity}
+        await box.create(kinds.NODE, {"metadata": metadata, "spec": spec, "status": status})
     kwok = shutil.which("kwok")
     keeper = asyncio.create_task(_kwok(box, kwok, kubeconfig) if kwok else _beat(box, len(nodes)))
     try:
@@ -71,15 +65,14 @@ async def running(
 async def _beat(box: Sandbox, count: int) -> None:
     while True:
         for index in range(count):
-            now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": now}
+            ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": clock.now()}
             key, patch = Key("", name_of(box, index)), {"status": {"conditions": [ready]}}
             await box.api.patch(kinds.NODE, key, patch, subresource="status")
         await asyncio.sleep(_HEARTBEAT_SECONDS)
 
 
 async def _kwok(box: Sandbox, program: str, kubeconfig: pathlib.Path) -> None:
-    selector = f"--manage-nodes-with-label-selector={names.SIMULATION_LABEL}={box.name}"
+    selector = f"--manage-nodes-with-label-selector={box.selector}"
     stages = pathlib.Path(__file__).with_name("kwok.yaml")
     flags = [f"--kubeconfig={kubeconfig}", f"--config={stages}", selector]
     with tempfile.TemporaryFile("w+") as log:

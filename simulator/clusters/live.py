@@ -92,10 +92,8 @@ class _Replay:
         if self._starts[job] == np.inf:
             # A pod that was never seen running began a sleep's length ago.
             unseen = self._scenario.workload.jobs["duration"][job] * (phase == "Succeeded")
-            self._starts[job], self._nodes[job] = (
-                max(now - unseen, self._ready[job]),
-                self._node(pod),
-            )
+            self._nodes[job] = self._node(pod)
+            self._starts[job] = max(now - unseen, self._ready[job])
         if phase in ("Succeeded", "Failed"):
             good = phase == "Succeeded"
             self._ends[job], self._endings[job] = now, state.COMPLETED if good else state.CRASHED

@@ -1,7 +1,6 @@
 """The live pool's hosts and work, as the tables that the simulator reads."""
 
 import asyncio
-import datetime
 import math
 import statistics
 import time
@@ -12,11 +11,11 @@ import numpy as np
 from simulator.inputs import objects
 from simulator.model import Side
 from simulator.outputs import tables
-from sluice.core import names
+from sluice.core import clock, names
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client, NotFound
 from sluice.core.kube.credentials import Credentials
-from sluice.core.resources import kinds
+from sluice.core.resources import kinds, scheduling
 from sluice.core.resources.bootstrap import SlurmConfig
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key, Kind
@@ -31,13 +30,8 @@ _PROFILE = {"idle_watts": "idleWatts", "busy_watts": "fullWatts", "price": "pric
 def take(credentials: Credentials, namespace: str) -> dict[str, tables.Table]:
     async def read() -> list[list[Json]]:
         async with Client(credentials) as api:
-            wanted = (
-                (Host.KIND, namespace),
-                (kinds.MACHINE, namespace),
-                (kinds.NODE, ""),
-                (kinds.POD, ""),
-            )
-            return [await _items(api, kind, scope) for kind, scope in wanted]
+            own = [await _items(api, kind, namespace) for kind in (Host.KIND, kinds.MACHINE)]
+            return [*own, await _items(api, kinds.NODE), await _items(api, kinds.POD)]
 
     hosts, machines, nodes, pods = asyncio.run(read())
     pool = node_rows(hosts, machines, nodes)
@@ -50,7 +44,7 @@ def take(credentials: Credentials, namespace: str) -> dict[str, tables.Table]:
     return {"nodes": tables.of_rows(pool), "jobs": tables.of_rows(jobs) or empty}
 
 
-async def _items(api: Client, kind: Kind, namespace: str) -> list[Json]:
+async def _items(api: Client, kind: Kind, namespace: str = "") -> list[Json]:
     try:
         return await api.items(kind, namespace)
     except NotFound:  # A cluster without Sluice still has Nodes and pods.
@@ -113,7 +107,7 @@ def job_rows(pods: list[Json], known: set[str], now: float) -> list[Fields]:
         if not slurm and spec.get("nodeName", "") not in ("", *known):
             continue
         row: Fields = {"name": str(Key.of(pod)), "submit": 0, "duration": _time_left(pod, now)}
-        row |= {"side": str(Side.SLURM if slurm else Side.KUBERNETES)} | objects.pod_fields(spec)
+        row |= {"side": str(Side.SLURM if slurm else Side.KUBERNETES)} | scheduling.requests(spec)
         row["on"] = "" if slurm else spec.get("nodeName", "")
         if mirrored:
             listed = metadata["annotations"].get(f"{names.MIRROR_ANNOTATION_PREFIX}resources", "")
@@ -134,5 +128,5 @@ def _time_left(pod: Json, now: float) -> float:
     if not (limit := pod["spec"].get("activeDeadlineSeconds")):
         return math.inf if owners & _ENDLESS_OWNERS else _ASSUMED_SECONDS
     started = pod["status"].get("startTime")
-    spent = now - datetime.datetime.fromisoformat(started).timestamp() if started else 0
+    spent = now - clock.parse_time(started) if started else 0
     return float(max(round(limit - spent), 1))

@@ -21,10 +21,9 @@ from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
 from sluice.core.resources import kinds
-from sluice.core.resources.kinds import Json, Key, Kind
+from sluice.core.resources.kinds import Json, Key
 
 VERSION = 1
-_JOB = Kind("batch", "v1", "Job")
 _MOUNT, _PLAN = "/sweep", "plan.json.gz"
 _MAX_BYTES, _SHARDS, _RUNS_PER_SHARD = 1_000_000, 16, 500
 _POLL_SECONDS, _FIRST_POD_SECONDS, _RETRIES = 1.0, 60, 3
@@ -51,7 +50,7 @@ def run(
             )
             spec = {"completionMode": "Indexed", "completions": shards, "parallelism": at_once}
             spec |= {"backoffLimit": _RETRIES, "template": template}
-            await box.create(_JOB, {"metadata": box.metadata(box.name), "spec": spec})
+            await box.create(kinds.JOB, {"metadata": box.metadata(box.name), "spec": spec})
             return await _collect(box, shards, on_progress)
 
     found = asyncio.run(play())
@@ -69,12 +68,7 @@ def pack(trials: Sequence[studies.Trial], shards: int) -> dict[str, bytes]:
             path = pathlib.Path(source)
             if not path.is_file() or path.stat().st_size > 20 * _MAX_BYTES:
                 raise InputError(path, None, None, "a Job takes only files that compress to 1 MB.")
-            suffixes = {suffix.lower() for suffix in path.suffixes} & {
-                ".swf",
-                ".yaml",
-                ".yml",
-                ".json",
-            }
+            suffixes = {suffix.lower() for suffix in path.suffixes} & {".swf", *pools.YAML_SUFFIXES}
             content, shipped[source] = path.read_bytes(), f"{len(files)}{min(suffixes, default='')}"
             packed = content.startswith(b"\x1f\x8b")
             files[shipped[source]] = content if packed else gzip.compress(content)
@@ -131,7 +125,7 @@ async def _collect(
 ) -> dict[int, Summary]:
     deadline = time.monotonic() + _FIRST_POD_SECONDS
     while True:
-        status = (await box.api.get(_JOB, Key(box.namespace, box.name)))["status"]
+        status = (await box.api.get(kinds.JOB, Key(box.namespace, box.name)))["status"]
         on_progress(status.get("succeeded", 0) / shards)
         pods = await box.pods()
         if not pods and time.monotonic() > deadline:
@@ -144,11 +138,8 @@ async def _collect(
             s["waiting"] for s in states if "BackOff" in s.get("waiting", {}).get("reason", "")
         ]
         if stuck or "Failed" in endings:
-            said = [
-                *stuck,
-                *(s.get("terminated", {}) for s in states),
-                *(p["status"] for p in pods),
-            ]
+            ended = (s.get("terminated", {}) for s in states)
+            said = [*stuck, *ended, *(pod["status"] for pod in pods)]
             why = next(filter(None, (item.get("message") for item in said)), "no pod says why.")
             raise SluiceError(f"The sweep's Job failed: {why.strip()[-500:]}")
         if "Complete" in endings:

@@ -11,11 +11,5 @@ def node_fields(node: Json) -> dict[str, Any]:
     amounts = status.get("allocatable") or status["capacity"]
     sizes = {name: size or None for name, size in scheduling.sizes(amounts).items()}
     model = node["metadata"].get("labels", {}).get("nvidia.com/gpu.product")
-    return {
-        "name": node["metadata"]["name"],
-        "pods": amounts.get("pods"),
-        "gpu_model": model,
-    } | sizes
-
-
-pod_fields = scheduling.requests
+    own = {"name": node["metadata"]["name"], "pods": amounts.get("pods"), "gpu_model": model}
+    return own | sizes

@@ -25,6 +25,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("idle_watts", "busy_watts", "gpu_watts"), values.number),
 }
 FIELDS = ("name", "count", *_READERS)
+YAML_SUFFIXES = {".yaml", ".yml", ".json"}
 _PLAIN = {field: text.plain(field) for field in FIELDS}
 _ALIBABA = {"name": "sn", "memory": "memory_mib", "gpus": "gpu", "gpu_model": "model"}
 
@@ -38,10 +39,10 @@ def read(source: str) -> list[Node]:
     path = pathlib.Path(source)
     if is_inline(source):
         pairs = (item.partition("=") for item in source.split(","))
-        return from_rows(
-            [_row(source, None, {key.strip(): value for key, _, value in pairs})], source
-        )
-    if {".yaml", ".yml", ".json"} & {suffix.lower() for suffix in path.suffixes}:
+        cells = {key.strip(): value for key, _, value in pairs}
+        _refuse_unknown(source, dict.fromkeys(cells))
+        return from_rows([Row.of(source, None, cells)], source)
+    if YAML_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
         return from_rows(_listed(path, documents.read(path)), source)
     table = Table(path, (*FIELDS, "cpu_milli"))
     if "cpumilli" in table.columns:
@@ -104,11 +105,6 @@ def _listed(path: pathlib.Path, items: list[Any]) -> Iterator[Row]:
         else:
             _refuse_unknown(path, item.lines)
             yield Row.of(path, item.line, item)
-
-
-def _row(source: object, line: int | None, cells: dict[str, Any]) -> Row:
-    _refuse_unknown(source, dict.fromkeys(cells, line))
-    return Row.of(source, line, cells)
 
 
 def _refuse_unknown(source: object, lines: dict[str, Any]) -> None:

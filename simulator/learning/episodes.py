@@ -82,12 +82,8 @@ def rewarded(played: Scenario, settings: Settings) -> tuple[Result, dict[str, Ar
     times, pods, nodes, earned = np.reshape(rows, (-1, 4)).T
     names = np.array([node.name for node in played.nodes], dtype=object)[nodes.astype(int)]
     jobs = played.workload.names[pods.astype(int)].astype(object)
-    return episode.simulation.result(), {
-        "time_s": times,
-        "job": jobs,
-        "node": names,
-        "reward": earned,
-    }
+    table = {"time_s": times, "job": jobs, "node": names, "reward": earned}
+    return episode.simulation.result(), table
 
 
 def mean_reward(table: dict[str, Array]) -> dict[str, float]:

@@ -111,10 +111,8 @@ def _validate(bidders: scheduler.Bidders, settings: Settings) -> float:
     rewards = []
     for seed in range(_VALIDATION_SEEDS, _VALIDATION_SEEDS + _VALIDATION_EPISODES):
         scenario = episodes.scenario(settings, seed, varied=True)
-        episode, choose = (
-            episodes.Episode(scenario, settings),
-            bidders.chooser(scenario.nodes, seed),
-        )
+        episode = episodes.Episode(scenario, settings)
+        choose = bidders.chooser(scenario.nodes, seed)
         while episode.pod is not None:
             node = choose(episode.simulation.engine, episode.pod)
             rewards.append(episode.place(node)[node])

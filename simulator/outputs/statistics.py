@@ -59,9 +59,8 @@ def summarise(result: Result) -> Summary:
         summary["balance"] = _balance(result, capacity)
     if sides.min() != sides.max():
         for side in (Side.KUBERNETES, Side.SLURM):
-            summary[str(side)] = _waits(
-                result.waits[sides == side], result.slowdowns[sides == side]
-            )
+            own = sides == side
+            summary[str(side)] = _waits(result.waits[own], result.slowdowns[own])
     return summary
 
 
@@ -143,11 +142,8 @@ def _spread(values: Array) -> dict[str, float]:
 
 def _cost_of_work(result: Result, capacity: Array) -> float:
     """Each run pays for the largest part that it holds of its nodes' CPU, memory or GPUs."""
-    prices, run, node = (
-        model.column(result.nodes, "price"),
-        result.shares["run"],
-        result.shares["node"],
-    )
+    prices = model.column(result.nodes, "price")
+    run, node = result.shares["run"], result.shares["node"]
     if not prices.any():
         return 0.0
     part = np.zeros(len(run))

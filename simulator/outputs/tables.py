@@ -23,6 +23,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def jobs(result: Result) -> Table:
     work, ended = result.workload, result.runs["ending"] == state.COMPLETED
     amounts = [*work.needs[:, :GPUS].T, work.gpu_demand() / WHOLE_GPU]
+    first_nodes = result.shares["node"][result.runs["first"]]
     return {
         "name": work.names.astype(object),
         "task": work.jobs["group"],
@@ -36,7 +37,7 @@ def jobs(result: Result) -> Table:
         "bounded_slowdown": result.slowdowns,
         "starts": np.bincount(result.runs["job"], minlength=len(work)),
         "nodes": result.of_last_run(result.runs["count"], 0),
-        "first_node": _node_names(result, result.of_last_run(_first_nodes(result), -1)),
+        "first_node": _node_names(result, result.of_last_run(first_nodes, -1)),
         "tasks": work.jobs["tasks"],
         **dict(zip(UNITS, amounts, strict=True)),
     }
@@ -130,11 +131,6 @@ def _cell(value: object) -> object:
         return "" if value != value else int(value) if value.is_integer() else value
     # A spreadsheet would run such a name as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-
-def _first_nodes(result: Result) -> Array:
-    first: Array = result.shares["node"][result.runs["first"]]
-    return first
 
 
 def _node_names(result: Result, indexes: Array) -> Array:
