@@ -136,7 +136,8 @@ class BalancerReconciler(Reconciler[Balancer]):
         namespace = balancer.key.namespace
         if time.monotonic() - session.kubeadm[0] > _TEMPLATE_SECONDS:
             asked_at = time.monotonic()
-            session.kubeadm = asked_at, await inventory.kubeadm_templates(self.api, namespace)
+            bodies = await inventory.items_if_known(self.api, inventory.KUBEADM_TEMPLATE, namespace)
+            session.kubeadm = asked_at, bodies
         found = Inventory.cached(self.runtime, namespace, session.kubeadm[1], session.inventory)
         session.inventory = found
         # In a large pool these steps take long enough to hold up the other controllers.

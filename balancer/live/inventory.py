@@ -52,9 +52,9 @@ class Inventory:
         pool = await Snapshot.read(api, namespace)
         lists = await asyncio.gather(*(api.items(kind, namespace) for kind in KINDS))
         found = dict(zip(KINDS, lists, strict=True))
-        found[KUBEADM_TEMPLATE] = await kubeadm_templates(api, namespace)
+        found[KUBEADM_TEMPLATE] = await items_if_known(api, KUBEADM_TEMPLATE, namespace)
         hosts = list(map(Host.model_validate, pool.hosts.values()))
-        sites = map(Site.model_validate, await _items_if_known(api, Site.KIND, namespace))
+        sites = map(Site.model_validate, await items_if_known(api, Site.KIND, namespace))
         leases = {name: await _lease(api, key) for name, key in _lease_keys(hosts).items()}
         return cls(pool, hosts, _by_name(found), {s.key.name: s for s in sites}, _parsed(leases))
 
@@ -162,11 +162,7 @@ class Inventory:
         return None if role is Role.COMPUTE else "Its nodes take no jobs, so they always look idle."
 
 
-async def kubeadm_templates(api: Client, namespace: str) -> list[Json]:
-    return await _items_if_known(api, KUBEADM_TEMPLATE, namespace)
-
-
-async def _items_if_known(api: Client, kind: Kind, namespace: str) -> list[Json]:
+async def items_if_known(api: Client, kind: Kind, namespace: str) -> list[Json]:
     try:
         return await api.items(kind, namespace)
     except NotFound:

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import time
-import zoneinfo
 from collections.abc import Mapping, Sequence
 
 from balancer import model
@@ -12,6 +11,7 @@ from balancer.live.inventory import Inventory
 from balancer.live.sides import LiveGroup, SideState
 from balancer.live.workers import Workers
 from balancer.model import Side, Snapshot, Wait
+from balancer.rules import facts
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import Client
 from sluice.core.resources.balancers import Balancer, BalancerSpec, GroupTerms
@@ -94,7 +94,9 @@ def observe(
             hosts[index] = sites.placed(hosts[index], host, inventory, name)
     halts += [pool.delay(live_group.name) for live_group in live_groups]
     zone = balancer.spec.time_zone
-    if not _is_zone(zone):
+    try:
+        facts.zone(zone)
+    except SluiceError:
         halts.append(f"There is no time zone {zone}. Name one such as Europe/Athens.")
         faults = [*faults, str(halts[-1])]
     snapshot = Snapshot(
@@ -119,11 +121,12 @@ def policy_of(spec: BalancerSpec) -> model.Policy:
     return model.Policy(*timers, spec.budget.at_once, spec.budget.per_hour, spec.give_back_seconds)
 
 
-def group_of(
+def group_from(
     terms: GroupTerms, side: Side, offers: Mapping[str, model.Size], unfilled: int = 0
 ) -> model.Group:
-    bounds = terms.min, terms.max
-    return model.Group(terms.name, side, offers, *bounds, terms.priority, terms.spare, unfilled)
+    return model.Group(
+        terms.name, side, offers, terms.min, terms.max, terms.priority, terms.spare, unfilled
+    )
 
 
 def _group(live_group: LiveGroup, seen: SideState, inventory: Inventory) -> model.Group:
@@ -136,7 +139,7 @@ def _group(live_group: LiveGroup, seen: SideState, inventory: Inventory) -> mode
     replicas = live_group.deployment["spec"].get("replicas", 0)
     unfilled = max(0, replicas - len(live_group.machines) - coming)
     offers = seen.offers.get(live_group.name, {})
-    return group_of(live_group.terms, live_group.side, offers, unfilled)
+    return group_from(live_group.terms, live_group.side, offers, unfilled)
 
 
 def _passed_over(seen: SideState) -> list[Wait]:
@@ -146,10 +149,3 @@ def _passed_over(seen: SideState) -> list[Wait]:
     listed = "; ".join(f"{count} for {cause}" for cause, count in sorted(causes.most_common(8)))
     wait = Wait("NotDemand", f"No Host would start some work that waits: {listed}.")
     return [wait] if causes else []
-
-
-def _is_zone(name: str) -> bool:
-    try:
-        return name == "UTC" or bool(zoneinfo.ZoneInfo(name))
-    except (ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
-        return False

@@ -79,6 +79,6 @@ def imposed(spec: BalancerSpec, snapshot: Snapshot) -> Snapshot:
         if terms.name not in known:
             raise SluiceError(f"The snapshot has no group {terms.name}. It has {', '.join(known)}.")
         group = known[terms.name]
-        groups.append(observing.group_of(terms, group.side, group.offers, group.unfilled))
+        groups.append(observing.group_from(terms, group.side, group.offers, group.unfilled))
     policy = observing.policy_of(spec)
     return dataclasses.replace(snapshot, groups=groups, policy=policy, time_zone=spec.time_zone)

@@ -21,7 +21,7 @@ def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side])
     """Every group accepts every node, and at first each side's first group has that side's."""
     nodes = scenario.nodes
     groups = [
-        observing.group_of(terms, sides[terms.name], _offers(scenario, sides[terms.name]))
+        observing.group_from(terms, sides[terms.name], _offers(scenario, sides[terms.name]))
         for terms in spec.groups
     ]
     firsts = {SIDES[group.side]: group.name for group in reversed(groups)}
