@@ -12,7 +12,6 @@ import typer
 from sluice.cli import options
 from sluice.core import local_lab, names
 from sluice.core.errors import SluiceError
-from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.kinds import Json, Key
 
 File = pathlib.Path | None
@@ -67,7 +66,12 @@ def attach(
         raise SluiceError("--name must be at most 50 lower-case letters, digits and hyphens.")
     chosen = registering.backend(backend, rest_url, token_file)
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-    credentials = _credentials(kubeconfig, optional=check)
+    try:
+        credentials = options.credentials(kubeconfig)
+    except SluiceError:
+        if not check:
+            raise
+        credentials = None
     # The lab's hosts can be reached only from its own network.
     in_lab = credentials is not None and local_lab.serves(credentials.server)
     config = ssh_config or (local_lab.SSH_CONFIG if in_lab else None)
@@ -113,12 +117,3 @@ def attach(
             print(f"  nodeSelector: {{{names.BRIDGE_LABEL}: {key.name}}}")
 
     asyncio.run(register())
-
-
-def _credentials(kubeconfig: File, *, optional: bool) -> Credentials | None:
-    try:
-        return options.credentials(kubeconfig)
-    except SluiceError:
-        if optional:
-            return None
-        raise

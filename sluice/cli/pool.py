@@ -24,9 +24,8 @@ def status(
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
     """Show every Host: its side, its work, and what it waits for."""
-    tables.print_hosts(
-        options.with_api(kubeconfig, lambda api: tables.read_hosts(api, namespace)), output
-    )
+    found = options.with_api(kubeconfig, lambda api: tables.read_hosts(api, namespace))
+    tables.print_hosts(found, output)
 
 
 def move(

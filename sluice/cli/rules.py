@@ -60,9 +60,9 @@ def check(
                 print("To try them on a pool, add --balancer NAME or --snapshot FILE.")
                 return
             pool = dataclasses.replace(pool, time_zone=text.time_zone or pool.time_zone)
-            trial = trials.run(
-                rules, trials.at(pool, trials.parse_moment(at, pool)) if at else pool
-            )
+            if at:
+                pool = trials.at(pool, trials.parse_moment(at, pool))
+            trial = trials.run(rules, pool)
     except engine.RuleError as error:
         if error.line and text.first_line:
             raise SluiceError(f"{file}:{error.line}: {error.problem}") from None

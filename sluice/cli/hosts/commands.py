@@ -29,9 +29,8 @@ def list_hosts(
 ) -> None:
     """List the Hosts, with the reason for each quarantine."""
     found = options.with_api(kubeconfig, lambda api: tables.read_hosts(api, namespace))
-    tables.print_hosts(
-        [view for view in found if not quarantined or view.phase == "Quarantined"], output
-    )
+    shown = [view for view in found if not quarantined or view.phase == "Quarantined"]
+    tables.print_hosts(shown, output)
 
 
 @app.command()

@@ -92,10 +92,8 @@ def _is_file(balancer: str) -> bool:
 def _saved(source: Source, file: pathlib.Path) -> _Pool:
     snapshot = saving.read(file)
     if not source.balancer:
-        return _Pool(
-            snapshot,
-            notes=("A snapshot has no rules. Pass --balancer or --rules.",) * (not source.rules),
-        )
+        note = "A snapshot has no rules. Pass --balancer or --rules."
+        return _Pool(snapshot, notes=() if source.rules else (note,))
     manifest, rules = balancing.balancer_in(pathlib.Path(source.balancer))
     return _Pool(manifests.imposed(manifest.spec, snapshot), rules, manifest.spec.simulate)
 
