@@ -143,8 +143,8 @@ def wake(
     """Resume VMs that a rule has suspended, and print how to log in."""
     from sluice.leases import requests
 
-    key = _key(namespace, name)
-    _print_logins(_run(kubeconfig, lambda api: requests.wake(api, key, timeout, _tell)))
+    lease = _run(kubeconfig, lambda api: requests.wake(api, _key(namespace, name), timeout, _tell))
+    _print_logins(lease)
 
 
 @app.command()
