@@ -1,9 +1,7 @@
 """`sluice doctor`."""
 
-import asyncio
 import dataclasses
 import itertools
-import json
 import logging
 import os
 from collections.abc import Sequence
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.cli import options, tables
-from sluice.core import local_lab, shipped
+from sluice.core import shipped
 
 if TYPE_CHECKING:
     from sluice.doctor.findings import Finding
@@ -36,28 +34,16 @@ def doctor(
     # The findings tell of each failure.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-    from sluice.core.kube.client import Client
     from sluice.doctor import examination
     from sluice.doctor.findings import Verdict
 
-    credentials = options.credentials(kubeconfig)
     rbac = shipped.CONFIG / "rbac"
     settings = examination.Settings(namespace, system_namespace, timeout, rbac)
-
-    async def examine() -> list["Finding"]:
-        async with Client(credentials) as api:
-            return await examination.examine(api, settings)
-
-    if local_lab.serves(credentials.server):
-        # The lab's hosts can be reached only from its own network.
-        credentials.server = local_lab.SERVER
-        found = local_lab.run_inside(lambda: asyncio.run(examine()))
-    else:
-        found = asyncio.run(examine())
+    found = options.with_api(
+        kubeconfig, lambda api: examination.examine(api, settings), reach_hosts=True
+    )
     if output is tables.Format.JSON:
-        print(
-            json.dumps({"version": 1, "findings": list(map(dataclasses.asdict, found))}, indent=2)
-        )
+        tables.print_json(version=1, findings=list(map(dataclasses.asdict, found)))
     else:
         _print(found)
     raise typer.Exit(any(item.verdict is Verdict.FAILED for item in found))
@@ -72,9 +58,6 @@ def _print(found: Sequence["Finding"]) -> None:
         if well := {item.subject for item in findings} - {item.subject for item in faults}:
             print(f"{'ok':8} {link:13} {some(well)}")
         for item in faults:
-            print(
-                tables.printable(
-                    f"{item.verdict.upper():8} {link:13} {item.subject}: {item.problem}"
-                )
-            )
+            line = f"{item.verdict.upper():8} {link:13} {item.subject}: {item.problem}"
+            print(tables.printable(line))
             print(tables.printable(f"{'':22} {item.remedy}"))

@@ -1,7 +1,6 @@
 """`sluice lease`."""
 
 import getpass
-import json
 import math
 import pathlib
 import re
@@ -104,7 +103,7 @@ def list_(
             {**item.key._asdict(), "spec": item.spec.to_json(), "status": item.status.to_json()}
             for item in leases
         ]
-        print(json.dumps({"version": 1, "leases": shown}, indent=2))
+        tables.print_json(version=1, leases=shown)
         return
     rows = [["LEASE", "TYPE", "PHASE", "SITE", "UNTIL", "LOGIN", "NOTE"]]
     for lease in leases:
@@ -131,11 +130,7 @@ def renew(
     from sluice.leases import requests
 
     end, key = parse_end(duration, until, time.time()), _key(namespace, name)
-
-    async def run(api: "Client") -> None:
-        _print_logins(await requests.renew(api, key, end, timeout, _tell))
-
-    _run(kubeconfig, run)
+    _print_logins(_run(kubeconfig, lambda api: requests.renew(api, key, end, timeout, _tell)))
 
 
 @app.command()
@@ -148,10 +143,8 @@ def wake(
     """Resume VMs that a rule has suspended, and print how to log in."""
     from sluice.leases import requests
 
-    async def run(api: "Client") -> None:
-        _print_logins(await requests.wake(api, _key(namespace, name), timeout, _tell))
-
-    _run(kubeconfig, run)
+    lease = _run(kubeconfig, lambda api: requests.wake(api, _key(namespace, name), timeout, _tell))
+    _print_logins(lease)
 
 
 @app.command()
@@ -223,9 +216,11 @@ def _key(namespace: str, name: str) -> Key:
     return Key(checked_name(namespace), checked_name(name))
 
 
-def _run(kubeconfig: pathlib.Path | None, action: Callable[["Client"], Awaitable[None]]) -> None:
+def _run(
+    kubeconfig: pathlib.Path | None, action: Callable[["Client"], Awaitable[options.T]]
+) -> options.T:
     try:
-        options.with_api(kubeconfig, action)
+        return options.with_api(kubeconfig, action)
     except KeyboardInterrupt:
         print("\nThe request stands. `sluice lease list` shows how far it is.", file=sys.stderr)
         raise typer.Exit(130) from None

@@ -8,6 +8,7 @@ import typer
 
 from sluice.cli import options
 from sluice.cli.simulating import sim_options as o
+from sluice.cli.tables import Format, Output
 
 app = typer.Typer(help="Replay pods and batch jobs on one pool of hosts.", no_args_is_help=True)
 
@@ -36,7 +37,7 @@ def run(
     slurm_group: o.SlurmGroups = None,
     backend: Annotated[Backend, typer.Option(case_sensitive=False)] = Backend.VIRTUAL,
     image: Annotated[str, typer.Option(help="Live pods run its `sleep`.")] = "busybox:1",
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     out: o.Out = None,
     tables: o.Tables = o.TableFormat.CSV,
     report: o.Report = None,
@@ -47,7 +48,7 @@ def run(
     from sluice.cli.simulating import sim_work as work
 
     flags = o.Flags(files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_)
-    steerers = work.steerers(o.Balancing([balancer] if balancer else None, rules, slurm_group))
+    steerers = work.steerers([balancer] if balancer else None, rules, slurm_group)
     with work.settings(flags, kubeconfig, namespace) as settings:
         cluster = work.Cluster(backend, kubeconfig, namespace, image)
         to = work.Destinations(output, out, tables, report)
@@ -75,7 +76,7 @@ def compare(
     slurm_nodes: o.SlurmNodes = None,
     set_: o.Set = None,
     workers: o.Workers = None,
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     out: o.Out = None,
     tables: o.Tables = o.TableFormat.CSV,
     report: o.Report = None,
@@ -90,7 +91,7 @@ def compare(
         raise typer.BadParameter("Say what to compare, with --policy or --balancer.")
     names = [name.strip() for name in ",".join(policy or ()).split(",")]
     axes = {"scheduler_type": names} if policy else {}
-    steerers = work.steerers(o.Balancing(balancer, rules, slurm_group))
+    steerers = work.steerers(balancer, rules, slurm_group)
     with work.settings(flags, kubeconfig, namespace) as settings:
         to = work.Destinations(output, out, tables, report)
         work.study(settings, axes, seeds, workers, to, balancers=steerers)
@@ -116,7 +117,7 @@ def sweep(
         pathlib.Path | None,
         typer.Option(help="Run as an Indexed Job of this Pod, whose command is `sluice`."),
     ] = None,
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     out: o.Out = None,
     tables: o.Tables = o.TableFormat.CSV,
     report: o.Report = None,
@@ -130,14 +131,8 @@ def sweep(
     with work.settings(flags, kubeconfig, namespace) as settings:
         axes = work.assignments("--vary", vary, several=True)
         to = work.Destinations(output, out, tables, report)
-        work.study(
-            settings,
-            axes,
-            seeds,
-            workers,
-            to,
-            work.Job(pod, kubeconfig, namespace) if pod else None,
-        )
+        job = work.Job(pod, kubeconfig, namespace) if pod else None
+        work.study(settings, axes, seeds, workers, to, job)
 
 
 @app.command()
@@ -167,7 +162,7 @@ def infer(
     seeds: o.Seeds = 20,
     set_: o.Set = None,
     workers: o.Workers = None,
-    output: o.Output = o.Format.TABLE,
+    output: Output = Format.TABLE,
     report: o.Report = None,
 ) -> None:
     """Run a trained scheduler beside the built-in ones, on seeds that it has not seen."""
