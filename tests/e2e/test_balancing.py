@@ -52,6 +52,7 @@ def story():
     for host in told.pool:
         h.patch("host", host, {"spec": {"power": {"online": True}}})
     h.until("the moves to end", lambda: not any("move" in i["spec"] for i in h.items("hosts")))
+    h.until("the Hosts to be on", lambda: phases(told.pool) <= {"Available", "Claimed"}, 150)
 
 
 def test_only_work_that_a_host_would_start_is_demand_and_recommend_only_reports(story):
