@@ -10,27 +10,12 @@ from balancer.live import observing
 from balancer.model import Side, Snapshot
 from balancer.rules import facts
 from sluice.core.errors import SluiceError
-from sluice.core.resources.balancers import BalancerSpec, Budget, GroupTerms
+from sluice.core.resources.balancers import BalancerSpec
 from sluice.core.resources.kinds import Json
 from sluice.moves import snapshots
 from vkubelet.mapping import manifests, outlines
 
 MAX_BYTES = manifests.MAX_BYTES
-
-
-class _Group(GroupTerms, extra="forbid"):
-    pass
-
-
-class _Budget(Budget, extra="forbid"):
-    pass
-
-
-class _Spec(BalancerSpec, extra="forbid"):
-    """A misspelt field would otherwise be simulated as its default."""
-
-    groups: list[_Group] = pydantic.Field(min_length=1, max_length=64)  # type: ignore[assignment]
-    budget: _Budget = pydantic.Field(default_factory=_Budget)
 
 
 class Manifest(NamedTuple):
@@ -45,7 +30,8 @@ def read(data: bytes) -> Manifest:
     if len(found) != 1:
         raise SluiceError(f"{len(found)} objects have `kind: Balancer`. Give a file with one.")
     try:
-        spec = _Spec.model_validate(found[0].get("spec", {}))
+        # A misspelt field would otherwise be simulated as its default.
+        spec = BalancerSpec.model_validate(found[0].get("spec", {}), extra="forbid")
     except pydantic.ValidationError as error:
         problem = outlines.describe(error)
         raise SluiceError(f"spec.{problem} See kubectl explain balancer.") from None

@@ -106,6 +106,7 @@ def test_the_command_compares_a_balancer_with_none_and_runs_its_rules(tmp_path):
     ("old", "new", "said"),
     [
         ("powerOffSeconds", "powerOffSecond", "spec.powerOffSecond: Extra"),
+        ("powerOffSeconds: 900", "sites: [{name: a, flavor: []}]", "spec.sites.0.flavor: Extra"),
         ("min: 1", "min: 9", "above its max"),
         ("hpc-compute", "cloud-workers", "there twice"),
         ("kind: Balancer", "kind: Site", "0 objects have"),
