@@ -107,7 +107,7 @@ class SimulatedSlurm(interface.Slurm):
     async def _not_simulated(self, *_):
         raise Refusal("The simulated Slurm cannot do that.")
 
-    cancel = alert = start_step = describe = evict = _not_simulated
+    cancel = alert = start_step = describe = evict = set_down = _not_simulated
 
 
 def _report(node, started_at, finished_at):

@@ -16,6 +16,7 @@ from sluice.core.resources.bootstrap import Role
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.protocol.client import BridgeError, Busy, Client, Refused
+from slurm_bridge.server.nodes import node_plans
 
 
 @dataclasses.dataclass
@@ -63,7 +64,9 @@ class Server:
         outcome.drains = await draining.settle(
             self._api, scope.workers, reply, outcome.outage.message
         )
-        known = {node.name for node in reply.cluster.nodes} if reply else set()
+        nodes = reply.cluster.nodes if reply else ()
+        known = {node.name for node in nodes}
+        outcome.busy |= any(map(node_plans.is_removed, nodes))
         joining = any(member.node not in known for member in request.members)
         # No watch tells when a partition's last job ends, or a missing Secret is made.
         outcome.busy |= joining or bool(outcome.drains) or bool(outcome.rejection)

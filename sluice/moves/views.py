@@ -143,5 +143,6 @@ def add_jobs(view: HostView, node: Json | None) -> None:
     view.free_at = notes.get(names.FREE_AT_ANNOTATION) or None
     drain = Member(node).condition("SlurmDrain")
     if drain.get("status") == "True":
-        view.closed = drain["message"] not in (wellknown.JOINING, wellknown.LEAVING)
+        passing = (wellknown.JOINING, wellknown.LEAVING, wellknown.REMOVED)
+        view.closed = drain["message"] not in passing
         view.waiting_for = view.waiting_for or f"Drained in Slurm: {drain['message']}"

@@ -26,6 +26,7 @@ LOCAL_FILE_SYSTEMS = (
 JOINING = "sluice:joining"
 CORDONED = "sluice:cordoned"
 LEAVING = "sluice:leaving"
+REMOVED = "sluice:removed"
 
 # On a new controller's Machine: its slurmctld may start without the last one's queue.
 START_EMPTY_ANNOTATION = "sluice.dev/start-empty"

@@ -97,6 +97,10 @@ class Slurm(abc.ABC):
     async def undrain(self, node: str) -> None: ...
 
     @abc.abstractmethod
+    async def set_down(self, node: str, reason: str) -> None:
+        """Slurm then stops waiting for the node's jobs, and requeues or ends them."""
+
+    @abc.abstractmethod
     async def describe(self, node: str, features: str, weight: int) -> None:
         """Replace a node's features, which are joined by commas, and its weight.
 

@@ -100,6 +100,39 @@ def test_a_node_registers_again_if_a_crash_makes_slurmctld_forget_it():
     h.settled("hpc-compute")
 
 
+def test_nodes_whose_removal_a_crash_undoes_are_removed_again():
+    """One host stays away, and Slurm thinks that a job runs there. The other has joined again."""
+    away, back = sorted(h.hosts_in("hpc-compute"), reverse=True)
+    state = h.slurm("scontrol show config | awk '/^StateSaveLocation/ {print $3}'")
+    job = h.Gate(f"-w {away} --no-requeue").wait("RUNNING")
+    h.slurm(
+        f"""scontrol update NodeName={back} AvailableFeatures=compute,old ActiveFeatures=compute
+        systemctl stop slurmctld; cp -a {state} /tmp/earlier; systemctl start slurmctld"""
+    )
+    job.open()
+    h.scale("hpc-compute", 0)
+    h.settled("hpc-compute")
+    h.until("the Hosts to be free", lambda: {away, back} <= set(h.free_hosts()))
+    h.slurm(
+        f"""systemctl stop slurmctld sluice-bridge
+        cp -a /tmp/earlier/job_state /tmp/earlier/node_state {state}; rm -r /tmp/earlier
+        systemctl start slurmctld"""
+    )
+    h.until("both nodes to be back", lambda: h.slurm_nodes().keys() == {away, back})
+    h.run("label", "host", *(others := set(h.free_hosts()) - {back}), f"{POOL}=not", "--overwrite")
+    try:
+        h.scale("hpc-compute", 1)
+        h.until("its slurmd", lambda: "Version=" in h.slurm(f"scontrol show node {back}"))
+    finally:
+        h.slurm("systemctl start sluice-bridge")
+        h.run("label", "host", *others, f"{POOL}=lab", "--overwrite")
+    shown = "sinfo -hN -o '%N %T %f' | sed 's/,sluice[^,]*//g'"
+    h.until("only a new node", lambda: h.slurm(shown) == f"{back} idle compute")
+    assert h.slurm("squeue -h") == ""
+    h.scale("hpc-compute", 2)
+    h.settled("hpc-compute")
+
+
 def test_slurmd_comes_back_after_a_crash():
     host, show = h.hosts_in("hpc-compute")[0], "systemctl show --value -p MainPID slurmd"
     crashed = h.on(host, f"{show}; systemctl kill --kill-whom=main -s KILL slurmd")

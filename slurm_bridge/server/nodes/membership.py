@@ -15,6 +15,7 @@ from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.nodes import node_plans
 from slurm_bridge.server.nodes.node_plans import Action, Verb
+from slurm_bridge.server.nodes.removals import Removals
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.slurm.errors import Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
@@ -38,6 +39,7 @@ class Membership:
         self._slurm = slurm
         self._monitor = monitor
         self._drains_file = state / "past-drains.json"
+        self._removals = Removals(state)
         # Exists while a node's drain is lifted only to have it register.
         self._lifted = state / "lifted-drain.json"
         # The weight that each node was last seen to have from its profile.
@@ -117,7 +119,9 @@ class Membership:
         self._lifted.unlink()
 
     def _plan(self, request: pb.SyncNodesRequest, awaited: Set[str] = frozenset()) -> list[Action]:
-        return node_plans.plan(self._monitor.cluster, request, self._past_drains(), awaited)
+        cluster = self._monitor.cluster
+        undone = self._removals.undone(cluster)
+        return node_plans.plan(cluster, request, self._past_drains(), awaited, undone)
 
     def _unsettled(self, request: pb.SyncNodesRequest) -> bool:
         known = {node.name for node in self._monitor.cluster.nodes}
@@ -143,6 +147,8 @@ class Membership:
             await self._slurm.drain(action.node, action.detail)
         elif action.verb is Verb.UNDRAIN:
             await self._slurm.undrain(action.node)
+        elif action.verb is Verb.SET_DOWN:
+            await self._slurm.set_down(action.node, action.detail)
         elif action.verb is Verb.EVICT:
             self._on_evict(action.detail)
             requeued = await self._slurm.evict(action.detail)
@@ -152,7 +158,9 @@ class Membership:
             if node_plans.is_joining(node := self._node(action.node)):
                 self._strays.append(node)
             await self._slurm.delete_node(action.node)
-        if action.verb is Verb.DRAIN and action.node in self._past_drains():
+            if not action.node.startswith(wellknown.SPARE_PREFIX):
+                self._removals.add(action.node)
+        if action.verb is Verb.DRAIN and action.detail == self._past_drains().get(action.node):
             self._save_drains({k: v for k, v in self._past_drains().items() if k != action.node})
 
     def _node(self, name: str) -> pb.Node:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Set
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 
-OWN_REASONS = (wellknown.JOINING, wellknown.CORDONED, wellknown.LEAVING)
+OWN_REASONS = (wellknown.JOINING, wellknown.CORDONED, wellknown.LEAVING, wellknown.REMOVED)
 # Slurm's reason when it has launched a job that was running already.
 DUPLICATE = "Duplicate jobid"
 DEPARTING = (pb.Member.DRAIN, pb.Member.LEAVE)
@@ -33,14 +33,15 @@ class Verb(enum.IntEnum):
     DRAIN = 3
     UNDRAIN = 4
     EVICT = 5
-    REMOVE = 6
+    SET_DOWN = 6
+    REMOVE = 7
 
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Action:
     verb: Verb
     node: str
-    # The reason for DRAIN, the job for EVICT, or the features for DESCRIBE.
+    # The reason for DRAIN and SET_DOWN, the job for EVICT, or the features for DESCRIBE.
     detail: str = ""
     # For ADD_PLACEHOLDER.
     spare: pb.Spare | None = dataclasses.field(default=None, compare=False)
@@ -51,17 +52,23 @@ def plan(
     request: pb.SyncNodesRequest,
     past_drains: dict[str, str],
     awaited: Set[str] = frozenset(),
+    undone: Set[str] = frozenset(),
 ) -> list[Action]:
     """`past_drains` has the reasons for which admins had drained nodes that then left.
 
-    `awaited` has those of the vanishing features that queued jobs ask for.
+    `awaited` has those of the vanishing features that queued jobs ask for, and `undone` the nodes
+    whose removal Slurm has forgotten.
     """
     if cluster.error or not cluster.known:
         return []
     members = {member.node: member for member in request.members}
-    actions = list(_placeholders(cluster, request, members, awaited))
+    returned = {node.name for node in cluster.nodes if node.name in undone or is_removed(node)}
+    current = {name: member for name, member in members.items() if name not in returned}
+    actions = list(_placeholders(cluster, request, current, awaited))
     for node in cluster.nodes:
-        if node.name in members:
+        if node.name in returned:
+            actions += _for_returned(node, members.get(node.name))
+        elif node.name in members:
             actions += _description(node, members[node.name])
             actions += _for_member(node, members[node.name], past_drains.get(node.name))
         elif _drained_for(node, *_STRAYS) and is_empty(node) and not request.expecting:
@@ -97,6 +104,11 @@ def admins_drain(node: pb.Node) -> str | None:
 
 def is_joining(node: pb.Node) -> bool:
     return _drained_for(node, wellknown.JOINING)
+
+
+def is_removed(node: pb.Node) -> bool:
+    """Whether it is being removed for the second time."""
+    return _drained_for(node, wellknown.REMOVED)
 
 
 def needs_a_person(node: pb.Node) -> bool:
@@ -145,6 +157,18 @@ def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Ite
         yield Action(Verb.REMOVE, node.name)
     elif member.intent in DEPARTING and member.evict and "COMPLETING" not in node.states:
         yield from (Action(Verb.EVICT, node.name, job.id) for job in node.jobs)
+
+
+def _for_returned(node: pb.Node, member: pb.Member | None) -> Iterator[Action]:
+    """Even a member's goes: Slurm would keep its old shape. The host then registers anew."""
+    waits_in_vain = member is None and "NOT_RESPONDING" in node.states and not is_empty(node)
+    if not is_removed(node):
+        yield Action(Verb.DRAIN, node.name, wellknown.REMOVED)
+    elif waits_in_vain and node.states[0] != "DOWN":
+        yield Action(Verb.SET_DOWN, node.name, wellknown.REMOVED)
+    else:
+        leaving = pb.Member(intent=pb.Member.LEAVE, evict=bool(member and member.evict))
+        yield from _for_member(node, leaving, None)
 
 
 def _reason(node: pb.Node, member: pb.Member) -> str:

@@ -183,6 +183,11 @@ class Commands(Slurm):
         # RESUME would also bring up a node that an admin has set down.
         await self._change("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
 
+    async def set_down(self, node: str, reason: str) -> None:
+        await self._change(
+            "scontrol", "update", f"NodeName={node}", "State=DOWN", f"Reason={reason}"
+        )
+
     async def describe(self, node: str, features: str, weight: int) -> None:
         (now,) = parsing.records(await self.query("scontrol", "show", "node", node), "NodeName")
         inactive = parsing.inactive_features(now)

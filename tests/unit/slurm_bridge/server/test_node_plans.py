@@ -23,9 +23,9 @@ MEMBERS = st.none() | st.builds(
 SPARE = pb.Spare(node="n", cpus=4)
 
 
-def actions(nodes, member=None, error="", past=None, **request):
+def actions(nodes, member=None, error="", past=None, undone=(), **request):
     wish = pb.SyncNodesRequest(members=[member] if member else [], **request)
-    return plan(pb.Cluster(known=True, nodes=nodes, error=error), wish, past or {})
+    return plan(pb.Cluster(known=True, nodes=nodes, error=error), wish, past or {}, undone=undone)
 
 
 def verbs(node, member, **options):
@@ -72,6 +72,27 @@ def test_a_node_that_a_crash_brought_back_is_removed_again_even_once_it_is_silen
         assert verbs(node, None) == [Verb.REMOVE] and admins_drain(node) is None
     node.reason = f"{wellknown.LEAVING} : Kill task failed"
     assert verbs(node, None) == [] and admins_drain(node) == node.reason
+
+
+@settings(max_examples=500)
+@given(NODES, MEMBERS, st.booleans())
+def test_a_node_whose_removal_was_undone_serves_no_more_and_loses_no_live_job(
+    node, member, drained
+):
+    if drained:
+        node.reason = wellknown.REMOVED
+    found = set(verbs(node, member, undone={"n"}, expecting=True))
+    if not (drained and "DRAIN" in node.states):
+        assert found == {Verb.DRAIN}
+    assert found <= {Verb.DRAIN, Verb.SET_DOWN, Verb.EVICT, Verb.REMOVE}
+    assert Verb.SET_DOWN not in found or (member is None and "NOT_RESPONDING" in node.states)
+    assert Verb.EVICT not in found or member.evict
+    assert Verb.REMOVE not in found or not node.jobs
+
+
+def test_a_members_old_node_is_replaced_by_a_placeholder_before_it_goes():
+    node = pb.Node(name="n", states=["IDLE", "DRAIN"], reason=wellknown.REMOVED)
+    assert verbs(node, pb.Member(node="n"), spares=[SPARE]) == [Verb.ADD_PLACEHOLDER, Verb.REMOVE]
 
 
 def test_a_placeholder_comes_before_its_node_goes_and_goes_after_it_has_come():
