@@ -7,7 +7,8 @@ while [ $seen -lt 2 ]; do
   sleep 7
   case $(scontrol show node "$name" 2>&1) in
     *"Node $name not found"*) exec systemctl --no-block try-restart slurmd ;;
-    *Reason=sluice:joining* | *Reason=sluice:removed*) seen=0 ;;
+    # Slurm goes on showing the reason of a drain that has ended.
+    *DRAIN*Reason=sluice:joining* | *DRAIN*Reason=sluice:removed*) seen=0 ;;
     *NodeName=*) seen=$((seen + 1)) ;;
     *) seen=0 ;;
   esac
