@@ -37,6 +37,7 @@ CASES = {
         *(dict([sample.partition("=")[::2]]) for sample in _SAMPLES.split()),
         {"output": "/shared/100%%-%a.out", "array": "0-1", "mem": "1G"},
         {"cpus-per-task": "2", "gres": "gpu:1", "mem": "1G", "time": "5", "partition": "batch"},
+        {"cpus-per-task": "4", "gres": "gpu:a100:2", "mem": "2G"},
         _GANG,
         {**_GANG, "cpus-per-task": "2", "mem-per-cpu": "100M"},
     ],

@@ -67,7 +67,7 @@ def _switch(text: str) -> bool:
 class _Field(NamedTuple):
     read: Callable[[str], object]
     rest: str
-    # Empty where pyslurm has none, or spells the value in another way.
+    # Empty where pyslurm has none.
     pyslurm: str = ""
 
 
@@ -79,9 +79,9 @@ FIELDS = {
     ),
     "comment": _Field(_text, "comment", "comment"),
     "constraint": _Field(_text, "constraints", "constraints"),
-    "cpus-per-task": _Field(_count, "cpus_per_task"),
+    "cpus-per-task": _Field(_count, "cpus_per_task", "cpus_per_task"),
     "dependency": _Field(_text, "dependency", "dependencies"),
-    "gres": _Field(_gpus, "tres_per_node"),
+    "gres": _Field(_gpus, "tres_per_node", "tres_per_node"),
     "hold": _Field(_switch, "hold", "priority"),
     "job-name": _Field(_text, "name", "name"),
     "licenses": _Field(_text, "licenses", "licenses"),
@@ -112,8 +112,7 @@ def for_rest(account: Account, options: Mapping[str, str]) -> dict[str, Any]:
     job.update(requeue=False, flags=["EXACT_TASK_COUNT_REQUESTED"])
     if cpus:
         job["flags"].append("EXACT_CPU_COUNT_REQUESTED")
-        job["tres_per_task"] = f"cpu={cpus}"
-        variables.update(SLURM_CPUS_PER_TASK=str(cpus), SLURM_TRES_PER_TASK=job["tres_per_task"])
+        job["tres_per_task"] = variables["SLURM_TRES_PER_TASK"]
     return {**job, "environment": [f"{name}={value}" for name, value in variables.items()]}
 
 
@@ -122,9 +121,16 @@ def for_pyslurm(account: Account, options: Mapping[str, str]) -> dict[str, Any]:
     job = {FIELDS[name].pyslurm: value for name, value in asked.items()}
     if "" in job:
         raise Unfit("pyslurm lacks a field")
+    if "gres" in asked and "cpus-per-task" not in asked:
+        raise Unfit("pyslurm would ask for one CPU, in place of the site's DefCpuPerGPU")
+    if {"cpus-per-task", "mem-per-cpu"} <= asked.keys():
+        raise Unfit("Slurm may add CPUs for MaxMemPerCPU, and would not tell srun of them")
     if "hold" in asked:
         job["priority"] = 0
-    return {**job, "is_requeueable": False, "environment": _environment(account, asked)}
+    variables = _environment(account, asked)
+    if "cpus-per-task" in asked:
+        job["tres_per_task"] = variables["SLURM_TRES_PER_TASK"]
+    return {**job, "is_requeueable": False, "environment": variables}
 
 
 def _read(options: Mapping[str, str]) -> dict[str, Any]:
@@ -150,4 +156,6 @@ def _environment(account: Account, asked: Mapping[str, Any]) -> dict[str, str]:
     found.update(SLURM_NTASKS=str(asked["ntasks"]), SLURM_NPROCS=str(asked["ntasks"]))
     if "ntasks-per-node" in asked:
         found["SLURM_NTASKS_PER_NODE"] = str(asked["ntasks-per-node"])
+    if cpus := asked.get("cpus-per-task"):
+        found.update(SLURM_CPUS_PER_TASK=str(cpus), SLURM_TRES_PER_TASK=f"cpu={cpus}")
     return found

@@ -21,6 +21,8 @@ _FIELDS = (
     *("user_id", "job_state", "state_reason", "nodes", "start_time", "end_time", "time_limit"),
     *("name", "partition", "restart_cnt", "tres_alloc_str", "tres_req_str"),
 )
+# The fields of pyslurm that fill these two of Slurm's.
+_TRES = {"tres_per_node": "gres_per_node", "tres_per_task": "gpus_per_task"}
 
 
 class Unfit(Exception):
@@ -54,11 +56,26 @@ def submit(pyslurm: Any, fields: dict[str, Any]) -> object:
     try:
         if pathlib.Path(fields["script"]).exists():
             raise Unfit("The script is also a path")
+        _keep_spelling(pyslurm, fields)
         # Given an empty list, or nothing, it would turn on every kind of profiling.
         description = pyslurm.JobSubmitDescription(**fields, profile_types=iter(()))
     except (OSError, AttributeError) as error:
         raise Unfit(error) from None
-    return description.submit()
+    try:
+        return description.submit()
+    except TypeError as error:
+        raise Unfit(error) from None
+
+
+def _keep_spelling(pyslurm: Any, fields: dict[str, Any]) -> None:
+    """pyslurm writes gres:gpu:1, which Slurm accepts and then runs the job without a GPU.
+
+    Each text goes in a list, at which pyslurm's own function fails before it sends anything. So a
+    release in which that cannot be replaced leaves the job to sbatch.
+    """
+    for name in _TRES.keys() & fields.keys():
+        fields[_TRES[name]] = [fields.pop(name)]
+        pyslurm.utils.cstr.from_gres_dict = lambda texts, kind="": texts and texts[0]
 
 
 def deliver(pyslurm: Any, name: str, state: str, urgent: bool) -> object:

@@ -37,13 +37,18 @@ case "$name $1" in
 esac
 """
 FAKE_PYSLURM = """
-import os, pathlib, time
+import os, pathlib, time, types
+def spell(value, kind=""): return value and f"gres:{{kind}}:{{int(value)}}"
+utils = types.SimpleNamespace(cstr=types.SimpleNamespace(from_gres_dict=spell))
 __version__ = "{version}.0"
 class RPCError(Exception): pass
 def slurm_api_version(): return tuple(map(int, __version__.split(".")))
 class JobSubmitDescription:
-    def __init__(self, script, **fields): self.script = script
+    def __init__(self, script, **fields): self.script, self.fields = script, fields
     def submit(self):
+        used = spell if "compiled" in self.script else utils.cstr.from_gres_dict
+        tres = [used(self.fields.get(name)) for name in ("gres_per_node", "gpus_per_task")]
+        pathlib.Path(__file__).with_name("tres").write_text(repr(tres))
         pathlib.Path(__file__).with_name("pid").write_text(str(os.getpid()))
         print("noise", flush=True)
         exec(self.script)
@@ -228,6 +233,27 @@ async def test_pyslurm_is_used_where_it_may_be(library, asked, version, rule, na
     found = await backend.backend()
     assert (found.name, found.detail) == (name, detail)
     assert await submit(backend) == ("7" if name == "Pyslurm" else "99")
+
+
+async def test_pyslurm_carries_cpus_memory_and_gpus_in_slurms_spelling(library, site):
+    backend = library("Auto")
+    options = {**OPTIONS, "cpus-per-task": "4", "mem": "1G", "gres": "gpu:a100:2"}
+    assert await backend.submit(ACCOUNT, options, "pass") == "7"
+    assert (site / "tres").read_text() == repr(["gres/gpu:a100:2", "cpu=4"])
+    assert await submit(backend) == "7"
+    assert (site / "tres").read_text() == repr([None, None])
+
+
+@pytest.mark.parametrize(
+    ("options", "script"),
+    [
+        ({"gres": "gpu:1"}, "pass"),
+        ({"cpus-per-task": "2", "mem-per-cpu": "1G"}, "pass"),
+        ({"cpus-per-task": "2", "gres": "gpu:1"}, "'compiled'"),
+    ],
+)
+async def test_a_job_that_pyslurm_would_change_goes_through_sbatch(library, options, script):
+    assert await library("Auto").submit(ACCOUNT, OPTIONS | options, script) == "99"
 
 
 async def test_a_pyslurm_that_was_asked_for_is_never_replaced_quietly(library, site):
