@@ -9,8 +9,8 @@ from tests.e2e import harness as h
 
 # Those that tests make, and that would sway the next ones.
 _KINDS = ("clusters", "machinedeployments", "sites", "balancers")
-# Replacing the controller takes a change to `controller`, and so would undoing that.
-_PASSING_FIELDS = ("claim", "hostKey", "controller")
+# Sluice writes all but `controller`. Changing that replaces the controller, as would undoing it.
+_PASSING_FIELDS = ("claim", "hostKey", "machines", "endpoints", "controller")
 
 
 def arrange(compute=2, workers=1):
