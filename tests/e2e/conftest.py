@@ -57,6 +57,7 @@ def demo_clusters(hasty_lab, request):
         "-A",
         "--selector=test=e2e",
     )
+    h.delete("clusters", "--selector=test=e2e")
     assert h.admins_losses() == {}
     assert pool.lasting_state(before) == before, "This file has left the lab changed."
 

@@ -253,7 +253,7 @@ def plain_machine(name, cloud_config, host=None, **settings):
     core = {"apiVersion": "cluster.x-k8s.io/v1beta2"}
     ours = {"apiVersion": f"{INFRASTRUCTURE}/v1alpha1"}
     reference = {"apiGroup": INFRASTRUCTURE, "kind": "SluiceCluster", "name": "plain"}
-    plain = {"metadata": {"name": "plain"}}
+    plain = {"metadata": {**metadata, "name": "plain"}}
     apply(
         {**core, **plain, "kind": "Cluster", "spec": {"infrastructureRef": reference}},
         {**ours, **plain, "kind": "SluiceCluster"},
