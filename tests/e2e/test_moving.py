@@ -66,6 +66,8 @@ def replicas():
 def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both():
     host, other = h.hosts_in("hpc-compute")
     free, sides = h.free_hosts(), Sides(host)
+    # Those from the start of the claim have gone, if the host has rebooted since.
+    h.on(host, "admin-things add claim")
     job = h.Gate(f"-w {host}").wait("RUNNING")
     h.slurm(f"srun -w {host} sh -c 'touch /tmp/left /dev/shm/left'", "lab1")
     h.on(host, "setsid sleep 4321 >/dev/null 2>&1 &", "lab1")
