@@ -1,5 +1,5 @@
 """The gRPC server that runs beside slurmctld, or on a login node of an attached cluster.
 
-`service` puts the parts together, and takes the calls. `jobs` runs pods as jobs, over the records
-in `state`. `nodes` and `configuration` manage a Slurm that Sluice built.
+`service` takes the calls, and `assembly` gives it its parts. `jobs` runs pods as jobs, over the
+records in `state`. `nodes` and `configuration` manage a Slurm that Sluice built.
 """

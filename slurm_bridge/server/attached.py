@@ -20,7 +20,7 @@ import grpclib.server
 
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import threads
-from slurm_bridge.server.service import Service
+from slurm_bridge.server.assembly import activate, assemble
 from slurm_bridge.slurm.backends import choosing
 from slurm_bridge.slurm.budgets import Budget
 from slurm_bridge.slurm.interface import Slurm
@@ -35,7 +35,7 @@ def main(state: pathlib.Path, requests_a_minute: int | None, choice: dict[str, s
 
 
 async def _run(state: pathlib.Path, slurm: Slurm) -> None:
-    service = Service(slurm, state, doorbell_port=0)
+    service = assemble(slurm, state, doorbell_port=0)
     service.trusted_as = wellknown.VKUBELET
     # A Slurm that Sluice built gives no id out twice, but a site's may.
     service.monitor.on_outage = service.pods.let_slurm_recover
@@ -58,7 +58,7 @@ async def _run(state: pathlib.Path, slurm: Slurm) -> None:
         await asyncio.sleep(3 * _CHECK_SECONDS)
     successor = _yield_to_successor(claim, own)
     listen = service.follower.listen_without_doorbell
-    await asyncio.gather(successor, service.activate(greet, listen))
+    await asyncio.gather(successor, activate(service, state, greet, listen))
 
 
 def _take_claim(claim: pathlib.Path) -> str:

@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator
 import grpclib.server
 
 from slurm_bridge.protocol import wellknown
+from slurm_bridge.server.assembly import activate, assemble
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.nodes.recovery import Recovery
 from slurm_bridge.server.service import Service
@@ -42,7 +43,7 @@ class Doorbell(asyncio.DatagramProtocol):
 
 @contextlib.asynccontextmanager
 async def serving(options: argparse.Namespace, slurm: Slurm) -> AsyncIterator[Service]:
-    service = Service(slurm, options.state, options.port, options.poll_seconds)
+    service = assemble(slurm, options.state, options.port, options.poll_seconds)
     server = grpclib.server.Server([service])
     await server.start(sock=_bound(options, socket.SOCK_STREAM), ssl=_context(options.tls))
     doorbell, _ = await asyncio.get_running_loop().create_datagram_endpoint(
@@ -81,7 +82,7 @@ async def _run(options: argparse.Namespace, slurm: Slurm) -> None:
         ask = service.membership.ask_to_register
         recovery = Recovery(slurm, service.monitor, options.state, ask, service.records.job_numbers)
         chores = (recovery.run, service.membership.restore_drains)
-        await service.activate(*chores, on_controller=True)
+        await activate(service, options.state, *chores, on_controller=True)
 
 
 def main() -> None:

@@ -1,12 +1,10 @@
-"""The bridge, however it is reached: its parts, its gRPC methods, and who may call them."""
+"""The gRPC methods, and who may call them."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import fcntl
-import pathlib
-import time
+import dataclasses
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
@@ -26,13 +24,11 @@ from slurm_bridge.server.jobs.relays import Relays
 from slurm_bridge.server.jobs.spools import Spools
 from slurm_bridge.server.nodes.gauges import Gauge
 from slurm_bridge.server.nodes.membership import Membership
-from slurm_bridge.server.prestart import slurmctld
 from slurm_bridge.server.state.feed import Feed
-from slurm_bridge.server.state.ledger import Ledger, Record
-from slurm_bridge.server.state.monitor import TICK_SECONDS, Monitor
+from slurm_bridge.server.state.ledger import Record
+from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
-from slurm_bridge.slurm.interface import Slurm
 
 HEARTBEAT_SECONDS = 5
 # Keeps a message within its limit, however large the reports.
@@ -43,48 +39,24 @@ _SHAPES = {(shape.client_streaming, shape.server_streaming): shape for shape in 
 Stream = grpclib.server.Stream[Any, Any]
 
 
+@dataclasses.dataclass
 class Service:
     """Has one method for each in bridge.proto, under the same name."""
 
-    def __init__(
-        self, slurm: Slurm, state: pathlib.Path, doorbell_port: int, tick: float = TICK_SECONDS
-    ) -> None:
-        def outages() -> list[float]:
-            return [*slurmctld.crashes(state), monitor.silent_at]
-
-        self._state = state
-        # Set once this bridge, and no other controller's, holds the state folder.
-        self.active = asyncio.Event()
-        # Whom a caller counts as, where SSH has authenticated it and there is no certificate.
-        self.trusted_as: str | None = None
-        self.feed, self.spools = Feed(), Spools()
-        self.monitor = monitor = Monitor(slurm, self.feed, slurm.budget.rate, tick)
-        self.records = Records(Ledger(state / "pods"), self.feed)
-        self.pods = Pods(self.records, slurm, self.spools, doorbell_port)
-        self.follower = Follower(self.records, self.pods, slurm, self.spools, monitor, outages)
-        self.relays = Relays(slurm, self.spools)
-        folder = pathlib.Path(wellknown.CONFIG_FOLDER)
-        self.configurator = Configurator(folder, state, monitor, self.active)
-        place_nodes = self.configurator.place_nodes
-        self.membership = Membership(slurm, monitor, state, self.follower.evicting, place_nodes)
-        self.gauge = Gauge(slurm.budget, monitor)
-
-    async def activate(
-        self, *also: Callable[[], Awaitable[None]], on_controller: bool = False
-    ) -> None:
-        """Wait to be the one bridge that holds the state folder, and then follow Slurm for ever."""
-        with (self._state / "lock").open("w") as lock:
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
-                if on_controller:
-                    self.pods.let_slurm_recover()
-                    also = (*also, self._await_takeover)
-            self.records.load()
-            self.active.set()
-            following = self.monitor.run(self.follower.observe)
-            await asyncio.gather(following, *(work() for work in also))
+    records: Records
+    follower: Follower
+    pods: Pods
+    spools: Spools
+    relays: Relays
+    monitor: Monitor
+    feed: Feed
+    membership: Membership
+    configurator: Configurator
+    gauge: Gauge
+    # Set once this bridge, and no other controller's, holds the state folder.
+    active: asyncio.Event
+    # Whom a caller counts as, where SSH has authenticated it and there is no certificate.
+    trusted_as: str | None = None
 
     async def Watch(self, request: pb.WatchRequest) -> AsyncGenerator[pb.Update, None]:
         records = self.records.by_uid
@@ -157,21 +129,6 @@ class Service:
     async def GetLoad(self, request: pb.Empty) -> pb.Load:
         return await self.gauge.read()
 
-    async def _await_takeover(self) -> None:
-        """A backup slurmctld skips no ids, and may take over minutes after its bridge has."""
-        since = time.time()
-        while True:
-            try:
-                await self.monitor.refresh()
-                break
-            except Outage:
-                since = time.time()
-                await asyncio.sleep(TICK_SECONDS)
-            finally:
-                self.pods.let_slurm_recover()
-        with contextlib.suppress(OSError):  # A full disk must not end the bridge.
-            slurmctld.note_start(self._state, since)
-
     def _record(self, uid: str) -> Record:
         if uid not in self.records.by_uid:
             raise Refusal("The bridge has no record of this pod.")
@@ -183,45 +140,57 @@ class Service:
         for service in pb.DESCRIPTOR.services_by_name.values():
             for method in service.methods:
                 shape = _SHAPES[method.client_streaming, method.server_streaming]
+                # Each controller has a slurm.conf of its own, but only one may keep the records.
+                gate = None if method.name == "Configure" else self.active
                 table[f"/{service.full_name}/{method.name}"] = grpclib.const.Handler(
-                    self._handler(method.name, _CALLERS[service.name], shape),
+                    _handler(
+                        getattr(self, method.name),
+                        _CALLERS[service.name],
+                        self.trusted_as,
+                        shape,
+                        gate,
+                    ),
                     shape,
                     getattr(pb, method.input_type.name),
                     getattr(pb, method.output_type.name),
                 )
         return table
 
-    def _handler(
-        self, name: str, callers: tuple[str, ...], shape: Cardinality
-    ) -> Callable[[Stream], Awaitable[None]]:
-        method, streams = getattr(self, name), shape.server_streaming
 
-        async def handle(stream: Stream) -> None:
-            subject = (stream.peer.cert() or {}).get("subject", ())
-            certified = any((("commonName", caller),) in subject for caller in callers)
-            if not certified and self.trusted_as not in callers:
-                message = f"Only the certificates named {' and '.join(callers)} may call this."
-                raise grpclib.GRPCError(grpclib.Status.PERMISSION_DENIED, message)
-            # Each controller has a slurm.conf of its own, but only one may keep the records.
-            if name != "Configure" and not self.active.is_set():
-                message = "This controller's bridge is on standby"
-                raise grpclib.GRPCError(grpclib.Status.ABORTED, message)
-            result = method(stream if shape.client_streaming else await stream.recv_message())
-            try:
-                if streams:
-                    async for item in result:
-                        await stream.send_message(item)
-                else:
-                    # A caller that goes away must not leave a submit or a rollback half done.
-                    await stream.send_message(await asyncio.shield(result))
-            except Refusal as error:
-                raise grpclib.GRPCError(grpclib.Status.FAILED_PRECONDITION, str(error)) from None
-            except Busy as error:
-                raise grpclib.GRPCError(grpclib.Status.OUT_OF_RANGE, str(error)) from None
-            except Outage as error:
-                raise grpclib.GRPCError(grpclib.Status.ABORTED, str(error)) from None
-            finally:
-                if streams:
-                    await result.aclose()
+def _handler(
+    method: Callable[[Any], Any],
+    callers: tuple[str, ...],
+    trusted_as: str | None,
+    shape: Cardinality,
+    gate: asyncio.Event | None,
+) -> Callable[[Stream], Awaitable[None]]:
+    streams = shape.server_streaming
 
-        return handle
+    async def handle(stream: Stream) -> None:
+        subject = (stream.peer.cert() or {}).get("subject", ())
+        if not any(name == trusted_as or (("commonName", name),) in subject for name in callers):
+            message = f"Only the certificates named {' and '.join(callers)} may call this."
+            raise grpclib.GRPCError(grpclib.Status.PERMISSION_DENIED, message)
+        if gate is not None and not gate.is_set():
+            raise grpclib.GRPCError(
+                grpclib.Status.ABORTED, "This controller's bridge is on standby"
+            )
+        result = method(stream if shape.client_streaming else await stream.recv_message())
+        try:
+            if streams:
+                async for item in result:
+                    await stream.send_message(item)
+            else:
+                # A caller that goes away must not leave a submit or a rollback half done.
+                await stream.send_message(await asyncio.shield(result))
+        except Refusal as error:
+            raise grpclib.GRPCError(grpclib.Status.FAILED_PRECONDITION, str(error)) from None
+        except Busy as error:
+            raise grpclib.GRPCError(grpclib.Status.OUT_OF_RANGE, str(error)) from None
+        except Outage as error:
+            raise grpclib.GRPCError(grpclib.Status.ABORTED, str(error)) from None
+        finally:
+            if streams:
+                await result.aclose()
+
+    return handle

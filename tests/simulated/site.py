@@ -14,7 +14,7 @@ from aiohttp import web
 from slurm_bridge import installer
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import formats
-from slurm_bridge.server import main
+from slurm_bridge.server import assembly, main
 from slurm_bridge.server.state import monitor
 from tests.simulated import simulated_slurm, stage
 
@@ -148,7 +148,7 @@ class Site:
         options.state, options.poll_seconds = pathlib.Path("bridge"), monitor.TICK_SECONDS
         async with main.serving(options, self._slurm) as service:
             service.configurator.apply = _accept_configuration
-            await service.activate()
+            await assembly.activate(service, options.state)
 
 
 async def _accept_configuration(request):

@@ -1,7 +1,6 @@
 """What the bridge does after a crash of slurmctld, and to what an admin has set, on fakes."""
 
 import asyncio
-import fcntl
 import os
 import struct
 import time
@@ -11,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server import assembly
 from slurm_bridge.server.configuration import daemons
 from slurm_bridge.server.configuration.configuring import Configuration
 from slurm_bridge.server.nodes.recovery import Recovery
 from slurm_bridge.server.prestart import slurmctld
-from slurm_bridge.server.service import Service
 from slurm_bridge.slurm import processes
 from slurm_bridge.slurm.backends.commands import Commands
 from slurm_bridge.slurm.budgets import Budget
@@ -67,7 +66,7 @@ def programs(monkeypatch, tmp_path):
 def bridge(programs, tmp_path, monkeypatch):
     monkeypatch.setattr("slurm_bridge.protocol.wellknown.CONFIG_FOLDER", tmp_path)
     slurm = Commands(Budget())
-    service = Service(slurm, tmp_path, 0)
+    service = assembly.assemble(slurm, tmp_path, 0)
     ask = service.membership.ask_to_register
     service.recovery = Recovery(slurm, service.monitor, tmp_path, ask, lambda: {"6"})
     return service
@@ -134,16 +133,16 @@ async def test_only_a_bridge_that_takes_over_notes_a_start_and_pauses(
     bridge, tmp_path, monkeypatch, stood_by
 ):
     def fake_lock(file, how):
-        if stood_by and how & fcntl.LOCK_NB:
+        if stood_by and how & assembly.fcntl.LOCK_NB:
             raise BlockingIOError
 
     async def return_at_once(on_jobs):
         pass
 
     paused = []
-    monkeypatch.setattr(fcntl, "lockf", fake_lock)
+    monkeypatch.setattr(assembly.fcntl, "lockf", fake_lock)
     bridge.monitor.run, bridge.pods.let_slurm_recover = return_at_once, lambda: paused.append(1)
-    await bridge.activate(on_controller=True)
+    await assembly.activate(bridge, tmp_path, on_controller=True)
     assert (bool(paused), len(slurmctld.crashes(tmp_path))) == (stood_by, stood_by)
 
 
