@@ -7,6 +7,9 @@ from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.configuration import daemons, drop_ins
 from slurm_bridge.slurm import processes
 
+# The first bytes of a job_state that Slurm 24.11 wrote, up to the next job id.
+JOB_STATE_HEAD = b"\0\0\0\x11PROTOCOL_VERSION\0*\0\0\0\0\0k7\x8cZ"
+
 
 class FakePrograms:
     """Answers a command by the longest key of `answers` that it starts with, or with nothing."""

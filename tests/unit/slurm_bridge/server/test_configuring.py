@@ -1,17 +1,24 @@
 """What a controller's bridge refuses to configure, and its care for the accounts, on fakes."""
 
 import asyncio
+import pathlib
+import re
+import shlex
 import shutil
+import struct
+import subprocess
 import types
 
 import pytest
 
+import slurm_bridge
 from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.server.configuration import drop_ins
 from slurm_bridge.server.configuration.configuring import Configurator
 from slurm_bridge.server.prestart import slurmdbd
 from slurm_bridge.slurm import processes
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
-from tests.unit.slurm_bridge.fake_controller import FakePrograms
+from tests.unit.slurm_bridge.fake_controller import JOB_STATE_HEAD, FakePrograms
 
 EXTERNAL = 'StorageHost=db\nStoragePort=3306\nStorageLoc=a\nStorageUser=u\nStoragePass="p\\#s w"\n'
 
@@ -62,6 +69,18 @@ async def test_a_controller_that_is_configured_already_gets_the_restart(configur
     await configure()
     assert "Restart=on-failure" in drop_in.read_text()
     assert str(drop_in) in (tmp_path / "undo.d/bridge-drop-ins").read_text()
+
+
+async def test_what_systemd_runs_before_slurmctld_skips_job_ids(configure, tmp_path, monkeypatch):
+    monkeypatch.setattr(drop_ins, "_BUNDLE", pathlib.Path(slurm_bridge.__file__).parents[1])
+    queue = tmp_path / "slurmctld/job_state"
+    queue.write_bytes(JOB_STATE_HEAD + struct.pack(">I", 7))
+    await configure()
+    for drop_in in tmp_path.glob("units/slurmctld.service.d/*.conf"):
+        for command in re.findall(r"^ExecStartPre=[-+]*(.*)", drop_in.read_text(), re.MULTILINE):
+            await asyncio.to_thread(subprocess.run, shlex.split(command), cwd="/", check=True)
+    (next_id,) = struct.unpack(">I", queue.read_bytes().removeprefix(JOB_STATE_HEAD))
+    assert next_id > 7
 
 
 async def test_slurmdbd_is_not_stopped_while_it_converts(programs, configure, tmp_path):

@@ -19,10 +19,8 @@ from slurm_bridge.slurm import processes
 from slurm_bridge.slurm.backends.commands import Commands
 from slurm_bridge.slurm.budgets import Budget
 from slurm_bridge.slurm.errors import Outage
-from tests.unit.slurm_bridge.fake_controller import FakePrograms, node
+from tests.unit.slurm_bridge.fake_controller import JOB_STATE_HEAD, FakePrograms, node
 
-# The first bytes of a job_state that Slurm 24.11 wrote, up to the next job id.
-HEAD = b"\0\0\0\x11PROTOCOL_VERSION\0*\0\0\0\0\0k7\x8cZ"
 JOBS = "squeue --all --noheader --states=PENDING,RUNNING"
 UNDRAIN = "scontrol update NodeName=n State=UNDRAIN"
 
@@ -37,18 +35,20 @@ def folders(root, content):
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.integers(1, 1 << 26), st.lists(st.booleans(), max_size=6), st.binary(max_size=9))
 def test_a_start_skips_ids_if_slurmctld_has_run_since_the_last(tmp_path_factory, first, runs, rest):
-    state, file = folders(tmp_path_factory.mktemp("s"), HEAD + struct.pack(">I", first) + rest)
+    state, file = folders(
+        tmp_path_factory.mktemp("s"), JOB_STATE_HEAD + struct.pack(">I", first) + rest
+    )
     slurmctld.prepare(state)
     for moment, has_run in enumerate(runs):
         if has_run:
             os.utime(file.parent, (moment, moment))
         slurmctld.prepare(state)
     wanted = first + (1 + sum(runs)) * slurmctld.SKIPPED_IDS
-    assert file.read_bytes() == HEAD + struct.pack(">I", wanted) + rest
+    assert file.read_bytes() == JOB_STATE_HEAD + struct.pack(">I", wanted) + rest
     assert len(slurmctld.starts(state)) == 1 + len(runs)
 
 
-@pytest.mark.parametrize("content", [b"", HEAD, b"x" * 99])
+@pytest.mark.parametrize("content", [b"", JOB_STATE_HEAD, b"x" * 99])
 def test_a_queue_of_an_unknown_format_is_left_as_it_is(tmp_path, content):
     state, file = folders(tmp_path, content)
     slurmctld.prepare(state)
