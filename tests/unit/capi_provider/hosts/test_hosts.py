@@ -48,6 +48,18 @@ async def test_a_machine_that_serves_others_is_not_reset(rack, monkeypatch, repl
     assert rack.host().spec.claim is None
 
 
+async def test_a_host_shows_what_its_cleaning_removed_and_left(rack, monkeypatch):
+    lists = {"removed": ["file /tmp/job"], "left": ["mount /mnt/admin"]}
+
+    async def ask(target, request):
+        return {"state": "clean", **lists, "removedCount": 1, "leftCount": 1}
+
+    monkeypatch.setattr(rack, "ask", ask)
+    rack.change(spec={"claim": {**CLAIM, "released": True}})
+    assert await rack.settle() == "Available"
+    assert lists.items() <= rack.host().status.to_json().get("cleaning", {}).items()
+
+
 def test_a_kubelets_node_is_looked_for_under_the_full_host_name():
     host = builders.host("a", hostname="GPU-7")
     host.status.facts.full_hostname = "GPU-7.Example.org"

@@ -1,5 +1,6 @@
 """The agent's journal, and its view of files, processes and rules, on a temporary tree."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -216,6 +217,16 @@ def test_scratch_files_go_only_if_they_are_new_and_an_accounts(tmp_path, fake_mo
     ]
 
 
+def test_an_account_that_also_runs_a_service_keeps_its_temporary_files(
+    tmp_path, fake_mounts, monkeypatch
+):
+    for name in ("FOLDERS", "_TEMPORARY"):
+        monkeypatch.setattr(scratch, name, (str(tmp_path),))
+    make(tmp_path, "PostgreSQL.1")
+    assert len(list(scratch.files(ME, baseline()))) == 1
+    assert list(scratch.files(ME, baseline(), serving=ME)) == []
+
+
 @pytest.mark.parametrize("how", ["link", "bind", "bind of a whole disk", "lustre"])
 def test_a_scratch_folder_that_is_really_another_is_not_searched(
     tmp_path, fake_mounts, monkeypatch, how
@@ -303,6 +314,21 @@ def test_dockers_containers_are_not_kubernetes():
         return system.Process(9, 1, "0", 0, "containerd-shim", command, "0::/containerd.service")
 
     assert kubernetes.holds_pod(shim("k8s.io")) and not kubernetes.holds_pod(shim("moby"))
+
+
+def test_a_cnis_settings_and_interfaces_go_and_the_admins_stay(tmp_path, fake_mounts, monkeypatch):
+    monkeypatch.setattr(pod_network, "_SETTINGS", str(tmp_path / "net.d"))
+    monkeypatch.setattr(pod_network, "_STATE", str(tmp_path / "state"))
+    monkeypatch.setattr(pod_network, "_rules", lambda doomed: ())
+    older, newer = ["eth0", "flannel.7"], ["docker0", "vxlan.calico"]
+    monkeypatch.setattr(pod_network, "interfaces", lambda: older + newer)
+    make(tmp_path / "net.d", "10-flannel.conflist", "87-podman.conflist", "calico-kubeconfig")
+    before = baseline(tmp_path / "net.d/10-flannel.conflist")
+    found = pod_network.state(dataclasses.replace(before, interfaces=frozenset(older)))
+    assert [trace.name for trace in found] == [
+        "interface vxlan.calico",
+        f"file {tmp_path}/net.d/calico-kubeconfig",
+    ]
 
 
 CHAINS = st.sampled_from(["INPUT", "DOCKER", "MY-KUBE-1", "KUBE-SERVICES", "KUBE-SVC-A", "cali-x"])

@@ -1,4 +1,4 @@
-"""Which processes are a claim's, among fake ones."""
+"""Which processes and mounts are a claim's, among fake ones."""
 
 import contextlib
 import json
@@ -60,6 +60,23 @@ def test_a_process_is_tied_by_its_cgroup_or_by_an_account_that_ran_jobs(claim, u
     assert claim(SLURM_FILES).holds(process("any", uid, group)) == held
 
 
+@pytest.mark.parametrize(
+    ("path", "kind", "options", "held"),
+    [
+        ("/mnt/beegfs", "beegfs", "rw", False),
+        ("/tank/new", "zfs", "rw", False),
+        ("/mnt/archive", "nfs4", "rw", False),
+        ("/mnt/memory", "tmpfs", "rw", False),
+        ("/tmp/bobs", "fuse.sshfs", f"rw,user_id={BOB}", False),
+        ("/tmp/anns", "fuse.sshfs", f"rw,user_id={ANN}", True),
+        ("/var/lib/kubelet/pods/1/volumes/data", "nfs4", "rw", True),
+    ],
+)
+def test_a_new_mount_is_tied_only_to_a_pod_or_an_account(claim, path, kind, options, held):
+    owned = claim([*SLURM_FILES, "/run/kubeadm/join.yaml"])
+    assert owned.is_mounted(system.Mount(path, kind, options=options)) == held
+
+
 def test_the_claims_own_unit_is_a_stranger_once_it_serves_another_cluster(claim, monkeypatch):
     owned = claim(["/run/kubeadm/join.yaml"], process("kubelet", 0, "kubelet.service"))
     monkeypatch.setattr(system, "unit_states", lambda units: {})
@@ -91,6 +108,15 @@ def test_a_host_with_somebodys_virtual_machine_keeps_its_power(claim, monkeypatc
     monkeypatch.setattr(claims, "lock", contextlib.nullcontext)
     monkeypatch.setattr(power, "_end_boot", lambda verb: pytest.fail(verb))
     assert main.handle(action) == {"error": "it runs virtual machines"}
+
+
+@pytest.mark.parametrize("action", ["poweroff", "reboot"])
+def test_a_free_host_that_serves_another_cluster_keeps_its_power(claim, monkeypatch, action):
+    claim([], process("slurmd", 0, "system.slice/other.service"))
+    facts.CLAIM_FILE.unlink()
+    monkeypatch.setattr(claims, "lock", contextlib.nullcontext)
+    monkeypatch.setattr(power, "_end_boot", lambda verb: pytest.fail(verb))
+    assert main.handle(action)["error"]
 
 
 def test_the_accounts_are_read_from_slurmds_log(tmp_path):

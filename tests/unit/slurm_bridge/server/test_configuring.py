@@ -13,7 +13,7 @@ import pytest
 
 import slurm_bridge
 from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.server.configuration import drop_ins
+from slurm_bridge.server.configuration import daemons, drop_ins
 from slurm_bridge.server.configuration.configuring import Configurator
 from slurm_bridge.server.prestart import slurmdbd
 from slurm_bridge.slurm import processes
@@ -96,6 +96,21 @@ async def test_slurmdbd_is_not_stopped_while_it_converts(programs, configure, tm
     programs.answers["systemctl restart slurmdbd"], programs.slurmdbd_listens = "", True
     await configure({"slurmdbd.conf": ""}, local_database=True)
     assert not slurmdbd.Books(tmp_path, {}).converting
+
+
+async def test_a_slurmdbd_that_has_started_may_convert_for_longer_than_a_start_may_take(
+    programs, configure, tmp_path, monkeypatch
+):
+    def start():
+        slurmdbd.Books(tmp_path, {}).note("24.11", converting=True)
+        programs.calls.clear()
+        return ""
+
+    monkeypatch.setattr(daemons, "_START_SECONDS", 0)
+    programs.answers |= {"systemctl restart slurmdbd": start, "systemctl show": "running\n"}
+    with pytest.raises(Busy, match="converted"):
+        await configure({"slurmdbd.conf": ""}, local_database=True)
+    assert not programs.ran("systemctl stop")
 
 
 async def test_a_slurmdbd_that_fails_for_another_cause_is_rolled_back(
