@@ -8,8 +8,8 @@ import functools
 import os
 import pwd
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from slurm_bridge.slurm import parsing
 from slurm_bridge.slurm.accounts import Account
@@ -18,6 +18,9 @@ from slurm_bridge.slurm.errors import Outage
 
 # How Slurm says that a number is not set.
 _NO_VALUE = 0xFFFFFFFE
+
+# A job as Slurm keeps it, with the fields that `library_worker.jobs` gives.
+Entry = Mapping[str, Any]
 
 
 class Unfit(Exception):
@@ -28,32 +31,11 @@ class Rejected(Exception):
     """Slurm has said no, but only a command would pass on all of its words."""
 
 
-class Entry(NamedTuple):
-    """A job as Slurm keeps it."""
-
-    id: int
-    array: int | None
-    task: int | None
-    waiting_tasks: str | None
-    leader: int | None
-    component: int | None
-    uid: int
-    state: str
-    reason: str
-    nodes: str
-    starts_at: int
-    ends_at: int
-    unlimited: bool
-    name: str
-    partitions: str
-    requeues: int
-    resources: str
-
-
 class Direct(commands.Commands):
     async def jobs(self, *, everyones: bool = False) -> list[parsing.Job]:
         try:
-            return as_listed(await self._entries(None if everyones else os.geteuid() or None))
+            entries = await self._entries(None if everyones else os.geteuid() or None)
+            return commands.parsed(lambda: [as_listed(entry) for entry in entries])
         except (Unfit, Rejected):
             return await super().jobs(everyones=everyones)
 
@@ -99,36 +81,37 @@ def failure(message: Any) -> Exception:
     return Rejected(message)
 
 
-def as_listed(entries: Iterable[Entry]) -> list[parsing.Job]:
-    """As squeue would give them."""
-    now = time.time()
-    return [
-        parsing.Job(
-            id=_id(entry),
-            user=user_name(entry.uid),
-            state=entry.state,
-            reason=entry.reason,
-            nodes=parsing.expand(parsing.in_order(entry.nodes)),
-            ends_at=0 if entry.unlimited and entry.ends_at > now else entry.ends_at,
-            name=entry.name,
-            partitions=tuple(filter(None, entry.partitions.split(","))),
-            starts_at=entry.starts_at,
-            requeues=entry.requeues,
-            resources=entry.resources,
-            node_list=parsing.in_order(entry.nodes),
-        )
-        for entry in entries
-    ]
+def as_listed(entry: Entry) -> parsing.Job:
+    """As squeue would give it."""
+    nodes = parsing.in_order(entry["nodes"] or "")
+    endless = entry["time_limit"] == "UNLIMITED" and entry["end_time"] > time.time()
+    return parsing.Job(
+        id=_id(entry),
+        user=user_name(entry["user_id"]),
+        state=entry["job_state"],
+        reason=entry["state_reason"],
+        nodes=parsing.expand(nodes),
+        ends_at=0 if endless else entry["end_time"],
+        name=entry["name"] or "",
+        partitions=tuple(entry["partition"].split(",")) if entry["partition"] else (),
+        starts_at=entry["start_time"],
+        requeues=entry["restart_cnt"],
+        resources=entry["tres_alloc_str"] or entry["tres_req_str"] or "",
+        node_list=nodes,
+    )
 
 
 def _id(entry: Entry) -> str:
-    if entry.waiting_tasks:
-        if "..." in entry.waiting_tasks:
+    array, task = entry["array_job_id"], entry["array_task_id"]
+    if waiting := entry["array_task_str"]:
+        if "..." in waiting:
             raise Unfit("A long list of tasks was cut short")
-        return parsing.plain_id(f"{entry.array}_[{entry.waiting_tasks}]")
-    if entry.array and entry.task is not None and entry.task < _NO_VALUE:
-        return f"{entry.array}_{entry.task}"
-    return f"{entry.leader}+{entry.component or 0}" if entry.leader else str(entry.id)
+        return parsing.plain_id(f"{array}_[{waiting}]")
+    if array and task is not None and task < _NO_VALUE:
+        return f"{array}_{task}"
+    if entry["het_job_id"]:
+        return f"{entry['het_job_id']}+{entry['het_job_offset'] or 0}"
+    return str(entry["job_id"])
 
 
 @functools.lru_cache(maxsize=4096)

@@ -47,7 +47,7 @@ class Library(direct.Direct):
         return [pb.Partition(name=n, is_default=usual, state=state) for n, usual, state in found]
 
     async def _entries(self, uid: int | None) -> list[direct.Entry]:
-        return [_entry(job) for job in await self._call(None, 1, worker.jobs, uid)]
+        return list(await self._call(None, 1, worker.jobs, uid))
 
     async def _submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
         await self._require_use()
@@ -109,25 +109,3 @@ class Library(direct.Direct):
 
 def _passed_over(why: str) -> pb.Backend:
     return pb.Backend(name=wellknown.COMMANDS, detail=why)
-
-
-def _entry(job: Mapping[str, Any]) -> direct.Entry:
-    return direct.Entry(
-        id=job["job_id"],
-        array=job["array_job_id"],
-        task=job["array_task_id"],
-        waiting_tasks=job["array_task_str"],
-        leader=job["het_job_id"],
-        component=job["het_job_offset"],
-        uid=job["user_id"],
-        state=job["job_state"],
-        reason=job["state_reason"],
-        nodes=job["nodes"] or "",
-        starts_at=job["start_time"],
-        ends_at=job["end_time"],
-        unlimited=job["time_limit"] == "UNLIMITED",
-        name=job["name"] or "",
-        partitions=job["partition"] or "",
-        requeues=job["restart_cnt"],
-        resources=job["tres_alloc_str"] or job["tres_req_str"] or "",
-    )

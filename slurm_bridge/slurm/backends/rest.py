@@ -28,6 +28,7 @@ _FLAGS = (
     *("REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "STOPPED", "REVOKED", "RESV_DEL_HOLD"),
     "SIGNALING",
 )
+_NUMBERS = ("array_job_id", "array_task_id", "het_job_id", "het_job_offset")
 
 
 class Rest(direct.Direct):
@@ -125,25 +126,16 @@ class Rest(direct.Direct):
 
 def entry(job: Mapping[str, Any]) -> direct.Entry:
     states = job["job_state"]
-    return direct.Entry(
-        id=job["job_id"],
-        array=_number(job["array_job_id"]),
-        task=_number(job["array_task_id"]),
-        waiting_tasks=job["array_task_string"],
-        leader=_number(job["het_job_id"]),
-        component=_number(job["het_job_offset"]),
-        uid=job["user_id"],
-        state=next((flag for flag in _FLAGS if flag in states), states[0]),
-        reason=job["state_description"] or job["state_reason"],
-        nodes=job["nodes"],
-        starts_at=_number(job["start_time"]) or 0,
-        ends_at=_number(job["end_time"]) or 0,
-        unlimited=job["time_limit"]["infinite"],
-        name=job["name"],
-        partitions=job["partition"],
-        requeues=job["restart_cnt"],
-        resources=job["tres_alloc_str"] or job["tres_req_str"],
-    )
+    return {
+        **job,
+        **{name: _number(job[name]) for name in _NUMBERS},
+        "array_task_str": job["array_task_string"],
+        "job_state": next((flag for flag in _FLAGS if flag in states), states[0]),
+        "state_reason": job["state_description"] or job["state_reason"],
+        "start_time": _number(job["start_time"]) or 0,
+        "end_time": _number(job["end_time"]) or 0,
+        "time_limit": "UNLIMITED" if job["time_limit"]["infinite"] else _number(job["time_limit"]),
+    }
 
 
 def node(item: Mapping[str, Any]) -> pb.Node:

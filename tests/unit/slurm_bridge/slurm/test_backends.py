@@ -330,6 +330,6 @@ def test_slurmrestds_flags_hide_an_end_as_squeues_do(states, ended):
     texts = "array_task_string state_description state_reason nodes name partition tres_alloc_str"
     job = dict.fromkeys(numbers.split(), unset) | dict.fromkeys(texts.split(), "")
     job |= {"job_id": 1, "user_id": 0, "restart_cnt": 0, "tres_req_str": "", "job_state": states}
-    (listed,) = direct.as_listed([rest.entry(job | {"nodes": "n[3,2]"})])
+    listed = direct.as_listed(rest.entry(job | {"nodes": "n[3,2]"}))
     # squeue sorts the nodes, which slurmctld has in the order in which they joined.
     assert (listed.ended, listed.nodes) == (ended, ("n2", "n3"))
