@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from typing import Any
 
-import grpclib
 import grpclib.const
 import grpclib.server
+from google.protobuf.descriptor import MethodDescriptor
+from grpclib import GRPCError, Status
 from grpclib.const import Cardinality
 
 from slurm_bridge.protocol import bridge_pb2 as pb
@@ -139,58 +140,40 @@ class Service:
         table = {}
         for service in pb.DESCRIPTOR.services_by_name.values():
             for method in service.methods:
-                shape = _SHAPES[method.client_streaming, method.server_streaming]
-                # Each controller has a slurm.conf of its own, but only one may keep the records.
-                gate = None if method.name == "Configure" else self.active
-                table[f"/{service.full_name}/{method.name}"] = grpclib.const.Handler(
-                    _handler(
-                        getattr(self, method.name),
-                        _CALLERS[service.name],
-                        self.trusted_as,
-                        shape,
-                        gate,
-                    ),
-                    shape,
-                    getattr(pb, method.input_type.name),
-                    getattr(pb, method.output_type.name),
-                )
+                table[f"/{service.full_name}/{method.name}"] = self._handler(method)
         return table
 
+    def _handler(self, method: MethodDescriptor) -> grpclib.const.Handler:
+        callers = _CALLERS[method.containing_service.name]
 
-def _handler(
-    method: Callable[[Any], Any],
-    callers: tuple[str, ...],
-    trusted_as: str | None,
-    shape: Cardinality,
-    gate: asyncio.Event | None,
-) -> Callable[[Stream], Awaitable[None]]:
-    streams = shape.server_streaming
+        async def handle(stream: Stream) -> None:
+            subject = (stream.peer.cert() or {}).get("subject", ())
+            certified = any((("commonName", name),) in subject for name in callers)
+            if not certified and self.trusted_as not in callers:
+                message = f"Only the certificates named {' and '.join(callers)} may call this."
+                raise GRPCError(Status.PERMISSION_DENIED, message)
+            # Each controller has a slurm.conf of its own, but only one may keep the records.
+            if method.name != "Configure" and not self.active.is_set():
+                raise GRPCError(Status.ABORTED, "This controller's bridge is on standby")
+            request = stream if method.client_streaming else await stream.recv_message()
+            result = getattr(self, method.name)(request)
+            try:
+                if method.server_streaming:
+                    async for item in result:
+                        await stream.send_message(item)
+                else:
+                    # A caller that goes away must not leave a submit or a rollback half done.
+                    await stream.send_message(await asyncio.shield(result))
+            except Refusal as error:
+                raise GRPCError(Status.FAILED_PRECONDITION, str(error)) from None
+            except Busy as error:
+                raise GRPCError(Status.OUT_OF_RANGE, str(error)) from None
+            except Outage as error:
+                raise GRPCError(Status.ABORTED, str(error)) from None
+            finally:
+                if method.server_streaming:
+                    await result.aclose()
 
-    async def handle(stream: Stream) -> None:
-        subject = (stream.peer.cert() or {}).get("subject", ())
-        if not any(name == trusted_as or (("commonName", name),) in subject for name in callers):
-            message = f"Only the certificates named {' and '.join(callers)} may call this."
-            raise grpclib.GRPCError(grpclib.Status.PERMISSION_DENIED, message)
-        if gate is not None and not gate.is_set():
-            raise grpclib.GRPCError(
-                grpclib.Status.ABORTED, "This controller's bridge is on standby"
-            )
-        result = method(stream if shape.client_streaming else await stream.recv_message())
-        try:
-            if streams:
-                async for item in result:
-                    await stream.send_message(item)
-            else:
-                # A caller that goes away must not leave a submit or a rollback half done.
-                await stream.send_message(await asyncio.shield(result))
-        except Refusal as error:
-            raise grpclib.GRPCError(grpclib.Status.FAILED_PRECONDITION, str(error)) from None
-        except Busy as error:
-            raise grpclib.GRPCError(grpclib.Status.OUT_OF_RANGE, str(error)) from None
-        except Outage as error:
-            raise grpclib.GRPCError(grpclib.Status.ABORTED, str(error)) from None
-        finally:
-            if streams:
-                await result.aclose()
-
-    return handle
+        shape = _SHAPES[method.client_streaming, method.server_streaming]
+        types = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
+        return grpclib.const.Handler(handle, shape, *types)
