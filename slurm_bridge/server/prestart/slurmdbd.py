@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import pathlib
@@ -17,18 +16,22 @@ from slurm_bridge.protocol import wellknown
 from slurm_bridge.slurm.errors import Refusal
 
 _OWN_UNIT = "sluice-mariadb"
+_EXTERNAL_NAME = "{StorageHost}:{StoragePort}/{StorageLoc}"
 _SPARE_BYTES = 256 << 20
 # Since the last of these, there is a release each May and each November.
 _RELEASES = ["20.11", "21.08", "22.05", "23.02", "23.11"]
 _RELEASES += [f"{year}.{month}" for year in range(24, 100) for month in ("05", "11")]
 
 
-@dataclasses.dataclass
 class Books:
     """The database that slurmdbd.conf names, and what is known of it."""
 
-    state: pathlib.Path
-    settings: dict[str, str] = dataclasses.field(repr=False)
+    def __init__(self, state: pathlib.Path, settings: dict[str, str]) -> None:
+        self.state, self.settings = state, settings
+        self._backups = state / "backups"
+        self._record = self._backups / "releases.json"
+        self._is_own = "StorageHost" not in settings
+        self._name = "mariadb" if self._is_own else _EXTERNAL_NAME.format(**settings)
 
     @classmethod
     def named_in(cls, folder: pathlib.Path, state: pathlib.Path) -> Books:
@@ -73,24 +76,6 @@ class Books:
             self.note(old, obstacle=str(refusal))
             raise
         self.note(release, converting=not empty)
-
-    @property
-    def _is_own(self) -> bool:
-        return "StorageHost" not in self.settings
-
-    @property
-    def _name(self) -> str:
-        if self._is_own:
-            return "mariadb"
-        return "{StorageHost}:{StoragePort}/{StorageLoc}".format(**self.settings)
-
-    @property
-    def _backups(self) -> pathlib.Path:
-        return self.state / "backups"
-
-    @property
-    def _record(self) -> pathlib.Path:
-        return self._backups / "releases.json"
 
     def _records(self) -> dict[str, dict[str, object]]:
         return json.loads(self._record.read_text())["databases"] if self._record.exists() else {}
