@@ -8,7 +8,6 @@ from sluice.core import names
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import PodPolicy, SbatchRules
 from slurm_bridge.slurm.sbatch import checks, values
-from slurm_bridge.slurm.sbatch import gangs as gang_options
 from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import annotations, gangs, permissions, selections
 from vkubelet.mapping.annotations import Setting
@@ -49,7 +48,7 @@ class Job:
     def complete(self) -> checks.Options:
         """With what the bridge adds."""
         if self.gang:
-            return gang_options.complete({}, self.options, self.gang.size)
+            return checks.complete_gang({}, self.options, self.gang.size)
         return checks.complete({}, self.options)
 
     def as_member(self, spec: Json) -> gangs.MemberOptions:
@@ -105,7 +104,7 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
     try:
         for layer in layers:
             job.overlay(layer)
-        neighbours = gang_options.pods_per_node(job.options, job.gang.size) if job.gang else 1
+        neighbours = checks.pods_per_node(job.options, job.gang.size) if job.gang else 1
         if job.gang:
             _size_for_nodes(job, sized, neighbours)
         else:

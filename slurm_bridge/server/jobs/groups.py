@@ -11,11 +11,10 @@ import json
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
-from slurm_bridge.runner import formats
+from slurm_bridge.runner import formats, shapes
 from slurm_bridge.server.jobs import spool_worker, spools
 from slurm_bridge.server.jobs.queues import Queue
 from slurm_bridge.server.state import ledger, lifecycle
@@ -26,10 +25,7 @@ from slurm_bridge.slurm import accounts
 from slurm_bridge.slurm.budgets import Pauses
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
-from slurm_bridge.slurm.sbatch import checks, gangs
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
+from slurm_bridge.slurm.sbatch import checks
 
 # Ranks end each other gently. This is for a runner that cannot, as it has been killed.
 _SRUN = ("srun", "--kill-on-bad-exit=1", "--wait=0", "--input=none", "--distribution=block")
@@ -146,7 +142,7 @@ class Groups:
         gang = request.gang
         if gang.mpi not in ("", *wellknown.MPI_TYPES):
             raise Refusal(f"{gang.mpi[:64]!r} is not one of {', '.join(wellknown.MPI_TYPES)}.")
-        options = gangs.complete({"comment": request.title}, request.options, len(members))
+        options = checks.complete_gang({"comment": request.title}, request.options, len(members))
         plan: shapes.Gang = {
             "version": formats.VERSION,
             "members": [
