@@ -87,11 +87,11 @@ class Launch:
         return Run(self._spec, self._sandbox, command, console, self._stop_signal())
 
     def release(self) -> None:
-        if self._sandbox:
+        if isinstance(self._sandbox, sandboxes.InImage):
             self._sandbox.release()
 
     def remove(self) -> None:
-        if self._sandbox:
+        if isinstance(self._sandbox, sandboxes.InImage):
             self._sandbox.await_end()
         scratch.remove(self._folder)
 
