@@ -13,33 +13,29 @@ from vkubelet.pods import strays
 _PHASES = ("Pending", "Running", "Succeeded", "Failed")
 
 
-class Census:
-    def __init__(self, placements: Placements, certificates: Certificates) -> None:
-        self._placements, self._links = placements, placements.links
-        self._certificates = certificates
-        metrics.PODS.follow(self._pods)
-        metrics.BRIDGE_UP.follow(
-            lambda: {(str(key),): bool(link.connected) for key, link in self._links.items()}
-        )
-        metrics.SLURM_UP.follow(
-            lambda: {(str(key),): not link.outage for key, link in self._links.items()}
-        )
-        metrics.CERTIFICATE_ENDS.follow(self._endings)
+def follow(placements: Placements, certificates: Certificates) -> None:
+    links = placements.links.items()
+    metrics.PODS.follow(lambda: _pods(placements))
+    metrics.BRIDGE_UP.follow(lambda: {(str(key),): bool(link.connected) for key, link in links})
+    metrics.SLURM_UP.follow(lambda: {(str(key),): not link.outage for key, link in links})
+    metrics.CERTIFICATE_ENDS.follow(lambda: _endings(placements, certificates))
 
-    def _pods(self) -> metrics.Readings:
-        placed = (self._placements.find(Key.of(pod)) for pod in self._placements.pods.all())
-        counts = collections.Counter(
-            (bridge, pod["status"]["phase"])
-            for pod, node, bridge in filter(None, placed)
-            if not strays.is_one(pod, node)
-        )
-        return {(str(key), phase): counts[key, phase] for key in self._links for phase in _PHASES}
 
-    def _endings(self) -> metrics.Readings:
-        found: dict[tuple[str, ...], float] = {("kubelet-port", ""): self._certificates.ends}
-        for key, link in self._links.items():
-            if link.routes and isinstance(route := link.routes[0], routes.TlsRoute):
-                with contextlib.suppress(ValueError):  # Then the bridge is down, which says enough.
-                    found["bridge-client", str(key)] = pki.ends(route.identity.certificate)
-                    found["bridge-authority", str(key)] = pki.ends(route.identity.ca)
-        return found
+def _pods(placements: Placements) -> metrics.Readings:
+    placed = (placements.find(Key.of(pod)) for pod in placements.pods.all())
+    counts = collections.Counter(
+        (bridge, pod["status"]["phase"])
+        for pod, node, bridge in filter(None, placed)
+        if not strays.is_one(pod, node)
+    )
+    return {(str(key), phase): counts[key, phase] for key in placements.links for phase in _PHASES}
+
+
+def _endings(placements: Placements, certificates: Certificates) -> metrics.Readings:
+    found: dict[tuple[str, ...], float] = {("kubelet-port", ""): certificates.ends}
+    for key, link in placements.links.items():
+        if link.routes and isinstance(route := link.routes[0], routes.TlsRoute):
+            with contextlib.suppress(ValueError):  # Then the bridge is down, which says enough.
+                found["bridge-client", str(key)] = pki.ends(route.identity.certificate)
+                found["bridge-authority", str(key)] = pki.ends(route.identity.ca)
+    return found

@@ -7,12 +7,12 @@ from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.kinds import Key
+from vkubelet import census
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.bridges.reconciler import BridgeReconciler
-from vkubelet.census import Census
 from vkubelet.nodes.writer import NodeWriter
 from vkubelet.pods.mirrors import MirrorReconciler
 from vkubelet.pods.reconciler import PodReconciler
@@ -38,7 +38,7 @@ async def _act(
     pods = PodReconciler(runtime, placements)
     BridgeReconciler(runtime, writer, links, pods.record_changed)
     MirrorReconciler(runtime, placements)
-    Census(placements, certificates)
+    census.follow(placements, certificates)
     await elected
     port = KubeletApi(runtime.api, placements).serve(listener, certificates)
     await runtime.run(writer.renew_leases(), pods.sources.poll(), port)

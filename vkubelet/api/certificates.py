@@ -13,6 +13,7 @@ from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError, Client
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key
+from slurm_bridge import durable
 
 # The signer insists on a node's name and group. The certificate cannot log in: it only serves.
 _SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")
@@ -108,8 +109,5 @@ class Certificates:
         self._signed = base64.b64decode(body["status"]["certificate"]).decode() + key
         self._use(self._signed)
         if self._kept:
-            draft = self._kept.with_suffix(".new")
-            draft.touch(mode=0o600)
-            draft.write_text(self._signed)
-            draft.replace(self._kept)
+            durable.write(self._kept, self._signed)
         log.info("The kubelet port has its certificate")

@@ -12,7 +12,7 @@ from sluice.core.resources.kinds import Json, Key
 from vkubelet.api import access, logs, metrics
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.streaming import commands, forwarding
-from vkubelet.api.tunnels import Channel, Tunnels
+from vkubelet.api.tunnels import Channel, Tunnel
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.pods import statuses
@@ -27,7 +27,7 @@ class KubeletApi:
         self._placements = placements
         self._reviewer = Reviewer(api)
         self._meters = metrics.Meters(placements)
-        self._tunnels = Tunnels()
+        self._tunnels: dict[str, Tunnel] = {}
 
     async def serve(self, listener: Listener, certificates: Certificates) -> None:
         app = web.Application()
@@ -114,5 +114,7 @@ class KubeletApi:
 
     def _open(self, pod: Json, link: Link, session: Json) -> AbstractAsyncContextManager[Channel]:
         uid = pod["metadata"]["uid"]
-        tunnel = self._tunnels.to(uid, lambda outgoing: link.client.connect(uid, outgoing))
-        return tunnel.open(session)
+        self._tunnels = {name: tunnel for name, tunnel in self._tunnels.items() if tunnel.usable}
+        if uid not in self._tunnels:
+            self._tunnels[uid] = Tunnel(lambda outgoing: link.client.connect(uid, outgoing))
+        return self._tunnels[uid].open(session)

@@ -173,14 +173,3 @@ class Tunnel:
         finally:
             for channel in self._channels.values():
                 channel.end({"error": failure})
-
-
-class Tunnels:
-    def __init__(self) -> None:
-        self._open: dict[str, Tunnel] = {}
-
-    def to(self, uid: str, connect: Connect) -> Tunnel:
-        self._open = {name: tunnel for name, tunnel in self._open.items() if tunnel.usable}
-        if uid not in self._open:
-            self._open[uid] = Tunnel(connect)
-        return self._open[uid]
