@@ -97,20 +97,26 @@ class Client:
     ) -> AsyncGenerator[bytes, None]:
         """Send `outgoing` to a pod's runner, and yield what comes back."""
 
-        async def chunks() -> AsyncIterator[bytes]:
-            yield pb.TunnelChunk(uid=uid).SerializeToString()
-            async for data in outgoing:
-                yield pb.TunnelChunk(data=data).SerializeToString()
+        async def send() -> None:
+            # Once the call has ended, its reader learns why.
+            with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await call.write(pb.TunnelChunk(uid=uid).SerializeToString())
+                async for data in outgoing:
+                    await call.write(pb.TunnelChunk(data=data).SerializeToString())
+                await call.done_writing()
 
         start: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
         start = self._channel.stream_stream(_path("Bridge/Connect"))
-        call = start(chunks())
+        call = start()
+        # Given an iterator, gRPC would go on waiting for it after the bridge has ended the call.
+        sending = asyncio.create_task(send())
         try:
             with self._translated():
                 async for data in call:
                     yield pb.TunnelChunk.FromString(data).data
         finally:
             call.cancel()
+            sending.cancel()
 
     async def cancel(self, uid: str, grace_seconds: int, *, only_if_pending: bool = False) -> None:
         request = pb.CancelRequest(

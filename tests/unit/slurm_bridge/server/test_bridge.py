@@ -333,3 +333,33 @@ async def test_the_installer_takes_the_managers_bundle_once_and_nobody_elses(tmp
     assert [await deliver("manager"), await deliver("manager")] == [True, False]
     assert (folder / "current/slurm_bridge/server/main.py").exists()
     assert not list(folder.rglob("*.so"))
+
+
+@pytest.mark.parametrize("refused", [False, True])
+async def test_a_tunnel_that_the_bridge_ends_stops_waiting_for_input(bridge, monkeypatch, refused):
+    waiting, released = asyncio.Event(), asyncio.Event()
+
+    async def outgoing():
+        try:
+            yield b"hello"
+            waiting.set()
+            await asyncio.Event().wait()
+        finally:
+            released.set()
+
+    @contextlib.asynccontextmanager
+    async def fake_relay(record, incoming):
+        echo = asyncio.StreamReader()
+        echo.feed_data(await anext(incoming))
+        echo.feed_eof()
+        await waiting.wait()
+        if refused:
+            raise Refusal("The pod is not running.")
+        yield echo
+
+    monkeypatch.setattr(bridge.service.relays, "open", fake_relay)
+    client = bridge.connect()
+    await client.submit(REQUEST)
+    with pytest.raises(Refused, match="not running") if refused else contextlib.nullcontext():
+        assert [data async for data in client.connect(REQUEST.uid, outgoing())] == [b"hello"]
+    await asyncio.wait_for(released.wait(), 5)
