@@ -12,7 +12,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, processes, threads
+from slurm_bridge.runner import formats, processes, shapes, threads
 from slurm_bridge.runner.access.listening import Listener
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.inputs import environment, network
@@ -23,7 +23,6 @@ from slurm_bridge.runner.lifecycle.reporting import Reporter
 from slurm_bridge.runner.lifecycle.runtimes import Runtime
 
 if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
     from slurm_bridge.runner.inputs import gangs
 
 # The bridge sends URG to say that the spool has news. Unlike most, it harms no process that has

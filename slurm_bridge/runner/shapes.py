@@ -1,4 +1,4 @@
-"""The JSON that the runner reads and writes. Only type checkers and the virtual kubelet load it."""
+"""The JSON that the runner reads and writes."""
 
 from __future__ import annotations
 

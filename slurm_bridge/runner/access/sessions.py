@@ -8,16 +8,12 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import frames, threads
+from slurm_bridge.runner import frames, shapes, threads
 from slurm_bridge.runner.access.tunnels import Channel
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.processes import Process, Streams
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 _CONNECT_SECONDS = 10
 

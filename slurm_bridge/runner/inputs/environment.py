@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
 
 if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
     from slurm_bridge.runner.inputs import gangs
 
 MAX_BYTES = 1 << 20

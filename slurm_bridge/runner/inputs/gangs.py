@@ -13,14 +13,11 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from slurm_bridge.runner import formats, scratch
+from slurm_bridge.runner import formats, scratch, shapes
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.inputs import mpi
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 _AT, _PORT, _SUCCEEDED, _FAILED, _LEFT = "at", "port", "succeeded", "failed", "left"
 _MEETING_SECONDS = 300

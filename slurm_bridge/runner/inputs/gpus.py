@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 _CUDA, _ROCR = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 _VARIABLES = (_CUDA, _ROCR, "GPU_DEVICE_ORDINAL")

@@ -6,10 +6,8 @@ import contextlib
 import os
 import socket
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
+from slurm_bridge.runner import shapes
 
 _LOCAL_NAMES = (
     "127.0.0.1\tlocalhost",

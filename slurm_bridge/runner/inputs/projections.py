@@ -6,13 +6,9 @@ import binascii
 import contextlib
 import os
 import time
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import scratch
+from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.inputs.environment import Facts
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 # Programs watch for this very name.
 _CURRENT = "..data"

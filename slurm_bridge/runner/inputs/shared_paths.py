@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from slurm_bridge.runner import shapes
 from slurm_bridge.runner.inputs import projections
 from slurm_bridge.runner.sandbox.mounts import Mount
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 _TYPES = {
     "Directory": (stat.S_ISDIR, "directory"),

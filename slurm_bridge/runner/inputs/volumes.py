@@ -6,15 +6,11 @@ import os
 import re
 import stat
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import scratch
+from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.inputs import environment, network, projections, shared_paths
 from slurm_bridge.runner.sandbox.mounts import Mount
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 
 class Volumes:

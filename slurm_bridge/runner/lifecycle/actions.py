@@ -9,10 +9,8 @@ import ssl
 import struct
 import time
 import urllib.parse
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
+from slurm_bridge.runner import shapes
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)

@@ -6,9 +6,8 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, threads
+from slurm_bridge.runner import formats, shapes, threads
 from slurm_bridge.runner.errors import Blocked, StartError
 from slurm_bridge.runner.lifecycle import policies
 from slurm_bridge.runner.lifecycle.consoles import Console, Log
@@ -16,9 +15,6 @@ from slurm_bridge.runner.lifecycle.health import Health
 from slurm_bridge.runner.lifecycle.reporting import Reporter
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.lifecycle.runtimes import Launch, Runtime
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 START_ERROR = 128
 # A kubelet tries for ever, but here each minute holds an allocation that others wait for.

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
+import threading
 import time
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, threads
+from slurm_bridge.runner import formats, shapes, threads
 from slurm_bridge.runner.inputs.volumes import Volumes
 from slurm_bridge.runner.lifecycle.pods import Pod
-
-if TYPE_CHECKING:
-    import threading
-
-    from slurm_bridge.runner import shapes
 
 _FIRST_SECONDS, _PERIOD_SECONDS = 1, 10
 

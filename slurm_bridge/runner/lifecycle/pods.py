@@ -5,17 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import threads
+from slurm_bridge.runner import shapes, threads
 from slurm_bridge.runner.lifecycle import containers
 from slurm_bridge.runner.lifecycle.containers import Container
 from slurm_bridge.runner.lifecycle.reporting import Reporter
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.lifecycle.runtimes import Runtime
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 _MOUNT_RETRY_SECONDS = 2
 

@@ -6,15 +6,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
+from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.lifecycle import actions
+from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.processes import Streams
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
-    from slurm_bridge.runner.lifecycle.runs import Run
 
 _OUTPUT_BYTES = 512
 _HTTP_HOOK_SECONDS = 3600

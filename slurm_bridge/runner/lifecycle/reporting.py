@@ -7,13 +7,9 @@ import json
 import os
 import threading
 import time
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, threads
+from slurm_bridge.runner import formats, shapes, threads
 from slurm_bridge.runner.inputs import network
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 # How long each kind of news may wait for more. Each report costs a write to the API server.
 _STATE_SECONDS, _NEWS_SECONDS, _REPEAT_SECONDS = 0.15, 1, 15

@@ -8,17 +8,13 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, threads
+from slurm_bridge.runner import formats, shapes, threads
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.lifecycle import usage
 from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.processes import Command, Process, Streams
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
-    from slurm_bridge.runner.sandbox.sandboxes import Sandbox
+from slurm_bridge.runner.sandbox.sandboxes import Sandbox
 
 _MESSAGE_BYTES = 4096
 _KILLED = 128 + signal.SIGKILL

@@ -7,9 +7,8 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import scratch
+from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.inputs import environment, gpus
 from slurm_bridge.runner.inputs.volumes import Volumes
@@ -17,9 +16,6 @@ from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.processes import Command
 from slurm_bridge.runner.sandbox import apptainer, images, mounts, sandboxes
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

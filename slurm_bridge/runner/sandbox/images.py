@@ -8,14 +8,11 @@ import json
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from slurm_bridge.runner import formats, processes, scratch
+from slurm_bridge.runner import formats, processes, scratch, shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.sandbox import apptainer
-
-if TYPE_CHECKING:
-    from slurm_bridge.runner import shapes
 
 
 class Image(NamedTuple):
