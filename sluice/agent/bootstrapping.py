@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import base64
-import contextlib
-import grp
 import hashlib
 import os
 import pathlib
@@ -234,10 +232,8 @@ def _add_user(journal: Journal, user: dict[str, Any]) -> None:
     name = user["name"]
     if not system.account(name):
         for group in user["groups"]:
-            with contextlib.suppress(KeyError):
-                grp.getgrnam(group)
-                continue
-            journal.add_group(group)
+            if not system.group(group):
+                journal.add_group(group)
         journal.add_user(name, user["home"], user["options"])
         if user["password"]:
             line = f"{name}:{user['password']}\n".encode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import grp
 import json
 import os
 import pathlib
@@ -80,6 +81,13 @@ def account(key: str | int) -> pwd.struct_passwd | None:
     """By name or by uid."""
     try:
         return pwd.getpwuid(key) if isinstance(key, int) else pwd.getpwnam(key)
+    except KeyError:
+        return None
+
+
+def group(key: str | int) -> grp.struct_group | None:
+    try:
+        return grp.getgrgid(key) if isinstance(key, int) else grp.getgrnam(key)
     except KeyError:
         return None
 

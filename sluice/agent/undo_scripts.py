@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import pathlib
 import shlex
 
+from slurm_bridge import durable
 from slurm_bridge.protocol import wellknown
 
 FOLDER = pathlib.Path(wellknown.UNDO_FOLDER)
@@ -16,7 +16,4 @@ def arrange(kind: str, script: str, *arguments: object) -> None:
     words = shlex.join(map(str, arguments))
     FOLDER.mkdir(parents=True, exist_ok=True)
     file = FOLDER / f"{kind}-{hashlib.sha256(words.encode()).hexdigest()[:12]}"
-    with file.open("w") as stream:
-        stream.write(f"set -eu\nset -- {words}\n{script}")
-        stream.flush()
-        os.fsync(stream.fileno())
+    durable.write(file, f"set -eu\nset -- {words}\n{script}", 0o644)

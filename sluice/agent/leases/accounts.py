@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import grp
 import os
 import pathlib
 import pwd
@@ -90,22 +89,15 @@ def _record() -> dict[str, Any] | None:
     return record
 
 
-def _exists(lookup: Callable[[Any], object], key: object) -> bool:
-    try:
-        lookup(key)
-    except KeyError:
-        return False
-    return True
-
-
 def _is_ours(name: str, uid: int) -> bool:
-    return _exists(pwd.getpwnam, name) and pwd.getpwnam(name).pw_uid == uid
+    account = system.account(name)
+    return account is not None and account.pw_uid == uid
 
 
 def _unused_home(name: str, uid: int) -> str:
-    if _exists(pwd.getpwnam, name) or _exists(grp.getgrnam, name):
+    if system.account(name) or system.group(name):
         raise Refusal(f"it has an account or a group {name} already; choose another user name")
-    if _exists(pwd.getpwuid, uid) or _exists(grp.getgrgid, uid):
+    if system.account(uid) or system.group(uid):
         raise Refusal(f"the id {uid} is in use; the Site's firstUID and lastUID must avoid it")
     # Cleaning never deletes from a shared file system, so a home there would outlast the lease.
     automatic = any(m.type == "autofs" and m.path == "/home" for m in system.mounts())
@@ -118,7 +110,7 @@ def _unused_home(name: str, uid: int) -> str:
 def _make(name: str, uid: int, home: str, keys: list[str], *, sudo: bool) -> None:
     """The account is expired throughout, so its owner cannot plant a link where root writes."""
     journal = Journal(claims.FOLDER)
-    if not _exists(pwd.getpwnam, name):
+    if not system.account(name):
         journal.make_folders(pathlib.Path(home).parent)
         # Its group gets the same id, and it gets no subordinate ids, which may be someone's.
         limits = dict.fromkeys(("UID_MIN", "UID_MAX", "GID_MIN", "GID_MAX"), uid)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import grp
 import os
 import pathlib
 import pwd
@@ -32,10 +31,8 @@ def check() -> None:
 def create() -> None:
     if system.account("slurm"):
         return
-    try:
-        group = f"--gid={grp.getgrnam('slurm').gr_gid}"
-    except KeyError:
-        group = "--user-group"
+    existing = system.group("slurm")
+    group = f"--gid={existing.gr_gid}" if existing else "--user-group"
     run("useradd", "--system", f"--uid={_UID}", group, "--shell=/sbin/nologin", "slurm")
 
 
