@@ -21,7 +21,7 @@ from sluice.core.resources.hosts import Claim, Host, HostPhase
 from sluice.core.resources.kinds import Key
 from sluice.core.resources.leases import HostLease, LeasedState
 from sluice.core.resources.sites import Site
-from sluice.leases import loans, offers, reports
+from sluice.leases import loans, offers
 from sluice.leases.loans import Lent, Loan
 from sluice.leases.visits import REFUSED, Visits
 
@@ -68,11 +68,11 @@ class Granter:
             raise _starting(lease, 0, retry=0)
         for lent in taken:
             if lent.host.status.phase is HostPhase.SET_ASIDE or lent.host.deleting:
-                await self._fail(memory, taken, lent, reports.trouble(lent))
-        states = [reports.state(lent) for lent in taken]
+                await self._fail(memory, taken, lent, lent.trouble)
+        states = [lent.state for lent in taken]
         if LeasedState.UNREACHABLE in states:
             lent = taken[states.index(LeasedState.UNREACHABLE)]
-            await self._bear(memory, taken, lent, reports.trouble(lent))
+            await self._bear(memory, taken, lent, lent.trouble)
         if (up := states.count(LeasedState.RUNNING)) < len(taken):
             raise _starting(lease, up, retry=RETRY_SECONDS)
         opening = (self._visits.open(lent, lease.spec) for lent in taken)

@@ -17,9 +17,9 @@ from sluice.core.control.caching import Store
 from sluice.core.kube.client import Client
 from sluice.core.resources import base, bodies
 from sluice.core.resources.amounts import Amounts
-from sluice.core.resources.hosts import Claim, Host
+from sluice.core.resources.hosts import Claim, Host, HostPhase
 from sluice.core.resources.kinds import Json, Key
-from sluice.core.resources.leases import HostLease, HostLeaseSpec
+from sluice.core.resources.leases import HostLease, HostLeaseSpec, LeasedMachine, LeasedState
 from sluice.core.resources.sites import Site
 
 
@@ -86,6 +86,34 @@ class Lent:
     @property
     def over(self) -> bool:
         return self.loan.ended or self.claim.released
+
+    @property
+    def state(self) -> LeasedState:
+        host = self.host
+        if host.spec.instance and host.spec.instance.suspended:
+            return LeasedState.SUSPENDED
+        if host.status.phase is HostPhase.SET_ASIDE:
+            return LeasedState.UNREACHABLE
+        if host.status.phase is not HostPhase.CLAIMED:
+            return LeasedState.STARTING
+        return LeasedState.RUNNING if host.status.is_true("Ready") else LeasedState.UNREACHABLE
+
+    @property
+    def trouble(self) -> str:
+        name, ready = self.host.key.name, self.host.status.condition("Ready")
+        if self.host.deleting and not self.loan.granted:
+            return f"Host {name} is being removed."
+        return f"Host {name}: {ready.message if ready else 'It has not been checked yet.'}"
+
+    def report(self, account: str | None = None) -> LeasedMachine:
+        """For a borrower, who may not read Hosts. Without the account, it has no login yet."""
+        host = self.host
+        shown = LeasedMachine(host=host.key.name, namespace=host.key.namespace)
+        if account:
+            shown.state, shown.account = self.state, account
+            shown.address, shown.port = host.spec.address or None, host.spec.port
+            shown.host_key = host.spec.host_key
+        return shown
 
     async def rewrite(self, api: Client, loan: Loan, spec: Json | None = None) -> "Lent":
         """Fails if the Host has changed since it was read."""

@@ -15,7 +15,7 @@ from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.leases import HostLease, LeasedMachine, LeasedState, LeasePhase
 from sluice.core.resources.sites import Site
-from sluice.leases import keys, loans, reports, terms
+from sluice.leases import keys, loans, terms
 from sluice.leases.granting import RETRY_SECONDS, Granter
 from sluice.leases.loans import Lent
 from sluice.leases.visits import Visits, last_day
@@ -89,7 +89,7 @@ class LeaseReconciler(Reconciler[HostLease]):
             )
             raise Waiting("WaitingForHosts", message, retry=LOOK_SECONDS)
         status.site = taken[0].site.name if taken else None
-        status.machines = [reports.machine(lent) for lent in taken]
+        status.machines = [lent.report() for lent in taken]
         if wanted is None:
             await self._granter.give_back(taken)
             message = f"There is no such time as {lease.spec.until}. Correct spec.until."
@@ -163,7 +163,7 @@ class LeaseReconciler(Reconciler[HostLease]):
             lease.set_condition("Renewed", True, "AsAsked")
 
     async def _visit(self, lease: HostLease, lent: Lent, seen: _Seen) -> LeasedMachine:
-        shown, now = reports.machine(lent, lease.spec.account), time.time()
+        shown, now = lent.report(lease.spec.account), time.time()
         if shown.state is not LeasedState.RUNNING or seen.wake != lent.loan.wake:
             seen.idle_since, seen.failure, seen.wake = None, None, lent.loan.wake
             seen.next_try = seen.next_look = 0
@@ -210,7 +210,7 @@ def _verdict(lease: HostLease, taken: Sequence[Lent], seen: Sequence[_Seen]) -> 
         return "Starting", "The machines are being woken."
     if LeasedState.UNREACHABLE in states:
         index = states.index(LeasedState.UNREACHABLE)
-        return "Unreachable", seen[index].failure or reports.trouble(taken[index])
+        return "Unreachable", seen[index].failure or taken[index].trouble
     if LeasedState.SUSPENDED in states:
         namespace, name = lease.key
         command = f"sluice lease wake {name} -n {namespace}"
