@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sluice.cli import daemons, options
-from sluice.core import local_lab, shipped
+from sluice.core import local_lab
 from sluice.core.errors import SluiceError
 from sluice.core.kube.credentials import Given
 
@@ -40,8 +40,6 @@ def dashboard(
         credentials=credentials,
         address=listen,
         namespace=namespace,
-        cluster_template=shipped.CONFIG / "templates/cluster-template.yaml",
-        workloads=shipped.EXAMPLES / "simulator",
         bearer=bearer,
         names=tuple(map(_host_name, name or ())),
         certificates=cert_dir,

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.cli import options, tables
-from sluice.core import shipped
 
 if TYPE_CHECKING:
     from sluice.doctor.findings import Finding
@@ -34,13 +33,13 @@ def doctor(
     # The findings tell of each failure.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-    from sluice.doctor import examination
+    from sluice.doctor.examination import Examination
     from sluice.doctor.findings import Verdict
 
-    rbac = shipped.CONFIG / "rbac"
-    settings = examination.Settings(namespace, system_namespace, timeout, rbac)
     found = options.with_api(
-        kubeconfig, lambda api: examination.examine(api, settings), reach_hosts=True
+        kubeconfig,
+        lambda api: Examination(api, namespace, system_namespace, timeout).run(),
+        reach_hosts=True,
     )
     if output is tables.Format.JSON:
         tables.print_json(version=1, findings=list(map(dataclasses.asdict, found)))

@@ -15,9 +15,6 @@ class Settings:
     address: Address
     namespace: str
     """The pool's."""
-    cluster_template: pathlib.Path
-    workloads: pathlib.Path
-    """The folder of the simulator's examples."""
     bearer: bool = False
     names: tuple[str, ...] = ()
     """What browsers call the server, besides loopback's names."""

@@ -1,8 +1,6 @@
 """Runs all the checks side by side."""
 
 import asyncio
-import dataclasses
-import pathlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import Concatenate, ParamSpec, TypeVar
@@ -28,26 +26,14 @@ P = ParamSpec("P")
 R = TypeVar("R", bound=base.Resource)
 
 _PARALLEL_LOGINS = 64
+_ORDER = list(Link)
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    # Empty means all.
-    namespace: str
-    system_namespace: str
-    seconds: float
-    shipped_rbac: pathlib.Path
-
-
-async def examine(api: Client, settings: Settings) -> list[Finding]:
-    found = await _Examination(api, settings).run()
-    order = list(Link)
-    return sorted(set(found), key=lambda item: (order.index(item.link), item.subject, item.problem))
-
-
-class _Examination:
-    def __init__(self, api: Client, settings: Settings) -> None:
-        self._api, self._settings = api, settings
+class Examination:
+    def __init__(self, api: Client, namespace: str, system_namespace: str, seconds: float) -> None:
+        """An empty namespace means all."""
+        self._api, self._seconds = api, seconds
+        self._namespace, self._system_namespace = namespace, system_namespace
         self._tasks: list[asyncio.Task[list[Finding]]] = []
         self._logins = asyncio.Semaphore(_PARALLEL_LOGINS)
         # How far the API server's clock is ahead of this machine's.
@@ -84,7 +70,7 @@ class _Examination:
             found += await task
         for cluster, readings in self._readings.items():
             found += machines.spools(Check(Link.SPOOL, str(cluster)), readings)
-        return found
+        return sorted(set(found), key=lambda f: (_ORDER.index(f.link), f.subject, f.problem))
 
     def _start(
         self,
@@ -95,7 +81,7 @@ class _Examination:
         **keywords: P.kwargs,
     ) -> None:
         check = Check(link, subject)
-        bounded = check.bounded(work(check, *arguments, **keywords), self._settings.seconds)
+        bounded = check.bounded(work(check, *arguments, **keywords), self._seconds)
         self._tasks.append(asyncio.create_task(bounded))
 
     async def _all(self, model: type[R]) -> list[R]:
@@ -103,34 +89,32 @@ class _Examination:
 
     async def _bodies(self, kind: Kind) -> list[Json]:
         try:
-            return await self._api.items(kind, self._settings.namespace)
+            return await self._api.items(kind, self._namespace)
         except NotFound:
             return []
 
     async def _require_namespace(self) -> None:
         """Or a slip of the finger would pass for a healthy pool."""
-        name = self._settings.namespace
+        name = self._namespace
         if name and await self._api.find(kinds.NAMESPACE, Key("", name)) is None:
             raise SluiceError(f"There is no namespace {name!r}. Correct -n, or leave it out.")
 
     async def _has_cluster_api_and_manager(self) -> bool:
         crd = Key("", f"{kinds.CLUSTER.plural}.{kinds.CLUSTER.group}")
-        account = Key(self._settings.system_namespace, "sluice-manager")
+        account = Key(self._system_namespace, "sluice-manager")
         asked = self._api.find(kinds.CRD, crd), self._api.find(kinds.SERVICE_ACCOUNT, account)
         return all(await asyncio.gather(*asked))
 
     def _check_installation(self, *, builds: bool) -> None:
-        api, system = self._api, self._settings.system_namespace
+        api, system = self._api, self._system_namespace
         everything = [*(model.KIND for model in crds.MODELS), *installation.CLUSTER_API]
         for kind in everything if builds else [SlurmBridge.KIND]:
             self._start(Link.CRDS, kind.name, installation.definition, api, kind)
         self._start(Link.CRDS, "RuntimeClass slurm", installation.runtime_class, api)
         parts = ["manager", "vkubelet"] if builds else ["vkubelet"]
         for part in [*parts, *(["node-access"] if builds else [])]:
-            account, shipped = Key(system, f"sluice-{part}"), self._settings.shipped_rbac
-            self._start(
-                Link.RBAC, f"ServiceAccount {account}", installation.rights, api, account, shipped
-            )
+            account = Key(system, f"sluice-{part}")
+            self._start(Link.RBAC, f"ServiceAccount {account}", installation.rights, api, account)
         for part in parts:
             lease = Key(system, f"sluice-{part}")
             self._start(Link.PROCESSES, part, processes.leader, api, lease, self._now())
@@ -171,7 +155,7 @@ class _Examination:
             return [_as_reported(check, host), self._clock(check, reading)]
 
         async with self._logins:
-            return await check.bounded(visit(), self._settings.seconds)
+            return await check.bounded(visit(), self._seconds)
 
     def _clock(self, login: Check, reading: machines.Reading) -> Finding:
         return machines.clock(Check(Link.CLOCKS, login.subject), reading.ahead - self._ahead)

@@ -4,12 +4,9 @@ import asyncio
 import dataclasses
 import enum
 from collections.abc import Awaitable, Iterable
-from typing import TypeVar
 
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError
-
-T = TypeVar("T")
 
 _LISTED = 5
 

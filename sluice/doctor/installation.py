@@ -2,12 +2,11 @@
 
 import asyncio
 import itertools
-import pathlib
 from collections.abc import Iterator
 
 import yaml
 
-from sluice.core import names
+from sluice.core import names, shipped
 from sluice.core.kube.client import Client
 from sluice.core.resources import crds, kinds
 from sluice.core.resources.kinds import Json, Key, Kind
@@ -66,7 +65,7 @@ def outlasts_outage(tolerations: list[Json]) -> bool:
     return all(map(for_ever, OUTAGE_TAINTS))
 
 
-async def rights(check: Check, api: Client, account: Key, shipped: pathlib.Path) -> list[Finding]:
+async def rights(check: Check, api: Client, account: Key) -> list[Finding]:
     if await api.find(kinds.SERVICE_ACCOUNT, account) is None:
         return [check.failed("It is missing.", f"{REINSTALL} Or pass --system-namespace.")]
     groups = ["system:serviceaccounts", f"system:serviceaccounts:{account.namespace}"]
@@ -74,7 +73,7 @@ async def rights(check: Check, api: Client, account: Key, shipped: pathlib.Path)
         "user": f"system:serviceaccount:{account.namespace}:{account.name}",
         "groups": [*groups, "system:authenticated"],
     }
-    wishes = list(_shipped_rights(shipped, account))
+    wishes = list(_shipped_rights(account))
     reviews = await asyncio.gather(
         *(
             api.create(kinds.ACCESS_REVIEW, {"spec": caller | {"resourceAttributes": wish}})
@@ -89,7 +88,8 @@ async def rights(check: Check, api: Client, account: Key, shipped: pathlib.Path)
     return [check.failed(f"It may not {some(denied)}.", REINSTALL)] if denied else []
 
 
-def _shipped_rights(folder: pathlib.Path, account: Key) -> Iterator[Json]:
+def _shipped_rights(account: Key) -> Iterator[Json]:
+    folder = shipped.CONFIG / "rbac"
     files = (yaml.safe_load_all(file.read_text()) for file in sorted(folder.glob("*.yaml")))
     objects = list(filter(None, itertools.chain.from_iterable(files)))
     roles = {

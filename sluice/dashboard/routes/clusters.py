@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import Field
 
-from sluice.core import names
+from sluice.core import names, shipped
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError, Client
 from sluice.core.resources import base, kinds
@@ -118,7 +118,7 @@ async def mirror(call: Call) -> Json:
 
 
 async def _manifests(call: Call) -> list[Json]:
-    template = call.settings.cluster_template.read_text()
+    template = (shipped.CONFIG / "templates/cluster-template.yaml").read_text()
     return manifests(template, await call.form(NewCluster), call.settings.namespace)
 
 

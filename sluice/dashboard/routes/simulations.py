@@ -6,12 +6,14 @@ import tempfile
 
 from aiohttp import web
 
+from sluice.core import shipped
 from sluice.core.resources.kinds import Json
 from sluice.dashboard.guards import Refusal
 from sluice.dashboard.routes.calls import Call, parsed
 from sluice.dashboard.simulating import tasks, workers
 
 MAX_UPLOAD_BYTES, UPLOAD_SECONDS = 16 << 20, 120
+_EXAMPLES = shipped.EXAMPLES / "simulator"
 
 
 async def choices(call: Call) -> Json:
@@ -28,7 +30,7 @@ async def compare(call: Call) -> Json:
     async with call.workers.turn(call.visitor.name):
         with tempfile.TemporaryDirectory() as folder:
             task = tasks.Comparison(
-                question=question, examples=call.settings.workloads, folder=pathlib.Path(folder)
+                question=question, examples=_EXAMPLES, folder=pathlib.Path(folder)
             )
             if question.workload == tasks.UPLOAD:
                 await _receive(call.request, task.trace)

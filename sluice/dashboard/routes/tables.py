@@ -5,12 +5,12 @@ import contextlib
 import json
 import time
 import zlib
+from collections.abc import Iterator, Mapping
 
 from aiohttp import web
 
 from sluice.core.resources.kinds import Json, checked_name
 from sluice.dashboard.guards import Refusal
-from sluice.dashboard.live import changes
 from sluice.dashboard.live.boards import Table
 from sluice.dashboard.routes.calls import Call
 
@@ -43,13 +43,29 @@ async def stream(call: Call) -> web.StreamResponse:
             if time.monotonic() - beaten >= BEAT_SECONDS / 2:
                 beaten = time.monotonic()
                 await send({"now": time.time()})
-            for message in changes.between(sent, tables):
+            for message in changes(sent, tables):
                 await send(message)
             sent = tables
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(BEAT_SECONDS):
                     await published.wait()
     return response
+
+
+def changes(old: Mapping[str, Table], new: Mapping[str, Table]) -> Iterator[Json]:
+    """A slow page skips what lies between, so nothing queues up for it."""
+    # The largest goes last, so that the page can draw while it comes.
+    for name in sorted(new, key=lambda name: name == "jobs"):
+        before, table = old.get(name), new[name]
+        if before is None:
+            yield {"table": name, "whole": True, "rows": list(table.values())}
+        elif before is not table:
+            rows = [r for id_, r in table.items() if (was := before.get(id_)) is not r and was != r]
+            gone = list(before.keys() - table.keys())
+            if rows or gone:
+                yield {"table": name, "rows": rows, "gone": gone}
+    for name in old.keys() - new.keys():
+        yield {"table": name, "withdrawn": True}
 
 
 async def _still_admitted(call: Call) -> bool:

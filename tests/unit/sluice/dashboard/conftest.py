@@ -6,7 +6,6 @@ import re
 import aiohttp
 import pytest
 
-from sluice.core import shipped
 from sluice.core.control.ports import Address
 from sluice.core.kube.credentials import Given
 from sluice.dashboard import server
@@ -76,8 +75,6 @@ async def serve(cluster):
             cluster.credentials,
             Address(host, support.free_port()),
             "default",
-            shipped.CONFIG / "templates/cluster-template.yaml",
-            shipped.EXAMPLES / "simulator",
             **options,
         )
         printed, ready = [], asyncio.Event()

@@ -68,7 +68,7 @@ async def test_ones_own_identity_is_never_served_beyond_loopback(serve, options)
 
 def test_tokens_never_cross_a_network_in_the_clear():
     def url(host):
-        return Settings(None, Address(host, 1), "default", None, None, bearer=True).url
+        return Settings(None, Address(host, 1), "default", bearer=True).url
 
     assert [url(""), url("::1")] == ["https://localhost:1/", "http://[::1]:1/"]
 

@@ -63,7 +63,7 @@ async def test_a_cluster_that_is_refused_half_way_leaves_nothing(failing):
         return model.model_validate(CLUSTER)
 
     api.fault = fault
-    settings = types.SimpleNamespace(cluster_template=TEMPLATE, namespace="default")
+    settings = types.SimpleNamespace(namespace="default")
     with pytest.raises(ApiError, match="over quota"):
         await clusters.create(types.SimpleNamespace(api=api, form=form, settings=settings))
     assert api.objects == {}

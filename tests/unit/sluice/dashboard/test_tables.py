@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from capi_provider.members import Member
 from sluice.core import names
 from sluice.core.resources.kinds import Key
-from sluice.dashboard.live import changes, history, hosts, jobs
+from sluice.dashboard.live import history, hosts, jobs
+from sluice.dashboard.routes.tables import changes
 from slurm_bridge.protocol import bridge_pb2 as pb
 from tests import support
 from tests.unit import builders
@@ -150,11 +151,11 @@ ROWS = st.dictionaries(st.sampled_from("abc"), st.integers(0, 2)).map(
 def test_a_page_that_takes_each_change_has_the_boards_tables(boards):
     page, sent = FakePage(None, "", []), {}
     for tables in boards:
-        for message in changes.between(sent, tables):
+        for message in changes(sent, tables):
             page.take(message)
         sent = tables
         assert page.tables == tables
-        assert not list(changes.between(sent, json.loads(json.dumps(tables))))
+        assert not list(changes(sent, json.loads(json.dumps(tables))))
 
 
 def test_the_history_stays_small_and_spans_a_day():

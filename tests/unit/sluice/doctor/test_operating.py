@@ -147,9 +147,7 @@ async def test_the_doctor_refuses_a_namespace_that_does_not_exist():
             raise NotFound(404, "not found")
 
     with pytest.raises(SluiceError, match="no namespace 'defualt'"):
-        await examination.examine(
-            FakeApiWithoutCrds(), examination.Settings("defualt", "s", 1, ROOT)
-        )
+        await examination.Examination(FakeApiWithoutCrds(), "defualt", "s", 1).run()
 
 
 def test_slurm_fails_only_when_no_node_is_left():
