@@ -50,9 +50,9 @@ def demo(
     ] = False,
 ) -> None:
     """Start the lab, build a Slurm cluster in it, and run a pod there."""
-    from sluice.lab import balancing, demo
+    from sluice.lab import demo
 
-    demo.run(balancing.run if balance else None)
+    demo.run(balance=balance)
 
 
 @app.command()

@@ -2,14 +2,13 @@
 
 import pathlib
 import shutil
-import socket
 import sys
 
 import bcrypt
 
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
-from sluice.lab import certificates, kubectl, layout, network, services
+from sluice.lab import certificates, kubectl, layout, services
 from sluice.lab.build import debian
 
 FOLDER = layout.STATE / "bmcs"
@@ -73,14 +72,6 @@ def start(count: int, servers: pathlib.Path, simulator: pathlib.Path) -> None:
     pathlib.Path(shutil.copy(layout.DATA / "chassis-control.sh", FOLDER)).chmod(0o755)
     for index in range(count):
         _start_ipmi(index, debian.chroot(servers, {"/mnt": FOLDER, "/media": simulator}))
-
-
-def wait() -> None:
-    def listens() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", SWITCH_PORT)) == 0
-
-    services.wait_until_ready("power", lambda: network.run_inside(listens))
 
 
 def _start_ipmi(index: int, chroot: list[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from sluice.core.resources.kinds import Json
-from sluice.lab import certificates, commands, kubectl, layout, network, services
+from sluice.lab import certificates, kubectl, layout, services
 
 # Each manager's program, and the port of its webhooks.
 MANAGERS = {"core": 9443, "kubeadm": 9444}
@@ -51,12 +51,7 @@ def flags(kubeconfig: pathlib.Path, port: int) -> list[str]:
 
 def wait() -> None:
     for name, port in MANAGERS.items():
-        wait_for_port(f"capi-{name}", port)
-
-
-def wait_for_port(service: str, port: int) -> None:
-    listeners = [*network.enter(), "ss", "--no-header", "-ltn", f"sport = :{port}"]
-    services.wait_until_ready(service, lambda: commands.run(*listeners))
+        services.wait_for_port(f"capi-{name}", port)
 
 
 def _call_by_url(item: Json, port: int, authority: pathlib.Path) -> Json:

@@ -1,7 +1,8 @@
-"""The demo: a Slurm cluster from `kubectl apply`, and a pod that runs on it."""
+"""The demo: a Slurm cluster from `kubectl apply`, a pod on it, and perhaps a Balancer at work."""
 
 import shlex
 import sys
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -24,7 +25,7 @@ _RECORD_FIELDS = (
 )
 
 
-def run(then: Callable[[], None] | None = None) -> None:
+def run(*, balance: bool) -> None:
     lab.up()
     examples = shipped.EXAMPLES
     with commands.step("Building a Slurm cluster and a Kubernetes worker from examples/"):
@@ -35,14 +36,53 @@ def run(then: Callable[[], None] | None = None) -> None:
         pod = _wait("the pod to end", _ended_pod)
     if pod["status"]["phase"] != "Succeeded":
         raise SluiceError(f"The pod failed:\n{kubectl.run('describe', 'pod', _POD)}")
-    show(f"kubectl logs {_POD}", kubectl.run("logs", _POD))
+    _show(f"kubectl logs {_POD}", kubectl.run("logs", _POD))
     job = pod["metadata"]["annotations"][names.JOB_ID_ANNOTATION]
     record = commands.wait_for("Slurm to record the job's end", lambda: _record(job))
-    show(f"sluice ssh hpc -- scontrol show job {job}", record)
-    show("sluice status", sluice("status"))
-    if then:
-        then()
-    print(_next_steps(balanced=then is not None))
+    _show(f"sluice ssh hpc -- scontrol show job {job}", record)
+    _show("sluice status", _sluice("status"))
+    if balance:
+        _balance()
+    print(_next_steps(balanced=balance))
+
+
+def _balance() -> None:
+    """With a Balancer, a job that is too big for Slurm pulls Hosts across."""
+    manifest = shipped.EXAMPLES / "balancer" / "balancer.yaml"
+    _show("kubectl apply -f examples/balancer/", kubectl.run("apply", "--filename", manifest))
+    # Every Host but the controller's, up to the group's maximum.
+    count = min(5, len(kubectl.get("hosts")["items"]) - 1)
+    output = f"/shared/demo-{time.time_ns()}.out"
+    words = ("sbatch", f"-N{count}", "-o", output, "--wrap", "srun hostname")
+    reply = _sluice("ssh", "hpc", "--user", "lab1", "--", *words)
+    _show(f"sluice ssh hpc --user lab1 -- sbatch -N{count} --wrap 'srun hostname'", reply)
+    began, told = time.monotonic(), set(_news())
+    result = layout.SHARED / output.removeprefix("/shared/")
+
+    def narrate() -> bool:
+        for item in _news():
+            if item not in told:
+                told.add(item)
+                print(f"{time.monotonic() - began:5.1f} s  {item[0]:<9} {item[1]}", flush=True)
+        return result.exists() and len(result.read_text().split()) >= count
+
+    print()
+    commands.wait_for(f"the job to run on {count} Hosts", narrate, 240)
+    _show("cat the job's output", result.read_text())
+    _show("sluice status", _sluice("status"))
+
+
+def _news() -> list[tuple[str, str, str]]:
+    """Who says what, and a mark that tells it from the same words said earlier."""
+    found = []
+    for body in kubectl.get("balancers,hosts")["items"]:
+        status: Json = body.get("status", {})
+        found += [("balancer", s["message"], s["time"]) for s in status.get("decisions", [])[::-1]]
+        found += [("balancer", wait["message"], "") for wait in status.get("waits", [])]
+        if move := status.get("move"):
+            step = f"{move['phase']}: {move['message']}"
+            found.append((body["metadata"]["name"], step, move["id"]))
+    return found
 
 
 def _wait(what: str, probe: Callable[[], T | None]) -> T:
@@ -64,18 +104,18 @@ def _ended_pod() -> Json | None:
     return pod if pod["status"]["phase"] in ("Succeeded", "Failed") else None
 
 
-def sluice(command: str, *words: str) -> str:
+def _sluice(command: str, *words: str) -> str:
     options = (command, f"--kubeconfig={layout.KUBECONFIG}")
     return commands.run(sys.executable, "-m", "sluice.cli", *options, *words)
 
 
 def _record(job: str) -> str | None:
-    text = sluice("ssh", "hpc", "--", "scontrol", "show", "job", job)
+    text = _sluice("ssh", "hpc", "--", "scontrol", "show", "job", job)
     lines = (line for line in text.splitlines() if line.strip().startswith(_RECORD_FIELDS))
     return "\n".join(lines) if "JobState=COMPLETED" in text else None
 
 
-def show(command: str, output: str) -> None:
+def _show(command: str, output: str) -> None:
     print(f"\n$ {command}\n{output.rstrip()}", flush=True)
 
 

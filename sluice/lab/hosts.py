@@ -98,17 +98,15 @@ def register(count: int) -> None:
 
 def manifest(index: int) -> Json:
     name = layout.host_name(index)
-    return {
-        "apiVersion": Host.KIND.api_version,
-        "kind": Host.KIND.name,
-        "metadata": {"name": name, "labels": {"sluice.dev/pool": "lab", "sluice.dev/host": name}},
-        "spec": {
-            "address": layout.host_address(index),
-            "user": layout.SSH_USER,
-            "sshKeySecretRef": {"name": layout.SSH_SECRET},
-            "power": bmcs.settings(index),
-        },
+    spec = {
+        "address": layout.host_address(index),
+        "user": layout.SSH_USER,
+        "sshKeySecretRef": {"name": layout.SSH_SECRET},
+        "power": bmcs.settings(index),
     }
+    host = kubectl.manifest(Host.KIND, name, spec=spec)
+    host["metadata"]["labels"] = {"sluice.dev/pool": "lab", "sluice.dev/host": name}
+    return host
 
 
 def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:

@@ -119,7 +119,7 @@ def _create(count: int, stock: int, suite: str) -> None:
     with commands.step("Checking the hosts"):
         for index in range(count):
             hosts.wait(index)
-        bmcs.wait()
+        services.wait_for_port("power", bmcs.SWITCH_PORT)
         hosts.register(count)
         providers.approve_certificate()
         services.wait_until_ready("manager", _hosts_available)

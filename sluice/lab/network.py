@@ -1,14 +1,10 @@
 """The lab's network namespaces: one bridge between them, and no route out."""
 
 import pathlib
-from collections.abc import Callable
-from typing import TypeVar
 
 from sluice.core import local_lab
 from sluice.core.errors import SluiceError
 from sluice.lab import commands, layout
-
-T = TypeVar("T")
 
 _NAMESPACES = local_lab.NETWORK.parent
 
@@ -20,10 +16,6 @@ def path(namespace: str = layout.NAME) -> pathlib.Path:
 def enter(namespace: str = layout.NAME) -> list[str]:
     """The prefix that runs a command inside a namespace."""
     return ["nsenter", f"--net={path(namespace)}"]
-
-
-def run_inside(work: Callable[[], T], namespace: str = layout.NAME) -> T:
-    return local_lab.run_inside(work, path(namespace))
 
 
 def create(hosts: int) -> None:

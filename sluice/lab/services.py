@@ -88,5 +88,10 @@ def wait_until_ready(name: str, probe: Callable[[], object]) -> None:
         raise SluiceError(f"{error}\nThe end of {log_file(name)}:\n{ending}") from error
 
 
+def wait_for_port(name: str, port: int) -> None:
+    listeners = [*network.enter(), "ss", "--no-header", "-ltn", f"sport = :{port}"]
+    wait_until_ready(name, lambda: commands.run(*listeners))
+
+
 def _record(name: str) -> pathlib.Path:
     return _RECORDS / f"{name}.json"

@@ -10,6 +10,7 @@ import contextlib
 import json
 import pathlib
 
+from sluice.core import local_lab
 from sluice.core.errors import SluiceError
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.sites import Site
@@ -129,7 +130,7 @@ def _set(site: str, settings: dict[str, int]) -> None:
             if (path := pathlib.Path("/proc/sys/net", name)).parent.exists():
                 path.write_text(str(value))
 
-    network.run_inside(write, router(site))
+    local_lab.run_inside(write, network.path(router(site)))
 
 
 def _forget_neighbours() -> None:

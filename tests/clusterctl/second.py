@@ -42,7 +42,7 @@ def start():
         _start_sluice("manager", f"--work-dir={layout.STATE}/second-manager")
         _start_sluice("vkubelet", f"--address={layout.ADDRESS}", f"--port={10250 + _OFFSET}")
         for name, port in cluster_api.MANAGERS.items():
-            cluster_api.wait_for_port(_PREFIX + name, port + _OFFSET)
+            services.wait_for_port(_PREFIX + name, port + _OFFSET)
 
 
 def _start_kubernetes():

@@ -5,6 +5,7 @@ import socket
 import struct
 import threading
 
+from sluice.core import local_lab
 from sluice.lab import network, sites
 
 _EVERY_PROTOCOL = 3
@@ -33,7 +34,7 @@ def link():
                     return
 
     frames, done = [], threading.Event()
-    with network.run_inside(tap, sites.router(sites.NEAR)) as listener:
+    with local_lab.run_inside(tap, network.path(sites.router(sites.NEAR))) as listener:
         recorder = threading.Thread(target=record)
         recorder.start()
         try:

@@ -10,8 +10,8 @@ import warnings
 import urllib3
 import yaml
 
-from sluice.core import clock
-from sluice.lab import cgroups, hosts, layout, network, services
+from sluice.core import clock, local_lab
+from sluice.lab import cgroups, hosts, layout, services
 from tests.e2e import api
 from tests.e2e import harness as h
 
@@ -61,7 +61,7 @@ def fetch(scheme, port, path, token=""):
             url = f"{scheme}://{layout.ADDRESS}:{port}{path}"
             return pool.request("GET", url, headers=headers, timeout=30)
 
-    return network.run_inside(ask)
+    return local_lab.run_inside(ask)
 
 
 @contextlib.contextmanager
