@@ -1,7 +1,7 @@
 """Names where a machine is, so that an answer from anywhere else never counts as its being gone."""
 
-from sluice.core.resources.drivers import Driver
 from sluice.core.resources.hypervisors import Hypervisor
+from sluice.core.resources.sites import Driver
 
 # Of a machine that is ordered, and not yet seen on any hypervisor.
 _SOME_HYPERVISOR = "libvirt"

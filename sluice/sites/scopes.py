@@ -5,11 +5,10 @@ import time
 
 from sluice.core import clock
 from sluice.core.control.reconciling import Problem, Reconciler, Waiting
-from sluice.core.resources.drivers import Driver
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.instances import Instance, InstanceState, InstanceStatus, Record, Stage
 from sluice.core.resources.kinds import Json
-from sluice.core.resources.sites import Machines, Site
+from sluice.core.resources.sites import Driver, Machines, Site
 from sluice.sites import places
 from sluice.sites.consoles import Consoles
 from sluice.sites.drivers.interface import DriverError, Guest

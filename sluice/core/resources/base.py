@@ -1,7 +1,7 @@
 """What every Sluice resource is made of."""
 
 import dataclasses
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import pydantic
 from pydantic import Field
@@ -48,6 +48,9 @@ class Model(pydantic.BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+M = TypeVar("M", bound=Model)
+
+
 class Metadata(Model):
     name: str
     namespace: str = ""
@@ -67,6 +70,19 @@ class TemplateMetadata(Model):
     """Labels for the objects made from this template."""
     annotations: dict[str, str] | None = None
     """Annotations for the objects made from this template."""
+
+
+class TemplateBody(Model, Generic[M]):
+    # In a CRD, KIND becomes the kind that the template makes.
+    metadata: TemplateMetadata | None = None
+    """Metadata of each KIND."""
+    spec: M = Field(default_factory=dict, validate_default=True)
+    """Spec of each KIND."""
+
+
+class TemplateSpec(Model, Generic[M]):
+    template: M
+    """What each KIND starts as."""
 
 
 class Endpoint(Model):

@@ -110,18 +110,6 @@ class SlurmConfig(base.Resource):
     """What Sluice last saw."""
 
 
-class ConfigTemplateBody(base.Model):
-    metadata: base.TemplateMetadata | None = None
-    """Metadata of each SlurmConfig."""
-    spec: SlurmConfigSpec = Field(default_factory=SlurmConfigSpec)
-    """Spec of each SlurmConfig."""
-
-
-class SlurmConfigTemplateSpec(base.Model):
-    template: ConfigTemplateBody
-    """What each SlurmConfig starts as."""
-
-
 class SlurmConfigTemplate(base.Object):
     """The pattern for the SlurmConfigs of a MachineDeployment."""
 
@@ -131,5 +119,5 @@ class SlurmConfigTemplate(base.Object):
         Column("Features", ".spec.template.spec.features"),
     )
 
-    spec: SlurmConfigTemplateSpec
+    spec: base.TemplateSpec[base.TemplateBody[SlurmConfigSpec]]
     """The pattern."""

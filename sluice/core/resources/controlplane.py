@@ -201,15 +201,10 @@ class ControlPlaneTemplateBody(base.Model):
     """Spec of each SlurmControlPlane, without what the Cluster's topology gives."""
 
 
-class SlurmControlPlaneTemplateSpec(base.Model):
-    template: ControlPlaneTemplateBody
-    """What each SlurmControlPlane starts as."""
-
-
 class SlurmControlPlaneTemplate(base.Object):
     """The pattern for the SlurmControlPlanes of a ClusterClass."""
 
     KIND = Kind(GROUP, base.VERSION, "SlurmControlPlaneTemplate")
 
-    spec: SlurmControlPlaneTemplateSpec
+    spec: base.TemplateSpec[ControlPlaneTemplateBody]
     """The pattern."""

@@ -1,5 +1,7 @@
 """Turns the models into CustomResourceDefinitions."""
 
+import json
+
 import yaml
 
 from sluice.core import names
@@ -109,7 +111,8 @@ def _root_schema(model: type[base.Object]) -> Json:
     raw["required"].remove("metadata")
     if not raw["required"]:
         del raw["required"]
-    schema = _structural(raw, definitions)
+    made = model.KIND.name.removesuffix("Template")
+    schema = _structural(raw, json.loads(json.dumps(definitions).replace("KIND", made)))
     text = {"type": "string"}
     header = {"apiVersion": text, "kind": dict(text), "metadata": {"type": "object"}}
     schema["properties"] = header | schema["properties"]

@@ -33,9 +33,7 @@ class Hypervisor(base.Model):
 
 
 class Libvirt(base.Model):
-    model_config = base.Model.model_config | {
-        "json_schema_extra": base.rules((_ONE, "set bridge or network, not both"))
-    }
+    model_config = base.checked_by((_ONE, "set bridge or network, not both"))
 
     hypervisors: list[Hypervisor] = Field(
         min_length=1, max_length=256, json_schema_extra=base.keyed_by("name")

@@ -69,24 +69,12 @@ class SluiceCluster(base.Resource):
     """What Sluice last saw."""
 
 
-class ClusterTemplateBody(base.Model):
-    metadata: base.TemplateMetadata | None = None
-    """Metadata of each SluiceCluster."""
-    spec: SluiceClusterSpec = Field(default_factory=SluiceClusterSpec)
-    """Spec of each SluiceCluster."""
-
-
-class SluiceClusterTemplateSpec(base.Model):
-    template: ClusterTemplateBody
-    """What each SluiceCluster starts as."""
-
-
 class SluiceClusterTemplate(base.Object):
     """The pattern for the SluiceClusters of a ClusterClass."""
 
     KIND = Kind(GROUP, base.VERSION, "SluiceClusterTemplate")
 
-    spec: SluiceClusterTemplateSpec
+    spec: base.TemplateSpec[base.TemplateBody[SluiceClusterSpec]]
     """The pattern."""
 
 
@@ -160,18 +148,6 @@ class SluiceMachine(base.Resource):
     """What Sluice last saw."""
 
 
-class MachineTemplateBody(base.Model):
-    metadata: base.TemplateMetadata | None = None
-    """Metadata of each SluiceMachine."""
-    spec: MachineSettings = Field(default_factory=MachineSettings)
-    """Spec of each SluiceMachine."""
-
-
-class SluiceMachineTemplateSpec(base.Model):
-    template: MachineTemplateBody
-    """What each SluiceMachine starts as."""
-
-
 class NodeInfo(base.Model):
     architecture: str | None = None
     """The processor architecture, if the Hosts agree."""
@@ -192,7 +168,7 @@ class SluiceMachineTemplate(base.Object):
     KIND = Kind(GROUP, base.VERSION, "SluiceMachineTemplate")
     COLUMNS = (Column("Selector", ".spec.template.spec.hostSelector.matchLabels"),)
 
-    spec: SluiceMachineTemplateSpec
+    spec: base.TemplateSpec[base.TemplateBody[MachineSettings]]
     """The pattern."""
     status: TemplateStatus | None = None
     """What its machines would have."""

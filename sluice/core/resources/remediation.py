@@ -48,16 +48,11 @@ class RemediationTemplateBody(base.Model):
     """Spec of each SluiceRemediation."""
 
 
-class RemediationTemplateSpec(base.Model):
-    template: RemediationTemplateBody
-    """What each SluiceRemediation starts as."""
-
-
 class SluiceRemediationTemplate(base.Object):
     """What a MachineHealthCheck's spec.remediation.templateRef names."""
 
     KIND = Kind(GROUP, base.VERSION, "SluiceRemediationTemplate")
     COLUMNS = (Column("Reboots", ".spec.template.spec.reboots", "integer"),)
 
-    spec: RemediationTemplateSpec
+    spec: base.TemplateSpec[RemediationTemplateBody]
     """The pattern."""

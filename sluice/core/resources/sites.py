@@ -7,8 +7,9 @@ from pydantic import Field
 from sluice.core.resources import base
 from sluice.core.resources.amounts import Amounts, Quota
 from sluice.core.resources.base import Column
-from sluice.core.resources.drivers import Driver
+from sluice.core.resources.clouds import Ec2, OpenStack
 from sluice.core.resources.hosts import KeySecretReference
+from sluice.core.resources.hypervisors import Libvirt
 from sluice.core.resources.instances import Failure, Identifier, ShortName
 from sluice.core.resources.kinds import Kind
 from sluice.core.resources.leases import Lending
@@ -18,12 +19,24 @@ Price = Annotated[float, Field(ge=0, le=1e6)]
 Image = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.+]*$", max_length=200)]
 Package = Annotated[str, Field(pattern=r"^[a-z0-9][-A-Za-z0-9_.+]*$", max_length=100)]
 
+_ONE = "[has(self.libvirt), has(self.ec2), has(self.openstack)].filter(x, x).size() == 1"
 _SAME_OWNER = "!has(oldSelf.ownerID) || !has(self.ownerID) || self.ownerID == oldSelf.ownerID"
 
 
 class SecretReference(base.Model):
     name: base.ObjectName
     """Name of a Secret in the Site's namespace. Its entries depend on the driver."""
+
+
+class Driver(base.Model):
+    model_config = base.checked_by((_ONE, "set exactly one of libvirt, ec2 and openstack"))
+
+    libvirt: Libvirt | None = None
+    """QEMU guests on your own hypervisors."""
+    ec2: Ec2 | None = Field(default=None, alias="ec2")
+    """Amazon EC2."""
+    openstack: OpenStack | None = None
+    """An OpenStack cloud."""
 
 
 class Flavor(base.Model):

@@ -10,8 +10,8 @@ import pydantic
 from sluice.core.resources import base, sites
 from sluice.core.resources.amounts import Quota
 from sluice.core.resources.clouds import Ec2, OpenStack
-from sluice.core.resources.drivers import Driver
 from sluice.core.resources.hosts import KeySecretReference
+from sluice.core.resources.sites import Driver
 from sluice.sites.recipes import flavors
 from sluice.sites.recipes.model import Notes, System
 
