@@ -75,10 +75,9 @@ class MoveLabeller:
         return not deleting
 
     async def _label_template(self, key: Key) -> float | None:
-        body = self._planes.get(key)
-        if body is None:
+        plane = self._planes.parse(SlurmControlPlane, key)
+        if plane is None:
             return None
-        plane = SlurmControlPlane.model_validate(body)
         try:
             made, template = await controllers.find_template(self._api, plane)
         except Problem:

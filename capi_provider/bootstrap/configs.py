@@ -44,7 +44,7 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         facts = await self._cluster_facts(cluster, needs_slurmctld=not is_controller)
         # Before the data exists, so that no machine can ever join without being drained later.
         notes = {names.SLURM_DRAIN_HOOK: config.spec.role, names.X11_READY_ANNOTATION: "true"}
-        await self.api.patch(kinds.MACHINE, Key.of(machine), {"metadata": {"annotations": notes}})
+        await self.api.annotate(kinds.MACHINE, Key.of(machine), notes)
         text = bootstrap_data.render(config.spec, facts)
         data = {"value": text.encode(), "format": b"cloud-config"}
         body = keys.secret_body(
@@ -60,8 +60,7 @@ class ConfigReconciler(ClusterReconciler[SlurmConfig]):
         if reference.get("kind") != SlurmControlPlane.KIND.name:
             message = f"Cluster {key.name} is not a Slurm cluster. Give it a SlurmControlPlane."
             raise Problem("NotASlurmCluster", message)
-        body = self._planes.get(key.sibling(reference["name"]))
-        plane = SlurmControlPlane.model_validate(body) if body else None
+        plane = self._planes.parse(SlurmControlPlane, key.sibling(reference["name"]))
         waiting = f"Waiting for SlurmControlPlane {reference['name']} to become available."
         if plane is None or plane.deleting:
             raise Waiting("WaitingForControlPlane", waiting)

@@ -36,5 +36,5 @@ def require_addresses(scope: Scope) -> None:
 async def record_ages(api: Client, scope: Scope) -> None:
     for member in scope.controllers:
         if names.CREATED_ANNOTATION not in member.annotations:
-            annotations = {names.CREATED_ANNOTATION: member.created}
-            await api.patch(kinds.MACHINE, member.key, {"metadata": {"annotations": annotations}})
+            notes = {names.CREATED_ANNOTATION: member.created}
+            await api.annotate(kinds.MACHINE, member.key, notes)

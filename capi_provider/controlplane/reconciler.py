@@ -20,7 +20,7 @@ from capi_provider.controlplane.scope import Scope
 from capi_provider.controlplane.spares import Spares
 from sluice.agent.slurm_setup import paths
 from sluice.core import metrics, names
-from sluice.core.control.reconciling import ClusterReconciler, Waiting, intent
+from sluice.core.control.reconciling import ClusterReconciler, Problem, Waiting, intent
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube.client import NotFound
 from sluice.core.resources import base, bridges, kinds
@@ -58,7 +58,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
         runtime.watch(kinds.NODE, self.queue, self._plane_of_node, draining.is_cordoned)
         runtime.watch(Host.KIND, self.queue, self._plane_of_host, _traits)
-        runtime.watch(Site.KIND, self.queue, self._planes_beside, intent)
+        runtime.watch(Site.KIND, self.queue, self.store.keys_beside, intent)
         runtime.watch(kinds.MACHINE_DEPLOYMENT, self.queue, self._plane_of_group, _template)
 
     async def reconcile(self, plane: SlurmControlPlane) -> float:
@@ -111,9 +111,8 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             message = "Slurm stays until its other Machines are gone. Delete the whole Cluster."
             raise Waiting("Deleting", message, retry=_BUSY_SECONDS)
         if self._bridges.get(cluster):
-            closing = {"metadata": {"annotations": {names.CLOSING_ANNOTATION: ""}}}
             with contextlib.suppress(NotFound):
-                await self.api.patch(SlurmBridge.KIND, cluster, closing)
+                await self.api.annotate(SlurmBridge.KIND, cluster, {names.CLOSING_ANNOTATION: ""})
             await self.api.delete(SlurmBridge.KIND, cluster)
             raise Waiting("Deleting", f"SlurmBridge {cluster.name} is removing its Nodes.")
         for member in scope.controllers:
@@ -154,8 +153,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         elif outcome.rejection:
             cause = outcome.rejection.rstrip(".")
             message = f"{cause}. Correct the spec; until then, Slurm stays as it was."
-            if plane.set_condition("Configured", False, "InvalidConfiguration", message):
-                await self.event(plane, "InvalidConfiguration", message, warning=True)
+            await self.report(plane, "Configured", Problem("InvalidConfiguration", message))
         return outcome
 
     async def _report_features(self, plane: SlurmControlPlane, lost: Sequence[str]) -> None:
@@ -244,9 +242,6 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         namespace, name = labels.get(names.BRIDGE_NAMESPACE_LABEL), labels.get(names.BRIDGE_LABEL)
         if namespace and name:
             yield from self.parts_of(Key(namespace, name))
-
-    def _planes_beside(self, site: Json) -> Iterator[Key]:
-        return map(Key.of, self.store.all(Key.of(site).namespace))
 
     def _plane_of_group(self, group: Json) -> Iterator[Key]:
         """Slurm refuses jobs for a group with no Machine until it has placeholders."""

@@ -80,17 +80,14 @@ class Spares:
 
     def would_inherit(self, waiting: Member, holder: Member) -> bool:
         """Whether a Machine that waits for a Host could use the one that another has."""
-        wish, had = (
-            self._infrastructure.get(
-                item.key.sibling(item.body["spec"]["infrastructureRef"]["name"])
-            )
-            for item in (waiting, holder)
-        )
-        chosen = SluiceMachine.model_validate(had).spec.host if had else None
-        host = self._hosts.get(holder.key.sibling(chosen.name)) if chosen else None
-        if wish is None or host is None:
-            return False
-        return SluiceMachine.model_validate(wish).spec.accepts(Host.model_validate(host))
+        wish, had = self._infrastructure_of(waiting), self._infrastructure_of(holder)
+        chosen = had.spec.host if had else None
+        host = self._hosts.parse(Host, holder.key.sibling(chosen.name)) if chosen else None
+        return bool(wish and host and wish.spec.accepts(host))
+
+    def _infrastructure_of(self, member: Member) -> SluiceMachine | None:
+        name = member.body["spec"]["infrastructureRef"]["name"]
+        return self._infrastructure.parse(SluiceMachine, member.key.sibling(name))
 
     def _groups(self, cluster: Key) -> Iterator[tuple[MachineSettings, SlurmConfigSpec]]:
         for deployment in sorted(self._deployments.all(cluster.namespace), key=Key.of):

@@ -128,8 +128,7 @@ class Cleaner:
 
     async def _show(self, host: Host, reason: str, message: str) -> None:
         phases.enter(host, HostPhase.CLEANING)
-        host.set_condition("Ready", False, reason, message)
-        await self._reconciler.publish(host)
+        await self._reconciler.show(host, Waiting(reason, message))
 
     async def _quarantine(self, host: Host, cause: str) -> Go:
         message = f"{cause}. Remove the cause, then run `sluice host retry {host.key.name}`."

@@ -7,7 +7,6 @@ from sluice.core.control.reconciling import ClusterReconciler, intent
 from sluice.core.control.runtime import Runtime
 from sluice.core.resources import infrastructure
 from sluice.core.resources.infrastructure import FailureDomain, Initialization, SluiceCluster
-from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.sites import Site
 
 
@@ -18,7 +17,7 @@ class InfrastructureReconciler(ClusterReconciler[SluiceCluster]):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._sites = runtime.store(Site.KIND)
-        runtime.watch(Site.KIND, self.queue, self._beside, intent)
+        runtime.watch(Site.KIND, self.queue, self.store.keys_beside, intent)
 
     def manages(self, resource: SluiceCluster) -> bool:
         external = names.MANAGED_BY_ANNOTATION in resource.metadata.annotations
@@ -31,9 +30,6 @@ class InfrastructureReconciler(ClusterReconciler[SluiceCluster]):
         resource.status.failure_domains = domains or None
         resource.status.initialization = Initialization(provisioned=True)
         resource.set_condition("Ready", True, "Provisioned")
-
-    def _beside(self, site: Json) -> Iterable[Key]:
-        return map(Key.of, self.store.all(Key.of(site).namespace))
 
 
 def failure_domains(sites: Iterable[Site], for_control: Collection[str]) -> list[FailureDomain]:

@@ -173,9 +173,9 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     def _await_boot(self, machine: SluiceMachine) -> None:
         """The choice stands while the Host boots, so that each machine wakes only one."""
         chosen = machine.spec.host
-        body = self._hosts.get(machine.key.sibling(chosen.name)) if chosen else None
-        if body and choosing.is_waking(Host.model_validate(body)):
-            raise Waiting("WakingHost", f"Host {Key.of(body).name} is being switched on.")
+        host = self._hosts.parse(Host, machine.key.sibling(chosen.name)) if chosen else None
+        if host and choosing.is_waking(host):
+            raise Waiting("WakingHost", f"Host {host.key.name} is being switched on.")
 
     async def _find_host(self, machine: SluiceMachine) -> Host | None:
         if machine.spec.host is None:
@@ -213,8 +213,7 @@ class MachineReconciler(ClusterReconciler[SluiceMachine]):
     ) -> None:
         """Safe to repeat: the host itself refuses to run a claim's plan twice."""
         running = Waiting("Bootstrapping", f"Bootstrapping Host {host.metadata.name}.", retry=0)
-        machine.set_condition("Ready", False, running.reason, running.message)
-        await self.publish(machine)
+        await self.show(machine, running)
         steps = {**plan.steps, "timeout": machine.spec.bootstrap_timeout_seconds}
         request = {"action": "bootstrap", "claim": claim, "patience": _PATIENCE_SECONDS}
         if machine.spec.bootstrap_roles:

@@ -1,11 +1,10 @@
 """Tells the cluster autoscaler what a template's machines would have, so it can scale from zero."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from sluice.core.control.reconciling import intent
 from sluice.core.control.runtime import Runtime
-from sluice.core.kube.client import NotFound, merge_patch
+from sluice.core.kube.client import merge_patch
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.infrastructure import NodeInfo, SluiceMachineTemplate, TemplateStatus
 from sluice.core.resources.kinds import Json, Key
@@ -22,7 +21,7 @@ class TemplateReconciler:
         self._templates = runtime.store(SluiceMachineTemplate.KIND)
         queue = runtime.queue(SluiceMachineTemplate.KIND.name, self._reconcile, concurrency=1)
         runtime.watch(SluiceMachineTemplate.KIND, queue, lambda body: [Key.of(body)], intent)
-        runtime.watch(Host.KIND, queue, self._beside, _what_matters)
+        runtime.watch(Host.KIND, queue, self._templates.keys_beside, _what_matters)
 
     async def _reconcile(self, key: Key) -> float | None:
         body = self._templates.get(key)
@@ -33,14 +32,8 @@ class TemplateReconciler:
         status = assured(list(filter(template.spec.template.spec.accepts, hosts)))
         patch = merge_patch(body.get("status", {}), status.to_json())
         if patch and self._runtime.scope.covers(template):
-            with contextlib.suppress(NotFound):
-                await self._runtime.api.patch(
-                    SluiceMachineTemplate.KIND, key, {"status": patch}, subresource="status"
-                )
+            await self._runtime.api.patch_status(SluiceMachineTemplate.KIND, key, patch)
         return _RESYNC_SECONDS
-
-    def _beside(self, host: Json) -> Iterator[Key]:
-        return map(Key.of, self._templates.all(Key.of(host).namespace))
 
 
 def assured(hosts: Sequence[Host]) -> TemplateStatus:

@@ -37,11 +37,8 @@ class MoveReconciler:
         runtime.watch(kinds.MACHINE, queue, self._moving_hosts)
 
     async def _reconcile(self, key: Key) -> float | None:
-        body = self._hosts.get(key)
-        if body is None:
-            return None
-        host = Host.model_validate(body)
-        if not self._runtime.scope.covers(host) or host.status.is_true("Paused"):
+        host = self._hosts.parse(Host, key)
+        if host is None or not self._runtime.scope.covers(host) or host.status.is_true("Paused"):
             return None
         move = host.spec.move
         if move is None:
@@ -68,7 +65,7 @@ class MoveReconciler:
         if objection := pool.objection(host, move.to):
             return MovePhase.FAILED, objection
         if not host.online:
-            await self._wake(host)
+            await self._change(host, host.wish(online=True))
             return MovePhase.WAITING, "The Host is being switched on."
         holder = pool.holder(host)
         leaving = holder if holder and not holder.deleting else None
@@ -79,13 +76,11 @@ class MoveReconciler:
             return MovePhase.WAITING, wait
         commit = {"committed": True, "source": source, "machine": leaving and leaving.key.name}
         # Conditional on the Host as it was read, so that either this or a cancel wins.
-        patch = bodies.if_unchanged(host, {"spec": {"move": commit}})
-        await self._api.patch(Host.KIND, host.key, patch)
+        await self._change(host, {"move": commit})
         return MovePhase.RELEASING, "The Host is empty."
 
-    async def _wake(self, host: Host) -> None:
-        patch = bodies.if_unchanged(host, {"spec": host.wish(online=True)})
-        await self._api.patch(Host.KIND, host.key, patch)
+    async def _change(self, host: Host, spec: Json) -> None:
+        await self._api.patch(Host.KIND, host.key, bodies.if_unchanged(host, {"spec": spec}))
 
     async def _drain(self, machine: Member, move: Move) -> str | None:
         """Return what is waited for, or None once nothing runs on the Machine."""
@@ -121,7 +116,7 @@ class MoveReconciler:
     async def _advance(self, host: Host, move: Move) -> Progress:
         pool = self._pool(host)
         if not host.online:
-            await self._wake(host)
+            await self._change(host, host.wish(online=True))
         old = pool.machines.get(move.machine or "")
         if move.source and old and not Member(old).deleting:
             if wait := pool.delay(move.source):
@@ -174,8 +169,8 @@ class MoveReconciler:
         for group in pool.groups.values():
             notes = group["metadata"].get("annotations", {})
             if spent := {n for n in notes if n.startswith(names.SCALED_ANNOTATION_PREFIX)} - live:
-                patch = {"metadata": {"annotations": dict.fromkeys(spent)}}
-                await self._api.patch(kinds.MACHINE_DEPLOYMENT, Key.of(group), patch)
+                unmarked = dict.fromkeys(spent)
+                await self._api.annotate(kinds.MACHINE_DEPLOYMENT, Key.of(group), unmarked)
 
     async def _report(self, host: Host, status: MoveStatus) -> None:
         old = host.status.move
@@ -190,16 +185,13 @@ class MoveReconciler:
             await events.post(self._api, Host.KIND, metadata, reason, message, warning=failed)
 
     async def _withdraw(self, host: Host, move: Move) -> None:
-        latest = self._hosts.get(host.key)
-        if latest and latest["spec"].get("move", {}).get("id") == move.id:
-            patch = bodies.if_unchanged(latest, {"spec": {"move": None}})
-            await self._api.patch(Host.KIND, host.key, patch)
+        latest = self._hosts.parse(Host, host.key)
+        if latest and latest.spec.move and latest.spec.move.id == move.id:
+            await self._change(latest, {"move": None})
 
     async def _annotate(self, machine: Member, annotations: Mapping[str, str | None]) -> None:
         with contextlib.suppress(NotFound):
-            await self._api.patch(
-                kinds.MACHINE, machine.key, {"metadata": {"annotations": annotations}}
-            )
+            await self._api.annotate(kinds.MACHINE, machine.key, annotations)
 
     def _moving_hosts(self, machine: Json) -> Iterator[Key]:
         name = machine["spec"]["infrastructureRef"]["name"]

@@ -127,8 +127,7 @@ async def retry(api: Client, key: Key) -> str:
         if not (host.status.facts and host.status.facts.claim_id):
             raise SluiceError(_beyond_repair(key.name))
     elif aside:
-        mark = {"annotations": {BOOT_RETRY_ANNOTATION: clock.now()}}
-        await api.patch(Host.KIND, key, {"metadata": mark})
+        await api.annotate(Host.KIND, key, {BOOT_RETRY_ANNOTATION: clock.now()})
         return "booted"
     await _end_claim(api, key, {})
     return "cleaned"

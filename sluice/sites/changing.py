@@ -35,9 +35,8 @@ async def in_use(scope: InstanceScope, verb: str) -> Problem | None:
 
 async def begin(scope: InstanceScope, phase: HostPhase, shown: Waiting) -> None:
     await phases.begin(scope.reconciler.api, scope.host, phase)
-    scope.host.set_condition("Ready", False, shown.reason, shown.message)
     restart_timer(scope)
-    await scope.reconciler.publish(scope.host)
+    await scope.reconciler.show(scope.host, shown)
 
 
 def recent_refusal(scope: InstanceScope, wish: object) -> Problem | None:

@@ -63,8 +63,8 @@ async def elect(scope: InstanceScope) -> bool:
             await _give_up(scope, str(error))
             return False
         if not may_have_images(site):
-            mark = {"metadata": {"annotations": {names.GOLDEN_IMAGES_ANNOTATION: "true"}}}
-            await scope.reconciler.api.patch(Site.KIND, site.key, mark)
+            mark = {names.GOLDEN_IMAGES_ANNOTATION: "true"}
+            await scope.reconciler.api.annotate(Site.KIND, site.key, mark)
         await scope.enter(Stage.CAPTURING)
     return True
 
@@ -75,8 +75,7 @@ async def capture(scope: InstanceScope) -> None:
     busy = Waiting("Capturing", "A golden image is being taken.", retry=scopes.pause(scope.elapsed))
     image = await _listed(scope, label)
     if not (image and image.ready) and memory.captured_at is None:
-        scope.host.set_condition("Ready", False, busy.reason, busy.message)
-        await scope.reconciler.publish(scope.host)
+        await scope.reconciler.show(scope.host, busy)
         await scope.consoles.ask(scope.host, "seal")
         if not await _request(scope):
             return

@@ -72,9 +72,7 @@ class Instances:
 
     async def _set_aside(self, host: Host, failure: Failure) -> Problem:
         phases.enter(host, HostPhase.SET_ASIDE, found=True)
-        if host.set_condition("Ready", False, failure.reason, failure.message):
-            await self._reconciler.event(host, failure.reason, failure.message, warning=True)
-        await self._reconciler.publish(host)
+        await self._reconciler.show(host, Problem(failure.reason, failure.message))
         retry = None
         try:
             await self.destroy(host)
@@ -91,11 +89,10 @@ class Instances:
 
     def _scope(self, host: Host) -> InstanceScope:
         name, record = host.spec.site, host.record
-        body = self._sites.get(host.key.sibling(name or ""))
-        if body is None:
+        site = self._sites.parse(Site, host.key.sibling(name or ""))
+        if site is None:
             raise _Unreached("SiteMissing", f"There is no Site {name}. Create it.")
-        site = Site.model_validate(body)
-        if _is_paused(site):
+        if site.paused_by:
             raise Waiting("SitePaused", f"Site {name} is paused, so its machines are left alone.")
         if not site.spec.owner_id or names.FINALIZER not in site.metadata.finalizers:
             raise Waiting("WaitingForSite", f"Site {name} has not been set up yet.")
@@ -126,11 +123,6 @@ class Instances:
 
 class _Unreached(Problem):
     """The Site has no way to the machine."""
-
-
-def _is_paused(site: Site) -> bool:
-    marks = (names.PAUSED_ANNOTATION, names.DELETE_FOR_MOVE_ANNOTATION)
-    return any(mark in site.metadata.annotations for mark in marks)
 
 
 def _what_matters(site: Json) -> list[object]:

@@ -205,8 +205,7 @@ class SiteReconciler(Reconciler[Site]):
         else:
             site.set_condition("GuestsAccounted", True, "AllHaveHosts")
             return
-        if site.set_condition("GuestsAccounted", False, reason, message):
-            await self.event(site, reason, message, warning=True)
+        await self.report(site, "GuestsAccounted", Problem(reason, message))
 
     async def _tidy_images(self, site: Site, login: Login) -> None:
         link, wanted = self._links.of(site), golden.wanted(site, login)
@@ -248,10 +247,8 @@ class SiteReconciler(Reconciler[Site]):
             due = mark is None and named.get(name) == key.name
             over = mark == key.name and named.get(name) != key.name and not self._stranded(site)
             if due or over:
-                patch = {
-                    "metadata": {"annotations": {names.HYPERVISOR_ANNOTATION: named.get(name)}}
-                }
-                await self.api.patch(Host.KIND, host.key, patch)
+                note = {names.HYPERVISOR_ANNOTATION: named.get(name)}
+                await self.api.annotate(Host.KIND, host.key, note)
 
     def _sites_of(self, host: Json) -> Iterator[Key]:
         key = Key.of(host)

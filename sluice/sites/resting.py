@@ -1,12 +1,10 @@
 """A Site's rest after a failure, in which nobody asks it for a machine."""
 
-import contextlib
 import time
 
 from sluice.core import clock
-from sluice.core.kube.client import Client, NotFound
+from sluice.core.kube.client import Client
 from sluice.core.resources.instances import Failure
-from sluice.core.resources.kinds import Json
 from sluice.core.resources.sites import Site, SiteFailure
 
 OVER_QUOTA = "QuotaExceeded"
@@ -28,15 +26,11 @@ async def begin(api: Client, site: Site, cause: Failure) -> None:
     seconds = _FIRST_SECONDS * 2 ** (0 if blameless else min(count - 1, 16))
     failure = SiteFailure(**cause.model_dump(), count=count, generation=site.metadata.generation)
     until = clock.format_time(time.time() + min(seconds, _LONGEST_SECONDS))
-    await _write(api, site, {"failure": failure.to_json(), "restingUntil": until})
+    status = {"failure": failure.to_json(), "restingUntil": until}
+    await api.patch_status(Site.KIND, site.key, status)
 
 
 async def end(api: Client, site: Site) -> None:
     """For when a machine has come up. One from before the failure does not cut the rest short."""
     if site.status.failure and not seconds_left(site):
-        await _write(api, site, {"failure": None, "restingUntil": None})
-
-
-async def _write(api: Client, site: Site, status: Json) -> None:
-    with contextlib.suppress(NotFound):
-        await api.patch(Site.KIND, site.key, {"status": status}, subresource="status")
+        await api.patch_status(Site.KIND, site.key, {"failure": None, "restingUntil": None})

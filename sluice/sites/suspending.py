@@ -218,8 +218,7 @@ class InstanceSwitch(Switch):
     async def _resume(self, shown: Waiting) -> Result | None:
         scope, host, guest = self._scope, self.host, self._guest
         if host.status.phase is HostPhase.POWERING_ON and scope.memory.refused is None:
-            host.set_condition("Ready", False, shown.reason, shown.message)
-            await self.reconciler.publish(host)
+            await self.reconciler.show(host, shown)
         if guest.hypervisor and guest.hypervisor in scope.hypervisors.closed(scope.site):
             return await self._await_hypervisor(guest.hypervisor)
         if refusal := changing.recent_refusal(scope, "resume"):

@@ -124,6 +124,13 @@ class FakeApi(Client):
         return body
 
 
+def relist(store, bodies):
+    """In place of the watch."""
+    store.keep_only(set(map(Key.of, bodies)), str(10**9))
+    for body in bodies:
+        store.put(body)
+
+
 def _name(key):
     return key.name if key.namespace == "default" else str(key)
 

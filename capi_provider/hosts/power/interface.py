@@ -97,9 +97,7 @@ class Switch(abc.ABC):
         return None
 
     async def report(self, wait: Waiting) -> None:
-        news = self.host.set_condition(self.CONDITION, False, wait.reason, wait.message)
-        if news and isinstance(wait, Problem):
-            await self.event(wait.reason, wait.message, warning=True)
+        await self.reconciler.report(self.host, self.CONDITION, wait)
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         await self.reconciler.event(self.host, reason, message, warning=warning)

@@ -169,9 +169,9 @@ class RemediationReconciler(ClusterReconciler[SluiceRemediation]):
 
     async def _mark(self, machine: Member, value: str | None) -> None:
         if machine.annotations.get(names.REBOOT_ANNOTATION) != value:
-            patch = {"metadata": {"annotations": {names.REBOOT_ANNOTATION: value}}}
+            notes = {names.REBOOT_ANNOTATION: value}
             with contextlib.suppress(NotFound):
-                machine.body.update(await self.api.patch(kinds.MACHINE, machine.key, patch))
+                machine.body.update(await self.api.annotate(kinds.MACHINE, machine.key, notes))
 
     def _remedy_of(self, machine: Json) -> Iterator[Key]:
         """Cluster API names it after the Machine."""

@@ -127,8 +127,8 @@ class Profiler:
 
     async def _fail(self, host: Host, cause: str) -> None:
         # A round may be cut short by a shutdown.
-        body = self._hosts.get(host.key)
-        if body and Host.model_validate(body).down:
+        latest = self._hosts.parse(Host, host.key)
+        if latest and latest.down:
             return
         async with self._records.editing(host) as profile:
             profile["failure"] = cause

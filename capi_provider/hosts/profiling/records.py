@@ -50,17 +50,14 @@ class Records:
             patch = merge_patch(Profile.model_validate(old).to_json() if old else {}, new)
             if same and patch:
                 status = {"profile": patch if new else None}
-                change = {"metadata": {"uid": host.metadata.uid}, "status": status}
-                with contextlib.suppress(NotFound):
-                    await self._api.patch(Host.KIND, host.key, change, subresource="status")
+                await self._api.patch_status(Host.KIND, host.key, status, host.metadata.uid)
 
     async def acknowledge(self, key: Key, request: str) -> None:
         """Removing the annotation tells whoever asked that it is done."""
         body = self._hosts.get(key)
         if body and request_of(body) == request:
-            metadata = {"annotations": {names.PROFILE_REQUEST_ANNOTATION: None}}
             with contextlib.suppress(NotFound):
-                await self._api.patch(Host.KIND, key, {"metadata": metadata})
+                await self._api.annotate(Host.KIND, key, {names.PROFILE_REQUEST_ANNOTATION: None})
 
     def pool(self, host: Host) -> list[Json]:
         """The other Hosts' profiles."""

@@ -21,6 +21,13 @@ class Store(Cache[Json]):
     def get(self, key: Key) -> Json | None:
         return self.items.get(key)
 
+    def parse(self, model: type[M], key: Key) -> M | None:
+        body = self.items.get(key)
+        return model.model_validate(body) if body else None
+
+    def keys_beside(self, other: Json) -> Iterable[Key]:
+        return map(Key.of, self.all(Key.of(other).namespace))
+
     def all(self, namespace: str | None = None) -> list[Json]:
         return [body for key, body in self.items.items() if namespace in (None, key.namespace)]
 
@@ -33,13 +40,6 @@ class Store(Cache[Json]):
                     parsed = self._models[key] = model.model_validate(body)
                 found.append(parsed)
         return found
-
-    def replace(self, bodies: Iterable[Json], listed_at: str) -> None:
-        """Take a full list, keeping whatever has been learnt since it was made."""
-        listed = {Key.of(body): body for body in bodies}
-        self.keep_only(listed, listed_at)
-        for body in listed.values():
-            self.put(body)
 
     def _drop_model(self, old: Json | None, new: Json | None) -> None:
         self._models.pop(Key.of(new or old or {}), None)

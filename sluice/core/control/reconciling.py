@@ -80,10 +80,7 @@ class Reconciler(abc.ABC, Generic[R]):
         """Drop whatever is held in memory for an object that is gone."""
 
     def pause_reason(self, resource: R) -> str | None:
-        for annotation in (names.PAUSED_ANNOTATION, names.DELETE_FOR_MOVE_ANNOTATION):
-            if annotation in resource.metadata.annotations:
-                return f"The annotation {annotation} is set."
-        return None
+        return f"The annotation {resource.paused_by} is set." if resource.paused_by else None
 
     def manages(self, resource: R) -> bool:
         return self.runtime.scope.covers(resource)
@@ -103,6 +100,17 @@ class Reconciler(abc.ABC, Generic[R]):
     async def event(self, resource: R, reason: str, message: str, *, warning: bool = False) -> None:
         metadata = resource.metadata.to_json()
         await events.post(self.api, self.kind, metadata, reason, message, warning=warning)
+
+    async def report(self, resource: R, type_: str, wait: Waiting) -> None:
+        """Make a condition False for this cause. A Problem that is news also gets an event."""
+        news = resource.set_condition(type_, False, wait.reason, wait.message)
+        if news and isinstance(wait, Problem):
+            await self.event(resource, wait.reason, wait.message, warning=True)
+
+    async def show(self, resource: R, wait: Waiting) -> None:
+        """Say at once what is waited for, ahead of a slow step."""
+        await self.report(resource, self.summary, wait)
+        await self.publish(resource)
 
     async def publish(self, resource: R) -> None:
         """Write the status, if it has changed. Call it before a slow step to show that step."""
@@ -136,9 +144,7 @@ class Reconciler(abc.ABC, Generic[R]):
             if isinstance(wait, Starting) and "status" not in body and (left := _new_for(resource)):
                 resource.take_status_change()
                 return min(left, wait.retry or left)
-            news = resource.set_condition(self.summary, False, wait.reason, wait.message)
-            if news and isinstance(wait, Problem):
-                await self.event(resource, wait.reason, wait.message, warning=True)
+            await self.report(resource, self.summary, wait)
             return wait.retry
         except Conflict:
             raise

@@ -158,6 +158,15 @@ class Client:
         result = await self.request("PATCH", path, patch, content_type=f"application/{style}+json")
         return self._written(kind, result)
 
+    async def annotate(self, kind: Kind, key: Key, notes: Mapping[str, str | None]) -> Json:
+        return await self.patch(kind, key, {"metadata": {"annotations": notes}})
+
+    async def patch_status(self, kind: Kind, key: Key, status: Json, uid: str = "") -> None:
+        """An object that is gone needs none, so that is no error."""
+        same = {"metadata": {"uid": uid}} if uid else {}
+        with contextlib.suppress(NotFound):
+            await self.patch(kind, key, same | {"status": status}, subresource="status")
+
     async def apply(
         self, kind: Kind, body: Json, *, subresource: str = "", manager: str = "sluice"
     ) -> Json:

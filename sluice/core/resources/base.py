@@ -7,7 +7,7 @@ import pydantic
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
-from sluice.core import clock
+from sluice.core import clock, names
 from sluice.core.resources.kinds import Json, Key, Kind
 
 VERSION = "v1alpha1"
@@ -160,6 +160,11 @@ class Object(Model):
     @property
     def deleting(self) -> bool:
         return self.metadata.deletion_timestamp is not None
+
+    @property
+    def paused_by(self) -> str | None:
+        marks = (names.PAUSED_ANNOTATION, names.DELETE_FOR_MOVE_ANNOTATION)
+        return next((mark for mark in marks if mark in self.metadata.annotations), None)
 
     def owner(self, kind: Kind) -> Key | None:
         for reference in self.metadata.owner_references:

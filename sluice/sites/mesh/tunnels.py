@@ -1,6 +1,5 @@
 """Keeps each Host's tunnels. Each Host is its own piece of work, so none waits for another."""
 
-import contextlib
 import dataclasses
 import random
 import time
@@ -11,7 +10,7 @@ from sluice.core import names
 from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events
-from sluice.core.kube.client import NotFound, merge_patch
+from sluice.core.kube.client import merge_patch
 from sluice.core.resources import base, kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
@@ -184,9 +183,7 @@ class Tunnels:
     async def _write(self, host: Host, status: MeshStatus | None) -> None:
         old, new = ({"mesh": s.to_json()} if s else {} for s in (host.status.mesh, status))
         if patch := merge_patch(old, new):
-            body = {"metadata": {"uid": host.metadata.uid}, "status": patch}
-            with contextlib.suppress(NotFound):
-                await self._runtime.api.patch(Host.KIND, host.key, body, subresource="status")
+            await self._runtime.api.patch_status(Host.KIND, host.key, patch, host.metadata.uid)
         if status:
             host.status.mesh = status.model_copy()
 

@@ -19,7 +19,7 @@ from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.server.nodes import demand
 from tests.unit import builders
 from tests.unit.balancer.queue_rows import JOB
-from tests.unit.fake_api import FakeApi
+from tests.unit.fake_api import FakeApi, relist
 from tests.unit.sluice.moves import two_groups
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
@@ -120,7 +120,7 @@ class World:
 
     async def reconcile(self, *, watching=True):
         for kind, store in self.reconciler.runtime._stores.items() if watching else ():
-            store.replace(copy.deepcopy(self.api.all(kind.plural)), "999999")
+            relist(store, copy.deepcopy(self.api.all(kind.plural)))
         await self.reconciler.reconcile(subject := self.balancer())
         return subject.status
 

@@ -38,9 +38,9 @@ def test_a_late_event_neither_revives_an_object_nor_removes_its_successor(steps)
 def test_a_list_removes_only_what_it_is_new_enough_to_judge():
     store = Store()
     store.put(body(10))
-    store.replace([], listed_at="9")
+    store.keep_only([], listed_at="9")
     assert store.get(Key("", "a"))
-    store.replace([], listed_at="11")
+    store.keep_only([], listed_at="11")
     assert store.all() == []
 
 

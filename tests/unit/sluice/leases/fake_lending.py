@@ -18,7 +18,7 @@ from sluice.core.resources.sites import Site
 from sluice.leases.reconciler import LeaseReconciler
 from sluice.leases.renewing import AccountRenewer
 from tests.unit import builders
-from tests.unit.fake_api import FakeApi
+from tests.unit.fake_api import FakeApi, relist
 
 START = 1_800_000_000
 TERM, GRACE, WARNING = 1000, 300, 100
@@ -76,7 +76,7 @@ class World:
 
     def sync(self):
         for kind in (Host.KIND, Site.KIND, HostLease.KIND):
-            self.runtime.store(kind).replace(copy.deepcopy(self.api.all(kind.plural)), "999999999")
+            relist(self.runtime.store(kind), copy.deepcopy(self.api.all(kind.plural)))
 
     def site(self, name="room", price=0, hosts=0, quota=4, room=None, **lending):
         flavors = [{"name": "small", "cpus": 2, "memoryMiB": 1024}]

@@ -36,7 +36,7 @@ from tests.unit.capi_provider.hosts.fake_rack import (
     FakeMachine,
     forbid_unforeseen_transitions,
 )
-from tests.unit.fake_api import FakeApi
+from tests.unit.fake_api import FakeApi, relist
 
 CLOUD = {"ec2": {"region": "here"}}
 LIBVIRT = {
@@ -246,7 +246,7 @@ class FakeSite:
     def watch(self):
         for plural, kind in _KINDS.items():
             bodies = [merged({}, body) for body in self.api.all(plural)]
-            self.runtime.store(kind).replace(bodies, str(10**9))
+            relist(self.runtime.store(kind), bodies)
 
     def step(self):
         if self.fuse is not None:
