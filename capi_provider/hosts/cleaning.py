@@ -1,5 +1,6 @@
 """Ends a released claim: cleans the Host, resets it if it asks for that, or quarantines it."""
 
+import dataclasses
 import pathlib
 
 from capi_provider.hosts import checking, phases, reset_hook
@@ -15,24 +16,17 @@ from sluice.core.resources.kinds import Json, Key
 _RETRYING = ("CannotClean", "JobsRunning", "InUse")
 
 
+@dataclasses.dataclass
 class Cleaner:
-    def __init__(
-        self,
-        reconciler: Reconciler[Host],
-        checker: checking.Checker,
-        agents: Agents,
-        hook: pathlib.Path | None,
-    ) -> None:
-        self._reconciler = reconciler
-        self._api = reconciler.api
-        self._checker = checker
-        self._agents = agents
-        self._hook = hook
-        # The boot that each Host has been told to end.
-        self._rebooting: dict[Key, str] = {}
+    reconciler: Reconciler[Host]
+    checker: checking.Checker
+    agents: Agents
+    hook: pathlib.Path | None
+    # The boot that each Host has been told to end.
+    _rebooting: dict[Key, str] = dataclasses.field(default_factory=dict)
 
     def forget(self, key: Key) -> None:
-        self._checker.forget(key)
+        self.checker.forget(key)
         self._rebooting.pop(key, None)
 
     async def end_claim(self, host: Host, claim: Claim) -> Go | None:
@@ -56,9 +50,9 @@ class Cleaner:
         await self._patch_claim(host, claim, change)
         if claim.force:
             message = "Released without verifying."
-            await self._reconciler.event(host, "ForceReleased", message, warning=True)
+            await self.reconciler.event(host, "ForceReleased", message, warning=True)
         else:
-            await self._reconciler.event(host, "Cleaned", _cleaned(host, claim))
+            await self.reconciler.event(host, "Cleaned", _cleaned(host, claim))
         return None
 
     async def _clean(self, host: Host, claim: Claim) -> str | Go:
@@ -67,12 +61,12 @@ class Cleaner:
         if ready is None or ready.reason not in _RETRYING:
             await self._show(host, "Cleaning", f"Cleaning up after {claim.machine}.")
         try:
-            boot = str((await self._checker.check(host)).facts["bootID"])
+            boot = str((await self.checker.check(host)).facts["bootID"])
             if boot == checking.own_boot():
                 raise Problem("RunsManager", checking.RUNS_MANAGER)
             request: Json = {"action": "clean", "claim": claim.id, "force": bool(claim.force)}
             request["roles"] = claim.cleaning_roles
-            reply = await self._agents.ask(await ssh.Target.of(self._api, host), request)
+            reply = await self._ask(host, request)
         except (Problem, SshError) as error:
             if claim.force:
                 return ""
@@ -100,16 +94,15 @@ class Cleaner:
         counts = {name: reply[name] for name in ("removedCount", "leftCount")}
         host.status.cleaning = Cleaning.model_validate({"claimID": claim.id, **lists, **counts})
         # Before the claim ends, as a manager that starts after that would not ask again.
-        await self._reconciler.publish(host)
+        await self.reconciler.publish(host)
 
     async def _reboot(self, host: Host, boot: str) -> Go | None:
-        self._checker.forget(host.key)
+        self.checker.forget(host.key)
         try:
-            if (await self._checker.check(host)).facts["bootID"] != boot:
+            if (await self.checker.check(host)).facts["bootID"] != boot:
                 return None
             if self._rebooting.get(host.key) != boot:
-                target = await ssh.Target.of(self._api, host)
-                if error := (await self._agents.ask(target, {"action": "reboot"}))["error"]:
+                if error := (await self._ask(host, {"action": "reboot"}))["error"]:
                     raise SshError("RebootFailed", error)
                 self._rebooting[host.key] = boot
             cause = ""
@@ -122,24 +115,28 @@ class Cleaner:
         """Return the machine's new host key, if the hook names one."""
         await self._show(host, "Resetting", "The reset hook is running.")
         try:
-            return await reset_hook.run(self._hook, host)
+            return await reset_hook.run(self.hook, host)
         except SluiceError as error:
             return await self._quarantine(host, str(error))
 
+    async def _ask(self, host: Host, request: Json) -> Json:
+        return await self.agents.ask(await ssh.Target.of(self.reconciler.api, host), request)
+
     async def _show(self, host: Host, reason: str, message: str) -> None:
         phases.enter(host, HostPhase.CLEANING)
-        await self._reconciler.show(host, Waiting(reason, message))
+        await self.reconciler.show(host, Waiting(reason, message))
 
     async def _quarantine(self, host: Host, cause: str) -> Go:
         message = f"{cause}. Remove the cause, then run `sluice host retry {host.key.name}`."
-        await self._api.patch(Host.KIND, host.key, {"spec": {"claim": {"quarantine": message}}})
+        patch = {"spec": {"claim": {"quarantine": message}}}
+        await self.reconciler.api.patch(Host.KIND, host.key, patch)
         return Go(HostPhase.QUARANTINED, Problem("Quarantined", message))
 
     async def _patch_claim(self, host: Host, claim: Claim, change: Json) -> None:
         """Slow work came before, so read again: a mere status write must not repeat that work."""
-        latest = Host.model_validate(await self._api.get(Host.KIND, host.key))
+        latest = Host.model_validate(await self.reconciler.api.get(Host.KIND, host.key))
         if latest.spec.claim and latest.spec.claim.id == claim.id:
-            await self._reconciler.update(latest, {"spec": change})
+            await self.reconciler.update(latest, {"spec": change})
         host.metadata, host.spec = latest.metadata, latest.spec
 
 

@@ -1,6 +1,7 @@
 """The one power interface, for metal and virtual machines, with the rules that hold for both."""
 
 import abc
+import dataclasses
 import math
 from typing import ClassVar, Protocol
 
@@ -10,6 +11,7 @@ from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
 
 
+@dataclasses.dataclass
 class Switch(abc.ABC):
     """One Host's power, for one reconcile. A step that returns None lets the next one run."""
 
@@ -17,12 +19,11 @@ class Switch(abc.ABC):
     CONDITION: ClassVar[str]
     STAYS_ON: ClassVar[str]
 
-    def __init__(self, reconciler: Reconciler[Host], host: Host) -> None:
-        self.reconciler = reconciler
-        self.host = host
-        # The seconds until the power of a Host that is ready needs another look.
-        self.due = math.inf
-        self._deferred = False
+    reconciler: Reconciler[Host]
+    host: Host
+    # The seconds until the power of a Host that is ready needs another look.
+    due: float = dataclasses.field(default=math.inf, init=False)
+    _deferred: bool = dataclasses.field(default=False, init=False)
 
     @property
     def wanted(self) -> bool:

@@ -14,7 +14,7 @@ from capi_provider.hosts.power.shells import UNREACHABLE, Presence, Shells
 from capi_provider.hosts.power.wake_on_lan import WakeOnLan
 from capi_provider.hosts.results import Go, Result
 from sluice.core import clock, names
-from sluice.core.control.reconciling import Problem, Reconciler, Waiting
+from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.remote.logins import SshError
 from sluice.core.resources.hosts import Host, HostPhase
 from sluice.core.resources.power import CONDITION, Power, PowerState, PowerStatus
@@ -43,27 +43,18 @@ class Memory:
         self.looked_with, self.look_due, self.watching = None, 0, False
 
 
+@dataclasses.dataclass
 class BmcSwitch(Switch):
     CONDITION = CONDITION
     STAYS_ON = "The Host stays on"
 
-    def __init__(
-        self,
-        reconciler: Reconciler[Host],
-        host: Host,
-        bmcs: Bmcs,
-        shells: Shells,
-        guests_on: Callable[[Host], Awaitable[str | None]],
-        memory: Memory,
-    ) -> None:
-        super().__init__(reconciler, host)
-        self._bmcs = bmcs
-        self._shells = shells
-        self._guests_on = guests_on
-        self._memory = memory
-        # What the BMC of a Host that is Off has shown, and the boot that has passed its check.
-        self._reading: BmcReading | None = None
-        self._boot = ""
+    bmcs: Bmcs
+    shells: Shells
+    guests_on: Callable[[Host], Awaitable[str | None]]
+    memory: Memory
+    # What the BMC of a Host that is Off has shown, and the boot that has passed its check.
+    _reading: BmcReading | None = None
+    _boot: str = ""
 
     @property
     def _power(self) -> Power:
@@ -80,8 +71,8 @@ class BmcSwitch(Switch):
         if host.spec.power is None:
             host.status.power = None
             host.status.conditions = [c for c in host.status.conditions if c.type != CONDITION]
-            self._memory.clear()
-            self._bmcs.forget(host.key)
+            self.memory.clear()
+            self.bmcs.forget(host.key)
         if host.status.power is None:
             return Go(HostPhase.UNAVAILABLE) if host.down else None
         if host.status.phase is not HostPhase.OFF:
@@ -90,7 +81,7 @@ class BmcSwitch(Switch):
         if not (self._reading and self._reading.on):
             return None
         self._status.shutdown_accepted = None
-        if (await self._shells.look(host)).dark:
+        if (await self.shells.look(host)).dark:
             return None
         if not self.wanted:
             await self.reconciler.update(host, {"spec": host.wish(online=True)})
@@ -105,7 +96,7 @@ class BmcSwitch(Switch):
         return await self.follow_wish()
 
     async def after_failed_check(self, problem: Problem) -> Go | None:
-        host, memory = self.host, self._memory
+        host, memory = self.host, self.memory
         if host.spec.power is None or host.spec.claim:
             return None
         # One that goes dark by itself may have someone's hands in it, so it is not woken.
@@ -116,10 +107,7 @@ class BmcSwitch(Switch):
             return None
         memory.looked_with, memory.look_due = settings, time.monotonic() + _FAILED_SECONDS
         if problem.reason == UNREACHABLE:
-            try:
-                reading = await self._bmcs.look(host)
-            except PowerError as error:
-                await self.report(_problem(error))
+            if (reading := await self._try(self.bmcs.look(host))) is None:
                 return None
             if reading.on is False or (reading.on is None and not host.online):
                 _describe(host, reading)
@@ -130,7 +118,7 @@ class BmcSwitch(Switch):
         return None
 
     async def stay_on(self) -> None:
-        power, memory = self._power, self._memory
+        power, memory = self._power, self.memory
         if not power.online:
             memory.look_due = 0
             return
@@ -142,15 +130,15 @@ class BmcSwitch(Switch):
         self.due = memory.look_due - time.monotonic()
 
     async def objection(self) -> Waiting | None:
-        if cause := await self._guests_on(self.host):
-            self._memory.look_due = 0
+        if cause := await self.guests_on(self.host):
+            self.memory.look_due = 0
             return Waiting("HasGuests", f"The Host stays on: {cause}", retry=_FAILED_SECONDS)
         # A machine that could not be woken is better left on.
         try:
-            reading = await self._bmcs.look(self.host)
+            reading = await self.bmcs.look(self.host)
             if reading.on is None:
                 card = WakeOnLan(Endpoint(self._power.address))
-                await card.rehearse(functools.partial(self._shells.run, self.host))
+                await card.rehearse(functools.partial(self.shells.run, self.host))
         except PowerError as error:
             return _problem(error)
         _describe(self.host, reading)
@@ -165,23 +153,23 @@ class BmcSwitch(Switch):
     async def await_off(self) -> Result:
         host, power, status = self.host, self._power, self._status
         elapsed = _elapsed(status)
-        if not (status.shutdown_accepted or host.spec.claim) and await self._shells.answers(host):
+        if not (status.shutdown_accepted or host.spec.claim) and await self.shells.answers(host):
             # With no answer, it is not known whether the request arrived. Asking twice is safe.
             with contextlib.suppress(SshError):
                 request = {"action": "poweroff"}
-                if refusal := await self._shells.ask(host, request):
+                if refusal := await self.shells.ask(host, request):
                     await self.report(Problem("ShutdownRefused", f"The Host stays on: {refusal}."))
                     wait = Waiting("ShutdownRefused", f"{refusal}.", retry=_FAILED_SECONDS)
                     return Go(HostPhase.UNAVAILABLE, wait)
                 status.shutdown_accepted = True
         reading = await self._read()
         on = reading.on if reading else True
-        if on is False or (on is None and not await self._shells.answers(host)):
+        if on is False or (on is None and not await self.shells.answers(host)):
             return await self._arrive_off()
         if elapsed < power.shutdown_timeout_seconds:
             pause = min(2 * _pause(elapsed), power.shutdown_timeout_seconds - elapsed)
             return Waiting("PoweringOff", "The Host is shutting down.", retry=pause)
-        presence = await self._shells.look(host)
+        presence = await self.shells.look(host)
         # Only the boot that was verified free is ever ended by force.
         same = presence.free and _is_ending(presence, status)
         if presence.boot and (host.spec.claim or not same):
@@ -208,8 +196,8 @@ class BmcSwitch(Switch):
 
     async def await_on(self) -> Result:
         host, power, status = self.host, self._power, self._status
-        memory, elapsed = self._memory, _elapsed(status)
-        presence = await self._shells.look(host)
+        memory, elapsed = self.memory, _elapsed(status)
+        presence = await self.shells.look(host)
         if presence.boot and not _is_ending(presence, status):
             if memory.watching:
                 status.boot_seconds = round(_elapsed(status), 1)
@@ -240,12 +228,12 @@ class BmcSwitch(Switch):
 
     async def recover(self) -> Result:
         host, status = self.host, self._status
-        presence = await self._shells.look(host)
+        presence = await self.shells.look(host)
         retry = names.BOOT_RETRY_ANNOTATION in host.metadata.annotations
         if not presence.dark and (retry or not _is_ending(presence, status)):
             return self._arrive_up()
         if retry:
-            self._bmcs.forget(host.key)
+            self.bmcs.forget(host.key)
             reading = await self._read()
             return await self._boot_again(1, reading, _doubt(host, reading))
         ready = host.status.condition("Ready")
@@ -275,7 +263,7 @@ class BmcSwitch(Switch):
     def _arrive_up(self) -> Go:
         status = _see(self.host, PowerState.ON)
         status.attempts, status.switched_at, status.shutdown_accepted = 0, None, None
-        self._memory.clear()
+        self.memory.clear()
         return Go(HostPhase.UNAVAILABLE)
 
     async def _arrive_off(self) -> Go:
@@ -295,23 +283,23 @@ class BmcSwitch(Switch):
         self.host.status.power = power
 
     async def _read(self, *, switch_on: bool = False) -> BmcReading | None:
-        """None if the BMC cannot be used, which the condition then explains."""
-        try:
-            reading = await (self._bmcs.switch_on if switch_on else self._bmcs.look)(self.host)
-        except PowerError as error:
-            await self.report(_problem(error))
-            return None
-        _describe(self.host, reading)
+        request = self.bmcs.switch_on if switch_on else self.bmcs.look
+        if reading := await self._try(request(self.host)):
+            _describe(self.host, reading)
         return reading
 
     async def _force(self, command: Command, message: str) -> None:
+        reading = await self._try(self.bmcs.force(self.host, command))
+        if reading and reading.on and not reading.doubt:
+            await self.event("PowerForced", message, warning=True)
+
+    async def _try(self, request: Awaitable[BmcReading]) -> BmcReading | None:
+        """None if the BMC cannot be used, which the condition then explains."""
         try:
-            reading = await self._bmcs.force(self.host, command)
+            return await request
         except PowerError as error:
             await self.report(_problem(error))
-        else:
-            if reading.on and not reading.doubt:
-                await self.event("PowerForced", message, warning=True)
+            return None
 
 
 def _problem(error: PowerError) -> Problem:
