@@ -10,15 +10,17 @@ from sluice.core import names
 from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events
-from sluice.core.kube.client import merge_patch
+from sluice.core.kube.client import Client, merge_patch
+from sluice.core.remote import agents, ssh
+from sluice.core.remote.logins import SshError
+from sluice.core.remote.workers import Workers
 from sluice.core.resources import base, kinds
 from sluice.core.resources.hosts import Host
+from sluice.core.resources.infrastructure import SluiceMachine
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.meshes import MeshStatus, PublicKey
 from sluice.core.resources.sites import Site
 from sluice.sites.mesh import planning
-from sluice.sites.mesh.sending import Sender
-from sluice.sites.mesh.views import View
 
 # For this long, a new peer's silence is no fault, and a new Host's bootstrap waits for it.
 _GRACE_SECONDS = 20
@@ -43,11 +45,30 @@ class _Visit:
     reply: Json = dataclasses.field(default_factory=dict)
 
 
+class Sender:
+    """Asks the agent over plain SSH. Ansible would take a second for each small change."""
+
+    def __init__(self, api: Client) -> None:
+        self._api = api
+        self._workers = Workers(64)
+
+    async def ask(self, host: Host, request: Json) -> Json:
+        """A reply with `reason` and `message` tells of a failure."""
+        try:
+            target = await ssh.Target.of(self._api, host)
+            if target.host_key is None:
+                raise SshError("Connecting", "The Host's key is not pinned yet.")
+            return await self._workers.run(agents.ask, target, request)
+        except SshError as error:
+            return {"reason": error.reason, "message": str(error)}
+
+
 class Tunnels:
     def __init__(self, runtime: Runtime, sender: Sender) -> None:
         self._runtime = runtime
         self._sender = sender
-        self._view = View(runtime)
+        self._sites = runtime.store(Site.KIND)
+        self._machines = runtime.store(SluiceMachine.KIND)
         self._hosts = runtime.store(Host.KIND)
         self._clusters = runtime.store(kinds.CLUSTER)
         self._visits: dict[Key, _Visit] = {}
@@ -58,13 +79,13 @@ class Tunnels:
 
     async def reconcile(self, key: Key) -> float | None:
         body = self._hosts.get(key)
-        if body is None or not self._view.in_use(key.namespace):
+        if body is None or not self._in_use(key.namespace):
             self._visits.pop(key, None)
             return None
         host = Host.model_validate(body)
         if not self._may_touch(host):
             return None
-        if plan := self._view.plan(host):
+        if plan := self._plan(host):
             return await self._join(host, plan)
         self._visits.pop(key, None)
         return await self._leave(host, host.status.mesh) if host.status.mesh else None
@@ -75,12 +96,32 @@ class Tunnels:
         if status and status.admitted:
             return
         # What an earlier claim left must go first, as its routes could cut this cluster off.
-        if host.status.mesh is None and self._view.plan(host) is None:
+        if host.status.mesh is None and self._plan(host) is None:
             return
         mesh, message = host.status.mesh, f"Host {host.key.name} waits for its WireGuard tunnels."
         wait = Problem if mesh and mesh.troubled else Waiting
         detail = mesh.message if mesh else ""
         raise wait("WaitingForTunnels", f"{message} {detail}".strip(), retry=_RETRY_SECONDS)
+
+    def _in_use(self, namespace: str) -> bool:
+        """A quick look, which spares most pools the planning."""
+        hosts = self._hosts.all(namespace)
+        wished = ("wireguard" in site.get("spec", {}) for site in self._sites.all(namespace))
+        built = ("mesh" in host.get("status", {}) for host in hosts)
+        sited = ("site" in host["spec"] for host in hosts)
+        return any(wished) or any(built) or (any(sited) and any(map(_is_public, hosts)))
+
+    def _plan(self, host: Host) -> planning.Plan | None:
+        namespace = host.key.namespace
+        if not self._in_use(namespace):
+            return None
+        sites = {site.key.name: site for site in self._sites.models(Site, namespace)}
+        return planning.plan(host, self._hosts.models(Host, namespace), sites)
+
+    def _controllers(self, namespace: str) -> set[str]:
+        """The names of the SluiceMachines that belong to a control plane."""
+        machines = (body["metadata"] for body in self._machines.all(namespace))
+        return {m["name"] for m in machines if names.CONTROL_PLANE_LABEL in m.get("labels", {})}
 
     def _may_touch(self, host: Host) -> bool:
         if not self._runtime.scope.covers(host) or host.status.is_true("Paused"):
@@ -144,7 +185,7 @@ class Tunnels:
         status.public_key = report.public_key
         status.admitted = status.admitted or plan.admits(
             heard,
-            self._view.controllers(host.key.namespace),
+            self._controllers(host.key.namespace),
             late=now > visit.joined + _GRACE_SECONDS,
         )
         if not (silent := plan.silent(heard)):
@@ -194,18 +235,23 @@ class Tunnels:
     def _mates(self, host: Json) -> list[Key]:
         key, cluster = Key.of(host), _cluster(host)
         own = [key] if key in self._visits or "mesh" in host.get("status", {}) else []
-        if cluster is None or not self._view.in_use(key.namespace):
+        if cluster is None or not self._in_use(key.namespace):
             return own
         return own + [Key.of(b) for b in self._hosts.all(key.namespace) if _cluster(b) == cluster]
 
     def _claimed(self, body: Json) -> list[Key]:
         namespace = Key.of(body).namespace
-        hosts = self._hosts.all(namespace) if self._view.in_use(namespace) else []
+        hosts = self._hosts.all(namespace) if self._in_use(namespace) else []
         return [Key.of(host) for host in hosts if _cluster(host)]
 
 
 def _cluster(host: Json) -> str | None:
     return host["spec"].get("claim", {}).get("cluster") or None
+
+
+def _is_public(host: Json) -> bool:
+    addresses = host.get("status", {}).get("facts", {}).get("addresses", [])
+    return any(map(planning.is_public, addresses))
 
 
 def _network(site: Json) -> list[object]:
