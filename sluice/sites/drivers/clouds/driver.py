@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sluice.core.resources.instances import InstanceState
 from sluice.sites.drivers import interface
-from sluice.sites.drivers.clouds import parts, transport
+from sluice.sites.drivers.clouds import ec2, openstack, parts, transport
 from sluice.sites.drivers.interface import DriverError
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 
 class CloudDriver:
-    def __init__(self, cloud: parts.Cloud) -> None:
+    def __init__(self, cloud: ec2.Region | openstack.Project) -> None:
+        """A cloud blocks. Its lists hold only what the owner made; its other calls take those."""
         self._cloud = cloud
         # One thread, as Libcloud's connections keep state. A cloud that hangs then holds only that.
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "cloud")
@@ -106,7 +107,7 @@ class CloudDriver:
         if found[0].guest.state is needed:
             action(found[0])
         elif found[0].guest.state not in done:
-            raise transport.busy(self._cloud.name)
+            raise transport.failure(transport.BUSY, self._cloud.name)
 
     def _captures(self) -> list[parts.Capture]:
         """One that failed is removed, or it would be waited for and never taken again."""

@@ -71,7 +71,7 @@ class Api:
             element.tag = element.tag.rpartition("}")[2]
         # A proxy's page must not pass for an empty list.
         if root.tag != f"{action}Response":
-            raise transport.unreadable(NAME)
+            raise transport.failure(transport.UNREADABLE, NAME)
         return root
 
     def items(
@@ -100,7 +100,7 @@ def _flatten(name: str, value: object) -> Iterator[tuple[str, str]]:
 
 def _explain(action: str, status: int, code: str) -> DriverError:
     if code in ("RequestLimitExceeded", "Throttling") or status == 429:
-        return transport.throttled(NAME)
+        return transport.failure(transport.THROTTLED, NAME)
     if _FULL.fullmatch(code):
         message = f"EC2 has no room ({code}). Raise the account's quota, or use another size."
         return DriverError(interface.NO_CAPACITY, message)
@@ -111,10 +111,10 @@ def _explain(action: str, status: int, code: str) -> DriverError:
         message = f"The key may not call ec2:{action}. Check its policy and the account's standing."
         return DriverError(interface.LOGIN_REFUSED, message)
     if _BUSY.fullmatch(code):
-        return transport.busy(NAME)
+        return transport.failure(transport.BUSY, NAME)
     if status >= 500:
-        return transport.broken(NAME)
+        return transport.failure(transport.BROKEN, NAME)
     if not code:
-        return transport.unreadable(NAME)
+        return transport.failure(transport.UNREADABLE, NAME)
     remedy = "Check the Site's image, sizes, subnet and security groups, and CloudTrail."
     return DriverError(interface.INVALID, f"EC2 rejects {action} ({code}). {remedy}")

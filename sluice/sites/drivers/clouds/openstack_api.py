@@ -137,9 +137,9 @@ def _identity(settings: clouds.OpenStack, credentials: Mapping[str, bytes]) -> A
 def _explain(service: str, refusal: transport.Refused) -> DriverError:
     status, text = refusal.status, refusal.text.lower().replace("_", " ")
     if status == 429:
-        return transport.throttled(NAME)
+        return transport.failure(transport.THROTTLED, NAME)
     if status >= 500:
-        return transport.broken(f"{NAME}'s {service}")
+        return transport.failure(transport.BROKEN, f"{NAME}'s {service}")
     if status == 401:
         message = f"{service} refuses the login. Check the Site's credentials Secret and project."
         return DriverError(interface.LOGIN_REFUSED, message)
@@ -154,6 +154,6 @@ def _explain(service: str, refusal: transport.Refused) -> DriverError:
         return DriverError(interface.INVALID, message)
     subject = next((word for word in _SUBJECTS if word in text), None)
     if status == 409 and subject not in ("network", "security group"):
-        return transport.busy(NAME)
+        return transport.failure(transport.BUSY, NAME)
     remedy = f"Check the Site's {subject or 'driver settings'}."
     return DriverError(interface.INVALID, f"{service} rejects the request ({status}). {remedy}")

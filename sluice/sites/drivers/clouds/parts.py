@@ -1,10 +1,9 @@
-"""What a cloud's own module offers to the driver, and the tags that both clouds use."""
+"""What a cloud's own module shows to the driver, and the tags that both clouds use."""
 
 import base64
 import dataclasses
 import gzip
 from collections.abc import Mapping
-from typing import Protocol
 
 from sluice.sites.drivers import interface
 
@@ -29,28 +28,6 @@ class Capture:
     image: interface.Image
     failed: bool
     snapshots: tuple[str, ...]
-
-
-class Cloud(Protocol):
-    """Its calls block. Its lists hold only what the owner made, and the rest take from those."""
-
-    name: str
-
-    def machines(self) -> list[Machine]: ...
-
-    def launch(self, order: interface.Order) -> None: ...
-
-    def terminate(self, machine: Machine) -> None: ...
-
-    def stop(self, machine: Machine) -> None: ...
-
-    def start(self, machine: Machine) -> None: ...
-
-    def captures(self) -> list[Capture]: ...
-
-    def capture(self, machine: Machine, label: str) -> None: ...
-
-    def discard(self, capture: Capture) -> bool: ...
 
 
 def image_name(owner: str, label: str) -> str:

@@ -17,6 +17,11 @@ from sluice.sites.drivers.interface import DriverError
 
 TIMEOUT_SECONDS = 30.0
 MAX_PAGES = 200
+# Each takes the cloud's name.
+UNREADABLE = "{} gave an answer that Sluice cannot read. Check the driver's URL."
+BROKEN = "{} failed on its own side. If that lasts, ask the provider."
+THROTTLED = "{} gets too many requests from this account. Wait, or ask for a higher limit."
+BUSY = "{} is still busy with this machine or image. That should pass by itself."
 
 C = TypeVar("C", bound=base.Connection)
 
@@ -70,24 +75,8 @@ class Transport:
         return opened
 
 
-def unreadable(cloud: str) -> DriverError:
-    message = f"{cloud} gave an answer that Sluice cannot read. Check the driver's URL."
-    return DriverError(interface.FAILED, message)
-
-
-def broken(cloud: str) -> DriverError:
-    message = f"{cloud} failed on its own side. If that lasts, ask the provider."
-    return DriverError(interface.FAILED, message)
-
-
-def throttled(cloud: str) -> DriverError:
-    message = f"{cloud} gets too many requests from this account. Wait, or ask for a higher limit."
-    return DriverError(interface.FAILED, message)
-
-
-def busy(cloud: str) -> DriverError:
-    message = f"{cloud} is still busy with this machine or image. That should pass by itself."
-    return DriverError(interface.FAILED, message)
+def failure(wording: str, cloud: str) -> DriverError:
+    return DriverError(interface.FAILED, wording.format(cloud))
 
 
 def endless(cloud: str) -> DriverError:
@@ -111,4 +100,4 @@ def explained(cloud: str) -> Iterator[None]:
         message = f"{cloud} does not answer. Check the driver's settings and the manager's network."
         raise DriverError(interface.UNREACHABLE, message) from None
     except (types.LibcloudError, SyntaxError, ValueError, LookupError, TypeError, AttributeError):
-        raise unreadable(cloud) from None
+        raise failure(UNREADABLE, cloud) from None
