@@ -7,7 +7,6 @@ from capi_provider.hosts.profiling import flavors
 from sluice.core import clock
 from sluice.core.resources.amounts import Amounts
 from sluice.core.resources.hosts import Host
-from sluice.core.resources.instances import Record, Stage
 from sluice.core.resources.profiles import Profile
 from sluice.core.resources.sites import Flavor, Site
 
@@ -23,7 +22,7 @@ def of(site: Site) -> Iterator[tuple[Flavor, Host, int]]:
         one, total, count = ordering.amounts_of_flavor(flavor), Amounts(), 0
         while count < MOST_OF_A_FLAVOR and not site.spec.quota.exceeded_by(total := total + one):
             count += 1
-        host = _host(site, flavor)
+        host = Host.model_validate(ordering.new_host(site, flavor, "00000000"))
         host.status.profile = profile_of(site, flavor)
         yield flavor, host, count
 
@@ -35,20 +34,5 @@ def memory_of(flavor: Flavor) -> int:
 
 def profile_of(site: Site, flavor: Flavor) -> Profile:
     """As the manager will write it."""
-    host, now = _host(site, flavor), clock.now()
-    assert host.spec.instance
-    host.metadata.creation_timestamp = now
-    host.spec.instance.record = Record(
-        owner=host.spec.instance.id,
-        size=ordering.amounts_of_flavor(flavor),
-        hourly_price=site.price_of(flavor),
-        image="",
-        recipe="",
-        stage=Stage.ORDERED,
-        since=now,
-    )
-    return Profile.model_validate(flavors.profile(host))
-
-
-def _host(site: Site, flavor: Flavor) -> Host:
-    return Host.model_validate(ordering.new_host(site, flavor, "00000000"))
+    size, price = ordering.amounts_of_flavor(flavor), site.price_of(flavor)
+    return Profile.model_validate(flavors.described(size, price, clock.now()))

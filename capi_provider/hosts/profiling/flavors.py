@@ -2,6 +2,7 @@
 
 from profiler import labels, rounds, values
 from profiler.models import cost
+from sluice.core.resources.amounts import Amounts
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
 
@@ -18,7 +19,10 @@ def profile(host: Host) -> Json:
     record, wishes = host.record, host.spec.profiling
     if record is None or (wishes and not wishes.enabled):
         return {}
-    hourly, size = price(host) or 0.0, record.size
+    return described(record.size, price(host) or 0.0, host.metadata.creation_timestamp)
+
+
+def described(size: Amounts, hourly: float, time: str) -> Json:
     known = {
         "cores": size.cpus,
         "threads": size.cpus,
@@ -29,6 +33,6 @@ def profile(host: Host) -> Json:
     }
     found = rounds.resume(None)
     for name, value in known.items():
-        stamp = {"time": host.metadata.creation_timestamp, "unit": values.UNITS[name] or None}
+        stamp = {"time": time, "unit": values.UNITS[name] or None}
         found["values"][name] = values.looked_up(value, "from its flavor") | stamp
     return found | {"labels": labels.words(found)}
