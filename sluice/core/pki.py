@@ -56,7 +56,7 @@ def request(name: str, group: str, serves: Sequence[str]) -> tuple[str, str]:
     alternatives = x509.SubjectAlternativeName([_general_name(item) for item in serves])
     builder = x509.CertificateSigningRequestBuilder().subject_name(_subject(name, group))
     signed = builder.add_extension(alternatives, critical=False).sign(key, hashes.SHA256())
-    return signed.public_bytes(serialization.Encoding.PEM).decode(), _private(key)
+    return signed.public_bytes(serialization.Encoding.PEM).decode(), private_pem(key)
 
 
 def past_half_life(certificate: str) -> bool:
@@ -134,10 +134,10 @@ def _builder(
 
 
 def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> KeyPair:
-    return KeyPair(certificate.public_bytes(serialization.Encoding.PEM).decode(), _private(key))
+    return KeyPair(certificate.public_bytes(serialization.Encoding.PEM).decode(), private_pem(key))
 
 
-def _private(key: ec.EllipticCurvePrivateKey) -> str:
+def private_pem(key: ec.EllipticCurvePrivateKey) -> str:
     style = serialization.PrivateFormat.TraditionalOpenSSL
     return key.private_bytes(
         serialization.Encoding.PEM, style, serialization.NoEncryption()

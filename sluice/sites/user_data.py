@@ -10,8 +10,9 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from sluice.core import pki
 from sluice.core.kube.client import Client
-from sluice.core.remote import logins
+from sluice.core.remote import logins, ssh
 from sluice.core.resources.hosts import KeySecretReference
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.sites import Flavor, Machines
@@ -34,14 +35,7 @@ class Login:
 
     @classmethod
     async def read(cls, api: Client, beside: Key, source: KeySecretReference) -> "Login":
-        data = await api.read_secret(beside.sibling(source.name))
-        if data is None or source.key not in data:
-            raise logins.SshError(
-                "KeyMissing",
-                f"There is no Secret {source.name} with the entry {source.key}. "
-                "Create it, or correct sshKeySecretRef.",
-            )
-        private = logins.tidy_key(data[source.key])
+        private = await ssh.read_key(api, beside, source, "sshKeySecretRef")
         key = logins.load_private_key(private)
         return cls(private, f"{key.get_name()} {key.get_base64()}")
 
@@ -54,15 +48,10 @@ class Login:
         seed = hmac.digest(self.private.encode(), f"sluice host key {instance}".encode(), "sha256")
         # One bit short, so that it is always below the order of the curve.
         key = ec.derive_private_key((int.from_bytes(seed) >> 1) + 1, ec.SECP256R1())
-        private = key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.TraditionalOpenSSL,
-            serialization.NoEncryption(),
-        )
         public = key.public_key().public_bytes(
             serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
         )
-        return private.decode(), public.decode()
+        return pki.private_pem(key), public.decode()
 
 
 def host_name(name: str) -> str:

@@ -14,8 +14,8 @@ from sluice.agent import facts
 from sluice.core.kube.client import Client
 from sluice.core.remote import logins, programs
 from sluice.core.remote.logins import SshError
-from sluice.core.resources.hosts import Host
-from sluice.core.resources.kinds import Json
+from sluice.core.resources.hosts import Host, KeySecretReference
+from sluice.core.resources.kinds import Json, Key
 
 _SILENCE_SECONDS = 30
 _LONGEST_SECONDS = 90
@@ -55,15 +55,8 @@ class Target:
         if not spec.address:
             message = f"Host {host.key.name} has no address yet. See its conditions."
             raise SshError("Unreachable", message)
-        data = await api.read_secret(host.key.sibling(source.name))
-        if data is None or source.key not in data:
-            raise SshError(
-                "KeyMissing",
-                f"There is no Secret {source.name} with the entry {source.key}. "
-                "Create it, or correct spec.sshKeySecretRef.",
-            )
+        private_key = await read_key(api, host.key, source, "spec.sshKeySecretRef")
         host_key = parse_host_key(spec.host_key) if spec.host_key else None
-        private_key = logins.tidy_key(data[source.key])
         return cls(spec.address, spec.port, spec.user, private_key, host_key, spec.python)
 
     def openssh_options(self, folder: pathlib.Path) -> list[str]:
@@ -94,6 +87,14 @@ class Target:
 class Findings:
     host_key: str
     facts: Json
+
+
+async def read_key(api: Client, beside: Key, source: KeySecretReference, field: str) -> str:
+    data = await api.read_secret(beside.sibling(source.name))
+    if data is None or source.key not in data:
+        message = f"There is no Secret {source.name} with the entry {source.key}."
+        raise SshError("KeyMissing", f"{message} Create it, or correct {field}.")
+    return logins.tidy_key(data[source.key])
 
 
 def parse_host_key(text: str) -> str:
