@@ -3,7 +3,7 @@
 from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.resources.hosts import HostPhase
 from sluice.core.resources.instances import CONDITION, InstanceState
-from sluice.sites import changing, hypervisors, scopes
+from sluice.sites import hypervisors, scopes
 from sluice.sites.drivers.interface import DriverError, Guest
 from sluice.sites.scopes import InstanceScope
 
@@ -18,19 +18,19 @@ async def migrate(scope: InstanceScope, guest: Guest) -> Waiting | None:
         message = f"Site {scope.site.key.name} has no hypervisor {to}."
         remedy = f"Correct spec.instance.hypervisor. It has: {', '.join(known) or 'none'}."
         return Problem("UnknownHypervisor", f"{message} {remedy}")
-    if changing.serves_cluster(host):
+    if scopes.serves_cluster(host):
         return Waiting("Claimed", f"The machine is migrated to {to} once it serves no cluster.")
     wish, running = (to, scope.instance.migration), guest.state is InstanceState.RUNNING
-    if wait := changing.recent_refusal(scope, wish) or await _await_open(scope, to):
+    if wait := scope.recent_refusal(wish) or await _await_open(scope, to):
         return wait
-    if running and (wait := await changing.in_use(scope, "migrated")):
+    if running and (wait := await scope.in_use("migrated")):
         return wait
     busy = Waiting("Migrating", f"The machine is being migrated to {to}.", retry=0)
     host.set_condition(CONDITION, False, busy.reason, busy.message)
     stops = running and scope.instance.migration == "Offline"
     if stops or (running and not host.leased):
         # Whatever becomes of this process, one that stands still is then treated as resumed.
-        await changing.begin(scope, HostPhase.POWERING_ON if stops else HostPhase.UNAVAILABLE, busy)
+        await scope.begin(HostPhase.POWERING_ON if stops else HostPhase.UNAVAILABLE, busy)
     await scope.reconciler.publish(host)
     # Again, as from here on nothing switches it off.
     if wait := await _await_open(scope, to):
@@ -39,7 +39,7 @@ async def migrate(scope: InstanceScope, guest: Guest) -> Waiting | None:
         async with scope.link.starting_up(scope.site, guest.id) as driver:
             await driver.migrate(guest.id, to, live=scope.instance.migration == "Live")
     except DriverError as error:
-        problem = changing.note_refusal(scope, wish, error)
+        problem = scope.note_refusal(wish, error)
         if not stops:
             return problem
     else:
@@ -50,7 +50,7 @@ async def migrate(scope: InstanceScope, guest: Guest) -> Waiting | None:
             return scopes.problem(error)
     if not stops:
         return None
-    changing.restart_timer(scope)
+    scope.restart_timer()
     return Waiting("PoweringOn", "The machine is resuming.", retry=0)
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import time
 
+from capi_provider.hosts import phases
 from sluice.core import clock
 from sluice.core.control.reconciling import Problem, Reconciler, Waiting
-from sluice.core.resources.hosts import Host
+from sluice.core.remote.logins import SshError
+from sluice.core.resources.hosts import Host, HostPhase
 from sluice.core.resources.instances import Instance, InstanceState, InstanceStatus, Record, Stage
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.sites import Driver, Machines, Site
@@ -18,6 +20,7 @@ from sluice.sites.links import Link, Listing
 # How long a cloud may take to list what it has made.
 SETTLE_SECONDS = 120
 RETRY_SECONDS = 10
+_REFUSED_SECONDS = 60
 
 
 @dataclasses.dataclass
@@ -129,6 +132,52 @@ class InstanceScope:
             if same and owned and body["metadata"]["uid"] != self.host.metadata.uid:
                 return Host.model_validate(body)
         return None
+
+    async def in_use(self, verb: str) -> Problem | None:
+        """Why the machine cannot be taken for free. A borrower's is the borrower's to stop."""
+        if self.host.leased:
+            return None
+        try:
+            facts = await self.consoles.facts(self.host)
+        except SshError as error:
+            message = f"The machine is not {verb}, as it cannot be verified free. {error}"
+            return Problem("NotVerifiedFree", message, retry=RETRY_SECONDS)
+        if facts["claimID"] or facts["schedulers"] or facts["jobs"]:
+            message = f"The machine is not {verb}, as it still serves a cluster."
+            return Problem("InUse", message, retry=RETRY_SECONDS)
+        return None
+
+    async def begin(self, phase: HostPhase, shown: Waiting) -> None:
+        await phases.begin(self.reconciler.api, self.host, phase)
+        self.restart_timer()
+        await self.reconciler.show(self.host, shown)
+
+    def recent_refusal(self, wish: object) -> Problem | None:
+        refused, self.memory.refused = self.memory.refused, None
+        if refused and refused[0] == wish and (left := refused[2] - time.monotonic()) > 0:
+            self.memory.refused = refused
+            return Problem(refused[1].reason, refused[1].message, retry=left)
+        return None
+
+    def note_refusal(
+        self, wish: object, error: DriverError, seconds: float = _REFUSED_SECONDS
+    ) -> Problem:
+        refusal = problem(error, seconds)
+        self.memory.refused = wish, refusal, time.monotonic() + seconds
+        return refusal
+
+    def restart_timer(self) -> None:
+        if self.host.status.instance:
+            self.host.status.instance.since = clock.now()
+
+    @property
+    def waited(self) -> float:
+        status = self.host.status.instance
+        return time.time() - clock.parse_time(status.since) if status and status.since else 0
+
+
+def serves_cluster(host: Host) -> bool:
+    return bool(host.spec.move or (host.spec.claim and not host.leased))
 
 
 def stranded(host: Host) -> Problem:

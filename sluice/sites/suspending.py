@@ -1,15 +1,16 @@
 """The switch of an instance, which its provider suspends and resumes, and may lose."""
 
 import contextlib
+import dataclasses
 from collections.abc import Awaitable, Callable
 
 from capi_provider.hosts.power.interface import Switch
 from capi_provider.hosts.results import Go, Result
-from sluice.core.control.reconciling import Problem, Reconciler, Waiting
+from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.remote.logins import SshError
 from sluice.core.resources.hosts import Host, HostPhase
 from sluice.core.resources.instances import CONDITION, Failure, InstanceState
-from sluice.sites import changing, destroying, migrating, resting, scopes
+from sluice.sites import destroying, migrating, resting, scopes
 from sluice.sites.drivers import interface
 from sluice.sites.drivers.interface import DriverError, Guest
 from sluice.sites.links import Listing
@@ -20,36 +21,29 @@ _OFF_SECONDS = 600
 _UNREADY_SECONDS, _ASLEEP_SECONDS = 10, 90
 
 
+@dataclasses.dataclass
 class InstanceSwitch(Switch):
     CONDITION = CONDITION
     STAYS_ON = "The machine stays awake"
-    # `look` sets these, or else the Host is up and only `before_check` follows.
-    _scope: InstanceScope
-    _guest: Guest
 
-    def __init__(
-        self,
-        reconciler: Reconciler[Host],
-        host: Host,
-        provide: Callable[[Host], Awaitable[Go | Waiting | None]],
-        scope_of: Callable[[Host], InstanceScope],
-    ) -> None:
-        """`provide` returns None once the Host has a machine."""
-        super().__init__(reconciler, host)
-        self._provide = provide
-        self._scope_of = scope_of
-        self._listed = False
+    # It returns None once the Host has a machine.
+    provide: Callable[[Host], Awaitable[Go | Waiting | None]]
+    scope_of: Callable[[Host], InstanceScope]
+    # `look` sets these, or else the Host is up and only `before_check` follows.
+    _scope: InstanceScope = dataclasses.field(init=False, repr=False)
+    _guest: Guest = dataclasses.field(init=False, repr=False)
+    _listed: bool = False
 
     @property
     def wanted(self) -> bool:
         """A borrower may suspend a machine."""
-        return self.host.online or changing.serves_cluster(self.host)
+        return self.host.online or scopes.serves_cluster(self.host)
 
     async def look(self) -> Go | Waiting | None:
-        if result := await self._provide(self.host):
+        if result := await self.provide(self.host):
             return result
         try:
-            self._scope = self._scope_of(self.host)
+            self._scope = self.scope_of(self.host)
             result = await self._compare()
         except Waiting as wait:
             result = wait
@@ -70,25 +64,25 @@ class InstanceSwitch(Switch):
         return wait
 
     async def objection(self) -> Waiting | None:
-        refusal = changing.recent_refusal(self._scope, "suspend")
-        return refusal or await changing.in_use(self._scope, "suspended")
+        refusal = self._scope.recent_refusal("suspend")
+        return refusal or await self._scope.in_use("suspended")
 
     async def switch_off(self) -> Result:
-        await changing.begin(self._scope, HostPhase.POWERING_OFF, self._suspending())
+        await self._scope.begin(HostPhase.POWERING_OFF, self._suspending())
         return await self._suspend()
 
     async def await_off(self) -> Result:
         """It still runs. Ask again even if it is wanted, as the last request may take effect."""
         scope, host = self._scope, self.host
-        if refusal := changing.recent_refusal(scope, "suspend"):
+        if refusal := scope.recent_refusal("suspend"):
             return await self._call_off(refusal)
         if host.spec.claim and not host.leased:
             return await self.switch_on()
-        problem = await changing.in_use(scope, "suspended")
+        problem = await scope.in_use("suspended")
         if problem is None:
             return await self._suspend()
         # One that is going down no longer answers.
-        if problem.reason == "NotVerifiedFree" and changing.waited(scope) < scopes.SETTLE_SECONDS:
+        if problem.reason == "NotVerifiedFree" and scope.waited < scopes.SETTLE_SECONDS:
             return self._suspending()
         return await self._call_off(problem)
 
@@ -96,12 +90,12 @@ class InstanceSwitch(Switch):
         return await migrating.migrate(self._scope, self._guest) or self._suspended()
 
     async def switch_on(self) -> Go:
-        changing.restart_timer(self._scope)
+        self._scope.restart_timer()
         return Go(HostPhase.POWERING_ON)
 
     async def await_on(self) -> Result:
         scope, host, state = self._scope, self.host, self._guest.state
-        pause = scopes.pause(changing.waited(scope))
+        pause = scopes.pause(scope.waited)
         wait = Waiting("PoweringOn", "The machine is resuming.", retry=pause)
         try:
             if state is InstanceState.SUSPENDED and (obstacle := await self._resume(wait)):
@@ -118,7 +112,7 @@ class InstanceSwitch(Switch):
             if host.leased and not self.wanted:
                 return Go(HostPhase.CLAIMED)
         except DriverError as error:
-            problem = changing.note_refusal(scope, "resume", error, scopes.RETRY_SECONDS)
+            problem = scope.note_refusal("resume", error, scopes.RETRY_SECONDS)
             if error.reason == interface.NO_CAPACITY or self._is_overdue():
                 return await self._set_aside(Failure(reason=error.reason, message=str(error)))
             return problem
@@ -162,7 +156,7 @@ class InstanceSwitch(Switch):
         misplaced = instance.hypervisor not in (None, status and status.hypervisor)
         if host.status.phase is HostPhase.OFF and not (self.wanted or misplaced):
             return await link.look(site, instance.id, _ASLEEP_SECONDS)
-        to_migrate = misplaced and not changing.serves_cluster(host)
+        to_migrate = misplaced and not scopes.serves_cluster(host)
         if _may_have_slept(host) or not self.wanted or to_migrate:
             return await link.look(site, instance.id)
         if host.spec.address and (host.status.is_true("Ready") or status is None):
@@ -209,7 +203,7 @@ class InstanceSwitch(Switch):
         except DriverError as error:
             if error.reason in interface.UNCERTAIN:
                 return scopes.problem(error)
-            return await self._call_off(changing.note_refusal(scope, "suspend", error))
+            return await self._call_off(scope.note_refusal("suspend", error))
         return self._suspending()
 
     async def _call_off(self, cause: Problem) -> Go:
@@ -221,7 +215,7 @@ class InstanceSwitch(Switch):
             await self.reconciler.show(host, shown)
         if guest.hypervisor and guest.hypervisor in scope.hypervisors.closed(scope.site):
             return await self._await_hypervisor(guest.hypervisor)
-        if refusal := changing.recent_refusal(scope, "resume"):
+        if refusal := scope.recent_refusal("resume"):
             return refusal
         async with scope.link.starting_up(scope.site, guest.id) as driver:
             await driver.resume(guest.id)
@@ -246,7 +240,7 @@ class InstanceSwitch(Switch):
             await self.event("Suspended", "The machine is suspended.")
 
     def _suspending(self) -> Waiting:
-        pause = scopes.pause(changing.waited(self._scope))
+        pause = scopes.pause(self._scope.waited)
         return Waiting("PoweringOff", "The machine is being suspended.", retry=pause)
 
     def _suspended(self) -> Waiting:
@@ -254,7 +248,7 @@ class InstanceSwitch(Switch):
         return Waiting("Off", "The machine is suspended.", retry=_OFF_SECONDS)
 
     def _is_overdue(self) -> bool:
-        return changing.waited(self._scope) > self._scope.machines.boot_timeout_seconds
+        return self._scope.waited > self._scope.machines.boot_timeout_seconds
 
 
 def _may_have_slept(host: Host) -> bool:
