@@ -161,7 +161,9 @@ async def _end_claim(api: Client, key: Key, extra: Json) -> None:
     machines = {Key.of(body).name for body in await api.items(SluiceMachine.KIND, key.namespace)}
     hosts = await api.items(Host.KIND, key.namespace)
     holders = {body["spec"].get("claim", {}).get("id"): Key.of(body).name for body in hosts}
-    leases = await _leases(api, [body for body in hosts if Key.of(body) == key])
+    own = next((body for body in hosts if Key.of(body) == key), None)
+    lease = own["spec"].get("claim", {}).get("lease") if own else None
+    lent = lease and await api.find(HostLease.KIND, Key(*lease.partition("/")[::2]))
 
     def change(host: Host) -> Json:
         claim, recorded = host.spec.claim, host.status.facts and host.status.facts.claim_id
@@ -172,20 +174,13 @@ async def _end_claim(api: Client, key: Key, extra: Json) -> None:
                 f"{key.name} is the same machine as Host {holders[recorded]}. Delete one."
             )
         claim = claim or Claim(id=str(recorded), machine="unknown")
-        if claim.lease and not claim.released and claim.lease in leases:
+        if lent and claim.lease == lease and not claim.released:
             raise SluiceError(_lent(key.name, claim))
         if not claim.released and claim.machine in machines:
             raise SluiceError(f"{key.name} is in use by {claim.machine}. Move it, or scale down.")
         return {"claim": {**claim.to_json(), "released": True, "quarantine": None, **extra}}
 
     await _change(api, key, change)
-
-
-async def _leases(api: Client, hosts: Sequence[Json]) -> set[str]:
-    """Those that these Hosts' claims name, and that still exist."""
-    named = filter(None, (body["spec"].get("claim", {}).get("lease") for body in hosts))
-    keys = {name: Key(*name.partition("/")[::2]) for name in named}
-    return {name for name, key in keys.items() if await api.find(HostLease.KIND, key)}
 
 
 def _lent(name: str, claim: Claim) -> str:
