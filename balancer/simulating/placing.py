@@ -12,7 +12,7 @@ from balancer.model import Snapshot, Work
 from balancer.simulating import additions
 from balancer.simulating.candidates import Candidate
 from balancer.simulating.planning import Terms
-from balancer.simulating.staging import Staged
+from balancer.simulating.stages import Stage
 from simulator import model
 from sluice.core.errors import SluiceError
 
@@ -46,7 +46,7 @@ def place(
     if any(work.name not in staged.queued for work in works):
         limit = f"{model.MAX_GPU_MODELS} different sets of Hosts"
         raise SluiceError(f"Waiting work is confined to over {limit}. Try when less waits.")
-    result = sim.simulate(terms.pilot(staged).scenario if balanced else staged.after(()))
+    result = sim.simulate(terms.piloted(staged) if balanced else staged.after(()))
     waits, found = staged.waits(result), []
     for item in candidates:
         begun = (work for work in item.works if waits[work.name] < math.inf)
@@ -59,8 +59,8 @@ def place(
     return found
 
 
-def _start(staged: Staged, result: sim.Result, work: Work, seconds: float) -> Start:
-    pool = staged.stage.start
+def _start(staged: Stage, result: sim.Result, work: Work, seconds: float) -> Start:
+    pool = staged.start
     run = result.runs[np.argmax(result.runs["job"] == staged.queued[work.name])]
     shares = result.shares[run["first"] : run["first"] + run["count"]]
     hosts = [pool.hosts[index] for index in shares["node"]]

@@ -11,7 +11,7 @@ import simulator as sim
 from balancer import deciding, siting
 from balancer.model import Decision, Side, Snapshot, State
 from balancer.simulating import additions, piloting, staging, vetoing
-from balancer.simulating.staging import Staged
+from balancer.simulating.stages import BEGINS, Stage
 from simulator import model
 from simulator.engine import state
 from simulator.outputs import statistics as figures
@@ -32,11 +32,11 @@ class Terms:
     energy_price: float = 0.0
     """For each kWh."""
 
-    def stage(self, snapshot: Snapshot) -> Staged:
+    def stage(self, snapshot: Snapshot) -> Stage:
         return staging.stage(snapshot, runtime=self.runtime)
 
-    def pilot(self, staged: Staged) -> piloting.Pilot:
-        return piloting.Pilot(staged.stage, self.propose, veto=self.veto)
+    def piloted(self, staged: Stage) -> sim.Scenario:
+        return piloting.Pilot(staged, self.propose, veto=self.veto).scenario
 
     def assumptions(self) -> list[str]:
         unlimited = "Work with none never ends."
@@ -98,21 +98,21 @@ def plan(
     decision = deciding.decide(snapshot, terms.propose(snapshot) if terms.propose else ())
     decision = vetoing.Veto().review(snapshot, decision) if terms.veto else decision
     horizon = _usual_horizon(staged) if horizon is None else horizon
-    until = staging.BEGINS + horizon
+    until = BEGINS + horizon
 
-    def outcome(name: str, description: str, on: Staged, scenario: sim.Scenario) -> Outcome:
+    def outcome(name: str, description: str, on: Stage, scenario: sim.Scenario) -> Outcome:
         bounded = dataclasses.replace(scenario, until=until, energy_price=terms.energy_price)
         return _outcome(name, description, on, sim.simulate(bounded))
 
     outcomes = [
         outcome("nothing", "No further move begins.", staged, staged.after(())),
         outcome("proposed", "Only what is proposed now.", staged, staged.after(decision.actions)),
-        outcome("balancer", "The Balancer goes on deciding.", staged, terms.pilot(staged).scenario),
+        outcome("balancer", "The Balancer goes on deciding.", staged, terms.piloted(staged)),
     ]
     for number, (pool, sentence) in enumerate(larger, 1):
         other = terms.stage(pool)
         text = f"The same, with {sentence}"
-        outcomes.append(outcome(f"what-if {number}", text, other, terms.pilot(other).scenario))
+        outcomes.append(outcome(f"what-if {number}", text, other, terms.piloted(other)))
     return Plan(horizon, decision, outcomes, [*terms.assumptions(), *_gaps(snapshot, staged)])
 
 
@@ -131,7 +131,7 @@ def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | No
     """One move that a person asks for, beside none. Jobs are requeued after `deadline` seconds."""
     terms = Terms()
     staged = terms.stage(snapshot)
-    place, horizon = staged.stage.places[host], _usual_horizon(staged)
+    place, horizon = staged.places[host], _usual_horizon(staged)
     if deadline:
         horizon = min(max(horizon, deadline + SHORTEST_HORIZON), LONGEST_HORIZON)
     if (now := snapshot.hosts[place].state) is State.UNAVAILABLE:
@@ -139,9 +139,9 @@ def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | No
             f"{host} takes no new work now, so the simulator leaves it out. A move would still "
             "wait for the jobs that it has."
         )
-    order = staged.stage.move(place, to, off=now is State.OFF, evicts=True)
+    order = staged.move(place, to, off=now is State.OFF, evicts=True)
     staying, moving = (
-        sim.simulate(dataclasses.replace(scenario, until=staging.BEGINS + horizon))
+        sim.simulate(dataclasses.replace(scenario, until=BEGINS + horizon))
         for scenario in (staged.after(()), staged.ordered([order._replace(seconds=deadline)]))
     )
     own = [
@@ -149,7 +149,7 @@ def try_move(snapshot: Snapshot, host: str, to: str | None, deadline: float | No
     ]
 
     def first(*phases: sim.Phase) -> float | None:
-        times = (max(c.time - staging.BEGINS, 0) for c in own if c.phase in phases and c.time > 0)
+        times = (max(c.time - BEGINS, 0) for c in own if c.phase in phases and c.time > 0)
         return next(times, None)
 
     notes = [*terms.assumptions(), *_gaps(dataclasses.replace(snapshot, standstill=""), staged)]
@@ -189,19 +189,19 @@ def rows(outcomes: Sequence[Outcome], stopped: str = "Pods evicted") -> Iterator
         yield row(stopped, lambda o: str(o.evictions))
 
 
-def _usual_horizon(staged: Staged) -> float:
-    end = sim.simulate(staged.after(())).end - staging.BEGINS
+def _usual_horizon(staged: Stage) -> float:
+    end = sim.simulate(staged.after(())).end - BEGINS
     return min(max(math.ceil(end), SHORTEST_HORIZON), LONGEST_HORIZON)
 
 
-def _outcome(name: str, description: str, staged: Staged, result: sim.Result) -> Outcome:
-    waits, horizon = staged.waits(result), result.end - staging.BEGINS
+def _outcome(name: str, description: str, staged: Stage, result: sim.Result) -> Outcome:
+    waits, horizon = staged.waits(result), result.end - BEGINS
     used = [result.node_seconds(resource) for resource in (model.CPU, model.GPUS)]
     energy, cost = figures.energy_and_cost(result, *used)
-    cpus, gpus = _largest_rooms(staged.stage.start, result) * (result.end - result.start)
+    cpus, gpus = _largest_rooms(staged.start, result) * (result.end - result.start)
 
     def queue(side: Side) -> Queue:
-        works = staged.stage.start.waiting
+        works = staged.start.waiting
         own = [waits[work.name] for work in works if work.side is side and work.name in waits]
         capped = [min(wait, horizon) for wait in own] or [0.0]
         return Queue(len(own), own.count(math.inf), statistics.fmean(capped), max(capped))
@@ -232,8 +232,8 @@ def _largest_rooms(snapshot: Snapshot, result: sim.Result) -> model.Array:
     return total
 
 
-def _gaps(snapshot: Snapshot, staged: Staged) -> list[str]:
-    pairs = zip(snapshot.hosts, staged.stage.scenario.nodes, strict=True)
+def _gaps(snapshot: Snapshot, staged: Stage) -> list[str]:
+    pairs = zip(snapshot.hosts, staged.scenario.nodes, strict=True)
     found, nodes = [], [node for host, node in pairs if node.cpu and not host.unmade]
     if unknown := sum(not node.busy_watts for node in nodes):
         found.append(

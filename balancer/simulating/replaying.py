@@ -3,7 +3,7 @@
 import datetime
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import simulator as sim
 from balancer.live import observing
@@ -34,7 +34,7 @@ def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side])
         for node, side in zip(nodes, scenario.sides(), strict=True)
     ]
     start = Snapshot(now, groups, hosts, policy=observing.policy_of(spec), time_zone=spec.time_zone)
-    return Stage(start, scenario, _Describer(start, scenario).work, lambda host, _: nodes[host])
+    return Stage(start, scenario, _describer(start, scenario), lambda host, _: nodes[host])
 
 
 def _offers(scenario: sim.Scenario, side: Side) -> dict[str, Size]:
@@ -52,14 +52,19 @@ def _host(node: sim.Node, group: str | None, now: float) -> Host:
     )
 
 
-class _Describer:
-    def __init__(self, start: Snapshot, scenario: sim.Scenario) -> None:
-        self._start, self._nodes, self._workload = start, scenario.nodes, scenario.workload
-        self._wheres: dict[tuple[Side, int], Where] = {}
-        self.work = functools.lru_cache(maxsize=4096)(self._work)
+def _describer(start: Snapshot, scenario: sim.Scenario) -> Callable[[int], Work]:
+    workload = scenario.workload
 
-    def _work(self, index: int) -> Work:
-        job, needs = self._workload.jobs[index], self._workload.needs[index].tolist()
+    @functools.cache
+    def where(side: Side, bits: int) -> Where:
+        models = {name for bit, name in enumerate(workload.gpu_models) if bits >> bit & 1}
+        suited = (n for n in scenario.nodes if not bits or models & {n.gpu_model, *n.traits})
+        hosts = frozenset(node.name for node in suited)
+        return {group.name: hosts for group in start.groups if group.side is side}
+
+    @functools.lru_cache(maxsize=4096)
+    def work(index: int) -> Work:
+        job, needs = workload.jobs[index], workload.needs[index].tolist()
         batch, tasks = job["side"] == sim.Side.SLURM, int(job["tasks"])
         side, gpus = Side.SLURM if batch else Side.KUBERNETES, float(job["gpu_share"]) / WHOLE_GPU
         return Work(
@@ -67,18 +72,12 @@ class _Describer:
             f"{'job' if batch else 'pod'} {index + 1}",
             side,
             Size(needs[CPU], needs[MEMORY], needs[GPUS] + gpus, needs[SLOTS]),
-            self._where(side, int(job["gpu_models"])),
+            where(side, int(job["gpu_models"])),
             tasks,
             int(job["per_node"]),
-            since=self._start.now + float(job["submit"]),
+            since=start.now + float(job["submit"]),
             # Only the simulator knows how long a pod will run.
             duration=float(job["estimate"]) if batch else math.inf,
         )
 
-    def _where(self, side: Side, bits: int) -> Where:
-        if (side, bits) not in self._wheres:
-            models = {name for bit, name in enumerate(self._workload.gpu_models) if bits >> bit & 1}
-            suited = (n for n in self._nodes if not bits or models & {n.gpu_model, *n.traits})
-            hosts = frozenset(node.name for node in suited)
-            self._wheres[side, bits] = {g.name: hosts for g in self._start.groups if g.side is side}
-        return self._wheres[side, bits]
+    return work

@@ -4,10 +4,15 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
+
 import simulator as sim
 from balancer.model import Action, Group, Side, Snapshot, State, Verb, Work
 
 SIDES = {Side.SLURM: sim.Side.SLURM, Side.KUBERNETES: sim.Side.KUBERNETES}
+# In a staged snapshot, running work takes its hosts at 0, hosts are told what to do, and then the
+# queues fill.
+_ORDERS, BEGINS = 0.999, 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Stage:
     """A host, as it would be in a group."""
     begins: float = 0.0
     """The snapshot's time on the scenario's clock."""
+    queued: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The workload's index of the snapshot's waiting work, but for any past the engine's limit."""
 
     @functools.cached_property
     def groups(self) -> dict[str, Group]:
@@ -48,6 +55,21 @@ class Stage:
             # The simulator has no hypervisors.
             elif action.verb is not Verb.MIGRATE and not now.hosts[host].lease:
                 yield sim.Action(_PLAIN_VERBS[action.verb], host)
+
+    def after(self, actions: Iterable[Action]) -> sim.Scenario:
+        """With these actions taken now, and no others later."""
+        return self.ordered(self.orders(self.start, actions))
+
+    def ordered(self, orders: Iterable[sim.Action]) -> sim.Scenario:
+        script = [*self.scenario.script, *((_ORDERS, order) for order in orders)]
+        return dataclasses.replace(self.scenario, script=script)
+
+    def waits(self, result: sim.Result) -> dict[str, float]:
+        """Seconds from the snapshot to the start of each. Infinite for what never starts."""
+        starts = np.full(len(result.workload), np.inf)
+        np.minimum.at(starts, result.runs["job"], result.runs["start"])
+        found = starts[list(self.queued.values())] - self.begins
+        return dict(zip(self.queued, found.tolist(), strict=True))
 
 
 _PLAIN_VERBS = {

@@ -3,19 +3,17 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import simulator as sim
-from balancer.model import Action, Group, Host, Running, Side, Size, Snapshot, State, Where, Work
-from balancer.simulating.stages import SIDES, Stage
+from balancer.model import Group, Host, Running, Side, Size, Snapshot, State, Where, Work
+from balancer.simulating.stages import BEGINS, SIDES, Stage
 from simulator import model
 from sluice.core.errors import SluiceError
 
-# Running work takes its hosts at 0, hosts are told what to do, and then the queues fill.
-_ORDERS, BEGINS = 0.999, 1.0
 # The engine knows of no exclusive job and no anti-affinity. Two resources that a snapshot lacks
 # stand in. Each task takes a seat of "bandwidth", and an exclusive job all the seats of its hosts.
 # Pods that keep apart take a host's one unit of "storage".
@@ -57,31 +55,7 @@ class _Kinds:
         return frozenset(str(index) for index, suits in enumerate(suited) if suits)
 
 
-class Staged(NamedTuple):
-    stage: Stage
-    queued: dict[str, int]
-    """The workload's index of each piece of waiting work, but for any past the engine's limit."""
-
-    def after(self, actions: Iterable[Action]) -> sim.Scenario:
-        """With these actions taken now, and no others later."""
-        return self.ordered(self.stage.orders(self.stage.start, actions))
-
-    def ordered(self, orders: Iterable[sim.Action]) -> sim.Scenario:
-        scenario = self.stage.scenario
-        script = [*scenario.script, *((_ORDERS, order) for order in orders)]
-        return dataclasses.replace(scenario, script=script)
-
-    def waits(self, result: sim.Result) -> dict[str, float]:
-        """Seconds from the snapshot to the start of each. Infinite for what never starts."""
-        starts = np.full(len(result.workload), np.inf)
-        np.minimum.at(starts, result.runs["job"], result.runs["start"])
-        found = starts[list(self.queued.values())] - BEGINS
-        return dict(zip(self.queued, found.tolist(), strict=True))
-
-
-def stage(
-    snapshot: Snapshot, delays: sim.Delays | None = None, runtime: float = math.inf
-) -> Staged:
+def stage(snapshot: Snapshot, delays: sim.Delays | None = None, runtime: float = math.inf) -> Stage:
     """`runtime` is how much longer a Slurm job runs if it has no limit, or is past it."""
     if not snapshot.hosts:
         raise SluiceError("The pool has no Hosts. Add some with `sluice host add`.")
@@ -109,15 +83,15 @@ def stage(
     ]
     workload = _workload(rows, snapshot, len(kinds.wheres), runtime)
     scenario = sim.Scenario(nodes, workload, delays=delays or sim.Delays())
-    made = Stage(snapshot, scenario, lambda job: rows[job].work if rows else None, node, BEGINS)
-    script = [
-        (_ORDERS, made.move(index, host.target, off=False, evicts=True))
+    made = Stage(
+        snapshot, scenario, lambda job: rows[job].work if rows else None, node, BEGINS, queued
+    )
+    under_way = (
+        made.move(index, host.target, off=False, evicts=True)
         for index, host in enumerate(snapshot.hosts)
         if host.state is State.DRAINING or (host.state is State.MOVING and host.target)
-    ]
-    return Staged(
-        dataclasses.replace(made, scenario=dataclasses.replace(scenario, script=script)), queued
     )
+    return dataclasses.replace(made, scenario=made.ordered(under_way))
 
 
 def _home(host: Host, groups: dict[str, Group]) -> Group | None:

@@ -83,7 +83,7 @@ def test_any_snapshot_can_be_played_on_and_every_decision_keeps_the_promises(sna
         seen.append(now)
         return ()
 
-    pilot = piloting.Pilot(staging.stage(snapshot).stage, watch)
+    pilot = piloting.Pilot(staging.stage(snapshot), watch)
     result = sim.simulate(dataclasses.replace(pilot.scenario, until=400))
     assert not result.refused_actions
     for before, after in zip(snapshot.hosts, seen[0].hosts, strict=True):
