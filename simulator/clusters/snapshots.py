@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simulator.inputs import objects
+from simulator.inputs import pools
 from simulator.model import Side
 from simulator.outputs import tables
 from sluice.core import clock, names
@@ -59,7 +59,7 @@ def is_real(node: Json) -> bool:
 def node_rows(hosts: list[Json], machines: list[Json], nodes: list[Json]) -> list[Fields]:
     """Workers and free Hosts, and the real Nodes that take ordinary pods."""
     rows: dict[str, Fields] = {
-        Key.of(node).name: objects.node_fields(node) | {"side": str(Side.KUBERNETES)}
+        Key.of(node).name: pools.node_fields(node) | {"side": str(Side.KUBERNETES)}
         for node in nodes
         if is_real(node) and _takes_pods(node)
     }

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from simulator import model
-from simulator.inputs import documents, objects, text, values
+from simulator.inputs import documents, text, values
 from simulator.inputs.tables import Row, Table
 from simulator.inputs.text import InputError
 from simulator.model import Node
+from sluice.core.resources import scheduling
+from sluice.core.resources.kinds import Json
 
 _READERS: dict[str, Callable[[str], Any]] = {
     "cpu": values.millicores,
@@ -71,6 +73,16 @@ def from_rows(rows: Iterable[Row], source: object) -> list[Node]:
     return list(nodes.values())
 
 
+def node_fields(node: Json) -> dict[str, Any]:
+    """One of Kubernetes' own Nodes, as the fields of a table."""
+    status = node["status"]
+    amounts = status.get("allocatable") or status["capacity"]
+    sizes = {name: size or None for name, size in scheduling.sizes(amounts).items()}
+    model = node["metadata"].get("labels", {}).get("nvidia.com/gpu.product")
+    own = {"name": node["metadata"]["name"], "pods": amounts.get("pods"), "gpu_model": model}
+    return own | sizes
+
+
 def _node(row: Row) -> Node:
     found = {field: row.get(_PLAIN[field], parse) for field, parse in _READERS.items()}
     if "cpumilli" in row.columns:
@@ -98,7 +110,7 @@ def _listed(path: pathlib.Path, items: list[Any]) -> Iterator[Row]:
             yield from _listed(path, [item.get("items", item.get("nodes"))])
         elif "metadata" in item:
             try:
-                yield Row.of(path, item.line, objects.node_fields(item))
+                yield Row.of(path, item.line, node_fields(item))
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 problem = f"a Node needs a name and valid status.allocatable ({error})."
                 raise InputError(path, item.line, None, problem) from None
