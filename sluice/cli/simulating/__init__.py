@@ -1,1 +1,1 @@
-"""`sluice sim` and `sluice plan`. The modules named `work` are imported only when they run."""
+"""`sluice sim` and `sluice plan`. What needs the simulator is imported only when they run."""

@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 import pathlib
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import simulator as sim
 from balancer.model import Side
 from balancer.rules import engine, files
 from balancer.simulating import manifests, piloting, replaying
+from simulator.studies import Steerer
 from sluice.cli import sbatch
 from sluice.core.errors import SluiceError
 from sluice.core.resources.balancers import BalancerSpec
@@ -56,29 +58,24 @@ def loaded(rules: RuleText | None) -> Iterator[piloting.Propose | None]:
         raise SluiceError(f"{rules.source}: {error}") from None
 
 
-@dataclasses.dataclass(frozen=True)
-class Steerer:
-    """Puts scenarios under a Balancer. It can be sent to a study's workers."""
-
-    spec: BalancerSpec
-    sides: dict[str, Side]
-    rules: RuleText | None
-
-    @contextlib.contextmanager
-    def __call__(self, scenario: sim.Scenario) -> Iterator[sim.Scenario]:
-        # A node with no side would be refused where both sides have work.
-        nodes = [
-            dataclasses.replace(node, side=sim.Side.FREE) if node.side is None else node
-            for node in scenario.nodes
-        ]
-        stage = replaying.stage(dataclasses.replace(scenario, nodes=nodes), self.spec, self.sides)
-        with loaded(self.rules) as propose:
-            yield piloting.Pilot(stage, propose, veto=self.spec.simulate).scenario
+@contextlib.contextmanager
+def _steered(
+    spec: BalancerSpec, sides: dict[str, Side], rules: RuleText | None, scenario: sim.Scenario
+) -> Iterator[sim.Scenario]:
+    """Puts a scenario under a Balancer. It is no closure, as a study's workers are sent it."""
+    # A node with no side would be refused where both sides have work.
+    nodes = [
+        dataclasses.replace(node, side=sim.Side.FREE) if node.side is None else node
+        for node in scenario.nodes
+    ]
+    stage = replaying.stage(dataclasses.replace(scenario, nodes=nodes), spec, sides)
+    with loaded(rules) as propose:
+        yield piloting.Pilot(stage, propose, veto=spec.simulate).scenario
 
 
 def steerers(
     balancers: Sequence[pathlib.Path], rules: pathlib.Path | None, slurm_groups: Sequence[str]
-) -> dict[str, Steerer]:
+) -> Mapping[str, Steerer]:
     """By the name of each file."""
     found, instead, unused = {}, rules_in(rules), set(slurm_groups)
     for file in balancers:
@@ -93,7 +90,7 @@ def steerers(
                 print(
                     f"Taking {name} for a {sides[name]} group. See --slurm-group.", file=sys.stderr
                 )
-        found[str(file)] = Steerer(manifest.spec, sides, instead or own)
+        found[str(file)] = functools.partial(_steered, manifest.spec, sides, instead or own)
     if unused:
         raise SluiceError(f"--slurm-group names {min(unused)}, and no Balancer has it. Correct it.")
     return found

@@ -1,11 +1,18 @@
-"""`sluice plan`. The simulator is slow to import, so only this command's work does."""
+"""`sluice plan`. The simulator is slow to import, so that waits until the command runs."""
 
+import dataclasses
+import math
 import pathlib
 from typing import Annotated
 
 import typer
 
-from sluice.cli import options, tables
+from sluice.cli import options, sbatch, tables
+from sluice.cli.simulating import sim_options
+from sluice.core.errors import SluiceError
+
+_MOST_WHAT_IFS = 8
+_SIZES_ONLY = "A snapshot has no labels, taints, features or partitions, so only sizes are matched."
 
 
 def plan(
@@ -20,9 +27,7 @@ def plan(
         pathlib.Path | None,
         typer.Option(metavar="FILE", help="From `sluice rules snapshot`, for the live pool."),
     ] = None,
-    rules: Annotated[
-        pathlib.Path | None, typer.Option(metavar="FILE", help="In place of the Balancer's.")
-    ] = None,
+    rules: sim_options.Rules = None,
     add: Annotated[
         list[str] | None,
         typer.Option(
@@ -54,8 +59,33 @@ def plan(
 
     With --place, it fails if some of the work would never start.
     """
-    from sluice.cli.simulating import plan_work as work
+    from balancer.model import Snapshot
+    from balancer.simulating import additions, candidates, manifests, placing, planning
+    from sluice.cli.simulating import balancing, plan_input, plan_output
 
-    source = work.Source(balancer, snapshot, rules, namespace, kubeconfig)
-    question = work.Question(add or [], place, horizon, runtime, energy_price)
-    raise typer.Exit(0 if work.answer(source, question, output) else 1)
+    what_ifs = list(map(additions.parse, add or ()))
+    ahead, lasting = plan_input.time("--horizon", horizon), plan_input.time("--runtime", runtime)
+    if not 0 <= energy_price <= 1e9:
+        raise SluiceError("--energy-price must be a number from 0, such as 0.25.")
+    if len(what_ifs) > _MOST_WHAT_IFS:
+        raise SluiceError(f"A plan takes up to {_MOST_WHAT_IFS} what-ifs. Pass fewer --add.")
+    if place and (what_ifs or ahead):
+        raise SluiceError("--place goes with neither --add nor --horizon. Ask for one at a time.")
+    if snapshot:
+        pool = plan_input.saved(snapshot, balancer, rules)
+    else:
+        pool = plan_input.live(balancer, namespace, kubeconfig)
+    now = pool.seen if isinstance(pool.seen, Snapshot) else pool.seen.snapshot
+    with balancing.loaded(balancing.rules_in(rules) or pool.rules) as propose:
+        terms = planning.Terms(propose, pool.veto, lasting or math.inf, energy_price)
+        if not place:
+            made = planning.plan(now, terms, what_ifs, ahead)
+            made = dataclasses.replace(made, assumptions=[*made.assumptions, *pool.notes])
+            plan_output.print_plan(made, output)
+            return
+        with sbatch.reading(place, manifests.MAX_BYTES) as data:
+            found = candidates.read(data, namespace, pool.seen, pool.pod_policy)
+        fixed, balanced = (placing.place(now, found, terms, balanced=b) for b in (False, True))
+    notes = [*terms.assumptions(), *pool.notes, *[_SIZES_ONLY] * bool(snapshot)]
+    plan_output.print_placements(fixed, balanced, pool.acting, notes, output)
+    raise typer.Exit(any(item.why_not for item in (balanced if pool.acting else fixed)))

@@ -131,8 +131,7 @@ def sweep(
     with work.settings(flags, kubeconfig, namespace) as settings:
         axes = work.assignments("--vary", vary, several=True)
         to = work.Destinations(output, out, tables, report)
-        job = work.Job(pod, kubeconfig, namespace) if pod else None
-        work.study(settings, axes, seeds, workers, to, job)
+        work.study(settings, axes, seeds, workers, to, pod, kubeconfig, namespace)
 
 
 @app.command()

@@ -36,12 +36,6 @@ class Cluster(NamedTuple):
     image: str
 
 
-class Job(NamedTuple):
-    pod: pathlib.Path
-    kubeconfig: pathlib.Path | None
-    namespace: str
-
-
 def assignments(flag: str, items: list[str] | None, *, several: bool = False) -> dict[str, Any]:
     found = {}
     for item in items or ():
@@ -175,7 +169,9 @@ def study(
     seeds: int,
     workers: int | None,
     to: Destinations,
-    job: Job | None = None,
+    pod: pathlib.Path | None = None,
+    kubeconfig: pathlib.Path | None = None,
+    namespace: str = "default",
     balancers: Mapping[str, studies.Steerer] | None = None,
 ) -> None:
     if not axes and not balancers:
@@ -191,13 +187,12 @@ def study(
         fixed = {"no Balancer": contextlib.nullcontext} if split else {}
         trials = studies.steered(trials, "balancer", {**fixed, **balancers})
     with progress(f"{len(trials):,} runs") as show:
-        if job:
+        if pod:
             from simulator.clusters import sweeping
 
             _clean_up_on_sigterm()
-            summaries = sweeping.run(
-                trials, job.pod, options.credentials(job.kubeconfig), job.namespace, workers, show
-            )
+            credentials = options.credentials(kubeconfig)
+            summaries = sweeping.run(trials, pod, credentials, namespace, workers, show)
         else:
             summaries = studies.run(trials, workers, show)
     variants = studies.aggregate(trials, summaries)
@@ -206,7 +201,7 @@ def study(
     def details() -> dict[str, Result]:
         from simulator.outputs import report
 
-        firsts = trials[::seeds] if len(variants) <= report.MAX_DETAILED and not job else []
+        firsts = trials[::seeds] if len(variants) <= report.MAX_DETAILED and not pod else []
         return {wording.title(trial.changes): trial.result() for trial in firsts}
 
     document = {"version": statistics.VERSION, "variants": variants}
