@@ -14,7 +14,8 @@ from vkubelet.nodes.conditions import condition
 from vkubelet.translation import gpus
 
 # Queueing is Slurm's job, so the scheduler must never find a partition full.
-_UNBOUNDED = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
+# cluster-proportional-autoscaler adds up cores in 32 bits, where these come to none.
+_UNBOUNDED = {"cpu": str(2**32), "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
 # Cluster API calls a Node healthy only if it has all of these.
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 OWN_TAINTS = (
@@ -39,6 +40,7 @@ class VirtualNode:
     labels: dict[str, str]
     taints: list[Json]
     capacity: dict[str, str]
+    allocatable: dict[str, str]
     conditions: list[Json]
     provider_id: str = ""
 
@@ -93,8 +95,9 @@ def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster
     members = [item for item in cluster.nodes if partition.name in item.partitions]
     types = gpus.types_in(cluster, partition.name)
     vendors = {gpus.vendor_of(type_, bridge.spec.pods.gpu_vendors) for type_ in types}
-    capacity = _UNBOUNDED | {gpus.RESOURCES[vendor]: "1M" for vendor in vendors}
-    node = _node(bridge.key, names.PARTITION_ROLE, partition.name, capacity, [ready])
+    room = _UNBOUNDED | {gpus.RESOURCES[vendor]: "1M" for vendor in vendors}
+    node = _node(bridge.key, names.PARTITION_ROLE, partition.name, room, [ready])
+    node.capacity = room | _size([item for item in members if "FUTURE" not in item.states])
     features = {feature for item in members for feature in item.features}
     keys = [*map(selections.label_of, features), *(names.GPU_TYPE_LABEL_PREFIX + t for t in types)]
     node.labels |= {key: "true" for key in keys if names.is_label_text(key.partition("/")[2])}
@@ -129,8 +132,8 @@ def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> Virt
         condition(type_, value, "ReportedBySlurm", node.reason if value else "")
         for type_, value in flags.items()
     ]
-    capacity = {"cpu": str(node.cpus), "memory": f"{node.memory_mib}Mi", "pods": "0"}
-    virtual = _node(bridge, names.MACHINE_ROLE, node.name, capacity, [ready, *conditions])
+    room = _size([node]) | {"pods": "0"}
+    virtual = _node(bridge, names.MACHINE_ROLE, node.name, room, [ready, *conditions])
     virtual.provider_id = machine.provider_id if machine else ""
     ends = [job.ends_at for job in node.jobs]
     virtual.annotations |= {
@@ -138,6 +141,11 @@ def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> Virt
         names.FREE_AT_ANNOTATION: clock.format_time(max(ends)) if ends and all(ends) else "",
     }
     return virtual
+
+
+def _size(nodes: list[pb.Node]) -> dict[str, str]:
+    memory = sum(node.memory_mib for node in nodes)
+    return {"cpu": str(sum(node.cpus for node in nodes)), "memory": f"{memory}Mi"}
 
 
 def _service(bridge: Key, machine: BridgedMachine) -> VirtualNode:
@@ -148,7 +156,7 @@ def _service(bridge: Key, machine: BridgedMachine) -> VirtualNode:
 
 
 def _node(
-    bridge: Key, role: str, slurm_name: str, capacity: dict[str, str], conditions: list[Json]
+    bridge: Key, role: str, slurm_name: str, room: dict[str, str], conditions: list[Json]
 ) -> VirtualNode:
     name = node_name(bridge, role, slurm_name)
     labels = {
@@ -164,7 +172,7 @@ def _node(
         names.SLURM_NAME_ANNOTATION: slurm_name,
         names.METRICS_PATH_ANNOTATION: f"/nodes/{name}/metrics/resource",
     }
-    return VirtualNode(name, annotations, labels, [taint], capacity, conditions)
+    return VirtualNode(name, annotations, labels, [taint], room, room, conditions)
 
 
 def label_value(text: str) -> str:

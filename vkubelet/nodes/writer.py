@@ -72,7 +72,7 @@ class NodeWriter:
         status = {
             **self._kubelet,
             "capacity": node.capacity,
-            "allocatable": node.capacity,
+            "allocatable": node.allocatable,
             "conditions": conditions.changed([], node.conditions),
             # No kubeletVersion: one that differs from the Machine's makes it out of date.
             "nodeInfo": {"operatingSystem": "linux"},
@@ -109,10 +109,12 @@ class NodeWriter:
             # Taints are one list, so the version guards those that others have just added.
             patch = bodies.if_unchanged(body, {"metadata": wanted, "spec": changes})
             body = await self._api.patch(kinds.NODE, Key.of(body), patch)
-        resized = _amounts(body["status"].get("capacity", {})) != _amounts(node.capacity)
-        # A null removes a resource that the Node no longer has.
-        capacity = dict.fromkeys(body["status"].get("capacity", {})) | node.capacity
-        sizes = {"capacity": capacity, "allocatable": capacity} if resized else {}
+        sizes = {}
+        for field, amounts in (("capacity", node.capacity), ("allocatable", node.allocatable)):
+            current = body["status"].get(field, {})
+            if _amounts(current) != _amounts(amounts):
+                # A null removes a resource that the Node no longer has.
+                sizes[field] = dict.fromkeys(current) | amounts
         await self._update_status(body, sizes, node.conditions)
 
     async def _update_status(self, body: Json, fields: Json, wanted: list[Json]) -> None:

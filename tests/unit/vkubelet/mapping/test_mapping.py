@@ -186,7 +186,7 @@ def test_a_partitions_node_offers_its_nodes_gpus_and_features():
     spec = {"endpoints": [{"host": "h", "port": 1}], "tlsSecretRef": {"name": "s"}}
     bridge = SlurmBridge.model_validate({"metadata": {"name": "b"}, "spec": spec})
     with_gpus, without, _ = virtual.desired(bridge, cluster, "")
-    assert with_gpus.capacity.keys() - without.capacity.keys() == {NVIDIA, AMD}
+    assert with_gpus.allocatable.keys() - without.allocatable.keys() == {NVIDIA, AMD}
     added = with_gpus.labels.keys() - without.labels.keys()
     assert added == {"feature.sluice.dev/ib", "gpu.sluice.dev/a100", "gpu.sluice.dev/mi250"}
     assert (parsing.gpu_types("gpu:4"), parsing.gpu_types("(null)")) == ([""], [])

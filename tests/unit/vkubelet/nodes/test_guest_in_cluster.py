@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import ctypes
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from kubernetes.utils import parse_quantity
 
 from sluice.cli import options
 from sluice.core import local_lab, names, shipped
@@ -29,13 +31,27 @@ def virtual_nodes(spec):
     bridge = SlurmBridge.model_validate(
         {"metadata": {"name": "b", "namespace": "default"}, "spec": spec}
     )
-    members = [{"name": f"n{index}", "partitions": ["p"]} for index in range(300)]
+    member = {"partitions": ["p"], "cpus": 8, "memory_mib": 1000}
+    members = [{"name": f"n{index}", **member} for index in range(300)]
+    members.append({"name": "placeholder", "states": ["FUTURE"], **member})
     return virtual.desired(bridge, pb.Cluster(nodes=members, partitions=[{"name": "p"}]), "")
 
 
 def test_the_autoscaler_and_the_judge_of_zones_count_no_virtual_node():
     wanted = {"type": "virtual-kubelet", "node.kubernetes.io/exclude-disruption": ""}
     assert all(wanted.items() <= node.labels.items() for node in virtual_nodes(BUILT))
+
+
+def test_a_partitions_capacity_is_its_real_size():
+    (node,) = virtual_nodes(ATTACHED)
+    assert (node.capacity["cpu"], node.capacity["memory"]) == ("2400", "300000Mi")
+
+
+@pytest.mark.parametrize("partitions", [1, 3, 200])
+def test_the_proportional_autoscalers_total_has_only_real_cores(partitions):
+    (node,) = virtual_nodes(ATTACHED)
+    total = 48 + partitions * int(parse_quantity(node.allocatable["cpu"]))
+    assert total > 10**6 and ctypes.c_int32(total).value == 48
 
 
 def test_an_attached_site_takes_one_node_for_each_partition():
