@@ -11,7 +11,7 @@ from sluice.core.errors import SluiceError
 from sluice.lab import commands, lab, layout
 from sluice.lab.build import cache, programs
 from tests.e2e import harness as h
-from tests.e2e import haste, management, pool
+from tests.e2e import management, pool
 
 pytest.register_assert_rewrite("tests.conformance", "tests.e2e.differential")
 
@@ -30,18 +30,16 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def hasty_lab():
+def running_lab():
     # Fails rather than skips: a run without the real parts has tested nothing.
     lab.require_up()
     lab.up()
     if not management.is_own():
         management.hand_over_hosts()
-    with haste.applied():
-        yield
 
 
 @pytest.fixture(scope="module", autouse=True)
-def demo_clusters(hasty_lab, request):
+def demo_clusters(running_lab, request):
     lab.require_up()
     h.run("apply", *management.examples())
     pool.arrange()
