@@ -16,6 +16,7 @@ def test_the_checker_finds_what_was_planted_and_nothing_else():
     assert (findings, missed, len(run.planted)) == ([], set(), 2)
     assert len({fault.kind for fault in run.faults}) >= 9
     assert h.output_of(h.pod("after-chaos", "whoami")) == "lab1\n"
+    h.slurm("scancel --user=lab1")  # The checker has judged any that are held.
 
 
 @pytest.mark.slow

@@ -67,15 +67,14 @@ class Load:
             id_ = h.on(self._controller, command, "lab1", 30)
             self.pieces.append(Piece(name, name, 0, False, time.time(), job_id=id_))
 
-    def cancel_held(self):
-        """Sluice releases no job that may not be requeued. Its owner would give it up."""
-        if self._requeue:
-            return
-        listed = h.slurm("squeue -h -o '%j %r'").splitlines()
+    def queue(self):
+        """Slurm's jobs, but for held ones that may not be requeued, which the checker judges."""
+        lines = h.slurm("squeue -h -o '%j (job %i, %T, on %N, %r)'").splitlines()
+        held = {line.split()[0] for line in lines if line.endswith("launch failed requeued held)")}
         for piece in self.pieces:
-            if not piece.is_pod and f"{piece.name} launch failed requeued held" in listed:
-                piece.held = True
-                h.slurm(f"scancel --name={piece.name}")
+            piece.held = not (self._requeue or piece.is_pod) and piece.name in held
+        judged = {piece.name for piece in self.pieces if piece.held}
+        return [line for line in lines if line.split()[0] not in judged]
 
     def move(self, chance):
         with contextlib.suppress(SluiceError, KeyError):

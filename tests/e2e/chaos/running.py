@@ -160,11 +160,10 @@ class Run:
     def _settle(self):
         def over():
             self._mend()
-            self.load.cancel_held()
             pods = (piece for piece in self.load.pieces if piece.is_pod and not piece.deleted)
             ended = all(self.history.outcomes[p.name] or p.name in self.history.gone for p in pods)
             moving = any("move" in host["spec"] for host in h.items("hosts"))
-            plain = "plain-" in h.slurm("squeue -h -o %j")
+            plain = any(job.startswith("plain-") for job in self.load.queue())
             return self.load.delete_due(float("inf")) and ended and not moving and not plain
 
         # What does not end is for the checker to name.
@@ -174,7 +173,7 @@ class Run:
     def _leftovers(self):
         def left():
             spools = [folder.name for folder in _SPOOL.glob("*/pods/*")]
-            jobs = h.slurm("squeue -h -o '%j (job %i, %T, %r, on %N)'").splitlines()
+            jobs = self.load.queue()
             return jobs, spools, h.slurm("sinfo -hN -t drain,down -o '%N (%T, %E)'").splitlines()
 
         h.run("delete", "--raw=/api/v1/namespaces/default/pods?labelSelector=test%3De2e")
