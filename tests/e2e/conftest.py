@@ -1,4 +1,4 @@
-"""The files share one lab, in any order. One that leaves it changed fails."""
+"""The files share one lab, in any order. A test that leaves it changed fails."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ from tests.e2e import harness as h
 from tests.e2e import management, pool
 
 pytest.register_assert_rewrite("tests.conformance", "tests.e2e.differential")
+_CHANGING = ("story", "ends_lab")
 
 
 def pytest_configure():
@@ -64,6 +65,10 @@ def demo_clusters(running_lab, request):
 def declared_pool(demo_clusters, request):
     if marker := request.node.get_closest_marker("pool"):
         pool.arrange(**marker.kwargs)
+    before = None if any(map(request.node.get_closest_marker, _CHANGING)) else pool.state()
+    yield
+    if before:
+        assert pool.lasting_state(before) == before, "This test has left the lab changed."
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Gives a test the pool that it declares, and tells what a file has left changed."""
+"""Gives a test the pool that it declares, and tells what a test has left changed."""
 
 import contextlib
 
@@ -8,9 +8,16 @@ from sluice.lab import layout
 from tests.e2e import harness as h
 
 # Those that tests make, and that would sway the next ones.
-_KINDS = ("clusters", "machinedeployments", "sites", "balancers")
+_KINDS = ("machinedeployments", "sites", "balancers")
 # Sluice writes all but `controller`. Changing that replaces the controller, as would undoing it.
-_PASSING_FIELDS = ("claim", "hostKey", "machines", "endpoints", "controller")
+_PASSING_FIELDS = (
+    "claim",
+    "hostKey",
+    "machines",
+    "endpoints",
+    "controlPlaneEndpoint",
+    "controller",
+)
 
 
 def arrange(compute=2, workers=1):
@@ -44,8 +51,11 @@ def _machines_on(hosts):
 
 
 def state():
-    """What the next file relies on. Sizes are no part of it, as that file declares its own."""
+    """What the next test relies on. Sizes are no part of it, as that test declares its own."""
     found = {kind: [item["metadata"]["name"] for item in h.items(kind)] for kind in _KINDS}
+    # The tests of a file share their labelled clusters, which go when it ends.
+    clusters = h.items("clusters", "--selector=test!=e2e")
+    found["clusters"] = [item["metadata"]["name"] for item in clusters]
     for kind in ("slurmcontrolplanes", "slurmbridges", "hosts"):
         for body in h.items(kind):
             spec = {key: value for key, value in body["spec"].items() if key not in _PASSING_FIELDS}

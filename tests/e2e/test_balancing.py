@@ -4,6 +4,7 @@ import pytest
 
 from tests.e2e import harness as h
 
+pytestmark = pytest.mark.story
 BAD_RULE = "\n(defrule odd (no-such-fact) => (no-such-function))"
 
 

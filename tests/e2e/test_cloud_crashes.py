@@ -19,6 +19,11 @@ def demo_clusters():
         yield
 
 
+@pytest.fixture(autouse=True)
+def declared_pool():
+    """There is no lab to leave changed."""
+
+
 @pytest.fixture(scope="module")
 def cloud(demo_clusters):
     with moto_cloud.running() as running:
@@ -79,7 +84,9 @@ def _kill_during_create(manager, cloud, *, arrives):
     return killed
 
 
-@pytest.mark.parametrize("arrives", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "arrives", [True, pytest.param(False, marks=[pytest.mark.slow, pytest.mark.promise])]
+)
 def test_killing_the_manager_during_a_create_leaves_exactly_one_machine(manager, cloud, arrives):
     site = _site(manager, cloud, f"killed-{arrives:d}")
     killed = _kill_during_create(manager, cloud, arrives=arrives)

@@ -223,8 +223,10 @@ def create(page, name, labels):
 
 def remove(name):
     h.run("delete", "cluster", name, "--ignore-not-found", "--timeout=120s")
-    for kind, suffix in (("sluicemachinetemplate", ""), ("slurmconfigtemplate", "-compute")):
-        h.run("delete", kind, name + suffix, "--ignore-not-found")
+    # A Cluster that is deleted at once does not yet own its parts.
+    parts = "machinedeployment,slurmcontrolplane,sluicecluster"
+    kinds = f"{parts},sluicemachinetemplate,slurmconfigtemplate"
+    h.run("delete", kinds, name, f"{name}-compute", "--ignore-not-found", "--timeout=120s")
 
 
 def test_a_cluster_is_made_from_the_manifests_that_were_shown(page):

@@ -79,6 +79,7 @@ def test_a_pod_waits_out_a_partitions_maintenance():
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 @pytest.mark.parametrize("flags", [None, "ForceRequeueOnFail"], ids=["cancelled", "held"])
 def test_a_pod_whose_launch_fails_runs_in_another_job(flags):
     prolog, trap = layout.SHARED / "prolog", layout.SHARED / "fail-once"

@@ -205,6 +205,7 @@ def test_outcomes_outlast_squeue_and_a_name_can_be_used_again():
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_a_pod_gets_one_job_behind_an_squeue_that_does_not_list_it():
     (layout.SHARED / "stale-squeue").write_text("#!/bin/sh\n")
     h.slurm("install stale-squeue /usr/local/bin/squeue")

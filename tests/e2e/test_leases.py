@@ -74,6 +74,7 @@ def test_a_host_is_lent_renewed_and_taken_back_clean(lent_host, lease, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_an_account_that_exists_is_not_taken_over(lent_host, lease, tmp_path):
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id")
     h.on(lent_host, "useradd -m lease-ann")

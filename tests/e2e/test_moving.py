@@ -238,6 +238,7 @@ def test_a_host_that_cannot_be_cleaned_is_quarantined_until_retried_or_forced(re
 
 @pytest.mark.parametrize(("reset", "survivors"), [("Reboot", "/root/left"), ("Hook", "")])
 @pytest.mark.slow
+@pytest.mark.promise
 def test_a_host_can_be_rebooted_or_reimaged_between_owners(released, reset, survivors):
     host = released("touch /run/left /root/left", reset=reset)
     h.until("the Host to be free", lambda: host in h.free_hosts())

@@ -12,6 +12,7 @@ import pytest
 from sluice.lab import bmcs, layout, services
 from tests.e2e import harness as h
 
+pytestmark = pytest.mark.story
 BROKEN = layout.SHARED / "cannot-boot"
 BOOT = "cat /proc/sys/kernel/random/boot_id"
 

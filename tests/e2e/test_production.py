@@ -174,6 +174,7 @@ def test_in_a_cgroup_a_pod_is_killed_for_memory_and_stopped_in_order(special_nod
     assert h.run("logs", "orderly") == "hook\n"
 
 
+@pytest.mark.story
 def test_accounting_records_jobs_in_mariadb():
     assert h.plane(accounting={})["status"] == "True"
     job = h.slurm("sbatch --parsable -o /dev/null --wrap 'exit 3'", "lab1")
@@ -181,6 +182,7 @@ def test_accounting_records_jobs_in_mariadb():
     h.until("the record", lambda: h.slurm(record) == "lab1|FAILED|3:0")
 
 
+@pytest.mark.story
 def test_another_release_of_slurmdbd_starts_after_a_backup_and_an_older_one_not_at_all():
     state = h.slurm("scontrol show config | awk '/^StateSaveLocation/ {print $3}'")
     backups = layout.SHARED / pathlib.Path(state).parent.relative_to("/shared") / "backups"
@@ -197,6 +199,7 @@ def test_another_release_of_slurmdbd_starts_after_a_backup_and_an_older_one_not_
     h.until("the books", lambda: "FAILED" in h.slurm("sacct -anXP -o State"))
 
 
+@pytest.mark.story
 def test_replacing_the_controller_in_a_full_pool_keeps_the_queue_and_the_books(special_nodes):
     assert not h.free_hosts()
     h.apply(h.idle("steady"))
@@ -221,6 +224,7 @@ def test_replacing_the_controller_in_a_full_pool_keeps_the_queue_and_the_books(s
     h.slurm(f"scancel {queued.id}")
 
 
+@pytest.mark.story
 def test_accounting_can_use_an_external_database(special_nodes):
     server = special_nodes[1]
     grant = "CREATE USER books IDENTIFIED BY 'p#ss word'; GRANT ALL ON slurm_acct_db.* TO books;"
@@ -258,6 +262,7 @@ def test_accounting_can_use_an_external_database(special_nodes):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_a_backup_controller_takes_over_and_then_becomes_the_primary():
     primary, job = h.controller(), h.Gate().wait("RUNNING")
     h.plane(replicas=2, settings={"SlurmctldTimeout": 3})
@@ -289,6 +294,7 @@ def test_a_backup_controller_takes_over_and_then_becomes_the_primary():
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
     drained, doomed = h.hosts_in("hpc-compute")
     machines = [h.machine_on(drained), h.machine_on(doomed)]

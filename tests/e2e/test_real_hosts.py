@@ -113,19 +113,23 @@ def test_nodes_whose_removal_a_crash_undoes_are_removed_again():
     h.scale("hpc-compute", 0)
     h.settled("hpc-compute")
     h.until("the Hosts to be free", lambda: {away, back} <= set(h.free_hosts()))
-    h.slurm(
-        f"""systemctl stop slurmctld sluice-bridge
-        cp -a /tmp/earlier/job_state /tmp/earlier/node_state {state}; rm -r /tmp/earlier
-        systemctl start slurmctld"""
-    )
-    h.until("both nodes to be back", lambda: h.slurm_nodes().keys() == {away, back})
-    h.run("label", "host", *(others := set(h.free_hosts()) - {back}), f"{POOL}=not", "--overwrite")
+    h.run("label", "host", *(free := h.free_hosts()), f"{POOL}=not", "--overwrite")
     try:
+        # A machine gets its bootstrap data only while the bridge answers.
         h.scale("hpc-compute", 1)
+        configs = "slurmconfigs", "--selector=cluster.x-k8s.io/deployment-name=hpc-compute"
+        h.until("its bootstrap data", lambda: h.items(*configs)[0]["status"]["dataSecretName"])
+        h.slurm(
+            f"""systemctl stop slurmctld sluice-bridge
+            cp -a /tmp/earlier/job_state /tmp/earlier/node_state {state}; rm -r /tmp/earlier
+            systemctl start slurmctld"""
+        )
+        h.until("both nodes to be back", lambda: h.slurm_nodes().keys() == {away, back})
+        h.run("label", "host", back, f"{POOL}=lab", "--overwrite")
         h.until("its slurmd", lambda: "Version=" in h.slurm(f"scontrol show node {back}"))
     finally:
         h.slurm("systemctl start sluice-bridge")
-        h.run("label", "host", *others, f"{POOL}=lab", "--overwrite")
+        h.run("label", "host", *free, f"{POOL}=lab", "--overwrite")
     shown = "sinfo -hN -o '%N %T %f' | sed 's/,sluice[^,]*//g'"
     h.until("only a new node", lambda: h.slurm(shown) == f"{back} idle compute")
     assert h.slurm("squeue -h") == ""

@@ -57,6 +57,7 @@ def test_a_claimed_host_is_not_removed(sluice_host):
         sluice_host("remove", h.controller())
 
 
+@pytest.mark.story
 def test_discovery_adds_the_fit_machines_of_an_inventory(sluice_host, spare, tmp_path):
     name, address = spare
     with pytest.raises(SluiceError, match="Nothing was added"):
@@ -107,6 +108,7 @@ def invitation(sluice_host, spare, tmp_path):
     )
 
 
+@pytest.mark.story
 def test_a_machine_asks_to_join_and_can_do_nothing_more(sluice_host, spare, invitation, tmp_path):
     name, address = spare
     join, keys = "python3 -I -S - </shared/join.py", "grep -c . ~admin/.ssh/authorized_keys"

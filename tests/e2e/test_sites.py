@@ -35,7 +35,8 @@ def nodes_in(site):
 
 
 def grow_to(far_nodes):
-    h.scale("hpc-compute", len(nodes_in("near")) + far_nodes)
+    """It never shrinks the group, as Cluster API might then remove a near node."""
+    h.scale("hpc-compute", len(nodes_in("near")) + max(far_nodes, len(nodes_in("far"))))
     h.settled("hpc-compute")
     for site in ("near", "far"):
         for node in nodes_in(site):
@@ -209,6 +210,7 @@ def test_a_tunnel_passes_firewalld(frames):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_a_dead_tunnel_drops_traffic_and_returns_at_boot_without_the_manager(frames):
     grow_to(2)
     node, controller = nodes_in("far")[0], h.controller()
@@ -261,8 +263,9 @@ def test_a_long_cut_ends_no_job_within_a_site_and_frees_no_busy_host(frames):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_beyond_slurmd_timeout_slurm_gives_a_job_up_but_its_host_is_kept(frames):
-    grow_to(max(1, len(nodes_in("far"))))
+    grow_to(1)
     h.plane(settings={"SlurmdTimeout": 10})
     try:
         job = Work("far", "-N1")
