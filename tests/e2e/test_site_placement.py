@@ -59,3 +59,4 @@ def test_a_job_spans_sites_only_if_it_says_so(nodes):
     put(nodes[1], "north")
     for job in waiting:
         job.wait("RUNNING").open()
+    put(nodes[1], "south")

@@ -26,8 +26,10 @@ def test_a_template_change_rolls_through_a_full_pool_without_ending_a_job():
     found = h.until_condition("slurmcontrolplane", "hpc", "Draining", status="True")
     assert f"job {job.id}" in found["message"]
     job.open()
+    job.wait("COMPLETED")
+    # The group's own counts may still be those from before the change.
+    h.until("two new nodes", lambda: h.slurm("sinfo -hN -o %f").count("renewed") == 2, 150)
     h.settled("hpc-compute")
-    assert h.job_state(job.id) == "COMPLETED"
     assert len(h.slurm("srun -N2 -C renewed hostname", "lab1").split()) == 2
 
 
