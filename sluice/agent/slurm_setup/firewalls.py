@@ -9,30 +9,19 @@ import os
 import pathlib
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Union
+from collections.abc import Iterable, Iterator
 
 from sluice.agent import firewalld, system
-from sluice.agent.slurm_setup import folders, paths
+from sluice.agent.slurm_setup import filters, folders, paths
+from sluice.agent.slurm_setup.filters import Network
 from sluice.agent.slurm_setup.orders import COMPUTE, Order, Refusal, run
 from slurm_bridge.protocol import wellknown
-
-Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
 
 _EPHEMERAL = pathlib.Path("/proc/sys/net/ipv4/ip_local_port_range")
 # Open MPI gives each rank the next free port from here on.
 _OPEN_MPI = 1024
 # Where the ranks of a gang meet, as PyTorch's do by default.
 _MEETING = range(20000, 30000)
-_TABLE = re.compile(r"^table (\w+) (\S+) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
-_CHAIN = re.compile(r"^\tchain \S+ \{\n(.*?)^\t\}", re.MULTILINE | re.DOTALL)
-_NOISE = re.compile(
-    r'[ \t]counter( packets \d+ bytes \d+)?\b| comment ".*"| -m comment --comment .*(?= -j)'
-)
-_NFT_DROPS = re.compile(r"policy drop;|^\s+(drop|reject.*)$", re.MULTILINE)
-_NFT_ADMITS = re.compile(r"^\s+ip6? saddr (\S+|\{.*\}) accept$", re.MULTILINE)
-_IPTABLES_DROPS = re.compile(r"^:INPUT DROP|^-A INPUT -j (DROP|REJECT)", re.MULTILINE)
-_IPTABLES_ADMITS = re.compile(r"^-A (?:INPUT|\S+-input) -s (\S+) -j ACCEPT$", re.MULTILINE)
 
 
 def check(order: Order) -> None:
@@ -100,36 +89,10 @@ def _job_ports(order: Order) -> list[str]:
 def _blocker(network: Network, *, managed: bool) -> str:
     rules = system.run("iptables-save" if network.version == 4 else "ip6tables-save").stdout
     # With its iptables back end, firewalld's own rules end in a rejection.
-    if not (managed and ":INPUT_ZONES" in rules) and iptables_blocks(rules, network):
+    if not (managed and ":INPUT_ZONES" in rules) and filters.iptables_blocks(rules, network):
         return "ufw" if ":ufw" in rules else "iptables"
-    table = nftables_blocker(system.run("nft", "list", "ruleset").stdout, network)
+    table = filters.nftables_blocker(system.run("nft", "list", "ruleset").stdout, network)
     return table and f"the nftables table {table}"
-
-
-def nftables_blocker(rules: str, network: Network) -> str:
-    """The name of a table that drops by default, and has no rule that admits the network."""
-    families = ("inet", "ip" if network.version == 4 else "ip6")
-    for family, name, table in _TABLE.findall(_NOISE.sub("", rules)):
-        inputs = [chain for chain in _CHAIN.findall(table) if "hook input" in chain]
-        drops = family in families and name != "firewalld" and any(map(_NFT_DROPS.search, inputs))
-        if drops and not _covers(_NFT_ADMITS.findall(table), network):
-            return str(name)
-    return ""
-
-
-def iptables_blocks(rules: str, network: Network) -> bool:
-    rules = _NOISE.sub("", rules)
-    admitted = _IPTABLES_ADMITS.findall(rules)
-    return bool(_IPTABLES_DROPS.search(rules)) and not _covers(admitted, network)
-
-
-def _covers(sources: Sequence[str], network: Network) -> bool:
-    for word in re.split(r"[\s,{}]+", " ".join(sources)):
-        with contextlib.suppress(ValueError):
-            source = ipaddress.ip_network(word, strict=False)
-            if network.network_address in source and network.broadcast_address in source:
-                return True
-    return False
 
 
 def _networks(order: Order) -> list[Network]:

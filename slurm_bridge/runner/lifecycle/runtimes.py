@@ -83,11 +83,11 @@ class Launch:
         return Run(self._spec, self._sandbox, command, console, self._stop_signal())
 
     def release(self) -> None:
-        if isinstance(self._sandbox, sandboxes.InImage):
+        if self._sandbox:
             self._sandbox.release()
 
     def remove(self) -> None:
-        if isinstance(self._sandbox, sandboxes.InImage):
+        if self._sandbox:
             self._sandbox.await_end()
         scratch.remove(self._folder)
 

@@ -8,7 +8,7 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
-from typing import Union
+from typing import Protocol
 
 from slurm_bridge.runner import linux
 from slurm_bridge.runner.errors import StartError
@@ -17,6 +17,18 @@ from slurm_bridge.runner.sandbox import apptainer, layers, mounts
 
 # Run by a login shell, which knows `module`. Its arguments: a count, the modules, the command.
 _WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
+
+
+class Sandbox(Protocol):
+    def start(self, command: Command, streams: Streams) -> Process:
+        """Start the container's own command."""
+
+    def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
+        """Start a probe, a hook or `kubectl exec`."""
+
+    def release(self) -> None: ...
+
+    def await_end(self) -> None: ...
 
 
 class Pause:
@@ -112,8 +124,6 @@ class InImage:
         return Process(command, streams, enter, settle)
 
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
-        """Start a probe, a hook or `kubectl exec`."""
-
         def enter() -> None:
             self._enter(main.pid, ["uts", "mnt"] if self._pause else ["pid", "uts", "mnt"])
 
@@ -146,8 +156,11 @@ class OnNode:
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
         return self.start(command, streams)
 
+    def release(self) -> None:
+        pass
 
-Sandbox = Union[InImage, OnNode]
+    def await_end(self) -> None:
+        pass
 
 
 def _join(namespaces: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Optional
 
 from slurm_bridge.runner import formats
-from slurm_bridge.server.jobs import spool_worker
+from slurm_bridge.server.jobs import returned_jobs, spool_worker
 from slurm_bridge.server.jobs.conclusions import Conclusions
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.queues import Queue
@@ -35,9 +35,6 @@ _LOST_ACCOUNT_SECONDS = 3600
 _LINGER_SECONDS, _EXIT_SECONDS = 120, 10
 # slurmctld saves its jobs every 5 s, or later when it is busy.
 _UNSAVED_SECONDS = 15
-# So an end that still stands after this long is on its disk.
-_SAVED_SECONDS = 60
-_RETRY_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
@@ -84,7 +81,7 @@ class Follower:
         if tasks:
             await asyncio.wait(tasks.values(), timeout=_PATIENCE_SECONDS)
         await self._pods.cancel_overdue()
-        await self._cancel_returned(queue, asked)
+        await returned_jobs.cancel(self._records, self._slurm, queue, asked)
 
     async def ring(self, datagram: bytes) -> None:
         """Read a runner's journal now, if the datagram is really from that runner."""
@@ -131,23 +128,6 @@ class Follower:
             except Outage as error:
                 silent[cluster] = f"it went to the cluster {cluster}, where {error}"
         return jobs, silent
-
-    async def _cancel_returned(self, queue: Queue, asked: float) -> None:
-        """A crash of slurmctld can undo a job's end, and bring it back after its pod's."""
-        held = {record.group for record in self._records.live() if record.in_gang}
-        for record, since in list(self._records.unconfirmed.values()):
-            job = None if record.group in held else queue.job_of(record)
-            if job is None or job.ended:
-                if asked - since > _SAVED_SECONDS:
-                    self._records.confirm(record.uid)
-            elif since < asked:
-                log.warning("Cancelling job %s, which is back after its pod's end", job.id)
-                self._records.unconfirmed[record.uid] = record, time.monotonic() + _RETRY_SECONDS
-                tasks = [job.id] if record.in_array else []
-                with contextlib.suppress(Refusal, Outage):
-                    account = accounts.look_up(record.account)
-                    slurm = self._slurm.on(record.cluster)
-                    await slurm.cancel(account, record.job_name, False, tasks)
 
     def _discount_silence(self, asked: float) -> None:
         """A job that was too new to be saved when Slurm fell silent is lost, and not grown old."""

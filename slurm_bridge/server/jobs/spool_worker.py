@@ -1,8 +1,7 @@
 """Reads and writes one account's spool, as that account.
 
 So a symlink in a spool leads nowhere that its owner could not go, and the spool may be on a file
-system that squashes root. Requests and replies are lines of JSON. Only the bridge sends requests,
-and each names a function of this module.
+system that squashes root. Requests and replies are lines of JSON.
 """
 
 from __future__ import annotations
@@ -19,8 +18,8 @@ import pathlib
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 from slurm_bridge import archives
 from slurm_bridge.runner import formats
@@ -115,7 +114,7 @@ def replace(path: str, text: str) -> None:
 
 def overwrite(path: str, text: str) -> None:
     """In place, which NFS shows to other nodes at once."""
-    with _open(path, os.O_WRONLY | os.O_TRUNC) as file:
+    with _open(pathlib.Path(path), os.O_WRONLY | os.O_TRUNC) as file:
         file.write(text.encode())
 
 
@@ -159,7 +158,7 @@ def read(log: str, offset: int) -> tuple[str, int]:
     starts = _segments(log)
     for start in starts[max(0, bisect.bisect(starts, offset) - 1) :]:
         offset = max(offset, start)
-        path = formats.segment_path(log, start)
+        path = pathlib.Path(formats.segment_path(log, start))
         with contextlib.suppress(FileNotFoundError), _open(path) as file:
             file.seek(offset - start)
             data = file.read(CHUNK_BYTES)
@@ -173,7 +172,7 @@ def tail_offset(log: str, lines: int) -> int:
     tag = slice(formats.TIME_WIDTH + 1, formats.TIME_WIDTH + 2)
     last = True
     for start in reversed(_segments(log)):
-        path = formats.segment_path(log, start)
+        path = pathlib.Path(formats.segment_path(log, start))
         with contextlib.suppress(FileNotFoundError), _open(path) as file:
             for end, record in _records_backwards(file):
                 if last or record[tag] == formats.FULL_LINE:
@@ -205,7 +204,7 @@ def _records_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
             end -= len(record) + 1
 
 
-def _open(path: pathlib.Path | str, flags: int = os.O_RDONLY) -> BinaryIO:
+def _open(path: pathlib.Path, flags: int = os.O_RDONLY) -> BinaryIO:
     descriptor, _ = _open_regular(path, flags)
     return os.fdopen(descriptor, "wb") if flags else os.fdopen(descriptor, "rb")
 
@@ -246,6 +245,25 @@ def _is_json(line: str) -> bool:
         return False
 
 
+_OPERATIONS: tuple[Callable[..., Any], ...]
+_OPERATIONS = (
+    create,
+    create_group,
+    leave_group,
+    runner,
+    replace,
+    overwrite,
+    remove,
+    discard,
+    exist,
+    reports,
+    outputs,
+    usages,
+    read,
+    tail_offset,
+)
+
+
 def main() -> None:
     uid, gid, groups = json.loads(sys.argv[1])
     _runner_sources()  # While they can still be read.
@@ -254,10 +272,11 @@ def main() -> None:
         os.setgid(gid)
         os.setuid(uid)
     os.umask(0o077)
+    operations = {operation.__name__: operation for operation in _OPERATIONS}
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:
-            reply = {"result": globals()[name](*arguments)}
+            reply = {"result": operations[name](*arguments)}
         except OSError as error:
             reply = {"error": str(error), "lasting": isinstance(error, _LASTING)}
         print(json.dumps(reply), flush=True)

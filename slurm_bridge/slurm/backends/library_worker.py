@@ -98,9 +98,10 @@ def main() -> None:
     # Whatever the library prints must not be taken for an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    operations = {each.__name__: each for each in (versions, jobs, partitions, submit, deliver)}
     for line in sys.stdin:
         name, arguments = json.loads(line)
-        print(json.dumps(_answer(globals()[name], arguments)), file=answers, flush=True)
+        print(json.dumps(_answer(operations[name], arguments)), file=answers, flush=True)
 
 
 def _answer(operation: Any, arguments: list[object]) -> dict[str, object]:

@@ -1,25 +1,20 @@
-"""Port-forward: carries each connection on a pair of channels, over SPDY or WebSocket."""
+"""Port-forward: pairs each data channel with its error channel, over SPDY or WebSocket."""
 
 import asyncio
 import contextlib
 import dataclasses
 import functools
-import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from aiohttp import web
 
-from vkubelet.api.streaming import limits, numbered, spdy, tasks, upgrades
-from vkubelet.api.streaming.backends import Connection, StreamError
-from vkubelet.api.streaming.channels import Channel
+from vkubelet.api.streaming import limits, numbered, relays, spdy, tasks, upgrades
+from vkubelet.api.streaming.relays import Dial
 from vkubelet.api.streaming.wires import Wire
 
 SPDY_PROTOCOL = "portforward.k8s.io"
 TUNNEL_PROTOCOL = f"SPDY/3.1+{SPDY_PROTOCOL}"
-log = logging.getLogger(__name__)
-
-Dial = Callable[[int], contextlib.AbstractAsyncContextManager[Connection]]
 
 
 async def serve(request: web.Request, dial: Dial) -> web.StreamResponse:
@@ -63,7 +58,7 @@ async def _over_websocket(wire: Wire, protocol: str, *, ports: list[int], dial: 
 
     async def relay_all() -> None:
         async with tasks.Tasks() as group:
-            await asyncio.wait([group.start(_relay(dial, *pair)) for pair in pairs])
+            await asyncio.wait([group.start(relays.relay(dial, *pair)) for pair in pairs])
 
     await wire.run(session, relay_all())
 
@@ -124,7 +119,7 @@ class _Pairing:
             task = asyncio.current_task()
             assert task
             data.on_reset = functools.partial(self._group.stop, task)
-            await _relay(self._dial, pair.port, data, errors)
+            await relays.relay(self._dial, pair.port, data, errors)
             return
         if not pair.complete.is_set():
             del self._incomplete[request]
@@ -132,63 +127,3 @@ class _Pairing:
                 errors.post(f"(request={request}) timed out waiting for streams".encode())
         for stream in pair.streams.values():
             stream.close()
-
-
-async def _relay(dial: Dial, port: int, data: Channel, errors: Channel) -> None:
-    """Carry one connection. No failure leaves here, because others share the wire."""
-    try:
-        await tasks.use(dial(port), lambda connection: _Pumps(connection, data).run())
-    except Exception as error:
-        cause = str(error)
-        if not isinstance(error, StreamError):
-            log.exception("Failed forwarding port %d", port)
-            cause = "see the virtual kubelet's log"
-        errors.post(f"error forwarding port {port} to pod: {cause}".encode(errors="replace"))
-        data.abort()
-    finally:
-        data.close()
-        # kubectl keeps its local connection open until this one ends.
-        errors.close()
-
-
-class _Pumps:
-    def __init__(self, connection: Connection, data: Channel) -> None:
-        self._connection = connection
-        self._data = data
-        self._chunks = 0
-        self._waiting_for_pod = False
-
-    async def run(self) -> None:
-        async with tasks.Tasks() as group:
-            inward, outward = group.start(self._inward()), group.start(self._outward())
-            await tasks.first(inward, outward)
-            # The client's end of input may be a half-close, or all that we hear of its leaving.
-            while not outward.done():
-                before = self._chunks
-                await tasks.first(outward, timeout=limits.HALF_CLOSED_SECONDS)
-                if self._waiting_for_pod and self._chunks == before and not outward.done():
-                    return
-            if self._data.half_closes and not outward.exception():
-                self._data.end_output()
-                await tasks.first(inward, timeout=limits.LAST_INPUT_SECONDS)
-
-    async def _inward(self) -> None:
-        # A server may answer and close without reading it all. Reporting that would lose the
-        # answer, and kubectl ends every connection on any error.
-        with contextlib.suppress(StreamError):
-            while data := await self._data.read():
-                await self._connection.write(data)
-            await self._connection.end_input()
-        # Only read on to the end, from which the half-closed time is counted.
-        while await self._data.read():
-            pass
-
-    async def _outward(self) -> None:
-        while True:
-            self._waiting_for_pod = True
-            data = await self._connection.read()
-            self._waiting_for_pod = False
-            if not data:
-                return
-            await self._data.write(data)
-            self._chunks += 1

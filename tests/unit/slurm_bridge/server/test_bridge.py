@@ -19,7 +19,7 @@ from slurm_bridge.protocol.client import BridgeError, Client, Refused
 from slurm_bridge.runner import formats
 from slurm_bridge.server import main
 from slurm_bridge.server.configuration.configuring import Configuration
-from slurm_bridge.server.jobs import following, spool_worker
+from slurm_bridge.server.jobs import returned_jobs, spool_worker
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.state.feed import Feed
@@ -123,7 +123,7 @@ async def test_a_job_that_a_crash_of_slurmctld_brings_back_is_cancelled(
     await follower.observe(slurm.listed, time.monotonic())
     assert [job.state for job in slurm.listed] == ["CANCELLED"]
 
-    monkeypatch.setattr(following, "_SAVED_SECONDS", -60)
+    monkeypatch.setattr(returned_jobs, "_SAVED_SECONDS", -60)
     await follower.observe(slurm.listed, time.monotonic())
     assert [path.suffix for path in (tmp_path / "pods").iterdir()] == [".json"] * (not forgotten)
 

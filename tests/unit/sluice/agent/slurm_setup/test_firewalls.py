@@ -5,7 +5,7 @@ import random
 import pytest
 
 from sluice.agent import firewalld
-from sluice.agent.slurm_setup import firewalls
+from sluice.agent.slurm_setup import filters, firewalls
 from sluice.agent.slurm_setup.orders import Order, Refusal
 
 NODE = Order("Compute", controllers=["10.1.0.5"], ports=["6818"])
@@ -110,4 +110,4 @@ def test_ranges_and_admitted_networks_are_exact(seed):
         for _ in range(2)
     )
     rules = table(DROPS, f"ip saddr {allowed} accept")
-    assert bool(firewalls.nftables_blocker(rules, ours)) != ours.subnet_of(allowed)
+    assert bool(filters.nftables_blocker(rules, ours)) != ours.subnet_of(allowed)
