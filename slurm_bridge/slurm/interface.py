@@ -97,6 +97,9 @@ class Slurm(abc.ABC):
     async def undrain(self, node: str) -> None: ...
 
     @abc.abstractmethod
+    async def set_reason(self, node: str, reason: str) -> None: ...
+
+    @abc.abstractmethod
     async def set_down(self, node: str, reason: str) -> None:
         """Slurm then stops waiting for the node's jobs, and requeues or ends them."""
 

@@ -265,7 +265,8 @@ def test_a_long_cut_ends_no_job_within_a_site_and_frees_no_busy_host(frames):
 @pytest.mark.slow
 @pytest.mark.promise
 def test_beyond_slurmd_timeout_slurm_gives_a_job_up_but_its_host_is_kept(frames):
-    grow_to(1)
+    """The other far node is idle, and must serve again once the link is back."""
+    grow_to(2)
     h.plane(settings={"SlurmdTimeout": 10})
     try:
         job = Work("far", "-N1")

@@ -123,7 +123,7 @@ class SimulatedSlurm(interface.Slurm):
     async def _not_simulated(self, *_):
         raise Refusal("The simulated Slurm cannot do that.")
 
-    start_step = describe = evict = set_down = _not_simulated
+    start_step = describe = evict = set_down = set_reason = _not_simulated
 
 
 def _report(node, started_at, finished_at):

@@ -149,6 +149,8 @@ class Membership:
             await self._slurm.undrain(action.node)
         elif action.verb is Verb.SET_DOWN:
             await self._slurm.set_down(action.node, action.detail)
+        elif action.verb is Verb.SET_REASON:
+            await self._slurm.set_reason(action.node, action.detail)
         elif action.verb is Verb.EVICT:
             self._on_evict(action.detail)
             requeued = await self._slurm.evict(action.detail)

@@ -16,8 +16,9 @@ DUPLICATE = "Duplicate jobid"
 DEPARTING = (pb.Member.DRAIN, pb.Member.LEAVE)
 # It registered while its Machine was being deleted, or a crash of slurmctld undid its removal.
 _STRAYS = (wellknown.JOINING, wellknown.LEAVING)
-# Slurm adds this to the reason of a drained node that falls silent.
-_SILENT = " : Not responding"
+# Slurm's reason for a node that falls silent, and what it adds if the node has a reason already.
+_NOT_RESPONDING = "Not responding"
+_SILENT = f" : {_NOT_RESPONDING}"
 # Only these base states show that a node is empty. UNKNOWN, and any new state, do not.
 _EMPTY = ("IDLE", "DOWN")
 _OUT_OF_SERVICE = {"DOWN", "FAIL", "INVALID_REG"}
@@ -35,13 +36,14 @@ class Verb(enum.IntEnum):
     EVICT = 5
     SET_DOWN = 6
     REMOVE = 7
+    SET_REASON = 8
 
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Action:
     verb: Verb
     node: str
-    # The reason for DRAIN and SET_DOWN, the job for EVICT, or the features for DESCRIBE.
+    # The job for EVICT, the features for DESCRIBE, or else the reason.
     detail: str = ""
     # For ADD_PLACEHOLDER.
     spare: pb.Spare | None = dataclasses.field(default=None, compare=False)
@@ -122,6 +124,10 @@ def _drained_for(node: pb.Node, *reasons: str) -> bool:
     return "DRAIN" in node.states and (node.reason.replace(_SILENT, "") or unexplained) in reasons
 
 
+def _fell_silent(node: pb.Node) -> bool:
+    return node.states[0] == "DOWN" and "DRAIN" not in node.states and node.reason.endswith(_SILENT)
+
+
 def _features(node: pb.Node, member: pb.Member) -> list[str]:
     # A Host that has lost its profile, as in `clusterctl move`, is still the same machine.
     unprofiled = not any(map(_is_measured, member.features)) and member.weight <= 1
@@ -151,6 +157,10 @@ def _for_member(node: pb.Node, member: pb.Member, past_drain: str | None) -> Ite
     elif member.intent == pb.Member.SERVE:
         if _drained_for(node, *OWN_REASONS):
             yield Action(Verb.UNDRAIN, node.name)
+        elif _fell_silent(node):
+            # Without accounting, Slurm keeps the reason of a drain that has ended. And
+            # ReturnToService=1 brings a node back only if this is its whole reason.
+            yield Action(Verb.SET_REASON, node.name, _NOT_RESPONDING)
     elif "DRAIN" not in node.states:
         yield Action(Verb.DRAIN, node.name, _reason(node, member))
     elif member.intent == pb.Member.LEAVE and is_empty(node):

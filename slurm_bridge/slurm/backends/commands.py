@@ -188,6 +188,9 @@ class Commands(Slurm):
             "scontrol", "update", f"NodeName={node}", "State=DOWN", f"Reason={reason}"
         )
 
+    async def set_reason(self, node: str, reason: str) -> None:
+        await self._change("scontrol", "update", f"NodeName={node}", f"Reason={reason}")
+
     async def describe(self, node: str, features: str, weight: int) -> None:
         (now,) = parsing.records(await self.query("scontrol", "show", "node", node), "NodeName")
         inactive = parsing.inactive_features(now)

@@ -66,6 +66,17 @@ def test_a_node_is_admitted_only_as_a_member_and_with_its_old_drain():
     ]
 
 
+def test_a_silent_node_loses_only_the_reason_of_a_drain_that_has_ended():
+    def planned(reason, *states):
+        return actions([pb.Node(name="n", states=states, reason=reason)], pb.Member(node="n"))
+
+    for ended in (wellknown.JOINING, "bad fan", "Not responding"):
+        reason = f"{ended} : Not responding"
+        assert planned(reason, "DOWN") == [Action(Verb.SET_REASON, "n", "Not responding")]
+        assert planned(reason, "IDLE") == planned(ended, "DOWN") == []
+    assert planned("bad fan : Not responding", "DOWN", "DRAIN") == []
+
+
 def test_a_node_that_a_crash_brought_back_is_removed_again_even_once_it_is_silent():
     for suffix in ("", " : Not responding"):
         node = pb.Node(name="n", states=["DOWN", "DRAIN"], reason=wellknown.LEAVING + suffix)
