@@ -144,6 +144,11 @@ def slurm_nodes():
     return dict(line.split() for line in slurm("sinfo -hN -o '%N %T'").splitlines())
 
 
+def until_nodes(hosts):
+    """One that leaves just after it joined may register again, drained, and is then removed."""
+    until(f"Slurm to have only {hosts}", lambda: sorted(slurm_nodes()) == sorted(hosts), 30)
+
+
 def job_state(job):
     return slurm(f"squeue -h -t all -j {job} -o %T")
 

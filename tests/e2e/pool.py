@@ -32,6 +32,7 @@ def arrange(compute=2, workers=1):
         for group in sizes:
             h.settled(group)
         h.until(f"{free} free Hosts", lambda: len(h.free_hosts()) == free, 150)
+        h.until_nodes(h.hosts_in("hpc-compute"))
 
     for machine in _machines_on(spare):
         h.run("annotate", "machine", machine, f"{names.DELETE_MACHINE_ANNOTATION}=", "--overwrite")
@@ -43,6 +44,12 @@ def arrange(compute=2, workers=1):
         # Its replacement takes the first free Host.
         h.run("delete", "machine", machine, "--timeout=120s")
         settle()
+        # If it was the controller, a new node's `scontrol` may still dial it, for 10 s at most.
+        h.until("the nodes to be done with it", lambda: not any(map(_asks, h.slurm_nodes())))
+
+
+def _asks(node):
+    return h.on(node, "pgrep -x scontrol || true")
 
 
 def _machines_on(hosts):

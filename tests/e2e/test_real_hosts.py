@@ -79,7 +79,7 @@ def pinned(host):
 
 def test_machines_go_by_their_short_names_and_commands_use_the_clusters_configuration():
     assert any(h.node_of(host) != host for host in members())
-    assert sorted(h.slurm_nodes()) == sorted(h.hosts_in("hpc-compute"))
+    h.until_nodes(h.hosts_in("hpc-compute"))
     for host in members():
         assert f"at {h.controller()} is UP" in h.on(host, f"PATH={paths.BRIDGE_PATH} scontrol ping")
 

@@ -51,7 +51,8 @@ def test_scaling_down_waits_for_the_job_even_while_slurmctld_is_stopped():
     job.open()
     h.settled("hpc-compute")
     assert h.job_state(job.id) == "COMPLETED"
-    (kept,) = h.slurm_nodes()
+    (kept,) = h.hosts_in("hpc-compute")
+    h.until_nodes([kept])
     for host in set(hosts) - {kept}:
         h.until(f"{host} to be free", lambda host=host: host in h.free_hosts())
         assert h.residue(host) == ""
@@ -60,7 +61,7 @@ def test_scaling_down_waits_for_the_job_even_while_slurmctld_is_stopped():
 
 @pytest.mark.pool(compute=0)
 def test_a_job_that_needs_more_hosts_than_slurm_holds_waits_for_them():
-    assert h.slurm_nodes() == {}
+    h.until_nodes([])
     large, fitting = h.Gate("-N4").wait("PENDING"), h.Gate("-N2").wait("PENDING")
     with pytest.raises(SluiceError, match="Batch job submission failed"):
         h.Gate("-N6")

@@ -156,7 +156,7 @@ def test_a_waiting_job_makes_a_guest_that_runs_it_and_then_goes():
 
         h.until("the machine to go", lambda: not guests.hosts(), guests.PATIENCE)
         assert guests.domains("--all") == {}
-        assert name not in h.slurm_nodes()
+        h.until("Slurm to forget it", lambda: name not in h.slurm_nodes())
     finally:
         h.slurm("scancel --user=lab1")
         h.run("delete", "--filename", shipped.EXAMPLES / "vms")
