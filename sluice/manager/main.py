@@ -32,7 +32,8 @@ from sluice.moves.reconciler import MoveReconciler
 from sluice.moves.sizing import Sizer
 from sluice.sites.instances import Instances
 from sluice.sites.links import Links
-from sluice.sites.mesh.tunnels import Sender, Tunnels
+from sluice.sites.mesh.sending import Sender
+from sluice.sites.mesh.tunnels import Tunnels
 from sluice.sites.reconciler import SiteReconciler
 
 

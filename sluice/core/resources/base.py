@@ -73,16 +73,16 @@ class TemplateMetadata(Model):
 
 
 class TemplateBody(Model, Generic[M]):
-    # In a CRD, KIND becomes the kind that the template makes.
+    # In a CRD, {kind} becomes the kind that the template makes.
     metadata: TemplateMetadata | None = None
-    """Metadata of each KIND."""
+    """Metadata of each {kind}."""
     spec: M = Field(default_factory=dict, validate_default=True)
-    """Spec of each KIND."""
+    """Spec of each {kind}."""
 
 
 class TemplateSpec(Model, Generic[M]):
     template: M
-    """What each KIND starts as."""
+    """What each {kind} starts as."""
 
 
 class Endpoint(Model):

@@ -112,7 +112,7 @@ def _root_schema(model: type[base.Object]) -> Json:
     if not raw["required"]:
         del raw["required"]
     made = model.KIND.name.removesuffix("Template")
-    schema = _structural(raw, json.loads(json.dumps(definitions).replace("KIND", made)))
+    schema = _structural(raw, json.loads(json.dumps(definitions).replace("{kind}", made)))
     text = {"type": "string"}
     header = {"apiVersion": text, "kind": dict(text), "metadata": {"type": "object"}}
     schema["properties"] = header | schema["properties"]

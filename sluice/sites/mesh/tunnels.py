@@ -10,10 +10,7 @@ from sluice.core import names
 from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube import events
-from sluice.core.kube.client import Client, merge_patch
-from sluice.core.remote import agents, ssh
-from sluice.core.remote.logins import SshError
-from sluice.core.remote.workers import Workers
+from sluice.core.kube.client import merge_patch
 from sluice.core.resources import base, kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.infrastructure import SluiceMachine
@@ -21,6 +18,7 @@ from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.meshes import MeshStatus, PublicKey
 from sluice.core.resources.sites import Site
 from sluice.sites.mesh import planning
+from sluice.sites.mesh.sending import Sender
 
 # For this long, a new peer's silence is no fault, and a new Host's bootstrap waits for it.
 _GRACE_SECONDS = 20
@@ -43,24 +41,6 @@ class _Visit:
     changed: float
     due: float = 0.0
     reply: Json = dataclasses.field(default_factory=dict)
-
-
-class Sender:
-    """Asks the agent over plain SSH. Ansible would take a second for each small change."""
-
-    def __init__(self, api: Client) -> None:
-        self._api = api
-        self._workers = Workers(64)
-
-    async def ask(self, host: Host, request: Json) -> Json:
-        """A reply with `reason` and `message` tells of a failure."""
-        try:
-            target = await ssh.Target.of(self._api, host)
-            if target.host_key is None:
-                raise SshError("Connecting", "The Host's key is not pinned yet.")
-            return await self._workers.run(agents.ask, target, request)
-        except SshError as error:
-            return {"reason": error.reason, "message": str(error)}
 
 
 class Tunnels:

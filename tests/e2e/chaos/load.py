@@ -68,13 +68,11 @@ class Load:
             self.pieces.append(Piece(name, name, 0, False, time.time(), job_id=id_))
 
     def queue(self):
-        """Slurm's jobs, but for held ones that may not be requeued, which the checker judges."""
+        """Slurm's jobs, and apart from them the names of held ones that may not be requeued."""
         lines = h.slurm("squeue -h -o '%j (job %i, %T, on %N, %r)'").splitlines()
         held = {line.split()[0] for line in lines if line.endswith("launch failed requeued held)")}
-        for piece in self.pieces:
-            piece.held = not (self._requeue or piece.is_pod) and piece.name in held
-        judged = {piece.name for piece in self.pieces if piece.held}
-        return [line for line in lines if line.split()[0] not in judged]
+        held &= {piece.name for piece in self.pieces if not (self._requeue or piece.is_pod)}
+        return [line for line in lines if line.split()[0] not in held], held
 
     def move(self, chance):
         with contextlib.suppress(SluiceError, KeyError):

@@ -61,6 +61,9 @@ class Run:
                 piece.outcomes = list(self.history.outcomes[piece.name])
                 piece.vanished = piece.name in self.history.gone
             left = *self._leftovers(), h.admins_losses()
+            _, held = self.load.queue()
+            for piece in self.load.pieces:
+                piece.held = piece.name in held
             books = self._accounting(began)
         history = self.history
         return Evidence(
@@ -163,7 +166,7 @@ class Run:
             pods = (piece for piece in self.load.pieces if piece.is_pod and not piece.deleted)
             ended = all(self.history.outcomes[p.name] or p.name in self.history.gone for p in pods)
             moving = any("move" in host["spec"] for host in h.items("hosts"))
-            plain = any(job.startswith("plain-") for job in self.load.queue())
+            plain = any(job.startswith("plain-") for job in self.load.queue()[0])
             return self.load.delete_due(float("inf")) and ended and not moving and not plain
 
         # What does not end is for the checker to name.
@@ -173,7 +176,7 @@ class Run:
     def _leftovers(self):
         def left():
             spools = [folder.name for folder in _SPOOL.glob("*/pods/*")]
-            jobs = self.load.queue()
+            jobs, _ = self.load.queue()
             return jobs, spools, h.slurm("sinfo -hN -t drain,down -o '%N (%T, %E)'").splitlines()
 
         h.run("delete", "--raw=/api/v1/namespaces/default/pods?labelSelector=test%3De2e")
