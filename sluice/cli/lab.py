@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import sys
 from typing import Annotated
 
 import typer
@@ -104,6 +105,16 @@ def load(
 
     lab.require_up()
     print(registry.load(archive, name))
+
+
+@app.command()
+def scheduler() -> None:
+    """Run a throwaway API server and scheduler until Ctrl-D, and print their kubeconfig's path."""
+    from sluice.lab import scratch
+
+    with scratch.control_plane() as plane:
+        print(plane.kubeconfig, flush=True)
+        sys.stdin.read()
 
 
 @app.command()

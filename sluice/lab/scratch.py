@@ -35,7 +35,7 @@ class ControlPlane(NamedTuple):
 @contextlib.contextmanager
 def control_plane() -> Iterator[ControlPlane]:
     if os.geteuid():
-        raise SluiceError("A throwaway control plane needs root. Use sudo, or pass --kubeconfig.")
+        raise SluiceError("A throwaway control plane needs root. Use sudo.")
     preflight.install_programs()
     binaries, servers = programs.kubernetes(), debian.trees().servers
     with contextlib.ExitStack() as stack:

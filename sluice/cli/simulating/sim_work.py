@@ -5,6 +5,7 @@ import os
 import pathlib
 import secrets
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -147,7 +148,6 @@ def _clean_up_on_sigterm() -> None:
 
 def _on_a_cluster(scenario: simulation.Scenario, settings: Settings, cluster: Cluster) -> Result:
     from simulator.clusters import emulating, live
-    from sluice.lab import scratch
 
     if scenario.policy.pods != "default":
         raise SluiceError("On this back end kube-scheduler places pods. Pass --policy default.")
@@ -158,9 +158,19 @@ def _on_a_cluster(scenario: simulation.Scenario, settings: Settings, cluster: Cl
         with progress("Running on the cluster") as show:
             return live.run(scenario, credentials, cluster.namespace, cluster.image, speedup, show)
     with contextlib.ExitStack() as stack:
-        kubeconfig = cluster.kubeconfig or stack.enter_context(scratch.control_plane()).kubeconfig
+        kubeconfig = cluster.kubeconfig or stack.enter_context(_throwaway_scheduler())
         show = stack.enter_context(progress("Asking kube-scheduler"))
         return emulating.run(scenario, kubeconfig, show)
+
+
+@contextlib.contextmanager
+def _throwaway_scheduler() -> Iterator[pathlib.Path]:
+    """In a session of its own, so that Ctrl-C leaves it there for the cleaning up."""
+    command, pipe = [sys.executable, "-m", "sluice.cli", "lab", "scheduler"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as lab:
+        if not (line := lab.stdout and lab.stdout.readline()):
+            raise SluiceError("There is no kube-scheduler to ask. Pass --kubeconfig.")
+        yield pathlib.Path(line.decode().rstrip())
 
 
 def study(
