@@ -5,6 +5,7 @@ lab's API server does its work from there.
 """
 
 import concurrent.futures
+import os
 import pathlib
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,7 +14,10 @@ from slurm_bridge.runner import linux
 
 T = TypeVar("T")
 
-NAME = "sluice-lab"
+# Labs with different words in this variable run side by side. The word becomes part of paths.
+VARIABLE = "SLUICE_LAB"
+WORD = "".join(filter(str.isalnum, os.environ.get(VARIABLE, ""))) or "lab"
+NAME = f"sluice-{WORD}"
 STATE = pathlib.Path("/var/lib") / NAME
 NETWORK = pathlib.Path("/run/netns") / NAME
 KUBECONFIG = STATE / "kubeconfig"

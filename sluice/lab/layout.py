@@ -7,7 +7,7 @@ from sluice.core import local_lab
 
 NAME = local_lab.NAME
 STATE = local_lab.STATE
-CACHE = pathlib.Path("/var/cache") / NAME
+CACHE = pathlib.Path("/var/cache/sluice-lab")
 LOGS = STATE / "logs"
 ROLES = STATE / "roles"
 PKI = STATE / "pki"

@@ -37,7 +37,7 @@ def configure(namespace: str, *steps: str) -> None:
 
 
 def remove() -> None:
-    for namespace in _NAMESPACES.glob(f"{layout.NAME}*"):
+    for namespace in (*_NAMESPACES.glob(layout.NAME), *_NAMESPACES.glob(f"{layout.NAME}-*")):
         commands.run("ip", "netns", "delete", namespace.name)
 
 

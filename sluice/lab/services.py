@@ -5,6 +5,7 @@ import pathlib
 import subprocess
 from collections.abc import Callable, Sequence
 
+from sluice.core import local_lab
 from sluice.core.errors import SluiceError
 from sluice.lab import cgroups, commands, layout, network
 
@@ -13,6 +14,7 @@ _ENVIRONMENT = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "HOME": str(layout.STATE),
     "LANG": "C.UTF-8",
+    local_lab.VARIABLE: local_lab.WORD,
 }
 # Joins the cgroups that come before "--", and leaves what follows running in the background.
 _DETACH = 'until [ "$1" = -- ]; do echo $$ >"$1" || exit; shift; done; shift; exec setsid -f "$@"'

@@ -20,6 +20,7 @@ def test_the_checker_finds_what_was_planted_and_nothing_else():
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 @pytest.mark.timeout(1200, func_only=True)
 def test_slurm_heals_from_twenty_crashes_under_a_stream_of_pods_and_plain_jobs():
     settings = running.Settings(

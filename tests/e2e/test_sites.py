@@ -229,6 +229,7 @@ def test_a_dead_tunnel_drops_traffic_and_returns_at_boot_without_the_manager(fra
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 @pytest.mark.timeout(CUT_SECONDS + 400)
 def test_a_long_cut_ends_no_job_within_a_site_and_frees_no_busy_host(frames):
     grow_to(2)

@@ -1,5 +1,6 @@
 """Folders that are built once, and named after their inputs."""
 
+import fcntl
 import hashlib
 import pathlib
 import shutil
@@ -15,17 +16,19 @@ def cached(
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
     folder = layout.CACHE / f"{name}-{digest}"
     finished = layout.CACHE / f"{folder.name}.done"
-    if finished.exists() and folder.is_dir():
-        return folder
-    for marker in layout.CACHE.glob(f"{name}-*.done"):
-        marker.unlink()
-    for outdated in layout.CACHE.glob(f"{name}-*"):
-        shutil.rmtree(outdated)
     # The images hold set-uid programs that nobody keeps up to date.
     layout.CACHE.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir()
-    folder.chmod(0o755)
-    with commands.step(title):
-        build(folder)
-    finished.touch()
+    with (layout.CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Another lab may be building it.
+        if finished.exists() and folder.is_dir():
+            return folder
+        for marker in layout.CACHE.glob(f"{name}-*.done"):
+            marker.unlink()
+        for outdated in layout.CACHE.glob(f"{name}-*"):
+            shutil.rmtree(outdated)
+        folder.mkdir()
+        folder.chmod(0o755)
+        with commands.step(title):
+            build(folder)
+        finished.touch()
     return folder
