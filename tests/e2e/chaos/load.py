@@ -93,9 +93,9 @@ class Load:
     def read_witnesses(self):
         for piece in self.pieces:
             file = WITNESSES / piece.name
-            lines = (
-                [line.split() for line in file.read_text().splitlines()] if file.exists() else []
-            )
+            written = file.read_text().splitlines() if file.exists() else []
+            # Slurm's signal may reach `date` and leave a word with no time.
+            lines = [[*line.split(), file.stat().st_mtime][:2] for line in written]
             piece.starts = [float(when) for what, when in lines if what == "start"]
             piece.ends = [float(when) for what, when in lines if what == "end"]
 
