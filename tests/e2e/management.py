@@ -5,7 +5,7 @@ import inspect
 import re
 from unittest import mock
 
-from sluice.core import shipped
+from sluice.core import local_lab, shipped
 from sluice.lab import hosts, kubectl, layout, services
 
 OWN = layout.KUBECONFIG
@@ -25,7 +25,7 @@ def is_own():
 
 def environment():
     """For `sluice`, which would not choose between the lab and a developer's own cluster."""
-    return {"KUBECONFIG": str(layout.KUBECONFIG)}
+    return {"KUBECONFIG": str(layout.KUBECONFIG), local_lab.VARIABLE: local_lab.WORD}
 
 
 def examples():
