@@ -13,6 +13,8 @@ from typing import NamedTuple
 GREETING = b"sluice tunnel 1\n"
 WINDOW = 1 << 20
 MAX_DATA = 64 << 10
+# Credit is given in steps of this, as srun holds a small frame back while another is unanswered.
+CREDIT_STEP = MAX_DATA
 MAX_FRAME = 2 << 20
 MAX_CHANNELS = 256
 

@@ -6,24 +6,41 @@ import ctypes
 import os
 import signal
 
+OWN_DESCRIPTORS = 0x00000400
 NEW_MOUNTS = 0x00020000
 NEW_UTS = 0x04000000
 NEW_USER = 0x10000000
 NEW_PID = 0x20000000
+NEW_NETWORK = 0x40000000
+TCP_CLOSED = 7
 
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 1 << 14, 1 << 18
 _NO_SUID_DEV_EXEC = 2 | 4 | 8
 _DETACH = 2
-_SET_PARENT_DEATH_SIGNAL, _SET_NO_NEW_PRIVILEGES = 1, 38
+_SET_PARENT_DEATH_SIGNAL, _SET_NAME, _SET_NO_NEW_PRIVILEGES = 1, 15, 38
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def join(namespace: int) -> None:
-    _call("setns", namespace, 0)
+    call("setns", namespace, 0)
 
 
 def unshare(flags: int) -> None:
-    _call("unshare", flags)
+    call("unshare", flags)
+
+
+def enter_own_users(flags: int = 0) -> None:
+    """A new user namespace, in which the account is itself. `flags` name more new namespaces."""
+    uid, gid = os.getuid(), os.getgid()
+    unshare(NEW_USER | flags)
+    identity = {"uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    for name, text in {"setgroups": "deny", **identity}.items():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+
+
+def splice(source: int, sink: int, count: int) -> int:
+    return call("splice", source, None, sink, None, ctypes.c_size_t(count), 0)
 
 
 def bind(source: str, target: str) -> None:
@@ -45,7 +62,7 @@ def make_private(target: str) -> None:
 def change_root(folder: str) -> None:
     """And let go of the old one."""
     os.chdir(folder)
-    _call("pivot_root", b".", b".")
+    call("pivot_root", b".", b".")
     detach(".")
     os.chdir("/")
 
@@ -57,7 +74,7 @@ def make_read_only(target: str) -> None:
 
 
 def detach(target: str) -> None:
-    _call("umount2", os.fsencode(target), _DETACH)
+    call("umount2", os.fsencode(target), _DETACH)
 
 
 def die_with_parent() -> None:
@@ -69,15 +86,21 @@ def forbid_new_privileges() -> None:
     _prctl(_SET_NO_NEW_PRIVILEGES, 1)
 
 
+def name_process(name: str) -> None:
+    call("prctl", _SET_NAME, name.encode())
+
+
 def _prctl(option: int, value: int) -> None:
-    _call("prctl", option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    call("prctl", option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def _mount(source: str, target: str, kind: str, flags: int, options: bytes | None = None) -> None:
-    _call("mount", *map(os.fsencode, (source, target, kind)), ctypes.c_ulong(flags), options)
+    call("mount", *map(os.fsencode, (source, target, kind)), ctypes.c_ulong(flags), options)
 
 
-def _call(name: str, *arguments: object) -> None:
-    if getattr(_libc, name)(*arguments) == -1:
+def call(name: str, *arguments: object) -> int:
+    result: int = getattr(_libc, name)(*arguments)
+    if result == -1:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result

@@ -39,9 +39,10 @@ class Runner:
         self._spool, self._reporter, self._gang = spool, reporter, gang
         facts = _facts(reporter.doorbell["host"], gang)
         self._runtime = Runtime(spool, workload, facts)
+        self._network = self._runtime.network
         self._pod = Pod(self._runtime, reporter)
         self._meter = Meter(spool, self._pod, self._runtime.volumes)
-        self.listener = Listener(self._runtime.volumes.disk, self._pod.find_run, facts.address)
+        self.listener = Listener(self._runtime.volumes.disk, self._pod.find_run, self._network)
         self._began = time.monotonic()
         self._edition: object = None
         self._asked_grace: int | None = None
@@ -63,6 +64,7 @@ class Runner:
         self._await_signal(max(0, self._continued + 1 - time.monotonic()))
         if self._gang:
             self._settle_with(self._gang)
+        self._network.close()
         self._report_outcome()
         self.listener.let_sessions_end()
         for container in self._pod.containers.values():
@@ -175,10 +177,10 @@ def _facts(controller: str, gang: gangs.Gang | None) -> environment.Facts:
     per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
     mebibytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu * cpus
     memory = mebibytes << 20 or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    address = network.own_address(controller)
+    address = network.node_address(controller)
     rank = gang.meet(address) if gang else None
     pods = rank.seat[1] if rank else 1
-    return environment.Facts(address, cpus / pods, memory / pods, rank)
+    return environment.Facts(address, cpus / pods, memory / pods, rank, address)
 
 
 def _cancel_own_job() -> None:

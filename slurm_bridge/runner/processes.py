@@ -61,8 +61,10 @@ class Process:
         streams: Streams | socket.socket,
         enter: Callable[[], None] = nothing,
         settle: Callable[[], None] = nothing,
+        needed: Sequence[int] = (),
     ) -> None:
-        """`enter` runs in the keeper, and `settle` in the process itself before its program."""
+        """`enter` runs in the keeper, with the descriptors `needed`. `settle` runs in the process
+        itself, before its program."""
         self.pid = 0
         self._code: int | None = None
         self._reaping = threading.Lock()
@@ -75,7 +77,7 @@ class Process:
             try:
                 self._keeper = os.fork()
                 if self._keeper == 0:
-                    _keep(command, stdio, theirs, self._tty, enter, settle)
+                    _keep(command, stdio, theirs, self._tty, enter, settle, needed)
             finally:
                 theirs.close()
                 for descriptor in set(stdio):
@@ -202,6 +204,7 @@ def _keep(
     tty: bool,
     enter: Callable[[], None],
     settle: Callable[[], None],
+    needed: Sequence[int],
 ) -> NoReturn:
     code = _EXEC_FAILED
     try:
@@ -209,7 +212,7 @@ def _keep(
         gc.disable()
         for number, descriptor in enumerate(stdio):
             os.dup2(descriptor, number)
-        close_others(news.fileno(), *command.inherited)
+        close_others(news.fileno(), *command.inherited, *needed)
         for descriptor in command.inherited:
             os.set_inheritable(descriptor, True)
         enter()

@@ -17,6 +17,8 @@ class Value(TypedDict, total=False):
     # What only the compute node knows.
     fact: Literal["address", "cpu", "memory"]
     divisor: float
+    # For an address: the node's, and not the pod's.
+    ofNode: bool
 
 
 class File(TypedDict):
@@ -79,7 +81,41 @@ class Container(TypedDict):
     hooks: dict[str, Json]
 
 
-class Workload(TypedDict):
+class Cluster(TypedDict):
+    """How a pod takes part in its cluster's network."""
+
+    # Who the pod is to the directory. The key is that ticket's secret, and signs the tickets to it.
+    ticket: str
+    key: str
+    # Some real nodes' addresses.
+    gateways: list[str]
+    # Networks in which the cluster has addresses. A NetworkPolicy limits all that leaves a pod
+    # that is isolated.
+    ranges: list[str]
+    isolated: bool
+    # The cluster's name server, if the pod is to use it, and its search list.
+    dns: str
+    searches: list[str]
+    domain: str
+    # Stands for the node's name servers.
+    resolver: str
+    # In place of those in serviceEnv.
+    serviceEnv: dict[str, str]
+
+
+class Network(TypedDict):
+    # Empty means the node's.
+    address: str
+    # The protocol and number of each that the pod declares.
+    ports: list[tuple[str, int]]
+    cluster: Cluster | None
+
+
+class _LaterFields(TypedDict, total=False):
+    network: Network
+
+
+class Workload(_LaterFields):
     version: int
     createdAt: float
     # Empty means the node's own.
@@ -144,6 +180,15 @@ class Event(TypedDict):
 Outcome = Literal["Succeeded", "Failed", "Stopped"]
 
 
+class NetworkReport(TypedDict):
+    # The pod has its own address, and takes lines at this port of the node.
+    port: int
+    # It has an address at which no other pod answers its ports.
+    addressed: bool
+    # It wants a line to the directory, through the bridge.
+    calling: bool
+
+
 class Report(TypedDict):
     version: int
     node: str
@@ -152,6 +197,8 @@ class Report(TypedDict):
     requeues: int
     # The pod's volumes are ready.
     prepared: bool
+    # None until it is known.
+    network: NetworkReport | None
     outcome: Outcome | None
     # Why the pod failed, where no container's exit says it.
     reason: str

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from slurm_bridge.runner import threads
 from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.network.handle import PodNetwork
 
 if TYPE_CHECKING:
     from slurm_bridge.runner.access.tunnels import Tunnel
@@ -20,9 +21,9 @@ _LAST_WORDS_SECONDS = 5
 
 
 class Listener:
-    def __init__(self, folder: str, find: Callable[[str], Run | None], address: str) -> None:
+    def __init__(self, folder: str, find: Callable[[str], Run | None], network: PodNetwork) -> None:
         self.path = f"{folder}/{_NAME}"
-        self._find, self._address = find, address
+        self._find, self._network = find, network
         self._tunnels: set[Tunnel] = set()
         self._socket = socket.socket(socket.AF_UNIX)
         # By a short name, as a socket's path may be only 107 bytes long.
@@ -44,7 +45,7 @@ class Listener:
         # Loaded late, as most pods never have a session.
         from slurm_bridge.runner.access import sessions, tunnels
 
-        tunnel = tunnels.Tunnel(peer, functools.partial(sessions.handle, self._find, self._address))
+        tunnel = tunnels.Tunnel(peer, functools.partial(sessions.handle, self._find, self._network))
         self._tunnels.add(tunnel)
         tunnel.serve()
         self._tunnels.discard(tunnel)

@@ -1,4 +1,4 @@
-"""What a channel can open: `kubectl exec`, `attach` and `port-forward`."""
+"""What a channel can open: `kubectl exec`, `attach`, `port-forward`, and a line of the network."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ from slurm_bridge.runner import frames, shapes, threads
 from slurm_bridge.runner.access.tunnels import Channel
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.network import relaying
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Process, Streams
 
 _CONNECT_SECONDS = 10
 
 
 def handle(
-    find: Callable[[str], Run | None], address: str, channel: Channel, request: shapes.Json
+    find: Callable[[str], Run | None], network: PodNetwork, channel: Channel, request: shapes.Json
 ) -> int:
     if request["type"] == "forward":
-        return _forward(channel, request["port"], address)
+        return _forward(channel, request["port"], network)
+    if request["type"] == "line":
+        return _carry_line(channel, network)
     run = find(request["container"])
     if run is None:
         raise StartError(f'container not found ("{request["container"]}")')
@@ -70,7 +74,30 @@ def _feed(channel: Channel, process: Process, *, may_end: bool) -> None:
         process.end_input()
 
 
-def _forward(channel: Channel, port: int, address: str) -> int:
+def _forward(channel: Channel, port: int, network: PodNetwork) -> int:
+    with _connect(port, network) as peer:
+        _carry(channel, peer)
+    return 0
+
+
+def _carry_line(channel: Channel, network: PodNetwork) -> int:
+    """Over TCP, which unlike a pair of local sockets can tell a failure from an end."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    with listener, socket.create_connection(listener.getsockname()) as theirs:
+        while (accepted := listener.accept())[1] != theirs.getsockname():
+            accepted[0].close()
+        network.take_line(theirs)
+    with accepted[0] as peer:
+        relaying.reset_on_close(peer)
+        feeding = _carry(channel, peer)
+        channel.send(frames.END_OF_DATA)
+        feeding.join()
+    return 0
+
+
+def _carry(channel: Channel, peer: socket.socket) -> threading.Thread:
+    """Until the peer has no more to say. The thread goes on until the channel has none."""
+
     def feed() -> None:
         with contextlib.suppress(OSError):
             for frame in channel.incoming():
@@ -78,23 +105,23 @@ def _forward(channel: Channel, port: int, address: str) -> int:
                     peer.sendall(frame.data)
                 else:
                     peer.shutdown(socket.SHUT_WR)
-            peer.shutdown(socket.SHUT_RDWR)
+                    relaying.reset_on_close(peer, False)
+            peer.shutdown(socket.SHUT_RD)
 
-    with _connect(port, address) as peer:
-        peer.settimeout(None)
-        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        channel.send(frames.OPEN)
-        threads.start(feed)
-        while not channel.closed and (data := peer.recv(frames.MAX_DATA)):
-            channel.send(frames.DATA, data)
-    return 0
+    peer.settimeout(None)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    channel.send(frames.OPEN)
+    feeding = threads.start(feed)
+    while not channel.closed and (data := peer.recv(frames.MAX_DATA)):
+        channel.send(frames.DATA, data)
+    return feeding
 
 
-def _connect(port: int, address: str) -> socket.socket:
+def _connect(port: int, network: PodNetwork) -> socket.socket:
     for host in ("127.0.0.1", "::1"):
         with contextlib.suppress(OSError):
-            return socket.create_connection((host, port), _CONNECT_SECONDS)
+            return network.connect_inside(host, port, _CONNECT_SECONDS)
     try:
-        return socket.create_connection((address, port), _CONNECT_SECONDS)
+        return network.connect_inside(network.address, port, _CONNECT_SECONDS)
     except OSError as error:
         raise OSError(f"failed to connect to localhost:{port}: {error.strerror or error}") from None

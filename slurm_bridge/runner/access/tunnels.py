@@ -38,10 +38,12 @@ class Channel:
             self._write(Frame(kind, self._number, data))
 
     def incoming(self) -> Iterator[Frame]:
+        read = 0
         for frame in iter(self._inbox.get, None):
             yield frame
-            if frame.data:
-                self._write(Frame(frames.CREDIT, self._number, frames.COUNT.pack(len(frame.data))))
+            if (read := read + len(frame.data)) >= frames.CREDIT_STEP:
+                self._write(Frame(frames.CREDIT, self._number, frames.COUNT.pack(read)))
+                read = 0
 
     def deliver(self, frame: Frame) -> None:
         if frame.kind == frames.CLOSE:

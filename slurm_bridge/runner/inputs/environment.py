@@ -25,10 +25,11 @@ class Facts(NamedTuple):
     memory: float = 0
     # For a pod of a gang.
     rank: gangs.Rank | None = None
+    node_address: str = ""
 
     def of(self, value: shapes.Value) -> str:
         if value["fact"] == "address":
-            return self.address
+            return self.node_address if value.get("ofNode") else self.address
         return str(math.ceil(getattr(self, value["fact"]) / value["divisor"]))
 
 

@@ -1,4 +1,4 @@
-"""The pod's address, which is its node's, and its hosts and resolver files."""
+"""The node's address, and the pod's hosts and resolver files."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import socket
 from collections.abc import Sequence
 
 from slurm_bridge.runner import shapes
+from slurm_bridge.runner.network.handle import PodNetwork
 
 _LOCAL_NAMES = (
     "127.0.0.1\tlocalhost",
@@ -19,7 +20,7 @@ _LOCAL_NAMES = (
 )
 
 
-def own_address(controller: str) -> str:
+def node_address(controller: str) -> str:
     """The one that faces the controller, which is the one that Slurm knows. Nothing is sent."""
     for peer in (controller, os.environ.get("SLURMD_NODENAME", ""), os.uname().nodename):
         with contextlib.suppress(OSError), connect_datagrams(peer, 9) as probe:
@@ -37,8 +38,9 @@ def connect_datagrams(host: str, port: int) -> socket.socket:
     return sender
 
 
-def files(workload: shapes.Workload, address: str, peers: Sequence[str] = ()) -> dict[str, str]:
-    own = ["\t".join([address, *workload["hostNames"]])]
+def files(workload: shapes.Workload, network: PodNetwork, peers: Sequence[str]) -> dict[str, str]:
+    """The pod's own line is among those of its gang's `peers`."""
+    own = [] if peers else ["\t".join([network.address, *workload["hostNames"]])]
     hosts = ["# Kubernetes-managed hosts file.", *_LOCAL_NAMES, *own]
     if not workload["hostname"]:
         hosts = ["# Kubernetes-managed hosts file (host network).", *_lines("/etc/hosts")]
@@ -46,7 +48,7 @@ def files(workload: shapes.Workload, address: str, peers: Sequence[str] = ()) ->
         hosts += ["", "# The pods of the gang.", *peers]
     if workload["hostAliases"]:
         hosts += ["", "# Entries added by HostAliases.", *workload["hostAliases"]]
-    inherited = _lines("/etc/resolv.conf") if workload["inheritDns"] else []
+    inherited = _inherited(network) if workload["inheritDns"] else _settings([])
     found = {
         "/etc/hosts": hosts,
         "/etc/hostname": [workload["hostname"] or os.uname().nodename],
@@ -55,14 +57,33 @@ def files(workload: shapes.Workload, address: str, peers: Sequence[str] = ()) ->
     return {path: "".join(f"{line}\n" for line in lines) for path, lines in found.items()}
 
 
-def _resolver(inherited: list[str], config: shapes.Json) -> list[str]:
+def node_resolvers() -> list[str]:
+    return _settings(_lines("/etc/resolv.conf"))["nameserver"][:3]
+
+
+def _inherited(network: PodNetwork) -> dict[str, list[str]]:
+    words, cluster = _settings(_lines("/etc/resolv.conf")), network.cluster
+    if cluster and cluster["dns"]:
+        searches = [*cluster["searches"], *words["search"]]
+        return {"nameserver": [cluster["dns"]], "search": searches, "options": ["ndots:5"]}
+    if cluster and network.own:
+        hidden = (host.startswith("127.") or ":" in host for host in words["nameserver"])
+        return words | {"nameserver": [cluster["resolver"]]} if any(hidden) else words
+    return words
+
+
+def _settings(lines: list[str]) -> dict[str, list[str]]:
     words: dict[str, list[str]] = {"nameserver": [], "search": [], "domain": [], "options": []}
-    for key, *values in filter(None, map(str.split, inherited)):
+    for key, *values in filter(None, map(str.split, lines)):
         words.get(key, []).extend(values)
+    return words | {"search": words["search"] or words["domain"]}
+
+
+def _resolver(words: dict[str, list[str]], config: shapes.Json) -> list[str]:
     options = {option.partition(":")[0]: option for option in words["options"]}
     for option in config.get("options", []):
         options[option["name"]] = ":".join(filter(None, [option["name"], option.get("value")]))
-    searches = dict.fromkeys([*(words["search"] or words["domain"]), *config.get("searches", [])])
+    searches = dict.fromkeys([*words["search"], *config.get("searches", [])])
     servers = dict.fromkeys([*words["nameserver"], *config.get("nameservers", [])])
     lines = [["search", *searches], *(["nameserver", server] for server in servers)]
     return [" ".join(line) for line in [*lines, ["options", *options.values()]] if line[1:]]

@@ -10,11 +10,18 @@ from collections.abc import Mapping
 from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.inputs import environment, network, projections, shared_paths
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.sandbox.mounts import Mount
 
 
 class Volumes:
-    def __init__(self, workload: shapes.Workload, account: str, facts: environment.Facts) -> None:
+    def __init__(
+        self,
+        workload: shapes.Workload,
+        account: str,
+        facts: environment.Facts,
+        joined: PodNetwork,
+    ) -> None:
         self._workload, self._facts = workload, facts
         self._written: dict[str, shapes.Volume] = {}
         disk = workload["scratchDir"] or os.environ.get("TMPDIR") or "/tmp"
@@ -23,7 +30,7 @@ class Volumes:
         self._private = [os.path.realpath(account)]
         self._shared_memory = (facts.rank and facts.rank.memory) or self._memory
         projections.make_folders(self._shared_memory, "shm", 0o1777)
-        self._files = network.files(workload, facts.address, facts.rank.hosts if facts.rank else ())
+        self._files = network.files(workload, joined, facts.rank.hosts if facts.rank else ())
         for path, text in self._files.items():
             with open(f"{self.disk}/{os.path.basename(path)}", "w") as file:
                 file.write(text)

@@ -11,6 +11,7 @@ import time
 import urllib.parse
 
 from slurm_bridge.runner import shapes
+from slurm_bridge.runner.network.handle import PodNetwork
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -20,13 +21,13 @@ _END_HEADERS = 4
 _SERVING = b"\x08\x01"
 
 
-def connect(action: shapes.Json, address: str, timeout: float) -> None:
-    socket.create_connection((action.get("host") or address, action["port"]), timeout).close()
+def connect(action: shapes.Json, network: PodNetwork, timeout: float) -> None:
+    network.connect(action.get("host") or network.address, action["port"], timeout).close()
 
 
-def get(action: shapes.Json, address: str, timeout: float, agent: str) -> int:
+def get(action: shapes.Json, network: PodNetwork, timeout: float, agent: str) -> int:
     """The status, after any redirects that stay on the host."""
-    host = action.get("host") or address
+    host = action.get("host") or network.address
     place = f"[{host}]" if ":" in host else host
     path = urllib.parse.quote(action.get("path", ""), safe="/?&=%:@!$'()*+,;#")
     url = f"{action.get('scheme', 'HTTP').lower()}://{place}:{action['port']}/{path.lstrip('/')}"
@@ -37,7 +38,8 @@ def get(action: shapes.Json, address: str, timeout: float, agent: str) -> int:
     deadline = time.monotonic() + timeout
     try:
         for _ in range(_MAX_REDIRECTS):
-            status, location = _request(url, headers, max(deadline - time.monotonic(), 0.001))
+            left = max(deadline - time.monotonic(), 0.001)
+            status, location = _request(url, headers, network, left)
             following = urllib.parse.urljoin(url, location)
             stays = location and urllib.parse.urlsplit(following).hostname == host
             if status not in _REDIRECTS or not stays:
@@ -48,7 +50,7 @@ def get(action: shapes.Json, address: str, timeout: float, agent: str) -> int:
         raise OSError(f'Get "{url}": {getattr(error, "strerror", None) or error}') from None
 
 
-def check_health(action: shapes.Json, address: str, timeout: float) -> None:
+def check_health(action: shapes.Json, network: PodNetwork, timeout: float) -> None:
     """gRPC's health check. Only a call that succeeds has a body, so no header need be decoded."""
     name = (action.get("service") or "").encode()
     message = b"\x0a" + _varint(len(name)) + name
@@ -69,21 +71,25 @@ def check_health(action: shapes.Json, address: str, timeout: float) -> None:
         _frame(_HEADERS, _END_HEADERS, 1, block),
         _frame(_DATA, _END_STREAM, 1, struct.pack(">BI", 0, len(message)) + message),
     ]
-    with socket.create_connection((address, action["port"]), timeout) as peer:
+    with network.connect(network.address, action["port"], timeout) as peer:
         peer.sendall(b"".join(request))
         if _answer(peer, time.monotonic() + timeout)[5:] != _SERVING:
             raise OSError("service unhealthy (it did not respond with SERVING)")
 
 
-def _request(url: str, headers: list[tuple[str, str]], timeout: float) -> tuple[int, str]:
+def _request(
+    url: str, headers: list[tuple[str, str]], network: PodNetwork, timeout: float
+) -> tuple[int, str]:
     parts = urllib.parse.urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
-    if parts.scheme == "https":
-        # As on a kubelet: no certificate names the pod's address.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        connection = http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
+    host, secure = parts.hostname or "", parts.scheme == "https"
+    connection = http.client.HTTPConnection(host, parts.port or (443 if secure else 80))
     with contextlib.closing(connection):
+        connection.sock = network.connect(host, connection.port, timeout)
+        if secure:
+            # As on a kubelet: no certificate names the pod's address.
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            connection.sock = context.wrap_socket(connection.sock, server_hostname=host)
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         has_host = any(name.lower() == "host" for name, _ in headers)
         connection.putrequest("GET", target, skip_host=has_host, skip_accept_encoding=True)

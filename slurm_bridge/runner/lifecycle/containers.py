@@ -169,7 +169,7 @@ class Container:
         else:
             self.tell("Started", f"Started container {self.name}")
             grace = self._runtime.workload["graceSeconds"]
-            health = Health(run, self, self._runtime.facts.address, grace)
+            health = Health(run, self, self._runtime.network, grace)
             with self._changed:
                 self._health = health
                 self._changed.notify_all()

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from slurm_bridge.runner import threads
 from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.network.handle import PodNetwork
 
 _LEAST_GRACE_SECONDS = 2
 _SERVING = ("main", "sidecar")
@@ -22,10 +23,10 @@ class Owner(Protocol):
 
 
 class Health:
-    def __init__(self, run: Run, owner: Owner, address: str, grace: int) -> None:
+    def __init__(self, run: Run, owner: Owner, network: PodNetwork, grace: int) -> None:
         # Set once the run has been stopped for a fault, so that even exit code 0 is a failure.
         self.condemned = False
-        self.run, self._owner, self._address, self._grace = run, owner, address, grace
+        self.run, self._owner, self._network, self._grace = run, owner, network, grace
         self._probes, self._hooks = run.spec["probes"], run.spec["hooks"]
         self._stopping = threading.Lock()
         self._ready = "readiness" not in self._probes
@@ -92,11 +93,11 @@ class Health:
         # Loaded late: HTTP and TLS would double the start-up time of a pod that has no probe.
         from slurm_bridge.runner.lifecycle import probes
 
-        return probes.verdicts(self.run, kind, self._address, warn)
+        return probes.verdicts(self.run, kind, self._network, warn)
 
     def _hook(self, name: str, timeout: float | None) -> str | None:
         if name not in self._hooks:
             return None
         from slurm_bridge.runner.lifecycle import probes
 
-        return probes.run_hook(self.run, self._hooks[name], self._address, timeout)
+        return probes.run_hook(self.run, self._hooks[name], self._network, timeout)

@@ -14,6 +14,8 @@ from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.lifecycle.runtimes import Runtime
 
 _MOUNT_RETRY_SECONDS = 2
+# For a pod that is ending to let go of its ports.
+_PORT_SECONDS, _PORT_RETRY_SECONDS = 35, 0.5
 
 
 class Pod:
@@ -39,7 +41,7 @@ class Pod:
         return self.containers[name].run if name in self.containers else None
 
     def live(self) -> None:
-        if self._prepare() and self._initialize():
+        if self._connect() and self._prepare() and self._initialize():
             mains = self._with_role("main")
             for container in mains:
                 self._begin(container, lambda: container.tried)  # noqa: B023
@@ -54,6 +56,7 @@ class Pod:
         # An annotation can change, but a pod must not leave its containers on a restart.
         workload["modules"] = self._runtime.workload["modules"]
         self._runtime.workload = workload
+        self._runtime.network.update(workload)
         for failure in self._sync_volumes():
             self._reporter.event("", "FailedMount", failure, warning=True)
         self._adopt(workload)
@@ -89,6 +92,27 @@ class Pod:
         turns += [(item, []) for item in others]
         for thread in [threads.start(stop, *turn) for turn in turns]:
             thread.join()
+
+    def _connect(self) -> bool:
+        network, give_up = self._runtime.network, time.monotonic() + _PORT_SECONDS
+        lost = "The process that kept the pod's network has ended. The job may lack memory."
+        network.follow(self._reporter.calling, lambda: self.fail("NetworkLost", lost))
+        if network.shortfall:
+            self._reporter.event("", "NodeNetwork", network.shortfall, warning=True)
+        while taken := network.ports.take():
+            message = f"The pod is on its node's network, where port {taken} is taken."
+            # Two gangs that each waited for the other's ports would never start.
+            if self._runtime.facts.rank:
+                self._reporter.event("", "NodePorts", f"{message} It has no address.", warning=True)
+                break
+            self._reporter.event("", "NodePorts", message, warning=True)
+            if time.monotonic() > give_up:
+                self.fail("NodePorts", message)
+            with self._changed:
+                if self._changed.wait_for(lambda: self.stopping, _PORT_RETRY_SECONDS):
+                    return False
+        self._reporter.connected(network.port, addressed=not taken)
+        return True
 
     def _prepare(self) -> bool:
         give_up = time.monotonic() + containers.PATIENCE_SECONDS

@@ -11,6 +11,7 @@ from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.lifecycle import actions
 from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Streams
 
 _OUTPUT_BYTES = 512
@@ -30,7 +31,9 @@ class Streak:
         return bool(self._length >= self._needed[passed])
 
 
-def verdicts(run: Run, kind: str, address: str, warn: Callable[[str], None]) -> Iterator[bool]:
+def verdicts(
+    run: Run, kind: str, network: PodNetwork, warn: Callable[[str], None]
+) -> Iterator[bool]:
     """Probe until the container ends."""
     probe = run.spec["probes"][kind]
     streak, period = Streak(probe), probe["periodSeconds"]
@@ -40,7 +43,7 @@ def verdicts(run: Run, kind: str, address: str, warn: Callable[[str], None]) -> 
     while not run.ended.wait(max(0, due - time.monotonic())):
         due = time.monotonic() + period
         try:
-            failure = _probe(run, probe, address)
+            failure = _probe(run, probe, network)
         except StartError as error:
             if not run.ended.is_set():
                 warn(f"{kind.title()} probe errored and resulted in unknown state: {error}")
@@ -53,14 +56,14 @@ def verdicts(run: Run, kind: str, address: str, warn: Callable[[str], None]) -> 
             yield failure is None
 
 
-def run_hook(run: Run, hook: shapes.Json, address: str, timeout: float | None) -> str | None:
+def run_hook(run: Run, hook: shapes.Json, network: PodNetwork, timeout: float | None) -> str | None:
     """Why the hook failed, if it did."""
     try:
         if "exec" in hook:
             return _execute(run, hook["exec"].get("command", []), timeout)
         if "httpGet" in hook:
             # Any answer will do for a hook, as on a kubelet.
-            actions.get(hook["httpGet"], address, timeout or _HTTP_HOOK_SECONDS, "kube-lifecycle/1")
+            actions.get(hook["httpGet"], network, timeout or _HTTP_HOOK_SECONDS, "kube-lifecycle/1")
         elif "sleep" in hook:
             seconds = hook["sleep"]["seconds"]
             run.ended.wait(min(seconds, timeout or seconds))
@@ -71,7 +74,7 @@ def run_hook(run: Run, hook: shapes.Json, address: str, timeout: float | None) -
     return None
 
 
-def _probe(run: Run, probe: shapes.Json, address: str) -> str | None:
+def _probe(run: Run, probe: shapes.Json, network: PodNetwork) -> str | None:
     timeout = probe["timeoutSeconds"]
     if "exec" in probe:
         return _execute(run, probe["exec"].get("command", []), timeout)
@@ -80,9 +83,9 @@ def _probe(run: Run, probe: shapes.Json, address: str) -> str | None:
         raise StartError(f"the container has no port named {action['port']!r}")
     try:
         if "httpGet" in probe:
-            status = actions.get(action, address, timeout, "kube-probe/1")
+            status = actions.get(action, network, timeout, "kube-probe/1")
             return None if 200 <= status < 400 else f"HTTP probe failed with statuscode: {status}"
-        (actions.check_health if "grpc" in probe else actions.connect)(action, address, timeout)
+        (actions.check_health if "grpc" in probe else actions.connect)(action, network, timeout)
     except (OSError, UnicodeError) as error:
         return str(error)
     return None

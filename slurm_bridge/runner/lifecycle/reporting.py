@@ -36,6 +36,7 @@ class Reporter:
             "startedAt": formats.timestamp(),
             "requeues": int(os.environ.get("SLURM_RESTART_COUNT", 0)),
             "prepared": False,
+            "network": None,
             "outcome": None,
             "reason": "",
             "message": "",
@@ -48,6 +49,17 @@ class Reporter:
         with self._news:
             self._report["prepared"] = True
             self._schedule(_NEWS_SECONDS)
+
+    def connected(self, port: int, *, addressed: bool) -> None:
+        with self._news:
+            self._report["network"] = {"port": port, "addressed": addressed, "calling": False}
+            self._schedule(_NEWS_SECONDS)
+
+    def calling(self, wanted: bool) -> None:
+        with self._news:
+            if (state := self._report["network"]) and state["calling"] != wanted:
+                state["calling"] = wanted
+                self._schedule(0 if wanted else _STATE_SECONDS)
 
     def container(self, name: str, entry: shapes.ContainerReport) -> None:
         for detail in (*entry["state"].values(), *entry["lastState"].values()):

@@ -10,10 +10,11 @@ from collections.abc import Callable
 
 from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.errors import Blocked
-from slurm_bridge.runner.inputs import environment, gpus
+from slurm_bridge.runner.inputs import environment, gpus, network
 from slurm_bridge.runner.inputs.volumes import Volumes
 from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.lifecycle.runs import Run
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command
 from slurm_bridge.runner.sandbox import apptainer, images, mounts, sandboxes
 
@@ -24,11 +25,15 @@ class Runtime:
     """What all the pod's containers share."""
 
     def __init__(self, spool: str, workload: shapes.Workload, facts: environment.Facts) -> None:
-        self.spool, self.workload, self.facts = spool, workload, facts
+        gang = [line.partition("\t")[0] for line in facts.rank.hosts] if facts.rank else []
+        self.network = PodNetwork(workload, facts.node_address, gang, network.node_resolvers())
+        self.spool, self.workload = spool, workload
+        self.facts = facts._replace(address=self.network.address)
         account = os.path.dirname(os.path.dirname(spool))
         self.cache = f"{account}/images"
-        self.volumes = Volumes(workload, account, facts)
-        self.pause = sandboxes.Pause(self.volumes.disk) if workload["shareProcesses"] else None
+        self.volumes = Volumes(workload, account, self.facts, self.network)
+        shared = workload["shareProcesses"]
+        self.pause = sandboxes.Pause(self.volumes.disk, self.network) if shared else None
 
 
 class Launch:
@@ -53,7 +58,9 @@ class Launch:
         mains = (item["name"] for item in runtime.workload["containers"] if item["role"] == "main")
         # A rank has one connection to Slurm's process manager.
         self._mpi = rank.mpi if rank and spec["name"] == next(mains) else None
-        given = runtime.workload["serviceEnv"] | (rank.variables if rank else {})
+        cluster = runtime.network.cluster
+        given = runtime.workload["serviceEnv"] | (cluster["serviceEnv"] if cluster else {})
+        given |= rank.variables if rank else {}
         self._in_image = runtime.workload["modules"] is None
         self.image = self._fetch(fresh_since, tell) if self._in_image else images.Image("", "", {})
         self._config = self.image.config or {}
@@ -122,6 +129,7 @@ class Launch:
             hostname=hostname,
             user=self._config.get("User") or "",
             pause=runtime.pause,
+            network=runtime.network,
             flags=self._gpus.flags,
         )
         given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.image.path}

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from slurm_bridge.runner import linux
 from slurm_bridge.runner.errors import StartError
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
 from slurm_bridge.runner.sandbox import apptainer, layers, mounts
 
@@ -34,21 +35,17 @@ class Sandbox(Protocol):
 class Pause:
     """Process 1 of a pod whose containers see each other's processes."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, network: PodNetwork) -> None:
         # Where the pod's /proc is mounted, in the pause's own mount namespace.
         self.processes = f"{folder}/proc"
         os.mkdir(self.processes)
-        uid, gid = os.getuid(), os.getgid()
         self._lifeline, theirs = socket.socketpair()
         self._keeper = os.fork()
         if self._keeper == 0:
             try:
                 close_others(theirs.fileno())
-                linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS | linux.NEW_PID)
-                identity = {"uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
-                for name, text in {"setgroups": "deny", **identity}.items():
-                    with open(f"/proc/self/{name}", "w") as file:
-                        file.write(text)
+                _join(network.namespaces(with_network=False))
+                linux.enter_own_users(linux.NEW_MOUNTS | linux.NEW_PID)
                 if os.fork() == 0:
                     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
                     linux.mount_new("proc", self.processes)
@@ -77,9 +74,10 @@ class InImage:
         hostname: str,
         user: str,
         pause: Pause | None,
+        network: PodNetwork,
         flags: Sequence[str],
     ) -> None:
-        self._flags = flags
+        self._flags, self._network = flags, network
         self._image, self._folder, self._plan = image, folder, plan
         self._hostname, self._user, self._pause = hostname, user, pause
         self._mounted: list[apptainer.Mounted] = []
@@ -111,32 +109,37 @@ class InImage:
             self._plan.apply(command.folder, layer)
             self._settle(command)
 
-        outer = functools.partial(_join, self._pause.namespaces("mnt")) if self._pause else None
+        # Apptainer's user namespace must be within those that the container joins first.
+        outer = self._network.namespaces(with_network=False)
+        outer = self._pause.namespaces("mnt") if self._pause else outer
         mounted = apptainer.Mounted(
             self._image,
             self._folder,
             self._plan.binds,
-            outer,
+            functools.partial(_join, outer) if outer else None,
             writable=not layer,
             flags=self._flags,
         )
         self._mounted.append(mounted)
-        return Process(command, streams, enter, settle)
+        return Process(command, streams, enter, settle, self._network.descriptors)
 
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
         def enter() -> None:
             self._enter(main.pid, ["uts", "mnt"] if self._pause else ["pid", "uts", "mnt"])
 
-        return Process(command, streams, enter, lambda: self._settle(command))
+        settle = functools.partial(self._settle, command)
+        return Process(command, streams, enter, settle, self._network.descriptors)
 
     def _enter(self, pid: int, kinds: Sequence[str]) -> None:
         root = os.open(f"/proc/{pid}/root", os.O_PATH)
-        # The pause's user namespace holds Apptainer's, so it comes first.
-        outer = self._pause.namespaces("pid_for_children") if self._pause else []
+        # Each user namespace holds the next: the network's, the pause's, and Apptainer's.
+        outer = self._network.namespaces()
+        outer += self._pause.namespaces("pid_for_children") if self._pause else []
         _join([*outer, *(f"/proc/{pid}/ns/{kind}" for kind in ("user", *kinds))])
         os.fchdir(root)
         os.chroot(".")
         os.close(root)
+        self._network.watch_calls()
 
     def _settle(self, command: Command) -> None:
         linux.forbid_new_privileges()

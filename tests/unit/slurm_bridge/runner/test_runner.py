@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from slurm_bridge.runner import scratch
 from slurm_bridge.runner.inputs import environment, projections, shared_paths
 from slurm_bridge.runner.lifecycle import actions, policies, probes
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.sandbox import apptainer, images
 from slurm_bridge.server.jobs import spool_worker, spools
 
@@ -74,12 +75,13 @@ def test_the_grpc_probe_speaks_to_a_real_server():
     server = grpc.server(concurrent.futures.ThreadPoolExecutor(1), [handler])
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
+    network = PodNetwork({}, "127.0.0.1", [], [])
     try:
         for service in (None, "x" * 200):
-            actions.check_health({"port": port, "service": service}, "127.0.0.1", 10)
+            actions.check_health({"port": port, "service": service}, network, 10)
         for service in ("sick", "absent"):
             with pytest.raises(OSError, match=r"unhealthy|no gRPC"):
-                actions.check_health({"port": port, "service": service}, "127.0.0.1", 10)
+                actions.check_health({"port": port, "service": service}, network, 10)
     finally:
         server.stop(0).wait()
 

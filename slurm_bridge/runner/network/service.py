@@ -1,0 +1,144 @@
+"""The process that keeps a pod's network. It ends when the runner closes its socket."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import resource
+import socket
+import threading
+
+from slurm_bridge.runner import linux, threads
+from slurm_bridge.runner.network import lines, relaying, seccomp
+from slurm_bridge.runner.network.calls import Calls
+from slurm_bridge.runner.network.datagrams import Datagrams
+from slurm_bridge.runner.network.namespace import Namespace
+from slurm_bridge.runner.network.reach import Reach
+from slurm_bridge.runner.network.stand_ins import StandIns
+from slurm_bridge.runner.network.tun import Tun
+from slurm_bridge.runner.network.uplink import Uplink
+
+MAX_CONNECTIONS = 4096
+_LAST_WORDS_SECONDS = 5
+
+
+class Service:
+    def __init__(self, runner: socket.socket, reach: Reach, *, own: bool) -> None:
+        """Raises OSError for what the node does not allow."""
+        self._runner, self._reach, self._address = runner, reach, reach.address
+        if own:
+            linux.enter_own_users()
+        self._namespace = Namespace() if own else None
+        _require_seccomp()
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._uplink = Uplink(self._reach, self._hear, self._call)
+        self._datagrams = Datagrams(self._reach, self._uplink.session.tell)
+        stand_ins = None if own else StandIns(self._datagrams)
+        self._calls = Calls(reach, self._uplink.dialer, self._relay, stand_ins)
+        self._unsent: set[socket.socket] = set()
+        self._sent = threading.Condition()
+        self.facts = self._open(self._namespace) if self._namespace else {}
+
+    def serve(self) -> None:
+        while True:
+            data, descriptors, _, _ = socket.recv_fds(self._runner, lines.MAX_MESSAGE, 1)
+            if not data:
+                break
+            order = json.loads(data)
+            if order["type"] == "filter":
+                threads.start(self._calls.serve, descriptors[0])
+            elif order["type"] == "line":
+                threads.start(self._take_bridged, socket.socket(fileno=descriptors[0]))
+            elif order["type"] == "socket":
+                self._lend_socket(order["family"], socket.socket(fileno=descriptors[0]))
+            else:
+                self._reach.update(order["cluster"])
+        with self._sent:
+            self._sent.wait_for(lambda: not self._unsent, _LAST_WORDS_SECONDS)
+
+    def _open(self, namespace: Namespace) -> dict[str, int]:
+        tun = Tun(namespace, self._address)
+
+        def read() -> None:
+            if packet := tun.receive():
+                answer = functools.partial(tun.answer, packet)
+                self._datagrams.send(packet.source, packet.destination, packet.rest, answer)
+
+        self._datagrams.watch(tun.descriptor, read)
+        listener = socket.create_server(("", 0), backlog=MAX_CONNECTIONS)
+        threads.start(relaying.serve, listener, self._take, MAX_CONNECTIONS)
+        return {"port": listener.getsockname()[1], "namespace": namespace.descriptor}
+
+    def _take(self, line: socket.socket, first: lines.Json | None = None) -> None:
+        def connect(ticket: lines.Json) -> socket.socket:
+            assert self._namespace, "only such a pod is given tickets"
+            return self._namespace.connect(ticket["source"], (self._address, ticket["to"][1]))
+
+        call = lines.Call(first or lines.receive(line))
+        if inner := relaying.answer(line, call, self._reach.cluster["key"], connect):
+            self._relay(inner, line)
+
+    def _take_bridged(self, line: socket.socket) -> None:
+        with contextlib.suppress(OSError), line:
+            # Any other message may be a caller's, which the directory has only passed on.
+            if (first := lines.receive(line)) == lines.OFFER:
+                self._uplink.offer(line.dup())
+            else:
+                self._take(line, first)
+
+    def _relay(self, inner: socket.socket, line: socket.socket) -> None:
+        """A pod may end the moment that it has written its last byte."""
+
+        def sent() -> None:
+            with self._sent:
+                self._unsent.discard(inner)
+                self._sent.notify()
+
+        self._unsent.add(inner)
+        try:
+            relaying.relay(inner, line, sent)
+        finally:
+            sent()
+
+    def _lend_socket(self, family: int, asker: socket.socket) -> None:
+        assert self._namespace
+        with contextlib.suppress(OSError), asker:
+            new = self._namespace.run(lambda: socket.socket(family))
+            with new:
+                socket.send_fds(asker, [b"."], [new.fileno()])
+
+    def _hear(self, news: lines.Json) -> None:
+        if "ranges" in news:
+            self._reach.widen(news["ranges"])
+        else:
+            self._datagrams.hear(news)
+
+    def _call(self, calling: bool) -> None:
+        self._runner.send(json.dumps({"calling": calling}).encode())
+
+
+def main(runner: socket.socket, reach: Reach, *, own: bool) -> None:
+    try:
+        service = Service(runner, reach, own=own)
+    except OSError as error:
+        runner.send(json.dumps({"error": str(error)}).encode())
+        os._exit(1)
+    runner.send(json.dumps(service.facts).encode())
+    service.serve()
+
+
+def _require_seccomp() -> None:
+    failures: list[OSError] = []
+
+    def attempt() -> None:
+        try:
+            seccomp.require_support()
+        except OSError as error:
+            failures.append(error)
+
+    threads.start(attempt).join()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,94 @@
+"""Gives a program another socket in its own one's place, with all that it had set up on that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import socket
+import struct
+
+from slurm_bridge.runner import linux, threads
+from slurm_bridge.runner.network import dialing
+from slurm_bridge.runner.network.seccomp import Stopped
+
+_ADD_TO_EPOLL, _LEAST_TTL = 1, 21
+_SOCKET, _TCP = socket.SOL_SOCKET, socket.IPPROTO_TCP
+# Not the buffers' sizes, which the kernel tunes better than it would after any setting.
+_OPTIONS = (
+    *((_SOCKET, name) for name in (socket.SO_KEEPALIVE, socket.SO_LINGER, socket.SO_OOBINLINE)),
+    *((_SOCKET, name) for name in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO, socket.SO_RCVLOWAT)),
+    *((_TCP, name) for name in (socket.TCP_NODELAY, socket.TCP_CORK, socket.TCP_USER_TIMEOUT)),
+    *((_TCP, name) for name in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)),
+    (socket.IPPROTO_IP, socket.IP_TOS),
+)
+_EVENT = struct.Struct("=IQ" if os.uname().machine == "x86_64" else "IQ")
+
+
+def swap(call: Stopped, old: socket.socket, new: socket.socket) -> None:
+    for level, name in _OPTIONS:
+        new.setsockopt(level, name, old.getsockopt(level, name, 16))
+    os.set_blocking(new.fileno(), blocking := os.get_blocking(old.fileno()))
+    flags, watches = os.O_CLOEXEC, []
+    # A process that has forbidden core dumps hides these.
+    with contextlib.suppress(PermissionError):
+        flags &= int(call.look_up(f"fdinfo/{call.descriptor}").split()[3], 8)
+        watches = [] if blocking else _watches(call, os.fstat(old.fileno()).st_ino)
+    if watches:
+        threads.start(_watch_again, call, new.fileno(), watches).join()
+    call.replace(new.fileno(), flags)
+
+
+class Pending:
+    """A socket that goes on connecting until it is told the outcome, so no program need wait.
+
+    It dials a listener that drops all. The other end then dials it, and TCP joins the two.
+    """
+
+    def __init__(self, family: int) -> None:
+        self._deaf, self._ours, self.theirs = (socket.socket(family) for _ in range(3))
+        for end in (self._deaf, self._ours):
+            end.setsockopt(_SOCKET, socket.SO_REUSEPORT, 1)
+        for end in (self._ours, self.theirs):
+            end.setsockopt(_TCP, socket.TCP_CONGESTION, b"reno")
+        self._deaf.setsockopt(socket.IPPROTO_IP, _LEAST_TTL, 255)
+        self._deaf.bind((dialing.spelled("127.0.0.1", family), 0))
+        self._deaf.listen()
+        self._ours.bind(self._deaf.getsockname())
+        self.theirs.setblocking(False)
+        self.theirs.connect_ex(self._deaf.getsockname())
+        self._address = self.theirs.getsockname()
+
+    def succeed(self) -> socket.socket:
+        """Return the other end."""
+        with self._deaf:
+            self._ours.settimeout(1)
+            self._ours.connect(self._address)
+        return self._ours
+
+    def fail(self) -> None:
+        """The kernel refuses the socket's next try, which comes within seconds."""
+        self._deaf.close()
+        self._ours.close()
+
+
+def _watches(call: Stopped, inode: int) -> list[tuple[int, bytes]]:
+    """The epoll instances that watch a socket, and for what. nginx and Netty add it early."""
+    found, folder = [], f"/proc/{call.thread}/fd"
+    entry = rb"tfd: +%d events: +(\w+) data: +(\w+) .*ino:%x " % (call.descriptor, inode)
+    for name in os.listdir(folder):
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(f"{folder}/{name}") != "anon_inode:[eventpoll]":
+                continue
+            for events, data in re.findall(entry, call.look_up(f"fdinfo/{name}")):
+                found.append((int(name), _EVENT.pack(int(events, 16), int(data, 16))))
+    return found
+
+
+def _watch_again(call: Stopped, new: int, watches: list[tuple[int, bytes]]) -> None:
+    """epoll knows a socket by its number too, so this thread takes a table of its own."""
+    linux.unshare(linux.OWN_DESCRIPTORS)
+    with contextlib.suppress(OSError):
+        os.dup2(new, call.descriptor)
+        for descriptor, event in watches:
+            linux.call("epoll_ctl", call.borrow(descriptor), _ADD_TO_EPOLL, call.descriptor, event)

@@ -1,0 +1,180 @@
+"""The parts of a pod's network that need no namespace. The lab's tests cover the rest."""
+
+import contextlib
+import errno
+import json
+import select
+import socket
+import struct
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_bridge.runner import threads
+from slurm_bridge.runner.network import calls, dialing, lines, packets, reach, relaying, swapping
+from slurm_bridge.runner.network.ports import Reservation
+
+PORTS = st.integers(0, 65535)
+ENDS = st.tuples(st.ip_addresses(v=4).map(str), PORTS)
+CLUSTER = {
+    "ranges": ["198.18.0.0/15", "10.96.0.0/16"],
+    "isolated": False,
+    "dns": "10.96.0.10",
+    "domain": "cluster.local",
+    "resolver": "198.18.0.2",
+}
+
+
+def pair():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return socket.create_connection(listener.getsockname(), 5), listener.accept()[0]
+
+
+def adds_up(data):
+    words = struct.unpack(f">{(len(data) + 1) // 2}H", data + bytes(len(data) % 2))
+    total = sum(words)
+    while total >> 16:
+        total = (total & 0xFFFF) + (total >> 16)
+    return total == 0xFFFF
+
+
+@given(ENDS, ENDS, st.binary(max_size=200))
+def test_a_datagram_reads_back_and_has_right_checksums(source, destination, data):
+    encoded = packets.datagram(source, destination, data).encode()
+    packet = packets.Packet.parse(encoded)
+    assert (packet.source, packet.destination, packet.rest[4:]) == (source, destination, data)
+    pseudo_header = encoded[12:20] + struct.pack(">HH", socket.IPPROTO_UDP, len(encoded) - 20)
+    assert adds_up(encoded[:20]) and adds_up(pseudo_header + encoded[20:])
+
+
+@given(st.binary(max_size=80))
+def test_any_bytes_are_read_without_an_error(data):
+    places = reach.Reach(CLUSTER, ["198.18.0.9"], [])
+    assert isinstance(packets.Packet.parse(b"\x45" + data), packets.Packet | None)
+    assert isinstance(calls.decode(b"\x0a\0" + data), tuple | None)
+    assert isinstance(places.is_for_node_resolver(("10.96.0.10", 53), data), bool)
+
+
+@given(ENDS, st.sampled_from([socket.AF_INET, socket.AF_INET6]))
+def test_an_address_reads_back_from_either_family(address, family):
+    assert calls.decode(calls.encode(address, family)) == address
+
+
+@pytest.mark.parametrize(
+    ("name", "at_the_node"),
+    [
+        ("db.default.svc.CLUSTER.local", False),
+        ("10.0.96.10.in-addr.arpa", False),
+        ("10.0.20.10.in-addr.arpa", True),
+        ("300.0.96.10.in-addr.arpa", True),
+        ("licences.site.test", True),
+        ("notcluster.local", True),
+    ],
+)
+def test_only_the_clusters_names_go_to_the_cluster(name, at_the_node):
+    query = bytes(12) + b"".join(bytes([len(x)]) + x.encode() for x in name.split(".")) + bytes(5)
+    places = reach.Reach(CLUSTER, ["198.18.0.9"], [])
+    assert places.is_for_node_resolver(("10.96.0.10", 53), query) == at_the_node
+    places.update(CLUSTER | {"isolated": True})
+    assert not places.is_for_node_resolver(("10.96.0.10", 53), query)
+
+
+def test_a_range_that_the_directory_has_told_outlasts_an_older_workload():
+    places = reach.Reach(CLUSTER, ["198.18.0.9"], [])
+    assert places.needs_directory("198.19.255.255") and not places.needs_directory("10.78.0.1")
+    places.widen(["10.78.0.0/16"])
+    places.update(CLUSTER)
+    assert places.needs_directory("10.78.0.1") and not places.needs_directory("198.20.0.0")
+
+
+def called(key, ticket, signer, connect):
+    """The caller's line, once the other end has accepted."""
+
+    def attend():
+        with contextlib.suppress(OSError), theirs:
+            relaying.answer(theirs, lines.Call(lines.receive(theirs)), key, connect)
+
+    ours, theirs = pair()
+    threads.start(attend)
+    text = json.dumps(ticket)
+    return dialing.show(ours, text, lines.sign(signer, text))
+
+
+def test_a_ticket_is_good_only_with_the_receivers_key_and_until_it_expires():
+    seen, good = [], {"until": time.time() + 60}
+    called("key", good, "key", seen.append).close()
+    for ticket, signer in ((good, "another"), ({"until": 1}, "key")):
+        with pytest.raises(lines.BadLine):
+            called("key", ticket, signer, seen.append)
+    assert seen == [good]
+
+
+def test_the_pods_refusal_reaches_the_caller():
+    def refuse(ticket):
+        raise ConnectionRefusedError(errno.ECONNREFUSED, "")
+
+    with pytest.raises(ConnectionRefusedError):
+        called("key", {"until": 2**40}, "key", refuse)
+
+
+@pytest.mark.parametrize(
+    "answer", [b"SSH-2.0\r\n", lines.encode({"errno": 0, "proof": "\xe9"}), b""]
+)
+def test_a_stranger_at_the_port_is_not_taken_for_the_pod(answer):
+    ours, theirs = pair()
+    with theirs:
+        theirs.sendall(answer)
+        theirs.shutdown(socket.SHUT_WR)
+        with pytest.raises(lines.BadLine):
+            dialing.show(ours, "{}", "secret")
+
+
+@pytest.fixture
+def relayed():
+    (client, inner), (line, server) = pair(), pair()
+    relay = threads.start(relaying.relay, inner, line)
+    with client, server:
+        server.settimeout(5)
+        yield client, server
+    relay.join(5)
+    assert not relay.is_alive()
+
+
+def test_a_relay_passes_a_half_close_on(relayed):
+    client, server = relayed
+    data = bytes(range(256)) * 20000
+    threads.start(lambda: (client.sendall(data), client.shutdown(socket.SHUT_WR)))
+    with server.makefile("rb") as incoming:
+        assert incoming.read() == data
+    server.sendall(b"thanks")
+    assert client.recv(9) == b"thanks"
+
+
+def test_a_relay_passes_a_reset_on(relayed):
+    client, server = relayed
+    relaying.reset_on_close(server)
+    server.close()
+    with pytest.raises(ConnectionResetError):
+        client.recv(1)
+
+
+@pytest.mark.parametrize("succeeds", [True, False])
+def test_a_pending_socket_connects_or_is_refused_when_it_is_told(succeeds):
+    pending = swapping.Pending(socket.AF_INET)
+    with pending.theirs as theirs:
+        assert select.select([], [theirs], [], 0)[1] == []
+        with pending.succeed() if succeeds else contextlib.nullcontext(pending.fail()):
+            assert select.select([], [theirs], [], 10)[1]
+            error = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+    assert error == (0 if succeeds else errno.ECONNREFUSED)
+
+
+def test_a_port_is_taken_by_a_listener_and_by_a_pod_that_does_not_listen_yet():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        first = Reservation([("TCP", port)])
+        assert first.take() == f"{port}/TCP"
+    assert first.take() == ""
+    assert Reservation([("TCP", port)]).take() == f"{port}/TCP"
