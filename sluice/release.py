@@ -28,7 +28,7 @@ PROVIDERS = {
     "infrastructure": "InfrastructureProvider",
 }
 _BY_GROUP = {bootstrap.GROUP: "bootstrap", controlplane.GROUP: "control-plane"}
-_DEPLOYMENTS = ("deployments/manager.yaml", "deployments/vkubelet.yaml")
+_DEPLOYMENTS = ("deployments/manager.yaml", "deployments/vkubelet.yaml", "deployments/gateway.yaml")
 _VKUBELET_ALONE = (
     "namespace.yaml",
     "crd/sluice.dev_slurmbridges.yaml",
@@ -37,6 +37,7 @@ _VKUBELET_ALONE = (
     "rbac/operating.yaml",
     "rbac/vkubelet.yaml",
     "deployments/vkubelet.yaml",
+    "deployments/gateway.yaml",
 )
 # clusterctl refuses a name with no registry, which is told by a dot or a port, or is localhost.
 _IMAGE = re.compile(
@@ -87,7 +88,7 @@ def _components(image: str) -> dict[str, list[Json]]:
             # `clusterctl delete` leaves a cluster-scoped object behind unless it is named so.
             name = body["metadata"]["name"].removeprefix(f"{NAME}-")
             body["metadata"]["name"] = f"{NAMESPACE}-{name}"
-        if body["kind"] == "Deployment":
+        if body["kind"] in ("Deployment", "DaemonSet"):
             body["spec"]["template"]["spec"]["containers"][0]["image"] = image
         provider = _BY_GROUP.get(body.get("spec", {}).get("group"), "infrastructure")
         found.setdefault(provider, []).append(body)

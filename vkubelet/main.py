@@ -1,44 +1,89 @@
 """Runs the virtual kubelet: one process for every SlurmBridge and all their Nodes."""
 
+import asyncio
+import ipaddress
+import logging
 from collections.abc import Awaitable
+from typing import NamedTuple
 
 from sluice.core.control import tasks
 from sluice.core.control.runtime import Runtime, Scope
-from sluice.core.kube.client import Client
+from sluice.core.kube.client import ApiError, Client
 from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.kinds import Key
+from slurm_bridge.protocol import bridge_pb2 as pb
 from vkubelet import census
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
+from vkubelet.api.tunnels import Tunnels
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.bridges.reconciler import BridgeReconciler
+from vkubelet.directory.server import Directory
+from vkubelet.network.keys import Keys
+from vkubelet.network.plans import Network
 from vkubelet.nodes.writer import NodeWriter
 from vkubelet.pods.mirrors import MirrorReconciler
 from vkubelet.pods.reconciler import PodReconciler
 
+log = logging.getLogger(__name__)
+
+
+class PodNetwork(NamedTuple):
+    addresses: ipaddress.IPv4Network
+    # Where the Secrets with its keys are.
+    namespace: str
+
 
 async def run(
-    credentials: Credentials, listener: Listener, elected: Awaitable[object], watch_filter: str = ""
+    credentials: Credentials,
+    listener: Listener,
+    elected: Awaitable[object],
+    watch_filter: str = "",
+    pod_network: PodNetwork | None = None,
 ) -> None:
     async with Client(credentials) as api:
         certificates = Certificates(api, listener)
         certificates.load()
+        runtime = Runtime(api, Scope("", watch_filter))
         # A standby gets its certificate too, so that a takeover waits for no approval.
-        acting = _act(Runtime(api, Scope("", watch_filter)), listener, certificates, elected)
+        acting = _act(runtime, listener, certificates, elected, pod_network)
         await tasks.first_of(certificates.keep_fresh(), acting)
 
 
 async def _act(
-    runtime: Runtime, listener: Listener, certificates: Certificates, elected: Awaitable[object]
+    runtime: Runtime,
+    listener: Listener,
+    certificates: Certificates,
+    elected: Awaitable[object],
+    pod_network: PodNetwork | None,
 ) -> None:
+    def record_changed(link: Link, record: pb.Pod) -> None:
+        pods.record_changed(link, record)
+        if directory:
+            directory.record_changed(record)
+
     links: dict[Key, Link] = {}
     writer = NodeWriter(runtime, listener.address, listener.port)
-    placements = Placements(runtime, links)
-    pods = PodReconciler(runtime, placements)
-    BridgeReconciler(runtime, writer, links, pods.record_changed)
+    placements, tunnels = Placements(runtime, links), Tunnels()
+    network = await _join(runtime, pod_network) if pod_network else None
+    directory = Directory(runtime, network, placements, tunnels) if network else None
+    pods = PodReconciler(runtime, placements, network)
+    BridgeReconciler(runtime, writer, links, record_changed)
     MirrorReconciler(runtime, placements)
     census.follow(placements, certificates)
     await elected
-    port = KubeletApi(runtime.api, placements).serve(listener, certificates)
-    await runtime.run(writer.renew_leases(), pods.sources.poll(), port)
+    ports = [KubeletApi(runtime.api, placements, tunnels).serve(listener, certificates)]
+    ports += [directory.serve(listener.address)] if directory else []
+    await runtime.run(writer.renew_leases(), pods.sources.poll(), *ports)
+
+
+async def _join(runtime: Runtime, wanted: PodNetwork) -> Network:
+    while True:
+        try:
+            return Network(
+                runtime, wanted.addresses, await Keys.load(runtime.api, wanted.namespace)
+            )
+        except ApiError as error:
+            log.warning("Waiting for the keys of the pods' network: %s", error)
+            await asyncio.sleep(2)

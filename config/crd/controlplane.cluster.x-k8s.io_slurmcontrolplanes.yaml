@@ -478,8 +478,14 @@ spec:
                         type: integer
                     required: *id001
                     type: object
-                    description: Where compute nodes reach the API server. By default, at the address
-                      that it advertises.
+                    description: Where compute nodes reach the API server. By default, pods use its Service.
+                  network:
+                    enum:
+                    - Pod
+                    - Node
+                    type: string
+                    description: Whether a pod has an address of its own, as by default, or its compute
+                      node's.
                   sbatch:
                     additionalProperties:
                       properties:

@@ -41,6 +41,7 @@ spec:
             - --metrics-address=:8443
             - --log-format=json
             - --cert-dir=/tmp
+            - --pod-addresses=198.18.0.0/15
           env:
             - name: POD_NAMESPACE
               valueFrom:
@@ -50,6 +51,7 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
           ports:
             - {name: kubelet, containerPort: 10250}
+            - {name: directory, containerPort: 6854}
             - {name: metrics, containerPort: 8443}
             - {name: health, containerPort: 9440}
           startupProbe:

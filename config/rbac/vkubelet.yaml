@@ -30,7 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
-  # Only for DaemonSets' pods, on virtual Nodes that have no room for them.
+  # For DaemonSets' pods, on virtual Nodes that have no room for them, and for pods with a hostPort.
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
@@ -58,13 +58,16 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts/token]
     verbs: [create]
+  # These say where a pod's connections go, and whether they may.
   - apiGroups: [""]
-    resources: [services]
+    resources: [services, namespaces]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    resourceNames: [kubernetes]
-    verbs: [get]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -87,3 +90,23 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+---
+# It makes the keys of the pods' network.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sluice-network-keys
+  namespace: sluice-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sluice-network-keys
+  namespace: sluice-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sluice-network-keys}
+subjects:
+  - {kind: ServiceAccount, name: sluice-vkubelet, namespace: sluice-system}

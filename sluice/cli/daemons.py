@@ -1,7 +1,9 @@
-"""`sluice manager` and `sluice vkubelet`."""
+"""`sluice manager`, `sluice vkubelet` and `sluice gateway`."""
 
 import enum
 import gc
+import ipaddress
+import logging
 import os
 import pathlib
 from collections.abc import Awaitable
@@ -139,6 +141,12 @@ def vkubelet(
     watch_filter: Annotated[
         str, typer.Option(help="Serve only SlurmBridges with this cluster.x-k8s.io/watch-filter.")
     ] = "",
+    pod_addresses: Annotated[
+        str,
+        typer.Option(
+            metavar="CIDR", help="Give pods addresses from here. Each node then needs a gateway."
+        ),
+    ] = "",
     system_namespace: options.SystemNamespace = "sluice-system",
     leader_elect: LeaderElect = True,
     lease_seconds: LeaseSeconds = 20,
@@ -151,7 +159,11 @@ def vkubelet(
     """Run the virtual kubelet for every SlurmBridge."""
     if (tls_cert_file is None) != (tls_private_key_file is None):
         raise SluiceError("Pass both --tls-cert-file and --tls-private-key-file, or neither.")
+    addresses = _pod_addresses(pod_addresses) if pod_addresses else None
     set_up(log_format, verbose)
+    if addresses and watch_filter:
+        logging.warning("A shard has no directory, so its pods stay on their nodes' networks")
+        addresses = None
     from sluice.core.control import daemon
     from sluice.core.control.runtime import Scope
     from vkubelet import main
@@ -163,9 +175,45 @@ def vkubelet(
     ports = _ports(health_address, metrics_address)
     settings = daemon.Settings("vkubelet", lease, lease_seconds, *ports, metrics_cert_dir)
     credentials = Credentials(kubeconfig)
+    network = main.PodNetwork(addresses, system_namespace) if addresses else None
     daemon.run(
-        credentials, settings, lambda won: main.run(credentials, listener, won, watch_filter)
+        credentials,
+        settings,
+        lambda won: main.run(credentials, listener, won, watch_filter, network),
     )
+
+
+def gateway(
+    address: Annotated[str, typer.Option(envvar="NODE_IP", help="This node's InternalIP.")],
+    directory: Annotated[str, typer.Option(help="The virtual kubelet's name or address.")],
+    key_file: Annotated[
+        pathlib.Path,
+        typer.Option(exists=True, dir_okay=False, help="Has the key in the Secret sluice-gateway."),
+    ],
+    pod_addresses: Annotated[str, typer.Option(metavar="CIDR", help="As the virtual kubelet's.")],
+    log_format: Logs = LogFormat.TEXT,
+) -> None:
+    """Join this Kubernetes node to the pods on Slurm. Needs root."""
+    addresses = _pod_addresses(pod_addresses)
+    set_up(log_format, False)
+    from vkubelet.gateway.main import Gateway
+
+    try:
+        started = Gateway(address, directory, str(key_file), str(addresses))
+    except OSError as error:
+        advice = f"It needs root, on the network of the node that has {address}."
+        raise SluiceError(f"The gateway cannot start: {error}. {advice}") from None
+    started.run()
+
+
+def _pod_addresses(text: str) -> ipaddress.IPv4Network:
+    try:
+        network = ipaddress.IPv4Network(text)
+    except ValueError as error:
+        raise SluiceError(f"--pod-addresses takes an IPv4 network: {error}.") from None
+    if not 8 <= network.prefixlen <= 28:
+        raise SluiceError("--pod-addresses must be from a /8 to a /28, such as 198.18.0.0/15.")
+    return network
 
 
 def _ports(health: str, metrics: str) -> tuple["Address | None", "Address | None"]:

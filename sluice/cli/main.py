@@ -42,7 +42,7 @@ _SECTIONS = {
     ),
     "Run pods on Slurm": ("attach", "explain", "convert"),
     "Measure and plan": ("profile", "plan", "sim", "rules"),
-    "Install it": ("release", "manager", "vkubelet", "version"),
+    "Install it": ("release", "manager", "vkubelet", "gateway", "version"),
 }
 
 
@@ -85,6 +85,7 @@ app.command()(sbatch.convert)
 app.command()(release.release)
 app.command()(daemons.manager)
 app.command()(daemons.vkubelet)
+app.command()(daemons.gateway)
 
 
 @app.command()

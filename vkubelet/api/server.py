@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-from contextlib import AbstractAsyncContextManager
 
 from aiohttp import web
 
@@ -12,7 +11,7 @@ from sluice.core.resources.kinds import Json, Key
 from vkubelet.api import access, logs, metrics
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.streaming import commands, forwarding
-from vkubelet.api.tunnels import Channel, Tunnel
+from vkubelet.api.tunnels import Tunnels
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.pods import statuses
@@ -23,11 +22,11 @@ _MAX_URL_BYTES = 1 << 20
 
 
 class KubeletApi:
-    def __init__(self, api: Client, placements: Placements) -> None:
+    def __init__(self, api: Client, placements: Placements, tunnels: Tunnels) -> None:
         self._placements = placements
         self._reviewer = Reviewer(api)
         self._meters = metrics.Meters(placements)
-        self._tunnels: dict[str, Tunnel] = {}
+        self._tunnels = tunnels
 
     async def serve(self, listener: Listener, certificates: Certificates) -> None:
         app = web.Application()
@@ -63,12 +62,14 @@ class KubeletApi:
         options = commands.Options.of(request.query)
         session: Json = {field: request.match_info[field] for field in ("type", "container")}
         session |= dataclasses.asdict(options) | {"command": request.query.getall("command", [])}
-        return await commands.serve(request, options, lambda: self._open(pod, link, session))
+        return await commands.serve(
+            request, options, lambda: self._tunnels.open(pod, link, session)
+        )
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         pod, link = await self._admit(request, "create")
         return await forwarding.serve(
-            request, lambda port: self._open(pod, link, {"type": "forward", "port": port})
+            request, lambda port: self._tunnels.open(pod, link, {"type": "forward", "port": port})
         )
 
     async def _resource_metrics(self, request: web.Request) -> web.Response:
@@ -111,10 +112,3 @@ class KubeletApi:
         if link is None or not link.connected:
             raise web.HTTPInternalServerError(text=f"SlurmBridge {bridge} is not connected.")
         return pod, link
-
-    def _open(self, pod: Json, link: Link, session: Json) -> AbstractAsyncContextManager[Channel]:
-        uid = pod["metadata"]["uid"]
-        self._tunnels = {name: tunnel for name, tunnel in self._tunnels.items() if tunnel.usable}
-        if uid not in self._tunnels:
-            self._tunnels[uid] = Tunnel(lambda outgoing: link.client.connect(uid, outgoing))
-        return self._tunnels[uid].open(session)

@@ -10,12 +10,14 @@ import itertools
 import json
 import struct
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 
 from sluice.core.resources.kinds import Json
 from slurm_bridge.protocol.client import BridgeError
 from slurm_bridge.runner import frames
 from slurm_bridge.runner.frames import Frame
 from vkubelet.api.streaming.backends import Sink, StreamError
+from vkubelet.bridges.links import Link
 
 Connect = Callable[[AsyncIterator[bytes]], AsyncGenerator[bytes, None]]
 
@@ -30,7 +32,7 @@ class Channel:
         self._number, self._send = number, send
         # Frames that follow each other are joined, so the window bounds the memory.
         self._inbox: collections.deque[tuple[int, bytearray]] = collections.deque()
-        self._unread = 0
+        self._unread = self._owed = 0
         self._credit = frames.WINDOW
         self._opened = False
         self._result: Json | None = None
@@ -70,7 +72,7 @@ class Channel:
             self.end(dict(json.loads(frame.data)))
         elif frame.kind == frames.OPEN:
             self._opened = True
-        elif frame.data:
+        elif frame.data or frame.kind == frames.END_OF_DATA:
             self._unread += len(frame.data)
             if self._unread > frames.WINDOW + frames.MAX_DATA:
                 raise ValueError("the runner sent more than it may")
@@ -93,7 +95,10 @@ class Channel:
             return frames.CLOSE, b""
         kind, data = self._inbox.popleft()
         self._unread -= len(data)
-        self._send(Frame(frames.CREDIT, self._number, frames.COUNT.pack(len(data))))
+        self._owed += len(data)
+        if self._owed >= frames.CREDIT_STEP:
+            self._send(Frame(frames.CREDIT, self._number, frames.COUNT.pack(self._owed)))
+            self._owed = 0
         return kind, bytes(data)
 
     async def _spend(self, kind: int, data: bytes) -> None:
@@ -173,3 +178,15 @@ class Tunnel:
         finally:
             for channel in self._channels.values():
                 channel.end({"error": failure})
+
+
+class Tunnels:
+    def __init__(self) -> None:
+        self._by_uid: dict[str, Tunnel] = {}
+
+    def open(self, pod: Json, link: Link, request: Json) -> AbstractAsyncContextManager[Channel]:
+        uid = pod["metadata"]["uid"]
+        self._by_uid = {name: tunnel for name, tunnel in self._by_uid.items() if tunnel.usable}
+        if uid not in self._by_uid:
+            self._by_uid[uid] = Tunnel(lambda outgoing: link.client.connect(uid, outgoing))
+        return self._by_uid[uid].open(request)

@@ -34,6 +34,8 @@ class Link:
         self.cluster = pb.Cluster()
         self.pods: dict[str, pb.Pod] = {}
         self._gpu_types: dict[str, set[str]] = {}
+        # Whether the last pod that was to have its own address could not.
+        self.lacks_namespaces = False
         # The grace period of each pod whose job has been told to stop.
         self._cancelled: dict[str, int] = {}
         # None until the first attempt has succeeded or failed.

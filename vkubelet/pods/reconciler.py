@@ -9,6 +9,7 @@ from slurm_bridge.protocol.client import Busy, Refused
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.mapping import jobs
+from vkubelet.network.plans import Network
 from vkubelet.nodes import virtual
 from vkubelet.pods import (
     gathering,
@@ -23,9 +24,11 @@ from vkubelet.pods import (
 )
 from vkubelet.pods.leftovers import Leftovers
 from vkubelet.pods.memories import Memories, Memory
+from vkubelet.pods.networking import Networking
 from vkubelet.pods.orphans import Reaper
 from vkubelet.pods.outcomes import Done, Outcome, Refuse, Wait
 from vkubelet.pods.owners import Owners, controller_of
+from vkubelet.pods.ports import Ports
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.quotas import require_counted
 from vkubelet.pods.reports import Report
@@ -36,16 +39,22 @@ _HELD_SECONDS = 30.0
 
 
 class PodReconciler:
-    def __init__(self, runtime: Runtime, placements: Placements) -> None:
+    def __init__(
+        self, runtime: Runtime, placements: Placements, network: Network | None = None
+    ) -> None:
         self._api = runtime.api
         self._placements = placements
         self._memories = memories = Memories(placements.pods)
         self.sources = Sources(runtime, memories, self._source_changed)
         self._owners = Owners(runtime.api)
         self._publisher = Publisher(runtime, memories)
+        self._networking = Networking(network, placements)
         self._reviser = revisions.Reviser(
-            runtime, placements, memories, self.sources, self._publisher
+            runtime, placements, memories, self.sources, self._publisher, self._networking
         )
+        if network:
+            network.on_change = self._reviser.queue.add
+        self._ports = Ports(runtime, placements)
         self._reaper = Reaper(runtime, placements.links)
         self._queue = runtime.queue("Pod", self._reconcile)
         self._gatherer = gathering.Gatherer(runtime, placements, memories, self._queue.add)
@@ -112,7 +121,7 @@ class PodReconciler:
             self._gatherer.remove(memory)
             return Done()
         if record and record.HasField("job"):
-            return await self._show(pod, record)
+            return await self._show(pod, link, record)
         if statuses.was_submitted(pod):
             request = pb.SubmitRequest(uid=memory.uid, must_exist=True)
             return await self._submit(pod, memory, link, request)
@@ -130,11 +139,12 @@ class PodReconciler:
         await self._explain(pod, refusal)
         return self._refusals.note(pod)
 
-    async def _show(self, pod: Json, record: pb.Pod) -> Done:
+    async def _show(self, pod: Json, link: Link, record: pb.Pod) -> Done:
         report = Report.of(record)
         # A bridge that has just started has not read the journal yet.
         if report.containers or report.outcome or record.job.ended or not refusals.has_run(pod):
-            status = statuses.compute(pod, record, report)
+            address = self._networking.address_of(pod, link, record, report)
+            status = statuses.compute(pod, record, report, address)
             self._publisher.adopt(pod, status, report.events)
             self._publisher.events(pod, report.events)
             if put_off := await self._publisher.status(pod, status, record.job.id):
@@ -155,6 +165,7 @@ class PodReconciler:
         job = jobs.plan(pod, owners, policy, place)
         for warning in job.warnings:
             self._publisher.warn(pod, "OptionIgnored", warning)
+        own = bool(self._networking.assign(pod, policy, gang=job.gang is not None))
         translation = await self._reviser.translate(pod, policy)
         if translation.refusals:
             return outcomes.of_error(translation.refusals[0], link.key)
@@ -173,9 +184,15 @@ class PodReconciler:
         request.partition = partition
         request.stamp = revisions.stamp_of(memory, request.workload)
         request.options.update(job.options)
-        member = None if memory.goes_alone else groups.member(pod, owners, job, link.key)
-        request.stage = member is not None
-        return await self._submit(pod, memory, link, request, member)
+        with self._ports.claim(pod, link, job, own=own) as apart:
+            if apart:
+                request.options["exclude"] = ",".join(
+                    filter(None, [job.options.get("exclude"), *apart])
+                )
+            alone = memory.goes_alone or apart is not None
+            member = None if alone else groups.member(pod, owners, job, link.key)
+            request.stage = member is not None
+            return await self._submit(pod, memory, link, request, member)
 
     async def _submit(
         self,
@@ -193,7 +210,7 @@ class PodReconciler:
         revisions.note_sent(memory, request.workload)
         record = link.pods[memory.uid]
         if member is None or record.HasField("job"):
-            return await self._show(pod, record)
+            return await self._show(pod, link, record)
         if memory.released:
             return Done()
         self._gatherer.add(memory, member)
@@ -219,7 +236,7 @@ class PodReconciler:
                     # A Job's controller waits for a last phase before it makes another pod.
                     await self._publisher.status(pod, statuses.refusal("", ""))
                 elif record.HasField("job"):
-                    await self._show(pod, record)
+                    await self._show(pod, link, record)
             if record and not record.job.ended:
                 return
         # Once the pod is gone, its record is an orphan, and is forgotten as one.

@@ -52,11 +52,19 @@ class Event(base.Model):
     last_at: Time | None = None
 
 
+class NetworkState(base.Model):
+    port: Annotated[int, Field(ge=0, lt=2**16)] = 0
+    addressed: bool = True
+    calling: bool = False
+
+
 class Report(base.Model):
     version: Literal[1] = 1
     node: Annotated[str, Field(max_length=253)] = ""
     started_at: Time | None = None
     prepared: bool = False
+    # None until the runner knows. One that says nothing of it is on its node's network.
+    network: NetworkState | None = Field(default_factory=NetworkState)
     outcome: Literal["Succeeded", "Failed", "Stopped"] | None = None
     reason: Word = ""
     message: Text = ""
@@ -66,9 +74,9 @@ class Report(base.Model):
     @classmethod
     def of(cls, record: pb.Pod) -> "Report":
         try:
-            return cls.model_validate_json(record.report or b"{}")
+            return cls.model_validate_json(record.report or b'{"network": null}')
         except pydantic.ValidationError:
-            return cls()
+            return cls(network=None)
 
 
 class ContainerUsage(base.Model):

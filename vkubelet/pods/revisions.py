@@ -14,6 +14,7 @@ from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.pods import statuses
 from vkubelet.pods.memories import Memories, Memory
+from vkubelet.pods.networking import Networking
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.sources import PodInputs, Sources
 from vkubelet.translation import workloads
@@ -32,9 +33,10 @@ class Reviser:
         memories: Memories,
         sources: Sources,
         publisher: Publisher,
+        networking: Networking,
     ) -> None:
         self._placements, self._sources, self._publisher = placements, sources, publisher
-        self._memories = memories
+        self._memories, self._networking = memories, networking
         self.queue = runtime.queue("Workload", self._reconcile, concurrency=8)
         runtime.watch(kinds.POD, self.queue, lambda pod: [Key.of(pod)], _what_matters)
 
@@ -43,7 +45,9 @@ class Reviser:
     ) -> workloads.Translation:
         memory = self._memories.of(pod)
         inputs = PodInputs(self._sources, pod, memory, policy.api_server, blank_tokens)
-        return await workloads.translate(pod, policy, inputs)
+        translation = await workloads.translate(pod, policy, inputs)
+        translation.workload["network"] = self._networking.plan(pod, policy, translation.workload)
+        return translation
 
     async def _reconcile(self, key: Key) -> float | None:
         if (found := self._placements.find(key)) is None:

@@ -12,7 +12,7 @@ from vkubelet.pods.reports import Report
 ENDED_PHASES = ("Succeeded", "Failed")
 
 
-def compute(pod: Json, record: pb.Pod, report: Report) -> Json:
+def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") -> Json:
     job = record.job
     queued = "" if record.report else _queued(job)
     ending = endings.of(job) if job.ended and report.outcome not in ENDED_PHASES else None
@@ -27,10 +27,14 @@ def compute(pod: Json, record: pb.Pod, report: Report) -> Json:
         status["conditions"].append(
             condition("DisruptionTarget", True, report.reason, report.message)
         )
-    if job.address:
-        addresses = [{"ip": job.address}]
-        status |= {"podIP": job.address, "podIPs": addresses}
-        status |= {"hostIP": job.address, "hostIPs": addresses}
+    state = report.network
+    on_node = job.address if state and state.addressed else ""
+    addresses = {
+        "podIP": on_node if state and not state.port else own_address,
+        "hostIP": job.address,
+    }
+    for field, address in addresses.items():
+        status |= {field: address, f"{field}s": [{"ip": address}]} if address else {}
     return status
 
 

@@ -7,7 +7,7 @@ import contextlib
 
 from sluice.core import names
 from sluice.core.control.runtime import Runtime
-from sluice.core.kube.client import Conflict, NotFound
+from sluice.core.kube.client import Client, Conflict, NotFound
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.bridges.placements import Placements
@@ -27,7 +27,7 @@ _NOTHING_TO_DO = (
 
 
 def is_one(pod: Json, node: Json) -> bool:
-    return not _opted_in(pod) or _is_daemons(pod) or virtual.partition_of(node) is None
+    return not opted_in(pod) or _is_daemons(pod) or virtual.partition_of(node) is None
 
 
 class Strays:
@@ -54,15 +54,19 @@ class Strays:
         pod = self._placements.pods.get(key)
         node = self._placements.nodes.get(Key("", _unplaced_on(pod))) if pod else None
         if pod and node and self._placements.shard.has(virtual.bridge_of(node)):
-            binding = {
-                "metadata": {"name": key.name, "uid": pod["metadata"]["uid"]},
-                "target": {"kind": kinds.NODE.name, "name": Key.of(node).name},
-            }
-            with contextlib.suppress(Conflict, NotFound):
-                await self._api.request("POST", kinds.POD.path(*key, "binding"), binding)
+            await bind(self._api, pod, node)
 
 
-def _opted_in(pod: Json) -> bool:
+async def bind(api: Client, pod: Json, node: Json) -> None:
+    binding = {
+        "metadata": {"name": Key.of(pod).name, "uid": pod["metadata"]["uid"]},
+        "target": {"kind": kinds.NODE.name, "name": Key.of(node).name},
+    }
+    with contextlib.suppress(Conflict, NotFound):
+        await api.request("POST", kinds.POD.path(*Key.of(pod), "binding"), binding)
+
+
+def opted_in(pod: Json) -> bool:
     return bool(pod["spec"].get("runtimeClassName") == names.RUNTIME_CLASS)
 
 
@@ -73,7 +77,7 @@ def _is_daemons(pod: Json) -> bool:
 
 def _is_placeholder(pod: Json) -> bool:
     """No taint keeps off a DaemonSet that tolerates everything, and it counts each Node."""
-    return _is_daemons(pod) and not _opted_in(pod)
+    return _is_daemons(pod) and not opted_in(pod)
 
 
 def _placeholder_status() -> Json:

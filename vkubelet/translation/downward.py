@@ -22,7 +22,7 @@ def value(pod: Json, source: Json, container: str = "") -> shapes.Value:
 def _field(pod: Json, path: str) -> shapes.Value:
     part, _, name = path.partition(".")
     if part == "status":  # Only the pod's and the host's addresses can be asked for.
-        return {"fact": "address"}
+        return {"fact": "address", "ofNode": name.startswith("host")}
     if found := _SUBSCRIPT.fullmatch(path):
         return {"text": pod["metadata"].get(found[1], {}).get(found[2], "")}
     if name in ("labels", "annotations"):

@@ -11,7 +11,7 @@ _POD_FIELDS = {
     *("restartPolicy", "terminationGracePeriodSeconds", "activeDeadlineSeconds", "readinessGates"),
     *("hostname", "subdomain", "setHostnameAsFQDN", "hostAliases", "dnsPolicy", "dnsConfig"),
     *("enableServiceLinks", "shareProcessNamespace", "securityContext", "resources", "overhead"),
-    # Containers always share their node's network and IPC, and always have a user namespace.
+    # Containers always share their node's IPC, and always have a user namespace.
     *("hostNetwork", "hostIPC", "hostUsers"),
     # The API server and the scheduler have dealt with these.
     *("runtimeClassName", "nodeName", "nodeSelector", "affinity", "tolerations", "schedulerName"),
@@ -50,7 +50,7 @@ _DEFAULTS: dict[str, tuple[object, ...]] = {
 }
 _WHY = {
     **dict.fromkeys(("privileged", "add", "sysctls", "hostPID"), "a job has no privileges"),
-    "hostPort": "a pod listens on its node's own ports, so it must equal containerPort",
+    "hostPort": "such a pod listens on its node's own ports, so it must equal containerPort",
     "volumeMounts": "with no container, a volume is found through $SLUICE_VOLUME_<NAME>",
 }
 

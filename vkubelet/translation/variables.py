@@ -31,15 +31,20 @@ async def of_container(
 
 async def of_services(pod: Json, inputs: Inputs) -> dict[str, str]:
     found = {}
-    # Compute nodes have no kube-proxy, so the API server's Service would lead nowhere.
+    # For a pod that is not part of the cluster's network, to which the Service leads nowhere.
     if endpoint := await inputs.api_server():
         links = _links("kubernetes", endpoint[0], [{"name": "https", "port": endpoint[1]}])
         found = {name.replace(f"_{endpoint[1]}_", "_443_"): text for name, text in links.items()}
     for service in await inputs.services() if pod["spec"].get("enableServiceLinks", True) else []:
         name, spec = service["metadata"]["name"], service["spec"]
         if spec.get("clusterIP", "None") not in ("", "None") and name != "kubernetes":
-            found |= _links(name, spec["clusterIP"], spec["ports"])
+            found |= of_service(service)
     return found
+
+
+def of_service(service: Json) -> dict[str, str]:
+    spec = service["spec"]
+    return _links(service["metadata"]["name"], spec["clusterIP"], spec["ports"])
 
 
 async def _value(pod: Json, container: str, source: Json, inputs: Inputs) -> shapes.Value | None:

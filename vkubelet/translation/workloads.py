@@ -12,7 +12,7 @@ from vkubelet.translation import containers, registries, sizes, support, variabl
 from vkubelet.translation.inputs import Inputs, Missing, Refusal
 
 MAX_WORKLOAD_BYTES = 16 << 20
-_CLUSTER_DOMAIN = "cluster.local"
+CLUSTER_DOMAIN = "cluster.local"
 
 
 @dataclasses.dataclass
@@ -38,7 +38,7 @@ def check(pod: Json, policy: PodPolicy) -> None:
             "Remove that, or run the pod without runtimeClassName: slurm.",
         )
     namespace = pod["metadata"]["namespace"]
-    if _modules(pod) is not None and not _may_go_uncontained(pod, policy):
+    if modules_of(pod) is not None and not _may_go_uncontained(pod, policy):
         raise Refusal(
             "ContainerRequired",
             f"Pods of namespace {namespace} must run in containers. Remove the annotation "
@@ -49,7 +49,7 @@ def check(pod: Json, policy: PodPolicy) -> None:
 async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation:
     metadata, spec = pod["metadata"], pod["spec"]
     # Checked again, as the annotation may have been added since the pod was submitted.
-    modules = _modules(pod) if _may_go_uncontained(pod, policy) else None
+    modules = modules_of(pod) if _may_go_uncontained(pod, policy) else None
     rings = await registries.keyrings(pod, inputs)
     ring = [entry for entries in rings.values() for entry in entries]
     everyone = [
@@ -121,7 +121,7 @@ def _may_go_uncontained(pod: Json, policy: PodPolicy) -> bool:
     return bool({pod["metadata"]["namespace"], ANY_NAMESPACE} & {*policy.uncontained_namespaces})
 
 
-def _modules(pod: Json) -> list[str] | None:
+def modules_of(pod: Json) -> list[str] | None:
     text: str | None = pod["metadata"].get("annotations", {}).get(names.MODULES_ANNOTATION)
     return None if text is None else text.replace(",", " ").split()
 
@@ -132,4 +132,4 @@ def host_names(pod: Json) -> list[str]:
     short = spec.get("hostname") or metadata["name"][:63].rstrip("-.")
     if not spec.get("subdomain"):
         return [short]
-    return [f"{short}.{spec['subdomain']}.{metadata['namespace']}.svc.{_CLUSTER_DOMAIN}", short]
+    return [f"{short}.{spec['subdomain']}.{metadata['namespace']}.svc.{CLUSTER_DOMAIN}", short]

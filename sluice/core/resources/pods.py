@@ -67,7 +67,9 @@ class PodPolicy(base.Model):
     log_limit_mib: int = Field(default=50, ge=1, le=1 << 20, alias="logLimitMiB")
     """How much of a container's log is kept. The oldest lines go first."""
     api_server: base.Endpoint | None = None
-    """Where compute nodes reach the API server. By default, at the address that it advertises."""
+    """Where compute nodes reach the API server. By default, pods use its Service."""
+    network: Literal["Pod", "Node"] | None = None
+    """Whether a pod has an address of its own, as by default, or its compute node's."""
     sbatch: dict[str, SbatchPolicy] | None = Field(default=None, max_length=10000)
     """Default and allowed sbatch options, by namespace. A namespace's entry adds to that of "*",
     but its `allow` replaces the other."""

@@ -62,7 +62,7 @@ def test_an_upgrade_removes_no_policy_that_confines_a_token(components):
 def test_clusterctl_finds_a_plain_image_and_nothing_to_substitute(folder):
     text = "".join(file.read_text() for file in folder.glob("*/*/*-components.yaml"))
     assert not re.findall(r"\$[${].*", text)
-    assert text.count(f"image: {IMAGE}:{release.version()}\n") == 2
+    assert text.count(f"image: {IMAGE}:{release.version()}\n") == 3
 
 
 def test_the_metadata_has_this_release(folder):

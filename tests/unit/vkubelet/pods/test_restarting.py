@@ -18,6 +18,7 @@ from tests.unit import builders
 from tests.unit.fake_api import FakeApi
 from vkubelet.bridges.reconciler import BridgeReconciler
 from vkubelet.pods.memories import Memories
+from vkubelet.pods.networking import Networking
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.reports import Event
 from vkubelet.pods.revisions import Reviser
@@ -90,7 +91,8 @@ async def test_a_workload_is_sent_again_only_if_it_has_changed_or_its_token_is_d
             policy=lambda bridge: PodPolicy(),
         )
         memories = Memories(placements.pods)
-        reviser = Reviser(runtime, placements, memories, Sources(runtime, memories, None), None)
+        sources, networking = Sources(runtime, memories, None), Networking(None, placements)
+        reviser = Reviser(runtime, placements, memories, sources, None, networking)
         return await reviser._reconcile(Key.of(pod)), len(sent), api.tokens
 
     assert await restart(0) == (60, 1, 1)
