@@ -41,15 +41,6 @@ async def _serve(port_file: pathlib.Path, target: int) -> None:
     await server.serve_forever()
 
 
-async def _serve_pods() -> None:
-    """In place of kube-proxy, for the one Service that Sluice's own pods use."""
-    server = await asyncio.start_server(forward, layout.API_SERVICE, 443)
-    await server.serve_forever()
-
-
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["--service"]:
-            asyncio.run(_serve_pods())
-        case [file, *port]:
-            asyncio.run(_serve(pathlib.Path(file), int(port[0]) if port else layout.API_PORT))
+    file, *port = sys.argv[1:]
+    asyncio.run(_serve(pathlib.Path(file), int(port[0]) if port else layout.API_PORT))

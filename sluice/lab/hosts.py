@@ -1,6 +1,5 @@
 """The lab's hosts: Debian systems under systemd-nspawn, each with its own disk and keys."""
 
-import json
 import pathlib
 import shutil
 
@@ -9,7 +8,17 @@ from sluice.core.errors import SluiceError
 from sluice.core.resources import kinds
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json
-from sluice.lab import bmcs, certificates, commands, kubectl, layout, lived_in, network, services
+from sluice.lab import (
+    bmcs,
+    certificates,
+    commands,
+    kubectl,
+    layout,
+    lived_in,
+    network,
+    pod_network,
+    services,
+)
 
 _DISKS = layout.STATE / "hosts"
 _ADMIN_ID = 1000
@@ -69,7 +78,7 @@ def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
         (disk / part).mkdir(parents=True)
     _personalize(disk / "upper", image, index)
     link = network.path(layout.host_namespace(index))
-    paths = (image, disk, layout.SHARED, link, programs)
+    paths = (image, disk, layout.SHARED, link, programs, pod_network.SOURCE)
     argv: list[commands.Word] = ["unshare", "--mount", "sh", layout.DATA / "boot-host.sh", name]
     services.start(name, [*argv, *paths], namespace=layout.host_namespace(index))
 
@@ -111,7 +120,9 @@ def manifest(index: int) -> Json:
 
 def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     shutil.copytree(layout.DATA / "host", root, dirs_exist_ok=True)
-    for path, text in (_identity(image, index) | _accounts(image)).items():
+    secrets = pod_network.secret_files()
+    files = _identity(image, index) | _accounts(image) | pod_network.files(index) | secrets
+    for path, text in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
     # Older releases of sshd have no penalties, and do not start with the setting.
@@ -119,13 +130,13 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
         with (root / "etc/ssh/sshd_config.d/lab.conf").open("a") as settings:
             settings.write(_NO_PENALTIES)
     commands.run("chmod", "-R", "a+rX,go-w", root)
-    for secret in ("etc/shadow", _KUBELET_CERTIFICATE):
+    for secret in ("etc/shadow", _KUBELET_CERTIFICATE, *secrets):
         (root / secret).chmod(0o600)
     (root / "etc/sudoers.d/lab").chmod(0o440)
     commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
     key = root / "etc/ssh/ssh_host_ed25519_key"
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
-    for script in ("with-cgroups", "ethtool"):
+    for script in ("with-cgroups", "ethtool", "pod-routes"):
         (root / "usr/local/sbin" / script).chmod(0o755)
     for program in ("kubeadm", "kubelet"):
         (root / "usr/local/sbin" / program).symlink_to(f"/opt/kubernetes/{program}")
@@ -153,16 +164,8 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
         "etc/apt/sources.list": f"{source} ./\n{source}/wireguard ./\n",
         "usr/local/share/ca-certificates/lab.crt": authority,
-        "etc/cni/net.d/lab.conflist": json.dumps(_pod_network(index)),
         bundle: (image / bundle).read_text() + authority,
     }
-
-
-def _pod_network(index: int) -> Json:
-    """Pods can reach their own host, and no further."""
-    addresses = {"type": "host-local", "subnet": layout.pod_subnet(index)}
-    bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipam": addresses}
-    return {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
 
 
 def _accounts(image: pathlib.Path) -> dict[str, str]:

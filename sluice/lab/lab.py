@@ -21,6 +21,7 @@ from sluice.lab import (
     kubectl,
     layout,
     network,
+    pod_network,
     preflight,
     providers,
     registry,
@@ -89,12 +90,13 @@ def _create(count: int, stock: int, suite: str) -> None:
     _SUITE.write_text(suite)
     # First, because a kernel without bridges should fail before the long builds.
     network.create(count)
+    pod_network.route(count)
     libraries.add_to_path()
     # The other builds use one core at most, and often wait for the network.
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         compiling = pool.submit(programs.cluster_api)
         kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
-        simulator = debian.ipmi_simulator(trees)
+        simulator, coredns = debian.ipmi_simulator(trees), programs.coredns()
         wireguard = debian.wireguard_repository(trees, suite)
         managers = compiling.result()
     kubectl.PROGRAM.parent.mkdir()
@@ -112,6 +114,7 @@ def _create(count: int, stock: int, suite: str) -> None:
         cluster_api.start(managers)
         cloud.install()
         providers.install()
+        pod_network.start(coredns)
         providers.start()
         registry.fill(images)
         control_plane.wait_for_controllers()

@@ -25,7 +25,8 @@ def start() -> None:
     layout.ROLES.mkdir(exist_ok=True)
     admins = f"--reset-hook={hook}", f"--roles-dir={layout.ROLES}"
     _start("manager", f"--work-dir={layout.STATE}/manager", *admins, alone)
-    _start("vkubelet", f"--address={layout.ADDRESS}", f"--cert-dir={layout.PKI}")
+    addresses = f"--address={layout.ADDRESS}", f"--pod-addresses={layout.SLURM_POD_NETWORK}"
+    _start("vkubelet", *addresses, f"--cert-dir={layout.PKI}")
 
 
 def approve_certificate() -> None:

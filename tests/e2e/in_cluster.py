@@ -2,11 +2,10 @@
 
 import contextlib
 import pathlib
-import sys
 import tempfile
 
 from sluice import release
-from sluice.lab import commands, layout, providers, registry, services
+from sluice.lab import providers, registry, services
 from sluice.lab.build import product
 from tests.e2e import clusterctl
 from tests.e2e import harness as h
@@ -19,16 +18,19 @@ SYSTEM = f"--namespace={release.NAMESPACE}"
 def installed(*more_tags):
     push_image(release.version(), *more_tags)
     clusterctl.write_repository()
-    with pod_network():
-        try:
-            replace_processes()
-            wait()
-            yield
-        finally:
-            for kind in ("deployments", "pods", "leases"):
-                h.run("delete", kind, "--all", SYSTEM)
-            providers.install()
-            providers.start()
+    # The DaemonSet takes its place.
+    (worker,) = h.hosts_in("cloud-workers")
+    h.on(worker, "systemctl stop gateway")
+    try:
+        replace_processes()
+        wait()
+        yield
+    finally:
+        for kind in ("deployments", "daemonsets", "pods", "leases"):
+            h.run("delete", kind, "--all", SYSTEM)
+        h.on(worker, "systemctl start gateway")
+        providers.install()
+        providers.start()
 
 
 def push_image(*tags):
@@ -80,24 +82,3 @@ def log(name):
 
 def inside(name, *command):
     return h.run("exec", SYSTEM, f"deployment/sluice-{name}", "--", *command).strip()
-
-
-@contextlib.contextmanager
-def pod_network():
-    """What a network plugin and kube-proxy would give: routes to pods, and the API's Service."""
-    (worker,) = (int(name.removeprefix("host-")) for name in h.hosts_in("cloud-workers"))
-    others = [layout.host_namespace(i) for i in range(layout.DEFAULT_HOSTS) if i != worker]
-    to_pods = f"{layout.pod_subnet(worker)} via {layout.host_address(worker)}"
-    changes = [(namespace, "route", to_pods) for namespace in (layout.NAME, *others)]
-    changes += [
-        (layout.NAME, "address", f"{layout.API_SERVICE}/32 dev lo"),
-        (layout.host_namespace(worker), "route", f"{layout.API_SERVICE} via {layout.ADDRESS}"),
-    ]
-    with contextlib.ExitStack() as stack:
-        for namespace, thing, words in changes:
-            ip = ("ip", "-netns", namespace, thing)
-            commands.run(*ip, "replace", *words.split())
-            stack.callback(commands.run, *ip, "delete", *words.split())
-        services.start("api-service", [sys.executable, "-m", "sluice.lab.forwarder", "--service"])
-        stack.callback(services.remove, "api-service")
-        yield

@@ -9,12 +9,12 @@ from tests.e2e.chaos import running
 def test_the_checker_finds_what_was_planted_and_nothing_else():
     """Each kind of fault once, with a duplicate and a lost job planted."""
     settings = running.Settings(
-        seconds=150, fault_seconds=1, longest_work=8, faults=10, requeue=False, plant=True
+        seconds=170, fault_seconds=1, longest_work=8, faults=11, requeue=False, plant=True
     )
     run = running.Run(settings)
     findings, missed, _ = running.verdict(run)
     assert (findings, missed, len(run.planted)) == ([], set(), 2)
-    assert len({fault.kind for fault in run.faults}) >= 9
+    assert len({fault.kind for fault in run.faults}) >= 10
     assert h.output_of(h.pod("after-chaos", "whoami")) == "lab1\n"
     h.slurm("scancel --user=lab1")  # The checker has judged any that are held.
 

@@ -373,7 +373,7 @@ def test_in_a_pod_it_has_no_identity_and_serves_a_token_over_tls(browser, viewer
     in_cluster.push_image(release.version())
     clusterctl.write_repository()
     manifests = f"--kustomize={clusterctl.FOLDER}/dashboard"
-    with in_cluster.pod_network(), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         h.run("apply", manifests)
         stack.callback(h.run, "delete", manifests)
         h.until("the pod", lambda: in_cluster.pod("dashboard"), 240)

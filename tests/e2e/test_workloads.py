@@ -219,7 +219,8 @@ def test_a_service_reaches_a_deployments_pod_only_while_it_is_ready():
     address = h.until("an answer", lambda: api.raw("GET", path).data.decode().strip())
     (body,) = h.items("pods", "-l", "app=site")
     node = h.slurm(f"squeue -h -j {h.job_of(body)} -o %N")
-    assert address == body["status"]["podIP"] == h.get("host", node)["spec"]["address"]
+    assert address == body["status"]["podIP"]
+    assert body["status"]["hostIP"] == h.get("host", node)["spec"]["address"]
     h.run("exec", "deployment/site", "--", "rm", "/www/ip")
     slices = ("endpointslices", "-l", "kubernetes.io/service-name=site")
     h.until(

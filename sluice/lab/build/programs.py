@@ -1,4 +1,4 @@
-"""Kubernetes and Apptainer from conda-forge, and Cluster API from its Go module."""
+"""Kubernetes, CoreDNS and Apptainer from conda-forge, and Cluster API from its Go module."""
 
 import asyncio
 import pathlib
@@ -12,6 +12,7 @@ from sluice.lab.build import libraries
 from sluice.lab.build.cache import cached
 
 KUBERNETES_VERSION = "1.34.3"
+COREDNS_VERSION = "1.8.4"
 APPTAINER_VERSION = "1.4.5"
 APPTAINER_PREFIX = "/opt/apptainer"
 _GO_VERSION = (1, 26)
@@ -23,6 +24,12 @@ def kubernetes() -> pathlib.Path:
     specs = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client")]
     title = f"Downloading Kubernetes {KUBERNETES_VERSION}"
     return cached("kubernetes", title, [specs], lambda folder: conda(specs, folder)) / "bin"
+
+
+def coredns() -> pathlib.Path:
+    specs = [f"coredns={COREDNS_VERSION}"]
+    folder = cached("coredns", "Downloading CoreDNS", [specs], lambda folder: conda(specs, folder))
+    return folder / "bin/coredns"
 
 
 def cluster_api() -> pathlib.Path:

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Boots one lab host. Runs in a mount namespace of its own, so its mounts end when it does.
 set -eu
-name=$1 image=$2 disk=$3 shared=$4 network=$5 programs=$6
+name=$1 image=$2 disk=$3 shared=$4 network=$5 programs=$6 source=$7
 
 rm -f "$disk/off"
 mkdir -p /run/systemd
@@ -17,8 +17,10 @@ while :; do
   systemd-nspawn --boot --quiet --register=no --keep-unit --console=passive \
     --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
     --link-journal=no --resolv-conf=off --timezone=off \
-    --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf' \
-    --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" || status=$?
+    --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf pidfd_getfd' \
+    --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" \
+    --bind-ro="$source/vkubelet:/usr/local/lib/gateway/vkubelet" \
+    --bind-ro="$source/slurm_bridge:/usr/local/lib/gateway/slurm_bridge" || status=$?
   [ $status != 0 ] || touch "$disk/off"
   [ $status = $REBOOT ] || exit $status
 done

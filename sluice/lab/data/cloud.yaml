@@ -55,6 +55,8 @@ data:
     tlsCertFile: /etc/ssl/kubelet.pem
     tlsPrivateKeyFile: /etc/ssl/kubelet.pem
     maxPods: 200
+    clusterDNS: [10.96.0.10]
+    clusterDomain: cluster.local
     cgroupDriver: cgroupfs
     cgroupsPerQOS: false
     enforceNodeAllocatable: [none]
@@ -99,3 +101,18 @@ metadata: {name: cluster-info, namespace: kube-public}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cluster-info}
 subjects:
   - {kind: User, name: "system:anonymous"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: coredns}
+rules:
+  - apiGroups: ["", discovery.k8s.io]
+    resources: [endpoints, endpointslices, services, pods, namespaces]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: coredns}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: coredns}
+subjects:
+  - {kind: User, name: coredns}

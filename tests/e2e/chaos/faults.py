@@ -18,6 +18,7 @@ class Faults:
             "kill kube-apiserver": functools.partial(self._kill, "kube-apiserver"),
             "kill bridge": functools.partial(self._kill_unit, "sluice-bridge"),
             "kill slurmctld": functools.partial(self._kill_unit, "slurmctld"),
+            "kill gateway": self._kill_gateways,
             "kill runner": self._kill_runner,
             "cut link": self._cut,
             "reboot": self._reboot,
@@ -33,6 +34,15 @@ class Faults:
         finally:
             services.resume(name)
             h.until("the API server", lambda: h.run("get", "--raw=/readyz"))
+
+    @contextlib.contextmanager
+    def _kill_gateways(self, chance):
+        """A worker's comes back by itself."""
+        with self._kill("gateway", chance):
+            for worker in h.hosts_in(load.KUBERNETES):
+                with contextlib.suppress(SluiceError):  # It may be on its way to Slurm.
+                    h.on(worker, "systemctl kill --signal=KILL gateway")
+            yield "gateways"
 
     @contextlib.contextmanager
     def _kill_unit(self, unit, chance):

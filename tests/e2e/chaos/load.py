@@ -14,13 +14,20 @@ WITNESSES = layout.SHARED / "chaos"
 SLURM, KUBERNETES = "hpc-compute", "cloud-workers"
 _DELETED_SHARE = 0.1
 _LEAST_NODES = 2
+SERVICE = "chaos-pods"
+# The pod ends only once it has reached some such pod through their Service, and the API server
+# through a gateway.
+_USE_SERVICES = (
+    "mkdir /www; hostname >/www/who; httpd -h /www; "
+    f"until timeout 3 wget -qO- {SERVICE}/who | grep -q ^chaos- && "
+    "timeout 3 wget -O- kubernetes:443 2>&1 | grep -q '400 Bad'; do sleep 0.3; done; "
+)
 
 
-def _script(folder, name, seconds, code):
+def _script(folder, name, seconds, code, first=""):
     note = f"$(date +%s) >> {folder}/{name}"
-    return (
-        f"trap exit TERM; echo start {note}; sleep {seconds} & wait; echo end {note}; exit {code}"
-    )
+    work = f"({first}exec sleep {seconds}) & wait"
+    return f"trap exit TERM; echo start {note}; {work}; echo end {note}; exit {code}"
 
 
 class Load:
@@ -36,7 +43,10 @@ class Load:
         seconds = 9999 if doomed else seconds or self._length(chance, [0, 1, 3, 8, 20])
         spec = {"volumes": [{"name": "w", "hostPath": {"path": "/shared/chaos"}}]}
         mounts = [{"name": "w", "mountPath": "/w"}]
-        manifest = h.shell(name, _script("/w", name, seconds, code), volumeMounts=mounts, spec=spec)
+        first = _USE_SERVICES if len(self.pieces) % 3 == 2 else ""
+        script = _script("/w", name, seconds, code, first)
+        manifest = h.shell(name, script, volumeMounts=mounts, spec=spec)
+        manifest["metadata"]["labels"] |= {"app": SERVICE} if first else {}
 
         def create():
             # The answer to an earlier attempt may have been lost.

@@ -83,9 +83,10 @@ class Run:
         h.pod_policy(spoolDir=f"/shared/{_SPOOL.relative_to(layout.SHARED)}")
         service = h.web("chaos", "")
         del service["spec"]["template"]["spec"]["nodeSelector"]
-        h.apply(service)
+        selected = {"selector": {"app": load.SERVICE}, "ports": [{"port": 80}]}
+        h.apply(service, h.thing("Service", load.SERVICE, spec=selected))
         yield
-        h.run("delete", "deployment", "chaos")
+        h.run("delete", "deployment/chaos", f"service/{load.SERVICE}")
         h.pod_policy(spoolDir=spec["pods"]["spoolDir"])
         for group, replicas in sizes.items():
             h.scale(group, replicas)
