@@ -10,9 +10,11 @@ import yaml
 
 from capi_provider.bootstrap.keys import Keys
 from sluice.core import pki
+from sluice.core.errors import SluiceError
 from slurm_bridge.protocol import wellknown
 from tests.e2e import clusterctl, in_cluster
 from tests.e2e import harness as h
+from tests.e2e.network import worlds
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -24,10 +26,13 @@ def job(demo_clusters):
     running.open()
 
 
-def test_the_pods_are_restricted_and_can_do_no_more_than_their_work():
+def test_all_pods_but_the_gateways_are_restricted_and_can_do_no_more_than_their_work():
     enforce = "pod-security.kubernetes.io/enforce=restricted"
     strictly = ("--dry-run=server", "--warnings-as-errors")
-    h.run("label", "namespace", "sluice-system", enforce, *strictly)
+    with pytest.raises(SluiceError) as caught:
+        h.run("label", "namespace", "sluice-system", enforce, *strictly)
+    assert re.findall(r"Warning: (sluice-[a-z]+)-", str(caught.value)) == ["sluice-gateway"]
+    assert "other pod" not in str(caught.value)
     script = "id -un; test -w /opt/sluice || echo fixed; python3 -c 'import numba; print(1)'"
     assert in_cluster.inside("manager", "sh", "-c", script).split() == ["sluice", "fixed", "1"]
     for part, request in [
@@ -92,6 +97,11 @@ def test_clusterctl_generates_what_the_api_server_accepts(flavor):
     accepted = h.run("apply", "--dry-run=server", "--filename=-", stdin=text)
     assert "cluster.cluster.x-k8s.io/made created" in accepted
     assert ("clusterclass.cluster.x-k8s.io/slurm created" in accepted) == bool(flavor)
+
+
+def test_pods_on_slurm_and_real_pods_meet_through_the_daemon_set():
+    with worlds.site_server():
+        worlds.check(worlds.SLURM)
 
 
 def test_clusterctl_describes_the_cluster():

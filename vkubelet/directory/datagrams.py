@@ -17,24 +17,28 @@ _IDLE_SECONDS, _DNS_SECONDS = 120, 5
 @dataclasses.dataclass
 class _Flow:
     socket: socket.socket
+    to: Address
     expiry: asyncio.TimerHandle
 
 
 class Flows:
-    """A flow keeps its endpoint for as long as that takes its datagrams."""
-
     def __init__(self, answer: Callable[[int, bytes], None]) -> None:
         self._answer, self._loop = answer, asyncio.get_running_loop()
         self._flows: dict[int, _Flow] = {}
 
+    def endpoint(self, number: int) -> Address | None:
+        return self._flows[number].to if number in self._flows else None
+
     def send(self, number: int, to: Address, data: bytes) -> None:
+        if self.endpoint(number) not in (None, to):
+            self._end(number)
         if flow := self._flows.pop(number, None):
             flow.expiry.cancel()
         elif len(self._flows) >= _MAX_FLOWS:
             self._end(next(iter(self._flows)))
         own = flow.socket if flow else self._open(number)
         seconds = _DNS_SECONDS if to[1] == DNS_PORT else _IDLE_SECONDS
-        self._flows[number] = _Flow(own, self._loop.call_later(seconds, self._end, number))
+        self._flows[number] = _Flow(own, to, self._loop.call_later(seconds, self._end, number))
         with contextlib.suppress(OSError):
             if not flow:
                 own.connect(to)

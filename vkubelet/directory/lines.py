@@ -25,6 +25,10 @@ class Line:
     async def receive(self) -> Json:
         return lines.decode(await self._take(lines.size_of(await self._take(lines.LENGTH.size))))
 
+    async def first(self) -> Json:
+        """A message of the handshake."""
+        return await asyncio.wait_for(self.receive(), lines.HANDSHAKE_SECONDS)
+
     async def join(self, other: "Line") -> None:
         """Until both have ended, or one fails."""
         directions = [asyncio.create_task(a._pass_to(b)) for a, b in ((self, other), (other, self))]

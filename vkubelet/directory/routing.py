@@ -44,10 +44,15 @@ class Router:
         pods = (pod for pod in self._network.addresses.pods_at(address) if self._is_real(pod))
         return Peer(address, next(pods, None))
 
-    def route(self, source: Peer, to: Address, protocol: str) -> Route | None:
+    def route(
+        self, source: Peer, to: Address, protocol: str, last: Address | None = None
+    ) -> Route | None:
+        """A flow of datagrams keeps its `last` endpoint, for as long as that serves."""
         network, endpoint = self._network, Endpoint(*to)
         if service := network.services.by_address.get(endpoint.address):
-            if not (chosen := network.services.choose(service, to[1], protocol, source.address)):
+            if not (
+                chosen := network.services.choose(service, to[1], protocol, source.address, last)
+            ):
                 return None
             endpoint, to = chosen, (chosen.address, chosen.port)
         there = network.addresses.pods_at(endpoint.address)
@@ -65,7 +70,8 @@ class Router:
             return OnSlurm(to, target.pod) if target.pod else None
         if target.pod and self._is_real(target.pod):
             return InCluster(to, target.pod["status"].get("hostIP", ""))
-        return InCluster(to, "") if service and not target.pod else Outside(to)
+        on_slurm = target.pod or self._placements.find(endpoint.pod)
+        return InCluster(to, "") if service and not on_slurm else Outside(to)
 
     def _is_real(self, pod: Json) -> bool:
         return self._placements.find(Key.of(pod)) is None

@@ -7,6 +7,7 @@ import errno
 import functools
 import json
 import resource
+import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 
@@ -18,7 +19,6 @@ from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError
-from slurm_bridge.runner import frames
 from slurm_bridge.runner.network import lines as wire
 from vkubelet.api.tunnels import Tunnels
 from vkubelet.bridges.links import Link
@@ -33,7 +33,7 @@ from vkubelet.pods.reports import NetworkState, Report
 
 # A site's clock may be far from the cluster's.
 _TICKET_SECONDS = 3600
-_WARNING_SECONDS = 10
+_WARNING_SECONDS, _CALL_SECONDS = 10, 2
 _LATER: Json = {"errno": errno.EAGAIN}
 _ERRORS = (*lines.ERRORS, BridgeError)
 
@@ -54,8 +54,7 @@ class Directory:
         self._router = routing.Router(network, placements)
         # How many sessions each has, by its node's address.
         self._gateways: collections.Counter[str] = collections.Counter()
-        # By uid, the lines that have been offered through the bridge, and have not ended.
-        self._offers: dict[str, set[asyncio.Task[None]]] = {}
+        self._offers: set[asyncio.Task[None]] = set()
         self._callers = runtime.queue("Caller", self._answer_call)
         self._api, self._warnings = runtime.api, runtime.queue("NoGateway", self._warn)
         # Gateways take a moment to come back after a restart.
@@ -80,9 +79,8 @@ class Directory:
         with contextlib.suppress(*_ERRORS):
             state = self._state_of(self._pod(identity))
             if state and state.calling:
-                if identity[2] not in self._offers:
-                    self._offer_line(identity)
-                return 1
+                await self._offer_line(identity).wait()
+                return _CALL_SECONDS
         return None
 
     async def _warn(self, key: Key) -> None:
@@ -92,30 +90,29 @@ class Directory:
                 self._api, kinds.POD, pod["metadata"], "NoGateway", message, warning=True
             )
 
-    def _offer_line(self, identity: tuple[str, str, str]) -> None:
+    def _offer_line(self, identity: tuple[str, str, str]) -> asyncio.Event:
+        """The event is set once the pod has taken the line, or will not."""
+
         async def offer() -> None:
             with contextlib.suppress(*_ERRORS):
                 async with self._line_to_pod(self._pod(identity)) as line:
                     await line.send(wire.OFFER)
-                    await self._attend(line)
+                    first = await line.first()
+                    settled.set()
+                    await self._attend(line, first)
+            settled.set()
 
-        def ended(task: asyncio.Task[None]) -> None:
-            offers.discard(task)
-            if not offers:
-                del self._offers[identity[2]]
-
-        offers = self._offers.setdefault(identity[2], set())
-        if len(offers) < frames.MAX_CHANNELS:
-            offers.add(task := asyncio.create_task(offer()))
-            task.add_done_callback(ended)
+        settled = asyncio.Event()
+        self._offers.add(task := asyncio.create_task(offer()))
+        task.add_done_callback(self._offers.discard)
+        return settled
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(*_ERRORS):
             async with lines.over_tcp(reader, writer) as line:
-                await self._attend(line)
+                await self._attend(line, await line.first())
 
-    async def _attend(self, line: Line) -> None:
-        first = await asyncio.wait_for(line.receive(), wire.HANDSHAKE_SECONDS)
+    async def _attend(self, line: Line, first: Json) -> None:
         call, signing = wire.Call(first), self._network.keys
         ticket = _Ticket.model_validate(call.ticket)
         pod = self._pod(ticket.pod) if ticket.pod else None
@@ -126,7 +123,9 @@ class Directory:
                 await other.send(first)
                 await line.join(other)
             return
-        await line.send(call.answer())
+        challenge = secrets.token_hex(12)
+        await line.send(call.answer() + wire.encode({"challenge": challenge}))
+        call.verify_response(challenge, await line.first())
         if identity := ticket.pod:
             await self._session(
                 line,
@@ -141,7 +140,7 @@ class Directory:
             self._gateways -= collections.Counter([ticket.gateway])
 
     async def _session(
-        self, line: Line, caller: Callable[[str], Peer], offer_line: Callable[[], None]
+        self, line: Line, caller: Callable[[str], Peer], offer_line: Callable[[], object]
     ) -> None:
         ranges = self._network.ranges
         await Session(line, self._router, ranges, caller, self._directions, offer_line).run()

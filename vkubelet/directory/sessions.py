@@ -47,7 +47,7 @@ class Session:
         ranges: Set[str],
         caller: Callable[[str], Peer],
         directions: Callable[[Peer, routing.Route | None], Json],
-        offer_line: Callable[[], None],
+        offer_line: Callable[[], object],
     ) -> None:
         """`caller` gets the source that a message claims, and says who that really is."""
         self._line, self._router, self._caller = line, router, caller
@@ -91,7 +91,7 @@ class Session:
                 await self._line.send({"id": message.id, **answer})
 
     def _send_datagram(self, source: Peer, to: Address, message: _Message) -> None:
-        route = self._router.route(source, to, "UDP")
+        route = self._router.route(source, to, "UDP", self._flows.endpoint(message.flow))
         if isinstance(route, routing.InCluster):
             self._flows.send(message.flow, route.to, message.data)
         elif isinstance(route, routing.Outside):

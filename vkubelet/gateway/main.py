@@ -11,7 +11,7 @@ import socket
 import time
 
 from slurm_bridge.runner import threads
-from slurm_bridge.runner.network import dialing, lines, relaying, workers
+from slurm_bridge.runner.network import answering, dialing, lines, relaying, workers
 from slurm_bridge.runner.network.lines import Address, Json
 from slurm_bridge.runner.network.packets import Packet
 from slurm_bridge.runner.network.session import Session
@@ -36,14 +36,17 @@ class Gateway:
     def run(self) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        threads.start(relaying.serve, self._listener, self._take, MAX_CONNECTIONS)
+        threads.start(answering.serve, self._listener, self._take, MAX_CONNECTIONS)
         threads.start(self._stay_in_touch)
         while True:
             syn = self._arrivals.next()
             # A caller that gets no answer tries again.
             if syn[1:3] not in self._pending and len(self._pending) < _MAX_PENDING:
                 self._pending.add(syn[1:3])
-                workers.run(self._pass_on, syn)
+                try:
+                    workers.run(self._pass_on, syn)
+                except OSError:
+                    self._pending.discard(syn[1:3])
 
     def _stay_in_touch(self) -> None:
         told = ""
@@ -59,7 +62,8 @@ class Gateway:
 
     def _open_session(self) -> socket.socket:
         self._key, ticket = self._key_file.read_text(), json.dumps({"gateway": self._address})
-        return dialing.show(self._line_to_directory(), ticket, lines.sign(self._key, ticket))
+        secret = lines.sign(self._key, ticket)
+        return dialing.show(self._line_to_directory(), ticket, secret, session=True)
 
     def _line_to_directory(self) -> socket.socket:
         """Its name has an address for each replica, and only the one that leads listens."""
@@ -94,7 +98,7 @@ class Gateway:
             with self._line_to_directory() as onward:
                 onward.sendall(lines.encode(first))
                 relaying.relay(onward, line)
-        elif inner := relaying.answer(line, call, self._key, self._connect):
+        elif inner := answering.answer(line, call, self._key, self._connect):
             relaying.keep_alive(inner)
             relaying.relay(inner, line)
 

@@ -16,6 +16,7 @@ class Endpoint(NamedTuple):
     port: int
     # Empty, where it is no pod.
     uid: str = ""
+    pod: Key = Key("", "")
 
 
 class Services:
@@ -27,7 +28,9 @@ class Services:
         services.subscribe(self._service_changed)
         slices.subscribe(self._slice_changed)
 
-    def choose(self, service: Json, port: int, protocol: str, client: str) -> Endpoint | None:
+    def choose(
+        self, service: Json, port: int, protocol: str, client: str, last: tuple[str, int] | None
+    ) -> Endpoint | None:
         spec = service["spec"]
         named = (
             p.get("name", "")
@@ -40,9 +43,9 @@ class Services:
             if part["addressType"] != "IPv4" or not (target := next(ports, None)):
                 continue
             for item in part.get("endpoints") or ():
-                found = Endpoint(
-                    item["addresses"][0], target, item.get("targetRef", {}).get("uid", "")
-                )
+                meant = item.get("targetRef", {})
+                pod = Key(meant.get("namespace", ""), meant.get("name", ""))
+                found = Endpoint(item["addresses"][0], target, meant.get("uid", ""), pod)
                 state = item.get("conditions", {})
                 if state.get("ready") is not False:
                     ready.append(found)
@@ -50,6 +53,8 @@ class Services:
                     ending.append(found)
         if not (choices := ready or ending):
             return None
+        if kept := next((item for item in choices if item[:2] == last), None):
+            return kept
         if spec.get("sessionAffinity") == "ClientIP":
             # So a client keeps its endpoint while others come and go.
             return max(choices, key=lambda item: zlib.crc32(f"{item.address} {client}".encode()))

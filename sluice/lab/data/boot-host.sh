@@ -17,7 +17,7 @@ while :; do
   systemd-nspawn --boot --quiet --register=no --keep-unit --console=passive \
     --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
     --link-journal=no --resolv-conf=off --timezone=off \
-    --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf pidfd_getfd' \
+    --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf pidfd_getfd kcmp' \
     --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" \
     --bind-ro="$source/vkubelet:/usr/local/lib/gateway/vkubelet" \
     --bind-ro="$source/slurm_bridge:/usr/local/lib/gateway/slurm_bridge" || status=$?

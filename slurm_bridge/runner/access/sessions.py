@@ -90,6 +90,9 @@ def _carry_line(channel: Channel, network: PodNetwork) -> int:
     with accepted[0] as peer:
         relaying.reset_on_close(peer)
         feeding = _carry(channel, peer)
+        # If the other thread was told of a reset, it has looked like the end to this one.
+        if relaying.is_closed(peer) and relaying.resets_on_close(peer):
+            raise ConnectionResetError("the connection was reset")
         channel.send(frames.END_OF_DATA)
         feeding.join()
     return 0
@@ -104,8 +107,8 @@ def _carry(channel: Channel, peer: socket.socket) -> threading.Thread:
                 if frame.kind == frames.DATA:
                     peer.sendall(frame.data)
                 else:
-                    peer.shutdown(socket.SHUT_WR)
                     relaying.reset_on_close(peer, False)
+                    peer.shutdown(socket.SHUT_WR)
             peer.shutdown(socket.SHUT_RD)
 
     peer.settimeout(None)

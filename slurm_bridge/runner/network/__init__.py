@@ -6,7 +6,7 @@ for one of the node's. So the kernel carries the data, and Python only opens the
 
 For an address of the cluster, `dialing` asks the virtual kubelet's directory in a `session`, and
 gets a ticket. It shows that on a new TCP connection, one of the `lines`, to the other pod's service
-or to the gateway of a real node. That end checks the ticket, and does the `relaying` to the pod.
+or to the gateway of a real node. That end does the `answering`, and the `relaying` to the pod.
 
 UDP reaches `datagrams` through a `tun` device, or through `stand_ins` on the node's network.
 """

@@ -5,16 +5,16 @@ from __future__ import annotations
 import collections
 import contextlib
 import errno
+import io
 import os
 import select
 import socket
 import struct
-import threading
 import time
 from collections.abc import Callable
 
-from slurm_bridge.runner import linux
-from slurm_bridge.runner.network import dialing, swapping, workers
+from slurm_bridge.runner.network import datagrams, dialing, relaying, swapping, workers
+from slurm_bridge.runner.network.attempts import Attempt
 from slurm_bridge.runner.network.lines import Address
 from slurm_bridge.runner.network.reach import DNS_PORT, Reach
 from slurm_bridge.runner.network.seccomp import Stopped
@@ -22,8 +22,6 @@ from slurm_bridge.runner.network.stand_ins import StandIns
 
 Relay = Callable[[socket.socket, socket.socket], None]
 
-# A connection that takes longer is relayed, so that it stalls no event loop and no timeout.
-_PATIENCE_SECONDS = 0.05
 _REMEMBERED_SOCKETS = 16384
 _LENGTH = struct.Struct("I")
 _LAYOUTS: dict[int, struct.Struct] = {
@@ -45,72 +43,111 @@ class Calls:
         self._dialer, self._relay = dialer, relay
         # By inode, what a socket of the cluster is to say of its two ends.
         self._ends: collections.OrderedDict[int, dict[str, bytes]] = collections.OrderedDict()
+        # Those of them that are for UDP, and so may be connected anew.
+        self._reconnectable: set[int] = set()
 
-    def serve(self, listener: int) -> None:
+    def serve(self, listener: io.FileIO) -> None:
         """Until the last process under the filter has ended."""
-        poller, attempts = select.poll(), collections.deque[_Attempt]()
+        poller, attempts = select.poll(), collections.deque[Attempt]()
         poller.register(listener, select.POLLIN)
-        while True:
-            while attempts and (attempts[0].answered or attempts[0].due <= time.monotonic()):
-                attempts.popleft().let_go_on()
-            wait = max(0, attempts[0].due - time.monotonic()) * 1000 if attempts else None
-            for _, event in poller.poll(wait):
-                if not event & select.POLLIN:
-                    os.close(listener)
-                    return
-                with contextlib.suppress(FileNotFoundError):  # The caller has given up.
-                    attempts += self._answer(Stopped(listener))
+        with listener:
+            while True:
+                while attempts and (attempts[0].answered or attempts[0].due <= time.monotonic()):
+                    attempts.popleft().let_go_on()
+                wait = max(0, attempts[0].due - time.monotonic()) * 1000 if attempts else None
+                for _, event in poller.poll(wait):
+                    if not event & select.POLLIN:
+                        return
+                    with contextlib.suppress(FileNotFoundError):  # The caller has given up.
+                        attempts += filter(None, [self._answer(Stopped(listener.fileno()))])
 
-    def _answer(self, call: Stopped) -> list[_Attempt]:
+    def _answer(self, call: Stopped) -> Attempt | None:
+        to = None
         try:
-            if call.name in ("getsockname", "getpeername"):
-                self._name(call)
-            elif attempt := self._address_to(call):
-                workers.run(self._dial, attempt)
-                return [attempt]
-        except (OSError, RuntimeError):  # The kernel has the right error for a bad argument.
-            call.proceed()
-        return []
-
-    def _name(self, call: Stopped) -> None:
-        inode = os.stat(f"/proc/{call.thread}/fd/{call.descriptor}").st_ino if self._ends else 0
-        if ends := self._ends.get(inode):
-            place, size_place = call.arguments[1:3]
-            (room,) = _LENGTH.unpack(call.read(size_place, _LENGTH.size))
-            call.write(place, ends[call.name][:room])
-            call.write(size_place, _LENGTH.pack(len(ends[call.name])))
-            call.finish()
-        else:
-            call.proceed()
-
-    def _address_to(self, call: Stopped) -> _Attempt | None:
-        place, size = call.arguments[1:3] if call.name == "connect" else call.arguments[4:6]
-        named = decode(call.read(place, min(size & 0xFFFFFFFF, 28)))
-        to = named and self._stand_ins.meant_by(named) if self._stand_ins else named
-        if not to or self._reach.is_own(to[0]):
-            call.proceed()
-            return None
-        ask = self._reach.needs_directory(to[0])
-        if self._reach.is_node_resolver(to):
-            to, ask = (self._reach.resolvers[0], DNS_PORT), False
-        if self._stand_ins and not ask:
-            call.proceed()
-            return None
-        with contextlib.ExitStack() as unless_kept:
-            old = unless_kept.enter_context(socket.socket(fileno=call.borrow(call.descriptor)))
-            if self._stand_ins and old.proto == socket.IPPROTO_UDP:
-                call.write(place, encode(self._stand_ins.stand_in(old, to), old.family))
-            elif call.name == "connect" and old.proto == socket.IPPROTO_TCP and _is_unused(old):
-                if ask or to != named:
-                    unless_kept.pop_all()
-                    return _Attempt(call, old, to, ask, self._note)
-                # The kernel then makes the connection, with all its usual ways.
-                with socket.socket(old.family) as new:
-                    swapping.swap(call, old, new)
+            if call.name.startswith("epoll_create"):
+                swapping.forget_epolls()
+            elif call.name in ("getsockname", "getpeername"):
+                if self._name(call):
+                    return None
+            elif to := self._foreign_address(call):
+                with socket.socket(fileno=call.borrow(call.descriptor)) as old:
+                    return self._redirect(call, old, to)
+        except OSError as error:
+            # In the pod's namespace every address is local, so the kernel must not try this one.
+            if to:
+                call.finish(error.errno or errno.EIO)
+                return None
         call.proceed()
         return None
 
-    def _dial(self, attempt: _Attempt) -> None:
+    def _name(self, call: Stopped) -> bool:
+        if not (ends := self._ends.get(self._inode(call))):
+            return False
+        place, size_place = call.arguments[1:3]
+        (room,) = _LENGTH.unpack(call.read(size_place, _LENGTH.size))
+        call.write(place, ends[call.name][:room])
+        call.write(size_place, _LENGTH.pack(len(ends[call.name])))
+        call.finish()
+        return True
+
+    def _foreign_address(self, call: Stopped) -> Address | None:
+        """One that the kernel cannot reach by itself."""
+        if self._stand_ins and call.name == "connect":
+            inode = self._inode(call)
+            if inode in self._reconnectable:
+                self._reconnectable.discard(inode)
+                self._ends.pop(inode, None)
+        to = decode(_address_in(call)[1])
+        to = self._stand_ins.meant_by(to) if to and self._stand_ins else to
+        if not to or self._reach.is_own(to[0]):
+            return None
+        return to if not self._stand_ins or self._reach.needs_directory(to[0]) else None
+
+    def _redirect(self, call: Stopped, old: socket.socket, to: Address) -> Attempt | None:
+        if self._stand_ins and old.proto == socket.IPPROTO_UDP:
+            self._redirect_datagrams(call, old, to, self._stand_ins)
+            return None
+        if call.name == "connect" and old.proto == socket.IPPROTO_TCP and _is_unused(old):
+            resolver = self._reach.is_node_resolver(to)
+            if resolver or self._reach.needs_directory(to[0]):
+                to = (self._reach.resolvers[0], DNS_PORT) if resolver else to
+                attempt = Attempt(
+                    call, socket.socket(fileno=os.dup(old.fileno())), to, not resolver, self._note
+                )
+                workers.run(self._dial, attempt)
+                return attempt
+            # The kernel then makes the connection, with all its usual ways.
+            with socket.socket(old.family) as new:
+                swapping.swap(call, old, new)
+        call.proceed()
+        return None
+
+    def _redirect_datagrams(
+        self, call: Stopped, old: socket.socket, to: Address, stand_ins: StandIns
+    ) -> None:
+        if to == (self._reach.cluster["dns"], DNS_PORT):
+            place, given = _address_in(call)
+            family = socket.AddressFamily(_family_of(given))
+            call.write(
+                place, encode(stand_ins.stand_in(old, to, lasting=True), family)[: len(given)]
+            )
+            call.proceed()
+            return
+        host, port = stand_ins.stand_in(old, to, lasting=False)
+        local = (dialing.spelled(host, old.family), port)
+        if call.name == "sendto":
+            data = call.read(call.arguments[1], min(call.arguments[2], datagrams.MAX_BYTES))
+            call.finish(value=old.sendto(data, socket.MSG_DONTWAIT, local))
+        else:
+            old.connect(local)
+            self._note(old, to)
+            self._reconnectable.add(os.fstat(old.fileno()).st_ino)
+            call.finish()
+
+    def _inode(self, call: Stopped) -> int:
+        return os.stat(f"/proc/{call.thread}/fd/{call.descriptor}").st_ino if self._ends else 0
+
+    def _dial(self, attempt: Attempt) -> None:
         try:
             if attempt.ask:
                 line = self._dialer.connect({"to": attempt.to}, attempt.family)
@@ -128,73 +165,12 @@ class Calls:
         ends = {"getsockname": encode(own, new.family), "getpeername": encode(to, new.family)}
         self._ends[os.fstat(new.fileno()).st_ino] = ends
         if len(self._ends) > _REMEMBERED_SOCKETS:
-            self._ends.popitem(last=False)
-
-
-class _Attempt:
-    """A `connect` that the kernel cannot make by itself."""
-
-    def __init__(
-        self,
-        call: Stopped,
-        old: socket.socket,
-        to: Address,
-        ask: bool,
-        note: Callable[[socket.socket, Address], None],
-    ) -> None:
-        self._call, self._old, self._note = call, old, note
-        self.to, self.ask, self.family = to, ask, old.family
-        self.due, self.answered = time.monotonic() + _PATIENCE_SECONDS, False
-        self._pending: swapping.Pending | None = None
-        self._deciding = threading.RLock()
-
-    def let_go_on(self) -> None:
-        """With a socket that is still connecting."""
-        with self._deciding:
-            if not self.answered:
-                self._answer(self._hand_over_pending)
-
-    def succeed(self, line: socket.socket) -> socket.socket | None:
-        """Return the socket to join to the line, unless the program has got the line itself."""
-        with self._deciding:
-            if not self.answered and line.family == self.family:
-                self._answer(lambda: self._hand_over(line))
-            self.let_go_on()
-        return self._pending.succeed() if self._pending else None
-
-    def fail(self, number: int) -> None:
-        with self._deciding:
-            if not self.answered:
-                self._answer(lambda: number)
-            elif self._pending:
-                self._pending.fail()
-
-    def _answer(self, act: Callable[[], int | None]) -> None:
-        self.answered = True
-        with self._old:
-            try:
-                number = act()
-            except OSError as error:
-                number = error.errno or errno.EIO
-        self._call.proceed() if number is None else self._call.finish(number)
-
-    def _hand_over_pending(self) -> int | None:
-        pending = swapping.Pending(self.family)
-        with pending.theirs as new:
-            self._hand_over(new)
-        self._pending = pending
-        # The kernel lets a blocking `connect` wait for the one that is under way.
-        return None if os.get_blocking(self._old.fileno()) else errno.EINPROGRESS
-
-    def _hand_over(self, new: socket.socket) -> int:
-        self._note(new, self.to)
-        swapping.swap(self._call, self._old, new)
-        return 0
+            self._reconnectable.discard(self._ends.popitem(last=False)[0])
 
 
 def decode(data: bytes) -> Address | None:
     """From a `struct sockaddr`. An IPv4 address in IPv6's form comes out plain."""
-    family = struct.unpack_from("H", data)[0] if len(data) >= 16 else 0
+    family = _family_of(data)
     if family not in _LAYOUTS or len(data) < 16 + 8 * (family == socket.AF_INET6):
         return None
     _, port, host = _LAYOUTS[family].unpack_from(data + bytes(4))
@@ -207,5 +183,19 @@ def encode(address: Address, family: socket.AddressFamily) -> bytes:
     return _LAYOUTS[family].pack(struct.pack("H", family), address[1].to_bytes(2, "big"), host)
 
 
+def _address_in(call: Stopped) -> tuple[int, bytes]:
+    """Its place in the caller's memory, and its bytes."""
+    place, size = call.arguments[1:3] if call.name == "connect" else call.arguments[4:6]
+    return place, call.read(place, min(size & 0xFFFFFFFF, 28))
+
+
+def _family_of(address: bytes) -> int:
+    return int(struct.unpack_from("H", address)[0]) if len(address) >= 16 else 0
+
+
 def _is_unused(connection: socket.socket) -> bool:
-    return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == linux.TCP_CLOSED
+    """Some programs call `connect` again to hear why it has failed."""
+    poller = select.poll()
+    poller.register(connection, select.POLLERR)
+    failed = any(event & select.POLLERR for _, event in poller.poll(0))
+    return relaying.is_closed(connection) and not failed

@@ -71,6 +71,10 @@ class Datagrams:
     def watch(self, source: Any, read: Callable[[], None]) -> None:
         self._selector.register(source, selectors.EVENT_READ, read)
 
+    def close(self, watched: socket.socket) -> None:
+        self._selector.unregister(watched)
+        watched.close()
+
     def send(
         self, sender: Address, to: Address, data: bytes, answer: Callable[[bytes], object]
     ) -> None:
@@ -123,8 +127,7 @@ class Datagrams:
     def _end(self, ends: tuple[Address, Address]) -> None:
         flow = self._by_number.pop(self._flows.pop(ends).number)
         for own in list(flow.sockets.values()):
-            self._selector.unregister(own)
-            own.close()
+            self.close(own)
 
     def _pass_to_directory(self) -> None:
         retry_at = 0.0

@@ -61,10 +61,12 @@ class Dialer:
             return show(self._line_to_directory(), answer["ticket"], answer["secret"])
 
 
-def show(line: socket.socket, ticket: str, secret: str) -> socket.socket:
+def show(line: socket.socket, ticket: str, secret: str, *, session: bool = False) -> socket.socket:
     """Return the line, once its other end has accepted the ticket. It is closed otherwise."""
     try:
         number = lines.call(line, ticket, secret)
+        if session:
+            lines.meet_challenge(line, secret)
     except OSError as error:
         line.close()
         raise lines.BadLine(str(error)) from None

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import hmac
 import json
+import math
 import os
 import socket
 import struct
+import time
 from typing import Any
 
 Json = dict[str, Any]
@@ -54,8 +56,9 @@ def decode(data: bytes | str) -> Json:
 
 
 def receive(line: socket.socket) -> Json:
-    """It reads no further, as what follows may be for a pod."""
-    return decode(_read(line, size_of(_read(line, LENGTH.size))))
+    """It reads no further, as what follows may be for a pod. The timeout is for all of it."""
+    deadline = time.monotonic() + (line.gettimeout() or math.inf)
+    return decode(_read(line, size_of(_read(line, LENGTH.size, deadline)), deadline))
 
 
 def call(line: socket.socket, ticket: str, secret: str) -> int:
@@ -67,6 +70,12 @@ def call(line: socket.socket, ticket: str, secret: str) -> int:
     _require_proof(answer, sign(secret, f"answer {nonce} {answer.get('errno')}"))
     line.settimeout(None)
     return int(answer["errno"])
+
+
+def meet_challenge(line: socket.socket, secret: str) -> None:
+    """A session's ticket never expires, so whoever has seen one call must not get in with that."""
+    line.settimeout(HANDSHAKE_SECONDS)
+    line.sendall(encode({"proof": sign(secret, f"session {receive(line).get('challenge')}")}))
 
 
 class Call:
@@ -81,6 +90,9 @@ class Call:
         self._secret = sign(key, self._text)
         _require_proof(self._message, sign(self._secret, f"call {self._nonce}"))
 
+    def verify_response(self, challenge: str, response: Json) -> None:
+        _require_proof(response, sign(self._secret, f"session {challenge}"))
+
     def answer(self, errno: int = 0) -> bytes:
         proof = sign(self._secret, f"answer {self._nonce} {errno}")
         return encode({"errno": errno, "proof": proof})
@@ -91,8 +103,10 @@ def _require_proof(message: Json, expected: str) -> None:
         raise BadLine("the other end does not have the ticket's secret")
 
 
-def _read(line: socket.socket, size: int) -> bytes:
+def _read(line: socket.socket, size: int, deadline: float) -> bytes:
     data = b""
     while len(data) < size and (more := line.recv(size - len(data))):
         data += more
+        if len(data) < size and time.monotonic() > deadline:
+            raise BadLine("the message is too slow in coming")
     return data

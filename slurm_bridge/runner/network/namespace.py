@@ -16,6 +16,7 @@ from slurm_bridge.runner.network import lines, netlink
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 8
+_PORT_AT_CONNECT = 24
 
 
 class Namespace:
@@ -28,6 +29,7 @@ class Namespace:
         # Its connections stay on this machine, where BBR's pacing would halve their speed.
         with contextlib.suppress(OSError):
             self.set("ipv4/tcp_congestion_control", "reno")
+            self.set("ipv4/tcp_tw_reuse", 1)
 
     def run(self, work: Callable[[], T]) -> T:
         outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -56,6 +58,8 @@ class Namespace:
         with contextlib.ExitStack() as on_failure:
             inner = on_failure.enter_context(self.run(socket.socket))
             inner.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, 1)
+            # Or one caller's ended connections would use up its ports.
+            inner.setsockopt(socket.IPPROTO_IP, _PORT_AT_CONNECT, 1)
             if mark:
                 inner.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
             inner.settimeout(_CONNECT_SECONDS)

@@ -10,12 +10,12 @@ import select
 import socket
 import struct
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from slurm_bridge.runner import linux
-from slurm_bridge.runner.network import lines, workers
+from slurm_bridge.runner.network import workers
 
+_SOCKET, _CLOSED = socket.SOL_SOCKET, 7
 _PIPE_BYTES, _SET_PIPE_SIZE = 1 << 20, 1031
 # An account has room for only 64 pipes of that size, so idle connections hold none.
 _SPARE_PIPES = 4
@@ -26,75 +26,95 @@ def reset_on_close(connection: socket.socket, wanted: bool = True) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", wanted, 0))
 
 
+def resets_on_close(connection: socket.socket) -> bool:
+    return bool(connection.getsockopt(_SOCKET, socket.SO_LINGER))
+
+
 def relay(
     inner: socket.socket, line: socket.socket, sent: Callable[[], object] = lambda: None
 ) -> None:
     """Returns with both closed. It calls `sent` once `inner` has no more to say."""
-    failed, ended = threading.Event(), threading.Semaphore(0)
-
-    def pass_on(source: socket.socket, sink: socket.socket) -> None:
-        try:
-            _pump(source, sink)
-            if not failed.is_set():
-                sink.shutdown(socket.SHUT_WR)
-                reset_on_close(sink, False)
-        except OSError:
-            # What `sink` has sent before it closed must still be passed on.
-            if source.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == linux.TCP_CLOSED:
-                failed.set()
-                with contextlib.suppress(OSError):
-                    sink.shutdown(socket.SHUT_RD)
-        finally:
-            ended.release()
-
     with inner, line:
         for end in (inner, line):
             end.settimeout(None)
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # So that the death of this process cannot pass for the end of the data.
             reset_on_close(end)
-        workers.run(pass_on, line, inner)
-        pass_on(inner, line)
+        inward, outward = _Direction(line, inner), _Direction(inner, line)
+        workers.run(inward.run, outward)
+        outward.run(inward)
         sent()
-        for _ in range(2):
-            ended.acquire()
+        inward.ended.wait()
 
 
-def answer(
-    line: socket.socket,
-    call: lines.Call,
-    key: str,
-    connect: Callable[[lines.Json], socket.socket],
-) -> socket.socket | None:
-    """Connect to the pod that a ticket names, and tell the caller how that went."""
-    call.verify(key)
-    if time.time() > call.ticket["until"]:
-        raise lines.BadLine("the ticket has expired")
-    try:
-        inner = connect(call.ticket)
-    except OSError as error:
-        line.sendall(call.answer(error.errno or errno.ETIMEDOUT))
-        return None
-    line.sendall(call.answer())
-    return inner
+def is_closed(connection: socket.socket) -> bool:
+    """Or has never been connected."""
+    return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _CLOSED
 
 
-def serve(listener: socket.socket, handle: Callable[[socket.socket], None], most: int) -> None:
-    places = threading.Semaphore(most)
+class _Direction:
+    def __init__(self, source: socket.socket, sink: socket.socket) -> None:
+        self._source, self._sink = source, sink
+        self.ended = threading.Event()
+        # The source has gone with no end to its data, or the sink has.
+        self._source_failed = self._sink_failed = False
 
-    def attend(line: socket.socket) -> None:
-        with contextlib.suppress(OSError), line:
-            line.settimeout(lines.HANDSHAKE_SECONDS)
-            keep_alive(line)
-            handle(line)
-        places.release()
+    def run(self, opposite: _Direction) -> None:
+        with contextlib.suppress(OSError):
+            try:
+                self._pass_on(opposite)
+            finally:
+                self.ended.set()
 
-    while places.acquire():
+    def _pass_on(self, opposite: _Direction) -> None:
+        readable = select.poll()
+        readable.register(self._source, select.POLLIN)
         try:
-            workers.run(attend, listener.accept()[0])
-        except (OSError, RuntimeError):  # There are no descriptors or threads left.
-            places.release()
-            time.sleep(0.1)
+            while readable.poll() and self._move():
+                pass
+        except _SinkError as error:
+            # What the sink has sent before it went must still be passed on.
+            self._sink_failed = error.errno != errno.EPIPE
+            return
+        except OSError:
+            self._source_failed = True
+        if self._source_failed or self._was_reset(opposite):
+            self._source_failed = True
+            self._sink.shutdown(socket.SHUT_RD)
+        elif not opposite._source_failed:
+            self._sink.shutdown(socket.SHUT_WR)
+            reset_on_close(self._sink, False)
+
+    def _was_reset(self, opposite: _Direction) -> bool:
+        """The kernel tells only one thread of a reset, and to the other it looks like the end."""
+        if is_closed(self._source) and not self._source.getsockopt(_SOCKET, socket.SO_ERROR):
+            opposite.ended.wait(1)
+        return opposite._sink_failed
+
+    def _move(self) -> bool:
+        """Return whether there may be more."""
+        with _pipe() as (reading, writing):
+            left = linux.splice(self._source.fileno(), writing, _PIPE_BYTES)
+            if not left:
+                return self._move_past_urgent_byte()
+            try:
+                while left:
+                    left -= linux.splice(reading, self._sink.fileno(), left)
+            except OSError as error:
+                raise _SinkError(error.errno, error.strerror) from None
+        return True
+
+    def _move_past_urgent_byte(self) -> bool:
+        """splice stops at one as it does at the end."""
+        with contextlib.suppress(BlockingIOError):
+            if not (data := self._source.recv(1, socket.MSG_DONTWAIT)):
+                return False
+            self._sink.sendall(data)
+        return True
+
+
+class _SinkError(OSError):
+    pass
 
 
 def keep_alive(line: socket.socket) -> None:
@@ -104,32 +124,21 @@ def keep_alive(line: socket.socket) -> None:
     line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 30)
 
 
-def _pump(source: socket.socket, sink: socket.socket) -> None:
-    readable = select.poll()
-    readable.register(source, select.POLLIN)
-    while readable.poll():
-        pipe = _take_pipe()
-        try:
-            left = count = linux.splice(source.fileno(), pipe[1], _PIPE_BYTES)
-            while left:
-                left -= linux.splice(pipe[0], sink.fileno(), left)
-        except OSError:
-            _close(pipe)
-            raise
-        (_pipes.append if len(_pipes) < _SPARE_PIPES else _close)(pipe)
-        if not count:
-            return
-
-
-def _take_pipe() -> tuple[int, int]:
-    with contextlib.suppress(IndexError):
-        return _pipes.pop()
-    pipe = os.pipe()
-    with contextlib.suppress(OSError):
-        fcntl.fcntl(pipe[1], _SET_PIPE_SIZE, _PIPE_BYTES)
-    return pipe
-
-
-def _close(pipe: tuple[int, int]) -> None:
-    for end in pipe:
-        os.close(end)
+@contextlib.contextmanager
+def _pipe() -> Iterator[tuple[int, int]]:
+    try:
+        pipe = _pipes.pop()
+    except IndexError:
+        pipe = os.pipe()
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe[1], _SET_PIPE_SIZE, _PIPE_BYTES)
+    emptied = False
+    try:
+        yield pipe
+        emptied = True
+    finally:
+        if emptied and len(_pipes) < _SPARE_PIPES:
+            _pipes.append(pipe)
+        else:
+            for end in pipe:
+                os.close(end)

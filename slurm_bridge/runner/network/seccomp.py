@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import socket
 import struct
@@ -16,19 +17,23 @@ import struct
 from slurm_bridge.runner import linux
 from slurm_bridge.runner.network.packets import IF_ANY, IF_EQUAL, LOAD_WORD, RETURN, Program
 
-_NAMES = ("connect", "getsockname", "getpeername", "sendto", "sendmsg", "seccomp")
+_STOPPED = ("connect", "getsockname", "getpeername", "epoll_create1", "epoll_create")
+_NAMES = (*_STOPPED, "sendto", "sendmsg", "seccomp", "kcmp")
 # Each machine's audit architecture, and its numbers for those calls.
 _MACHINES = {
-    "x86_64": (0xC000003E, 42, 51, 52, 44, 46, 317),
-    "aarch64": (0xC00000B7, 203, 204, 205, 206, 211, 277),
+    "x86_64": (0xC000003E, 42, 51, 52, 291, 213, 44, 46, 317, 312),
+    "aarch64": (0xC00000B7, 203, 204, 205, 20, 20, 206, 211, 277, 272),
 }
 _ARCHITECTURE, *_NUMBERS = _MACHINES.get(os.uname().machine, (0,))
 _CALLS = dict(zip(_NAMES, _NUMBERS))
 _BY_NUMBER = dict(zip(_NUMBERS, _NAMES))
+_EPOLL_TARGET = 7
 _IO_URING_SETUP, _PIDFD_OPEN, _PIDFD_GETFD = 425, 434, 438
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 # Without the first, kernels before 5.16 slow the whole process down against Spectre.
 _SET_FILTER, _KEEP_SPECULATION, _NEW_LISTENER = 1, 4, 8
+# From Linux 5.19. A signal must not fail a call that a kernel would have answered at once.
+_WAIT_THROUGH_SIGNALS = 32
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _CONTINUE = _AT_NUMBER = 1
 _NOTICE, _RESPONSE = struct.Struct("QI4xi12x6Q"), struct.Struct("QqiI")
@@ -48,7 +53,7 @@ def install(*, own_network: bool) -> int:
     # TCP Fast Open and io_uring would connect unseen. Programs do without where they fail.
     no_fast_open = [(IF_ANY, 0, 1, socket.MSG_FASTOPEN), verdict(_FAIL | errno.EOPNOTSUPP)]
     addressed = [argument(4), (IF_EQUAL, 0, 2, 0), argument(4, 1), (IF_EQUAL, 1, 0, 0), notify]
-    rules = {_CALLS[name]: [notify] for name in ("connect", "getsockname", "getpeername")}
+    rules = {_CALLS[name]: [notify] for name in _STOPPED}
     rules[_CALLS["sendmsg"]] = [argument(2), *no_fast_open, allow]
     rules[_CALLS["sendto"]] = [
         argument(3),
@@ -64,7 +69,10 @@ def install(*, own_network: bool) -> int:
     program = Program([*code, allow])
     linux.forbid_new_privileges()
     flags = _KEEP_SPECULATION | _NEW_LISTENER
-    return linux.call("syscall", _CALLS["seccomp"], _SET_FILTER, flags, program.reference)
+    request = functools.partial(linux.call, "syscall", _CALLS["seccomp"], _SET_FILTER)
+    with contextlib.suppress(OSError):
+        return request(flags | _WAIT_THROUGH_SIGNALS, program.reference)
+    return request(flags, program.reference)
 
 
 def require_support() -> None:
@@ -97,11 +105,11 @@ class Stopped:
         self.descriptor = self.arguments[0] & 0x7FFFFFFF
 
     def proceed(self) -> None:
-        self._respond(0, _CONTINUE)
+        self._respond(0, 0, _CONTINUE)
 
-    def finish(self, number: int = 0) -> None:
-        """With this errno, in the kernel's place."""
-        self._respond(-number, 0)
+    def finish(self, number: int = 0, *, value: int = 0) -> None:
+        """With this errno or this result, in the kernel's place."""
+        self._respond(value, -number, 0)
 
     def read(self, place: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
@@ -119,6 +127,16 @@ class Stopped:
             process = self.look_up("status").partition(b"\nTgid:")[2].split(None, 1)[0]
             return _borrow(int(process), descriptor)
 
+    def may_be_in(self, epoll: int) -> bool:
+        """Whether that instance has the call's descriptor. Not every kernel will say."""
+        slot = struct.pack("3I", epoll, self.descriptor, 0)
+        pair = (self.thread, self.thread, _EPOLL_TARGET, ctypes.c_ulong(self.descriptor))
+        try:
+            linux.call("syscall", _CALLS["kcmp"], *pair, slot)
+        except OSError as error:
+            return error.errno in (errno.ENOSYS, errno.EPERM, errno.EOPNOTSUPP)
+        return True
+
     def look_up(self, name: str) -> bytes:
         with open(f"/proc/{self.thread}/{name}", "rb", 0) as file:
             return file.read()
@@ -128,9 +146,9 @@ class Stopped:
         addition = _ADDITION.pack(self._id, _AT_NUMBER, new, self.descriptor, flags)
         fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, addition)
 
-    def _respond(self, error: int, flags: int) -> None:
+    def _respond(self, value: int, error: int, flags: int) -> None:
         with contextlib.suppress(OSError):
-            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, error, flags))
+            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, value, error, flags))
 
     def _copy(self, name: str, buffer: ctypes.Array[ctypes.c_char], place: int) -> None:
         ours, theirs = (_PIECE.pack(at, len(buffer)) for at in (ctypes.addressof(buffer), place))

@@ -11,7 +11,7 @@ import socket
 import threading
 
 from slurm_bridge.runner import linux, threads
-from slurm_bridge.runner.network import lines, relaying, seccomp
+from slurm_bridge.runner.network import answering, lines, relaying, seccomp, workers
 from slurm_bridge.runner.network.calls import Calls
 from slurm_bridge.runner.network.datagrams import Datagrams
 from slurm_bridge.runner.network.namespace import Namespace
@@ -47,17 +47,21 @@ class Service:
             data, descriptors, _, _ = socket.recv_fds(self._runner, lines.MAX_MESSAGE, 1)
             if not data:
                 break
-            order = json.loads(data)
-            if order["type"] == "filter":
-                threads.start(self._calls.serve, descriptors[0])
-            elif order["type"] == "line":
-                threads.start(self._take_bridged, socket.socket(fileno=descriptors[0]))
-            elif order["type"] == "socket":
-                self._lend_socket(order["family"], socket.socket(fileno=descriptors[0]))
-            else:
-                self._reach.update(order["cluster"])
+            # Either means that the account has no threads or descriptors to spare.
+            with contextlib.suppress(OSError, IndexError):
+                self._obey(json.loads(data), descriptors)
         with self._sent:
             self._sent.wait_for(lambda: not self._unsent, _LAST_WORDS_SECONDS)
+
+    def _obey(self, order: lines.Json, descriptors: list[int]) -> None:
+        if order["type"] == "filter":
+            workers.run(self._calls.serve, os.fdopen(descriptors[0], "rb", 0))
+        elif order["type"] == "line":
+            workers.run(self._take_bridged, socket.socket(fileno=descriptors[0]))
+        elif order["type"] == "socket":
+            self._lend_socket(order["family"], socket.socket(fileno=descriptors[0]))
+        else:
+            self._reach.update(order["cluster"])
 
     def _open(self, namespace: Namespace) -> dict[str, int]:
         tun = Tun(namespace, self._address)
@@ -69,7 +73,7 @@ class Service:
 
         self._datagrams.watch(tun.descriptor, read)
         listener = socket.create_server(("", 0), backlog=MAX_CONNECTIONS)
-        threads.start(relaying.serve, listener, self._take, MAX_CONNECTIONS)
+        threads.start(answering.serve, listener, self._take, MAX_CONNECTIONS)
         return {"port": listener.getsockname()[1], "namespace": namespace.descriptor}
 
     def _take(self, line: socket.socket, first: lines.Json | None = None) -> None:
@@ -78,7 +82,7 @@ class Service:
             return self._namespace.connect(ticket["source"], (self._address, ticket["to"][1]))
 
         call = lines.Call(first or lines.receive(line))
-        if inner := relaying.answer(line, call, self._reach.cluster["key"], connect):
+        if inner := answering.answer(line, call, self._reach.cluster["key"], connect):
             self._relay(inner, line)
 
     def _take_bridged(self, line: socket.socket) -> None:

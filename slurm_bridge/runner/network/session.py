@@ -9,8 +9,7 @@ import socket
 import threading
 from collections.abc import Callable
 
-from slurm_bridge.runner import threads
-from slurm_bridge.runner.network import lines
+from slurm_bridge.runner.network import lines, workers
 from slurm_bridge.runner.network.lines import Json
 
 _ANSWER_SECONDS = 5
@@ -36,9 +35,10 @@ class Session:
             raise lines.BadLine("the directory is out of reach")
         try:
             if (line := self._line) is None:
-                line = self._line = self._open_line()
+                line = self._open_line()
                 line.settimeout(self._idle_seconds)
-                threads.start(self._listen, line)
+                workers.run(self._listen, line)
+                self._line = line
             line.sendall(lines.encode(message))
             return line
         except OSError as error:

@@ -7,9 +7,10 @@ import os
 import re
 import socket
 import struct
+import time
 
-from slurm_bridge.runner import linux, threads
-from slurm_bridge.runner.network import dialing
+from slurm_bridge.runner import linux
+from slurm_bridge.runner.network import dialing, workers
 from slurm_bridge.runner.network.seccomp import Stopped
 
 _ADD_TO_EPOLL, _LEAST_TTL = 1, 21
@@ -22,6 +23,9 @@ _OPTIONS = (
     *((_TCP, name) for name in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)),
     (socket.IPPROTO_IP, socket.IP_TOS),
 )
+_JUST_MADE, _MAKING_SECONDS, _REMEMBERED_SECONDS, _REMEMBERED_THREADS = 0, 0.5, 30, 1024
+# By thread: until when they are good, and the descriptors of its epoll instances.
+_epolls: dict[int, tuple[float, list[int]]] = {}
 _EVENT = struct.Struct("=IQ" if os.uname().machine == "x86_64" else "IQ")
 
 
@@ -35,7 +39,7 @@ def swap(call: Stopped, old: socket.socket, new: socket.socket) -> None:
         flags &= int(call.look_up(f"fdinfo/{call.descriptor}").split()[3], 8)
         watches = [] if blocking else _watches(call, os.fstat(old.fileno()).st_ino)
     if watches:
-        threads.start(_watch_again, call, new.fileno(), watches).join()
+        workers.start(_watch_again, call, new.fileno(), watches).join()
     call.replace(new.fileno(), flags)
 
 
@@ -72,16 +76,38 @@ class Pending:
         self._ours.close()
 
 
+def forget_epolls() -> None:
+    """One is about to be made."""
+    _epolls.clear()
+    _epolls[_JUST_MADE] = (time.monotonic() + _MAKING_SECONDS, [])
+
+
 def _watches(call: Stopped, inode: int) -> list[tuple[int, bytes]]:
     """The epoll instances that watch a socket, and for what. nginx and Netty add it early."""
-    found, folder = [], f"/proc/{call.thread}/fd"
+    found = []
     entry = rb"tfd: +%d events: +(\w+) data: +(\w+) .*ino:%x " % (call.descriptor, inode)
+    for epoll in filter(call.may_be_in, _epolls_of(call.thread)):
+        with contextlib.suppress(FileNotFoundError):
+            for events, data in re.findall(entry, call.look_up(f"fdinfo/{epoll}")):
+                found.append((epoll, _EVENT.pack(int(events, 16), int(data, 16))))
+    return found
+
+
+def _epolls_of(thread: int) -> list[int]:
+    """Remembered, as looking through a server's descriptors takes many milliseconds."""
+    now, folder = time.monotonic(), f"/proc/{thread}/fd"
+    good_until, found = _epolls.get(thread, (0, []))
+    if now < good_until:
+        return found
+    found = []
     for name in os.listdir(folder):
         with contextlib.suppress(FileNotFoundError):
-            if os.readlink(f"{folder}/{name}") != "anon_inode:[eventpoll]":
-                continue
-            for events, data in re.findall(entry, call.look_up(f"fdinfo/{name}")):
-                found.append((int(name), _EVENT.pack(int(events, 16), int(data, 16))))
+            if os.readlink(f"{folder}/{name}") == "anon_inode:[eventpoll]":
+                found.append(int(name))
+    if len(_epolls) > _REMEMBERED_THREADS:
+        forget_epolls()
+    if now > _epolls.get(_JUST_MADE, (0, []))[0]:
+        _epolls[thread] = (now + _REMEMBERED_SECONDS, found)
     return found
 
 

@@ -45,7 +45,7 @@ class Uplink:
                 ticket, secret = self._reach.cluster["ticket"], self._reach.cluster["key"]
                 with contextlib.suppress(lines.BadLine):
                     line = self._called_for() if bridged else self._through_gateway()
-                    line, self._bridged = dialing.show(line, ticket, secret), bridged
+                    line, self._bridged = dialing.show(line, ticket, secret, session=True), bridged
                     self._call(False)
                     return line
         raise lines.BadLine("the directory is out of reach")

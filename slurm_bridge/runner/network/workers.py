@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import queue
+import threading
 from collections.abc import Callable
 
 from slurm_bridge.runner import threads
@@ -13,11 +15,20 @@ _idle: list[queue.SimpleQueue[Callable[[], object]]] = []
 
 
 def run(work: Callable[..., object], *arguments: object) -> None:
+    """Raises OSError, like `start`."""
     try:
         jobs = _idle.pop()
     except IndexError:
-        threads.start(_serve, jobs := queue.SimpleQueue())
+        start(_serve, jobs := queue.SimpleQueue())
     jobs.put(functools.partial(work, *arguments))
+
+
+def start(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    """An account that is out of threads then loses one connection, and not its pod's network."""
+    try:
+        return threads.start(work, *arguments)
+    except RuntimeError as error:
+        raise OSError(errno.ENOBUFS, str(error)) from None
 
 
 def _serve(jobs: queue.SimpleQueue[Callable[[], object]]) -> None:

@@ -125,6 +125,12 @@ def a_headless_service():
     return sorted(addresses("set").split())
 
 
+@case([["peer-0", 8080], ["peer-1", 8080]])
+def several_addresses_come_through_glibcs_sorting():
+    found = socket.getaddrinfo("set", PORT, type=socket.SOCK_STREAM)
+    return sorted([named(item[4][0]), item[4][1]] for item in found)
+
+
 @case("peer-1")
 def a_name_in_a_stateful_set():
     return addresses("peer-1.set")
@@ -293,6 +299,19 @@ def epoll_before_connect():
     return found
 
 
+@case([errno.ECONNREFUSED] * 2)
+def a_second_connect_says_why_the_first_has_failed():
+    found = []
+    for host in (AT["real"], AT["peer-0"]):
+        with socket.socket() as peer:
+            peer.setblocking(False)
+            if (number := peer.connect_ex((host, CLOSED))) == errno.EINPROGRESS:
+                select.select([], [peer], [], 20)
+                number = peer.connect_ex((host, CLOSED))
+            found.append(number)
+    return found
+
+
 @case("real")
 def an_ipv6_socket_as_java_has():
     peer = socket.socket(socket.AF_INET6)
@@ -334,13 +353,14 @@ def udp_to_a_service_and_a_real_pod():
     for address in ((AT["real-service"], 80), (AT["real"], PORT)):
         with socket.socket(type=socket.SOCK_DGRAM) as peer:
             peer.settimeout(10)
-            peer.connect(address)
-            peer.send(bytes(1000))
+            if sizes:
+                peer.connect(address)
+            peer.send(bytes(1000)) if sizes else peer.sendto(bytes(1000), address)
             sizes.append(len(peer.recv(4096)))
     return sizes
 
 
-@case("client", needs_own_address=True)
+@case("client")
 def a_udp_socket_finds_the_pods_address():
     """Dask and Ray do this. Nothing is sent."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:

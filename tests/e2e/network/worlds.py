@@ -124,6 +124,14 @@ def peopled(placement, *, own_addresses=True):
         yield world
 
 
+def check(placement, *, own_addresses=True):
+    with peopled(placement, own_addresses=own_addresses) as world:
+        found = world.answers()
+    possible = {name: x[1] for name, x in cases.CASES.items() if own_addresses or not x[3]}
+    wrong = {name: found[name] for name, expected in possible.items() if found[name] != expected}
+    assert not wrong, str(wrong)
+
+
 def _opening(protocol):
     port = f"--add-port={cases.PORT}/{protocol} --timeout=2m"
     return f"! systemctl -q is-active firewalld || firewall-cmd {port}"

@@ -13,7 +13,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_bridge.runner import threads
-from slurm_bridge.runner.network import calls, dialing, lines, packets, reach, relaying, swapping
+from slurm_bridge.runner.network import (
+    answering,
+    calls,
+    dialing,
+    lines,
+    packets,
+    reach,
+    relaying,
+    swapping,
+)
 from slurm_bridge.runner.network.ports import Reservation
 
 PORTS = st.integers(0, 65535)
@@ -94,7 +103,7 @@ def called(key, ticket, signer, connect):
 
     def attend():
         with contextlib.suppress(OSError), theirs:
-            relaying.answer(theirs, lines.Call(lines.receive(theirs)), key, connect)
+            answering.answer(theirs, lines.Call(lines.receive(theirs)), key, connect)
 
     ours, theirs = pair()
     threads.start(attend)
@@ -158,6 +167,43 @@ def test_a_relay_passes_a_reset_on(relayed):
     server.close()
     with pytest.raises(ConnectionResetError):
         client.recv(1)
+
+
+def test_a_reset_is_passed_on_also_if_the_relay_hears_of_it_by_writing(relayed):
+    client, server = relayed
+    server.setblocking(False)
+    # Until the relay is stuck on the client, which does not read.
+    while select.select([], [server], [], 0.2)[1]:
+        server.send(bytes(1 << 20))
+    relaying.reset_on_close(server)
+    server.close()
+    client.send(b"more")
+    with pytest.raises(ConnectionResetError):
+        while client.recv(1 << 20):
+            pass
+
+
+def test_an_urgent_byte_does_not_end_a_relay(relayed):
+    client, server = relayed
+    client.sendall(b"before ")
+    client.send(b"!", socket.MSG_OOB)
+    client.sendall(b"after")
+    client.shutdown(socket.SHUT_WR)
+    with server.makefile("rb") as incoming:
+        assert incoming.read() == b"before after"
+
+
+def test_a_call_that_is_shown_again_does_not_meet_a_new_challenge():
+    ours, theirs = pair()
+    with ours, theirs:
+        secret = lines.sign("key", "{}")
+        call = lines.Call({"ticket": "{}", "nonce": "n", "proof": lines.sign(secret, "call n")})
+        call.verify("key")
+        theirs.sendall(lines.encode({"challenge": "first"}))
+        lines.meet_challenge(ours, secret)
+        call.verify_response("first", response := lines.receive(theirs))
+        with pytest.raises(lines.BadLine):
+            call.verify_response("second", response)
 
 
 @pytest.mark.parametrize("succeeds", [True, False])

@@ -48,7 +48,11 @@ class Cluster:
         spec |= {"clusterIPs": [SERVICE], "ports": [{"port": 8, "protocol": "TCP"}]}
         self.put(kinds.SERVICE, "s", spec=spec)
         listed = [
-            {"addresses": [address], "targetRef": {"uid": uid}, "conditions": state}
+            {
+                "addresses": [address],
+                "targetRef": {"uid": uid, "name": uid, "namespace": "a"},
+                "conditions": state,
+            }
             for address, uid, state in endpoints
         ]
         fields = {"addressType": "IPv4", "endpoints": listed, "ports": [{"name": "", "port": 80}]}
@@ -103,6 +107,24 @@ def test_a_service_leads_to_an_endpoint_that_serves(cluster, endpoints, expected
     assert cluster.route(cluster.client, SERVICE, 8) == expected
     assert cluster.route(cluster.client, SERVICE, 9) is None
     assert cluster.route(cluster.client, SERVICE, 8, "UDP") is None
+
+
+async def test_a_flow_keeps_its_endpoint_only_while_that_serves(cluster):
+    def route():
+        return cluster.router.route(
+            cluster.router.on_slurm(cluster.client), (SERVICE, 8), "TCP", (REAL, 80)
+        ).to
+
+    cluster.service((REAL, "real", {}), (OURS, "ours", {}))
+    assert {route() for _ in range(20)} == {(REAL, 80)}
+    cluster.service((OURS, "ours", {}))
+    assert route() == (OURS, 80)
+
+
+async def test_a_service_of_a_host_network_pod_on_slurm_is_reached_from_the_node(cluster):
+    cluster.pod("on-node", "10.77.0.13", hostNetwork=True)
+    cluster.service(("10.77.0.13", "on-node", {}))
+    assert cluster.route(cluster.client, SERVICE, 8) == Outside(("10.77.0.13", 80))
 
 
 def peers(**selectors):
