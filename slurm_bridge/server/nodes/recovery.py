@@ -7,6 +7,7 @@ for which it drains the node and holds the job, and it waits for the end of jobs
 from __future__ import annotations
 
 import asyncio
+import collections
 import dataclasses
 import logging
 import pathlib
@@ -23,7 +24,7 @@ from slurm_bridge.slurm.errors import Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
 
 # With the account that Slurm drains as, so that an admin's drain in the same words stays.
-_DUPLICATE = re.compile(rf"{node_plans.DUPLICATE}( : Not responding)? \[slurm@\w+\]")
+_DUPLICATE = re.compile(rf"{node_plans.DUPLICATE}( : Not responding)? \[slurm@(\w+)\]")
 _HELD = "launch failed requeued held"
 # When a node registers, Slurm ends the jobs that it lacks, unless they were active so lately.
 _GRACE_SECONDS = 22
@@ -64,6 +65,8 @@ class Recovery:
         self._asked: dict[str, float] = {}
         self._missing: set[str] = set()
         self._unsettled, self._looked = False, 0.0
+        # When Slurm made such drains. A job that a crash has requeued may meet one much later.
+        self._duplicates: collections.deque[float] = collections.deque(maxlen=100)
 
     async def run(self) -> None:
         seen = None
@@ -97,7 +100,8 @@ class Recovery:
         text = await self._commands.query("scontrol", "--all", "show", "nodes")
         nodes = {node["NodeName"]: node for node in parsing.records(text, "NodeName")}
         for name, node in nodes.items():
-            if "DRAIN" in node["State"] and _DUPLICATE.fullmatch(node.get("Reason", "")):
+            if "DRAIN" in node["State"] and (drain := _DUPLICATE.fullmatch(node.get("Reason", ""))):
+                self._duplicates.append(parsing.number(drain[2]))
                 log.warning("Undraining %s, to which slurmctld sent a running job again", name)
                 await self._slurm.undrain(name)
         await self._release([job for job in jobs if job.reason == _HELD])
@@ -111,6 +115,7 @@ class Recovery:
     async def _release(self, held: Sequence[Batch]) -> None:
         """Each may have run already. A pod's is cancelled instead, by the pod's follower."""
         crashes, pods_jobs = slurmctld.crashes(self._state), self._pods_jobs()
+        crashes += self._duplicates if crashes else ()
         for job in (job for job in held if job.may_requeue and job.number not in pods_jobs):
             if any(-1 <= job.submitted - crash < slurmctld.AFTERMATH_SECONDS for crash in crashes):
                 log.warning("Releasing job %s, which was held after slurmctld's crash", job.id)

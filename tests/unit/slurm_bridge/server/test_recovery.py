@@ -112,6 +112,17 @@ async def test_only_a_plain_job_that_may_be_requeued_is_released_just_after_a_cr
     assert slurmctld.crashes(tmp_path)[-1:] == [2000]
 
 
+async def test_a_job_whose_second_launch_meets_a_crashs_remains_is_released(
+    programs, bridge, tmp_path
+):
+    slurmctld.note_start(tmp_path, 1000)
+    show(programs, node(state="IDLE+DRAIN", reason="Duplicate jobid [slurm@5000]"))
+    held = "launch failed requeued held"
+    programs.answers[JOBS] = job(1, "PENDING", 5000, held) + job(2, "PENDING", 4000, held)
+    await bridge.recovery.look([1000])
+    assert programs.ran("scontrol release") == ["scontrol release 1"]
+
+
 @pytest.mark.parametrize(("now", "drains"), [("MIXED", 1), ("MIXED+DRAIN", 0)])
 async def test_a_drain_that_an_outage_left_lifted_is_put_back(programs, bridge, now, drains):
     drain = "scontrol update NodeName=n State=DRAIN Reason=sluice:cordoned"
