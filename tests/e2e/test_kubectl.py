@@ -201,9 +201,9 @@ def test_a_session_opens_no_port_on_the_compute_node(shell):
     node = h.slurm(f"squeue -h -j {h.job_of(shell)} -o %N")
     with started("exec", "-i", "shell", "--", "sh", "-c", "echo; cat") as process:
         process.stdout.readline()
-        # Column 8 is the owner, and 0A a listening socket.
-        script = "cat /proc/net/tcp /proc/net/tcp6 | awk '$4 == \"0A\" && $8 == 2001 {print $2}'"
-        assert [int(row.rpartition(":")[2], 16) for row in h.on(node, script).split()] == [PORT]
+        listeners = h.on(node, "ss --no-header -ltnpe | grep uid:2001").splitlines()
+        # That one takes only tickets. The pod's own ports are in its namespace.
+        assert {re.search(r'"(.*?)"', line)[1] for line in listeners} == {"sluice-network"}
 
 
 def test_metrics_show_what_a_pod_really_uses():

@@ -19,8 +19,7 @@ while :; do
     --link-journal=no --resolv-conf=off --timezone=off \
     --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf pidfd_getfd kcmp' \
     --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" \
-    --bind-ro="$source/vkubelet:/usr/local/lib/gateway/vkubelet" \
-    --bind-ro="$source/slurm_bridge:/usr/local/lib/gateway/slurm_bridge" || status=$?
+    --bind-ro="$source:/usr/local/lib/gateway" || status=$?
   [ $status != 0 ] || touch "$disk/off"
   [ $status = $REBOOT ] || exit $status
 done

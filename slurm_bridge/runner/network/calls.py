@@ -112,13 +112,15 @@ class Calls:
             if resolver or self._reach.needs_directory(to[0]):
                 to = (self._reach.resolvers[0], DNS_PORT) if resolver else to
                 attempt = Attempt(
-                    call, socket.socket(fileno=os.dup(old.fileno())), to, not resolver, self._note
+                    call, socket.socket(fileno=old.detach()), to, not resolver, self._note
                 )
                 workers.run(self._dial, attempt)
                 return attempt
             # The kernel then makes the connection, with all its usual ways.
             with socket.socket(old.family) as new:
                 swapping.swap(call, old, new)
+        # Until its last descriptor is closed, epoll goes on reporting the old socket too.
+        old.close()
         call.proceed()
         return None
 
@@ -128,9 +130,8 @@ class Calls:
         if to == (self._reach.cluster["dns"], DNS_PORT):
             place, given = _address_in(call)
             family = socket.AddressFamily(_family_of(given))
-            call.write(
-                place, encode(stand_ins.stand_in(old, to, lasting=True), family)[: len(given)]
-            )
+            instead = encode(stand_ins.stand_in(old, to, lasting=True), family)
+            call.write(place, instead[: len(given)])
             call.proceed()
             return
         host, port = stand_ins.stand_in(old, to, lasting=False)
