@@ -12,11 +12,11 @@ from tests.e2e import management, work
 
 SLURM = {"slurmd", "slurmstepd"}
 KUBERNETES = {"kubelet", "containerd-shim"}
-# What Calico and kube-proxy would add, which the lab has not, and a chain of the admin's.
+# What Calico would add, which the lab has not, and a chain of the admin's.
 POD_NETWORK = """
     touch /etc/cni/net.d/calico-kubeconfig; ip link add vxlan.calico type bridge
-    iptables -N ADMIN; iptables -t nat -N KUBE-SERVICES
-    iptables -t nat -A OUTPUT -m comment --comment 'service portals' -j KUBE-SERVICES
+    iptables -N ADMIN; iptables -t nat -N cali-OUTPUT
+    iptables -t nat -A OUTPUT -m comment --comment 'for pods' -j cali-OUTPUT
 """
 
 

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import json
+import logging
 import resource
 import secrets
 import time
@@ -36,6 +37,7 @@ _TICKET_SECONDS = 3600
 _WARNING_SECONDS, _CALL_SECONDS = 10, 2
 _LATER: Json = {"errno": errno.EAGAIN}
 _ERRORS = (*lines.ERRORS, BridgeError)
+log = logging.getLogger(__name__)
 
 
 class _Ticket(pydantic.BaseModel):
@@ -60,13 +62,17 @@ class Directory:
         # Gateways take a moment to come back after a restart.
         self._quiet_until = float("inf")
 
-    async def serve(self, address: str) -> None:
+    async def serve(self, address: str, port: int = wire.DIRECTORY_PORT) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._quiet_until = time.monotonic() + _WARNING_SECONDS
-        server = await asyncio.start_server(
-            self._accept, address, wire.DIRECTORY_PORT, backlog=4096
-        )
+        while True:
+            try:
+                server = await asyncio.start_server(self._accept, address, port, backlog=4096)
+                break
+            except OSError as error:  # A former leader on this machine may still have the port.
+                log.warning("The directory waits for port %d: %s", port, error)
+                await asyncio.sleep(2)
         # Not `async with`, which would wait for every session to end.
         with contextlib.closing(server):
             await asyncio.Future()

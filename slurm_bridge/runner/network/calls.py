@@ -119,8 +119,6 @@ class Calls:
             # The kernel then makes the connection, with all its usual ways.
             with socket.socket(old.family) as new:
                 swapping.swap(call, old, new)
-        # Until its last descriptor is closed, epoll goes on reporting the old socket too.
-        old.close()
         call.proceed()
         return None
 

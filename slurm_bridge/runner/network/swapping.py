@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import re
 import socket
@@ -13,7 +14,7 @@ from slurm_bridge.runner import linux
 from slurm_bridge.runner.network import dialing, workers
 from slurm_bridge.runner.network.seccomp import Stopped
 
-_ADD_TO_EPOLL, _LEAST_TTL = 1, 21
+_ADD_TO_EPOLL, _DELETE_FROM_EPOLL, _LEAST_TTL = 1, 2, 21
 _SOCKET, _TCP = socket.SOL_SOCKET, socket.IPPROTO_TCP
 # Not the buffers' sizes, which the kernel tunes better than it would after any setting.
 _OPTIONS = (
@@ -39,7 +40,7 @@ def swap(call: Stopped, old: socket.socket, new: socket.socket) -> None:
         flags &= int(call.look_up(f"fdinfo/{call.descriptor}").split()[3], 8)
         watches = [] if blocking else _watches(call, os.fstat(old.fileno()).st_ino)
     if watches:
-        workers.start(_watch_again, call, new.fileno(), watches).join()
+        workers.start(_watch_again, call, old.fileno(), new.fileno(), watches).join()
     call.replace(new.fileno(), flags)
 
 
@@ -111,10 +112,12 @@ def _epolls_of(thread: int) -> list[int]:
     return found
 
 
-def _watch_again(call: Stopped, new: int, watches: list[tuple[int, bytes]]) -> None:
+def _watch_again(call: Stopped, old: int, new: int, watches: list[tuple[int, bytes]]) -> None:
     """epoll knows a socket by its number too, so this thread takes a table of its own."""
-    linux.unshare(linux.OWN_DESCRIPTORS)
     with contextlib.suppress(OSError):
-        os.dup2(new, call.descriptor)
-        for descriptor, event in watches:
-            linux.call("epoll_ctl", call.borrow(descriptor), _ADD_TO_EPOLL, call.descriptor, event)
+        linux.unshare(linux.OWN_DESCRIPTORS)
+        old, new = (fcntl.fcntl(each, fcntl.F_DUPFD, call.descriptor + 1) for each in (old, new))
+        for socket_, change in ((old, _DELETE_FROM_EPOLL), (new, _ADD_TO_EPOLL)):
+            os.dup2(socket_, call.descriptor)
+            for epoll, event in watches:
+                linux.call("epoll_ctl", call.borrow(epoll), change, call.descriptor, event)
