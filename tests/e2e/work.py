@@ -14,7 +14,8 @@ TRACES = {
     KUBERNETES: """set +e; exec 2>/dev/null
         pgrep -l 'kubelet|containerd|pause'; grep -E 'kubelet|containerd|netns' /proc/mounts
         ls -d /etc/kubernetes/*.conf /etc/kubernetes/pki/* /var/lib/kubelet/* /var/lib/cni/*
-        ip -brief link | grep -E '^(cni0|veth|vxlan)'; iptables-save | grep -E 'KUBE-|CNI-|cali-|MASQUERADE'
+        ip -brief link | grep -E '^(cni0|veth|vxlan|sluice0)'
+        iptables-save | grep -E 'KUBE-|CNI-|cali-|MASQUERADE'
         grep -rl 10250 /etc/firewalld; true""",
 }
 _MARKS = layout.SHARED / "first-work"

@@ -27,12 +27,7 @@ def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") ->
         status["conditions"].append(
             condition("DisruptionTarget", True, report.reason, report.message)
         )
-    state = report.network
-    on_node = job.address if state and state.addressed else ""
-    addresses = {
-        "podIP": on_node if state and not state.port else own_address,
-        "hostIP": job.address,
-    }
+    addresses = {"podIP": _address(pod, job, report, own_address), "hostIP": job.address}
     for field, address in addresses.items():
         status |= {field: address, f"{field}s": [{"ip": address}]} if address else {}
     return status
@@ -79,6 +74,14 @@ def readiness_inputs(pod: Json) -> list[str | None]:
     """The conditions that others write. The node controller clears Ready while we are away."""
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
     return [bodies.condition(pod, type_).get("status") for type_ in ("Ready", *gates)]
+
+
+def _address(pod: Json, job: pb.Job, report: Report, own: str) -> str:
+    """Its node may turn out to allow none of its own, but only until it has started."""
+    state = report.network
+    if state is None or state.port or (own and pod["status"].get("phase") == "Running"):
+        return own
+    return job.address if state.addressed else ""
 
 
 def _initialized(pod: Json, found: dict[str, list[Json]], phase: str) -> Json:
