@@ -1,6 +1,7 @@
 """What goes beyond a kubelet in the lab: policies, changes, crashes, and the ports of a node."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -188,6 +189,49 @@ def test_a_host_port_allows_one_pod_for_each_node():
     h.run("delete", "pod", running[0]["metadata"]["name"])
     assert {body["status"]["podIP"] for body in until_running("host-port", 2)} == nodes
     h.delete("deployments,pods", "--selector=test=e2e")
+
+
+def test_a_pod_has_no_address_while_something_else_answers_at_its_port():
+    nodes, port = h.hosts_in("hpc-compute"), 28888
+    for node in nodes:
+        h.on(
+            node,
+            f"systemd-run -q --collect --unit=other systemd-socket-activate -l {port} true",
+        )
+        h.until("the other listener", lambda node=node: h.on(node, f"ss -Hltn sport = :{port}"))
+    try:
+        h.apply(h.idle("late", ports=[{"containerPort": port, "hostPort": port}]))
+        assert (
+            f"{port}/TCP is taken"
+            in h.until("why", lambda: h.event_messages("late", "NodePorts"))[0]
+        )
+        status = h.get("pod", "late")["status"]
+        assert (status["phase"], status.get("podIP")) == ("Pending", None)
+    finally:
+        for node in nodes:
+            h.on(node, "systemctl stop other")
+    status = h.until_phase("late", "Running")["status"]
+    assert status["podIP"] == status["hostIP"]
+    h.run("delete", "pod", "late")
+
+
+def test_only_its_own_account_can_use_the_name_server_of_a_pod_on_the_node():
+    on_node = {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    h.apply(h.idle("asker", spec=on_node))
+    node = h.slurm(f"squeue -h -j {h.job_of(h.until_phase('asker', 'Running'))} -o %N")
+    name = "kubernetes.default.svc.cluster.local"
+    h.run("exec", "asker", "--", "nslookup", "-type=a", name)
+    (port,) = re.findall(r"127.0.0.1:(\d+).*sluice-network", h.on(node, "ss -Hlunp"))
+    script = f"""python3 - <<'END' 2>&1 || true
+import socket
+asker = socket.socket(type=socket.SOCK_DGRAM)
+asker.settimeout(2)
+asker.sendto({cases.query(name, 1)!r}, ("127.0.0.1", {port}))
+print(socket.inet_ntoa(asker.recv(999)[-4:]))
+END"""
+    assert h.on(node, script, "lab1") == "10.96.0.1"
+    assert h.on(node, script, "lab2").endswith("timed out")
+    h.run("delete", "pod", "asker")
 
 
 def test_the_admin_can_keep_pods_on_their_nodes_address():
