@@ -10,7 +10,7 @@ from sluice.lab import hosts, kubectl, layout, services
 
 OWN = layout.KUBECONFIG
 # Only the lab's own cluster has processes to crash, a kubeadm worker, and a fixed kubelet address.
-_OWN_PARTS = re.compile(r"services\.|cloud-workers|differential\.|in_cluster|10250")
+_OWN_PARTS = re.compile(r"services\.|cloud-workers|differential\.|worlds\.|in_cluster|10250")
 
 
 @contextlib.contextmanager

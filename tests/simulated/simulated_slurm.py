@@ -145,6 +145,7 @@ def _report(node, started_at, finished_at):
         "startedAt": started_at,
         "requeues": 0,
         "prepared": True,
+        "network": {"port": 40000, "addressed": True, "calling": False},
         "outcome": "Succeeded" if finished_at else None,
         "reason": "",
         "message": "",

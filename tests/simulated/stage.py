@@ -89,6 +89,7 @@ class Stage:
     def start_vkubelet(self):
         flags = [f"--kubeconfig={self.account('sluice-vkubelet')}", f"--address={layout.ADDRESS}"]
         flags += ["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]
+        flags.append(f"--pod-addresses={layout.SLURM_POD_NETWORK}")
         self.start_module("vkubelet", "sluice.cli", "vkubelet", *flags, *self._election)
 
     def start_manager(self):
