@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import resource
 import signal
 
 OWN_DESCRIPTORS = 0x00000400
@@ -83,6 +84,11 @@ def die_with_parent() -> None:
 
 def forbid_new_privileges() -> None:
     _prctl(_SET_NO_NEW_PRIVILEGES, 1)
+
+
+def allow_all_files() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def name_process(name: str) -> None:

@@ -81,6 +81,10 @@ class Container(TypedDict):
     hooks: dict[str, Json]
 
 
+# A network, a protocol, and the first and last of some ports.
+Admitted = tuple[str, str, int, int]
+
+
 class Cluster(TypedDict):
     """How a pod takes part in its cluster's network."""
 
@@ -93,6 +97,8 @@ class Cluster(TypedDict):
     # that is isolated.
     ranges: list[str]
     isolated: bool
+    # Whom its ingress policies let in by address alone. None, while none selects the pod.
+    admitted: list[Admitted] | None
     # The cluster's name server, if the pod is to use it, and its search list.
     dns: str
     searches: list[str]
@@ -181,9 +187,10 @@ Outcome = Literal["Succeeded", "Failed", "Stopped"]
 
 
 class NetworkReport(TypedDict):
-    # The pod has its own address, and takes lines at this port of the node.
+    # The pod takes lines at this port of the node.
     port: int
-    # It has an address at which no other pod answers its ports.
+    # It has its own address, or at least one at which no other pod answers its ports.
+    own: bool
     addressed: bool
     # It wants a line to the directory, through the bridge.
     calling: bool

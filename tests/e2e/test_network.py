@@ -71,6 +71,34 @@ def test_a_policy_holds_for_what_enters_a_pod(world, policy):
     until_calls(world, {("peer-0", "real"): True, ("client", "real"): False})
 
 
+def test_a_policy_holds_for_what_enters_a_pod_on_its_nodes_network(world, policy):
+    world.add("open", worlds.SLURM, cases.PORT, on_node=True)
+    address = world.at["open"] = world.ready("open")
+    site = layout.host_address(hosts.index_of(h.controller()))
+
+    def site_gets_in():
+        script = f"import socket; socket.create_connection(('{address}', {cases.PORT}), 1)"
+        return not h.on(h.controller(), f'python3 -c "{script}" 2>&1 || true', "lab2")
+
+    def diverted():
+        return f"to {address} " in h.on(h.hosts_in("cloud-workers")[0], "ip rule")
+
+    worlds.open_firewalls()
+    assert site_gets_in()
+    policy("open", ingress=[{"from": pods_of("real")}])
+    h.until("the site to be kept out", lambda: not site_gets_in(), 30)
+    h.until("the gateway to divert", diverted, 30)
+    until_calls(world, {("real", "open"): True, ("client", "open"): False})
+    blocks = [{"ipBlock": {"cidr": f"{site}/32"}}]
+    policy("open", ingress=[{"from": pods_of("client") + blocks}])
+    until_calls(world, {("real", "open"): False, ("client", "open"): True})
+    h.until("the site to get in", site_gets_in, 30)
+    assert h.condition(world.pods["open"], "Ready")["status"] == "True"
+    h.run("delete", "pod", "open", f"--namespace={world.namespace}")
+    del world.at["open"]
+    h.until("the diversion to end", lambda: not diverted(), 30)
+
+
 def test_a_policy_holds_for_what_leaves_a_pod_also_outside_the_cluster(world, policy):
     site = layout.host_address(hosts.index_of(h.controller()))
 
@@ -244,9 +272,14 @@ def test_the_admin_can_keep_pods_on_their_nodes_address():
     assert "10.96.0.1\n" in h.run("logs", "on-node")
 
 
-def test_a_gang_reaches_services_and_has_each_name_once(world):
+def test_a_gang_reaches_services_and_itself_under_any_policy_and_has_each_name_once(world):
     url = f"http://real-service.{world.namespace}"
-    script = f'grep -cw "$(hostname)" /etc/hosts; wget -qO- {url} | cut -d" " -f1'
+    script = f'grep -cw "$(hostname)" /etc/hosts; wget -qO- {url} | cut -d" " -f1; '
+    script += f"[ $RANK = 0 ] && exec nc -l -p {cases.PORT} -e true; "
+    script += f"until nc $MASTER_ADDR {cases.PORT} 2>/dev/null; do sleep 0.2; done"
+    nobody = {"podSelector": {"matchLabels": {"job-name": "addr"}}, "policyTypes": ["Ingress"]}
+    h.apply(h.thing("NetworkPolicy", "addr", "networking.k8s.io/v1", spec=nobody))
+    worlds.open_firewalls()
     spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "backoffLimit": 0}
     job = h.thing(
         "Job", "addr", "batch/v1", spec=spec | {"template": {"spec": h.shell("", script)["spec"]}}
@@ -254,6 +287,7 @@ def test_a_gang_reaches_services_and_has_each_name_once(world):
     job["metadata"]["annotations"] = {"sluice.dev/gang": "true"}
     h.apply(job)
     h.run("wait", "--for=condition=Complete", "job/addr", "--timeout=60s")
+    h.run("delete", "networkpolicy", "addr")
     for body in h.items("pods", "--selector=job-name=addr"):
         assert body["status"]["podIP"] == body["status"]["hostIP"]
         assert h.run("logs", body["metadata"]["name"]) == "1\nreal\n"

@@ -8,6 +8,7 @@ from vkubelet.bridges.placements import Placements
 from vkubelet.network.plans import Network
 from vkubelet.network.policies import Peer
 from vkubelet.network.services import Endpoint
+from vkubelet.translation import networks
 
 
 class Outside(NamedTuple):
@@ -60,14 +61,22 @@ class Router:
         # An endpoint may outlast its pod, whose address may by now be another's.
         if endpoint.uid and not meant and network.addresses.is_ours(endpoint.address):
             return None
-        targets = [Peer(endpoint.address, pod) for pod in meant or there] or [
-            Peer(endpoint.address)
-        ]
-        allowed = (t for t in targets if network.policies.allow(source, t, to[1], protocol))
-        if (target := next(allowed, None)) is None:
+        # A node's address is shared, and a port that no pod declares may be the node's own.
+        on_node = all(pod["status"].get("hostIP") == endpoint.address for pod in there)
+        if on_node and not meant:
+            meant = [pod for pod in there if (protocol, to[1]) in networks.declared_ports(pod)]
+        targets = [Peer(endpoint.address, pod) for pod in meant or there]
+        targets += [Peer(endpoint.address)] if on_node and not meant else []
+        allowed = [t for t in targets if network.policies.allow(source, t, to[1], protocol)]
+        # A pod's guard takes a neighbour for the node itself, and so cannot keep it out.
+        beside = source.pod and source.pod["status"].get("hostIP") == endpoint.address
+        if not allowed or (beside and not meant and _pods(allowed) != _pods(targets)):
             return None
+        target = allowed[0]
         if network.addresses.is_ours(target.address):
             return OnSlurm(to, target.pod) if target.pod else None
+        if meant and target.pod and protocol == "TCP" and Key.of(target.pod) in network.guarded:
+            return OnSlurm(to, target.pod)
         if target.pod and self._is_real(target.pod):
             return InCluster(to, target.pod["status"].get("hostIP", ""))
         on_slurm = target.pod or self._placements.find(endpoint.pod)
@@ -75,3 +84,7 @@ class Router:
 
     def _is_real(self, pod: Json) -> bool:
         return self._placements.find(Key.of(pod)) is None
+
+
+def _pods(peers: list[Peer]) -> int:
+    return sum(peer.pod is not None for peer in peers)

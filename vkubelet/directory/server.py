@@ -7,10 +7,9 @@ import errno
 import functools
 import json
 import logging
-import resource
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 import pydantic
 
@@ -20,13 +19,14 @@ from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError
+from slurm_bridge.runner import linux
 from slurm_bridge.runner.network import lines as wire
 from vkubelet.api.tunnels import Tunnels
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.directory import lines, routing
 from vkubelet.directory.lines import Line
-from vkubelet.directory.sessions import Session
+from vkubelet.directory.sessions import Caller, Session
 from vkubelet.network import keys
 from vkubelet.network.plans import Network
 from vkubelet.network.policies import Peer
@@ -35,6 +35,10 @@ from vkubelet.pods.reports import NetworkState, Report
 # A site's clock may be far from the cluster's.
 _TICKET_SECONDS = 3600
 _WARNING_SECONDS, _CALL_SECONDS = 10, 2
+# As many as a message has room for.
+_MAX_GUARDED = 4096
+# For one pod, whose tunnel has no more channels than that.
+_MAX_OFFERS = 256
 _LATER: Json = {"errno": errno.EAGAIN}
 _ERRORS = (*lines.ERRORS, BridgeError)
 log = logging.getLogger(__name__)
@@ -57,14 +61,16 @@ class Directory:
         # How many sessions each has, by its node's address.
         self._gateways: collections.Counter[str] = collections.Counter()
         self._offers: set[asyncio.Task[None]] = set()
+        self._offered: collections.Counter[tuple[str, str, str]] = collections.Counter()
         self._callers = runtime.queue("Caller", self._answer_call)
         self._api, self._warnings = runtime.api, runtime.queue("NoGateway", self._warn)
         # Gateways take a moment to come back after a restart.
         self._quiet_until = float("inf")
+        self._guarded: tuple[float, list[wire.Address]] = (0, [])
 
-    async def serve(self, address: str, port: int = wire.DIRECTORY_PORT) -> None:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    async def serve(self, address: str) -> None:
+        linux.allow_all_files()
+        port = wire.DIRECTORY_PORT
         self._quiet_until = time.monotonic() + _WARNING_SECONDS
         while True:
             try:
@@ -100,15 +106,22 @@ class Directory:
         """The event is set once the pod has taken the line, or will not."""
 
         async def offer() -> None:
-            with contextlib.suppress(*_ERRORS):
-                async with self._line_to_pod(self._pod(identity)) as line:
-                    await line.send(wire.OFFER)
-                    first = await line.first()
-                    settled.set()
-                    await self._attend(line, first)
-            settled.set()
+            try:
+                with contextlib.suppress(*_ERRORS):
+                    async with self._line_to_pod(self._pod(identity)) as line:
+                        await line.send(wire.OFFER)
+                        first = await line.first()
+                        settled.set()
+                        await self._attend(line, first)
+            finally:
+                self._offered -= collections.Counter([identity])
+                settled.set()
 
         settled = asyncio.Event()
+        if self._offered[identity] >= _MAX_OFFERS:
+            settled.set()
+            return settled
+        self._offered[identity] += 1
         self._offers.add(task := asyncio.create_task(offer()))
         task.add_done_callback(self._offers.discard)
         return settled
@@ -133,23 +146,35 @@ class Directory:
         await line.send(call.answer() + wire.encode({"challenge": challenge}))
         call.verify_response(challenge, await line.first())
         if identity := ticket.pod:
-            await self._session(
-                line,
-                lambda _: self._router.on_slurm(self._pod(identity)),
-                lambda: self._offer_line(identity),
+            caller = Caller(
+                who=lambda _: self._router.on_slurm(self._pod(identity)),
+                directions=self._directions,
+                offer_line=lambda: self._offer_line(identity),
             )
+            await Session(line, self._router, self._network.ranges, caller).run()
             return
+        caller = Caller(self._router.in_cluster, self._directions_inward, news=self._news)
         self._gateways[ticket.gateway] += 1
         try:
-            await self._session(line, self._router.in_cluster, lambda: None)
+            await Session(line, self._router, self._network.ranges, caller).run()
         finally:
             self._gateways -= collections.Counter([ticket.gateway])
 
-    async def _session(
-        self, line: Line, caller: Callable[[str], Peer], offer_line: Callable[[], object]
-    ) -> None:
-        ranges = self._network.ranges
-        await Session(line, self._router, ranges, caller, self._directions, offer_line).run()
+    def _news(self) -> Json:
+        """The ports that each gateway is to divert. All of them ask, every few seconds."""
+        if time.monotonic() > self._guarded[0]:
+            found = []
+            for key, ports in self._network.guarded.items():
+                pod = self._placements.pods.get(key)
+                state = self._state_of(pod) if pod else None
+                found += ports if state and state.port else []
+            self._guarded = (time.monotonic() + 1, found[:_MAX_GUARDED])
+        return {"guarded": self._guarded[1]}
+
+    def _directions_inward(self, source: Peer, route: routing.Route | None) -> Json:
+        """A gateway that went to a diverted port by itself would meet itself again."""
+        answer = self._directions(source, route)
+        return _LATER if "outside" in answer else answer
 
     def _directions(self, source: Peer, route: routing.Route | None) -> Json:
         if route is None:
@@ -166,7 +191,8 @@ class Directory:
                     _LATER if self._may_have_started(route.pod) else {"errno": errno.ECONNREFUSED}
                 )
             if not state.port:
-                return {"errno": errno.ECONNREFUSED}
+                ours = self._network.addresses.is_ours(route.to[0])
+                return {"errno": errno.ECONNREFUSED} if ours else {"outside": route.to}
             ticket["pod"], key = keys.identity_of(route.pod), self._network.keys.of(route.pod)
             at = (route.pod["status"]["hostIP"], state.port)
         else:

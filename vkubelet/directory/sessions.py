@@ -5,7 +5,7 @@ import base64
 import socket
 import time
 from collections.abc import Callable, Set
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import pydantic
 from pydantic import Field
@@ -39,19 +39,20 @@ class _Message(pydantic.BaseModel):
     data: pydantic.Base64Bytes = b""
 
 
+class Caller(NamedTuple):
+    # It gets the source that a message claims, and says who that really is.
+    who: Callable[[str], Peer]
+    directions: Callable[[Peer, routing.Route | None], Json]
+    offer_line: Callable[[], object] = lambda: None
+    # For the answer to a ping.
+    news: Callable[[], Json] = dict
+
+
 class Session:
     def __init__(
-        self,
-        line: Line,
-        router: routing.Router,
-        ranges: Set[str],
-        caller: Callable[[str], Peer],
-        directions: Callable[[Peer, routing.Route | None], Json],
-        offer_line: Callable[[], object],
+        self, line: Line, router: routing.Router, ranges: Set[str], caller: Caller
     ) -> None:
-        """`caller` gets the source that a message claims, and says who that really is."""
         self._line, self._router, self._caller = line, router, caller
-        self._directions, self._offer_line = directions, offer_line
         self._ranges, self._ranges_told = ranges, 0
         self._answers: asyncio.Queue[Json] = asyncio.Queue(_MAX_UNSENT)
         self._flows = Flows(self._pass_back)
@@ -79,15 +80,15 @@ class Session:
             self._ranges_told = len(self._ranges)
             await self._line.send({"ranges": list(self._ranges)})
         if message.type == "line":
-            self._offer_line()
+            self._caller.offer_line()
         elif message.to is None:
-            await self._line.send({"id": message.id})
+            await self._line.send({"id": message.id, **self._caller.news()})
         else:
-            source, to = self._caller(message.source or "0.0.0.0"), message.to
+            source, to = self._caller.who(message.source or "0.0.0.0"), message.to
             if message.type == "datagram":
                 self._send_datagram(source, to, message)
             else:
-                answer = self._directions(source, self._router.route(source, to, "TCP"))
+                answer = self._caller.directions(source, self._router.route(source, to, "TCP"))
                 await self._line.send({"id": message.id, **answer})
 
     def _send_datagram(self, source: Peer, to: Address, message: _Message) -> None:

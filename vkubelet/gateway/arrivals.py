@@ -15,24 +15,28 @@ from collections.abc import Iterator
 from slurm_bridge.runner.network import lines, netlink, packets
 from slurm_bridge.runner.network.lines import Address
 from slurm_bridge.runner.network.namespace import Namespace
-from slurm_bridge.runner.network.packets import IF_ANY, IF_EQUAL, RETURN, Packet
+from slurm_bridge.runner.network.packets import (
+    ACK,
+    DROP,
+    IF_ANY,
+    IF_EQUAL,
+    KEEP,
+    SYN,
+    TCP_FLAGS,
+    Packet,
+)
 
 DEVICE, MARK = "sluice0", 1
 _INNER_DEVICE, _OUT_TABLE = "eth0", 100
-_SYN, _RESET, _ACK = 2, 4, 16
-_FLAGS_AT, _WHOLE = 13, 0xFFFF
-_ATTACH_FILTER = 26
-_ACCEPT_SECONDS = 3
-_NEW_CONNECTIONS = packets.Program(
-    [
-        (packets.LOAD_HEADER_SIZE, 0, 0, 0),
-        (packets.LOAD_BYTE_AFTER, 0, 0, _FLAGS_AT),
-        (IF_ANY, 2, 0, _ACK),
-        (IF_ANY, 0, 1, _SYN),
-        (RETURN, 0, 0, _WHOLE),
-        (RETURN, 0, 0, 0),
-    ]
-)
+_WHOLE, _ACCEPT_SECONDS = 0xFFFF, 3
+_NEW_CONNECTIONS = [
+    (packets.LOAD_HEADER_SIZE, 0, 0, 0),
+    (packets.LOAD_BYTE_AFTER, 0, 0, TCP_FLAGS),
+    (IF_ANY, 2, 0, ACK),
+    (IF_ANY, 0, 1, SYN),
+    KEEP,
+    DROP,
+]
 
 
 class Arrivals:
@@ -57,7 +61,7 @@ class Arrivals:
 
     def refuse(self, syn: Packet) -> None:
         following = (int.from_bytes(syn.rest[:4]) + 1) % 2**32
-        rest = struct.pack(">IIBB6x", 0, following, 5 << 4, _RESET | _ACK)
+        rest = struct.pack(">IIBB6x", 0, following, 5 << 4, packets.RESET | ACK)
         self._send(Packet(syn.protocol, syn.destination, syn.source, rest))
 
     def accept(self, syn: Packet) -> socket.socket:
@@ -100,13 +104,12 @@ class _Port:
 
     def admit(self, callers: set[Address]) -> None:
         """Connections inherit the filter, so it lets all pass that is not a SYN."""
-        self.callers, keep = callers, (RETURN, 0, 0, 0xFFFFFFFF)
-        code = [(packets.LOAD_BYTE, 0, 0, _FLAGS_AT), (IF_ANY, 1, 0, _SYN), keep]
+        self.callers = callers
+        code = [(packets.LOAD_BYTE, 0, 0, TCP_FLAGS), (IF_ANY, 1, 0, SYN), KEEP]
         code.append((packets.LOAD_HALF, 0, 0, 0))
         for _, port in callers:
-            code += [(IF_EQUAL, 0, 1, port), keep]
-        program = packets.Program([*code, (RETURN, 0, 0, 0)])
-        self._listener.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, program.reference)
+            code += [(IF_EQUAL, 0, 1, port), KEEP]
+        packets.attach(self._listener, [*code, DROP])
 
     def accept(self, caller: Address) -> socket.socket:
         deadline = time.monotonic() + _ACCEPT_SECONDS
@@ -134,7 +137,7 @@ def _set_up(addresses: str) -> tuple[socket.socket, socket.socket]:
     netlink.add_route("0.0.0.0/0", _INNER_DEVICE, _OUT_TABLE)
     netlink.add_rule(_OUT_TABLE, mark=MARK)
     listener = socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_TCP)
-    listener.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, _NEW_CONNECTIONS.reference)
+    packets.attach(listener, _NEW_CONNECTIONS)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _INNER_DEVICE.encode())
     sender = socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_RAW)
     sender.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, MARK)

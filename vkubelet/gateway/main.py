@@ -6,16 +6,18 @@ import ipaddress
 import json
 import logging
 import pathlib
-import resource
+import signal
 import socket
+import sys
 import time
 
-from slurm_bridge.runner import threads
+from slurm_bridge.runner import linux, threads
 from slurm_bridge.runner.network import answering, dialing, lines, relaying, workers
 from slurm_bridge.runner.network.lines import Address, Json
 from slurm_bridge.runner.network.packets import Packet
 from slurm_bridge.runner.network.session import Session
 from vkubelet.gateway import arrivals, conntrack
+from vkubelet.gateway.diversions import Diversions
 
 MAX_CONNECTIONS, _MAX_PENDING = 10000, 512
 _CONNECT_SECONDS, _DIRECTORY_SECONDS = 8, 2
@@ -29,15 +31,22 @@ class Gateway:
         self._key = self._key_file.read_text()
         self._listener = socket.create_server((address, lines.GATEWAY_PORT), backlog=4096)
         self._arrivals = arrivals.Arrivals(ipaddress.IPv4Network(pod_addresses))
+        self._diversions = Diversions(self._arrivals.namespace)
         self._session = Session(self._open_session, lambda _: None, None)
         self._dialer = dialing.Dialer(self._session, self._line_to_directory)
         self._pending: set[tuple[Address, Address]] = set()
 
     def run(self) -> None:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        linux.allow_all_files()
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         threads.start(answering.serve, self._listener, self._take, MAX_CONNECTIONS)
         threads.start(self._stay_in_touch)
+        try:
+            self._take_arrivals()
+        finally:
+            self._diversions.remove_all()
+
+    def _take_arrivals(self) -> None:
         while True:
             syn = self._arrivals.next()
             # A caller that gets no answer tries again.
@@ -52,7 +61,8 @@ class Gateway:
         told = ""
         while True:
             try:
-                self._session.ask({"type": "ping"})
+                guarded = self._session.ask({"type": "ping"})["guarded"]
+                self._diversions.keep({(host, port) for host, port in guarded})
                 news, pause = "answers", _PING_SECONDS
             except OSError as error:
                 news, pause = f"does not answer: {error}", _RETRY_SECONDS

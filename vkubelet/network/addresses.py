@@ -37,7 +37,7 @@ class Addresses:
 
     def assign(self, pod: Json) -> str:
         """It follows from the uid where it can, so a restart before the status gives the same."""
-        if ipv4_of(pod) or Key.of(pod) in self._of or not _goes_on(self._pods.get(Key.of(pod))):
+        if ipv4_of(pod) or Key.of(pod) in self._of or not goes_on(self._pods.get(Key.of(pod))):
             return self.of(pod)
         room = self.network.num_addresses - _RESERVED - 1
         start = zlib.crc32(pod["metadata"]["uid"].encode())
@@ -50,9 +50,9 @@ class Addresses:
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
         key = Key.of(new or old or {})
-        if not _goes_on(new) or (old and new and old["metadata"]["uid"] != new["metadata"]["uid"]):
+        if not goes_on(new) or (old and new and old["metadata"]["uid"] != new["metadata"]["uid"]):
             self._move(key, "")
-        if new and _goes_on(new) and ipv4_of(new) and not new["spec"].get("hostNetwork"):
+        if new and goes_on(new) and ipv4_of(new) and not new["spec"].get("hostNetwork"):
             self._move(key, ipv4_of(new))
 
     def _move(self, key: Key, address: str) -> None:
@@ -69,5 +69,5 @@ def ipv4_of(pod: Json) -> str:
     return next((item["ip"] for item in pod["status"].get("podIPs", ()) if "." in item["ip"]), "")
 
 
-def _goes_on(pod: Json | None) -> bool:
+def goes_on(pod: Json | None) -> bool:
     return pod is not None and pod["status"].get("phase") not in ("Succeeded", "Failed")

@@ -7,10 +7,11 @@ from sluice.core.control.runtime import Runtime
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.runner import shapes
+from slurm_bridge.runner.network.lines import Address
 from vkubelet.network import addresses, keys, services
 from vkubelet.network.policies import Policies
 from vkubelet.nodes import virtual
-from vkubelet.translation import variables, workloads
+from vkubelet.translation import networks, variables, workloads
 
 _API_SERVER = Key("default", "kubernetes")
 # Each costs half a second at a site that has no route to them.
@@ -32,6 +33,8 @@ class Network:
         self.on_change: Callable[[Key], None] = lambda key: None
         # No API gives these for every CNI, so they are the /16s in which addresses have been seen.
         self.ranges = {str(own)}
+        # The TCP ports of pods that have their node's address, and that an ingress policy selects.
+        self.guarded: dict[Key, list[Address]] = {}
         self._gateways: list[str] | None = None
         self._queue = runtime.queue("Network", self._announce, concurrency=1)
         self._services.subscribe(lambda _, new: self._note(services.cluster_ip(new) if new else ""))
@@ -49,6 +52,7 @@ class Network:
             "gateways": self._oldest_nodes(),
             "ranges": sorted(self.ranges),
             "isolated": self.policies.isolates(pod),
+            "admitted": self.policies.admitted(pod),
             "dns": self.services.dns if spec.get("dnsPolicy") in first else "",
             "searches": [f"{Key.of(pod).namespace}.svc.{domain}", f"svc.{domain}", domain],
             "domain": domain,
@@ -58,6 +62,7 @@ class Network:
 
     async def _announce(self, scope: Key) -> None:
         for pod in self._pods.all(scope.namespace or None):
+            self._note_guard(pod)
             self.on_change(Key.of(pod))
 
     def _oldest_nodes(self) -> list[str]:
@@ -76,12 +81,29 @@ class Network:
                 self._queue.add(_EVERYONE)
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
-        if new and new["status"].get("podIP") != new["status"].get("hostIP"):
+        if new is None:
+            self.guarded.pop(Key.of(old or {}), None)
+            return
+        self._note_guard(new)
+        if new["status"].get("podIP") != new["status"].get("hostIP"):
             self._note(addresses.ipv4_of(new))
 
+    def _note_guard(self, pod: Json) -> None:
+        address = addresses.ipv4_of(pod)
+        on_node = address == pod["status"].get("hostIP") and addresses.goes_on(pod)
+        if on_node and self.policies.guards(pod):
+            ports = networks.declared_ports(pod)
+            self.guarded[Key.of(pod)] = [(address, port) for kind, port in ports if kind == "TCP"]
+            self._widen(f"{address}/32")
+        else:
+            self.guarded.pop(Key.of(pod), None)
+
     def _note(self, address: str) -> None:
-        network = "{}.{}.0.0/16".format(*address.split(".")) if address else ""
-        if network and network not in self.ranges and not self.addresses.is_ours(address):
+        if address and not self.addresses.is_ours(address):
+            self._widen("{}.{}.0.0/16".format(*address.split(".")))
+
+    def _widen(self, network: str) -> None:
+        if network not in self.ranges:
             self.ranges.add(network)
             self._queue.add(_EVERYONE)
 

@@ -34,7 +34,7 @@ class Networking:
         with contextlib.suppress(Waiting):
             address = self.assign(pod, self._placements.policy(link.key), gang=record.job.gang)
         if address and report.network:
-            link.lacks_namespaces = not report.network.port
+            link.lacks_namespaces = not report.network.own
         return address
 
     def plan(self, pod: Json, policy: PodPolicy, workload: shapes.Workload) -> shapes.Network:

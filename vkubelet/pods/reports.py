@@ -54,6 +54,7 @@ class Event(base.Model):
 
 class NetworkState(base.Model):
     port: Annotated[int, Field(ge=0, lt=2**16)] = 0
+    own: bool = False
     addressed: bool = True
     calling: bool = False
 

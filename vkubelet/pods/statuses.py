@@ -79,7 +79,7 @@ def readiness_inputs(pod: Json) -> list[str | None]:
 def _address(pod: Json, job: pb.Job, report: Report, own: str) -> str:
     """Its node may turn out to allow none of its own, but only until it has started."""
     state = report.network
-    if state is None or state.port or (own and pod["status"].get("phase") == "Running"):
+    if state is None or state.own or (own and pod["status"].get("phase") == "Running"):
         return own
     return job.address if state.addressed else ""
 

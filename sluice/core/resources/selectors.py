@@ -22,6 +22,11 @@ def holds(expression: Json, labels: Mapping[str, str]) -> bool:
     return difference > 0 if operator == "Gt" else difference < 0
 
 
+def selects(selector: Json, labels: Mapping[str, str]) -> bool:
+    exact = selector.get("matchLabels", {}).items() <= labels.items()
+    return exact and all(holds(item, labels) for item in selector.get("matchExpressions", ()))
+
+
 class Requirement(base.Model):
     key: str
     """The label to test."""
@@ -38,5 +43,5 @@ class Selector(base.Model):
     """Requirements that must all hold."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        exact = self.match_labels.items() <= labels.items()
-        return exact and all(holds(vars(item), labels) for item in self.match_expressions)
+        expressions = map(vars, self.match_expressions)
+        return selects({"matchLabels": self.match_labels, "matchExpressions": expressions}, labels)

@@ -111,7 +111,7 @@ class Pod:
             with self._changed:
                 if self._changed.wait_for(lambda: self.stopping, _PORT_RETRY_SECONDS):
                     return False
-        self._reporter.connected(network.port, addressed=not taken)
+        self._reporter.connected(network.port, own=network.own, addressed=not taken)
         return True
 
     def _prepare(self) -> bool:

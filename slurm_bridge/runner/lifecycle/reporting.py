@@ -50,9 +50,14 @@ class Reporter:
             self._report["prepared"] = True
             self._schedule(_NEWS_SECONDS)
 
-    def connected(self, port: int, *, addressed: bool) -> None:
+    def connected(self, port: int, *, own: bool, addressed: bool) -> None:
         with self._news:
-            self._report["network"] = {"port": port, "addressed": addressed, "calling": False}
+            self._report["network"] = {
+                "port": port,
+                "own": own,
+                "addressed": addressed,
+                "calling": False,
+            }
             self._schedule(_NEWS_SECONDS)
 
     def calling(self, wanted: bool) -> None:

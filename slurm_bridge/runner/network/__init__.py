@@ -9,4 +9,5 @@ gets a ticket. It shows that on a new TCP connection, one of the `lines`, to the
 or to the gateway of a real node. That end does the `answering`, and the `relaying` to the pod.
 
 UDP reaches `datagrams` through a `tun` device, or through `stand_ins` on the node's network.
+There, a `guard` also keeps out the callers that an ingress policy does not allow.
 """

@@ -15,9 +15,10 @@ from collections.abc import Callable
 
 from slurm_bridge.runner.network import datagrams, dialing, relaying, swapping, workers
 from slurm_bridge.runner.network.attempts import Attempt
+from slurm_bridge.runner.network.guard import Guard
 from slurm_bridge.runner.network.lines import Address
 from slurm_bridge.runner.network.reach import DNS_PORT, Reach
-from slurm_bridge.runner.network.seccomp import Stopped
+from slurm_bridge.runner.network.seccomp import SERVING, Stopped
 from slurm_bridge.runner.network.stand_ins import StandIns
 
 Relay = Callable[[socket.socket, socket.socket], None]
@@ -36,10 +37,11 @@ class Calls:
         reach: Reach,
         dialer: dialing.Dialer,
         relay: Relay,
+        guard: Guard,
         stand_ins: StandIns | None,
     ) -> None:
-        """With `stand_ins`, the pod is on its node's network."""
-        self._reach, self._stand_ins = reach, stand_ins
+        """With `stand_ins`, the pod is on its node's network, where it needs the `guard`."""
+        self._reach, self._guard, self._stand_ins = reach, guard, stand_ins
         self._dialer, self._relay = dialer, relay
         # By inode, what a socket of the cluster is to say of its two ends.
         self._ends: collections.OrderedDict[int, dict[str, bytes]] = collections.OrderedDict()
@@ -66,6 +68,8 @@ class Calls:
         try:
             if call.name.startswith("epoll_create"):
                 swapping.forget_epolls()
+            elif call.name in SERVING:
+                self._serve(call)
             elif call.name in ("getsockname", "getpeername"):
                 if self._name(call):
                     return None
@@ -74,11 +78,20 @@ class Calls:
                     return self._redirect(call, old, to)
         except OSError as error:
             # In the pod's namespace every address is local, so the kernel must not try this one.
-            if to:
+            if to or call.name == "listen":
                 call.finish(error.errno or errno.EIO)
                 return None
         call.proceed()
         return None
+
+    def _serve(self, call: Stopped) -> None:
+        with socket.socket(fileno=call.borrow(call.descriptor)) as own:
+            if call.name == "listen" and own.family in _LAYOUTS and own.proto == socket.IPPROTO_TCP:
+                self._guard.begins_to_serve(own, "TCP", own.getsockname()[1])
+            elif call.name == "bind" and own.proto == socket.IPPROTO_UDP:
+                at = decode(_address_in(call)[1])
+                if at and at[1]:
+                    self._guard.begins_to_serve(own, "UDP", at[1])
 
     def _name(self, call: Stopped) -> bool:
         if not (ends := self._ends.get(self._inode(call))):
@@ -184,7 +197,7 @@ def encode(address: Address, family: socket.AddressFamily) -> bytes:
 
 def _address_in(call: Stopped) -> tuple[int, bytes]:
     """Its place in the caller's memory, and its bytes."""
-    place, size = call.arguments[1:3] if call.name == "connect" else call.arguments[4:6]
+    place, size = call.arguments[4:6] if call.name == "sendto" else call.arguments[1:3]
     return place, call.read(place, min(size & 0xFFFFFFFF, 28))
 
 

@@ -6,9 +6,12 @@ import os
 import socket
 import struct
 
+from slurm_bridge.runner.network.lines import Address
+
 MAIN_TABLE, LOCAL_TABLE = 254, 255
 NESTED = 0x8000
-_NEW_LINK, _DELETE_LINK, _NEW_ADDRESS, _NEW_ROUTE, _NEW_RULE = 16, 17, 20, 24, 32
+_NEW_LINK, _DELETE_LINK, _NEW_ADDRESS = 16, 17, 20
+_NEW_ROUTE, _DELETE_ROUTE, _NEW_RULE, _DELETE_RULE = 24, 25, 32, 33
 _REQUEST, _ACKNOWLEDGE, _REPLACE, _CREATE = 1, 4, 0x100, 0x400
 _ERROR = 2
 _UP, _NO_ARP = 1, 0x80
@@ -18,8 +21,8 @@ _LINK, _ROUTE, _NUMBER = struct.Struct("xxxxiII"), struct.Struct("8BI"), struct.
 _HARDWARE_ADDRESS, _NAME, _MTU, _LINK_INFO, _NAMESPACE = 1, 3, 4, 18, 28
 _KIND, _KIND_DATA, _PEER = 1, 2, 1
 _LOCAL_ADDRESS = 2
-_DESTINATION, _DEVICE = 1, 4
-_MARK, _PROTOCOL = 10, 22
+_DESTINATION, _DEVICE, _TABLE = 1, 4, 15
+_MARK, _PROTOCOL, _PORTS = 10, 22, 24
 _UNICAST, _LOCAL, _STATIC, _SCOPE_LINK, _SCOPE_HOST, _TO_TABLE = 1, 2, 4, 253, 254, 1
 
 
@@ -51,18 +54,38 @@ def add_address(address: str, device: str) -> None:
 
 def add_route(network: str, device: str, table: int = MAIN_TABLE) -> None:
     """One to `lo` makes all of the network's addresses this machine's own."""
+    request(_NEW_ROUTE, _route(network, device, table), _CREATE | _REPLACE)
+
+
+def delete_route(network: str, device: str, table: int) -> None:
+    request(_DELETE_ROUTE, _route(network, device, table))
+
+
+def add_rule(table: int, *, mark: int = 0, protocol: int = 0, to: Address | None = None) -> None:
+    test = attribute(_MARK, _NUMBER.pack(mark)) if mark else attribute(_PROTOCOL, bytes([protocol]))
+    request(_NEW_RULE, _rule(table, to) + test, _CREATE)
+
+
+def delete_rule(table: int, to: Address | None = None) -> None:
+    """The first that fits."""
+    request(_DELETE_RULE, _rule(table, to))
+
+
+def _route(network: str, device: str, table: int) -> bytes:
     address, _, length = network.partition("/")
     scope, kind = (_SCOPE_HOST, _LOCAL) if device == "lo" else (_SCOPE_LINK, _UNICAST)
-    body = _ROUTE.pack(socket.AF_INET, int(length), 0, 0, table, _STATIC, scope, kind, 0)
+    body = _ROUTE.pack(socket.AF_INET, int(length), 0, 0, 0, _STATIC, scope, kind, 0)
     body += attribute(_DESTINATION, socket.inet_aton(address))
     body += attribute(_DEVICE, _NUMBER.pack(socket.if_nametoindex(device)))
-    request(_NEW_ROUTE, body, _CREATE | _REPLACE)
+    return body + attribute(_TABLE, _NUMBER.pack(table))
 
 
-def add_rule(table: int, *, mark: int = 0, protocol: int = 0) -> None:
-    test = attribute(_MARK, _NUMBER.pack(mark)) if mark else attribute(_PROTOCOL, bytes([protocol]))
-    head = _ROUTE.pack(socket.AF_INET, 0, 0, 0, table, 0, 0, _TO_TABLE, 0)
-    request(_NEW_RULE, head + test, _CREATE)
+def _rule(table: int, to: Address | None) -> bytes:
+    body = _ROUTE.pack(socket.AF_INET, 32 if to else 0, 0, 0, 0, 0, 0, _TO_TABLE, 0)
+    if to:
+        body += attribute(_DESTINATION, socket.inet_aton(to[0]))
+        body += attribute(_PORTS, struct.pack("HH", to[1], to[1]))
+    return body + attribute(_TABLE, _NUMBER.pack(table))
 
 
 def attribute(kind: int, value: bytes) -> bytes:

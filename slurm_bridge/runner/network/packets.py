@@ -11,13 +11,15 @@ from typing import NamedTuple
 from slurm_bridge.runner.network.lines import Address
 
 LOAD_WORD, LOAD_HALF, LOAD_BYTE, LOAD_BYTE_AFTER, LOAD_HEADER_SIZE = 0x20, 0x28, 0x30, 0x50, 0xB1
-IF_EQUAL, IF_ANY, RETURN = 0x15, 0x45, 0x06
+IF_EQUAL, IF_ANY, AND, RETURN = 0x15, 0x45, 0x54, 0x06
+KEEP, DROP = (RETURN, 0, 0, 0xFFFFFFFF), (RETURN, 0, 0, 0)
+TCP_FLAGS, SYN, RESET, ACK = 13, 2, 4, 16
 # An operation, how many instructions to skip if it holds and if not, and its operand.
 Instruction = tuple[int, int, int, int]
 
 _IP, _PORTS = struct.Struct(">BBHHHBBH4s4s"), struct.Struct(">HH")
 _CHECKSUM_AT = {socket.IPPROTO_TCP: 16, socket.IPPROTO_UDP: 6}
-_FRAGMENT = 0x3FFF
+_FRAGMENT, _ATTACH_FILTER = 0x3FFF, 26
 
 
 class Packet(NamedTuple):
@@ -60,6 +62,11 @@ class Program:
         code = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
         self._code = ctypes.create_string_buffer(code)
         self.reference = struct.pack("HP", len(instructions), ctypes.addressof(self._code))
+
+
+def attach(filtered: socket.socket, instructions: Sequence[Instruction]) -> None:
+    program = Program(instructions)
+    filtered.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, program.reference)
 
 
 def _checksum(data: bytes) -> bytes:

@@ -15,7 +15,7 @@ class Reach:
     def __init__(self, cluster: shapes.Cluster, own: Sequence[str], resolvers: list[str]) -> None:
         """`own` has the pod's address, and then its gang's. `resolvers` are the node's."""
         self._own, self.resolvers = {*own, "0.0.0.0", "::", "::1"}, resolvers or ["127.0.0.1"]
-        self.address, self._ranges = own[0], frozenset[tuple[int, int]]()
+        self.addresses, self.address, self._ranges = own, own[0], frozenset[tuple[int, int]]()
         self.update(cluster)
 
     def update(self, cluster: shapes.Cluster) -> None:

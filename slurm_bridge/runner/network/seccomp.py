@@ -18,11 +18,12 @@ from slurm_bridge.runner import linux
 from slurm_bridge.runner.network.packets import IF_ANY, IF_EQUAL, LOAD_WORD, RETURN, Program
 
 _STOPPED = ("connect", "getsockname", "getpeername", "epoll_create1", "epoll_create")
-_NAMES = (*_STOPPED, "sendto", "sendmsg", "seccomp", "kcmp")
+SERVING = ("bind", "listen")
+_NAMES = (*_STOPPED, *SERVING, "sendto", "sendmsg", "seccomp", "kcmp")
 # Each machine's audit architecture, and its numbers for those calls.
 _MACHINES = {
-    "x86_64": (0xC000003E, 42, 51, 52, 291, 213, 44, 46, 317, 312),
-    "aarch64": (0xC00000B7, 203, 204, 205, 20, 20, 206, 211, 277, 272),
+    "x86_64": (0xC000003E, 42, 51, 52, 291, 213, 49, 50, 44, 46, 317, 312),
+    "aarch64": (0xC00000B7, 203, 204, 205, 20, 20, 200, 201, 206, 211, 277, 272),
 }
 _ARCHITECTURE, *_NUMBERS = _MACHINES.get(os.uname().machine, (0,))
 _CALLS = dict(zip(_NAMES, _NUMBERS))
@@ -63,6 +64,8 @@ def install(*, own_network: bool) -> int:
     ]
     if own_network:
         rules[_IO_URING_SETUP] = [verdict(_FAIL | errno.ENOSYS)]
+    else:
+        rules |= {_CALLS[name]: [notify] for name in SERVING}
     code = [(LOAD_WORD, 0, 0, 4), (IF_EQUAL, 1, 0, _ARCHITECTURE), allow, (LOAD_WORD, 0, 0, 0)]
     for number, steps in rules.items():
         code += [(IF_EQUAL, 0, len(steps), number), *steps]
@@ -84,7 +87,7 @@ def require_support() -> None:
             raise OSError("kernel.yama.ptrace_scope is 3")
     try:
         with open(install(own_network=True), "rb", 0) as listener:
-            os.close(_borrow(os.getpid(), listener.fileno()))
+            os.close(borrow(os.getpid(), listener.fileno()))
             fcntl.ioctl(listener, _ADD_DESCRIPTOR, _ADDITION.pack(0, 0, listener.fileno(), 0, 0))
     except FileNotFoundError:  # It knows the request, and only lacks a call to answer.
         return
@@ -122,10 +125,10 @@ class Stopped:
     def borrow(self, descriptor: int) -> int:
         """A copy of one of the caller's descriptors."""
         try:
-            return _borrow(self.thread, descriptor)
+            return borrow(self.thread, descriptor)
         except OSError:  # Only a process's first thread can be opened.
             process = self.look_up("status").partition(b"\nTgid:")[2].split(None, 1)[0]
-            return _borrow(int(process), descriptor)
+            return borrow(int(process), descriptor)
 
     def may_be_in(self, epoll: int) -> bool:
         """Whether that instance has the call's descriptor. Not every kernel will say."""
@@ -156,7 +159,7 @@ class Stopped:
         linux.call(name, self.thread, ours, one, theirs, one, ctypes.c_ulong(0))
 
 
-def _borrow(process: int, descriptor: int) -> int:
+def borrow(process: int, descriptor: int) -> int:
     handle = linux.call("syscall", _PIDFD_OPEN, process, 0)
     try:
         return linux.call("syscall", _PIDFD_GETFD, handle, descriptor, 0)

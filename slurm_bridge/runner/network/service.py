@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import os
-import resource
 import socket
 import threading
 
@@ -14,6 +13,7 @@ from slurm_bridge.runner import linux, threads
 from slurm_bridge.runner.network import answering, lines, relaying, seccomp, workers
 from slurm_bridge.runner.network.calls import Calls
 from slurm_bridge.runner.network.datagrams import Datagrams
+from slurm_bridge.runner.network.guard import Guard
 from slurm_bridge.runner.network.namespace import Namespace
 from slurm_bridge.runner.network.reach import Reach
 from slurm_bridge.runner.network.stand_ins import StandIns
@@ -32,15 +32,20 @@ class Service:
             linux.enter_own_users()
         self._namespace = Namespace() if own else None
         _require_seccomp()
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        linux.allow_all_files()
         self._uplink = Uplink(self._reach, self._hear, self._call)
         self._datagrams = Datagrams(self._reach, self._uplink.session.tell)
         stand_ins = None if own else StandIns(self._datagrams)
-        self._calls = Calls(reach, self._uplink.dialer, self._relay, stand_ins)
+        self._guard = Guard(reach.addresses, reach.cluster["admitted"])
+        self._calls = Calls(reach, self._uplink.dialer, self._relay, self._guard, stand_ins)
         self._unsent: set[socket.socket] = set()
         self._sent = threading.Condition()
-        self.facts = self._open(self._namespace) if self._namespace else {}
+        listener = socket.create_server(("", 0), backlog=MAX_CONNECTIONS)
+        threads.start(answering.serve, listener, self._take, MAX_CONNECTIONS)
+        self.facts = {"port": listener.getsockname()[1]}
+        if self._namespace:
+            self._read_datagrams(self._namespace)
+            self.facts["namespace"] = self._namespace.descriptor
 
     def serve(self) -> None:
         while True:
@@ -62,8 +67,9 @@ class Service:
             self._lend_socket(order["family"], socket.socket(fileno=descriptors[0]))
         else:
             self._reach.update(order["cluster"])
+            self._guard.update(order["cluster"]["admitted"])
 
-    def _open(self, namespace: Namespace) -> dict[str, int]:
+    def _read_datagrams(self, namespace: Namespace) -> None:
         tun = Tun(namespace, self._address)
 
         def read() -> None:
@@ -72,13 +78,11 @@ class Service:
                 self._datagrams.send(packet.source, packet.destination, packet.rest, answer)
 
         self._datagrams.watch(tun.descriptor, read)
-        listener = socket.create_server(("", 0), backlog=MAX_CONNECTIONS)
-        threads.start(answering.serve, listener, self._take, MAX_CONNECTIONS)
-        return {"port": listener.getsockname()[1], "namespace": namespace.descriptor}
 
     def _take(self, line: socket.socket, first: lines.Json | None = None) -> None:
         def connect(ticket: lines.Json) -> socket.socket:
-            assert self._namespace, "only such a pod is given tickets"
+            if self._namespace is None:
+                return self._guard.connect(ticket["to"][1])
             return self._namespace.connect(ticket["source"], (self._address, ticket["to"][1]))
 
         call = lines.Call(first or lines.receive(line))

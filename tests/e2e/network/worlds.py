@@ -26,8 +26,10 @@ class World:
     def __init__(self, namespace, pods):
         self.namespace, self.pods = namespace, pods
 
-    def add(self, name, placement, *ports, **labels):
+    def add(self, name, placement, *ports, on_node=False, **labels):
         declared = [{"name": "talk", "containerPort": port} for port in ports[:1]]
+        if on_node:
+            declared[0]["hostPort"] = ports[0]
         container = {
             "name": "main",
             "image": "lab.test/python:3",
@@ -137,6 +139,11 @@ def _opening(protocol):
     return f"! systemctl -q is-active firewalld || firewall-cmd {port}"
 
 
+def open_firewalls():
+    for node in h.hosts_in("hpc-compute"):
+        h.on(node, _opening("tcp"))
+
+
 @contextlib.contextmanager
 def site_server():
     """On the controller, as a licence server might be."""
@@ -197,9 +204,9 @@ def no_network_namespaces():
         h.on(
             node,
             f"""install /shared/{wrapper.name} /usr/local/bin/python3
-            mkdir /run/whole-proc; mount -t proc proc /run/whole-proc
-            {_opening("tcp")}""",
+            mkdir /run/whole-proc; mount -t proc proc /run/whole-proc""",
         )
+    open_firewalls()
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import ipaddress
 import json
 import select
 import socket
@@ -9,14 +10,16 @@ import struct
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_bridge.runner import threads
 from slurm_bridge.runner.network import (
     answering,
+    blocking,
     calls,
     dialing,
+    guard,
     lines,
     packets,
     reach,
@@ -224,3 +227,49 @@ def test_a_port_is_taken_by_a_listener_and_by_a_pod_that_does_not_listen_yet():
         assert first.take() == f"{port}/TCP"
     assert first.take() == ""
     assert Reservation([("TCP", port)]).take() == f"{port}/TCP"
+
+
+@given(st.lists(ENDS, min_size=1, max_size=40), st.lists(ENDS, max_size=12))
+@settings(max_examples=20, deadline=None)
+def test_a_guard_never_blocks_the_gang_and_its_keys_always_fit(gang, named):
+    own, networks = [host for host, _ in gang], [f"{host}/32" for host, _ in named]
+    blocked = [ipaddress.ip_network(text) for text in blocking.all_but(own, networks)]
+    assert not any(ipaddress.ip_address(host) in x for host in own for x in blocked)
+    near = ["10.1.0.2", *(f"10.1.{port % 4}.{port % 251}" for _, port in gang)]
+    assert len(blocking.all_but(near, networks)) <= blocking.MAX_BLOCKED + 3
+
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_INET6])
+def test_a_server_is_deaf_to_a_network_only_while_that_is_blocked(family, kind):
+    def hears(source):
+        with socket.socket(type=kind) as caller:
+            caller.bind((source, 0))
+            caller.settimeout(0.1)
+            with contextlib.suppress(TimeoutError):
+                caller.connect(("127.0.0.1", server.getsockname()[1]))
+                caller.send(b".")
+                return kind == socket.SOCK_STREAM or server.recv(1) == b"."
+        return False
+
+    with socket.socket(family, kind) as server:
+        server.bind((dialing.spelled("127.0.0.1", family), 0))
+        server.settimeout(0.1)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        blocking.block(server, blocked := {"127.9.0.0/16", "fc00::/7"}, set())
+        assert (hears("127.9.0.1"), hears("127.8.0.1")) == (False, True)
+        blocking.block(server, set(), blocked)
+        assert hears("127.9.0.1")
+
+
+def test_a_guard_passes_a_ticket_on_only_to_the_pods_own_port():
+    keeper = guard.Guard(["127.0.0.1"], [])
+    with (
+        socket.create_server(("127.0.0.1", 0)) as own,
+        socket.create_server(("127.0.0.1", 0)) as other,
+    ):
+        keeper.begins_to_serve(own, "TCP", own.getsockname()[1])
+        keeper.connect(own.getsockname()[1]).close()
+        with pytest.raises(ConnectionRefusedError):
+            keeper.connect(other.getsockname()[1])

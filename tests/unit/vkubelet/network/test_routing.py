@@ -37,10 +37,10 @@ class Cluster:
         self.runtime.store(kind).put(body := {"metadata": metadata, **fields})
         return body
 
-    def pod(self, name, address="", node="slurm", namespace="a", phase="Running", **spec):
+    def pod(self, name, address="", node="slurm", namespace="a", phase="Running", on=NODE, **spec):
         ports = [{"name": "web", "containerPort": 80, "protocol": "TCP"}]
         spec |= {"nodeName": node, "containers": [{"ports": ports}]}
-        status = {"phase": phase, "hostIP": NODE, "podIP": address}
+        status = {"phase": phase, "hostIP": on, "podIP": address}
         status["podIPs"] = [{"ip": address}] if address else []
         return self.put(kinds.POD, name, namespace, {"app": name}, spec=spec, status=status)
 
@@ -73,7 +73,7 @@ async def cluster():
     made.client = made.pod("client", "198.18.0.8")
     made.ours = made.pod("ours", OURS)
     made.pod("real", REAL, node="worker", namespace="b")
-    made.pod("gang", GANG)
+    made.gang = made.pod("gang", GANG, on=GANG)
     return made
 
 
@@ -167,6 +167,42 @@ async def test_no_caller_at_a_gateway_passes_as_a_pod_on_slurm(cluster):
         assert cluster.router.route(cluster.router.in_cluster(address), (OURS, 80), "TCP") is None
 
 
+async def test_a_guarded_pod_on_its_nodes_network_takes_only_allowed_pods_and_on_a_line(cluster):
+    cluster.policy("gang", ingress=[{"from": peers(pod={"app": "client"})}])
+    gang = cluster.pod("gang", GANG, on=GANG)
+    assert list(cluster.network.guarded.values()) == [[(GANG, 80)]]
+    assert f"{GANG}/32" in cluster.network.ranges
+    assert cluster.route(cluster.client, GANG) == OnSlurm((GANG, 80), gang)
+    assert cluster.route(cluster.ours, GANG) is None
+    assert cluster.route(cluster.ours, GANG, 22) == Outside((GANG, 22))
+    assert cluster.route(cluster.pod("neighbour", "198.18.0.7", on=GANG), GANG, 22) is None
+    cluster.pod("gang", GANG, on=GANG, phase="Succeeded")
+    assert not cluster.network.guarded
+
+
+@pytest.mark.parametrize(
+    ("rules", "admitted"),
+    [
+        ([{"from": peers(namespace={})}], []),
+        ([{}], [("0.0.0.0/0", "TCP", 0, 65535), ("0.0.0.0/0", "UDP", 0, 65535)]),
+        ([{"ports": port("web")}], [("0.0.0.0/0", "TCP", 80, 80)]),
+        (
+            [
+                {
+                    "from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.0.0.0/10"]}}],
+                    "ports": port(7, endPort=9),
+                }
+            ],
+            [("10.128.0.0/9", "TCP", 7, 9), ("10.64.0.0/10", "TCP", 7, 9)],
+        ),
+    ],
+)
+async def test_a_guard_admits_by_address_only_what_a_policy_names_so(cluster, rules, admitted):
+    assert cluster.network.policies.admitted(cluster.gang) is None
+    cluster.policy("gang", ingress=rules)
+    assert cluster.network.policies.admitted(cluster.gang) == admitted
+
+
 async def test_no_two_pods_have_one_address_and_an_ended_pods_is_used_again():
     cluster = Cluster("198.18.0.0/28")
     assign = cluster.network.addresses.assign
@@ -190,8 +226,8 @@ def test_a_pod_that_has_its_nodes_address_is_given_no_other(cluster):
         (b"", OURS, OURS),
         (b"", "", None),
         (b'{"network": null}', OURS, OURS),
-        (b'{"network": {"port": 40000}}', OURS, OURS),
-        (b'{"network": {"port": 0}}', OURS, GANG),
+        (b'{"network": {"port": 40000, "own": true}}', OURS, OURS),
+        (b'{"network": {"port": 40000}}', OURS, GANG),
         (b'{"network": {"port": 0, "addressed": false}}', "", None),
         (b'{"version": 1}', OURS, GANG),
     ],
