@@ -167,7 +167,8 @@ class Directory:
             for key, ports in self._network.guarded.items():
                 pod = self._placements.pods.get(key)
                 state = self._state_of(pod) if pod else None
-                found += ports if state and state.port else []
+                # Unknown, as after a restart, must not cut the connections that are diverted.
+                found += ports if state is None or state.port else []
             self._guarded = (time.monotonic() + 1, found[:_MAX_GUARDED])
         return {"guarded": self._guarded[1]}
 

@@ -61,7 +61,7 @@ class Gateway:
         told = ""
         while True:
             try:
-                guarded = self._session.ask({"type": "ping"})["guarded"]
+                guarded = self._session.ask({"type": "ping"}).get("guarded", ())
                 self._diversions.keep({(host, port) for host, port in guarded})
                 news, pause = "answers", _PING_SECONDS
             except OSError as error:

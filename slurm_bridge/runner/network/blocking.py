@@ -46,12 +46,21 @@ def block(server: socket.socket, networks: Set[str], before: Set[str]) -> None:
     if server.type == socket.SOCK_DGRAM:
         packets.attach(server, _filter(networks))
         return
-    for changed, key in ((networks - before, os.urandom(16)), (before - networks, b"")):
-        for host, _, length in (network.partition("/") for network in changed):
-            if server.family == socket.AF_INET6 or ":" not in host:
-                number = socket.inet_pton(server.family, dialing.spelled(host, server.family))
-                address = struct.pack("H2x" if len(number) == 4 else "H6x", server.family) + number
-                demand = _KEY.pack(address, _OF_NETWORK, int(length), len(key), 0, key)
+    try:
+        _set_keys(server, networks - before, os.urandom(16))
+    except OSError:  # There is no room for the old keys and the new.
+        _set_keys(server, before - networks, b"")
+        _set_keys(server, networks - before, os.urandom(16))
+    _set_keys(server, before - networks, b"")
+
+
+def _set_keys(server: socket.socket, networks: Set[str], key: bytes) -> None:
+    for host, _, length in (network.partition("/") for network in networks):
+        if server.family == socket.AF_INET6 or ":" not in host:
+            number = socket.inet_pton(server.family, dialing.spelled(host, server.family))
+            address = struct.pack("H2x" if len(number) == 4 else "H6x", server.family) + number
+            demand = _KEY.pack(address, _OF_NETWORK, int(length), len(key), 0, key)
+            with contextlib.suppress(FileNotFoundError):
                 server.setsockopt(socket.IPPROTO_TCP, _DEMAND_SIGNATURE, demand)
 
 

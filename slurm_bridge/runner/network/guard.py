@@ -47,7 +47,8 @@ class Guard:
             if admitted != self._admitted:
                 self._admitted = admitted
                 for own in self._still_open():
-                    self._block(own)
+                    with contextlib.suppress(OSError):
+                        self._block(own)
 
     def connect(self, port: int) -> socket.socket:
         """Never to a neighbour's port, which the ticket is not good for."""

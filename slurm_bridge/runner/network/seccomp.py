@@ -19,16 +19,16 @@ from slurm_bridge.runner.network.packets import IF_ANY, IF_EQUAL, LOAD_WORD, RET
 
 _STOPPED = ("connect", "getsockname", "getpeername", "epoll_create1", "epoll_create")
 SERVING = ("bind", "listen")
-_NAMES = (*_STOPPED, *SERVING, "sendto", "sendmsg", "seccomp", "kcmp")
+_NAMES = (*_STOPPED, *SERVING, "sendto", "sendmsg", "socket", "seccomp", "kcmp")
 # Each machine's audit architecture, and its numbers for those calls.
 _MACHINES = {
-    "x86_64": (0xC000003E, 42, 51, 52, 291, 213, 49, 50, 44, 46, 317, 312),
-    "aarch64": (0xC00000B7, 203, 204, 205, 20, 20, 200, 201, 206, 211, 277, 272),
+    "x86_64": (0xC000003E, 42, 51, 52, 291, 213, 49, 50, 44, 46, 41, 317, 312),
+    "aarch64": (0xC00000B7, 203, 204, 205, 20, 20, 200, 201, 206, 211, 198, 277, 272),
 }
 _ARCHITECTURE, *_NUMBERS = _MACHINES.get(os.uname().machine, (0,))
 _CALLS = dict(zip(_NAMES, _NUMBERS))
 _BY_NUMBER = dict(zip(_NUMBERS, _NAMES))
-_EPOLL_TARGET = 7
+_EPOLL_TARGET, _MULTIPATH_TCP = 7, 262
 _IO_URING_SETUP, _PIDFD_OPEN, _PIDFD_GETFD = 425, 434, 438
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 # Without the first, kernels before 5.16 slow the whole process down against Spectre.
@@ -62,6 +62,9 @@ def install(*, own_network: bool) -> int:
         *(() if own_network else addressed),
         allow,
     ]
+    # Go would listen with it, where no guard holds.
+    no_multipath = [(IF_EQUAL, 0, 1, _MULTIPATH_TCP), verdict(_FAIL | errno.EPROTONOSUPPORT)]
+    rules[_CALLS["socket"]] = [argument(2), *no_multipath, allow]
     if own_network:
         rules[_IO_URING_SETUP] = [verdict(_FAIL | errno.ENOSYS)]
     else:

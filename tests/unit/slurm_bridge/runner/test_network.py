@@ -4,6 +4,7 @@ import contextlib
 import errno
 import ipaddress
 import json
+import os
 import select
 import socket
 import struct
@@ -24,6 +25,7 @@ from slurm_bridge.runner.network import (
     packets,
     reach,
     relaying,
+    seccomp,
     swapping,
 )
 from slurm_bridge.runner.network.ports import Reservation
@@ -273,3 +275,15 @@ def test_a_guard_passes_a_ticket_on_only_to_the_pods_own_port():
         keeper.connect(own.getsockname()[1]).close()
         with pytest.raises(ConnectionRefusedError):
             keeper.connect(other.getsockname()[1])
+
+
+def test_a_filtered_program_gets_no_multipath_socket_and_so_falls_back_to_tcp():
+    def attempt():
+        os.close(seccomp.install(own_network=False))
+        with pytest.raises(OSError) as raised:
+            socket.socket(proto=socket.IPPROTO_MPTCP)
+        found.append(raised.value.errno)
+
+    found = []
+    threads.start(attempt).join()
+    assert found == [errno.EPROTONOSUPPORT]
