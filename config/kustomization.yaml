@@ -27,3 +27,4 @@ resources:
   - rbac/viewer.yaml
   - rbac/vkubelet.yaml
   - runtimeclass.yaml
+  - storageclass.yaml

@@ -8,7 +8,7 @@ spec:
   containers:
     - name: main
       image: lab.test/busybox:1
-      command: [sh, -c, 'echo "$GREETING from a container, as $(whoami), in a Slurm job"']
+      command: [sh, -c, 'echo "$GREETING from a container in a Slurm job"']
       env:
         - {name: GREETING, value: Hello}
       resources:

@@ -34,6 +34,7 @@ _VKUBELET_ALONE = (
     "crd/sluice.dev_slurmbridges.yaml",
     "admission.yaml",
     "runtimeclass.yaml",
+    "storageclass.yaml",
     "rbac/operating.yaml",
     "rbac/vkubelet.yaml",
     "deployments/vkubelet.yaml",

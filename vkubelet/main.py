@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from sluice.core.control import tasks
 from sluice.core.control.runtime import Runtime, Scope
+from sluice.core.kube import policies
 from sluice.core.kube.client import ApiError, Client
 from sluice.core.kube.credentials import Credentials
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
-from vkubelet import census
+from vkubelet import admission, census
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
 from vkubelet.api.tunnels import Tunnels
@@ -25,6 +26,7 @@ from vkubelet.network.plans import Network
 from vkubelet.nodes.writer import NodeWriter
 from vkubelet.pods.mirrors import MirrorReconciler
 from vkubelet.pods.reconciler import PodReconciler
+from vkubelet.provisioning import Provisioner
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +73,10 @@ async def _act(
     pods = PodReconciler(runtime, placements, network)
     BridgeReconciler(runtime, writer, links, record_changed)
     MirrorReconciler(runtime, placements)
+    Provisioner(runtime, placements)
     census.follow(placements, certificates)
     await elected
+    await policies.install(runtime.api, admission.__name__)
     ports = [KubeletApi(runtime.api, placements, tunnels).serve(listener, certificates)]
     ports += [directory.serve(listener.address)] if directory else []
     await runtime.run(writer.renew_leases(), pods.sources.poll(), *ports)

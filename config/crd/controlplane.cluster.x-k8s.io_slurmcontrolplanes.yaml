@@ -407,12 +407,28 @@ spec:
                       other namespace. Pods of an unmapped namespace are refused, and so is root.
                     maxProperties: 10000
                     type: object
+                  people:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    maxProperties: 10000
+                    type: object
+                    description: By namespace, or "*", the accounts that a pod may name in the annotation
+                      sluice.dev/account, or patterns such as "phys*". Whoever makes the pod must also
+                      have the right to use that one.
                   spoolDir:
                     maxLength: 1024
                     pattern: ^(/[-A-Za-z0-9_.+@]+)+$
                     type: string
                     description: A folder that all nodes share, for pods' logs and images. By default,
                       `.sluice` in each account's home, which must then be shared.
+                  volumeDir:
+                    maxLength: 1024
+                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                    type: string
+                    description: A folder that all nodes share, for the volumes that claims ask for. By
+                      default, the spool.
                   scratchDir:
                     maxLength: 1024
                     pattern: ^(/[-A-Za-z0-9_.+@]+)+$

@@ -40,8 +40,32 @@ rules:
     verbs: [create, patch, delete]
   # What pods refer to. Each is read by name, so none needs to be listed.
   - apiGroups: [""]
-    resources: [configmaps, secrets, persistentvolumeclaims, persistentvolumes]
+    resources: [configmaps, secrets]
     verbs: [get]
+  # It makes volumes for the claims of its own StorageClasses.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  # It installs its webhook, which the RuntimeClass owns. Only who may delete can name an owner.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [namespaces.sluice.dev]
+    verbs: [create, patch, delete]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    resourceNames: [slurm]
+    verbs: [get]
+  # And the policy on who may name an account.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [accounts.sluice.dev]
+    verbs: [get, create, patch]
   # A pod's owners, whose annotations and deadline count for it too.
   - apiGroups: [batch]
     resources: [jobs, cronjobs]

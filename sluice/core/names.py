@@ -45,6 +45,19 @@ NO_NODES_TAINT = "sluice.dev/no-nodes"
 
 # The whole opt-in of a pod.
 RUNTIME_CLASS = "slurm"
+# On a namespace: "true" gives its new pods that class. On one of its pods: "false" keeps it out,
+# and "true" sends an operator too.
+OPT_IN_LABEL = "sluice.dev/slurm"
+# On a pod of such a namespace: why it was not given the class.
+STAYS_ANNOTATION = "sluice.dev/not-on-slurm"
+# On a pod: the Unix account that it asks to run as. On a volume: the one that owns its folder.
+ACCOUNT_ANNOTATION = "sluice.dev/account"
+# In a StorageClass.
+PROVISIONER = "sluice.dev/shared"
+# On a volume that Sluice has made: its SlurmBridge, the volumeDir of that time, and its folder.
+VOLUME_BRIDGE_ANNOTATION = "sluice.dev/volume-bridge"
+VOLUME_PARENT_ANNOTATION = "sluice.dev/volume-parent"
+VOLUME_PATH_ANNOTATION = "sluice.dev/volume-path"
 # On a pod: the id of its Slurm job.
 JOB_ID_ANNOTATION = "sluice.dev/job-id"
 # On a pod: run it with no container, after loading these environment modules (there may be none).

@@ -15,7 +15,6 @@ from sluice.doctor.findings import Check, Finding, some
 REINSTALL = "Install or upgrade Sluice with this release's manifests."
 CLUSTER_API = (kinds.CLUSTER, kinds.MACHINE, kinds.MACHINE_DEPLOYMENT, kinds.DRAIN_RULE)
 OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_RUNTIME_CLASS = Kind("node.k8s.io", "v1", "RuntimeClass", namespaced=False)
 _SHIPPED_NAMESPACE = "sluice-system"
 
 
@@ -43,7 +42,7 @@ async def definition(check: Check, api: Client, kind: Kind) -> list[Finding]:
 
 
 async def runtime_class(check: Check, api: Client) -> list[Finding]:
-    found = await api.find(_RUNTIME_CLASS, Key("", names.RUNTIME_CLASS))
+    found = await api.find(kinds.RUNTIME_CLASS, Key("", names.RUNTIME_CLASS))
     if found is None:
         return [check.failed("It is missing, so no pod can ask for Slurm.", REINSTALL)]
     if not outlasts_outage(found.get("scheduling", {}).get("tolerations", [])):

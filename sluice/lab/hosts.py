@@ -136,7 +136,7 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
     key = root / "etc/ssh/ssh_host_ed25519_key"
     commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
-    for script in ("with-cgroups", "ethtool", "pod-routes"):
+    for script in ("with-cgroups", "job-memory", "ethtool", "pod-routes"):
         (root / "usr/local/sbin" / script).chmod(0o755)
     for program in ("kubeadm", "kubelet"):
         (root / "usr/local/sbin" / program).symlink_to(f"/opt/kubernetes/{program}")

@@ -21,12 +21,12 @@ from capi_provider.infrastructure.machines import MachineReconciler
 from capi_provider.infrastructure.templates import TemplateReconciler
 from capi_provider.move_labels import MoveLabeller
 from sluice.core.control.runtime import Runtime, Scope
+from sluice.core.kube import policies
 from sluice.core.kube.client import Client
 from sluice.core.kube.credentials import Credentials
 from sluice.leases.reconciler import LeaseReconciler
 from sluice.leases.renewing import AccountRenewer
 from sluice.leases.visits import Visits
-from sluice.manager import policies
 from sluice.moves.census import Census
 from sluice.moves.reconciler import MoveReconciler
 from sluice.moves.sizing import Sizer
@@ -49,7 +49,7 @@ async def run(
     profiles: profiling.Settings,
 ) -> None:
     async with Client(credentials) as api:
-        await policies.install(api)
+        await policies.install(api, __package__)
         with contextlib.closing(Agents(work_dir, parallel_hosts, roles_dir)) as agents:
             runtime = Runtime(api, scope)
             bmcs, shells = Bmcs(runtime), Shells(api, agents)

@@ -130,6 +130,12 @@ class Client:
     async def forget(self, uid: str) -> None:
         await self._call("Bridge/Forget", pb.PodReference(uid=uid), pb.Empty)
 
+    async def make_volume(self, volume: pb.Volume) -> str:
+        return (await self._call("Bridge/MakeVolume", volume, pb.VolumePath)).path
+
+    async def remove_volume(self, volume: pb.Volume) -> None:
+        await self._call("Bridge/RemoveVolume", volume, pb.Empty)
+
     async def configure(self, request: pb.ConfigureRequest) -> None:
         await self._call("Admin/Configure", request, pb.Empty)
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import os
+import re
 import resource
 import signal
+from collections.abc import Callable
 
 OWN_DESCRIPTORS = 0x00000400
 NEW_MOUNTS = 0x00020000
 NEW_UTS = 0x04000000
+NEW_IPC = 0x08000000
 NEW_USER = 0x10000000
 NEW_PID = 0x20000000
 NEW_NETWORK = 0x40000000
@@ -18,6 +22,7 @@ _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 1 << 14, 1 << 1
 _NO_SUID_DEV_EXEC = 2 | 4 | 8
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL, _SET_NAME, _SET_NO_NEW_PRIVILEGES = 1, 15, 38
+_SET_DUMPABLE, _DROP_CAPABILITY, _GET_PARENT, _MOST_FILES = 4, 24, 0xB702, 1 << 20
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -29,14 +34,32 @@ def unshare(flags: int) -> None:
     call("unshare", flags)
 
 
-def enter_own_users(flags: int = 0) -> None:
-    """A new user namespace, in which the account is itself. `flags` name more new namespaces."""
-    uid, gid = os.getuid(), os.getgid()
+def enter_own_users(flags: int = 0, ids: tuple[int, int] | None = None) -> None:
+    """A new user namespace, where the account has `ids` or its own. `flags` name more new ones."""
+    outside = os.getuid(), os.getgid()
     unshare(NEW_USER | flags)
-    identity = {"uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
-    for name, text in {"setgroups": "deny", **identity}.items():
-        with open(f"/proc/self/{name}", "w") as file:
+    map_ids("self", ids or outside, outside)
+
+
+def map_ids(process: int | str, inside: tuple[int, int], outside: tuple[int, int]) -> None:
+    uids, gids = (f"{new} {old} 1".encode() for new, old in zip(inside, outside))
+    for name, text in {"setgroups": b"deny", "uid_map": uids, "gid_map": gids}.items():
+        with open(f"/proc/{process}/{name}", "wb", 0) as file:
             file.write(text)
+
+
+def outer_users(namespace: int) -> int:
+    return fcntl.ioctl(namespace, _GET_PARENT)
+
+
+def succeeds_in_child(work: Callable[[], object]) -> bool:
+    if (child := os.fork()) == 0:
+        try:
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def splice(source: int, sink: int, count: int) -> int:
@@ -73,6 +96,13 @@ def make_read_only(target: str) -> None:
     _mount("", target, "", _REMOUNT | _BIND | _READ_ONLY | kept)
 
 
+def mount_points(top: str, process: str = "self") -> list[str]:
+    with open(f"/proc/{process}/mountinfo", "rb") as table:
+        escaped = [line.split(b" ")[4] for line in table]
+    plain = (re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), path) for path in escaped)
+    return [path for path in map(os.fsdecode, plain) if f"{path}/".startswith(f"{top}/")]
+
+
 def detach(target: str) -> None:
     call("umount2", os.fsencode(target), _DETACH)
 
@@ -86,9 +116,19 @@ def forbid_new_privileges() -> None:
     _prctl(_SET_NO_NEW_PRIVILEGES, 1)
 
 
+def give_up_capability(number: int) -> None:
+    _prctl(_DROP_CAPABILITY, number)
+
+
+def forbid_tracing() -> None:
+    """Until the next program starts."""
+    _prctl(_SET_DUMPABLE, 0)
+
+
 def allow_all_files() -> None:
+    """Up to containerd's usual limit, as some programs close every possible descriptor."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, _MOST_FILES), most))
 
 
 def name_process(name: str) -> None:

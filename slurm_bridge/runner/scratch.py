@@ -50,10 +50,10 @@ def sweep(parent: str) -> None:
                 _remove_if_abandoned(f"{parent}/{name}")
 
 
-def remove(path: str) -> None:
+def remove(path: str, parent: int | None = None) -> None:
     """As far as it can, and also where a container has taken away its own rights."""
     with contextlib.suppress(OSError):
-        _remove(path, None)
+        _remove(path, parent)
 
 
 def size(folder: str) -> int:

@@ -34,10 +34,14 @@ class Volume(TypedDict, total=False):
     # For emptyDir.
     inMemory: bool
     sizeLimit: int
+    # Of a folder that the runner makes.
+    mode: int
     # For the shared file system: the path, and Kubernetes' hostPath type.
     path: str
     type: str
     readOnly: bool
+    # Sluice has made it for a claim, so it needs to be in no shared path.
+    provisioned: bool
 
 
 class SharedPath(TypedDict):
@@ -52,7 +56,24 @@ class Gpus(TypedDict):
     count: int
 
 
-class Container(TypedDict):
+class Security(TypedDict):
+    # None leaves each to the image.
+    user: int | None
+    group: int | None
+    groups: list[int]
+    # The groups that the image gives its user count too.
+    imageGroups: bool
+    nonRoot: bool
+    capabilities: list[str]
+
+
+class _LaterContainerFields(TypedDict, total=False):
+    # Without it, the container is the account.
+    security: Security
+    cpuLimit: float
+
+
+class Container(_LaterContainerFields):
     name: str
     role: Literal["init", "sidecar", "main", "ephemeral"]
     # The reason and the message for which the container cannot be created now.
@@ -119,6 +140,10 @@ class Network(TypedDict):
 
 class _LaterFields(TypedDict, total=False):
     network: Network
+    hostIPC: bool
+    sysctls: dict[str, str]
+    # The admin's. Empty means the spool.
+    volumeDir: str
 
 
 class Workload(_LaterFields):

@@ -23,6 +23,7 @@ from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.ledger import Ledger
 from slurm_bridge.server.state.monitor import TICK_SECONDS, Monitor
 from slurm_bridge.server.state.records import Records
+from slurm_bridge.server.volumes import Volumes
 from slurm_bridge.slurm.errors import Outage
 from slurm_bridge.slurm.interface import Slurm
 
@@ -48,6 +49,7 @@ def assemble(
         follower=follower,
         pods=pods,
         spools=spools,
+        volumes=Volumes(spools),
         relays=Relays(slurm, spools),
         monitor=monitor,
         feed=feed,

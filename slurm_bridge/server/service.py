@@ -29,6 +29,7 @@ from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.ledger import Record
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.server.state.records import Records
+from slurm_bridge.server.volumes import Volumes
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 
 HEARTBEAT_SECONDS = 5
@@ -48,6 +49,7 @@ class Service:
     follower: Follower
     pods: Pods
     spools: Spools
+    volumes: Volumes
     relays: Relays
     monitor: Monitor
     feed: Feed
@@ -119,6 +121,13 @@ class Service:
 
     async def ListJobs(self, request: pb.Empty) -> pb.JobList:
         return listing.others(await self.monitor.everyones_jobs(), self.records.by_uid.values())
+
+    async def MakeVolume(self, request: pb.Volume) -> pb.VolumePath:
+        return pb.VolumePath(path=await self.volumes.make(request))
+
+    async def RemoveVolume(self, request: pb.Volume) -> pb.Empty:
+        await self.volumes.remove(request)
+        return pb.Empty()
 
     async def Configure(self, request: pb.ConfigureRequest) -> pb.Empty:
         await self.configurator.apply(request)

@@ -8,7 +8,6 @@ import pathlib
 import pwd
 import re
 import time
-from collections.abc import Iterable
 
 from slurm_bridge.slurm.errors import Busy, Refusal
 
@@ -65,12 +64,3 @@ def _has_directory() -> bool:
     if sources == {"sss"} and not os.geteuid():
         return any(_SSSD.rglob("*.conf"))
     return bool(sources)
-
-
-def require_ids(account: Account, user_ids: Iterable[int], group_ids: Iterable[int]) -> None:
-    if set(user_ids) - {account.uid} or set(group_ids) - {account.gid, *account.groups}:
-        raise Refusal(
-            f"The pod runs as {account.name} (uid {account.uid}, gid {account.gid}), but its "
-            "securityContext asks for other ids. Remove runAsUser, runAsGroup and "
-            "supplementalGroups, or give the account's own."
-        )

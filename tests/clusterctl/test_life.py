@@ -87,7 +87,7 @@ def test_a_cluster_from_the_cluster_class_is_built_once_although_the_manager_is_
     claimed = h.hosts_of(HPC.removeprefix("--selector="))
     assert len(set(claimed)) == 4 and len(h.free_hosts()) == 1
     assert len(h.slurm("srun -N2 hostname", "lab1").split()) == 2
-    assert h.output_of(h.pod("classy", "whoami")) == "lab1\n"
+    assert h.output_of(h.pod("classy", *h.HOST_UID)) == "2001\n"
 
 
 def test_a_variable_changes_slurm_in_place():
@@ -166,7 +166,7 @@ def test_a_move_carries_everything_and_touches_no_machine(target):
         h.patch("host", asleep, {"spec": {"power": {"online": True}}})
         job.open()
         h.slurm(f"scancel {pods_job}")
-        assert h.output_of(h.pod("moved", "whoami")) == "lab1\n"
+        assert h.output_of(h.pod("moved", *h.HOST_UID)) == "2001\n"
 
 
 def test_the_new_management_cluster_can_end_what_the_old_one_built(target):

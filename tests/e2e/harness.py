@@ -23,6 +23,10 @@ run = kubectl.run
 get = reading.get
 
 
+# Prints the uid that a container has on its node.
+HOST_UID = ("awk", "{print $2}", "/proc/self/uid_map")
+
+
 def until(what, probe, timeout=90):
     def attempt():
         with contextlib.suppress(KeyError, IndexError):
@@ -41,6 +45,10 @@ def exists(kind, name):
 
 def apply(*objects):
     run("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+
+
+def create(body, *words):
+    return run("create", "--filename=-", *words, stdin=json.dumps(body))
 
 
 def delete(kinds, *words, timeout=90):

@@ -59,7 +59,7 @@ def test_attaching_checks_the_site_and_needs_no_port_or_root(site):
     assert {node["metadata"]["labels"]["sluice.dev/virtual-node"] for node in nodes} == {
         "partition"
     }
-    assert h.output_of(h.pod("attached", "whoami", spec=on("site"))) == "lab2\n"
+    assert h.output_of(h.pod("attached", *h.HOST_UID, spec=on("site"))) == "2002\n"
     # Column 8 is the owner.
     assert h.slurm("cd /proc/net; cat tcp tcp6 udp udp6 | awk '$8 == 2002 && $4 ~ /0A|07/'") == ""
 
@@ -162,7 +162,7 @@ def test_cutting_ssh_for_a_minute_loses_nothing(cut):
     h.until("the deleted pod to go", lambda: not h.exists("pod", "goes"))
     assert h.job_state(h.job_of(cut["pods"]["goes"])) == "CANCELLED"
     assert h.get("pod", "stays")["status"] == cut["pods"]["stays"]["status"]
-    assert h.run("exec", "stays", "--", "whoami") == "lab2\n"
+    assert h.run("exec", "stays", "--", *h.HOST_UID) == "2002\n"
     assert KEY.read_text().splitlines()[1] not in services.log_file("vkubelet").read_text()
     h.run("delete", "pod", "stays")
 

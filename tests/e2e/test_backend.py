@@ -76,13 +76,13 @@ def attach(slurmrestd):
 def run_pods():
     """One that runs and is told to stop, and one that is deleted while it waits."""
     spec = {"runtimeClassName": "slurm", "nodeSelector": {"sluice.dev/bridge": "direct"}}
-    script = "trap 'exit 0' TERM; whoami; while :; do sleep .1; done"
+    script = "trap 'exit 0' TERM; awk '{print $2}' /proc/self/uid_map; while :; do sleep .1; done"
     held = h.pod("held", "true", spec=spec)
     held["metadata"]["annotations"] = {"slurm.sluice.dev/hold": "true"}
     h.apply(h.shell("direct", script, spec=spec), held)
     jobs = [h.job_of(h.until_phase("direct", "Running"))]
     jobs.append(h.until("the other's job", lambda: h.job_of(h.get("pod", "held"))))
-    assert h.until("its log", lambda: h.run("logs", "direct")) == "lab2\n"
+    assert h.until("its log", lambda: h.run("logs", "direct")) == "2002\n"
     seen = h.slurm(f"ps -eo args; scontrol show job {jobs[0]}; grep -rah '' ~lab2/.sluice/pods")
     seen += h.on(h.slurm(f"squeue -hj {jobs[0]} -o %N"), "ps eww -u lab2")
     assert "SLURM_JOB_ID" in seen

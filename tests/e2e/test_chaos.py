@@ -15,7 +15,7 @@ def test_the_checker_finds_what_was_planted_and_nothing_else():
     findings, missed, _ = running.verdict(run)
     assert (findings, missed, len(run.planted)) == ([], set(), 2)
     assert len({fault.kind for fault in run.faults}) >= 10
-    assert h.output_of(h.pod("after-chaos", "whoami")) == "lab1\n"
+    assert h.output_of(h.pod("after-chaos", *h.HOST_UID)) == "2001\n"
     h.slurm("scancel --user=lab1")  # The checker has judged any that are held.
 
 

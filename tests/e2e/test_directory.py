@@ -75,7 +75,7 @@ def directory():
 def test_such_an_account_runs_pods_and_jobs_and_is_cleaned_up_after(directory):
     h.pod_policy(accounts={"default": NAME})
     try:
-        assert h.output_of(h.pod("directory", "id", "-u")).strip() == str(UID)
+        assert h.output_of(h.pod("directory", *h.HOST_UID)).strip() == str(UID)
         h.delete("pod", "--field-selector=metadata.name=directory")
     finally:
         h.pod_policy(accounts={"default": None})

@@ -244,9 +244,9 @@ def test_deleting_a_control_planes_bridge_by_mistake_harms_no_pod():
     job, old = h.job_of(h.until_phase("steady", "Running")), h.get("slurmbridge", "hpc")
     h.run("delete", "slurmbridge", "hpc", "--wait=false")
     h.until_condition("slurmbridge", "hpc", reason="InUse")
-    assert h.output_of(h.pod("late", "whoami")) == "lab1\n"
+    assert h.output_of(h.pod("late", *h.HOST_UID)) == "2001\n"
     assert h.job_state(job) == "RUNNING"
     h.delete("pods", "--all-namespaces", "--field-selector=spec.nodeName=hpc-partition-batch")
     uid = old["metadata"]["uid"]
     h.until("a new bridge", lambda: h.get("slurmbridge", "hpc")["metadata"]["uid"] != uid)
-    assert h.output_of(h.pod("afresh", "whoami")) == "lab1\n"
+    assert h.output_of(h.pod("afresh", *h.HOST_UID)) == "2001\n"

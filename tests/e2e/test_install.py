@@ -51,7 +51,7 @@ def test_the_main_job_a_host_joins_slurm_runs_a_pod_and_is_cleaned():
     free = h.free_hosts()
     h.scale("hpc-compute", 3)
     try:
-        assert h.output_of(h.pod("installed", "whoami")) == "lab1\n"
+        assert h.output_of(h.pod("installed", *h.HOST_UID)) == "2001\n"
         h.settled("hpc-compute")
         (new,) = set(free) - set(h.free_hosts())
         assert h.slurm(f"srun -w {new} hostname -s", "lab1") == new

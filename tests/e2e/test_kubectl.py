@@ -71,7 +71,7 @@ def test_exec_has_the_containers_view_and_returns_the_exit_code(websockets):
     script = "cat - /www/*; whoami; hostname; grep -ao a.b=dotted /proc/1/environ >&2; exit 7"
     with started("exec", "-i", "shell", "--", "sh", "-c", script, websockets=websockets) as process:
         output, errors = process.communicate(b"typed\n", timeout=30)
-    assert (process.returncode, output) == (7, b"typed\nserved\nlab1\nshell\n")
+    assert (process.returncode, output) == (7, b"typed\nserved\nroot\nshell\n")
     assert errors.startswith(b"a.b=dotted\n")
 
 

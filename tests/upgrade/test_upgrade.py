@@ -86,7 +86,7 @@ def test_nothing_restarts_all_work_ends_rightly_and_old_claims_are_cleaned_safel
     digest = hashlib.sha256(bundle.build()).hexdigest()
     installed = "readlink /opt/sluice/bridge/current"
     h.until("today's bridge", lambda: h.slurm(installed) == digest)
-    assert h.output_of(h.shell("after", "id -un")) == "lab1\n"
+    assert h.output_of(h.pod("after", *h.HOST_UID)) == "2001\n"
     assert h.container_state(h.until_phase("unseen", "Failed"))["terminated"]["exitCode"] == 3
     assert h.run("exec", "running", "--", "id", "-un") == "lab1\n"
     assert h.job_state(job.id) == "RUNNING"

@@ -5,6 +5,7 @@ import base64
 import dataclasses
 import logging
 import pathlib
+import re
 import ssl
 import tempfile
 
@@ -18,6 +19,7 @@ from slurm_bridge import durable
 # The signer insists on a node's name and group. The certificate cannot log in: it only serves.
 _SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")
 _CLIENT_AUTHORITY = Key("kube-system", "extension-apiserver-authentication")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\s*")
 _CHECK_SECONDS = 60
 _RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
@@ -38,6 +40,8 @@ class Certificates:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # Of the certificate in use, or 0 while that is the self-signed one.
         self.ends = 0.0
+        # The certificate in use, with no key.
+        self.served, self.changed = "", asyncio.Event()
         self._kept = listener.folder / f"{listener.address}.pem" if listener.folder else None
         self._signed = self._kept.read_text() if self._kept and self._kept.exists() else ""
 
@@ -85,6 +89,9 @@ class Certificates:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(file.name)
             self.context.load_cert_chain(file.name)
         self.ends = pki.ends(pem.encode())
+        if (served := "".join(_CERTIFICATE.findall(pem))) != self.served:
+            self.served = served
+            self.changed.set()
 
     async def trust_clients(self) -> None:
         authority = (await self._api.get(kinds.CONFIG_MAP, _CLIENT_AUTHORITY))["data"]

@@ -1,6 +1,5 @@
 """The kubelet port's routes. One port serves every virtual Node."""
 
-import asyncio
 import dataclasses
 
 from aiohttp import web
@@ -10,6 +9,7 @@ from sluice.core.kube.reviews import Reviewer
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.api import access, logs, metrics
 from vkubelet.api.certificates import Certificates, Listener
+from vkubelet.api.opting import Webhook
 from vkubelet.api.streaming import commands, forwarding
 from vkubelet.api.tunnels import Tunnels
 from vkubelet.bridges.links import Link
@@ -19,17 +19,19 @@ from vkubelet.pods import statuses
 _POD = "{namespace}/{pod}"
 # A command is in the URL, and may be a whole script.
 _MAX_URL_BYTES = 1 << 20
+# More than the API server takes of a pod.
+_MAX_BODY_BYTES = 4 << 20
 
 
 class KubeletApi:
     def __init__(self, api: Client, placements: Placements, tunnels: Tunnels) -> None:
         self._placements = placements
-        self._reviewer = Reviewer(api)
+        self._reviewer, self._webhook = Reviewer(api), Webhook(api)
         self._meters = metrics.Meters(placements)
         self._tunnels = tunnels
 
     async def serve(self, listener: Listener, certificates: Certificates) -> None:
-        app = web.Application()
+        app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_get(f"/containerLogs/{_POD}/{{container}}", self._logs)
         for method in ("GET", "POST"):
             app.router.add_route(
@@ -40,6 +42,7 @@ class KubeletApi:
             app.router.add_get(f"{prefix}/metrics/resource", self._resource_metrics)
             app.router.add_get(f"{prefix}/stats/summary", self._summary)
             app.router.add_get(f"{prefix}/pods", self._pods)
+        app.router.add_post(self._webhook.path, self._webhook.review)
         app.router.add_get("/healthz", self._health)
         app.router.add_route("*", "/{rest:.*}", self._unknown)
         options: Json = {"access_log": None, "max_line_size": _MAX_URL_BYTES}
@@ -49,7 +52,7 @@ class KubeletApi:
             await certificates.trust_clients()
             context = certificates.context
             await web.TCPSite(runner, listener.address, listener.port, ssl_context=context).start()
-            await asyncio.Future()
+            await self._webhook.stay_registered(listener, certificates)
         finally:
             await runner.cleanup()
 

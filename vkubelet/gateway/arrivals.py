@@ -12,26 +12,19 @@ import threading
 import time
 from collections.abc import Iterator
 
+from slurm_bridge.runner import bpf
+from slurm_bridge.runner.bpf import DROP, IF_ANY, IF_EQUAL, KEEP
 from slurm_bridge.runner.network import lines, netlink, packets
 from slurm_bridge.runner.network.lines import Address
 from slurm_bridge.runner.network.namespace import Namespace
-from slurm_bridge.runner.network.packets import (
-    ACK,
-    DROP,
-    IF_ANY,
-    IF_EQUAL,
-    KEEP,
-    SYN,
-    TCP_FLAGS,
-    Packet,
-)
+from slurm_bridge.runner.network.packets import ACK, SYN, TCP_FLAGS, Packet
 
 DEVICE, MARK = "sluice0", 1
 _INNER_DEVICE, _OUT_TABLE = "eth0", 100
 _WHOLE, _ACCEPT_SECONDS = 0xFFFF, 3
 _NEW_CONNECTIONS = [
-    (packets.LOAD_HEADER_SIZE, 0, 0, 0),
-    (packets.LOAD_BYTE_AFTER, 0, 0, TCP_FLAGS),
+    (bpf.LOAD_HEADER_SIZE, 0, 0, 0),
+    (bpf.LOAD_BYTE_AFTER, 0, 0, TCP_FLAGS),
     (IF_ANY, 2, 0, ACK),
     (IF_ANY, 0, 1, SYN),
     KEEP,
@@ -105,11 +98,11 @@ class _Port:
     def admit(self, callers: set[Address]) -> None:
         """Connections inherit the filter, so it lets all pass that is not a SYN."""
         self.callers = callers
-        code = [(packets.LOAD_BYTE, 0, 0, TCP_FLAGS), (IF_ANY, 1, 0, SYN), KEEP]
-        code.append((packets.LOAD_HALF, 0, 0, 0))
+        code = [(bpf.LOAD_BYTE, 0, 0, TCP_FLAGS), (IF_ANY, 1, 0, SYN), KEEP]
+        code.append((bpf.LOAD_HALF, 0, 0, 0))
         for _, port in callers:
             code += [(IF_EQUAL, 0, 1, port), KEEP]
-        packets.attach(self._listener, [*code, DROP])
+        bpf.attach(self._listener, [*code, DROP])
 
     def accept(self, caller: Address) -> socket.socket:
         deadline = time.monotonic() + _ACCEPT_SECONDS
@@ -137,7 +130,7 @@ def _set_up(addresses: str) -> tuple[socket.socket, socket.socket]:
     netlink.add_route("0.0.0.0/0", _INNER_DEVICE, _OUT_TABLE)
     netlink.add_rule(_OUT_TABLE, mark=MARK)
     listener = socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_TCP)
-    packets.attach(listener, _NEW_CONNECTIONS)
+    bpf.attach(listener, _NEW_CONNECTIONS)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _INNER_DEVICE.encode())
     sender = socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_RAW)
     sender.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, MARK)

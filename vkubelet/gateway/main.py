@@ -11,8 +11,8 @@ import socket
 import sys
 import time
 
-from slurm_bridge.runner import linux, threads
-from slurm_bridge.runner.network import answering, dialing, lines, relaying, workers
+from slurm_bridge.runner import linux, threads, workers
+from slurm_bridge.runner.network import answering, dialing, lines, relaying
 from slurm_bridge.runner.network.lines import Address, Json
 from slurm_bridge.runner.network.packets import Packet
 from slurm_bridge.runner.network.session import Session

@@ -20,9 +20,10 @@ class GroupKey(NamedTuple):
     namespace: str
     name: str
     gang: gangs.Gang | None
-    # For an array: how many pods to expect, when their Job was made, and what makes them alike.
+    # For an array: how many pods to expect, and when their Job was made.
     expected: int = 0
     created_at: float = 0
+    # What makes them alike.
     likeness: tuple[object, ...] = ()
 
 
@@ -36,19 +37,21 @@ class Member(NamedTuple):
     grace_seconds: int
 
 
-def member(pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key) -> Member | None:
+def member(
+    pod: Json, owners: Sequence[Json], job: jobs.Job, bridge: Key, account: str
+) -> Member | None:
     """None for a pod that goes alone."""
     key, uid = Key.of(pod), pod["metadata"]["uid"]
     place: tuple[object, ...] = (uid,)
     if job.gang:
-        group_key = GroupKey(bridge, key.namespace, job.gang.name, job.gang)
+        group_key = GroupKey(bridge, key.namespace, job.gang.name, job.gang, likeness=(account,))
         place = gangs.place_of(pod, owners, job.gang)
     elif owners and owners[0]["kind"] == "Job":
         spec, metadata = owners[0]["spec"], owners[0]["metadata"]
         expected = min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
         if expected < LEAST_ARRAY:
             return None
-        likeness = (metadata["uid"], *sorted(job.options.items()))
+        likeness = (metadata["uid"], account, *sorted(job.options.items()))
         created_at = clock.parse_time(metadata["creationTimestamp"])
         group_key = GroupKey(
             bridge, key.namespace, metadata["name"], None, expected, created_at, likeness

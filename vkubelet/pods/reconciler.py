@@ -6,6 +6,7 @@ from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import Busy, Refused
+from vkubelet.admission import people
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.mapping import jobs
@@ -154,10 +155,7 @@ class PodReconciler:
     async def _start(self, pod: Json, memory: Memory, node: Json, link: Link) -> Outcome:
         policy = self._placements.policy(link.key, for_new_pod=True)
         namespace = pod["metadata"]["namespace"]
-        account = policy.account_of(namespace)
-        if account is None:
-            remedy = f"Ask the admin to add it to spec.pods.accounts of {link.key}."
-            return Refuse("NamespaceNotMapped", f"Namespace {namespace} has no account. {remedy}")
+        account = await people.account_for(self._api, policy, namespace, pod)
         workloads.check(pod, policy)
         partition = virtual.partition_of(node) or ""
         place = jobs.Place(node, partition, link.gpu_types(partition))
@@ -190,7 +188,7 @@ class PodReconciler:
                     filter(None, [job.options.get("exclude"), *apart])
                 )
             alone = memory.goes_alone or apart is not None
-            member = None if alone else groups.member(pod, owners, job, link.key)
+            member = None if alone else groups.member(pod, owners, job, link.key, account)
             request.stage = member is not None
             return await self._submit(pod, memory, link, request, member)
 

@@ -11,7 +11,7 @@ from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.inputs import environment
 from slurm_bridge.runner.sandbox import images
-from vkubelet.translation import gpus, registries, sizes, support, variables
+from vkubelet.translation import gpus, registries, security, sizes, support, variables
 from vkubelet.translation.inputs import Inputs, Missing
 
 ROLES = {"initContainers": "init", "containers": "main", "ephemeralContainers": "ephemeral"}
@@ -41,6 +41,8 @@ async def translate(
         "tty": container.get("tty", False),
         "readOnlyRoot": container.get("securityContext", {}).get("readOnlyRootFilesystem", False),
         "memoryLimit": int(sizes.stated(container, "limits", "memory")),
+        "cpuLimit": float(sizes.stated(container, "limits", "cpu")),
+        "security": security.of_container(pod, container),
         "gpus": gpus.claim(pod["spec"], container),
         "messagePath": posixpath.join("/", container["terminationMessagePath"]),
         "messageFromLog": container["terminationMessagePolicy"] == "FallbackToLogsOnError",

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from sluice.core import names
 from sluice.core.resources.kinds import Json
-from vkubelet.translation import gpus
+from vkubelet.translation import gpus, security
 
 _POD_FIELDS = {
     *("containers", "initContainers", "ephemeralContainers", "volumes", "imagePullSecrets"),
     *("restartPolicy", "terminationGracePeriodSeconds", "activeDeadlineSeconds", "readinessGates"),
     *("hostname", "subdomain", "setHostnameAsFQDN", "hostAliases", "dnsPolicy", "dnsConfig"),
     *("enableServiceLinks", "shareProcessNamespace", "securityContext", "resources", "overhead"),
-    # Containers always share their node's IPC, and always have a user namespace.
+    # Containers always have a user namespace.
     *("hostNetwork", "hostIPC", "hostUsers"),
     # The API server and the scheduler have dealt with these.
     *("runtimeClassName", "nodeName", "nodeSelector", "affinity", "tolerations", "schedulerName"),
@@ -26,11 +26,11 @@ _CONTAINER_FIELDS = {
     *("terminationMessagePath", "terminationMessagePolicy", "targetContainerName"),
 }
 _SECURITY_FIELDS = {
-    # The bridge checks these against the account.
-    *("runAsUser", "runAsGroup", "supplementalGroups", "supplementalGroupsPolicy"),
-    # These ask for no more than every pod gets.
-    *("runAsNonRoot", "allowPrivilegeEscalation", "fsGroup", "fsGroupChangePolicy"),
-    *("readOnlyRootFilesystem", "capabilities", "seccompProfile", "appArmorProfile"),
+    *("runAsUser", "runAsGroup", "runAsNonRoot", "supplementalGroups", "supplementalGroupsPolicy"),
+    *("fsGroup", "readOnlyRootFilesystem", "capabilities", "sysctls"),
+    # A pod does the same work without these.
+    *("allowPrivilegeEscalation", "fsGroupChangePolicy", "seccompProfile", "appArmorProfile"),
+    *("seLinuxOptions", "seLinuxChangePolicy", "windowsOptions"),
 }
 _VOLUME_FIELDS = {
     *("name", "emptyDir", "configMap", "secret", "downwardAPI", "projected"),
@@ -48,8 +48,9 @@ _DEFAULTS: dict[str, tuple[object, ...]] = {
     "mountPropagation": ("None", "HostToContainer"),
     "recursiveReadOnly": ("Disabled", "IfPossible"),
 }
+_NO_PRIVILEGES = "a job has no privileges"
 _WHY = {
-    **dict.fromkeys(("privileged", "add", "sysctls", "hostPID"), "a job has no privileges"),
+    **dict.fromkeys(("privileged", "hostPID"), _NO_PRIVILEGES),
     "hostPort": "such a pod listens on its node's own ports, so it must equal containerPort",
     "volumeMounts": "with no container, a volume is found through $SLUICE_VOLUME_<NAME>",
 }
@@ -103,11 +104,11 @@ def _needs_no_mounting(pod: Json, mount: Json) -> bool:
 
 
 def _in_security(owner: Json, place: str) -> Iterator[str]:
-    security, place = owner.get("securityContext", {}), f"{place}.securityContext"
-    yield from _others(security, _SECURITY_FIELDS, place)
-    yield from _others(security.get("capabilities", {}), {"drop"}, f"{place}.capabilities")
+    context, place = owner.get("securityContext", {}), f"{place}.securityContext"
+    yield from _others(context, _SECURITY_FIELDS, place)
+    yield from (f"{place}.{field} ({_NO_PRIVILEGES})" for field in security.host_privileges(owner))
     for profile in ("seccompProfile", "appArmorProfile"):
-        yield from _others(security.get(profile, {}), {"type"}, f"{place}.{profile}")
+        yield from _others(context.get(profile, {}), {"type"}, f"{place}.{profile}")
 
 
 def _in_resources(owner: Json, place: str) -> Iterator[str]:

@@ -2,34 +2,44 @@
 
 import posixpath
 
+from sluice.core import names
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Kind
 from sluice.core.resources.pods import SharedPath
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.inputs import shared_paths
-from vkubelet.translation import downward, sizes
+from vkubelet.translation import downward, security, sizes
 from vkubelet.translation.inputs import Inputs, Missing, Refusal
 
 Files = dict[str, shapes.File]
 _ASK = "Ask the admin to add it to spec.pods.sharedPaths."
 
 
+def claims_of(pod: Json) -> list[str]:
+    return list(filter(None, (_claim_name(pod, x) for x in pod["spec"].get("volumes", ()))))
+
+
 async def translate(
-    pod: Json, volume: Json, allowed: list[SharedPath], inputs: Inputs
+    pod: Json, volume: Json, account: str | None, allowed: list[SharedPath], inputs: Inputs
 ) -> shapes.Volume:
+    grouped = security.has_volume_group(pod)
+    folder: shapes.Volume = {"mode": 0o2777} if grouped else {}
     if "emptyDir" in volume:
         options = volume["emptyDir"]
         limit = int(sizes.quantity(options.get("sizeLimit", "0")))
-        return {"inMemory": options.get("medium") == "Memory", "sizeLimit": limit}
+        folder.update({"inMemory": options.get("medium") == "Memory", "sizeLimit": limit})
+        return folder
     for field in ("projected", "configMap", "secret", "downwardAPI"):
         if field in volume:
             sources = volume[field].get("sources") or [] if field == "projected" else [volume]
             files: Files = {}
             for source in sources:
                 files |= await _files(pod, source, volume[field].get("defaultMode", 0o644), inputs)
-            return {"files": files}
-    if "ephemeral" in volume or "persistentVolumeClaim" in volume:
-        return await _claimed(pod, volume, allowed, inputs)
+            for file in files.values() if grouped else ():
+                file["mode"] |= 0o440
+            return folder | {"files": files}
+    if _claim_name(pod, volume):
+        return await _claimed(pod, volume, account, allowed, inputs)
     return _shared(volume, allowed)
 
 
@@ -40,7 +50,8 @@ async def _files(pod: Json, source: Json, mode: int, inputs: Inputs) -> Files:
         return await _keys(kinds.SECRET, source["secret"], mode, inputs)
     if wanted := source.get("serviceAccountToken"):
         token = await inputs.token(wanted.get("audience", ""), wanted["expirationSeconds"])
-        return _file(wanted, mode, {"text": token})
+        private = security.has_volume_group(pod) or security.has_one_user(pod)
+        return _file(wanted, 0o600 if private else mode, {"text": token})
     files: Files = {}
     for item in source.get("downwardAPI", {}).get("items", []):
         files |= _file(item, mode, downward.value(pod, item))
@@ -70,11 +81,16 @@ def _file(item: Json, mode: int, value: shapes.Value) -> Files:
     return {posixpath.normpath(item["path"]): {"mode": item.get("mode", mode), "value": value}}
 
 
+def _claim_name(pod: Json, volume: Json) -> str:
+    if "ephemeral" in volume:
+        return f"{pod['metadata']['name']}-{volume['name']}"
+    return str(volume.get("persistentVolumeClaim", {}).get("claimName", ""))
+
+
 async def _claimed(
-    pod: Json, volume: Json, allowed: list[SharedPath], inputs: Inputs
+    pod: Json, volume: Json, account: str | None, allowed: list[SharedPath], inputs: Inputs
 ) -> shapes.Volume:
-    source = volume.get("persistentVolumeClaim", {})
-    name = source.get("claimName") or f"{pod['metadata']['name']}-{volume['name']}"
+    source, name = volume.get("persistentVolumeClaim", {}), _claim_name(pod, volume)
     claim = await inputs.find(kinds.VOLUME_CLAIM, name) or {}
     owners = [owner["uid"] for owner in claim.get("metadata", {}).get("ownerReferences", [])]
     if claim and "ephemeral" in volume and pod["metadata"]["uid"] not in owners:
@@ -86,6 +102,13 @@ async def _claimed(
     # A claim can name any volume, so only the volume's own word counts.
     if not found or found["spec"].get("claimRef", {}).get("uid") != claim["metadata"]["uid"]:
         raise Missing(f"PVC {name} is not bound" if claim else f'PVC "{name}" not found')
+    notes = found["metadata"].get("annotations", {})
+    if path := notes.get(names.VOLUME_PATH_ANNOTATION):
+        if (owner := notes.get(names.ACCOUNT_ANNOTATION)) != account:
+            remedy = "Run the pod as that account, or give it a claim of its own."
+            raise Refusal("PathNotAllowed", f"PVC {name} is the account {owner}'s alone. {remedy}")
+        read_only = bool(source.get("readOnly"))
+        return {"path": path, "type": "Directory", "readOnly": read_only, "provisioned": True}
     result = _shared(found["spec"], allowed)
     result["readOnly"] |= bool(source.get("readOnly"))
     return result

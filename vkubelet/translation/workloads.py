@@ -8,7 +8,15 @@ from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import ANY_NAMESPACE, PodPolicy
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats, shapes
-from vkubelet.translation import containers, registries, sizes, support, variables, volumes
+from vkubelet.translation import (
+    containers,
+    registries,
+    security,
+    sizes,
+    support,
+    variables,
+    volumes,
+)
 from vkubelet.translation.inputs import Inputs, Missing, Refusal
 
 MAX_WORKLOAD_BYTES = 16 << 20
@@ -35,7 +43,8 @@ def check(pod: Json, policy: PodPolicy) -> None:
         raise Refusal(
             "UnsupportedField",
             f"Sluice cannot run {', '.join(fields[:12])} on Slurm. "
-            "Remove that, or run the pod without runtimeClassName: slurm.",
+            "Remove that, or keep the pod off Slurm: with no runtimeClassName, and with the label "
+            f"{names.OPT_IN_LABEL}=false if its namespace has opted in.",
         )
     namespace = pod["metadata"]["namespace"]
     if modules_of(pod) is not None and not _may_go_uncontained(pod, policy):
@@ -62,13 +71,17 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         for rule in policy.shared_paths
         if rule.namespaces is None or metadata["namespace"] in rule.namespaces
     ]
+    named = metadata.get("annotations", {}).get(names.ACCOUNT_ANNOTATION)
+    account = named or policy.account_of(metadata["namespace"])
     mounted = {mount["name"] for container in everyone for mount in container["mounts"]}
     made: dict[str, shapes.Volume] = {}
     refusals = []
     for volume in spec.get("volumes", []):
         try:
             if volume["name"] in mounted or modules is not None:
-                made[volume["name"]] = await volumes.translate(pod, volume, allowed, inputs)
+                made[volume["name"]] = await volumes.translate(
+                    pod, volume, account, allowed, inputs
+                )
         except (Missing, Refusal) as error:
             made[volume["name"]] = {"error": str(error)}
             refusals += [error] if isinstance(error, Refusal) else []
@@ -87,11 +100,14 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "graceSeconds": min(spec["terminationGracePeriodSeconds"], 2**31),
         "deadlineSeconds": spec.get("activeDeadlineSeconds"),
         "shareProcesses": spec.get("shareProcessNamespace", False) and modules is None,
+        "hostIPC": spec.get("hostIPC", False),
+        "sysctls": security.sysctls(spec),
         "modules": modules,
         "serviceEnv": await variables.of_services(pod, inputs),
         "volumes": made,
         "containers": everyone,
         "sharedPaths": [{"path": rule.path, "readOnly": rule.read_only} for rule in allowed],
+        "volumeDir": policy.volume_dir or "",
         "scratchDir": policy.scratch_dir or "",
         "logLimit": policy.log_limit_mib << 20,
     }
@@ -101,10 +117,6 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
 def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
     """The pod's own part of it."""
     metadata, spec = pod["metadata"], pod["spec"]
-    shared = spec.get("securityContext", {})
-    everyone = [*spec["containers"], *spec.get("initContainers", [])]
-    contexts = [shared | container.get("securityContext", {}) for container in everyone]
-    groups = [context["runAsGroup"] for context in contexts if "runAsGroup" in context]
     return pb.SubmitRequest(
         uid=metadata["uid"],
         namespace=metadata["namespace"],
@@ -112,8 +124,6 @@ def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
         cpus=sizes.cpus(spec),
         memory_mib=sizes.memory_mib(spec),
         workload=workload,
-        user_ids=[context["runAsUser"] for context in contexts if "runAsUser" in context],
-        group_ids=[*groups, *shared.get("supplementalGroups", [])],
     )
 
 

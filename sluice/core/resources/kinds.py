@@ -74,6 +74,8 @@ NAMESPACE = Kind("", "v1", "Namespace", namespaced=False)
 NODE = Kind("", "v1", "Node", namespaced=False)
 PERSISTENT_VOLUME = Kind("", "v1", "PersistentVolume", namespaced=False)
 VOLUME_CLAIM = Kind("", "v1", "PersistentVolumeClaim")
+STORAGE_CLASS = Kind("storage.k8s.io", "v1", "StorageClass", namespaced=False)
+RUNTIME_CLASS = Kind("node.k8s.io", "v1", "RuntimeClass", namespaced=False)
 SERVICE = Kind("", "v1", "Service")
 ENDPOINT_SLICE = Kind("discovery.k8s.io", "v1", "EndpointSlice")
 NETWORK_POLICY = Kind("networking.k8s.io", "v1", "NetworkPolicy")
@@ -91,6 +93,7 @@ CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", namespaced=
 _ADMISSION = "admissionregistration.k8s.io"
 ADMISSION_POLICY = Kind(_ADMISSION, "v1", "ValidatingAdmissionPolicy", namespaced=False)
 ADMISSION_BINDING = Kind(_ADMISSION, "v1", "ValidatingAdmissionPolicyBinding", namespaced=False)
+MUTATING_WEBHOOKS = Kind(_ADMISSION, "v1", "MutatingWebhookConfiguration", namespaced=False)
 
 CLUSTER = Kind("cluster.x-k8s.io", "v1beta2", "Cluster")
 MACHINE = Kind("cluster.x-k8s.io", "v1beta2", "Machine")

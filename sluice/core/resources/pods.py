@@ -53,9 +53,14 @@ class PodPolicy(base.Model):
     accounts: dict[str, base.UnixName] = Field(default_factory=dict, max_length=10000)
     """The Unix account that each namespace's pods run as; "*" stands for every other namespace.
     Pods of an unmapped namespace are refused, and so is root."""
+    people: dict[str, list[str]] | None = Field(default=None, max_length=10000)
+    """By namespace, or "*", the accounts that a pod may name in the annotation sluice.dev/account,
+    or patterns such as "phys*". Whoever makes the pod must also have the right to use that one."""
     spool_dir: base.AbsolutePath | None = None
     """A folder that all nodes share, for pods' logs and images. By default, `.sluice` in each
     account's home, which must then be shared."""
+    volume_dir: base.AbsolutePath | None = None
+    """A folder that all nodes share, for the volumes that claims ask for. By default, the spool."""
     scratch_dir: base.AbsolutePath | None = None
     """A folder on each node's own disk, which every account can write, for emptyDir volumes and
     containers' changes. By default, the job's $TMPDIR, or /tmp."""

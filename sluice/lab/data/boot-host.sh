@@ -14,12 +14,14 @@ export SYSTEMD_NSPAWN_API_VFS_WRITABLE=network
 REBOOT=133
 while :; do
   status=0
+  # On a disk, as a site's scratch is, and yet empty at each boot.
+  rm -rf "$disk/tmp" && mkdir -m 1777 "$disk/tmp"
   systemd-nspawn --boot --quiet --register=no --keep-unit --console=passive \
     --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
     --link-journal=no --resolv-conf=off --timezone=off \
     --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf pidfd_getfd kcmp' \
     --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" \
-    --bind-ro="$source:/usr/local/lib/gateway" || status=$?
+    --bind-ro="$source:/usr/local/lib/gateway" --bind="$disk/tmp:/tmp" || status=$?
   [ $status != 0 ] || touch "$disk/off"
   [ $status = $REBOOT ] || exit $status
 done

@@ -31,6 +31,7 @@ def mount_of(path: str, allowed: Sequence[shapes.SharedPath], private: Sequence[
         raise PermissionError(f"{path} is not in spec.pods.sharedPaths, or is Sluice's own")
     root, read_only = max(covering, key=lambda rule: (len(rule[0]), not rule[1]))
     hidden = [os.path.relpath(folder, path) for folder in private if contains(path, folder)]
+    hidden = [folder for folder in hidden if os.path.isdir(f"{path}/{folder}")]
     below = (
         folder for folder, fixed in rules if fixed and folder != path and contains(path, folder)
     )

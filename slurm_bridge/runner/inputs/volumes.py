@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
@@ -28,6 +29,11 @@ class Volumes:
         self._parents = (disk, scratch.MEMORY)
         self.disk, self._memory = map(scratch.create, self._parents)
         self._private = [os.path.realpath(account)]
+        if parent := workload.get("volumeDir"):
+            self._private.append(os.path.realpath(f"{parent}/{os.environ['SLURM_JOB_USER']}"))
+            # Now, as only a folder that exists can be covered up.
+            with contextlib.suppress(OSError):
+                os.mkdir(self._private[-1], 0o700)
         self._shared_memory = (facts.rank and facts.rank.memory) or self._memory
         projections.make_folders(self._shared_memory, "shm", 0o1777)
         self._files = network.files(workload, joined, facts.rank.hosts if facts.rank else ())
@@ -81,9 +87,9 @@ class Volumes:
             return
         path = self._path(name, volume)
         if "path" in volume:
-            shared_paths.prepare(path, volume["type"], self._shared(path))
+            shared_paths.prepare(path, volume["type"], self._shared(volume, path))
         else:
-            projections.make_folders(*os.path.split(path), 0o777)
+            projections.make_folders(*os.path.split(path), volume.get("mode", 0o777))
             if "files" in volume:
                 projections.write(path, volume["files"], self._facts)
         self._written[name] = volume
@@ -93,7 +99,10 @@ class Volumes:
             return os.path.realpath(volume["path"])
         return f"{self._memory if volume.get('inMemory') else self.disk}/volume-{name}"
 
-    def _shared(self, path: str) -> Mount:
+    def _shared(self, volume: shapes.Volume, path: str) -> Mount:
+        if volume.get("provisioned"):
+            rule: shapes.SharedPath = {"path": volume["path"], "readOnly": False}
+            return shared_paths.mount_of(path, [rule], [])
         return shared_paths.mount_of(path, self._workload["sharedPaths"], self._private)
 
     def _mount(self, asked: shapes.Json, env: Mapping[str, str]) -> Mount:
@@ -104,7 +113,7 @@ class Volumes:
             top = self._path(name, volume)
             path = _sub_path(top, asked.get("subPath") or _expanded(asked, env))
             if "path" in volume:
-                mount = self._shared(path)
+                mount = self._shared(volume, path)
             else:
                 root = os.path.dirname(top)
                 mount = Mount(root, os.path.relpath(path, root), "", "files" in volume)

@@ -99,6 +99,9 @@ class Pod:
         network.follow(self._reporter.calling, lambda: self.fail("NetworkLost", lost))
         if network.shortfall:
             self._reporter.event("", "NodeNetwork", network.shortfall, warning=True)
+        if names := ", ".join(network.ignored_sysctls):
+            message = f"Not set: {names}. That needs a network of the pod's own, and a valid value."
+            self._reporter.event("", "SysctlIgnored", message, warning=True)
         while taken := network.ports.take():
             message = f"The pod is on its node's network, where port {taken} is taken."
             # Two gangs that each waited for the other's ports would never start.

@@ -14,6 +14,7 @@ from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.lifecycle import usage
 from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.processes import Command, Process, Streams
+from slurm_bridge.runner.sandbox.limits import Limits
 from slurm_bridge.runner.sandbox.sandboxes import Sandbox
 
 _MESSAGE_BYTES = 4096
@@ -28,9 +29,10 @@ class Run:
         command: Command,
         console: Console,
         stop_signal: int,
+        limits: Limits | None = None,
     ) -> None:
         self.spec, self.console, self.stop_signal = spec, console, stop_signal
-        self._sandbox, self._command = sandbox, command
+        self._sandbox, self._command, self._limits = sandbox, command, limits
         self._guests: list[Process] = []
         self._admitting = threading.Lock()
         self._watchers: list[Callable[[], None]] = []
@@ -82,12 +84,14 @@ class Run:
     def measure(self) -> shapes.ContainerUsage:
         pids, now, (then, before) = self._family(), time.monotonic(), self._sample
         seconds = max(before, usage.cpu_seconds(pids))
-        self._sample = (now, seconds)
+        self._sample, memory = (now, seconds), _memory(pids)
+        if self._limits:
+            self._limits.show_usage(memory, seconds)
         return {
             "startedAt": self._began_at,
             "cpuSeconds": seconds,
             "cores": (seconds - before) / (now - then),
-            "memoryBytes": _memory(pids),
+            "memoryBytes": memory,
         }
 
     def _family(self) -> list[int]:

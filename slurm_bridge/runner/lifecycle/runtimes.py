@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import time
-from collections.abc import Callable
+from typing import Protocol
 
 from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.errors import Blocked
@@ -16,9 +17,14 @@ from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command
-from slurm_bridge.runner.sandbox import apptainer, images, mounts, sandboxes
+from slurm_bridge.runner.sandbox import apptainer, images, limits, mounts, sandboxes
+from slurm_bridge.runner.users import identities, tracing
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Tell(Protocol):
+    def __call__(self, reason: str, message: str, *, warning: bool = False) -> None: ...
 
 
 class Runtime:
@@ -35,6 +41,10 @@ class Runtime:
         shared = workload["shareProcesses"]
         self.pause = sandboxes.Pause(self.volumes.disk, self.network) if shared else None
 
+    @functools.cached_property
+    def allows_users(self) -> bool:
+        return self.network.own or identities.are_possible()
+
 
 class Launch:
     """Making one raises Blocked while something is missing. Nothing has run by then."""
@@ -44,7 +54,7 @@ class Launch:
         runtime: Runtime,
         spec: shapes.Container,
         fresh_since: float,
-        tell: Callable[[str, str], None],
+        tell: Tell,
     ) -> None:
         self._runtime, self._spec = runtime, spec
         self.reference = spec["image"]
@@ -70,6 +80,8 @@ class Launch:
             message = "Neither the container nor its image has a command. Set `command`."
             raise Blocked("CreateContainerError", message)
         self._mounts = runtime.volumes.mounts(spec, self._env) if self._in_image else []
+        self._user = self._choose_user(tell)
+        self._limits: limits.Limits | None = None
 
     def start(self, console: Console) -> Run:
         os.mkdir(self._folder)
@@ -87,7 +99,7 @@ class Launch:
         env = (self._mpi.variables if self._mpi else {}) | env
         env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
         command = Command(self._argv, env, folder, self._mpi.descriptors if self._mpi else ())
-        return Run(self._spec, self._sandbox, command, console, self._stop_signal())
+        return Run(self._spec, self._sandbox, command, console, self._stop_signal(), self._limits)
 
     def release(self) -> None:
         if self._sandbox:
@@ -98,7 +110,7 @@ class Launch:
             self._sandbox.await_end()
         scratch.remove(self._folder)
 
-    def _fetch(self, fresh_since: float, tell: Callable[[str, str], None]) -> images.Image:
+    def _fetch(self, fresh_since: float, tell: Tell) -> images.Image:
         name, began = self._spec["image"], time.monotonic()
 
         def pulling() -> None:
@@ -113,11 +125,44 @@ class Launch:
             tell("Pulled", f'Container image "{name}" already present on machine')
         return image
 
+    def _choose_user(self, tell: Tell) -> sandboxes.User:
+        security, of_image = self._spec.get("security"), self._config.get("User") or ""
+        name = identities.user_of(security, of_image)
+        account = sandboxes.User(identities.user_of(None, of_image), None)
+        if security is None:
+            return account
+        asked, root = security["user"], identities.is_root(name)
+        # PMIx knows a rank by its uid, and a plain SIF file names no user.
+        unnamed = self.image.config is None or not self._in_image
+        if asked is None and (unnamed or (self._mpi and self._mpi.mounts)):
+            return account
+        if security["nonRoot"]:
+            identities.require_non_root(name)
+        if asked == os.getuid() and security["group"] is None and not security["groups"]:
+            return account
+        cause = self._runtime.network.unanswered
+        if not self._in_image or not self._runtime.allows_users:
+            cause = "the node allows no user namespace" if self._in_image else "it has no container"
+            tell("OnlyTheAccount", f"It runs as the pod's account, as {cause}.", warning=True)
+            return account
+        if root and (cause or not tracing.AVAILABLE):
+            who = "runs as the pod's account" if asked is None else "stays root"
+            cause = cause or "the node is not x86-64"
+            tell("OnlyOneUser", f"It {who}. Root cannot switch users: {cause}.", warning=True)
+            return account if asked is None else sandboxes.User(name, security)
+        if cause and security["groups"]:
+            tell("OnlyOneUser", f"It does not see its further groups: {cause}.", warning=True)
+        return sandboxes.User(name, security)
+
     def _in_its_image(self) -> tuple[sandboxes.Sandbox, dict[str, str]]:
         spec, runtime, disk = self._spec, self._runtime, self._runtime.volumes.disk
         message = mounts.Mount(disk, os.path.relpath(self.message_file, disk), spec["messagePath"])
+        memory = spec["memoryLimit"] or int(runtime.facts.memory)
+        cpus, folder = spec.get("cpuLimit") or runtime.facts.cpu, f"{self._folder}/cgroup"
+        self._limits = limits.Limits(folder, memory, cpus)
+        cgroup = mounts.Mount(disk, os.path.relpath(folder, disk), limits.TARGET, read_only=True)
         plan = mounts.Plan(
-            [*self._mounts, message, *(self._mpi.mounts if self._mpi else ())],
+            [cgroup, *self._mounts, message, *(self._mpi.mounts if self._mpi else ())],
             read_only_root=spec["readOnlyRoot"],
             processes=runtime.pause.processes if runtime.pause else None,
         )
@@ -127,7 +172,7 @@ class Launch:
             self._folder,
             plan,
             hostname=hostname,
-            user=self._config.get("User") or "",
+            user=self._user,
             pause=runtime.pause,
             network=runtime.network,
             flags=self._gpus.flags,

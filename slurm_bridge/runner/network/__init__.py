@@ -1,6 +1,6 @@
 """A pod's place in its cluster's network, with no root and no program but Python.
 
-The runner's `handle` forks the `service`, which makes the pod's network `namespace`. A `seccomp`
+The runner's `handle` forks the `service`, which makes the pod's network `namespace`. A seccomp
 filter stops each container's `connect`, and `calls` answers it by `swapping` the program's socket
 for one of the node's. So the kernel carries the data, and Python only opens the way.
 

@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from slurm_bridge.runner.network import lines, relaying, workers
+from slurm_bridge.runner import workers
+from slurm_bridge.runner.network import lines, relaying
 
 
 def answer(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from slurm_bridge.runner.network import swapping
 from slurm_bridge.runner.network.lines import Address
-from slurm_bridge.runner.network.seccomp import Stopped
+from slurm_bridge.runner.seccomp import Stopped
 
 # A connection that takes longer is relayed, so that it stalls no event loop and no timeout.
 _PATIENCE_SECONDS = 0.05

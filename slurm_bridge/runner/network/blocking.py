@@ -15,8 +15,9 @@ import struct
 from collections.abc import Iterator, Sequence, Set
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
-from slurm_bridge.runner.network import dialing, packets
-from slurm_bridge.runner.network.packets import DROP, IF_ANY, IF_EQUAL, KEEP, LOAD_WORD
+from slurm_bridge.runner import bpf
+from slurm_bridge.runner.bpf import DROP, IF_ANY, IF_EQUAL, KEEP, LOAD_WORD
+from slurm_bridge.runner.network import dialing
 
 # As many keys as fit in the memory that older kernels allow a socket.
 MAX_BLOCKED, _MAX_GANG_NETWORKS = 128, 8
@@ -44,7 +45,7 @@ def all_but(own: Sequence[str], named: Sequence[str]) -> frozenset[str]:
 
 def block(server: socket.socket, networks: Set[str], before: Set[str]) -> None:
     if server.type == socket.SOCK_DGRAM:
-        packets.attach(server, _filter(networks))
+        bpf.attach(server, _filter(networks))
         return
     try:
         _set_keys(server, networks - before, os.urandom(16))
@@ -64,13 +65,13 @@ def _set_keys(server: socket.socket, networks: Set[str], key: bytes) -> None:
                 server.setsockopt(socket.IPPROTO_TCP, _DEMAND_SIGNATURE, demand)
 
 
-def _filter(networks: Set[str]) -> list[packets.Instruction]:
+def _filter(networks: Set[str]) -> list[bpf.Instruction]:
     source = (LOAD_WORD, 0, 0, _IP + 12)
     # Of IPv6's sources, only ::1 begins with a word of zeros.
     ipv6 = [(LOAD_WORD, 0, 0, _IP + 8), (IF_EQUAL, 0, 1, 0), KEEP, DROP if networks else KEEP]
-    code = [(packets.LOAD_BYTE, 0, 0, _IP), (IF_ANY, 0, len(ipv6), 0x20), *ipv6]
+    code = [(bpf.LOAD_BYTE, 0, 0, _IP), (IF_ANY, 0, len(ipv6), 0x20), *ipv6]
     for network in map(IPv4Network, networks - set(_IPV6)):
-        code += [source, (packets.AND, 0, 0, int(network.netmask))]
+        code += [source, (bpf.AND, 0, 0, int(network.netmask))]
         code += [(IF_EQUAL, 0, 1, int(network.network_address)), DROP]
     return [*code, KEEP]
 

@@ -13,13 +13,15 @@ import struct
 import time
 from collections.abc import Callable
 
-from slurm_bridge.runner.network import datagrams, dialing, relaying, swapping, workers
+from slurm_bridge.runner import seccomp, workers
+from slurm_bridge.runner.network import datagrams, dialing, relaying, swapping
 from slurm_bridge.runner.network.attempts import Attempt
+from slurm_bridge.runner.network.filters import SERVING
 from slurm_bridge.runner.network.guard import Guard
 from slurm_bridge.runner.network.lines import Address
 from slurm_bridge.runner.network.reach import DNS_PORT, Reach
-from slurm_bridge.runner.network.seccomp import SERVING, Stopped
 from slurm_bridge.runner.network.stand_ins import StandIns
+from slurm_bridge.runner.seccomp import Stopped
 
 Relay = Callable[[socket.socket, socket.socket], None]
 
@@ -48,20 +50,18 @@ class Calls:
         # Those of them that are for UDP, and so may be connected anew.
         self._reconnectable: set[int] = set()
 
-    def serve(self, listener: io.FileIO) -> None:
-        """Until the last process under the filter has ended."""
-        poller, attempts = select.poll(), collections.deque[Attempt]()
-        poller.register(listener, select.POLLIN)
-        with listener:
-            while True:
-                while attempts and (attempts[0].answered or attempts[0].due <= time.monotonic()):
-                    attempts.popleft().let_go_on()
-                wait = max(0, attempts[0].due - time.monotonic()) * 1000 if attempts else None
-                for _, event in poller.poll(wait):
-                    if not event & select.POLLIN:
-                        return
-                    with contextlib.suppress(FileNotFoundError):  # The caller has given up.
-                        attempts += filter(None, [self._answer(Stopped(listener.fileno()))])
+    def serve(self, listener: io.FileIO, answered: Callable[[Stopped], bool]) -> None:
+        """`answered` takes the calls that are not about the network."""
+
+        def patience() -> float | None:
+            while attempts and (attempts[0].answered or attempts[0].due <= time.monotonic()):
+                attempts.popleft().let_go_on()
+            return max(0, attempts[0].due - time.monotonic()) * 1000 if attempts else None
+
+        attempts = collections.deque[Attempt]()
+        for call in seccomp.calls(listener, patience):
+            if not answered(call) and (attempt := self._answer(call)):
+                attempts.append(attempt)
 
     def _answer(self, call: Stopped) -> Attempt | None:
         to = None

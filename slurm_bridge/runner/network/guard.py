@@ -15,8 +15,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from slurm_bridge.runner import shapes
-from slurm_bridge.runner.network import dialing, seccomp
+from slurm_bridge.runner import seccomp, shapes
+from slurm_bridge.runner.network import dialing
 
 _REMEMBERED_SOCKETS, _CONNECT_SECONDS = 4096, 8
 

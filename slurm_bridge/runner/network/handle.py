@@ -9,8 +9,10 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 
-from slurm_bridge.runner import linux, processes, shapes, threads
+from slurm_bridge.runner import linux, processes, seccomp, shapes, threads
+from slurm_bridge.runner.network import filters
 from slurm_bridge.runner.network.ports import Reservation
+from slurm_bridge.runner.users.identities import Identity
 
 _MESSAGE_BYTES = 4096
 
@@ -26,19 +28,23 @@ class PodNetwork:
         self.cluster: shapes.Cluster | None = None
         # What the pod lacks, and why.
         self.shortfall = ""
-        self._pid, self._facts = 0, dict[str, int]()
+        self._pid, self._facts = 0, shapes.Json()
         self._service: socket.socket | None = None
-        if cluster := plan["cluster"]:
-            if plan["address"] and self._start(cluster, [plan["address"]], own=True):
-                self.address, self.own = plan["address"], True
-            else:
-                self._start(cluster, [node, *gang], own=False)
+        # Why the containers' calls cannot be answered, if they cannot.
+        self.unanswered = ""
+        cluster = plan["cluster"]
+        if cluster and plan["address"] and self._start(cluster, [plan["address"]], workload):
+            self.address, self.own = plan["address"], True
+        elif workload["modules"] is None:
+            self._start(cluster, [node, *gang], None)
+        asked = workload.get("sysctls", {})
+        self.ignored_sysctls = [x for x in asked if x not in self._facts.get("sysctls", ())]
         self.ports = Reservation([] if self.own else plan["ports"])
 
     @property
     def port(self) -> int:
         """Where the node takes lines for the pod."""
-        return self._facts.get("port", 0)
+        return int(self._facts.get("port", 0))
 
     @property
     def descriptors(self) -> list[int]:
@@ -48,8 +54,12 @@ class PodNetwork:
     def namespaces(self, *, with_network: bool = True) -> list[str]:
         if not self.own:
             return []
-        network = [f"/proc/{self._pid}/fd/{self._facts['namespace']}"] if with_network else []
-        return [f"/proc/{self._pid}/ns/user", *network]
+        users, ipc = (f"/proc/{self._pid}/ns/{kind}" for kind in ("user", "ipc"))
+        if not with_network:
+            return [users]
+        # The account has no right to join its node's, even though it is in that.
+        own_ipc = [ipc] if os.readlink(ipc) != os.readlink("/proc/self/ns/ipc") else []
+        return [users, f"/proc/{self._pid}/fd/{self._facts['namespace']}", *own_ipc]
 
     def follow(self, on_call: Callable[[bool], None], on_loss: Callable[[], None]) -> None:
         def listen(service: socket.socket) -> None:
@@ -67,13 +77,12 @@ class PodNetwork:
             self.cluster = cluster
             self._order({"type": "update", "cluster": cluster})
 
-    def watch_calls(self) -> None:
-        """In a process that is about to become the pod's."""
+    def watch_calls(self, rules: seccomp.Rules, identity: Identity | None) -> None:
+        """In a process that is about to become the pod's. `rules` add to the network's."""
         if self._service:
-            from slurm_bridge.runner.network import seccomp
-
-            listener = seccomp.install(own_network=self.own)
-            self._order({"type": "filter"}, listener)
+            own = filters.rules(own_network=self.own) if self.cluster else {}
+            listener = seccomp.install(own | rules)
+            self._order({"type": "filter", "identity": identity}, listener)
             os.close(listener)
             self._service.close()
 
@@ -109,12 +118,14 @@ class PodNetwork:
             os.waitpid(self._pid, 0)
 
     def _order(self, order: shapes.Json, *descriptors: int) -> None:
-        if self._service is None:
+        if self._service is None or not (self.cluster or order["type"] == "filter"):
             raise OSError("the pod is not part of the cluster's network")
         socket.send_fds(self._service, [json.dumps(order).encode()], descriptors)
 
-    def _start(self, cluster: shapes.Cluster, addresses: list[str], *, own: bool) -> bool:
-        # Loaded only now, but before any fork, after which a process may see other files.
+    def _start(
+        self, cluster: shapes.Cluster | None, addresses: list[str], own: shapes.Workload | None
+    ) -> bool:
+        # Loaded only now, as the relay of `kubectl exec` and a pod with no container need neither.
         from slurm_bridge.runner.network import reach, service
 
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -124,7 +135,8 @@ class PodNetwork:
                 gc.freeze()
                 processes.close_others(theirs.fileno())
                 linux.name_process("sluice-network")
-                service.main(theirs, reach.Reach(cluster, addresses, self._resolvers), own=own)
+                places = reach.Reach(cluster, addresses, self._resolvers) if cluster else None
+                service.main(theirs, places, own)
             finally:
                 os._exit(0)
         theirs.close()
@@ -135,5 +147,7 @@ class PodNetwork:
         ours.close()
         os.waitpid(pid, 0)
         lack = "an address of its own" if own else "the cluster's names and Services"
-        self.shortfall = f"The pod runs on its node's network, without {lack}: {facts['error']}."
+        cause, self.unanswered = facts["error"], "" if own else facts["error"]
+        if cluster:
+            self.shortfall = f"The pod runs on its node's network, without {lack}: {cause}."
         return False

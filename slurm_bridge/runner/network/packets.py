@@ -1,25 +1,17 @@
-"""IPv4 packets, and the classic BPF programs that filter packets and system calls."""
+"""IPv4 packets of TCP and UDP."""
 
 from __future__ import annotations
 
-import ctypes
 import socket
 import struct
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_bridge.runner.network.lines import Address
 
-LOAD_WORD, LOAD_HALF, LOAD_BYTE, LOAD_BYTE_AFTER, LOAD_HEADER_SIZE = 0x20, 0x28, 0x30, 0x50, 0xB1
-IF_EQUAL, IF_ANY, AND, RETURN = 0x15, 0x45, 0x54, 0x06
-KEEP, DROP = (RETURN, 0, 0, 0xFFFFFFFF), (RETURN, 0, 0, 0)
 TCP_FLAGS, SYN, RESET, ACK = 13, 2, 4, 16
-# An operation, how many instructions to skip if it holds and if not, and its operand.
-Instruction = tuple[int, int, int, int]
-
 _IP, _PORTS = struct.Struct(">BBHHHBBH4s4s"), struct.Struct(">HH")
 _CHECKSUM_AT = {socket.IPPROTO_TCP: 16, socket.IPPROTO_UDP: 6}
-_FRAGMENT, _ATTACH_FILTER = 0x3FFF, 26
+_FRAGMENT = 0x3FFF
 
 
 class Packet(NamedTuple):
@@ -53,20 +45,6 @@ class Packet(NamedTuple):
 
 def datagram(source: Address, destination: Address, data: bytes) -> Packet:
     return Packet(socket.IPPROTO_UDP, source, destination, _PORTS.pack(8 + len(data), 0) + data)
-
-
-class Program:
-    """`reference` is what the kernel takes, and is good for as long as this lives."""
-
-    def __init__(self, instructions: Sequence[Instruction]) -> None:
-        code = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
-        self._code = ctypes.create_string_buffer(code)
-        self.reference = struct.pack("HP", len(instructions), ctypes.addressof(self._code))
-
-
-def attach(filtered: socket.socket, instructions: Sequence[Instruction]) -> None:
-    program = Program(instructions)
-    filtered.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, program.reference)
 
 
 def _checksum(data: bytes) -> bytes:

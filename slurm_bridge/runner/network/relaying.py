@@ -12,8 +12,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 
-from slurm_bridge.runner import linux
-from slurm_bridge.runner.network import workers
+from slurm_bridge.runner import linux, workers
 
 _SOCKET, _CLOSED = socket.SOL_SOCKET, 7
 _PIPE_BYTES, _SET_PIPE_SIZE = 1 << 20, 1031

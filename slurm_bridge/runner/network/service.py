@@ -1,16 +1,18 @@
-"""The process that keeps a pod's network. It ends when the runner closes its socket."""
+"""The process that keeps a pod's network, and answers its calls. It ends with its runner."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import json
 import os
 import socket
 import threading
+from collections.abc import Callable
 
-from slurm_bridge.runner import linux, threads
-from slurm_bridge.runner.network import answering, lines, relaying, seccomp, workers
+from slurm_bridge.runner import linux, renames, seccomp, shapes, threads, workers
+from slurm_bridge.runner.network import answering, lines, relaying, sysctls
 from slurm_bridge.runner.network.calls import Calls
 from slurm_bridge.runner.network.datagrams import Datagrams
 from slurm_bridge.runner.network.guard import Guard
@@ -19,17 +21,22 @@ from slurm_bridge.runner.network.reach import Reach
 from slurm_bridge.runner.network.stand_ins import StandIns
 from slurm_bridge.runner.network.tun import Tun
 from slurm_bridge.runner.network.uplink import Uplink
+from slurm_bridge.runner.users import switching
+from slurm_bridge.runner.users.identities import Identity
 
 MAX_CONNECTIONS = 4096
 _LAST_WORDS_SECONDS = 5
 
 
 class Service:
-    def __init__(self, runner: socket.socket, reach: Reach, *, own: bool) -> None:
-        """Raises OSError for what the node does not allow."""
+    def __init__(self, runner: socket.socket, reach: Reach, own: shapes.Workload | None) -> None:
+        """`own` is a pod that is to have namespaces. Raises OSError if the node allows none."""
         self._runner, self._reach, self._address = runner, reach, reach.address
+        asked, applied = own.get("sysctls", {}) if own else {}, []
         if own:
             linux.enter_own_users()
+            with contextlib.suppress(OSError):
+                applied = [] if own.get("hostIPC", True) else sysctls.enter_own_ipc(asked)
         self._namespace = Namespace() if own else None
         _require_seccomp()
         linux.allow_all_files()
@@ -42,25 +49,20 @@ class Service:
         self._sent = threading.Condition()
         listener = socket.create_server(("", 0), backlog=MAX_CONNECTIONS)
         threads.start(answering.serve, listener, self._take, MAX_CONNECTIONS)
-        self.facts = {"port": listener.getsockname()[1]}
+        self.facts: shapes.Json = {"port": listener.getsockname()[1]}
         if self._namespace:
             self._read_datagrams(self._namespace)
             self.facts["namespace"] = self._namespace.descriptor
+            self.facts["sysctls"] = applied + sysctls.set_in(self._namespace, asked)
 
     def serve(self) -> None:
-        while True:
-            data, descriptors, _, _ = socket.recv_fds(self._runner, lines.MAX_MESSAGE, 1)
-            if not data:
-                break
-            # Either means that the account has no threads or descriptors to spare.
-            with contextlib.suppress(OSError, IndexError):
-                self._obey(json.loads(data), descriptors)
+        _take_orders(self._runner, self._obey)
         with self._sent:
             self._sent.wait_for(lambda: not self._unsent, _LAST_WORDS_SECONDS)
 
     def _obey(self, order: lines.Json, descriptors: list[int]) -> None:
         if order["type"] == "filter":
-            workers.run(self._calls.serve, os.fdopen(descriptors[0], "rb", 0))
+            workers.run(self._calls.serve, io.FileIO(descriptors[0]), _Container(order).answer)
         elif order["type"] == "line":
             workers.run(self._take_bridged, socket.socket(fileno=descriptors[0]))
         elif order["type"] == "socket":
@@ -128,14 +130,47 @@ class Service:
         self._runner.send(json.dumps({"calling": calling}).encode())
 
 
-def main(runner: socket.socket, reach: Reach, *, own: bool) -> None:
+class _Container:
+    """Answers one filter's calls about users and files."""
+
+    def __init__(self, order: lines.Json) -> None:
+        self._users = order["identity"] and switching.Switcher(Identity(*order["identity"]))
+
+    def answer(self, call: seccomp.Stopped) -> bool:
+        if call.name in renames.RULES:
+            renames.answer(call)
+        elif call.name in switching.CALLS:
+            self._users.answer(call)
+        else:
+            return False
+        return True
+
+    def serve(self, listener: io.FileIO) -> None:
+        for call in seccomp.calls(listener):
+            self.answer(call)
+
+
+def main(runner: socket.socket, reach: Reach | None, own: shapes.Workload | None) -> None:
+    """With no `reach`, the pod is no part of the cluster's network."""
     try:
-        service = Service(runner, reach, own=own)
+        service = Service(runner, reach, own) if reach else None
+        if not service:
+            _require_seccomp()
     except OSError as error:
         runner.send(json.dumps({"error": str(error)}).encode())
         os._exit(1)
-    runner.send(json.dumps(service.facts).encode())
-    service.serve()
+    runner.send(json.dumps(service.facts if service else {}).encode())
+    if service:
+        service.serve()
+    else:
+        _take_orders(runner, lambda x, fds: workers.run(_Container(x).serve, io.FileIO(fds[0])))
+
+
+def _take_orders(runner: socket.socket, obey: Callable[[lines.Json, list[int]], None]) -> None:
+    while (received := socket.recv_fds(runner, lines.MAX_MESSAGE, 1))[0]:
+        # Either means that the account has no threads or descriptors to spare.
+        with contextlib.suppress(OSError, IndexError):
+            obey(json.loads(received[0]), received[1])
 
 
 def _require_seccomp() -> None:

@@ -9,7 +9,8 @@ import socket
 import threading
 from collections.abc import Callable
 
-from slurm_bridge.runner.network import lines, workers
+from slurm_bridge.runner import workers
+from slurm_bridge.runner.network import lines
 from slurm_bridge.runner.network.lines import Json
 
 _ANSWER_SECONDS = 5

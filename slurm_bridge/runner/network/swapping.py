@@ -10,9 +10,9 @@ import socket
 import struct
 import time
 
-from slurm_bridge.runner import linux
-from slurm_bridge.runner.network import dialing, workers
-from slurm_bridge.runner.network.seccomp import Stopped
+from slurm_bridge.runner import linux, workers
+from slurm_bridge.runner.network import dialing
+from slurm_bridge.runner.seccomp import Stopped
 
 _ADD_TO_EPOLL, _DELETE_FROM_EPOLL, _LEAST_TTL = 1, 2, 21
 _SOCKET, _TCP = socket.SOL_SOCKET, socket.IPPROTO_TCP

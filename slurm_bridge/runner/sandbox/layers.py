@@ -7,7 +7,6 @@ cannot copy a file up from a FUSE mount. So it is tried here, and Apptainer's wa
 from __future__ import annotations
 
 import os
-import re
 
 from slurm_bridge.runner import linux
 from slurm_bridge.runner.errors import StartError
@@ -19,7 +18,7 @@ UNSUPPORTED = "the kernel has no overlay for this"
 def add_writable(folder: str) -> None:
     """Inside the container's own mount namespace. The changes are kept in `folder`."""
     root, upper, work = apptainer.SCRIPTS, f"{folder}/upper", f"{folder}/work"
-    others = [point for point in mount_points("") if point not in ("/", root)]
+    others = [point for point in linux.mount_points("") if point not in ("/", root)]
     try:
         os.mkdir(upper)
         os.mkdir(work)
@@ -34,10 +33,3 @@ def add_writable(folder: str) -> None:
         if not any(point.startswith(f"{other}/") for other in others):
             linux.bind(point, root + point)
     linux.change_root(root)
-
-
-def mount_points(top: str) -> list[str]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        escaped = [line.split(b" ")[4] for line in table]
-    plain = (re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), path) for path in escaped)
-    return [path for path in map(os.fsdecode, plain) if f"{path}/".startswith(f"{top}/")]

@@ -34,18 +34,22 @@ class Plan:
         """`processes` is the /proc of a PID namespace that the container is to share."""
         self._processes = processes
         self._mounts = sorted(mounts, key=lambda mount: mount.target.count("/"))
-        self._read_only_root = read_only_root
+        self.read_only_root = read_only_root
         roots = dict.fromkeys(filter(None, [processes, *(mount.root for mount in mounts)]))
         self._stage = f"/.sluice-{os.urandom(8).hex()}"
         self._staged = {root: f"{self._stage}/{index}" for index, root in enumerate(roots)}
         self.binds = {staged: root for root, staged in self._staged.items()}
 
-    def apply(self, working_folder: str, layer: str | None) -> None:
+    def apply(self, working_folder: str, layer: str | None, *, as_account: bool) -> None:
         """`layer` is for the root's changes, unless Apptainer sees to those. It is in a root."""
         if self._processes:
             linux.bind(self._staged[self._processes], "/proc")
         else:
             linux.mount_new("proc", "/proc")
+        # Apptainer's copies name the account, but no program could add a user to them.
+        for table in () if as_account else ("/etc/passwd", "/etc/group"):
+            with contextlib.suppress(OSError):
+                linux.detach(table)
         if layer:
             root, name = os.path.split(layer)
             layers.add_writable(f"{self._staged[root]}/{name}")
@@ -64,7 +68,7 @@ class Plan:
         for mount in self._mounts:
             if mount.read_only:
                 linux.make_read_only(mount.target)
-        if self._read_only_root:
+        if self.read_only_root:
             linux.make_read_only("/")
 
     def _mount(self, mount: Mount) -> None:
@@ -89,5 +93,5 @@ class Plan:
         for path in frozen:
             linux.bind(path, path)
         for path in [mount.target] if mount.shared and mount.read_only else frozen:
-            for point in layers.mount_points(os.path.realpath(path)):
+            for point in linux.mount_points(os.path.realpath(path)):
                 linux.make_read_only(point)

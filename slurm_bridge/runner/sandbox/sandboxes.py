@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import signal
 import socket
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from slurm_bridge.runner import linux
+from slurm_bridge.runner import linux, renames, shapes
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
 from slurm_bridge.runner.sandbox import apptainer, layers, mounts
+from slurm_bridge.runner.users import identities, switching
 
 # Run by a login shell, which knows `module`. Its arguments: a count, the modules, the command.
 _WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
@@ -64,6 +64,13 @@ class Pause:
         return [f"/proc/{self._keeper}/ns/{name}" for name in ("user", kind)]
 
 
+class User(NamedTuple):
+    # As an image would say it.
+    name: str
+    # None for a container that stays the account, and has only that user's home.
+    security: shapes.Security | None
+
+
 class InImage:
     def __init__(
         self,
@@ -72,7 +79,7 @@ class InImage:
         plan: mounts.Plan,
         *,
         hostname: str,
-        user: str,
+        user: User,
         pause: Pause | None,
         network: PodNetwork,
         flags: Sequence[str],
@@ -106,8 +113,8 @@ class InImage:
             socket.sethostname(self._hostname)
 
         def settle() -> None:
-            self._plan.apply(command.folder, layer)
-            self._settle(command)
+            self._plan.apply(command.folder, layer, as_account=not self._user.security)
+            self._settle(command, first=True)
 
         # Apptainer's user namespace must be within those that the container joins first.
         outer = self._network.namespaces(with_network=False)
@@ -125,9 +132,15 @@ class InImage:
 
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
         def enter() -> None:
+            users = self._users_of(main.pid) if self._user.security else None
             self._enter(main.pid, ["uts", "mnt"] if self._pause else ["pid", "uts", "mnt"])
+            # It has the runner's memory, and the container's root may have the right to trace it.
+            linux.forbid_tracing()
+            if users:
+                linux.join(users)
+                os.close(users)
 
-        settle = functools.partial(self._settle, command)
+        settle = functools.partial(self._settle, command, first=False)
         return Process(command, streams, enter, settle, self._network.descriptors)
 
     def _enter(self, pid: int, kinds: Sequence[str]) -> None:
@@ -135,16 +148,39 @@ class InImage:
         # Each user namespace holds the next: the network's, the pause's, and Apptainer's.
         outer = self._network.namespaces()
         outer += self._pause.namespaces("pid_for_children") if self._pause else []
-        _join([*outer, *(f"/proc/{pid}/ns/{kind}" for kind in ("user", *kinds))])
+        _join([*outer, self._apptainers_users, *(f"/proc/{pid}/ns/{kind}" for kind in kinds)])
         os.fchdir(root)
         os.chroot(".")
         os.close(root)
-        self._network.watch_calls()
 
-    def _settle(self, command: Command) -> None:
-        linux.forbid_new_privileges()
+    @property
+    def _apptainers_users(self) -> str:
+        return f"/proc/{self._mounted[-1].pid}/ns/user"
+
+    def _users_of(self, pid: int) -> int:
+        """The namespace that a container began in, which its first process may since have left."""
+        found = os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
+        while True:
+            outer = linux.outer_users(found)
+            if os.path.samestat(os.fstat(outer), os.stat(self._apptainers_users)):
+                os.close(outer)
+                return found
+            os.close(found)
+            found = outer
+
+    def _settle(self, command: Command, *, first: bool) -> None:
+        name, security = self._user
         if not command.env.get("HOME"):
-            command.env["HOME"] = _home_of(self._user)
+            command.env["HOME"] = identities.home_of(name)
+        rules = {} if self._plan.read_only_root else renames.RULES
+        if identity := identities.resolve(name, security) if security else None:
+            if first:
+                identities.assume(identity)
+            identities.limit(identity)
+            rules = rules | switching.rules(identity)
+        linux.allow_all_files()
+        linux.forbid_new_privileges()
+        self._network.watch_calls(rules, identity)
 
 
 class OnNode:
@@ -171,14 +207,3 @@ def _join(namespaces: Sequence[str]) -> None:
     for descriptor in [os.open(path, os.O_RDONLY) for path in namespaces]:
         linux.join(descriptor)
         os.close(descriptor)
-
-
-def _home_of(user: str) -> str:
-    """The image's files all belong to the account, so the home of the image's user will do."""
-    wanted = os.fsencode(user.partition(":")[0] or "0")
-    with contextlib.suppress(OSError), open("/etc/passwd", "rb") as accounts:
-        for line in accounts.read(1 << 20).splitlines():
-            fields = line.split(b":")
-            if len(fields) > 5 and wanted in (fields[0], fields[2]):
-                return os.fsdecode(fields[5])
-    return "/"

@@ -283,7 +283,6 @@ class Pods:
 
 def _new_record(request: pb.SubmitRequest) -> Record:
     account = accounts.look_up(request.account)
-    accounts.require_ids(account, request.user_ids, request.group_ids)
     folder = spools.pod_folder(account, request.spool_dir, request.uid)
     identity = (request.uid, request.namespace, request.name, request.owner, account.name)
     stage = Stage.STAGED if request.stage else Stage.SUBMITTING

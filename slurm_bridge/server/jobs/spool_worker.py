@@ -17,6 +17,7 @@ import os
 import pathlib
 import shutil
 import stat
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
@@ -42,7 +43,29 @@ _LASTING = (PermissionError, FileNotFoundError, NotADirectoryError)
 def create(folder: str, files: dict[str, str]) -> str:
     """Make ACCOUNT/pods/UID, and return the runner. Files stay, as a job may be reading them."""
     pod = pathlib.Path(folder)
-    account = pod.parents[1]
+    _make_private(pod.parents[1])
+    pod.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        if name == formats.WORKLOAD or not (pod / name).exists():
+            replace(str(pod / name), text)
+    return runner(folder)
+
+
+def create_volume(folder: str) -> None:
+    """Make ACCOUNT/volumes/NAME, which a pod on a kubelet can write, whatever its user."""
+    volume = pathlib.Path(folder)
+    _make_private(volume.parents[1])
+    volume.parent.mkdir(mode=0o700, exist_ok=True)
+    volume.mkdir(exist_ok=True)
+    volume.chmod(volume.stat().st_mode | 0o777)
+    # What such a pod writes is its own user's. This default ACL lets the account change it too.
+    entries = ((1, 7, 0), (2, 7, os.getuid()), (4, 5, 0), (0x10, 7, 0), (0x20, 5, 0))
+    with contextlib.suppress(OSError):
+        acl = b"".join(struct.pack("<HHI", *entry) for entry in entries)
+        os.setxattr(volume, "system.posix_acl_default", struct.pack("<I", 2) + acl)
+
+
+def _make_private(account: pathlib.Path) -> None:
     # A default ACL overrules the umask, but not the mode.
     account.mkdir(mode=0o700, exist_ok=True)
     if account.lstat().st_mode & 0o022:
@@ -53,11 +76,6 @@ def create(folder: str, files: dict[str, str]) -> str:
     # Whoever owns a symlink here can point it elsewhere later.
     if {found.st_uid, account.lstat().st_uid} != {os.getuid()} or found.st_mode & 0o022:
         raise PermissionError(f"{account} must belong to the account, and be writable by it alone")
-    pod.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        if name == formats.WORKLOAD or not (pod / name).exists():
-            replace(str(pod / name), text)
-    return runner(folder)
 
 
 def create_group(folder: str, spools: list[str], gang: str) -> str:
@@ -248,6 +266,7 @@ def _is_json(line: str) -> bool:
 _OPERATIONS: tuple[Callable[..., Any], ...]
 _OPERATIONS = (
     create,
+    create_volume,
     create_group,
     leave_group,
     runner,

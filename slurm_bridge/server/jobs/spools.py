@@ -33,10 +33,12 @@ _START = (
 )
 
 
+def own_folder(account: Account, spool_dir: str) -> str:
+    return f"{spool_dir}/{account.name}" if spool_dir else f"{account.home}/.sluice"
+
+
 def pod_folder(account: Account, spool_dir: str, uid: str) -> str:
-    if not spool_dir:
-        return f"{account.home}/.sluice/pods/{uid}"
-    return f"{spool_dir}/{account.name}/pods/{uid}"
+    return f"{own_folder(account, spool_dir)}/pods/{uid}"
 
 
 def script(argv: Sequence[str]) -> str:

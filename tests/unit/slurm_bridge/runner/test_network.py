@@ -14,18 +14,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurm_bridge.runner import threads
+from slurm_bridge.runner import seccomp, threads
 from slurm_bridge.runner.network import (
     answering,
     blocking,
     calls,
     dialing,
+    filters,
     guard,
     lines,
     packets,
     reach,
     relaying,
-    seccomp,
     swapping,
 )
 from slurm_bridge.runner.network.ports import Reservation
@@ -279,7 +279,7 @@ def test_a_guard_passes_a_ticket_on_only_to_the_pods_own_port():
 
 def test_a_filtered_program_gets_no_multipath_socket_and_so_falls_back_to_tcp():
     def attempt():
-        os.close(seccomp.install(own_network=False))
+        os.close(seccomp.install(filters.rules(own_network=False)))
         with pytest.raises(OSError) as raised:
             socket.socket(proto=socket.IPPROTO_MPTCP)
         found.append(raised.value.errno)

@@ -75,7 +75,7 @@ def test_the_grpc_probe_speaks_to_a_real_server():
     server = grpc.server(concurrent.futures.ThreadPoolExecutor(1), [handler])
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
-    network = PodNetwork({}, "127.0.0.1", [], [])
+    network = PodNetwork({"modules": []}, "127.0.0.1", [], [])
     try:
         for service in (None, "x" * 200):
             actions.check_health({"port": port, "service": service}, network, 10)
@@ -103,6 +103,7 @@ def test_a_projection_holds_exactly_its_last_version(tmp_path_factory, versions)
 
 def test_the_most_specific_rule_decides_and_the_spool_is_hidden(tmp_path):
     (tmp_path / "fixed").mkdir()
+    (tmp_path / "spool").mkdir()
     top, spool = str(tmp_path), [str(tmp_path / "spool")]
     rules = [{"path": top, "readOnly": False}, {"path": f"{top}/fixed", "readOnly": True}]
     whole = shared_paths.mount_of(top, rules, spool)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sluice.core.resources.pods import PodPolicy
 from tests.unit.builders import pod
 from vkubelet.pods import holds
-from vkubelet.translation import registries, sizes, workloads
+from vkubelet.translation import registries, security, sizes, workloads
 from vkubelet.translation.inputs import Refusal
 
 POLICY = PodPolicy.model_validate(
@@ -76,8 +76,11 @@ def test_a_job_has_room_for_all_that_runs_at_once(spec, size):
     [
         (pod({"hostPID": True}), "spec.hostPID"),
         (pod({"aFieldOfTheFuture": 0}), "spec.aFieldOfTheFuture"),
-        (pod({"securityContext": {"sysctls": [{}]}}), "spec.securityContext.sysctls"),
-        (pod(securityContext={"capabilities": {"add": ["X"]}}), "capabilities.add"),
+        (
+            pod({"securityContext": {"sysctls": [{"name": "kernel/msgmax", "value": "1"}]}}),
+            "spec.securityContext.sysctls[kernel.msgmax]",
+        ),
+        (pod(securityContext={"capabilities": {"add": ["cap_net_admin"]}}), "add[NET_ADMIN]"),
         (with_volume({"csi": {"driver": "x"}}), "spec.volumes[v].csi"),
         (pod(restartPolicy="Always"), "[main].restartPolicy"),
         (pod(resources={"limits": {"hugepages-2Mi": "1"}}), "limits.hugepages-2Mi"),
@@ -90,19 +93,20 @@ def test_what_cannot_work_is_refused_by_name(manifest, named):
     assert named in str(caught.value)
 
 
-def test_a_restricted_pod_is_accepted_and_its_ids_go_to_the_bridge():
-    security = {
+def test_a_restricted_pod_is_accepted_and_a_containers_own_ids_win():
+    asked = {
         "runAsNonRoot": True,
         "privileged": False,
         "allowPrivilegeEscalation": False,
-        "capabilities": {"drop": ["ALL"]},
+        "capabilities": {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]},
+        "seLinuxOptions": {"level": "s0:c26,c5"},
         "seccompProfile": {"type": "RuntimeDefault"},
         "runAsUser": 7,
     }
-    manifest = pod({"securityContext": {"runAsUser": 0, "runAsGroup": 8}}, securityContext=security)
+    manifest = pod({"securityContext": {"runAsUser": 0, "fsGroup": 8}}, securityContext=asked)
     workloads.check(manifest, POLICY)
-    request = workloads.request(manifest, b"")
-    assert (request.user_ids, request.group_ids) == ([7], [8])
+    found = security.of_container(manifest, manifest["spec"]["containers"][0])
+    assert (found["user"], found["groups"], found["capabilities"]) == (7, [8], ["NET_BIND_SERVICE"])
 
 
 @pytest.mark.parametrize(
@@ -125,7 +129,7 @@ def test_a_path_must_be_one_that_the_namespace_may_use(source, path):
 @pytest.mark.parametrize(("owner", "held"), [("ours", False), ("theirs", True)])
 def test_a_claim_counts_only_if_its_volume_names_it(owner, held):
     claim = {"metadata": {"uid": "ours"}, "spec": {"volumeName": "x"}, "status": {"phase": "Bound"}}
-    volume = {"spec": {"claimRef": {"uid": owner}, "local": {"path": "/data"}}}
+    volume = {"metadata": {}, "spec": {"claimRef": {"uid": owner}, "local": {"path": "/data"}}}
     manifest = with_volume({"persistentVolumeClaim": {"claimName": "c"}})
     found = translate(manifest, PersistentVolumeClaim=claim, PersistentVolume=volume)
     assert (holds.report(manifest, found.workload) is not None) == held

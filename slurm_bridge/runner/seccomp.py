@@ -1,7 +1,4 @@
-"""A filter that stops a container's calls about addresses, and the means to answer them.
-
-It is no boundary of security: the directory decides what a pod may reach in the cluster.
-"""
+"""A filter that stops some of a container's calls, and the means to answer them."""
 
 from __future__ import annotations
 
@@ -10,72 +7,88 @@ import ctypes
 import errno
 import fcntl
 import functools
+import io
 import os
-import socket
+import select
 import struct
+from collections.abc import Callable, Iterator
 
 from slurm_bridge.runner import linux
-from slurm_bridge.runner.network.packets import IF_ANY, IF_EQUAL, LOAD_WORD, RETURN, Program
+from slurm_bridge.runner.bpf import IF_EQUAL, LOAD_WORD, RETURN, Instruction, Program
 
-_STOPPED = ("connect", "getsockname", "getpeername", "epoll_create1", "epoll_create")
-SERVING = ("bind", "listen")
-_NAMES = (*_STOPPED, *SERVING, "sendto", "sendmsg", "socket", "seccomp", "kcmp")
-# Each machine's audit architecture, and its numbers for those calls.
-_MACHINES = {
-    "x86_64": (0xC000003E, 42, 51, 52, 291, 213, 49, 50, 44, 46, 41, 317, 312),
-    "aarch64": (0xC00000B7, 203, 204, 205, 20, 20, 200, 201, 206, 211, 198, 277, 272),
+# What to do with each call, by its name.
+Rules = dict[str, list[Instruction]]
+ALLOW, STOP = (RETURN, 0, 0, 0x7FFF0000), (RETURN, 0, 0, 0x7FC00000)
+
+# Each machine's audit architecture, and its column of the calls' numbers. Zero means none.
+_MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+_CALLS = {
+    "socket": (41, 198),
+    "connect": (42, 203),
+    "bind": (49, 200),
+    "listen": (50, 201),
+    "getsockname": (51, 204),
+    "getpeername": (52, 205),
+    "sendto": (44, 206),
+    "sendmsg": (46, 211),
+    "epoll_create": (213, 0),
+    "epoll_create1": (291, 20),
+    "rename": (82, 0),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "openat2": (437, 437),
+    "chown": (92, 0),
+    "fchown": (93, 55),
+    "lchown": (94, 0),
+    "fchownat": (260, 54),
+    "setuid": (105, 146),
+    "setreuid": (113, 145),
+    "setresuid": (117, 147),
+    "setgid": (106, 144),
+    "setregid": (114, 143),
+    "setresgid": (119, 149),
+    "getgroups": (115, 158),
+    "setgroups": (116, 159),
+    "prctl": (157, 167),
+    "arch_prctl": (158, 0),
+    "seccomp": (317, 277),
+    "kcmp": (312, 272),
+    "io_uring_setup": (425, 425),
+    "pidfd_open": (434, 434),
+    "pidfd_getfd": (438, 438),
 }
-_ARCHITECTURE, *_NUMBERS = _MACHINES.get(os.uname().machine, (0,))
-_CALLS = dict(zip(_NAMES, _NUMBERS))
-_BY_NUMBER = dict(zip(_NUMBERS, _NAMES))
-_EPOLL_TARGET, _MULTIPATH_TCP = 7, 262
-_IO_URING_SETUP, _PIDFD_OPEN, _PIDFD_GETFD = 425, 434, 438
-_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
+_ARCHITECTURE, _COLUMN = _MACHINES.get(os.uname().machine, (0, 0))
+NUMBERS = {name: row[_COLUMN] for name, row in _CALLS.items() if row[_COLUMN]}
+_BY_NUMBER = {number: name for name, number in NUMBERS.items()}
+_EPOLL_TARGET, _FAIL = 7, 0x00050000
 # Without the first, kernels before 5.16 slow the whole process down against Spectre.
 _SET_FILTER, _KEEP_SPECULATION, _NEW_LISTENER = 1, 4, 8
 # From Linux 5.19. A signal must not fail a call that a kernel would have answered at once.
 _WAIT_THROUGH_SIGNALS = 32
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
-_CONTINUE = _AT_NUMBER = 1
+_SET_FLAGS = 0x40082104
+_CONTINUE = _AT_NUMBER = _WAKE_AT_ONCE = 1
 _NOTICE, _RESPONSE = struct.Struct("QI4xi12x6Q"), struct.Struct("QqiI")
 _ADDITION, _PIECE = struct.Struct("Q4I"), struct.Struct("PN")
 
 
-def install(*, own_network: bool) -> int:
+def argument(index: int, half: int = 0) -> Instruction:
+    return LOAD_WORD, 0, 0, 16 + 8 * index + 4 * half
+
+
+def fail(number: int) -> Instruction:
+    return RETURN, 0, 0, _FAIL | number
+
+
+def install(rules: Rules) -> int:
     """On the calling thread and its children. Return the descriptor that hears of their calls."""
-
-    def argument(index: int, half: int = 0) -> tuple[int, int, int, int]:
-        return LOAD_WORD, 0, 0, 16 + 8 * index + 4 * half
-
-    def verdict(action: int) -> tuple[int, int, int, int]:
-        return RETURN, 0, 0, action
-
-    allow, notify = verdict(_ALLOW), verdict(_NOTIFY)
-    # TCP Fast Open and io_uring would connect unseen. Programs do without where they fail.
-    no_fast_open = [(IF_ANY, 0, 1, socket.MSG_FASTOPEN), verdict(_FAIL | errno.EOPNOTSUPP)]
-    addressed = [argument(4), (IF_EQUAL, 0, 2, 0), argument(4, 1), (IF_EQUAL, 1, 0, 0), notify]
-    rules = {_CALLS[name]: [notify] for name in _STOPPED}
-    rules[_CALLS["sendmsg"]] = [argument(2), *no_fast_open, allow]
-    rules[_CALLS["sendto"]] = [
-        argument(3),
-        *no_fast_open,
-        *(() if own_network else addressed),
-        allow,
-    ]
-    # Go would listen with it, where no guard holds.
-    no_multipath = [(IF_EQUAL, 0, 1, _MULTIPATH_TCP), verdict(_FAIL | errno.EPROTONOSUPPORT)]
-    rules[_CALLS["socket"]] = [argument(2), *no_multipath, allow]
-    if own_network:
-        rules[_IO_URING_SETUP] = [verdict(_FAIL | errno.ENOSYS)]
-    else:
-        rules |= {_CALLS[name]: [notify] for name in SERVING}
-    code = [(LOAD_WORD, 0, 0, 4), (IF_EQUAL, 1, 0, _ARCHITECTURE), allow, (LOAD_WORD, 0, 0, 0)]
-    for number, steps in rules.items():
-        code += [(IF_EQUAL, 0, len(steps), number), *steps]
-    program = Program([*code, allow])
+    code = [(LOAD_WORD, 0, 0, 4), (IF_EQUAL, 1, 0, _ARCHITECTURE), ALLOW, (LOAD_WORD, 0, 0, 0)]
+    for name in rules.keys() & NUMBERS.keys():
+        code += [(IF_EQUAL, 0, len(rules[name]), NUMBERS[name]), *rules[name]]
+    program = Program([*code, ALLOW])
     linux.forbid_new_privileges()
     flags = _KEEP_SPECULATION | _NEW_LISTENER
-    request = functools.partial(linux.call, "syscall", _CALLS["seccomp"], _SET_FILTER)
+    request = functools.partial(linux.call, "syscall", NUMBERS["seccomp"], _SET_FILTER)
     with contextlib.suppress(OSError):
         return request(flags | _WAIT_THROUGH_SIGNALS, program.reference)
     return request(flags, program.reference)
@@ -83,21 +96,39 @@ def install(*, own_network: bool) -> int:
 
 def require_support() -> None:
     """Raises OSError with the cause. It leaves a filter on the calling thread."""
-    if not _CALLS:
+    if not _ARCHITECTURE:
         raise OSError(f"Sluice has no filter for {os.uname().machine}")
     with contextlib.suppress(FileNotFoundError), open("/proc/sys/kernel/yama/ptrace_scope") as file:
         if file.read().strip() == "3":
             raise OSError("kernel.yama.ptrace_scope is 3")
     try:
-        with open(install(own_network=True), "rb", 0) as listener:
+        with open(install({}), "rb", 0) as listener:
             os.close(borrow(os.getpid(), listener.fileno()))
             fcntl.ioctl(listener, _ADD_DESCRIPTOR, _ADDITION.pack(0, 0, listener.fileno(), 0, 0))
     except FileNotFoundError:  # It knows the request, and only lacks a call to answer.
         return
     except OSError as error:
         raise OSError(
-            f"sockets cannot be swapped, which needs Linux 5.9 and pidfd_getfd ({error})"
+            f"calls cannot be answered, which needs Linux 5.9 and pidfd_getfd ({error})"
         ) from None
+
+
+def calls(
+    listener: io.FileIO, patience: Callable[[], float | None] = lambda: None
+) -> Iterator[Stopped]:
+    """Until the last process has ended. `patience` gives the milliseconds of each wait."""
+    poller = select.poll()
+    poller.register(listener, select.POLLIN)
+    # From Linux 6.6. Until a call has been received, a signal can break it off.
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(listener, _SET_FLAGS, _WAKE_AT_ONCE)
+    with listener:
+        while True:
+            for _, event in poller.poll(patience()):
+                if not event & select.POLLIN:
+                    return
+                with contextlib.suppress(FileNotFoundError):  # The caller has given up.
+                    yield Stopped(listener.fileno())
 
 
 class Stopped:
@@ -138,7 +169,7 @@ class Stopped:
         slot = struct.pack("3I", epoll, self.descriptor, 0)
         pair = (self.thread, self.thread, _EPOLL_TARGET, ctypes.c_ulong(self.descriptor))
         try:
-            linux.call("syscall", _CALLS["kcmp"], *pair, slot)
+            linux.call("syscall", NUMBERS["kcmp"], *pair, slot)
         except OSError as error:
             return error.errno in (errno.ENOSYS, errno.EPERM, errno.EOPNOTSUPP)
         return True
@@ -163,8 +194,8 @@ class Stopped:
 
 
 def borrow(process: int, descriptor: int) -> int:
-    handle = linux.call("syscall", _PIDFD_OPEN, process, 0)
+    handle = linux.call("syscall", NUMBERS["pidfd_open"], process, 0)
     try:
-        return linux.call("syscall", _PIDFD_GETFD, handle, descriptor, 0)
+        return linux.call("syscall", NUMBERS["pidfd_getfd"], handle, descriptor, 0)
     finally:
         os.close(handle)

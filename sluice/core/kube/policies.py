@@ -1,4 +1,4 @@
-"""Installs the admission policies that confine what the manager and its admins hand out.
+"""Installs the admission policies in a package's policies.yaml.
 
 They are not among the manifests, since clusterctl removes those for a moment in each upgrade.
 """
@@ -16,8 +16,8 @@ _RETRY_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
-async def install(api: Client) -> None:
-    text = importlib.resources.files(__package__).joinpath("policies.yaml").read_text()
+async def install(api: Client, package: str) -> None:
+    text = importlib.resources.files(package).joinpath("policies.yaml").read_text()
     for policy in yaml.safe_load_all(text):
         name = policy["metadata"]["name"]
         spec = {"policyName": name, "validationActions": ["Deny"]}
