@@ -18,7 +18,7 @@ from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command
 from slurm_bridge.runner.sandbox import apptainer, images, limits, mounts, sandboxes
-from slurm_bridge.runner.users import identities, tracing
+from slurm_bridge.runner.users import choosing, identities, tracing
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -42,8 +42,11 @@ class Runtime:
         self.pause = sandboxes.Pause(self.volumes.disk, self.network) if shared else None
 
     @functools.cached_property
-    def allows_users(self) -> bool:
-        return self.network.own or identities.are_possible()
+    def node(self) -> choosing.Node:
+        contained = self.workload["modules"] is None
+        possible = contained and (self.network.own or identities.are_possible())
+        machine = "" if tracing.AVAILABLE else "the node is not x86-64"
+        return choosing.Node(possible, self.network.unanswered or machine)
 
 
 class Launch:
@@ -80,7 +83,9 @@ class Launch:
             message = "Neither the container nor its image has a command. Set `command`."
             raise Blocked("CreateContainerError", message)
         self._mounts = runtime.volumes.mounts(spec, self._env) if self._in_image else []
-        self._user = self._choose_user(tell)
+        self._user = self._choose_user()
+        if self._user.shortfall:
+            tell(*self._user.shortfall, warning=True)
         self._limits: limits.Limits | None = None
 
     def start(self, console: Console) -> Run:
@@ -125,34 +130,14 @@ class Launch:
             tell("Pulled", f'Container image "{name}" already present on machine')
         return image
 
-    def _choose_user(self, tell: Tell) -> sandboxes.User:
+    def _choose_user(self) -> choosing.User:
         security, of_image = self._spec.get("security"), self._config.get("User") or ""
-        name = identities.user_of(security, of_image)
-        account = sandboxes.User(identities.user_of(None, of_image), None)
-        if security is None:
-            return account
-        asked, root = security["user"], identities.is_root(name)
-        # PMIx knows a rank by its uid, and a plain SIF file names no user.
+        # A plain SIF file names no user, and PMIx knows a rank by its uid.
         unnamed = self.image.config is None or not self._in_image
-        if asked is None and (unnamed or (self._mpi and self._mpi.mounts)):
-            return account
-        if security["nonRoot"]:
-            identities.require_non_root(name)
-        if asked == os.getuid() and security["group"] is None and not security["groups"]:
-            return account
-        cause = self._runtime.network.unanswered
-        if not self._in_image or not self._runtime.allows_users:
-            cause = "the node allows no user namespace" if self._in_image else "it has no container"
-            tell("OnlyTheAccount", f"It runs as the pod's account, as {cause}.", warning=True)
-            return account
-        if root and (cause or not tracing.AVAILABLE):
-            who = "runs as the pod's account" if asked is None else "stays root"
-            cause = cause or "the node is not x86-64"
-            tell("OnlyOneUser", f"It {who}. Root cannot switch users: {cause}.", warning=True)
-            return account if asked is None else sandboxes.User(name, security)
-        if cause and security["groups"]:
-            tell("OnlyOneUser", f"It does not see its further groups: {cause}.", warning=True)
-        return sandboxes.User(name, security)
+        stays = unnamed or (self._mpi and self._mpi.mounts)
+        if security is None or (stays and security["user"] is None):
+            return choosing.account(of_image)
+        return choosing.choose(security, of_image, self._runtime.node)
 
     def _in_its_image(self) -> tuple[sandboxes.Sandbox, dict[str, str]]:
         spec, runtime, disk = self._spec, self._runtime, self._runtime.volumes.disk

@@ -7,14 +7,15 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from slurm_bridge.runner import linux, renames, shapes
+from slurm_bridge.runner import linux, renames
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
 from slurm_bridge.runner.sandbox import apptainer, layers, mounts
 from slurm_bridge.runner.users import identities, switching
+from slurm_bridge.runner.users.choosing import User
 
 # Run by a login shell, which knows `module`. Its arguments: a count, the modules, the command.
 _WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
@@ -62,13 +63,6 @@ class Pause:
 
     def namespaces(self, kind: str) -> list[str]:
         return [f"/proc/{self._keeper}/ns/{name}" for name in ("user", kind)]
-
-
-class User(NamedTuple):
-    # As an image would say it.
-    name: str
-    # None for a container that stays the account, and has only that user's home.
-    security: shapes.Security | None
 
 
 class InImage:
@@ -169,7 +163,7 @@ class InImage:
             found = outer
 
     def _settle(self, command: Command, *, first: bool) -> None:
-        name, security = self._user
+        name, security, _ = self._user
         if not command.env.get("HOME"):
             command.env["HOME"] = identities.home_of(name)
         rules = {} if self._plan.read_only_root else renames.RULES
