@@ -17,6 +17,7 @@ from vkubelet import admission, census
 from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
 from vkubelet.api.tunnels import Tunnels
+from vkubelet.api.webhooks import Webhooks
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.bridges.reconciler import BridgeReconciler
@@ -74,10 +75,11 @@ async def _act(
     BridgeReconciler(runtime, writer, links, record_changed)
     MirrorReconciler(runtime, placements)
     Provisioner(runtime, placements)
+    webhooks = Webhooks(runtime, listener, certificates)
     census.follow(placements, certificates)
     await elected
     await policies.install(runtime.api, admission.__name__)
-    ports = [KubeletApi(runtime.api, placements, tunnels).serve(listener, certificates)]
+    ports = [KubeletApi(runtime.api, placements, tunnels).serve(listener, certificates, webhooks)]
     ports += [directory.serve(listener.address)] if directory else []
     await runtime.run(writer.renew_leases(), pods.sources.poll(), *ports)
 

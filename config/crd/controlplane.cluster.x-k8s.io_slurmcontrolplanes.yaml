@@ -414,9 +414,9 @@ spec:
                       type: array
                     maxProperties: 10000
                     type: object
-                    description: By namespace, or "*", the accounts that a pod may name in the annotation
-                      sluice.dev/account, or patterns such as "phys*". Whoever makes the pod must also
-                      have the right to use that one.
+                    description: By namespace, the accounts that a pod may name in the annotation sluice.dev/account,
+                      or patterns such as "phys*". Whoever makes the pod must also have the right to use
+                      that one.
                   spoolDir:
                     maxLength: 1024
                     pattern: ^(/[-A-Za-z0-9_.+@]+)+$

@@ -8,6 +8,7 @@ import os
 import re
 import resource
 import signal
+import socket
 from collections.abc import Callable
 
 OWN_DESCRIPTORS = 0x00000400
@@ -38,14 +39,25 @@ def enter_own_users(flags: int = 0, ids: tuple[int, int] | None = None) -> None:
     """A new user namespace, where the account has `ids` or its own. `flags` name more new ones."""
     outside = os.getuid(), os.getgid()
     unshare(NEW_USER | flags)
-    map_ids("self", ids or outside, outside)
-
-
-def map_ids(process: int | str, inside: tuple[int, int], outside: tuple[int, int]) -> None:
-    uids, gids = (f"{new} {old} 1".encode() for new, old in zip(inside, outside))
+    uids, gids = (f"{new} {old} 1".encode() for new, old in zip(ids or outside, outside))
     for name, text in {"setgroups": b"deny", "uid_map": uids, "gid_map": gids}.items():
-        with open(f"/proc/{process}/{name}", "wb", 0) as file:
+        with open(f"/proc/self/{name}", "wb", 0) as file:
             file.write(text)
+
+
+def namespace_from_child(kind: str, enter: Callable[[], object]) -> int:
+    """A descriptor of one that a child has entered, as a process with threads could not."""
+
+    def make() -> None:
+        own = os.open("/proc/self", os.O_PATH)
+        enter()
+        socket.send_fds(theirs, [b"."], [os.open(f"ns/{kind}", os.O_RDONLY, dir_fd=own)])
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        if not succeeds_in_child(make):
+            raise OSError(f"no {kind} namespace can be made")
+        return socket.recv_fds(ours, 1, 1)[1][0]
 
 
 def outer_users(namespace: int) -> int:

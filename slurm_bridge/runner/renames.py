@@ -17,6 +17,8 @@ RULES: seccomp.Rules = {name: [seccomp.STOP] for name in ("rename", "renameat", 
 _WORKING_FOLDER, _PATH_BYTES, _NO_REPLACING = 2**32 - 100, 4096, 1
 # It stays on the root's own mount, so it never waits for a shared file system.
 _ONE_MOUNT, _IN_ROOT = 0x01, 0x10
+# Against a writer that never stops. What it writes after that stays under the old name.
+_MERGES = 20
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 
 
@@ -66,7 +68,28 @@ def _move_by_copy(source: tuple[int, str], target: tuple[int, str], flags: int) 
         _move(draft, target, flags)
     finally:
         scratch.remove(draft[1], draft[0])
-    scratch.remove(source[1], source[0])
+    _merge(source, target)
+
+
+def _merge(source: tuple[int, str], target: tuple[int, str]) -> None:
+    """Remove what has been copied, and move what another process has written since."""
+    old = os.stat(source[1], dir_fd=source[0], follow_symlinks=False)
+    with contextlib.suppress(FileNotFoundError):
+        new = os.stat(target[1], dir_fd=target[0], follow_symlinks=False)
+        if stat.S_ISDIR(old.st_mode):
+            os.chmod(source[1], 0o700, dir_fd=source[0])
+            with _both(source, target) as (inner, outer):
+                for _ in range(_MERGES):
+                    for name in os.listdir(inner):
+                        with contextlib.suppress(FileNotFoundError):
+                            _merge((inner, name), (outer, name))
+                    with contextlib.suppress(OSError):
+                        return os.rmdir(source[1], dir_fd=source[0])
+            return None
+        # An overlay shows two links to one file as two inodes.
+        if old.st_nlink > 1 and new.st_nlink > 1:
+            return os.unlink(source[1], dir_fd=source[0])
+    return _move(source, target, 0)
 
 
 def _link_tree(source: tuple[int, str], target: tuple[int, str]) -> None:
@@ -77,13 +100,10 @@ def _link_tree(source: tuple[int, str], target: tuple[int, str]) -> None:
         )
         return
     os.mkdir(target[1], 0o700, dir_fd=target[0])
-    with contextlib.ExitStack() as stack:
-        old, new = (
-            stack.enter_context(_closing(os.open(name, _FOLDER, dir_fd=parent)))
-            for parent, name in (source, target)
-        )
+    with _both(source, target) as (old, new):
         for name in os.listdir(old):
-            _link_tree((old, name), (new, name))
+            with contextlib.suppress(FileNotFoundError):
+                _link_tree((old, name), (new, name))
         os.chmod(new, stat.S_IMODE(found.st_mode))
         os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
 
@@ -112,6 +132,12 @@ def _opened(call: Stopped, path: str) -> contextlib.AbstractContextManager[int]:
     with _closing(os.open(f"/proc/{call.thread}/root", os.O_PATH)) as root:
         asked = (root, os.fsencode(path), how, ctypes.c_size_t(len(how)))
         return _closing(linux.call("syscall", seccomp.NUMBERS["openat2"], *asked))
+
+
+@contextlib.contextmanager
+def _both(*ends: tuple[int, str]) -> Iterator[list[int]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(_closing(os.open(x, _FOLDER, dir_fd=at))) for at, x in ends]
 
 
 @contextlib.contextmanager

@@ -183,6 +183,11 @@ class Stopped:
         addition = _ADDITION.pack(self._id, _AT_NUMBER, new, self.descriptor, flags)
         fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, addition)
 
+    def add(self, new: int) -> int:
+        """Give the caller a copy of this descriptor of ours, and return its number there."""
+        addition = bytearray(_ADDITION.pack(self._id, 0, new, 0, os.O_CLOEXEC))
+        return int(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, addition))
+
     def _respond(self, value: int, error: int, flags: int) -> None:
         with contextlib.suppress(OSError):
             fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, value, error, flags))

@@ -15,6 +15,9 @@ from slurm_bridge.slurm.accounts import Account
 from slurm_bridge.slurm.errors import Busy, Refusal
 
 _PATIENCE_SECONDS = 10
+# Without the account's folder, the file system may not be mounted. `volumes` may be a link.
+_ENTER = """cd "$2" || exit; [ -e volumes ] || exit 0
+cd volumes && [ "$(stat -c %u .)" = "$3" ] || exit"""
 _REMOVE = 'rm -rf --one-file-system -- "$1"'
 # A container's root may have taken the account's own rights away.
 _REMOVE_OWN = f'[ -L "$1" ] || chmod -Rf u+rwX -- "$1"; {_REMOVE}'
@@ -54,10 +57,9 @@ def _find(volume: pb.Volume) -> tuple[Account, pathlib.Path]:
 def _remove(account: Account, folder: pathlib.Path) -> None:
     def run(script: str, *, as_account: bool) -> str:
         switch = as_account and os.geteuid() != account.uid
-        # The account could have put a link in the place of `volumes`.
-        script = f'cd "$2" && [ "$(stat -c %u .)" = "$3" ] && {{ {script}; }}'
+        script = f"{_ENTER}; {script}"
         done = subprocess.run(
-            ["sh", "-c", script, "sh", folder.name, str(folder.parent), str(account.uid)],
+            ["sh", "-c", script, "sh", folder.name, str(folder.parents[1]), str(account.uid)],
             user=account.uid if switch else None,
             group=account.gid if switch else None,
             extra_groups=account.groups if switch else None,

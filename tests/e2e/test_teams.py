@@ -158,11 +158,20 @@ def test_only_who_may_use_an_account_can_name_it_or_change_what_runs_as_it():
     template = {"metadata": {"annotations": {ACCOUNT: "lab2"}}, "spec": manifest["spec"]}
     job = h.thing("Job", "theirs", "batch/v1", spec={"template": template})
     timed = {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job["spec"]}}
-    for body in (manifest, job, h.thing("CronJob", "theirs", "batch/v1", spec=timed)):
+    labels, always = {"app": "theirs"}, manifest["spec"] | {"restartPolicy": "Always"}
+    daemon = {"metadata": template["metadata"] | {"labels": labels}, "spec": always}
+    daemons = {"selector": {"matchLabels": labels}, "template": daemon}
+    for body in (
+        manifest,
+        job,
+        h.thing("CronJob", "theirs", "batch/v1", spec=timed),
+        h.thing("DaemonSet", "theirs", "apps/v1", spec=daemons),
+    ):
         body["metadata"]["namespace"] = TEAM
         with pytest.raises(SluiceError, match="ann may not run pods as the account lab2"):
             h.create(body, *ann)
-    h.apply(manifest)
+    h.apply(plain("theirs", "trap exit TERM; sleep 999 & wait", account="lab2"))
+    h.until_phase("theirs", "Running", namespace=TEAM)
     debugging = ("--verb=patch", "--resource=pods/ephemeralcontainers")
     h.run("create", "role", "debug", IN_TEAM, *debugging)
     h.run("create", "rolebinding", "debug", IN_TEAM, "--role=debug", "--user=ann")
@@ -173,6 +182,10 @@ def test_only_who_may_use_an_account_can_name_it_or_change_what_runs_as_it():
     ):
         with pytest.raises(SluiceError, match="ann may not"):
             h.run(*words, IN_TEAM, *ann)
+    with pytest.raises(SluiceError, match="ann may not run commands"):
+        h.run("exec", "theirs", IN_TEAM, *ann, "--", "true")
+    with pytest.raises(SluiceError, match="cannot be added, changed or removed"):
+        h.run("annotate", "pod", "theirs", f"{ACCOUNT}-", IN_TEAM, *ann)
     rule = {"apiGroups": ["sluice.dev"], "resources": ["accounts"], "resourceNames": ["lab2"]}
     role = h.thing(
         "Role", "lab2", "rbac.authorization.k8s.io/v1", rules=[rule | {"verbs": ["use"]}]
@@ -181,4 +194,5 @@ def test_only_who_may_use_an_account_can_name_it_or_change_what_runs_as_it():
     h.apply(role)
     h.run("create", "rolebinding", "lab2", IN_TEAM, "--role=lab2", "--user=ann")
     h.until("her right", lambda: h.create(job, *ann))
+    h.until("her shell", lambda: h.run("exec", "theirs", IN_TEAM, *ann, "--", "id"))
     h.run("wait", "--for=condition=Complete", "job/theirs", IN_TEAM, "--timeout=60s")

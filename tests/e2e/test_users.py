@@ -100,3 +100,40 @@ def test_a_folder_of_the_image_is_renamed_whole_or_not_at_all():
     """
     lines = h.output_of(python("renamer", program)).splitlines()
     assert lines == ["ENOTEMPTY True", "EXDEV True", "ENOENT True", "True []"]
+
+
+def test_a_process_drops_root_in_a_chroot_and_shares_a_namespace_with_its_users_others():
+    """As sshd does."""
+    program = """
+        import os
+        os.mkdir("/empty")
+        for jail in ("/empty", "/", "/"):
+            if not (child := os.fork()):
+                os.chroot(jail); os.setresgid(9, 9, 9); os.setresuid(9, 9, 9)
+                users = os.readlink("/proc/self/ns/user") if jail == "/" else ""
+                print(os.getuid(), os.getegid(), os.open("/", 0), users, flush=True)
+                os._exit(0)
+            os.waitpid(child, 0)
+    """
+    jailed, first, second = h.output_of(python("jailed", program)).splitlines()
+    assert (jailed, first) == ("9 9 3 ", second)
+
+
+def test_what_is_written_into_a_folder_while_it_is_renamed_is_kept():
+    program = """
+        import itertools, os, threading
+        written, top = [], "/usr/lib/python3.13"
+        def write():
+            try:
+                for number in itertools.count():
+                    open(f"{top}/new-{number}", "w").close()
+                    written.append(f"new-{number}")
+                    threading.Event().wait(0.002)
+            except FileNotFoundError:
+                pass
+        (writer := threading.Thread(target=write, daemon=True)).start()
+        os.rename(top, "/moved")
+        writer.join(5)
+        print(len(written) > 1, set(written) - set(os.listdir("/moved")), os.path.exists(top))
+    """
+    assert h.output_of(python("racer", program)) == "True set() False\n"

@@ -1,4 +1,5 @@
-"""Lets a pod name its account, for those who may.
+"""What the API server asks, and checks, before it admits a pod.
 
-policies.yaml checks who has asked, as the pod is made. `people` checks what the admin offers.
+`opting` sends a labelled namespace's pods to Slurm. `people` and policies.yaml let a pod name its
+account, for those who may use that.
 """

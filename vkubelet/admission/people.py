@@ -3,10 +3,12 @@
 import fnmatch
 
 from sluice.core import clock, names
+from sluice.core.kube import reviews
 from sluice.core.kube.client import Client
+from sluice.core.kube.reviews import Reviewer
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
-from sluice.core.resources.pods import ANY_NAMESPACE, PodPolicy
+from sluice.core.resources.pods import PodPolicy
 from vkubelet.translation.inputs import Refusal
 
 _BINDING = Key("", "accounts.sluice.dev")
@@ -31,8 +33,7 @@ async def account_for(api: Client, policy: PodPolicy, namespace: str, pod: Json 
 
 
 def require_offered(policy: PodPolicy, namespace: str, account: str) -> None:
-    people = policy.people or {}
-    offered = people.get(namespace, people.get(ANY_NAMESPACE, []))
+    offered = (policy.people or {}).get(namespace, [])
     if not any(fnmatch.fnmatchcase(account, pattern) for pattern in offered):
         remedy = f"Remove {names.ACCOUNT_ANNOTATION}, or ask the admin for spec.pods.people."
         message = f"Pods of namespace {namespace} may not run as {account[:100]!r}. {remedy}"
@@ -41,3 +42,27 @@ def require_offered(policy: PodPolicy, namespace: str, account: str) -> None:
 
 def _made_at(body: Json) -> float:
     return clock.parse_time(body["metadata"]["creationTimestamp"])
+
+
+def hook(namespaces: list[str]) -> Json:
+    """An admission policy cannot see which pod a command is for."""
+    ways = ["pods/exec", "pods/attach", "pods/portforward"]
+    theirs = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ways, "operations": ["CONNECT"]}
+    return {"rules": [rule], "namespaceSelector": {"matchExpressions": [theirs]}}
+
+
+async def review(api: Client, reviewer: Reviewer, request: Json) -> Json:
+    """Whether the caller may enter a pod."""
+    user, key = request["userInfo"], Key(request["namespace"], request["name"])
+    pod = await api.find(kinds.POD, key)
+    account = pod["metadata"].get("annotations", {}).get(names.ACCOUNT_ANNOTATION) if pod else None
+    if not account or account == user["username"]:
+        return {"allowed": True}
+    wish = {"verb": "use", "group": "sluice.dev", "resource": "accounts", "name": account}
+    wish["namespace"] = key.namespace
+    if await reviewer.allows(reviews.caller_of(user), {"resourceAttributes": wish}):
+        return {"allowed": True}
+    remedy = "That takes the verb use on accounts.sluice.dev in this namespace."
+    message = f"{user['username']} may not run commands as the account {account}. {remedy}"
+    return {"allowed": False, "status": {"code": 403, "message": message}}

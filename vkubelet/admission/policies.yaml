@@ -14,7 +14,7 @@ spec:
       - apiGroups: [apps]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [deployments, replicasets, statefulsets]
+        resources: [daemonsets, deployments, replicasets, statefulsets]
       - apiGroups: [batch]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
@@ -40,6 +40,11 @@ spec:
           pod.spec.?containers.orValue(dyn([])), pod.spec.?initContainers.orValue(dyn([])),
           pod.spec.?ephemeralContainers.orValue(dyn([])), pod.spec.?volumes.orValue(dyn([]))])
   validations:
+    # Its job keeps the account that it was submitted with.
+    - expression: >-
+        request.resource.resource != 'pods' || oldObject == null ||
+        variables.work[0][0] == variables.work[1][0]
+      message: A pod's annotation sluice.dev/account cannot be added, changed or removed.
     - expression: >-
         variables.account == '' || variables.account == request.userInfo.username ||
         (oldObject != null && variables.work[0] == variables.work[1]) ||

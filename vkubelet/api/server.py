@@ -9,9 +9,9 @@ from sluice.core.kube.reviews import Reviewer
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.api import access, logs, metrics
 from vkubelet.api.certificates import Certificates, Listener
-from vkubelet.api.opting import Webhook
 from vkubelet.api.streaming import commands, forwarding
 from vkubelet.api.tunnels import Tunnels
+from vkubelet.api.webhooks import Webhooks
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.pods import statuses
@@ -26,11 +26,13 @@ _MAX_BODY_BYTES = 4 << 20
 class KubeletApi:
     def __init__(self, api: Client, placements: Placements, tunnels: Tunnels) -> None:
         self._placements = placements
-        self._reviewer, self._webhook = Reviewer(api), Webhook(api)
+        self._reviewer = Reviewer(api)
         self._meters = metrics.Meters(placements)
         self._tunnels = tunnels
 
-    async def serve(self, listener: Listener, certificates: Certificates) -> None:
+    async def serve(
+        self, listener: Listener, certificates: Certificates, webhooks: Webhooks
+    ) -> None:
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_get(f"/containerLogs/{_POD}/{{container}}", self._logs)
         for method in ("GET", "POST"):
@@ -42,7 +44,7 @@ class KubeletApi:
             app.router.add_get(f"{prefix}/metrics/resource", self._resource_metrics)
             app.router.add_get(f"{prefix}/stats/summary", self._summary)
             app.router.add_get(f"{prefix}/pods", self._pods)
-        app.router.add_post(self._webhook.path, self._webhook.review)
+        app.router.add_post(webhooks.path, webhooks.review)
         app.router.add_get("/healthz", self._health)
         app.router.add_route("*", "/{rest:.*}", self._unknown)
         options: Json = {"access_log": None, "max_line_size": _MAX_URL_BYTES}
@@ -52,7 +54,7 @@ class KubeletApi:
             await certificates.trust_clients()
             context = certificates.context
             await web.TCPSite(runner, listener.address, listener.port, ssl_context=context).start()
-            await self._webhook.stay_registered(listener, certificates)
+            await webhooks.stay_registered()
         finally:
             await runner.cleanup()
 

@@ -15,6 +15,11 @@ _REMEMBER_SECONDS = 10
 _REMEMBERED = 4096
 
 
+def caller_of(user: Json) -> Json:
+    more: Json = {field: user[field] for field in ("uid", "groups", "extra") if field in user}
+    return {"user": user["username"], **more}
+
+
 class Reviewer:
     def __init__(self, api: Client) -> None:
         self._api = api
@@ -26,9 +31,7 @@ class Reviewer:
         if scheme.lower() == "bearer" and token.strip():
             status = await self._review(kinds.TOKEN_REVIEW, {"token": token.strip()})
             if status.get("authenticated"):
-                user = status["user"]
-                more = {field: user[field] for field in ("uid", "groups", "extra") if field in user}
-                return {"user": user["username"], **more}
+                return caller_of(status["user"])
         raise web.HTTPUnauthorized(text="Unauthorized")
 
     async def allows(self, caller: Json, wish: Json) -> bool:

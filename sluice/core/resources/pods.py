@@ -54,7 +54,7 @@ class PodPolicy(base.Model):
     """The Unix account that each namespace's pods run as; "*" stands for every other namespace.
     Pods of an unmapped namespace are refused, and so is root."""
     people: dict[str, list[str]] | None = Field(default=None, max_length=10000)
-    """By namespace, or "*", the accounts that a pod may name in the annotation sluice.dev/account,
+    """By namespace, the accounts that a pod may name in the annotation sluice.dev/account,
     or patterns such as "phys*". Whoever makes the pod must also have the right to use that one."""
     spool_dir: base.AbsolutePath | None = None
     """A folder that all nodes share, for pods' logs and images. By default, `.sluice` in each

@@ -31,7 +31,9 @@ def mount_of(path: str, allowed: Sequence[shapes.SharedPath], private: Sequence[
         raise PermissionError(f"{path} is not in spec.pods.sharedPaths, or is Sluice's own")
     root, read_only = max(covering, key=lambda rule: (len(rule[0]), not rule[1]))
     hidden = [os.path.relpath(folder, path) for folder in private if contains(path, folder)]
-    hidden = [folder for folder in hidden if os.path.isdir(f"{path}/{folder}")]
+    if not all(os.path.isdir(f"{path}/{folder}") for folder in hidden):
+        remedy = "Ask the admin to create spec.pods.volumeDir, with mode 1777"
+        raise PermissionError(f"{path} would show the volumes that claims get later. {remedy}")
     below = (
         folder for folder, fixed in rules if fixed and folder != path and contains(path, folder)
     )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import socket
+import io
 from collections.abc import Mapping
 
 from slurm_bridge.runner import linux
@@ -23,21 +22,16 @@ def enter_own_ipc(sysctls: Mapping[str, str]) -> list[str]:
             with open(f"/proc/sys/{name.replace('.', '/')}", "w") as file:
                 file.write(value)
 
-    def make() -> None:
+    def enter() -> None:
         # Only its root may set these, and the node's /proc may be read-only.
         linux.enter_own_users(linux.NEW_IPC | linux.NEW_MOUNTS | linux.NEW_PID, (0, 0))
-        made = os.open("/proc/self/ns/ipc", os.O_RDONLY)
-        socket.send_fds(theirs, [bytes([linux.succeeds_in_child(write)])], [made])
+        if not linux.succeeds_in_child(write):
+            raise OSError("a value is not valid")
 
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            linux.succeeds_in_child(make)
-        done, namespaces, _, _ = socket.recv_fds(ours, 1, 1)
-    for namespace in namespaces:
-        linux.join(namespace)
-        os.close(namespace)
-    return list(wanted) if done == b"\1" else []
+    with contextlib.suppress(OSError), io.FileIO(linux.namespace_from_child("ipc", enter)) as made:
+        linux.join(made.fileno())
+        return list(wanted)
+    return enter_own_ipc({})
 
 
 def set_in(namespace: Namespace, sysctls: Mapping[str, str]) -> list[str]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import array
 import contextlib
 import errno
+import io
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from slurm_bridge.runner import bpf, seccomp, workers
+from slurm_bridge.runner import bpf, linux, seccomp, workers
 from slurm_bridge.runner.seccomp import ALLOW, STOP, Stopped, argument, fail
 from slurm_bridge.runner.users import credentials, tracing
 from slurm_bridge.runner.users.credentials import UNCHANGED, Credentials, Ids
@@ -20,7 +22,8 @@ CALLS = {*_ALWAYS, "prctl", "arch_prctl"}
 _CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
 # Every program does the second once, as it starts.
 _KEEP_CAPABILITIES, _SET_THREAD_POINTER = 8, 0x1002
-_MAX_GROUPS, _MAX_FILTERED_GROUPS, _MAX_CREDENTIALS = 65536, 32, 16384
+_MAX_GROUPS, _MAX_FILTERED_GROUPS = 65536, 32
+_MAX_CREDENTIALS, _MAX_NAMESPACES = 16384, 64
 # A thread's timer slack is passed on just as its ids are. Its last nanoseconds say which it has.
 _SLACK = 50_000
 
@@ -45,6 +48,7 @@ class Switcher:
         self._known = [Credentials(uids, gids, tuple(identity.groups), moved=identity.uid != 0)]
         self._places, self._adding = {self._known[0]: 0}, threading.Lock()
         self._capabilities = identity.capabilities
+        self._namespaces: dict[tuple[int, int, int], io.FileIO] = {}
 
     def answer(self, call: Stopped) -> None:
         # The kernel has its own part to do in those two.
@@ -57,7 +61,7 @@ class Switcher:
             if (new := self._after(call, old)) != old:
                 self._note(call.thread, new)
             if new.must_move and b"\nThreads:\t1\n" in call.look_up("status"):
-                workers.run(self._move, call.thread, new, respond)
+                workers.run(self._move, call, new, respond)
             else:
                 respond()
         except OSError as error:
@@ -76,10 +80,30 @@ class Switcher:
         groups = array.array("I", call.read(call.arguments[1], 4 * asked[0]))
         return old.in_groups(groups, self._capabilities)
 
-    def _move(self, thread: int, new: Credentials, respond: tracing.Respond) -> None:
-        with contextlib.suppress(OSError), tracing.held(thread, respond) as traced:
-            traced.become(new.uids.effective, new.gids.effective)
-            self._note(thread, new._replace(moved=True))
+    def _move(self, call: Stopped, new: Credentials, respond: Callable[[], None]) -> None:
+        try:
+            namespace = self._namespace(call.thread, (new.uids.effective, new.gids.effective))
+            # Before the thread goes on, and passes it to a child.
+            self._note(call.thread, new._replace(moved=True))
+        except OSError:
+            respond()
+            return
+        with contextlib.suppress(OSError), namespace:
+            tracing.move(call, namespace.fileno(), respond)
+
+    def _namespace(self, thread: int, ids: tuple[int, int]) -> io.FileIO:
+        """One for all of a user's processes, so that they can look at each other."""
+
+        def enter() -> None:
+            linux.join(outer.fileno())
+            linux.enter_own_users(ids=ids)
+
+        with self._adding, open(f"/proc/{thread}/ns/user", "rb", 0) as outer:
+            if (key := (os.fstat(outer.fileno()).st_ino, *ids)) not in self._namespaces:
+                if len(self._namespaces) >= _MAX_NAMESPACES:
+                    self._namespaces.popitem()[1].close()
+                self._namespaces[key] = io.FileIO(linux.namespace_from_child("user", enter))
+            return io.FileIO(os.dup(self._namespaces[key].fileno()))
 
     def _of(self, thread: int) -> Credentials:
         if len(self._known) == 1:

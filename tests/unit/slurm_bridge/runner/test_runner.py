@@ -145,3 +145,9 @@ def test_a_job_whose_pod_is_gone_removes_the_folder_that_slurm_made_again(tmp_pa
             (spool / name).touch()
         done = subprocess.run([sys.executable, "-c", code, spool], capture_output=True)
         assert (done.returncode, spool.exists()) == (1, stays)
+
+
+def test_a_path_is_not_mounted_while_a_private_folder_in_it_cannot_be_covered(tmp_path):
+    rules = [{"path": str(tmp_path), "readOnly": False}]
+    with pytest.raises(PermissionError, match="volumeDir"):
+        shared_paths.mount_of(str(tmp_path), rules, [f"{tmp_path}/volumes/lab1"])
