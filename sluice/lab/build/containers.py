@@ -20,6 +20,8 @@ IMAGES: tuple[tuple[str, str, Json], ...] = (
     ("busybox:1", "busybox", {"Cmd": ["sh"]}),
     ("pause:1", "busybox", {"Cmd": ["sleep", "inf"]}),
     ("entrypoint:1", "busybox", _WITH_ENTRYPOINT),
+    ("user:1", "user", {"Cmd": ["id"], "User": "app"}),
+    ("uid:1", "user", {"Cmd": ["id"], "User": "1001:1004"}),
     ("python:3", "python", {"Cmd": ["python3"]}),
     ("mpi:1", "mpi", {"Cmd": ["python3"], "Env": [_PATH, "PYTHONPATH=/opt/mpi/lib/python/site"]}),
 )
@@ -45,6 +47,7 @@ def _build(folder: pathlib.Path) -> None:
             (python / name).symlink_to(f"usr/{name}")
     (python / "usr/bin/python").symlink_to("python3")
     layers = {tree.name: oci.layer(folder, _furnish(tree)) for tree in (python, busybox)}
+    layers["user"] = oci.layer(folder, _add_user(busybox))
     _add_mpi(python / "opt/mpi", folder / "conda")
     layers["mpi"] = oci.layer(folder, python)
     manifests = [
@@ -65,6 +68,18 @@ def _add_mpi(prefix: pathlib.Path, whole: pathlib.Path) -> None:
         if word.startswith(str(whole)):
             shutil.copy(word, prefix / "lib")
     shutil.rmtree(whole)
+
+
+def _add_user(tree: pathlib.Path) -> pathlib.Path:
+    """A user with a home and a second group, and a file that only root can read."""
+    with (tree / "etc/passwd").open("a") as passwd, (tree / "etc/group").open("a") as group:
+        passwd.write("app:x:1001:1002:app:/home/app:/bin/sh\n")
+        group.write("app:x:1002:\nstaff:x:1003:app\n")
+    (tree / "home/app").mkdir(parents=True)
+    shutil.chown(tree / "home/app", 1001, 1002)
+    (tree / "etc/shadow").write_text("root:*:::::::\n")
+    (tree / "etc/shadow").chmod(0)
+    return tree
 
 
 def _furnish(tree: pathlib.Path) -> pathlib.Path:
