@@ -1,9 +1,13 @@
-"""Runs one pod on the real kubelet and on Slurm, and reduces each to what must agree."""
+"""Runs one pod on the real kubelet and on Slurm, and reduces each to what must agree.
+
+docs/conformance.md describes the form of a case.
+"""
 
 import concurrent.futures
 import contextlib
-import copy
 import functools
+import ipaddress
+import json
 import os
 import pathlib
 import re
@@ -32,6 +36,7 @@ _STORY = {"Started", "FailedPostStartHook", "FailedPreStopHook"}
 _ALTERNATING = {"ImagePullBackOff": "ErrImagePull", "RunContainerError": "CrashLoopBackOff"}
 # In the lab, containerd does not hear of the kernel's kills, so it never says OOMKilled.
 _ALIKE = _ALTERNATING | {"OOMKilled": "Error"}
+_PATCH = {"Content-Type": "application/strategic-merge-patch+json"}
 _EXPECT_SECONDS, _AGREE_SECONDS = 150, 40
 
 
@@ -56,7 +61,7 @@ def running(request, on_slurm):
     params = [item.callspec.params for item in tests if hasattr(item, "callspec")]
     cases = [load()[found["case"]] for found in params if "case" in found]
     # Those that must wait go first, so that the others fill the time.
-    cases.sort(key=lambda case: not re.search("deadline|back-off|python", case["name"]))
+    cases.sort(key=lambda case: not re.search("deadline|back-off|python|delet", case["name"]))
     with _side("kubelet", KUBELET) as kubelet, _side("slurm", on_slurm) as slurm:
         sides = {"kubelet": kubelet, "slurm": slurm}
         pool = concurrent.futures.ThreadPoolExecutor(_AT_ONCE)
@@ -81,7 +86,7 @@ def _side(name, placement):
 
 def check(name, outcomes):
     seen = outcomes[name].result()
-    assert meets(seen["kubelet"], load()[name]["expect"]), seen["kubelet"]
+    assert meets(seen["kubelet"], _expected(load()[name])), seen["kubelet"]
     assert seen["slurm"] == seen["kubelet"]
 
 
@@ -91,23 +96,31 @@ def run(case, sides):
     known = {"kubelet": _recorded[name]} if name in _recorded else {}
     live = {side: place for side, place in sides.items() if side not in known}
 
+    steps = {side: list(case.get("then", [])) for side in live}
+
     def look():
-        return known | {side: outcome(place, name) for side, place in live.items()}
+        return known | {
+            side: outcome(place, name) | {"steps left": len(steps[side])}
+            for side, place in live.items()
+        }
 
     def as_expected():
+        for side, place in live.items():
+            if steps[side] and _reached(place, name, steps[side][0]["when"]):
+                _take(steps[side][0], place, name)
+                del steps[side][0]
+            elif side == "kubelet" and case.get("nudge") and not steps[side]:
+                _nudge(place, name)
         # The phase alone takes no request, as the logs do.
         phases = (place.pods[name]["status"]["phase"] for place in live.values())
         seen = all(phase == case["expect"]["phase"] for phase in phases) and look()
-        return seen and all(meets(found, case["expect"]) for found in seen.values()) and seen
+        return seen and all(meets(found, _expected(case)) for found in seen.values()) and seen
 
     def agreed(seen):
         return seen["kubelet"] == seen["slurm"] and seen
 
     for place in live.values():
-        for body in case.get("objects", []):
-            api.create(place.namespace, body)
-        # Unless the watch has been quicker.
-        place.pods.setdefault(name, api.create(place.namespace, _manifest(case, place.placement)))
+        _start(case, place)
     try:
         seen = commands.wait_for("the expected state", as_expected, _EXPECT_SECONDS)
         seen = agreed(seen) or commands.wait_for(
@@ -119,20 +132,36 @@ def run(case, sides):
         return look()
     finally:
         for place in live.values():
-            api.delete_pod(place.namespace, name)
+            for pod in filter(place.pods.get, (name, f"{name}-peer")):
+                # A step may have deleted it.
+                with contextlib.suppress(SluiceError):
+                    api.delete_pod(place.namespace, pod)
 
 
 def outcome(side, name):
-    status = side.pods[name]["status"]
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    pod = side.pods[name]
+    status = pod["status"]
+    kinds = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+    containers = [container for kind in kinds for container in status.get(kind, [])]
     conditions = [c for c in status.get("conditions", []) if not c["type"].startswith("sluice")]
-    return {
+    found = {
         "phase": status["phase"],
         "reason": status.get("reason"),
         "conditions": {c["type"]: (c["status"], c.get("reason")) for c in conditions},
-        "containers": {c["name"]: _container(side.namespace, name, c) for c in containers},
+        "containers": {c["name"]: _container(pod, c) for c in containers},
         "events": _events(side, name),
+        "qosClass": status["qosClass"],
     }
+    if status["phase"] == "Running":
+        found["hostIP"] = (
+            "hostIP" in status and f"v{ipaddress.ip_address(status['hostIP']).version}"
+        )
+    if "deletionTimestamp" in pod["metadata"]:
+        path = f"{api.path(side.namespace, 'pods')}?fieldSelector=metadata.name={name}"
+        found["gone"] = not api.request("GET", path)["items"]
+    if f"{name}-peer" in side.pods:
+        found["peer"] = api.log(side.namespace, f"{name}-peer").decode()
+    return found
 
 
 def meets(found, expected):
@@ -141,23 +170,67 @@ def meets(found, expected):
     return all(key in found and meets(found[key], value) for key, value in expected.items())
 
 
-def _manifest(case, placement):
-    spec = {"restartPolicy": "Never", **copy.deepcopy(case["spec"]), **placement}
+def _expected(case):
+    return case["expect"] | {"steps left": 0}
+
+
+def _start(case, side):
+    """`<namespace>` stands for the side's namespace, and `<peer>` for the peer's address."""
+    text = json.dumps(case).replace("<namespace>", side.namespace)
+    for body in json.loads(text).get("objects", []):
+        api.create(side.namespace, body)
+    if "peer" in case:
+        name = f"{case['name']}-peer"
+        _create_pod({"name": name, "spec": json.loads(text)["peer"]}, side)
+        ready = {"phase": "Running", "conditions": {"Ready": ("True", None)}}
+        commands.wait_for("the peer", lambda: _reached(side, name, ready), _EXPECT_SECONDS)
+        text = text.replace("<peer>", side.pods[name]["status"]["podIP"])
+    _create_pod(json.loads(text), side)
+
+
+def _reached(side, name, state):
+    phase = side.pods[name]["status"]["phase"]
+    return phase == state["phase"] and meets(outcome(side, name), state)
+
+
+def _take(step, side, name):
+    for body in step.get("create", []):
+        api.create(side.namespace, body)
+    for path, body in step.get("patch", {}).items():
+        api.raw("PATCH", api.path(side.namespace, path), body, headers=_PATCH)
+    if "exec" in step:
+        h.run("exec", "-n", side.namespace, name, *step["exec"])
+    for path in step.get("delete", []):
+        api.raw("DELETE", api.path(side.namespace, path))
+
+
+def _nudge(side, name):
+    """A kubelet rewrites volumes once a minute, or when its pod changes."""
+    change = {"metadata": {"annotations": {"nudge": secrets.token_hex(3)}}}
+    _take({"patch": {f"pods/{name}": change}}, side, name)
+
+
+def _create_pod(case, side):
+    spec = {"restartPolicy": "Never", **case["spec"], **side.placement}
     for container in (*spec.get("initContainers", []), *spec["containers"]):
         container.setdefault("image", "lab.test/busybox:1")
     metadata = {**case.get("metadata", {}), "name": case["name"]}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    # Unless the watch has been quicker.
+    side.pods.setdefault(case["name"], api.create(side.namespace, body))
 
 
-def _container(namespace, pod, status):
+def _container(pod, status):
+    metadata = pod["metadata"]
     found = _state(status["state"])
     # Once a container has ended again, a kubelet soon forgets its run before.
     found["last"] = found.get("state") != "terminated" and _state(status.get("lastState", {}))
     found |= {"restarts": status["restartCount"], "ready": status["ready"]}
     found["started"] = status.get("started", False)
-    if found.get("state") != "waiting":
+    # A deleted pod's logs may go at any moment.
+    if found.get("state") != "waiting" and "deletionTimestamp" not in metadata:
         with contextlib.suppress(SluiceError):
-            text = api.log(namespace, pod, f"container={status['name']}")
+            text = api.log(metadata["namespace"], metadata["name"], f"container={status['name']}")
             found["log"] = text.decode(errors="backslashreplace")
     return found
 
