@@ -176,7 +176,19 @@
       command: [sh, -c, echo log; printf file > /dev/termination-log; exit 1]
       terminationMessagePolicy: FallbackToLogsOnError
     - {name: succeeds, command: [echo, log], terminationMessagePolicy: FallbackToLogsOnError}
-  expect: {phase: Failed, containers: {file-wins: {message: file}}}
+    - name: succeeds-with-file
+      command: [sh, -c, echo log; printf file > /dev/termination-log]
+      terminationMessagePolicy: FallbackToLogsOnError
+    - name: short
+      command: [sh, -c, echo log; exit 1]
+      terminationMessagePolicy: FallbackToLogsOnError
+  expect:
+    phase: Failed
+    containers:
+      file-wins: {message: file}
+      succeeds: {message: null}
+      succeeds-with-file: {message: file}
+      short: {message: "log\n"}
 
 # The last 4096 bytes are read, and then each container keeps its share of 12 KiB.
 - name: termination-message-is-truncated-twice

@@ -247,4 +247,69 @@
       env:
       - {name: COPY, value: $(SERVICE_LINKS_SERVICE_PORT_STATS)}
       - {name: SERVICE_LINKS_PORT, value: overridden}
-  expect: {phase: Succeeded}
+  expect:
+    phase: Succeeded
+    containers:
+      main:
+        log: |
+          SERVICE_LINKS_PORT=overridden
+          SERVICE_LINKS_PORT_18530_TCP=tcp://IP:18530
+          SERVICE_LINKS_PORT_18530_TCP_ADDR=IP
+          SERVICE_LINKS_PORT_18530_TCP_PORT=18530
+          SERVICE_LINKS_PORT_18530_TCP_PROTO=tcp
+          SERVICE_LINKS_PORT_18531_UDP=udp://IP:18531
+          SERVICE_LINKS_PORT_18531_UDP_ADDR=IP
+          SERVICE_LINKS_PORT_18531_UDP_PORT=18531
+          SERVICE_LINKS_PORT_18531_UDP_PROTO=udp
+          SERVICE_LINKS_SERVICE_HOST=IP
+          SERVICE_LINKS_SERVICE_PORT=18530
+          SERVICE_LINKS_SERVICE_PORT_STATS=18531
+          SERVICE_LINKS_SERVICE_PORT_WEB_UI=18530
+
+- name: env-prefixes-and-single-keys
+  objects:
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: env-prefixes}, data: {m: from map}}
+  - {apiVersion: v1, kind: Secret, metadata: {name: env-prefixes}, stringData: {s: from secret}}
+  spec:
+    containers:
+    - name: main
+      command: [sh, -c, 'tr "\0" "\n" < /proc/$$$$/environ | grep "=from " | sort']
+      envFrom:
+      - {prefix: "7-", configMapRef: &source {name: env-prefixes}}
+      - {prefix: "$%", configMapRef: *source}
+      - {prefix: "7-", secretRef: *source}
+      - {prefix: "#!@", secretRef: *source}
+      - {prefix: UP_, secretRef: *source}
+      env:
+      - {name: M, valueFrom: {configMapKeyRef: {name: env-prefixes, key: m}}}
+      - {name: S, valueFrom: {secretKeyRef: {name: env-prefixes, key: s}}}
+  expect:
+    phase: Succeeded
+    containers:
+      main:
+        log: |
+          #!@s=from secret
+          $%m=from map
+          7-m=from map
+          7-s=from secret
+          M=from map
+          S=from secret
+          UP_s=from secret
+
+- name: env-namespace-uid-and-addresses
+  spec:
+    containers:
+    - name: main
+      command: [sh, -c]
+      args:
+      - |
+        echo $NAMESPACE $ID $IP $HOST $HOSTS |
+          sed -E 's/^<namespace> [-0-9a-f]{36} /OWN UID /; s/([0-9]+\.){3}[0-9]+/IP/g'
+        [ "$HOSTS" = "$HOST" ]
+      env:
+      - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+      - {name: ID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+      - {name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+      - {name: HOST, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+      - {name: HOSTS, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}
+  expect: {phase: Succeeded, containers: {main: {log: "OWN UID IP IP IP\n"}}}

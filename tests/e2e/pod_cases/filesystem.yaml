@@ -145,3 +145,37 @@
           nameserver 192.0.2.54
           options ndots:2
           search a.test b.test
+
+- name: hosts-file-is-managed-unless-mounted
+  objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: own-hosts}, data: {f: "# Own\n"}}]
+  spec:
+    containers:
+    - {name: managed, command: &heading [head, -n1, /etc/hosts]}
+    - {name: own, command: *heading, volumeMounts: [{name: c, mountPath: /etc/hosts, subPath: f}]}
+    volumes: [{name: c, configMap: {name: own-hosts}}]
+  expect:
+    phase: Succeeded
+    containers: {managed: {log: "# Kubernetes-managed hosts file.\n"}, own: {log: "# Own\n"}}
+
+- name: hosts-file-on-the-nodes-network
+  spec:
+    hostNetwork: true
+    containers: [{name: main, command: *heading}]
+  expect:
+    phase: Succeeded
+    containers: {main: {log: "# Kubernetes-managed hosts file (host network).\n"}}
+
+# Not mv, which copies where it cannot rename.
+- name: python-renames-a-folder-of-the-image
+  spec:
+    containers:
+    - name: main
+      image: lab.test/python:3
+      command: [python3, -c]
+      args:
+      - |
+        import os
+        before = sorted(os.listdir("/usr/share"))
+        os.rename("/usr/share", "/moved")
+        print(os.path.exists("/usr/share"), sorted(os.listdir("/moved")) == before != [])
+  expect: {phase: Succeeded, containers: {main: {log: "False True\n"}}}

@@ -9,7 +9,11 @@
     - {name: both, image: *entry, command: [echo, own], args: [args]}
   expect:
     phase: Succeeded
-    containers: {neither: {log: "entry default\n"}, command: {log: "own\n"}}
+    containers:
+      neither: {log: "entry default\n"}
+      args: {log: "entry --help  a  b $HOME *\n"}
+      command: {log: "own\n"}
+      both: {log: "own args\n"}
 
 - name: image-env-is-text-and-can-be-overridden
   spec:

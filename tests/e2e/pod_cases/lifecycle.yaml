@@ -327,3 +327,33 @@
     containers:
     - {name: main, command: [echo, never], envFrom: [{secretRef: {name: deadline-absent}}]}
   expect: {phase: Failed, containers: {main: {reason: ContainerStatusUnknown, exitCode: 137}}}
+
+- name: restart-always-outlasts-a-back-off
+  spec:
+    restartPolicy: Always
+    terminationGracePeriodSeconds: 1
+    containers:
+    - name: main
+      command: [sh, -c]
+      args: ['echo >> /w/runs; n=`wc -l < /w/runs`; [ $n = 3 ] && exec sleep 3600; exit $((2 - n))']
+      volumeMounts: *w
+    volumes: *work
+  expect: {phase: Running, containers: {main: {restarts: 2, ready: true, last: {exitCode: 0}}}}
+
+- name: init-in-back-off-holds-back-the-rest
+  spec:
+    restartPolicy: Always
+    terminationGracePeriodSeconds: 1
+    initContainers:
+    - name: failing
+      command: [sh, -c, 'echo >> /w/runs; [ `wc -l < /w/runs` = 3 ] && exec sleep 3600; exit 1']
+      volumeMounts: *w
+    - {name: next, command: [echo, never]}
+    containers: [{name: main, command: [echo, never]}]
+    volumes: *work
+  expect:
+    phase: Pending
+    containers:
+      failing: {state: running, restarts: 2, last: {exitCode: 1}}
+      next: &held {reason: PodInitializing}
+      main: *held

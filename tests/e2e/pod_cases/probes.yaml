@@ -304,3 +304,120 @@
       volumeMounts: *w
     volumes: *work
   expect: {phase: Running, containers: {main: {state: running, restarts: 1, ready: true}}}
+
+# Each probe is heard three times. The image has no gRPC library, so the answer is spelled out.
+- name: python-server-passes-every-kind-of-liveness-probe
+  spec:
+    restartPolicy: Always
+    terminationGracePeriodSeconds: 1
+    containers:
+    - name: server
+      image: lab.test/python:3
+      command: [python3, -uc]
+      args:
+      - |
+        import queue, socketserver, threading
+        calls = {port: queue.Queue() for port in (18526, 18527, 18528)}
+
+        def frame(kind, flags, stream, body=b""):
+            return bytes([0, 0, len(body), kind, flags, 0, 0, 0, stream]) + body
+
+        def header(name, value):
+            return b"\0%c%s%c%s" % (len(name), name, len(value), value)
+
+        SERVING = (
+            frame(1, 4, 1, b"\x88" + header(b"content-type", b"application/grpc"))
+            + frame(0, 0, 1, b"\0\0\0\0\2\x08\1")
+            + frame(1, 5, 1, header(b"grpc-status", b"0"))
+        )
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self):
+                port = self.server.server_address[1]
+                calls[port].put(1)
+                if port == 18526:
+                    while self.rfile.readline().strip():
+                        pass
+                    self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+                if port == 18527:
+                    self.rfile.read(24)
+                    self.wfile.write(frame(4, 0, 0))
+                    while head := self.rfile.read(9):
+                        self.rfile.read(int.from_bytes(head[:3]))
+                        if head[3:5] == b"\0\1":
+                            self.wfile.write(SERVING)
+
+        # Probes end their connections with a reset.
+        socketserver.BaseServer.handle_error = lambda *_: None
+        for port in calls:
+            server = socketserver.ThreadingTCPServer(("", port), Handler)
+            threading.Thread(target=server.serve_forever).start()
+        open("/w/up", "w").close()
+        for heard in 3 * list(calls.values()):
+            heard.get()
+        print("probed")
+      startupProbe: *once-up
+      livenessProbe:
+        <<: &strict {periodSeconds: 1, timeoutSeconds: 20, failureThreshold: 1}
+        grpc: {port: 18527}
+      volumeMounts: *w
+    - name: http
+      command: [sleep, "3600"]
+      startupProbe: *once-up
+      livenessProbe: {<<: *strict, httpGet: {port: 18526}}
+      volumeMounts: *w
+    - name: tcp
+      command: [sleep, "3600"]
+      startupProbe: *once-up
+      livenessProbe: {<<: *strict, tcpSocket: {port: 18528}}
+      volumeMounts: *w
+    volumes: *work
+  expect:
+    phase: Running
+    containers:
+      server: {restarts: 0, ready: true, log: "probed\n"}
+      http: &alive {restarts: 0, ready: true}
+      tcp: *alive
+
+- name: http-liveness-restarts-again-after-a-back-off
+  spec:
+    restartPolicy: Always
+    containers:
+    - name: main
+      command: [sh, -c]
+      args:
+      - |
+        trap 'exit 9' TERM
+        echo >> /w/runs
+        [ `wc -l < /w/runs` = 3 ] && touch /tmp/healthy
+        httpd -f -p 18529 -h /tmp &
+        wait
+      startupProbe: {tcpSocket: {port: 18529}, periodSeconds: 1, failureThreshold: 120}
+      livenessProbe: {<<: *strict, httpGet: {port: 18529, path: /healthy}}
+      volumeMounts: *w
+    volumes: *work
+  expect: {phase: Running, containers: {main: {restarts: 2, ready: true, last: {exitCode: 9}}}}
+
+# Its passing liveness probe shows that time has gone by.
+- name: readiness-waits-for-its-delay-and-never-restarts
+  spec:
+    restartPolicy: Always
+    terminationGracePeriodSeconds: 1
+    containers:
+    - name: delayed
+      command: &probed
+        [sh, -c, 'until grep -qs xxx /tmp/runs; do sleep 0.3; done; echo probed; exec sleep 3600']
+      livenessProbe: {<<: *strict, exec: {command: [sh, -c, printf x >> /tmp/runs]}}
+      readinessProbe: {<<: *strict, exec: {command: ["true"]}, initialDelaySeconds: 3600}
+    - name: failing
+      command: *probed
+      readinessProbe: {<<: *strict, exec: {command: [sh, -c, printf x >> /tmp/runs; exit 1]}}
+    - name: soon
+      command: [sleep, "3600"]
+      readinessProbe: {<<: *strict, exec: {command: ["true"]}, initialDelaySeconds: 2}
+  expect:
+    phase: Running
+    containers:
+      delayed: &unready {ready: false, restarts: 0, log: "probed\n"}
+      failing: *unready
+      soon: *alive

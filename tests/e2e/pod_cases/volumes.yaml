@@ -54,7 +54,23 @@
         exit 0
       volumeMounts: [{name: c, mountPath: /c, readOnly: false}]
     volumes: [{name: c, configMap: {name: config-bytes}}]
-  expect: {phase: Succeeded}
+  expect:
+    phase: Succeeded
+    containers:
+      main:
+        log: |
+          00ff0a80c3a90d0a
+          ..TIME
+          ..data
+          .hidden
+          bytes
+          empty
+          ..data/bytes
+          . 777
+          ..data 755
+          bytes 644
+          touch: new: Read-only file system
+          touch: bytes: Read-only file system
 
 - name: optional-sources-and-later-sources-winning
   objects:
@@ -241,3 +257,19 @@
     automountServiceAccountToken: false
     containers: [{name: main, command: [test, "!", -e, /var/run/secrets]}]
   expect: {phase: Succeeded}
+
+- name: sub-path-may-not-expand-to-outside
+  spec:
+    containers:
+    - name: parent
+      command: [echo, never]
+      env: [{name: PART, value: ..}]
+      volumeMounts: &part [{name: w, mountPath: /w, subPathExpr: $(PART)}]
+    - name: absolute
+      command: [echo, never]
+      env: [{name: PART, value: /tmp}]
+      volumeMounts: *part
+    volumes: *work
+  expect:
+    phase: Pending
+    containers: {parent: &held {reason: CreateContainerConfigError}, absolute: *held}
