@@ -137,6 +137,33 @@
     patch: {pods/deadline-set-on-a-running-pod: {spec: {activeDeadlineSeconds: 1}}}
   expect: {phase: Failed, reason: DeadlineExceeded, containers: {main: {exitCode: 0}}}
 
+- name: ephemeral-containers-join-one-by-one
+  spec:
+    containers: [{name: main, command: *until-stopped}]
+  then:
+  - when: *up
+    patch:
+      pods/ephemeral-containers-join-one-by-one/ephemeralcontainers:
+        spec:
+          ephemeralContainers:
+          - name: first
+            image: lab.test/busybox:1
+            command: [sh, -c, echo joined; exec sleep 3600]
+            stdin: true
+            tty: true
+  - when: {phase: Running, containers: {first: {state: running, log: "joined\n"}}}
+    exec: [--container=first, --, sh, -c, echo by exec > /proc/1/fd/1]
+    patch:
+      pods/ephemeral-containers-join-one-by-one/ephemeralcontainers:
+        spec:
+          ephemeralContainers: [{name: second, image: "lab.test/busybox:1", command: [hostname]}]
+  expect:
+    phase: Running
+    containers:
+      main: {ready: true, restarts: 0}
+      first: {state: running, log: "joined\nby exec\n"}
+      second: {exitCode: 0, log: "ephemeral-containers-join-one-by-one\n"}
+
 - name: pod-is-patched-then-deleted-by-its-label
   spec:
     containers: [{name: main, command: *until-stopped}]
@@ -168,3 +195,44 @@
   - when: {phase: Failed, containers: {main: {reason: Error, exitCode: 1}}}
     delete: [pods/failed-pod-is-deleted]
   expect: {phase: Failed, gone: true}
+
+# The preStop hooks run at the same time, so the peer sorts what it has heard.
+- name: hooks-call-a-peer-at-start-and-on-deletion
+  peer:
+    containers:
+    - name: main
+      command: [sh, -c]
+      args:
+      - |
+        mkdir -p /www/cgi-bin /heard
+        printf '#!/bin/sh\ntouch /heard/$QUERY_STRING\necho\n' > /www/cgi-bin/note
+        chmod +x /www/cgi-bin/note
+        httpd -p 18540 -h /www
+        for count in 2 4; do
+          until [ `ls /heard | wc -l` -ge $count ]; do sleep 0.3; done
+          echo `ls /heard`
+        done
+        exec sleep 3600
+      readinessProbe: {tcpSocket: {port: 18540}, periodSeconds: 1, timeoutSeconds: 20}
+  spec:
+    containers:
+    - name: exec
+      command: *until-stopped
+      lifecycle:
+        postStart: {exec: {command: [wget, -qO-, "http://<peer>:18540/cgi-bin/note?start-exec"]}}
+        preStop: {exec: {command: [wget, -qO-, "http://<peer>:18540/cgi-bin/note?stop-exec"]}}
+    - name: http
+      command: *until-stopped
+      lifecycle:
+        postStart: {httpGet: {host: <peer>, port: 18540, path: "/cgi-bin/note?start-http"}}
+        preStop: {httpGet: {host: <peer>, port: 18540, path: "/cgi-bin/note?stop-http"}}
+  then:
+  - when:
+      phase: Running
+      containers: {exec: {log: "up\n"}, http: {log: "up\n"}}
+      peer: "start-exec start-http\n"
+    delete: [pods/hooks-call-a-peer-at-start-and-on-deletion]
+  expect:
+    phase: Succeeded
+    gone: true
+    peer: "start-exec start-http\nstart-exec start-http stop-exec stop-http\n"

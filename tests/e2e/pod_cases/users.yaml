@@ -5,6 +5,7 @@
     containers:
     - {name: none, command: &who [sh, -c, 'id -u; id -g; id -G; echo $HOME']}
     - {name: named, image: &user "lab.test/user:1", command: *who}
+    - {name: numbered, image: &uid "lab.test/uid:1", command: *who}
     - {name: overridden, image: *user, command: *who, securityContext: {runAsUser: 65534}}
     - {name: at-home, image: *user, command: [sh, -c, 'cd && touch f && stat -c "%u %g" . f']}
   expect:
@@ -12,6 +13,8 @@
     containers:
       none: {log: "0\n0\n0\n/root\n"}
       named: {log: "1001\n1002\n1002 1003\n/home/app\n"}
+      # A kubelet hands the runtime only the user, so the group after the colon is lost.
+      numbered: {log: "1001\n1002\n1002 1003\n/home/app\n"}
       overridden: {log: "65534\n65534\n65534\n/\n"}
       at-home: {log: "1001 1002\n1001 1002\n"}
 
@@ -77,7 +80,7 @@
     securityContext: {runAsNonRoot: true}
     containers:
     - {name: root-image, command: &id [id, -u]}
-    - {name: root-asked, image: &uid "lab.test/uid:1", command: *id, securityContext: {runAsUser: 0}}
+    - {name: root-asked, image: *uid, command: *id, securityContext: {runAsUser: 0}}
     - {name: named, image: *user, command: *id}
     - {name: numbered, image: *uid, command: *id}
     - {name: asked, command: *id, securityContext: {runAsUser: 3001}}
@@ -89,6 +92,35 @@
       named: *held
       numbered: {exitCode: 0, log: "1001\n"}
       asked: {exitCode: 0, log: "3001\n"}
+
+- name: root-reads-all-chowns-and-drops-to-a-user
+  spec:
+    containers:
+    - name: main
+      image: *user
+      securityContext: {runAsUser: 0}
+      command: [sh, -ec]
+      args:
+      - |
+        stat -c %a /etc/shadow
+        cat /etc/shadow
+        mkdir -m 700 /data /w/data
+        chown -R app:app /data /w/data
+        su app -c 'id; touch /data/f /w/data/f && stat -c %U /data /w/data/f'
+        id -u
+      volumeMounts: [{name: w, mountPath: /w}]
+    volumes: [{name: w, emptyDir: {}}]
+  expect:
+    phase: Succeeded
+    containers:
+      main:
+        log: |
+          0
+          root:*:::::::
+          uid=1001(app) gid=1002(app) groups=1002(app),1003(staff)
+          app
+          app
+          0
 
 - name: capabilities
   spec:

@@ -258,6 +258,36 @@
     containers: [{name: main, command: [test, "!", -e, /var/run/secrets]}]
   expect: {phase: Succeeded}
 
+- name: empty-dir-modes-for-root-and-others
+  spec:
+    securityContext: {seLinuxOptions: {level: s0}}
+    containers:
+    - name: root
+      command: &modes
+      - sh
+      - -c
+      - |
+        stat -fc %T /memory
+        stat -c %a /disk /memory
+        for folder in /disk /memory; do
+          for mode in 644 666 777; do
+            f=$folder/`id -u`-$mode
+            echo text > $f && chmod $mode $f && echo `stat -c '%a %u' $f; cat $f`
+          done
+        done
+      volumeMounts: &both [{name: disk, mountPath: /disk}, {name: memory, mountPath: /memory}]
+    - {name: user, command: *modes, securityContext: {runAsUser: 1001}, volumeMounts: *both}
+    volumes: [{name: disk, emptyDir: {}}, {name: memory, emptyDir: {medium: Memory}}]
+  expect:
+    phase: Succeeded
+    containers:
+      root:
+        log: "tmpfs\n777\n1777\n644 0 text\n666 0 text\n777 0 text\n\
+          644 0 text\n666 0 text\n777 0 text\n"
+      user:
+        log: "tmpfs\n777\n1777\n644 1001 text\n666 1001 text\n777 1001 text\n\
+          644 1001 text\n666 1001 text\n777 1001 text\n"
+
 - name: sub-path-may-not-expand-to-outside
   spec:
     containers:
