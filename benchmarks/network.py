@@ -32,7 +32,7 @@ _TARGETS = {
 _MORE_MILLISECONDS, _MORE_START_SECONDS = 1, 0.1
 _TIME_RUNNER = """
 import json, os, shutil, subprocess, sys, time
-runner, spool = sys.argv[1:]
+runner, spool, field = sys.argv[1:]
 workload, times = json.load(open(f"{spool}/workload.json")), {True: [], False: []}
 workload["containers"][0] |= {"command": ["true"], "args": []}
 for turn in range(30):
@@ -40,7 +40,7 @@ for turn in range(30):
     os.mkdir(copy)
     shutil.copy(f"{spool}/doorbell.json", copy)
     with open(f"{copy}/workload.json", "w") as file:
-        json.dump({k: v for k, v in workload.items() if joined or k != "network"}, file)
+        file.write(json.dumps(workload).replace(f'"{field}":', f'"{field * joined}":'))
     began = time.monotonic()
     subprocess.run(["python3", "-E", "-S", runner, copy], check=True)
     times[joined].append(time.monotonic() - began)
@@ -105,13 +105,13 @@ def paths(world: Any, near: str, far: str, outside: str) -> dict[str, list[float
     return found
 
 
-def start_seconds(world: Any, node: str) -> list[float]:
-    """The runner by itself, with the pod's network and without, by turns."""
+def start_seconds(world: Any, node: str, without: str) -> list[float]:
+    """The runner by itself, with one field of its workload and without, by turns."""
     home = layout.SHARED / "sluice/lab1"
     runner = max(home.glob("runners/*/*.py"), key=lambda path: path.stat().st_mtime)
     spool = home / "pods" / world.pods["near"]["metadata"]["uid"]
     inside = (f"/shared/{path.relative_to(layout.SHARED)}" for path in (runner, spool))
-    script = f"python3 - {' '.join(inside)} <<'END'{_TIME_RUNNER}END"
+    script = f"python3 - {' '.join(inside)} {without} <<'END'{_TIME_RUNNER}END"
     return [statistics.median(times) for times in json.loads(h.on(node, script, "lab1"))]
 
 
@@ -184,7 +184,7 @@ def main() -> None:
                 f"{name:36} {gigabits:6.2f} {share:14.0%} {milliseconds:10.2f} ms {more:5.2f}",
                 "MISSED" * missed,
             )
-        joined, alone = start_seconds(world, near)
+        joined, alone = start_seconds(world, near, without="network")
         missed = joined - alone > _MORE_START_SECONDS
         print(f"A pod's run: {joined:.3f} s, and {alone:.3f} s with no network", "MISSED" * missed)
         print(f"With a few Services: {footprint(world, near)}")

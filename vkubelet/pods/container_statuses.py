@@ -30,6 +30,8 @@ def compute(
         field: [_status(pod, container, report, waiting) for container in spec.get(group, [])]
         for group, field in _FIELDS.items()
     }
+    for status in found["ephemeralContainerStatuses"]:
+        status["started"] = False
     if over:
         begun = not incomplete(pod, found)
         # The runner was there to ask these to stop, and would have reported an exit.

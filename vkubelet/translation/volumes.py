@@ -28,6 +28,8 @@ async def translate(
         options = volume["emptyDir"]
         limit = int(sizes.quantity(options.get("sizeLimit", "0")))
         folder.update({"inMemory": options.get("medium") == "Memory", "sizeLimit": limit})
+        if folder["inMemory"]:  # A kubelet mounts a tmpfs, whose root is sticky.
+            folder["mode"] = folder.get("mode", 0o777) | 0o1000
         return folder
     for field in ("projected", "configMap", "secret", "downwardAPI"):
         if field in volume:

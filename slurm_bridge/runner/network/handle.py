@@ -90,23 +90,23 @@ class PodNetwork:
         self._order({"type": "line"}, line.fileno())
 
     def connect(self, host: str, port: int, seconds: float) -> socket.socket:
-        """From the node, as a kubelet does, unless it is to the pod's own address."""
+        """From the node, as a kubelet does, unless it is to an address of the cluster."""
         if self.own and host == self.address:
             return self.connect_inside(host, port, seconds)
+        if self.cluster and host != self.address:
+            line = self._borrow({"type": "dial", "to": [host, port]}, seconds)
+            if line:
+                return line
         return socket.create_connection((host, port), seconds)
 
     def connect_inside(self, host: str, port: int, seconds: float) -> socket.socket:
         if not self.own:
             return socket.create_connection((host, port), seconds)
-        ours, theirs = socket.socketpair()
-        with ours, contextlib.ExitStack() as on_failure:
-            with theirs:
-                family = socket.AF_INET6 if ":" in host else socket.AF_INET
-                self._order({"type": "socket", "family": family}, theirs.fileno())
-            if not (lent := socket.recv_fds(ours, 1, 1)[1]):
-                raise OSError("the pod's network has no such socket")
-            inner = on_failure.enter_context(socket.socket(fileno=lent[0]))
-            inner.settimeout(seconds)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        if not (inner := self._borrow({"type": "socket", "family": family}, seconds)):
+            raise OSError("the pod's network has no such socket")
+        with contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(inner)
             inner.connect((host, port))
             on_failure.pop_all()
         return inner
@@ -116,6 +116,18 @@ class PodNetwork:
         if self._service:
             self._service.shutdown(socket.SHUT_WR)
             os.waitpid(self._pid, 0)
+
+    def _borrow(self, order: shapes.Json, seconds: float) -> socket.socket | None:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                self._order(order, theirs.fileno())
+            ours.settimeout(seconds)
+            if not (lent := socket.recv_fds(ours, 1, 1)[1]):
+                return None
+        found = socket.socket(fileno=lent[0])
+        found.settimeout(seconds)
+        return found
 
     def _order(self, order: shapes.Json, *descriptors: int) -> None:
         if self._service is None or not (self.cluster or order["type"] == "filter"):

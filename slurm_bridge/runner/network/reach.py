@@ -32,6 +32,10 @@ class Reach:
     def needs_directory(self, host: str) -> bool:
         if self.cluster["isolated"] or ":" in host:
             return self.cluster["isolated"]
+        return self.is_in_cluster(host)
+
+    def is_in_cluster(self, host: str) -> bool:
+        """Raises OSError for all but an IPv4 address."""
         number = _number(host)
         return any((number ^ first) >> free == 0 for first, free in self._ranges)
 

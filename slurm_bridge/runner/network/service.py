@@ -65,8 +65,8 @@ class Service:
             workers.run(self._calls.serve, io.FileIO(descriptors[0]), _Container(order).answer)
         elif order["type"] == "line":
             workers.run(self._take_bridged, socket.socket(fileno=descriptors[0]))
-        elif order["type"] == "socket":
-            self._lend_socket(order["family"], socket.socket(fileno=descriptors[0]))
+        elif order["type"] in ("socket", "dial"):
+            workers.run(self._lend, order, socket.socket(fileno=descriptors[0]))
         else:
             self._reach.update(order["cluster"])
             self._guard.update(order["cluster"]["admitted"])
@@ -113,10 +113,15 @@ class Service:
         finally:
             sent()
 
-    def _lend_socket(self, family: int, asker: socket.socket) -> None:
-        assert self._namespace
+    def _lend(self, order: lines.Json, asker: socket.socket) -> None:
+        """For a probe or a hook: a new socket in the pod, or a connection into the cluster."""
         with contextlib.suppress(OSError), asker:
-            new = self._namespace.run(lambda: socket.socket(family))
+            if self._namespace and order["type"] == "socket":
+                new = self._namespace.run(lambda: socket.socket(order["family"]))
+            elif self._reach.is_in_cluster(order["to"][0]):
+                new = self._uplink.dialer.connect({"to": order["to"]})
+            else:
+                return
             with new:
                 socket.send_fds(asker, [b"."], [new.fileno()])
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from slurm_bridge.runner import formats, processes, scratch, shapes
+from slurm_bridge.runner import formats, linux, processes, scratch, shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.sandbox import apptainer
 
@@ -143,10 +143,17 @@ def _digest(path: str) -> str:
     return digest.hexdigest()
 
 
+def _become_root() -> None:
+    """Otherwise mksquashfs leaves empty each file that its owner may not read."""
+    with contextlib.suppress(OSError):
+        linux.enter_own_users(ids=(0, 0))
+
+
 def _apptainer(reference: str, words: list[str], env: dict[str, str]) -> str:
     command = processes.Command([apptainer.program(), "--silent", *words], {**os.environ, **env})
     output, errors = bytearray(), bytearray()
-    process = processes.Process(command, processes.Streams(split=True))
+    enter = _become_root if words[0] == "pull" else processes.nothing
+    process = processes.Process(command, processes.Streams(split=True), enter)
     if process.finish(output.extend, errors.extend):
         cause = " ".join(errors.decode(errors="replace").replace("FATAL:", "").split())[-600:]
         raise Blocked("ErrImagePull", f'Failed to pull image "{reference}": {cause}')

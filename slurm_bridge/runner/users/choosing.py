@@ -16,7 +16,7 @@ class Node(NamedTuple):
 
 
 class User(NamedTuple):
-    # As an image would say it.
+    # As `identities.user_of` gives it.
     name: str
     # None for a container that stays the account, and has only that user's home.
     security: shapes.Security | None = None

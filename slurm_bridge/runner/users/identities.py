@@ -30,13 +30,10 @@ class Identity(NamedTuple):
 
 
 def user_of(security: shapes.Security | None, image_user: str) -> str:
-    """As an image would say it: a name or a number, perhaps with a group after a colon."""
-    user, _, group = image_user.partition(":")
-    if security and security["user"] is not None:
-        user, group = str(security["user"]), ""
-    if security and security["group"] is not None:
-        group = str(security["group"])
-    return f"{user or 0}:{group}"
+    """A name or a number, a colon, and perhaps a gid. A kubelet ignores an image's own group."""
+    user, group = (security["user"], security["group"]) if security else (None, None)
+    name = image_user.partition(":")[0] if user is None else user
+    return f"{name or 0}:{'' if group is None else group}"
 
 
 def is_root(user: str) -> bool:
@@ -55,11 +52,10 @@ def resolve(user: str, security: shapes.Security) -> Identity:
     """Within the container, from its own tables."""
     name, _, group = user.partition(":")
     entry = _find("/etc/passwd", name) or ["", "", name, "0"]
-    group = (_find("/etc/group", group) or ["", "", group])[2] if group else entry[3]
     try:
-        uid, gid = int(entry[2]), int(group)
+        uid, gid = int(entry[2]), int(group or entry[3])
     except ValueError:
-        raise StartError(f'the image has no user or group "{user.rstrip(":")}"') from None
+        raise StartError(f'the image has no user "{name}"') from None
     groups = {gid, *security["groups"]}
     if entry[0] and security["imageGroups"]:
         mine = (row[2] for row in _rows("/etc/group") if entry[0] in row[3].split(","))

@@ -38,11 +38,10 @@ def fake_files(monkeypatch, files):
     [
         ("", {}, (0, 0, (0,))),
         ("app", {}, (1001, 50, (44, 50))),
-        ("app:video", {"imageGroups": False, "groups": [7]}, (1001, 44, (7, 44))),
+        ("app:video", {"imageGroups": False, "groups": [7]}, (1001, 50, (7, 50))),
         ("app:video", {"user": 5}, (5, 0, (0,))),
         ("1001", {"group": 9}, (1001, 9, (9, 44))),
         ("nobody", {}, None),
-        ("app:nothing", {}, None),
     ],
 )
 def test_ids_come_from_the_pod_and_then_from_the_image(monkeypatch, image, asked, expected):
