@@ -22,6 +22,7 @@ from sluice.cli import (
     sbatch,
     sites,
     ssh,
+    usage,
 )
 from sluice.cli.hosts import commands as host
 from sluice.cli.simulating import plan, sim
@@ -40,7 +41,7 @@ _SECTIONS = {
         "import",
         "ssh",
     ),
-    "Run pods on Slurm": ("attach", "explain", "convert"),
+    "Run pods on Slurm": ("attach", "explain", "convert", "usage"),
     "Measure and plan": ("profile", "plan", "sim", "rules"),
     "Install it": ("release", "manager", "vkubelet", "gateway", "version"),
 }
@@ -82,6 +83,7 @@ app.command()(ssh.ssh)
 app.command()(attach.attach)
 app.command()(sbatch.explain)
 app.command()(sbatch.convert)
+app.command()(usage.usage)
 app.command()(release.release)
 app.command()(daemons.manager)
 app.command()(daemons.vkubelet)

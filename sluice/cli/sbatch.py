@@ -5,12 +5,15 @@ import pathlib
 import shlex
 import sys
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sluice.cli import tables
+from sluice.cli import options, tables
 from sluice.core.errors import SluiceError
+
+if TYPE_CHECKING:
+    from sluice.core.kube.client import Client
 
 File = Annotated[pathlib.Path, typer.Argument(metavar="FILE", help="A file, or - for stdin.")]
 
@@ -25,16 +28,40 @@ def explain(
         str, typer.Option("--namespace", "-n", help="For manifests that name none.")
     ] = "default",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Ask the cluster for its policy, partitions and more.")
+    ] = False,
+    kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Print the sbatch options that a manifest's pods become. It needs no cluster."""
+    """Print the sbatch options that a manifest's pods become, or why they would be refused.
+
+    It needs no cluster, and knows more with --cluster.
+    """
     from vkubelet.mapping import explanations, manifests
 
-    rules = None
+    rules, context = None, []
     if policy:
         with reading(policy, manifests.MAX_BYTES) as data:
-            rules = explanations.policy_in(manifests.documents(data))
+            rules = explanations.policy_in(context := manifests.documents(data))
     with reading(file, manifests.MAX_BYTES) as data:
-        found = explanations.explain(manifests.documents(data), namespace, rules)
+        bodies = manifests.documents(data)
+        if not (cluster or kubeconfig):
+            found = explanations.explain(bodies, namespace, rules, context)
+
+    async def ask(api: "Client") -> list[explanations.Explanation]:
+        from vkubelet.bridges import foresight
+
+        around = foresight.Cluster(api, [*bodies, *context], namespace, rules)
+        answers = await explanations.explain_in(bodies, around)
+        if unread := ", ".join(sorted(around.unread)):
+            print(
+                f"sluice: warning: You may not read {unread}, so those went unchecked.",
+                file=sys.stderr,
+            )
+        return answers
+
+    if cluster or kubeconfig:
+        found = options.with_api(kubeconfig, ask)
     if as_json:
         tables.print_json(version=1, workloads=[vars(item) for item in found])
     for item in () if as_json else found:
@@ -43,9 +70,9 @@ def explain(
         for argument, source in item.arguments.items():
             _write(f"  {shlex.quote(argument):{width}}  # {source}\n")
         for warning in item.warnings:
-            print(f"sluice: {item.title}: warning: {warning}", file=sys.stderr)
+            print(tables.printable(f"sluice: {item.title}: warning: {warning}"), file=sys.stderr)
         if item.refusal:
-            print(f"sluice: {item.title}: {item.refusal}", file=sys.stderr)
+            print(tables.printable(f"sluice: {item.title}: {item.refusal}"), file=sys.stderr)
     raise typer.Exit(any(item.refusal for item in found))
 
 

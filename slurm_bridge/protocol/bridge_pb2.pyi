@@ -54,7 +54,7 @@ class Backend(_message.Message):
     def __init__(self, name: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs", "gpu_types", "weight")
+    __slots__ = ("name", "address", "states", "reason", "cpus", "memory_mib", "features", "partitions", "jobs", "gpu_types", "weight", "machine", "kernel")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,8 @@ class Node(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     GPU_TYPES_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     states: _containers.RepeatedScalarFieldContainer[str]
@@ -77,7 +79,9 @@ class Node(_message.Message):
     jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
     gpu_types: _containers.RepeatedScalarFieldContainer[str]
     weight: int
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., gpu_types: _Optional[_Iterable[str]] = ..., weight: _Optional[int] = ...) -> None: ...
+    machine: str
+    kernel: str
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., states: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., gpu_types: _Optional[_Iterable[str]] = ..., weight: _Optional[int] = ..., machine: _Optional[str] = ..., kernel: _Optional[str] = ...) -> None: ...
 
 class Partition(_message.Message):
     __slots__ = ("name", "is_default", "state")
@@ -112,7 +116,7 @@ class CancelRequest(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., grace_seconds: _Optional[int] = ..., only_if_pending: _Optional[bool] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "options", "stage", "stamp")
+    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "options", "stage", "stamp", "machines")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -135,6 +139,7 @@ class SubmitRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
     STAMP_FIELD_NUMBER: _ClassVar[int]
+    MACHINES_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
@@ -150,7 +155,8 @@ class SubmitRequest(_message.Message):
     options: _containers.ScalarMap[str, str]
     stage: bool
     stamp: str
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ..., stamp: _Optional[str] = ...) -> None: ...
+    machines: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ..., stamp: _Optional[str] = ..., machines: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Volume(_message.Message):
     __slots__ = ("name", "account", "parent")
@@ -241,6 +247,36 @@ class UsageReply(_message.Message):
     PODS_FIELD_NUMBER: _ClassVar[int]
     pods: _containers.ScalarMap[str, bytes]
     def __init__(self, pods: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class Period(_message.Message):
+    __slots__ = ("since", "until")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    since: int
+    until: int
+    def __init__(self, since: _Optional[int] = ..., until: _Optional[int] = ...) -> None: ...
+
+class Charges(_message.Message):
+    __slots__ = ("charges", "counts_gpus")
+    CHARGES_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_GPUS_FIELD_NUMBER: _ClassVar[int]
+    charges: _containers.RepeatedCompositeFieldContainer[Charge]
+    counts_gpus: bool
+    def __init__(self, charges: _Optional[_Iterable[_Union[Charge, _Mapping]]] = ..., counts_gpus: _Optional[bool] = ...) -> None: ...
+
+class Charge(_message.Message):
+    __slots__ = ("user", "namespace", "pods", "cpu_seconds", "gpu_seconds")
+    USER_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    user: str
+    namespace: str
+    pods: bool
+    cpu_seconds: int
+    gpu_seconds: int
+    def __init__(self, user: _Optional[str] = ..., namespace: _Optional[str] = ..., pods: _Optional[bool] = ..., cpu_seconds: _Optional[int] = ..., gpu_seconds: _Optional[int] = ...) -> None: ...
 
 class Pod(_message.Message):
     __slots__ = ("uid", "namespace", "name", "account", "job", "report", "stamp")

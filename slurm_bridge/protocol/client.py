@@ -92,6 +92,9 @@ class Client:
     async def usage(self, owner: str) -> Mapping[str, bytes]:
         return (await self._call("Bridge/Usage", pb.WatchRequest(owner=owner), pb.UsageReply)).pods
 
+    async def accounting(self, period: pb.Period) -> pb.Charges:
+        return await self._call("Bridge/Accounting", period, pb.Charges)
+
     async def connect(
         self, uid: str, outgoing: AsyncIterator[bytes]
     ) -> AsyncGenerator[bytes, None]:

@@ -53,6 +53,8 @@ SSH_MARK = b"\nsluice: "
 
 # The most pods in one gang or one job array.
 MAX_GROUP_PODS = 1024
+# The longest period that one question to accounting may cover. Sites often allow no more.
+MAX_PERIOD_SECONDS = 7 * 86400
 # What srun --mpi may be asked for.
 MPI_TYPES = ("none", "pmi2", "pmix")
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.server.configuration.configuring import Configurator
+from slurm_bridge.server.jobs.charges import Books
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.relays import Relays
@@ -56,6 +57,7 @@ def assemble(
         membership=Membership(slurm, monitor, state, follower.evicting, configurator.place_nodes),
         configurator=configurator,
         gauge=Gauge(slurm.budget, monitor),
+        books=Books(slurm.budget),
         active=active,
     )
 

@@ -19,6 +19,7 @@ from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import frames
 from slurm_bridge.server.configuration.configuring import Configurator
 from slurm_bridge.server.jobs import listing, logs
+from slurm_bridge.server.jobs.charges import Books
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.relays import Relays
@@ -56,6 +57,7 @@ class Service:
     membership: Membership
     configurator: Configurator
     gauge: Gauge
+    books: Books
     # Set once this bridge, and no other controller's, holds the state folder.
     active: asyncio.Event
     # Whom a caller counts as, where SSH has authenticated it and there is no certificate.
@@ -121,6 +123,9 @@ class Service:
 
     async def ListJobs(self, request: pb.Empty) -> pb.JobList:
         return listing.others(await self.monitor.everyones_jobs(), self.records.by_uid.values())
+
+    async def Accounting(self, request: pb.Period) -> pb.Charges:
+        return await self.books.read(request)
 
     async def MakeVolume(self, request: pb.Volume) -> pb.VolumePath:
         return pb.VolumePath(path=await self.volumes.make(request))

@@ -12,7 +12,8 @@ import time
 from slurm_bridge.slurm.errors import Busy, Refusal
 
 # Slurm trusts these as it trusts root.
-_PRIVILEGED = ("slurm", "munge")
+_PRIVILEGED = ("root", "slurm", "munge")
+_REMEDY = "Map the namespace to another account in spec.pods.accounts."
 _NSSWITCH = pathlib.Path("/etc/nsswitch.conf")
 _SSSD = pathlib.Path("/etc/sssd")
 _LOCAL_SOURCES = {"files", "compat", "systemd", "db", "altfiles", "extrausers", "slurm"}
@@ -30,7 +31,6 @@ class Account:
 
 
 def look_up(name: str) -> Account:
-    remedy = "Map the namespace to another account in spec.pods.accounts."
     try:
         entry = pwd.getpwnam(name)
     except (KeyError, ValueError):
@@ -38,16 +38,20 @@ def look_up(name: str) -> Account:
         if _may_be_an_outage(name):
             wait = "The pod waits up to ten minutes for it"
             raise Busy(f"{problem}, or its directory server is down. {wait}") from None
-        raise Refusal(f"{problem}. {remedy}") from None
+        raise Refusal(f"{problem}. {_REMEDY}") from None
     _missing_since.pop(name, None)
     # A directory answers to several spellings, and Slurm lists jobs under this one.
     name = entry.pw_name
-    if entry.pw_uid == 0 or name in _PRIVILEGED:
-        raise Refusal(f"Pods never run as the privileged account {name!r}. {remedy}")
+    require_unprivileged(name, entry.pw_uid)
     if os.geteuid() not in (0, entry.pw_uid):
-        raise Refusal(f"This bridge is not root, so it cannot act as {name!r}. {remedy}")
+        raise Refusal(f"This bridge is not root, so it cannot act as {name!r}. {_REMEDY}")
     groups = tuple(os.getgrouplist(name, entry.pw_gid))
     return Account(name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def require_unprivileged(name: str, uid: int | None = None) -> None:
+    if uid == 0 or name in _PRIVILEGED:
+        raise Refusal(f"Pods never run as the privileged account {name!r}. {_REMEDY}")
 
 
 def _may_be_an_outage(name: str) -> bool:

@@ -174,9 +174,16 @@ def nodes(text: str) -> list[pb.Node]:
             partitions=_names(fields.get("Partitions", "")),
             gpu_types=gpu_types(fields.get("Gres", "")),
             weight=number(fields.get("Weight", "")),
+            machine=fields.get("Arch", ""),
+            kernel=kernel(fields.get("OS", "")),
         )
         for fields in records(text, "NodeName")
     ]
+
+
+def kernel(system: str) -> str:
+    """From a node's operating system, such as Linux 6.1.0-9-amd64 #1 SMP."""
+    return "".join(system.split()[1:2])
 
 
 def inactive_features(node: dict[str, str]) -> set[str]:

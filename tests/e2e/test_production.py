@@ -2,9 +2,11 @@
 
 import json
 import pathlib
+import time
 
 import pytest
 
+from sluice.core import clock
 from sluice.lab import layout, services
 from tests.e2e import harness as h
 
@@ -176,10 +178,56 @@ def test_in_a_cgroup_a_pod_is_killed_for_memory_and_stopped_in_order(special_nod
 
 @pytest.mark.story
 def test_accounting_records_jobs_in_mariadb():
+    assert "keeps no accounting" in h.sluice("usage", "hpc", check=False).stderr
     assert h.plane(accounting={})["status"] == "True"
     job = h.slurm("sbatch --parsable -o /dev/null --wrap 'exit 3'", "lab1")
     record = f"sacct -nXP -j {job} -o User,State,ExitCode"
     h.until("the record", lambda: h.slurm(record) == "lab1|FAILED|3:0")
+
+
+@pytest.mark.story
+def test_usage_has_what_accounting_has_for_pods_that_are_gone(special_nodes):
+    def usage(*words):
+        return h.sluice("usage", "hpc", *words).stdout
+
+    def seconds(*words):
+        rows = json.loads(usage("--output=json", *words))["usage"]
+        return {
+            (row["namespace"], row["person"], row["pods"]): [
+                round(row[field] * 3600) for field in ("cpuHours", "gpuHours")
+            ]
+            for row in rows
+        }
+
+    def runs(jobs):
+        listed = h.slurm(f"sacct -anXPD -j {jobs} -o ElapsedRaw,State").splitlines()
+        return [(int(line.split("|")[0]), line.split("|")[1]) for line in listed]
+
+    running = h.Gate("--cpus-per-task=2")
+    limits = {"limits": {"cpu": 2, "nvidia.com/gpu": 1}}
+    alone = h.pod("billed", "sleep", "2", namespace="team-b", resources=limits)
+    template = {"metadata": {}, "spec": h.pod("", "sleep", "2")["spec"]}
+    spec = {"parallelism": 4, "completions": 4, "completionMode": "Indexed", "template": template}
+    array = h.thing("Job", "billed", "batch/v1", spec=spec)
+    array["metadata"]["namespace"] = "team-b"
+    h.apply(array, alone)
+    job = h.job_of(h.until_phase("billed", "Succeeded", namespace="team-b"))
+    h.until("the Job", lambda: h.get("job", "billed", "-nteam-b")["status"]["succeeded"] == 4)
+    tasks = {h.job_of(pod) for pod in h.items("pods", "-nteam-b", "-ljob-name=billed")}
+    h.run("delete", "job/billed", "pod/billed", "-nteam-b", "--cascade=foreground")
+    ids = ",".join([job, *tasks])
+    h.until("the records", lambda: [state for _, state in runs(ids)] == ["COMPLETED"] * 5)
+
+    own, of_tasks = runs(job)[0][0], sum(run[0] for run in runs(",".join(tasks)))
+    assert all("_" in task for task in tasks)
+    assert seconds()["team-b", "lab2", True] == [2 * own + of_tasks, own]
+    # The job that still runs reaches over both ends of this period.
+    began = int(h.slurm(f"SLURM_TIME_FORMAT=%s sacct -nXP -j {running.id} -o Start"))
+    ends = (f"--since={clock.format_time(began + 2)}", f"--until={clock.format_time(began + 4)}")
+    h.until("the period to end", lambda: time.time() > began + 4)
+    assert seconds(*ends)[None, "lab1", False] == [4, 0]
+    running.open()
+    assert "\nteam-b,lab2,0.00" in usage("--output=csv", "--since=20d")
 
 
 @pytest.mark.story

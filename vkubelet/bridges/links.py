@@ -11,6 +11,7 @@ from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError, Client
 from vkubelet.bridges.routes import Route
+from vkubelet.mapping import architectures
 from vkubelet.translation import gpus
 
 # The bridge sends something every 5 s, so a longer silence is a dead connection.
@@ -34,6 +35,7 @@ class Link:
         self.cluster = pb.Cluster()
         self.pods: dict[str, pb.Pod] = {}
         self._gpu_types: dict[str, set[str]] = {}
+        self._unfit: dict[tuple[str, tuple[str, ...]], str] = {}
         # Whether the last pod that was to have its own address could not.
         self.lacks_namespaces = False
         # The grace period of each pod whose job has been told to stop.
@@ -63,6 +65,11 @@ class Link:
         if partition not in self._gpu_types:
             self._gpu_types[partition] = gpus.types_in(self.cluster, partition)
         return self._gpu_types[partition]
+
+    def unfit(self, partitions: str, machines: tuple[str, ...]) -> str:
+        if (key := (partitions, machines)) not in self._unfit:
+            self._unfit[key] = architectures.unfit(self.cluster, *key)
+        return self._unfit[key]
 
     def note(self, record: pb.Pod | None) -> None:
         """Take the answer to a submission, unless the stream has brought something newer."""
@@ -127,7 +134,7 @@ class Link:
             self._on_pod(self, pod)
         if update.HasField("cluster"):
             if update.cluster.known:
-                self.cluster, self._gpu_types = update.cluster, {}
+                self.cluster, self._gpu_types, self._unfit = update.cluster, {}, {}
             else:
                 self.cluster.error = update.cluster.error
             self._on_cluster(self.key)

@@ -54,10 +54,14 @@ class Placements:
     def policy(self, key: Key, *, for_new_pod: bool = False) -> PodPolicy:
         bridge = self._bridges.get(key)
         if bridge is None or (for_new_pod and winds_down(bridge["metadata"])):
-            raise Problem("BridgeDeleted", f"SlurmBridge {key} is being deleted.")
+            raise deleted(key)
         if key not in self._policies or self._policies[key][0] is not bridge:
             self._policies[key] = (bridge, PodPolicy.model_validate(bridge["spec"].get("pods", {})))
         return self._policies[key][1]
+
+
+def deleted(bridge: Key) -> Problem:
+    return Problem("BridgeDeleted", f"SlurmBridge {bridge} is being deleted.")
 
 
 def winds_down(metadata: Json) -> bool:

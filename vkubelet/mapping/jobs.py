@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from sluice.core import names
 from sluice.core.resources.kinds import Json
@@ -29,6 +29,8 @@ class Place:
     node: Json | None = None
     partition: str = ""
     gpu_types: Collection[str] = ()
+    # The nodes of some partitions that are none of some machines.
+    unfit: Callable[[str, tuple[str, ...]], str] | None = None
 
 
 @dataclasses.dataclass
@@ -40,6 +42,7 @@ class Job:
     # With a gang, the options are for each of its nodes.
     gang: gangs.Gang | None = None
     mpi: str = ""
+    machines: tuple[str, ...] = ()
 
     @property
     def options(self) -> checks.Options:
@@ -110,6 +113,7 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
         else:
             _share_cpus(job, sized)
         _add_features(job, selection)
+        _keep_to_machines(job, selection.machines, place)
         if wanted:
             _add_gpus(job, wanted[0], wanted[1] * neighbours, selection.gpu_type, policy, place)
         elif selection.gpu_type:
@@ -181,6 +185,16 @@ def _add_features(job: Job, selection: selections.Selection) -> None:
         text = selections.constraint(selection.alternatives, job.options.get("constraint", ""))
         source = "the selected features" + (f", and {other.source}" if other else "")
         job.overlay([Setting("constraint", text, source)])
+
+
+def _keep_to_machines(job: Job, machines: tuple[str, ...], place: Place) -> None:
+    job.machines, options = machines, job.options
+    if machines and place.unfit and (nodes := place.unfit(options.get("partition", ""), machines)):
+        text = ",".join(filter(None, [options.get("exclude"), nodes]))
+        if len(text) > values.MAX_LENGTH:
+            advice = "Select a feature that the right nodes have, in place of the architecture."
+            raise BadOption(f"The partition has too many other nodes to leave out. {advice}")
+        job.overlay([Setting("exclude", text, "the selected architecture")])
 
 
 def _add_gpus(

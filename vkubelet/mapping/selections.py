@@ -7,9 +7,10 @@ the partition, and Slurm must then find the node. A label that must be absent ne
 from typing import NamedTuple
 
 from sluice.core import names
-from sluice.core.resources import scheduling
+from sluice.core.resources import scheduling, selectors
 from sluice.core.resources.kinds import Json
 from slurm_bridge.protocol import wellknown
+from vkubelet.mapping import architectures
 from vkubelet.translation.inputs import Refusal
 
 _MAX_ALTERNATIVES = 64
@@ -21,17 +22,24 @@ class Selection(NamedTuple):
     gpu_type: str
     # The pod has had a say in its partition.
     steers: bool
+    # A node must be one of these, by uname's names. Empty, if any will do.
+    machines: tuple[str, ...]
 
 
-def read(spec: Json, node: Json | None) -> Selection:
-    """`node` is the one that the pod is bound to. Terms that it does not meet are left out."""
+def demands(spec: Json) -> tuple[list[Json], list[Json]]:
+    """The selector as expressions that must all hold, and the terms of which one must."""
     fixed = [
         {"key": key, "operator": "In", "values": [value]}
         for key, value in spec.get("nodeSelector", {}).items()
     ]
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
-    terms = [term for term in required.get("nodeSelectorTerms", []) if any(term.values())]
+    return fixed, [term for term in required.get("nodeSelectorTerms", []) if any(term.values())]
+
+
+def read(spec: Json, node: Json | None) -> Selection:
+    """`node` is the one that the pod is bound to. Terms that it does not meet are left out."""
+    fixed, terms = demands(spec)
     met = [term for term in terms if node is None or _meets(node, term)] or terms or [{}]
     choices = [fixed + term.get("matchExpressions", []) for term in met]
     features = [_features(choice) for choice in choices]
@@ -39,9 +47,9 @@ def read(spec: Json, node: Json | None) -> Selection:
     if len(types) > 1 or len(gpu_types := types.pop()) > 1:
         advice = "Select one, or select the nodes by their features."
         raise Refusal("InvalidOption", f"Slurm takes one GPU type for a job. {advice}")
-    keys = {item["key"] for item in fixed} - {names.NODE_ROLE_LABEL, "kubernetes.io/os"}
+    keys = {item["key"] for item in fixed} - {names.NODE_ROLE_LABEL, architectures.OS_LABEL}
     alternatives = features if all(features) else []
-    return Selection(alternatives, "".join(gpu_types), bool(terms or keys))
+    return Selection(alternatives, "".join(gpu_types), bool(terms or keys), _machines(choices))
 
 
 def constraint(alternatives: list[list[str]], also: str = "") -> str:
@@ -72,6 +80,20 @@ def _features(expressions: list[Json]) -> list[str]:
     own = _demanded(expressions, names.FEATURE_LABEL_PREFIX)
     sites = (wellknown.SITE_FEATURE + x for x in _demanded(expressions, names.SITE_LABEL_PREFIX))
     return [*own, *(wellknown.PROFILE_FEATURE + word for word in words), *sites]
+
+
+def _machines(choices: list[list[Json]]) -> tuple[str, ...]:
+    """Slurm may go by any of the choices, so if it can, a machine must suit them all."""
+    label, names_ = architectures.LABEL, architectures.NAMES
+    suited = []
+    for choice in choices:
+        if wishes := [item for item in choice if item["key"] == label]:
+            suited.append(
+                {m for m in names_ if all(selectors.holds(x, {label: names_[m]}) for x in wishes)}
+            )
+    if not suited:
+        return ()
+    return tuple(sorted(set.intersection(*suited) or set.union(*suited)))
 
 
 def _demanded(expressions: list[Json], prefix: str) -> list[str]:

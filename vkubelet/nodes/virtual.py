@@ -9,7 +9,7 @@ from sluice.core.resources.bootstrap import Role
 from sluice.core.resources.bridges import BridgedMachine, SlurmBridge
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
-from vkubelet.mapping import selections
+from vkubelet.mapping import architectures, selections
 from vkubelet.nodes.conditions import condition
 from vkubelet.translation import gpus
 
@@ -43,6 +43,8 @@ class VirtualNode:
     allocatable: dict[str, str]
     conditions: list[Json]
     provider_id: str = ""
+    # Of status.nodeInfo. What Slurm does not know at present is empty, and stays as it was.
+    info: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def bridge_of(node: Json) -> Key | None:
@@ -103,8 +105,12 @@ def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster
     node.labels |= {key: "true" for key in keys if names.is_label_text(key.partition("/")[2])}
     node.labels |= {
         names.PARTITION_LABEL: label_value(partition.name),
-        "kubernetes.io/os": "linux",
+        # Not on a machine's Node, where only DaemonSets would heed it, and make a pod for each.
+        architectures.OS_LABEL: "linux",
     }
+    # The writer never removes it, so pods that select it can wait in Slurm for a node to come up.
+    if architecture := architectures.of(members):
+        node.labels[architectures.LABEL] = node.info["architecture"] = architecture
     # The scheduler prefers the emptiest Node, also for a pod that tolerates all NoSchedule taints.
     node.taints.append({**node.taints[0], "effect": "PreferNoSchedule"})
     if bridge.spec.only_when_selected:
@@ -135,6 +141,7 @@ def _compute(bridge: Key, node: pb.Node, machine: BridgedMachine | None) -> Virt
     room = _size([node]) | {"pods": "0"}
     virtual = _node(bridge, names.MACHINE_ROLE, node.name, room, [ready, *conditions])
     virtual.provider_id = machine.provider_id if machine else ""
+    virtual.info = {"architecture": architectures.of([node]), "kernelVersion": node.kernel}
     ends = [job.ends_at for job in node.jobs]
     virtual.annotations |= {
         names.JOBS_ANNOTATION: ",".join(job.id for job in node.jobs),

@@ -75,7 +75,7 @@ class NodeWriter:
             "allocatable": node.allocatable,
             "conditions": conditions.changed([], node.conditions),
             # No kubeletVersion: one that differs from the Machine's makes it out of date.
-            "nodeInfo": {"operatingSystem": "linux"},
+            "nodeInfo": {"operatingSystem": "linux", **node.info},
         }
         spec = {"taints": node.taints, "providerID": node.provider_id}
         metadata = {"name": node.name, "finalizers": _finalizers(node), **_metadata(node)}
@@ -109,13 +109,16 @@ class NodeWriter:
             # Taints are one list, so the version guards those that others have just added.
             patch = bodies.if_unchanged(body, {"metadata": wanted, "spec": changes})
             body = await self._api.patch(kinds.NODE, Key.of(body), patch)
-        sizes = {}
+        fields: Json = {}
         for field, amounts in (("capacity", node.capacity), ("allocatable", node.allocatable)):
             current = body["status"].get(field, {})
             if _amounts(current) != _amounts(amounts):
                 # A null removes a resource that the Node no longer has.
-                sizes[field] = dict.fromkeys(current) | amounts
-        await self._update_status(body, sizes, node.conditions)
+                fields[field] = dict.fromkeys(current) | amounts
+        info = body["status"].get("nodeInfo", {})
+        if news := {name: v for name, v in node.info.items() if v and info.get(name) != v}:
+            fields["nodeInfo"] = news
+        await self._update_status(body, fields, node.conditions)
 
     async def _update_status(self, body: Json, fields: Json, wanted: list[Json]) -> None:
         status = body["status"]

@@ -27,7 +27,7 @@ class Pacer:
     def delay_detail(self, memory: Memory) -> float:
         """For how many seconds to put off news of how a wait is going."""
         now = time.monotonic()
-        if self._in_burst(now) and now - self._granted < _GAP_SECONDS:
+        if self.in_burst(now) and now - self._granted < _GAP_SECONDS:
             if memory.detail_put_off is None:
                 memory.detail_put_off = now
             # Or such news alone would keep a burst going, and a long queue would take minutes.
@@ -40,15 +40,15 @@ class Pacer:
     def delay_start(self, memory: Memory) -> float:
         """Likewise for the start of a pod that may end at once, and then needs only one write."""
         now = time.monotonic()
-        if not self._in_burst(now):
+        if not self.in_burst(now):
             return 0
         if memory.start_put_off is None:
             memory.start_put_off = now
         return max(0, memory.start_put_off + _BRIEF_SECONDS - now)
 
     async def turn(self) -> None:
-        if self._in_burst(time.monotonic()):
+        if self.in_burst(time.monotonic()):
             await asyncio.sleep(_GAP_SECONDS)
 
-    def _in_burst(self, now: float) -> bool:
+    def in_burst(self, now: float) -> bool:
         return len(self._changes) == _BURST and now - self._changes[0] < _BURST_SECONDS

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 
 from sluice.core.control.reconciling import Waiting
 from sluice.core.control.runtime import Runtime
-from sluice.core.resources import bodies, kinds, scheduling
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
+from vkubelet.mapping import partitions
 from vkubelet.mapping.jobs import Job
 from vkubelet.nodes import virtual
 from vkubelet.pods import statuses, strays
@@ -82,31 +83,14 @@ class Ports:
         pod = self._placements.pods.get(key)
         if pod is None or not _lacks_only_ports(pod):
             return
-        if node := min(self._partitions_for(pod), key=_undesirability, default=None):
+        nodes, shard = partitions.among(self._placements.nodes.all()), self._placements.shard
+        ours = (node for node in nodes if shard.has(virtual.bridge_of(node)))
+        if node := partitions.choose(pod["spec"], ours):
             await strays.bind(self._api, pod, node)
-
-    def _partitions_for(self, pod: Json) -> Iterator[Json]:
-        resources = (container.get("resources", {}) for container in pod["spec"]["containers"])
-        asked = {name for item in resources for name in item.get("requests", {})}
-        for node in self._placements.nodes.all():
-            metadata, spec = node["metadata"], node["spec"]
-            ours = virtual.partition_of(node) and self._placements.shard.has(
-                virtual.bridge_of(node)
-            )
-            taints = [x for x in spec.get("taints", []) if x["effect"] != "PreferNoSchedule"]
-            fits = ours and asked <= node["status"]["allocatable"].keys()
-            if fits and scheduling.admits(
-                pod["spec"], metadata["name"], metadata["labels"], taints
-            ):
-                yield node
 
 
 def _is_queued(record: pb.Pod | None) -> bool:
     return bool(record and record.HasField("job") and not record.job.ended and not record.job.gang)
-
-
-def _undesirability(node: Json) -> int:
-    return sum(taint["effect"] == "PreferNoSchedule" for taint in node["spec"].get("taints", []))
 
 
 def _lacks_only_ports(pod: Json) -> bool:

@@ -41,7 +41,7 @@ class _Backlog:
 class Publisher:
     def __init__(self, runtime: Runtime, memories: Memories) -> None:
         self._api, self._memories = runtime.api, memories
-        self._pacer = Pacer()
+        self.pacer = Pacer()
         self._backlogs: dict[str, _Backlog] = {}
         self._pods = runtime.store(kinds.POD)
         self._pods.subscribe(self._pod_changed)
@@ -53,7 +53,7 @@ class Publisher:
             return 0
         if job_id and (delay := self._delay(pod, status)):
             return delay
-        self._pacer.note_write(detail=bool(job_id) and not _has_begun(status))
+        self.pacer.note_write(detail=bool(job_id) and not _has_begun(status))
         for field in patch.keys() & {"podIPs", "hostIPs"}:
             patch[field] = [*patch[field], {"$patch": "replace"}]
         metadata: Json = {"uid": pod["metadata"]["uid"]}
@@ -75,10 +75,10 @@ class Publisher:
 
     def _delay(self, pod: Json, status: Json) -> float:
         if not _has_begun(status):
-            return self._pacer.delay_detail(self._memories.of(pod))
+            return self.pacer.delay_detail(self._memories.of(pod))
         starting = (pod["status"]["phase"], status["phase"]) == ("Pending", "Running")
         if starting and pod["spec"]["restartPolicy"] != "Always":
-            return self._pacer.delay_start(self._memories.of(pod))
+            return self.pacer.delay_start(self._memories.of(pod))
         return 0
 
     def warn(self, pod: Json, reason: str, message: str) -> None:
@@ -121,7 +121,7 @@ class Publisher:
         backlog = self._backlogs.get(uid)
         while backlog and backlog.unsent:
             if len(self._backlogs) < _MAX_BACKLOGS:
-                await self._pacer.turn()
+                await self.pacer.turn()
             suffix = next(iter(backlog.unsent))
             event = Event.model_construct(**json.loads(backlog.unsent.pop(suffix)))
             known = backlog.counts.pop(suffix, None)

@@ -9,7 +9,7 @@ from slurm_bridge.protocol.client import Busy, Refused
 from vkubelet.admission import people
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
-from vkubelet.mapping import jobs
+from vkubelet.mapping import jobs, quotas
 from vkubelet.network.plans import Network
 from vkubelet.nodes import virtual
 from vkubelet.pods import (
@@ -31,9 +31,10 @@ from vkubelet.pods.outcomes import Done, Outcome, Refuse, Wait
 from vkubelet.pods.owners import Owners, controller_of
 from vkubelet.pods.ports import Ports
 from vkubelet.pods.publishing import Publisher
-from vkubelet.pods.quotas import require_counted
+from vkubelet.pods.queueing import Herald
 from vkubelet.pods.reports import Report
 from vkubelet.pods.sources import Sources
+from vkubelet.pods.unplaced import Unplaced
 from vkubelet.translation import workloads
 
 _HELD_SECONDS = 30.0
@@ -49,6 +50,8 @@ class PodReconciler:
         self.sources = Sources(runtime, memories, self._source_changed)
         self._owners = Owners(runtime.api)
         self._publisher = Publisher(runtime, memories)
+        self._herald = Herald(runtime, memories, self._publisher)
+        Unplaced(runtime, placements, self._publisher)
         self._networking = Networking(network, placements)
         self._reviser = revisions.Reviser(
             runtime, placements, memories, self.sources, self._publisher, self._networking
@@ -148,6 +151,7 @@ class PodReconciler:
             status = statuses.compute(pod, record, report, address)
             self._publisher.adopt(pod, status, report.events)
             self._publisher.events(pod, report.events)
+            self._herald.note(pod, record)
             if put_off := await self._publisher.status(pod, status, record.job.id):
                 return Done(retry=put_off)
         return Done()
@@ -158,7 +162,7 @@ class PodReconciler:
         account = await people.account_for(self._api, policy, namespace, pod)
         workloads.check(pod, policy)
         partition = virtual.partition_of(node) or ""
-        place = jobs.Place(node, partition, link.gpu_types(partition))
+        place = jobs.Place(node, partition, link.gpu_types(partition), link.unfit)
         owners = await self._owners.of(pod)
         job = jobs.plan(pod, owners, policy, place)
         for warning in job.warnings:
@@ -173,7 +177,7 @@ class PodReconciler:
         # With a record, an sbatch may have gone through, and only Submit finds out.
         tried = memory.uid in link.pods
         if not tried:
-            await require_counted(self._api, namespace, job.uncounted)
+            await quotas.require_counted(self._api.items, namespace, job.uncounted)
         if not tried and (held := holds.report(pod, translation.workload)):
             return await self._hold(pod, held)
         request = workloads.request(pod, translation.encode())
@@ -182,6 +186,7 @@ class PodReconciler:
         request.partition = partition
         request.stamp = revisions.stamp_of(memory, request.workload)
         request.options.update(job.options)
+        request.machines.extend(job.machines)
         with self._ports.claim(pod, link, job, own=own) as apart:
             if apart:
                 request.options["exclude"] = ",".join(

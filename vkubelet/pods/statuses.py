@@ -14,12 +14,11 @@ ENDED_PHASES = ("Succeeded", "Failed")
 
 def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") -> Json:
     job = record.job
-    queued = "" if record.report else _queued(job)
     ending = endings.of(job) if job.ended and report.outcome not in ENDED_PHASES else None
     if ending:
         verdict = {"outcome": "Failed", "reason": ending.reason, "message": ending.message(job)}
         report = report.model_copy(update=verdict)
-    status = without_job(pod, report, queued, killed=bool(ending and ending.killed))
+    status = without_job(pod, report, queued(record), killed=bool(ending and ending.killed))
     status["conditions"].append(
         condition(names.SUBMITTED_CONDITION, True, "", _whereabouts(record))
     )
@@ -115,7 +114,10 @@ def _closed_gates(pod: Json) -> list[str]:
     return closed
 
 
-def _queued(job: pb.Job) -> str:
+def queued(record: pb.Pod) -> str:
+    job = record.job
+    if record.report:
+        return ""
     if job.state == "UNRUN":
         return f"Slurm job {job.id} never ran ({job.reason}). Sluice is about to submit another."
     if job.state != "PENDING" or job.reason in ("", "None"):

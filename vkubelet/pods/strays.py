@@ -11,15 +11,12 @@ from sluice.core.kube.client import Client, Conflict, NotFound
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from vkubelet.bridges.placements import Placements
+from vkubelet.mapping import partitions
 from vkubelet.nodes import virtual
 from vkubelet.nodes.conditions import condition
 from vkubelet.pods import owners, statuses
 from vkubelet.pods.publishing import Publisher
 
-_NOT_FOR_SLURM = (
-    "Only pods with runtimeClassName: slurm run here, on a partition's Node, and no DaemonSet's. "
-    f"Keep this pod off Nodes with the label {names.NODE_ROLE_LABEL}."
-)
 _NOTHING_TO_DO = (
     "This Node is virtual, so a DaemonSet has nothing to do here, and no container runs. "
     "The pod counts as ready only so that it holds up no rollout."
@@ -40,8 +37,8 @@ class Strays:
         if _is_placeholder(pod):
             await self._publisher.status(pod, _placeholder_status())
             return
-        self._publisher.warn(pod, "NotASlurmPod", _NOT_FOR_SLURM)
-        await self._publisher.status(pod, statuses.waiting("NotASlurmPod", _NOT_FOR_SLURM))
+        self._publisher.warn(pod, *partitions.NOT_FOR_SLURM)
+        await self._publisher.status(pod, statuses.waiting(*partitions.NOT_FOR_SLURM))
         # Or it would hold up its Machine's deletion, as sluice-node-access may evict no pod.
         skipped = pod["metadata"].get("labels", {}).get(names.DRAIN_LABEL) == "skip"
         if not (skipped or virtual.partition_of(node)):

@@ -127,7 +127,7 @@ class Conclusions:
         if job is None or job.name == record.job_name:
             return job
         # An account's groups share their working directory.
-        same_place = job.work_dir == record.work_dir and record.group in job.output
+        same_place = job.work_dir in record.work_dirs and record.group in job.output
         return job if same_place and job.user == record.account else None
 
     async def _decide(self, record: Record, inquiry: Inquiry, output: str) -> None:

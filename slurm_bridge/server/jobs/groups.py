@@ -177,7 +177,10 @@ class Groups:
         account, folder = accounts.look_up(members[0].account), members[0].group_folder
         folders = [record.folder for record in members]
         runner = await self._spool.call(account, spool_worker.create_group, folder, folders, gang)
-        return folder, [*spools.PYTHON, runner, folder]
+        # What suits them all. If nothing does, no node passes the check.
+        wishes = [set(record.machines) for record in members if record.machines]
+        machines = (sorted(set.intersection(*wishes)) or ["none"]) if wishes else []
+        return folder, spools.only_on(machines, [*spools.PYTHON, runner, folder])
 
     async def _sbatch(
         self, members: Sequence[Record], options: Mapping[str, str], script: str

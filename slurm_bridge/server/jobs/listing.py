@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
 from slurm_bridge.protocol import bridge_pb2 as pb
@@ -11,14 +10,13 @@ from slurm_bridge.server.state.ledger import Record
 from slurm_bridge.slurm import parsing
 
 MAX_JOBS = 2000
-_OURS = re.compile(f"({ledger.POD}|{ledger.ARRAY}|{ledger.GANG})[-0-9a-f]{{8,}}")
 
 
 def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList:
     pods = {(record.account, record.job_name) for record in records}
     found = [job for job in jobs if (job.user, job.name) not in pods]
     # A deleted pod's job stays in Slurm's list for a while.
-    found = [job for job in found if not (job.ended and _OURS.fullmatch(job.name))]
+    found = [job for job in found if not (job.ended and ledger.JOB_NAME.fullmatch(job.name))]
     found.sort(key=lambda job: (job.ended, job.state == "PENDING", len(job.id), job.id))
     return pb.JobList(jobs=map(_message, found[:MAX_JOBS]))
 

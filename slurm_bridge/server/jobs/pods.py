@@ -244,7 +244,8 @@ class Pods:
             await asyncio.to_thread(spools.make_shared_folder, request.spool_dir)
             self._made.add(request.spool_dir)
         record.stamp = ""
-        runner = await self._spool.call(account, spool_worker.create, record.folder, files)
+        contents = (record.folder, files, record.namespace_link)
+        runner = await self._spool.call(account, spool_worker.create, *contents)
         record.stamp = request.stamp
         if request.stage:
             self._records.apply(record, lifecycle.Withdrawn())
@@ -254,7 +255,9 @@ class Pods:
     async def _sbatch(self, record: Record, runner: str = "") -> None:
         account = accounts.look_up(record.account)
         runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
-        script = spools.script([*spools.PYTHON, runner, record.folder])
+        script = spools.script(
+            spools.only_on(record.machines, [*spools.PYTHON, runner, record.folder])
+        )
         # A new record has just been saved with the time, and a second save would slow each pod.
         stale = time.time() - record.submitted_at > _FRESH_SECONDS
         if stale or record.stage is not Stage.SUBMITTING:
@@ -288,6 +291,7 @@ def _new_record(request: pb.SubmitRequest) -> Record:
     stage = Stage.STAGED if request.stage else Stage.SUBMITTING
     record = Record(*identity, folder=folder, token=secrets.token_hex(16), stage=stage)
     record.options = sbatch_options(record, request)
+    record.machines = list(request.machines)
     record.submitted_at = time.time()
     return record
 
@@ -310,6 +314,6 @@ def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
         **checks.complete(usual, dict(sorted(request.options.items()))),
         # Unlike the comment, the name reaches accounting on every site.
         "job-name": record.job_name,
-        "chdir": record.folder,
+        "chdir": record.work_dir,
         "output": spools.output_pattern(record.folder),
     }

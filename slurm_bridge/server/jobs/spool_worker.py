@@ -40,7 +40,7 @@ main()
 _LASTING = (PermissionError, FileNotFoundError, NotADirectoryError)
 
 
-def create(folder: str, files: dict[str, str]) -> str:
+def create(folder: str, files: dict[str, str], link: str = "") -> str:
     """Make ACCOUNT/pods/UID, and return the runner. Files stay, as a job may be reading them."""
     pod = pathlib.Path(folder)
     _make_private(pod.parents[1])
@@ -48,6 +48,10 @@ def create(folder: str, files: dict[str, str]) -> str:
     for name, text in files.items():
         if name == formats.WORKLOAD or not (pod / name).exists():
             replace(str(pod / name), text)
+    if link and not os.path.lexists(link):
+        pathlib.Path(link).parent.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # Another bridge may share the spool.
+            pathlib.Path(link).symlink_to("..")
     return runner(folder)
 
 

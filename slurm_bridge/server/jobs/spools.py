@@ -32,6 +32,11 @@ _START = (
     f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
 )
 
+_MACHINE_CHECK = (
+    'own=$(uname -m); case " $0 " in *" $own "*) exec "$@";; esac; '
+    'echo "The pod selects the architecture $0, but its node has $own." >&2; exit 1'
+)
+
 
 def own_folder(account: Account, spool_dir: str) -> str:
     return f"{spool_dir}/{account.name}" if spool_dir else f"{account.home}/.sluice"
@@ -43,6 +48,11 @@ def pod_folder(account: Account, spool_dir: str, uid: str) -> str:
 
 def script(argv: Sequence[str]) -> str:
     return f"#!/bin/sh\nexec {shlex.join(argv)}\n"
+
+
+def only_on(machines: Sequence[str], argv: Sequence[str]) -> list[str]:
+    """A node that joins while a job is queued is in nobody's list of those to leave out."""
+    return ["/bin/sh", "-c", _MACHINE_CHECK, " ".join(machines), *argv] if machines else [*argv]
 
 
 def output_pattern(folder: str, *below: str) -> str:

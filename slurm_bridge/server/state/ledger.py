@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import pathlib
+import re
 import time
 from typing import Any, TypeVar
 
@@ -15,6 +16,10 @@ from slurm_bridge.server.state.lifecycle import Stage
 VERSION = 1
 # How the names of jobs begin.
 POD, ARRAY, GANG = "pod-", "pods-", "gang-"
+JOB_NAME = re.compile(f"({POD}|{ARRAY}|{GANG})[-0-9a-f]{{8,}}")
+# In an account's spool: a link for each namespace, which leads back to that spool.
+NAMESPACES = "namespaces"
+NAMESPACE = "[a-z0-9][-a-z0-9]{0,62}"
 
 # A stamp might outlast the workload's file in a power cut. The stage is saved as format 1 has it.
 _IN_MEMORY = {"stage", "stamp", "alive_at", "over_since", "inquiry"}
@@ -80,6 +85,8 @@ class Record:
     # What its gang was submitted with.
     gang_options: dict[str, str] = dataclasses.field(default_factory=dict)
     gang_script: str = ""
+    # See SubmitRequest.machines.
+    machines: list[str] = dataclasses.field(default_factory=list)
     stamp: str = ""
     # When Slurm last showed the job to be alive. An older list may rightly lack the job.
     alive_at: float = float("-inf")
@@ -117,9 +124,22 @@ class Record:
         return f"{self.folder.rsplit('/', 2)[0]}/groups/{self.group}"
 
     @property
+    def namespace_link(self) -> str:
+        named = re.fullmatch(NAMESPACE, self.namespace)
+        return f"{self.folder.rsplit('/', 2)[0]}/{NAMESPACES}/{self.namespace}" if named else ""
+
+    @property
     def work_dir(self) -> str:
+        """By way of the link, so that accounting keeps the namespace along with the path."""
+        return self.work_dirs[-1]
+
+    @property
+    def work_dirs(self) -> list[str]:
+        """The first is the plain path, which the jobs of earlier releases have."""
         # The group's own folder may go before its last task has quite ended.
-        return self.group_folder.rpartition("/")[0] if self.group else self.folder
+        plain = self.group_folder.rpartition("/")[0] if self.group else self.folder
+        link, spool = self.namespace_link, self.folder.rsplit("/", 2)[0]
+        return [plain, link + plain.removeprefix(spool)] if link else [plain]
 
     @property
     def output_folder(self) -> str:
@@ -177,6 +197,8 @@ class Ledger:
         # A live job's report would be stale when loaded, and is in the spool anyway.
         report = record.report if record.ended else ""
         fields = {name: value for name, value in vars(record).items() if name not in _IN_MEMORY}
+        if not record.machines:  # So that the release before this one can still read it.
+            del fields["machines"]
         stage = {"staged": record.stage is Stage.STAGED, "ended": record.ended}
         text = json.dumps({"version": VERSION, **fields, **stage, "report": report})
         path = self._folder / f"{record.uid}.json"

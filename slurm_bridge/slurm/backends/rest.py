@@ -151,6 +151,8 @@ def node(item: Mapping[str, Any]) -> pb.Node:
         partitions=item["partitions"],
         gpu_types=parsing.gpu_types(item["gres"]),
         weight=item["weight"],
+        machine=item.get("architecture") or "",
+        kernel=parsing.kernel(item.get("operating_system") or ""),
     )
 
 

@@ -25,7 +25,9 @@ from vkubelet.translation.inputs import Refusal
 
 OURS, FLAGS, SLINKY = "slurm.sluice.dev/", "slurm-job.vk.io/flags", "slurmjob.slinky.slurm.net/"
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
-RECORD = argparse.Namespace(namespace="n", name="p", job_name="pod-1", folder="/spool")
+RECORD = argparse.Namespace(
+    namespace="n", name="p", job_name="pod-1", work_dir="/f", folder="/spool"
+)
 
 
 def plan(annotations=None, spec=None, limits=None, rules=None, place=None, owners=()):

@@ -7,8 +7,7 @@ import pytest
 from sluice.core.resources.pods import PodPolicy
 from tests.unit.builders import pod
 from tests.unit.fake_api import FakeApi
-from vkubelet.mapping import jobs
-from vkubelet.pods import quotas
+from vkubelet.mapping import jobs, quotas
 from vkubelet.translation.inputs import Refusal
 
 
@@ -33,4 +32,4 @@ async def test_under_a_quota_only_the_admin_lets_an_annotation_size_a_job(
     policy = PodPolicy.model_validate({"sbatch": {"*": {"allow": allow}}})
     job = jobs.plan(manifest, [], policy, jobs.Place())
     with pytest.raises(Refusal, match="share") if refused else contextlib.nullcontext():
-        await quotas.require_counted(api, "team", job.uncounted)
+        await quotas.require_counted(api.items, "team", job.uncounted)

@@ -1,10 +1,9 @@
 """Keeps annotations from taking a pod past its namespace's ResourceQuota."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from sluice.core.kube.client import Client
-from sluice.core.resources.kinds import Kind
+from sluice.core.resources.kinds import Json, Kind
 from vkubelet.mapping.annotations import Setting
 from vkubelet.translation.inputs import Refusal
 
@@ -12,9 +11,13 @@ _QUOTA = Kind("", "v1", "ResourceQuota")
 _COMPUTE = re.compile(r"((requests|limits)\.)?(cpu|memory|.*/gpu)")
 
 
-async def require_counted(api: Client, namespace: str, uncounted: Sequence[Setting]) -> None:
+async def require_counted(
+    items: Callable[[Kind, str], Awaitable[list[Json]]],
+    namespace: str,
+    uncounted: Sequence[Setting],
+) -> None:
     """A quota counts only the containers' resources, and not the options in `uncounted`."""
-    for quota in await api.items(_QUOTA, namespace) if uncounted else ():
+    for quota in await items(_QUOTA, namespace) if uncounted else ():
         if any(map(_COMPUTE.fullmatch, quota.get("spec", {}).get("hard", {}))):
             name, _, source = uncounted[0]
             raise Refusal(
