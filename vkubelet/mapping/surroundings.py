@@ -5,9 +5,10 @@ import copy
 import dataclasses
 
 from sluice.core import clock, names
-from sluice.core.resources import kinds
+from sluice.core.resources import kinds, selectors
 from sluice.core.resources.kinds import Json, Key, Kind
 from sluice.core.resources.pods import PodPolicy
+from vkubelet.admission import opting
 from vkubelet.mapping.manifests import Workload
 
 # Stands for each name and uid that the API server would make up.
@@ -18,7 +19,7 @@ _CONTAINER = {
     "terminationMessagePath": "/dev/termination-log",
     "terminationMessagePolicy": "File",
 }
-_SYSTEM_NAMESPACES = ("kube-system", "sluice-system")
+_HOOK: Json = opting.HOOK
 
 
 class Surroundings:
@@ -58,10 +59,10 @@ class Surroundings:
         for volume in spec.get("volumes", []):
             for source in volume.get("projected", {}).get("sources", []):
                 source.get("serviceAccountToken", {}).setdefault("expirationSeconds", 3600)
-        # As the selectors of the webhook have it.
+        # The webhook has this as an expression, which only an API server can work out.
         pinned = "nodeName" in spec or any(x["kind"] == "DaemonSet" for x in workload.owners)
-        opts_out = metadata.get("labels", {}).get(names.OPT_IN_LABEL) == "false"
-        if not (pinned or opts_out) and await self.has_opted_in(metadata["namespace"]):
+        willing = selectors.selects(_HOOK["objectSelector"], metadata.get("labels", {}))
+        if willing and not pinned and await self.has_opted_in(metadata["namespace"]):
             spec.setdefault("runtimeClassName", names.RUNTIME_CLASS)
         return pod
 
@@ -97,8 +98,8 @@ class PodInputs:
 
 def opts_in(namespace: Json | None) -> bool:
     metadata = namespace["metadata"] if namespace else {}
-    label = metadata.get("labels", {}).get(names.OPT_IN_LABEL)
-    return label == "true" and metadata["name"] not in _SYSTEM_NAMESPACES
+    labels = metadata.get("labels", {}) | {"kubernetes.io/metadata.name": metadata.get("name")}
+    return selectors.selects(_HOOK["namespaceSelector"], labels)
 
 
 def draft(workload: Workload) -> Json:

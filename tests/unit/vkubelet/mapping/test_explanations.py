@@ -168,6 +168,16 @@ def test_what_files_cannot_tell_is_not_held_against_a_pod(body):
     assert (found.refusal, found.warnings) == ("", []) and found.arguments
 
 
+def test_the_pods_of_a_gang_must_agree():
+    def member(minutes):
+        body = noted("slurm.sluice.dev/time", minutes)
+        return merged(body, {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "x"}}})
+
+    group = thing("PodGroup", spec={"minMember": 2})
+    assert not explained(group, member("5"), member("5")).refusal
+    assert explained(group, member("5"), member("9")).refusal.startswith("InvalidGang")
+
+
 def test_with_no_policy_it_says_what_the_admin_must_allow():
     found = explained(mounting(hostPath={"path": "/data"}), policy=None, context=[])
     assert not found.refusal and ["sharedPaths" in text for text in found.warnings] == [True]
