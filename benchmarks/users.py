@@ -16,6 +16,8 @@ def median(work, count):
         work()
         times.append(time.perf_counter() - began)
     return statistics.median(times) * 1000
+def run():
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
 def drop():
     if not (child := os.fork()):
         os.setgid(5); os.setuid(5); os._exit(os.getuid())
@@ -25,7 +27,7 @@ print(json.dumps({
     "stat": median(lambda: os.stat("/a"), 2000),
     "chown": median(lambda: os.chown("/a", 5, 5), 2000),
     "rename": median(lambda: (os.rename("/a", "/b"), os.rename("/b", "/a")), 1000) / 2,
-    "Running a program": median(lambda: os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0), 300),
+    "Running a program": median(run, 300),
     "A child that drops root": median(drop, 100),
 }))
 """

@@ -12,6 +12,7 @@ from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.streaming import commands, forwarding
 from vkubelet.api.tunnels import Tunnels
 from vkubelet.api.webhooks import Webhooks
+from vkubelet.bridges import usage
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.pods import statuses
@@ -45,6 +46,7 @@ class KubeletApi:
             app.router.add_get(f"{prefix}/stats/summary", self._summary)
             app.router.add_get(f"{prefix}/pods", self._pods)
         app.router.add_post(webhooks.path, webhooks.review)
+        app.router.add_get("/nodes/{node}/usage", self._usage)
         app.router.add_get("/healthz", self._health)
         app.router.add_route("*", "/{rest:.*}", self._unknown)
         options: Json = {"access_log": None, "max_line_size": _MAX_URL_BYTES}
@@ -91,6 +93,10 @@ class KubeletApi:
         ours = (pod for pod in self._placements.pods.all() if self._placements.find(Key.of(pod)))
         items = [p for p in ours if node in ("", p["spec"]["nodeName"]) and statuses.goes_on(p, p)]
         return web.json_response({"apiVersion": "v1", "kind": "PodList", "items": items})
+
+    async def _usage(self, request: web.Request) -> web.StreamResponse:
+        node = await self._node(request, "stats", "proxy")
+        return await usage.serve(request, self._placements, node)
 
     async def _health(self, request: web.Request) -> web.Response:
         await self._node(request, "healthz", "proxy")
