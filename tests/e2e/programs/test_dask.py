@@ -8,7 +8,7 @@ import pytest
 from sluice.lab import commands, layout, services
 from sluice.lab.build import cache
 from tests.e2e import harness as h
-from tests.e2e.network import worlds
+from tests.e2e.programs import teams
 
 pytestmark = pytest.mark.slow
 
@@ -34,27 +34,25 @@ def install(folder):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def operator(demo_clusters):
+def operator(labelled_namespace, tmp_path_factory):
     folder = cache.cached("dask", "Downloading Dask", [OPERATOR, DASK], install)
     shutil.copytree(folder / "dask", layout.SHARED / "dask")
     (crds,) = folder.glob("operator/lib/*/site-packages/dask_kubernetes/**/crds")
     h.run("apply", "--server-side", "--filename", crds)
     kopf = (folder / "operator/bin/python", "-m", "kopf", "run", "--all-namespaces", "--standalone")
-    argv = [
-        "env",
-        f"KUBECONFIG={layout.KUBECONFIG}",
-        *kopf,
-        "-m",
-        "dask_kubernetes.operator.controller",
-    ]
-    services.start("dask-operator", argv, namespace=None)
+    # The published port is not in the lab's network.
+    kubeconfig = shutil.copy(layout.KUBECONFIG, tmp_path_factory.mktemp("dask"))
+    redirect = ("config", "set-cluster", layout.NAME, f"--server={layout.SERVER}")
+    h.run(*redirect, f"--kubeconfig={kubeconfig}")
+    module = "--module=dask_kubernetes.operator.controller"
+    services.start("dask-operator", ["env", f"KUBECONFIG={kubeconfig}", *kopf, module])
     yield
     h.run("delete", "--filename", crds)
     services.remove("dask-operator")
     shutil.rmtree(layout.SHARED / "dask")
 
 
-def spec(program, *words, **placement):
+def spec(program, *words):
     container = {
         "name": program,
         "image": "lab.test/python:3",
@@ -67,12 +65,11 @@ def spec(program, *words, **placement):
         "containers": [container],
         "volumes": volumes,
         "terminationGracePeriodSeconds": 1,
-        **placement,
     }
 
 
-@pytest.mark.parametrize("scheduler", [{}, worlds.SLURM], ids=["on a kubelet", "on Slurm"])
-def test_it_computes_a_result_with_its_scheduler(scheduler):
+@pytest.mark.parametrize("on_slurm", [False, True], ids=["on a kubelet", "on Slurm"])
+def test_it_computes_a_result_with_its_scheduler(on_slurm):
     selector = {"dask.org/cluster-name": "sums", "dask.org/component": "scheduler"}
     service = {
         "type": "ClusterIP",
@@ -80,21 +77,25 @@ def test_it_computes_a_result_with_its_scheduler(scheduler):
         "ports": [{"name": "tcp-comm", "port": 8786}],
     }
     parts = {
-        "scheduler": {"spec": spec("scheduler", **scheduler), "service": service},
+        "scheduler": {
+            "metadata": {"labels": {} if on_slurm else {"sluice.dev/slurm": "false"}},
+            "spec": spec("scheduler"),
+            "service": service,
+        },
         "worker": {
             "replicas": 2,
-            "spec": spec("worker", "--name", "$(DASK_WORKER_NAME)", **worlds.SLURM),
+            "spec": spec("worker", "--name", "$(DASK_WORKER_NAME)"),
         },
     }
-    h.apply(h.thing("DaskCluster", "sums", "kubernetes.dask.org/v1", spec=parts))
+    cluster = h.thing("DaskCluster", "sums", "kubernetes.dask.org/v1", spec=parts)
+    cluster["metadata"]["namespace"] = teams.NAMESPACE
+    h.apply(cluster)
     try:
-        h.until(
-            "its scheduler", lambda: h.run("rollout", "status", "deployment/sums-scheduler"), 60
-        )
-        answer = h.run("exec", "deployment/sums-scheduler", "--", "python3", "-c", COMPUTE)
+        (scheduler,) = teams.until_ready("dask.org/component=scheduler")
+        answer = teams.run("exec", "deployment/sums-scheduler", "--", "python3", "-c", COMPUTE)
         assert int(answer) == sum(sum(range(10**5 + n)) for n in range(4))
-        workers = h.items("pods", "--selector=dask.org/component=worker")
-        assert [body["spec"]["nodeName"] for body in workers] == ["hpc-partition-batch"] * 2
+        assert teams.accounts(teams.pods("dask.org/component=worker")) == ["lab1"] * 2
+        assert teams.slurm_job(scheduler) if on_slurm else teams.on_kubelet(scheduler)
     finally:
-        h.run("delete", "daskcluster", "sums", "--timeout=60s")
-        h.delete("pods", "--selector=dask.org/cluster-name=sums")
+        teams.run("delete", "daskcluster", "sums", "--timeout=60s")
+        h.delete("pods", teams.HERE, "--selector=dask.org/cluster-name=sums")

@@ -1,0 +1,1 @@
+"""Real programs, as their makers ship them, in a namespace that is labelled for Slurm."""

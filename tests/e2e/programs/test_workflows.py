@@ -1,0 +1,23 @@
+"""Workflow engines, which stay on a kubelet and make a pod for each step."""
+
+import pytest
+
+from tests.e2e.programs import images, teams
+
+pytestmark = pytest.mark.slow
+
+
+def test_snakemake_passes_files_between_its_jobs():
+    images.push("snakemake:9.27.2")
+    teams.apply("snakemake.yaml")
+    assert teams.output_of_job("snakemake").splitlines()[-1] == str(5050 + 500500)
+    assert teams.on_kubelet(*teams.pods("job-name=snakemake"))
+    assert teams.accounts(teams.pods("job-name,job-name notin (snakemake,airflow)")) == ["lab1"] * 3
+
+
+def test_airflow_passes_a_result_between_its_pods():
+    images.push("airflow:3.4.1")
+    teams.apply("airflow.yaml")
+    assert "twice the sum is 10100" in teams.output_of_job("airflow")
+    assert teams.on_kubelet(*teams.pods("job-name=airflow"))
+    assert teams.accounts(teams.pods("dag_id=sums")) == ["lab1"] * 2
