@@ -5,6 +5,8 @@ metadata:
   name: apt
 spec:
   restartPolicy: Never
+  hostAliases:
+    - {ip: 10.77.0.1, hostnames: [lab.test]}
   containers:
     - name: apt
       image: lab.test/debian:13

@@ -7,7 +7,7 @@ data:
   entrypoint: |
     set -eu
     if [ "$(id -u)" = 0 ]; then
-      mkdir -p "$PGDATA"
+      mkdir -p "$PGDATA" /run/postgresql
       chown -R postgres:postgres "$PGDATA" /run/postgresql
       chmod 700 "$PGDATA"
       exec setpriv --reuid=postgres --regid=postgres --init-groups bash "$0"
@@ -19,6 +19,7 @@ data:
       echo "$PGPASSWORD" | initdb --auth=scram-sha-256 --pwfile=/dev/stdin
       printf 'host %s all all scram-sha-256\n' all replication >>"$PGDATA/pg_hba.conf"
     else
+      until pg_isready --host=db-0.db; do sleep 1; done
       pg_basebackup --host=db-0.db --pgdata="$PGDATA" --checkpoint=fast --write-recovery-conf
     fi
     exec postgres -c listen_addresses='*' -c wal_retrieve_retry_interval=1s

@@ -25,7 +25,10 @@ def pods(selector):
 
 def until_ready(selector, count=1, timeout=90):
     def probe():
-        ready = [body for body in pods(selector) if h.condition(body, "Ready")["status"] == "True"]
+        found = pods(selector)
+        for body in found:
+            assert not any(item["restartCount"] for item in body["status"]["containerStatuses"])
+        ready = [body for body in found if h.condition(body, "Ready")["status"] == "True"]
         return len(ready) == count and ready
 
     return h.until(f"{count} ready pods with {selector}", probe, timeout)

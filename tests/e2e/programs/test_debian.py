@@ -25,6 +25,10 @@ def test_nginx_serves_port_80_behind_a_service():
     del client["spec"]["runtimeClassName"]
     assert "Welcome to nginx" in h.output_of(client)
     assert teams.on_kubelet(teams.pod("client"))
+    # Seen from another process, a worker's change of user shows only in its capabilities.
+    script = "grep -h CapEff $(grep -l '^Name:.nginx' /proc/[0-9]*/status)"
+    master, *workers = teams.run("exec", "deployment/web", "--", "sh", "-c", script).split()[1::2]
+    assert int(master, 16) and {int(worker, 16) for worker in workers} == {0}
 
 
 def test_apt_installs_a_package_that_adds_a_user():
