@@ -100,7 +100,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: hub, key: token}
           readinessProbe:
-            httpGet: {port: 8000, path: /hub/health}
+            httpGet: {port: 8081, path: /hub/health}
             periodSeconds: 1
           volumeMounts:
             - {name: config, mountPath: /config}

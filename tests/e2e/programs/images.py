@@ -81,7 +81,7 @@ IMAGES = {
         user="1000",
     ),
     "snakemake:9.27.2": Debian(
-        f"{_PYTHON} rsync",
+        f"{_PYTHON} git rsync",
         "snakemake==9.27.2 snakemake-executor-plugin-kubernetes==0.5.1 "
         "snakemake-storage-plugin-fs==1.1.3 pip",
         # Each job starts by installing the storage plugin, and the lab has no index.

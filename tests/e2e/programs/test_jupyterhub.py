@@ -59,13 +59,13 @@ def servers(user):
 def start(*users):
     for user in users:
         client(REQUEST, "POST", f"users/{user}/server")
-    teams.until_ready("component=singleuser-server", len(ACCOUNTS), 240)
+    teams.until_ready("component=singleuser-server", len(ACCOUNTS), 150)
     h.until("the hub to see them", lambda: all(servers(user)[""]["ready"] for user in users))
 
 
 def test_two_users_share_a_node_as_their_own_accounts_and_keep_their_homes(hub):
-    assert teams.on_kubelet(*teams.until_ready("app=hub", timeout=180))
-    h.until("the hub's Service", lambda: servers("ada") == {})
+    assert teams.on_kubelet(*teams.until_ready("app=hub"))
+    h.until("the hub's Service", lambda: servers("ada") == {}, 30)
     start(*ACCOUNTS)
     jobs = [teams.slurm_job(teams.pod(f"jupyter-{user}")) for user in ACCOUNTS]
     assert jobs == [(account, jobs[0][1]) for account in ACCOUNTS.values()]

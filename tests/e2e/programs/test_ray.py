@@ -45,6 +45,6 @@ def operator(tmp_path):
 def test_its_workers_compute_together_and_see_their_limits(operator):
     assert teams.on_kubelet(*teams.until_ready("app.kubernetes.io/component=kuberay-operator"))
     teams.apply("ray.yaml")
-    assert teams.accounts(teams.until_ready("ray.io/cluster=sums", 3, 270)) == ["lab1"] * 3
+    assert teams.accounts(teams.until_ready("ray.io/cluster=sums", 3, 180)) == ["lab1"] * 3
     answer = teams.run("exec", "service/sums-head-svc", "--", "python", "-c", COMPUTE)
     assert json.loads(answer.splitlines()[-1]) == [sum(range(10**6)), [1, 2 << 30], [1, 2 << 30]]
