@@ -34,8 +34,10 @@ def operator(tmp_path):
     """In the labelled namespace, from its makers' manifests but with the lab's image."""
     images.push("ray:2.61.0")
     theirs = os.path.relpath(images.push("kuberay:1.8.0") / "manifests/default", tmp_path)
-    image = {"name": "quay.io/kuberay/operator", "newName": "lab.test/kuberay", "newTag": "1.8.0"}
-    overlay = {"resources": [theirs], "namespace": teams.NAMESPACE, "images": [image]}
+    image = "/spec/template/spec/containers/0/image"
+    change = [{"op": "replace", "path": image, "value": "lab.test/kuberay:1.8.0"}]
+    patch = {"target": {"kind": "Deployment"}, "patch": json.dumps(change)}
+    overlay = {"resources": [theirs], "namespace": teams.NAMESPACE, "patches": [patch]}
     (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
     teams.run("apply", "--server-side", "--kustomize", tmp_path)
     yield
