@@ -59,9 +59,6 @@ metadata:
 spec:
   backoffLimit: 0
   template:
-    metadata:
-      # It only waits, so it need not hold a part of a compute node.
-      labels: {sluice.dev/slurm: "false"}
     spec:
       serviceAccountName: snakemake
       restartPolicy: Never

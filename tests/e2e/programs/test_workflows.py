@@ -1,4 +1,4 @@
-"""Workflow engines, which stay on a kubelet and make a pod for each step."""
+"""Workflow engines, which make a pod for each step."""
 
 import pytest
 
@@ -11,8 +11,8 @@ def test_snakemake_passes_files_between_its_jobs():
     images.push("snakemake:9.27.2")
     teams.apply("snakemake.yaml")
     assert teams.output_of_job("snakemake").splitlines()[-1] == str(5050 + 500500)
-    assert teams.on_kubelet(*teams.pods("job-name=snakemake"))
-    assert teams.accounts(teams.pods("job-name,job-name notin (snakemake,airflow)")) == ["lab1"] * 3
+    # Snakemake itself, and its three steps.
+    assert teams.accounts(teams.pods("job-name,job-name!=airflow")) == ["lab1"] * 4
 
 
 def test_airflow_passes_a_result_between_its_pods():
