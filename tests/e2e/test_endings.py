@@ -111,6 +111,9 @@ def test_out_of_memory():
         "dd if=/dev/zero bs=300M count=1 | sleep 99",
         resources={"limits": {"memory": "100Mi"}},
     )
+    # So that the job has room, and only the container's own limit can end it.
+    roomy = h.pod("", "true", resources={"limits": {"memory": "400Mi"}})["spec"]["containers"]
+    greedy["spec"]["initContainers"] = [roomy[0] | {"name": "roomy"}]
     ended = h.container_state(h.finish(greedy))["terminated"]
     assert (ended["reason"], ended["exitCode"]) == ("OOMKilled", 137)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import signal
@@ -138,6 +139,9 @@ class InImage:
         return Process(command, streams, enter, settle, self._network.descriptors)
 
     def _enter(self, pid: int, kinds: Sequence[str]) -> None:
+        # When the job runs out of memory, the runner must be left to say so.
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:
+            file.write(b"900")
         root = os.open(f"/proc/{pid}/root", os.O_PATH)
         # Each user namespace holds the next: the network's, the pause's, and Apptainer's.
         outer = self._network.namespaces()
