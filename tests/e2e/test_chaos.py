@@ -6,6 +6,8 @@ from tests.e2e import harness as h
 from tests.e2e.chaos import running
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_the_checker_finds_what_was_planted_and_nothing_else():
     """Each kind of fault once, with a duplicate and a lost job planted."""
     settings = running.Settings(

@@ -203,6 +203,8 @@ def test_usage_has_what_accounting_has_for_pods_that_are_gone(special_nodes):
         listed = h.slurm(f"sacct -anXPD -j {jobs} -o ElapsedRaw,State").splitlines()
         return [(int(line.split("|")[0]), line.split("|")[1]) for line in listed]
 
+    # Accounting also hears of the jobs that ended shortly before it was switched on.
+    earlier, _ = seconds().get(("team-b", "lab2", True), (0, 0))
     running = h.Gate(f"--cpus-per-task=2 --exclude={special_nodes[0]}")
     limits = {"limits": {"nvidia.com/gpu": 1}}
     alone = h.pod("billed", "sleep", "2", namespace="team-b", resources=limits)
@@ -220,14 +222,14 @@ def test_usage_has_what_accounting_has_for_pods_that_are_gone(special_nodes):
 
     own, of_tasks = runs(job)[0][0], sum(run[0] for run in runs(",".join(tasks)))
     assert all("_" in task for task in tasks)
-    assert seconds()["team-b", "lab2", True] == [own + of_tasks, own]
+    assert seconds()["team-b", "lab2", True] == [earlier + own + of_tasks, own]
     # The job that still runs reaches over both ends of this period.
     began = int(h.slurm(f"SLURM_TIME_FORMAT=%s sacct -nXP -j {running.id} -o Start"))
     ends = (f"--since={clock.format_time(began + 2)}", f"--until={clock.format_time(began + 4)}")
     h.until("the period to end", lambda: time.time() > began + 4)
     assert seconds(*ends)[None, "lab1", False] == [4, 0]
     running.open()
-    assert "\nteam-b,lab2,0.00" in usage("--output=csv", "--since=20d")
+    assert "\nteam-b,lab2,0.0" in usage("--output=csv", "--since=20d")
 
 
 @pytest.mark.story

@@ -100,6 +100,8 @@ def test_a_node_registers_again_if_a_crash_makes_slurmctld_forget_it():
     h.settled("hpc-compute")
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_nodes_whose_removal_a_crash_undoes_are_removed_again():
     """One host stays away, and Slurm thinks that a job runs there. The other has joined again."""
     away, back = sorted(h.hosts_in("hpc-compute"), reverse=True)

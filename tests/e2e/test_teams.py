@@ -20,6 +20,7 @@ def team(demo_clusters):
     h.pod_policy(people={TEAM: ["lab*"]})
     h.until("its certificate", lambda: h.get("configmap", "kube-root-ca.crt", IN_TEAM))
     yield
+    h.run("delete", "jobs,pods", "--all", IN_TEAM, "--timeout=60s")
     h.run("delete", "namespace", TEAM, "--timeout=90s")
     h.pod_policy(people=None)
 
