@@ -38,7 +38,7 @@ def main() -> None:
     with worlds.empty() as world:
         found = {}
         for name, placement in (("real", {}), ("near", worlds.SLURM)):
-            world.add(name, placement, 8090)
+            world.add(name, placement | {"restartPolicy": "Never"}, 8090)
             world.ready(name)
             found[name] = json.loads(world.run(name, "python3", "-c", _CALLS))
         for call, real in found["real"].items():
