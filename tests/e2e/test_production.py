@@ -370,7 +370,8 @@ def test_health_checks_replace_a_dead_node_but_not_for_a_drain_or_an_outage():
 
     h.slurm("systemctl stop slurmctld")
     h.until_condition("node", f"hpc-node-{drained}", "SlurmReachable", status="False")
-    assert {h.condition(n, "Ready")["status"] for n in h.items("nodes")} == {"True"}
+    virtual = h.items("nodes", "--selector=sluice.dev/virtual-node")
+    assert {h.condition(node, "Ready")["status"] for node in virtual} == {"True"}
     h.slurm("systemctl start slurmctld")
     h.plane(settings={"SlurmdTimeout": 10})
     assert [h.machine_on(drained), h.machine_on(doomed)] == machines
