@@ -9,6 +9,7 @@ from sluice.core.kube.reviews import Reviewer
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.pods import PodPolicy
+from vkubelet.translation import workloads
 from vkubelet.translation.inputs import Refusal
 
 _BINDING = Key("", "accounts.sluice.dev")
@@ -17,27 +18,30 @@ _SETTLING_SECONDS = 2
 
 
 async def account_for(api: Client, policy: PodPolicy, namespace: str, pod: Json | None) -> str:
-    named = pod["metadata"].get("annotations", {}).get(names.ACCOUNT_ANNOTATION) if pod else None
-    if not pod or not named:
+    named = workloads.named_account(pod)
+    account = offered(policy, namespace, named)
+    if pod and named:
+        # Only the admission policy knows who has asked.
+        binding = await api.find(kinds.ADMISSION_BINDING, _BINDING)
+        if binding is None or _made_at(pod) < _made_at(binding) + _SETTLING_SECONDS:
+            cause = f"The pod is older than the admission policy {_BINDING}, so nobody has checked"
+            raise Refusal("AccountNotAllowed", f"{cause} who may use its account. Make it again.")
+    return account
+
+
+def offered(policy: PodPolicy, namespace: str, named: str) -> str:
+    """The account that is named, or else the namespace's, if the admin's policy has it."""
+    if not named:
         if account := policy.account_of(namespace):
             return account
         remedy = "Ask the admin to add it to spec.pods.accounts."
         raise Refusal("NamespaceNotMapped", f"Namespace {namespace} has no account. {remedy}")
-    require_offered(policy, namespace, named)
-    # Only the admission policy knows who has asked.
-    binding = await api.find(kinds.ADMISSION_BINDING, _BINDING)
-    if binding is None or _made_at(pod) < _made_at(binding) + _SETTLING_SECONDS:
-        cause = f"The pod is older than the admission policy {_BINDING}, so nobody has checked"
-        raise Refusal("AccountNotAllowed", f"{cause} who may use its account. Make it again.")
-    return str(named)
-
-
-def require_offered(policy: PodPolicy, namespace: str, account: str) -> None:
-    offered = (policy.people or {}).get(namespace, [])
-    if not any(fnmatch.fnmatchcase(account, pattern) for pattern in offered):
+    patterns = (policy.people or {}).get(namespace, [])
+    if not any(fnmatch.fnmatchcase(named, pattern) for pattern in patterns):
         remedy = f"Remove {names.ACCOUNT_ANNOTATION}, or ask the admin for spec.pods.people."
-        message = f"Pods of namespace {namespace} may not run as {account[:100]!r}. {remedy}"
+        message = f"Pods of namespace {namespace} may not run as {named[:100]!r}. {remedy}"
         raise Refusal("AccountNotAllowed", message)
+    return named
 
 
 def _made_at(body: Json) -> float:
@@ -55,8 +59,7 @@ def hook(namespaces: list[str]) -> Json:
 async def review(api: Client, reviewer: Reviewer, request: Json) -> Json:
     """Whether the caller may enter a pod."""
     user, key = request["userInfo"], Key(request["namespace"], request["name"])
-    pod = await api.find(kinds.POD, key)
-    account = pod["metadata"].get("annotations", {}).get(names.ACCOUNT_ANNOTATION) if pod else None
+    account = workloads.named_account(await api.find(kinds.POD, key))
     if not account or account == user["username"]:
         return {"allowed": True}
     wish = {"verb": "use", "group": "sluice.dev", "resource": "accounts", "name": account}

@@ -114,7 +114,9 @@ class Directory:
                         settled.set()
                         await self._attend(line, first)
             finally:
-                self._offered -= collections.Counter([identity])
+                self._offered[identity] -= 1
+                if not self._offered[identity]:
+                    del self._offered[identity]
                 settled.set()
 
         settled = asyncio.Event()

@@ -12,7 +12,6 @@ import pydantic
 
 from sluice.core import names
 from sluice.core.errors import SluiceError
-from sluice.core.kube.client import Client
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import PodPolicy
@@ -173,17 +172,13 @@ def _place(node: Json | None) -> jobs.Place:
 
 
 def _check_account(pod: Json, policy: PodPolicy | None, warnings: list[str]) -> None:
-    namespace = pod["metadata"]["namespace"]
-    account = pod["metadata"].get("annotations", {}).get(names.ACCOUNT_ANNOTATION)
-    if policy and account:
-        people.require_offered(policy, namespace, account)
-    elif policy:
-        # For no pod, it asks the cluster nothing.
-        account = _at_once(people.account_for(cast(Client, None), policy, namespace, None))
+    account = workloads.named_account(pod)
+    if policy:
+        account = people.offered(policy, pod["metadata"]["namespace"], account)
     elif account:
         warnings.append(f"The admin must offer the account {account} in spec.pods.people.")
     try:
-        accounts.require_unprivileged(account or "")
+        accounts.require_unprivileged(account)
     except errors.Refusal as error:
         raise Refusal("SubmitRefused", str(error)) from None
 

@@ -71,8 +71,7 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         for rule in policy.shared_paths
         if rule.namespaces is None or metadata["namespace"] in rule.namespaces
     ]
-    named = metadata.get("annotations", {}).get(names.ACCOUNT_ANNOTATION)
-    account = named or policy.account_of(metadata["namespace"])
+    account = named_account(pod) or policy.account_of(metadata["namespace"])
     mounted = {mount["name"] for container in everyone for mount in container["mounts"]}
     made: dict[str, shapes.Volume] = {}
     refusals = []
@@ -129,6 +128,11 @@ def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
 
 def _may_go_uncontained(pod: Json, policy: PodPolicy) -> bool:
     return bool({pod["metadata"]["namespace"], ANY_NAMESPACE} & {*policy.uncontained_namespaces})
+
+
+def named_account(pod: Json | None) -> str:
+    notes: dict[str, str] = pod["metadata"].get("annotations", {}) if pod else {}
+    return notes.get(names.ACCOUNT_ANNOTATION) or ""
 
 
 def modules_of(pod: Json) -> list[str] | None:
