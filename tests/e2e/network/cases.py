@@ -407,8 +407,8 @@ def outcome(function):
 
 def answer(where):
     # CoreDNS and kube-proxy hear of the endpoints a moment after the API server.
-    deadline = time.monotonic() + 30
-    while outcome(a_service_spreads_its_connections) != ["peer-0", "peer-1"]:
+    deadline, late = time.monotonic() + 30, (a_service_spreads_its_connections, a_headless_service)
+    while any(outcome(function) != ["peer-0", "peer-1"] for function in late):
         if time.monotonic() > deadline:
             break
         time.sleep(0.2)

@@ -1,5 +1,6 @@
 """A namespace with a real pod, and with a client and two peers on the side under test."""
 
+import collections
 import contextlib
 import json
 import pathlib
@@ -12,6 +13,7 @@ from tests.e2e.network import cases
 
 SLURM = {"runtimeClassName": "slurm"}
 SOURCE = pathlib.Path(cases.__file__).read_text()
+_ENDPOINTS = {"real-service": 1, "client-service": 1, "peers": 2, "sticky": 2, "set": 2}
 _PROGRAM = ["python3", "/cases/cases.py"]
 # An account may set the limit for its own user namespace, and so leave the machine's alone.
 _WITHOUT_NAMESPACES = """#!/bin/sh
@@ -73,8 +75,17 @@ class World:
         """The name of whoever answers, or of the error."""
         return self.run(pod, *_PROGRAM, "call", host, str(port))
 
+    def _ready_endpoints(self):
+        found = collections.Counter()
+        for item in h.items("endpointslices", f"--namespace={self.namespace}"):
+            ready = sum(x["conditions"]["ready"] for x in item["endpoints"] or [])
+            found[item["metadata"]["labels"]["kubernetes.io/service-name"]] += ready
+        return +found
+
     def answers(self):
         at = {name: self.ready(name) for name in ("peer-0", "peer-1", "client", "real")}
+        # Each Service gets its endpoints in its own time, a second later after a conflict.
+        h.until("every Service's endpoints", lambda: self._ready_endpoints() == _ENDPOINTS)
         service = api.request("GET", api.path(self.namespace, "services", "real-service"))
         site = layout.host_address(hosts.index_of(h.controller()))
         at |= {"real-service": service["spec"]["clusterIP"], "site": site}
