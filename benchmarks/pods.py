@@ -171,7 +171,10 @@ def main():
     h.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     h.until("its account", lambda: h.get("serviceaccount", "default", "-n", NAMESPACE))
     pods(1, runtimeClassName=None)
-    image = h.output_of(h.shell("image", "echo $APPTAINER_CONTAINER", namespace=NAMESPACE)).strip()
+    pods(1)
+    image = "/shared/plain-busybox.sif"
+    pull = f"apptainer -s pull -F --disable-cache {image} docker://lab.test/busybox:1"
+    h.on(h.hosts_in("hpc-compute")[0], pull)
     parts = {
         "latency": lambda: latency(image, options.rounds),
         "throughput": lambda: throughput(image, options.pods),

@@ -42,6 +42,7 @@ spec:
     SlurmdParameters: config_overrides
   pods:
     spoolDir: /shared/sluice
+    volumeDir: /shared/sluice   # for volumes on demand, so nothing may purge it
     accounts:
       "*": lab1
       team-b: lab2

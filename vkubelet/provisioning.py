@@ -66,7 +66,10 @@ class Provisioner:
         users = (x for x in self._placements.pods.all(namespace) if name in volumes.claims_of(x))
         first = min(users, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
         account = await people.account_for(self._api, policy, namespace, first)
-        parent = policy.volume_dir or policy.spool_dir or ""
+        if policy.spool_dir and not policy.volume_dir:
+            remedy = "Ask the admin to name a folder that lasts, in spec.pods.volumeDir."
+            raise Problem("", f"A volume in spec.pods.spoolDir could be purged. {remedy}")
+        parent = policy.volume_dir or ""
         volume = pb.Volume(name=_name_for(claim), account=account, parent=parent)
         path = await self._placements.link(bridge).client.make_volume(volume)
         notes = {

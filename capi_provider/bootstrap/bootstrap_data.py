@@ -99,6 +99,7 @@ def _order(config: SlurmConfigSpec, cluster: ClusterFacts) -> Order:
         controllers=list(cluster.controllers),
         version=cluster.version,
         node=_node(config),
+        finds_gpus=computes and config.gpus is None,
         firewall=config.firewall == "Auto",
         networks=config.cluster_networks,
         ports=_ports(cluster.spec, is_controller=is_controller),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from capi_provider.bootstrap import conf
 from capi_provider.controlplane import traits, vacancies
 from capi_provider.members import Member
+from sluice.agent.slurm_setup import gpus
 from sluice.agent.slurm_setup.nodes import offered_memory
 from sluice.core import names
 from sluice.core.control.runtime import Runtime
@@ -52,7 +53,7 @@ class Spares:
                 cpus=configs[0].cpus or cpus,
                 memory_mib=configs[0].memory_mib or offered_memory(memory_mib),
                 features=[*sorted(features), *traits.features(host.status.profile), *place],
-                gres=next((config.gpus.gres for config in configs if config.gpus), ""),
+                gres=next(filter(None, (_gres(config, host) for config in configs)), ""),
             )
             found.append(spare)
         return found
@@ -112,3 +113,13 @@ class Spares:
             if names.DEPLOYMENT_NAME_LABEL not in body["metadata"].get("labels", {})
             or Member(body).role is Role.LOGIN
         }
+
+
+def _gres(config: SlurmConfigSpec, host: Host) -> str:
+    """Undeclared GPUs are those of the profile for which a driver has answered."""
+    if config.gpus:
+        return config.gpus.gres
+    listed = host.status.profile.values.get("gpuDevices") if host.status.profile else None
+    cards = listed.value if listed and isinstance(listed.value, list) else []
+    usable = (x for x in cards if x["vendor"] in ("nvidia", "amd") and "memoryMiB" in x)
+    return gpus.gres(gpus.type_of(card["vendor"], card["model"]) for card in usable)

@@ -180,9 +180,9 @@ spec:
                       gpus:
                         properties:
                           count:
-                            description: How many GPUs the node has.
+                            description: How many GPUs the node offers.
                             maximum: 64
-                            minimum: 1
+                            minimum: 0
                             type: integer
                           type:
                             maxLength: 63
@@ -203,7 +203,8 @@ spec:
                         required:
                         - count
                         type: object
-                        description: The node's GPUs, which it offers as generic resources.
+                        description: The node's GPUs, which it offers as generic resources. By default,
+                          those that it finds.
                       confinement:
                         default: Auto
                         description: 'Whether cgroups hold jobs to their cores, memory and GPUs. Auto:

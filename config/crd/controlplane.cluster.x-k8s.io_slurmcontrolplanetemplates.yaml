@@ -312,8 +312,9 @@ spec:
                             maxLength: 1024
                             pattern: ^(/[-A-Za-z0-9_.+@]+)+$
                             type: string
-                            description: A folder that all nodes share, for the volumes that claims ask
-                              for. By default, the spool.
+                            description: A folder that all nodes share, and that nothing purges, for the
+                              volumes that claims ask for. Without a spoolDir, the default is `.sluice`
+                              in each account's home.
                           scratchDir:
                             maxLength: 1024
                             pattern: ^(/[-A-Za-z0-9_.+@]+)+$
@@ -321,6 +322,84 @@ spec:
                             description: A folder on each node's own disk, which every account can write,
                               for emptyDir volumes and containers' changes. By default, the job's $TMPDIR,
                               or /tmp.
+                          images:
+                            properties:
+                              cacheGiB:
+                                maximum: 1073741824
+                                minimum: 0.001
+                                type: number
+                                description: How large each cache of images may grow. By default, 100.
+                              shared:
+                                properties:
+                                  path:
+                                    description: A folder that all nodes share, and that every account
+                                      can read.
+                                    maxLength: 1024
+                                    pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                                    type: string
+                                  account:
+                                    description: The ordinary account that owns the folder, and pulls
+                                      for all. No pod may run as it.
+                                    maxLength: 64
+                                    pattern: ^[A-Za-z_][-A-Za-z0-9_.@]*$
+                                    type: string
+                                required:
+                                - path
+                                - account
+                                type: object
+                                description: One cache for the images that need no login. By default,
+                                  each account has only its own.
+                              bridgePullMiB:
+                                maximum: 1073741824
+                                minimum: 0
+                                type: integer
+                                description: How much the bridge downloads on its own host, before it
+                                  leaves a pull to a small job. By default, 64. With 0 it never calls
+                                  a registry.
+                              jobOptions:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                type: object
+                                description: 'sbatch options for the jobs that pull, such as `partition:
+                                  transfer`.'
+                              mirrors:
+                                additionalProperties:
+                                  items:
+                                    maxLength: 512
+                                    pattern: ^https?://[-A-Za-z0-9.:\[\]]+(/[-A-Za-z0-9._/]*)?$
+                                    type: string
+                                  type: array
+                                maxProperties: 100
+                                type: object
+                                description: By a registry's host name, such as docker.io, the URLs to
+                                  try before it.
+                              proxy:
+                                maxLength: 512
+                                pattern: ^https?://[-A-Za-z0-9.:\[\]]+(/[-A-Za-z0-9._/]*)?$
+                                type: string
+                                description: The HTTP proxy through which registries are reached.
+                              noProxy:
+                                items:
+                                  type: string
+                                maxItems: 100
+                                type: array
+                                description: The hosts and domains that are reached without it.
+                              certificateAuthorities:
+                                maxLength: 65536
+                                type: string
+                                description: Certificates in PEM, which are trusted for registries besides
+                                  the hosts' own.
+                            type: object
+                            description: Where images are cached, and how they are pulled.
+                          hostLibraries:
+                            items:
+                              maxLength: 1024
+                              pattern: ^(/[-A-Za-z0-9_.+@]+)+$
+                              type: string
+                            maxItems: 64
+                            type: array
+                            description: Libraries of the nodes, or folders of them, that containers load
+                              in place of their own.
                           sharedPaths:
                             description: Where hostPath volumes and PersistentVolumes may lead. By default,
                               nowhere.

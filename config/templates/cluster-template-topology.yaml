@@ -27,5 +27,6 @@ spec:
           stateDir: "${SHARED_DIR}/slurm-state"
           pods:
             spoolDir: "${SHARED_DIR}/sluice"
+            volumeDir: "${SHARED_DIR}/sluice"
             accounts:
               "${NAMESPACE}": "${POD_ACCOUNT}"

@@ -16,6 +16,7 @@ from sluice.cli import (
     lease,
     pool,
     profile,
+    pull,
     recipes,
     release,
     rules,
@@ -41,7 +42,7 @@ _SECTIONS = {
         "import",
         "ssh",
     ),
-    "Run pods on Slurm": ("attach", "explain", "convert", "usage"),
+    "Run pods on Slurm": ("attach", "explain", "convert", "pull", "usage"),
     "Measure and plan": ("profile", "plan", "sim", "rules"),
     "Install it": ("release", "manager", "vkubelet", "gateway", "version"),
 }
@@ -83,6 +84,7 @@ app.command()(ssh.ssh)
 app.command()(attach.attach)
 app.command()(sbatch.explain)
 app.command()(sbatch.convert)
+app.command()(pull.pull)
 app.command()(usage.usage)
 app.command()(release.release)
 app.command()(daemons.manager)

@@ -62,6 +62,8 @@ VOLUME_PATH_ANNOTATION = "sluice.dev/volume-path"
 JOB_ID_ANNOTATION = "sluice.dev/job-id"
 # On a pod: run it with no container, after loading these environment modules (there may be none).
 MODULES_ANNOTATION = "sluice.dev/modules"
+# On a pod: with "true", it succeeds once its images are in a cache, and never runs.
+PULL_ONLY_ANNOTATION = "sluice.dev/pull-only"
 # On a pod or its workload: "true" makes an Indexed Job's pods one multi-node job, and "false" keeps
 # a JobSet's or a PodGroup's apart.
 GANG_ANNOTATION = "sluice.dev/gang"

@@ -158,6 +158,51 @@ class SubmitRequest(_message.Message):
     machines: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ..., stamp: _Optional[str] = ..., machines: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class PullRequest(_message.Message):
+    __slots__ = ("account", "spool_dir", "options", "order", "most_bytes", "patient")
+    class OptionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ACCOUNT_FIELD_NUMBER: _ClassVar[int]
+    SPOOL_DIR_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    MOST_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PATIENT_FIELD_NUMBER: _ClassVar[int]
+    account: str
+    spool_dir: str
+    options: _containers.ScalarMap[str, str]
+    order: bytes
+    most_bytes: int
+    patient: bool
+    def __init__(self, account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., order: _Optional[bytes] = ..., most_bytes: _Optional[int] = ..., patient: _Optional[bool] = ...) -> None: ...
+
+class PullState(_message.Message):
+    __slots__ = ("stage", "message")
+    class Stage(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        READY: _ClassVar[PullState.Stage]
+        PULLING: _ClassVar[PullState.Stage]
+        FAILED: _ClassVar[PullState.Stage]
+        BACKING_OFF: _ClassVar[PullState.Stage]
+        ABSENT: _ClassVar[PullState.Stage]
+        LEFT_TO_POD: _ClassVar[PullState.Stage]
+    READY: PullState.Stage
+    PULLING: PullState.Stage
+    FAILED: PullState.Stage
+    BACKING_OFF: PullState.Stage
+    ABSENT: PullState.Stage
+    LEFT_TO_POD: PullState.Stage
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    stage: PullState.Stage
+    message: str
+    def __init__(self, stage: _Optional[_Union[PullState.Stage, str]] = ..., message: _Optional[str] = ...) -> None: ...
+
 class Volume(_message.Message):
     __slots__ = ("name", "account", "parent")
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -82,6 +82,9 @@ class Client:
     async def submit_group(self, request: pb.GroupRequest) -> pb.PodList:
         return await self._call("Bridge/SubmitGroup", request, pb.PodList)
 
+    async def pull(self, request: pb.PullRequest) -> pb.PullState:
+        return await self._call("Bridge/Pull", request, pb.PullState)
+
     async def revise(self, uid: str, workload: bytes, stamp: str = "") -> None:
         request = pb.ReviseRequest(uid=uid, workload=workload, stamp=stamp)
         await self._call("Bridge/Revise", request, pb.Empty)

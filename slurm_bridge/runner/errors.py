@@ -1,4 +1,4 @@
-"""The two ways in which a container fails to run."""
+"""The ways in which a container fails to run."""
 
 
 class Blocked(Exception):
@@ -12,3 +12,15 @@ class Blocked(Exception):
 
 class StartError(Exception):
     """A process could not be started."""
+
+
+class PullError(Exception):
+    """An image could not be pulled. The message goes on from "Failed to pull image NAME:"."""
+
+
+class Unreachable(PullError):
+    """The registry does not answer here, though it may elsewhere."""
+
+
+class TooLarge(PullError):
+    """It is more than may be pulled here."""

@@ -25,12 +25,17 @@ LEFT = "left"
 STOP = "stop"
 RUNNER_OUTPUT = "runner.out"
 
+# A shapes.Pull, in a pull's folder. That also has a JOURNAL, of an outcome and a message a line.
+PULL = "pull.json"
+
 # The folder of an array or a gang has a symlink to each pod's spool, named for its index. A gang's
 # also has a shapes.Gang, and a folder in which its ranks leave marks for each other.
 GANG = "gang.json"
 MARKS = "marks"
 # The reason of a pod that is ended for another of its gang.
 GANG_FAILED = "GangFailed"
+# The reason of a pod that is ended before its job reaches its time limit.
+TIME_LIMIT = "TimeLimit"
 
 # A log is a series of records: a time, a tag, and text up to a newline.
 FULL_LINE = b"F"

@@ -20,7 +20,7 @@ NEW_PID = 0x20000000
 NEW_NETWORK = 0x40000000
 
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 1 << 14, 1 << 18
-_NO_SUID_DEV_EXEC = 2 | 4 | 8
+_NO_SUID_DEV, _NO_SUID_DEV_EXEC = 2 | 4, 2 | 4 | 8
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL, _SET_NAME, _SET_NO_NEW_PRIVILEGES = 1, 15, 38
 _SET_DUMPABLE, _DROP_CAPABILITY, _GET_PARENT, _MOST_FILES = 4, 24, 0xB702, 1 << 20
@@ -88,6 +88,10 @@ def mount_new(kind: str, target: str) -> None:
 
 def mount_overlay(target: str, options: str) -> None:
     _mount("overlay", target, "overlay", 0, options.encode())
+
+
+def mount_fuse(target: str, options: str) -> None:
+    _mount("sluice", target, "fuse", _READ_ONLY | _NO_SUID_DEV, options.encode())
 
 
 def make_private(target: str) -> None:

@@ -12,11 +12,11 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, processes, shapes, threads
+from slurm_bridge.runner import formats, shapes, threads
 from slurm_bridge.runner.access.listening import Listener
 from slurm_bridge.runner.errors import StartError
-from slurm_bridge.runner.inputs import environment, network
-from slurm_bridge.runner.lifecycle import policies
+from slurm_bridge.runner.inputs import environment, fabric, network
+from slurm_bridge.runner.lifecycle import own_job, policies
 from slurm_bridge.runner.lifecycle.metering import Meter
 from slurm_bridge.runner.lifecycle.pods import Pod
 from slurm_bridge.runner.lifecycle.reporting import Reporter
@@ -41,7 +41,7 @@ class Runner:
         self._runtime = Runtime(spool, workload, facts)
         self._network = self._runtime.network
         self._pod = Pod(self._runtime, reporter)
-        self._meter = Meter(spool, self._pod, self._runtime.volumes)
+        self._meter = Meter(spool, self._pod, self._runtime)
         self.listener = Listener(self._runtime.volumes.disk, self._pod.find_run, self._network)
         self._began = time.monotonic()
         self._edition: object = None
@@ -53,6 +53,9 @@ class Runner:
     def run(self) -> int:
         self._check_stop()
         threads.start(self._live)
+        # A gang's ranks stop together.
+        grace = self._gang.grace if self._gang else self._runtime.workload["graceSeconds"]
+        threads.start(own_job.stop_in_time, grace, lambda: self._pod.fail(*policies.TIME_LIMIT))
         while self._await_signal(self._time_to_wait()):
             self._check_stop()
             self._check_gang()
@@ -69,11 +72,12 @@ class Runner:
         self.listener.let_sessions_end()
         for container in self._pod.containers.values():
             container.await_cleaning()
+        self._runtime.use.end()
         self._runtime.volumes.remove()
         if self._gang:
             return self._gang.leave(self._pod.exit_code)
         if self._asked_grace is not None and not self._terminated:
-            _cancel_own_job()
+            own_job.cancel()
         return self._pod.exit_code
 
     def _live(self) -> None:
@@ -183,21 +187,10 @@ def _facts(controller: str, gang: gangs.Gang | None) -> environment.Facts:
     return environment.Facts(address, cpus / pods, memory / pods, rank, address)
 
 
-def _cancel_own_job() -> None:
-    """So that Slurm records a deleted pod as cancelled, and not as failed."""
-    job = os.environ.get("SLURM_JOB_ID", "")
-    # The plain id of an array's last task stands for the whole array.
-    if task := os.environ.get("SLURM_ARRAY_TASK_ID"):
-        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
-    # With the name, as after a crash of slurmctld the id may be another job's.
-    argv = ["scancel", f"--name={os.environ.get('SLURM_JOB_NAME', '')}", job]
-    with contextlib.suppress(StartError):
-        processes.Process(processes.Command(argv, dict(os.environ)), processes.Streams()).wait()
-
-
 def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     os.umask(0o077)
+    fabric.allow_locked_memory()
     _leave_if_forgotten(spool)
     with open(f"{spool}/{formats.WORKLOAD}") as file:
         workload: shapes.Workload = json.load(file)
@@ -257,6 +250,10 @@ def main() -> None:
         from slurm_bridge.runner.access import relay
 
         relay.main(folder)
+    elif mode[:1] == ["pull"]:
+        from slurm_bridge.runner.images import ahead
+
+        ahead.main(folder, *mode[1:])
     elif mode == ["rank"]:
         from slurm_bridge.runner.inputs import gangs
 

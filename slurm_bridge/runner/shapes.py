@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, Literal, TypedDict
 
 Json = dict[str, Any]
+# A user name and a password.
+Login = tuple[str, str]
 
 
 class Value(TypedDict, total=False):
@@ -49,7 +51,12 @@ class SharedPath(TypedDict):
     readOnly: bool
 
 
-class Gpus(TypedDict):
+class _LaterGpuFields(TypedDict, total=False):
+    # They are MIG slices.
+    sliced: bool
+
+
+class Gpus(_LaterGpuFields):
     vendor: str
     # Which of the job's GPUs, counted from zero.
     first: int
@@ -71,6 +78,8 @@ class _LaterContainerFields(TypedDict, total=False):
     # Without it, the container is the account.
     security: Security
     cpuLimit: float
+    # It has asked for an RDMA device.
+    rdma: bool
 
 
 class Container(_LaterContainerFields):
@@ -82,8 +91,8 @@ class Container(_LaterContainerFields):
     # Its name in the cache.
     imageKey: str
     pullPolicy: str
-    # User names and passwords for the image's registry, best match first.
-    logins: list[tuple[str, str]]
+    # For the image's registry, best match first.
+    logins: list[Login]
     command: list[str]
     args: list[str]
     env: list[tuple[str, Value]]
@@ -138,12 +147,42 @@ class Network(TypedDict):
     cluster: Cluster | None
 
 
+class ImageSettings(TypedDict, total=False):
+    """Those of spec.pods.images that a pull needs."""
+
+    cacheGiB: float
+    # A path and an account.
+    shared: dict[str, str]
+    mirrors: dict[str, list[str]]
+    proxy: str
+    noProxy: list[str]
+    certificateAuthorities: str
+
+
+class Pull(TypedDict):
+    image: str
+    # As Container.imageKey.
+    key: str
+    logins: list[Login]
+    # An earlier answer of the registry will not do.
+    freshSince: float
+    # The pull policy is Never.
+    never: bool
+    # As uname gives them.
+    machines: list[str]
+    settings: ImageSettings
+
+
 class _LaterFields(TypedDict, total=False):
+    images: ImageSettings
     network: Network
     hostIPC: bool
     sysctls: dict[str, str]
     # The admin's. Empty means the spool.
     volumeDir: str
+    # Where the account has volumes, also from an earlier volumeDir.
+    volumeHomes: list[str]
+    hostLibraries: list[str]
 
 
 class Workload(_LaterFields):

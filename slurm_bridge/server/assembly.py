@@ -14,6 +14,7 @@ from slurm_bridge.server.configuration.configuring import Configurator
 from slurm_bridge.server.jobs.charges import Books
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.jobs.pods import Pods
+from slurm_bridge.server.jobs.pulls import Pulls
 from slurm_bridge.server.jobs.relays import Relays
 from slurm_bridge.server.jobs.spools import Spools
 from slurm_bridge.server.nodes.gauges import Gauge
@@ -49,6 +50,7 @@ def assemble(
         records=records,
         follower=follower,
         pods=pods,
+        pulls=Pulls(slurm, spools, monitor),
         spools=spools,
         volumes=Volumes(spools),
         relays=Relays(slurm, spools),

@@ -22,6 +22,7 @@ from slurm_bridge.server.jobs import listing, logs
 from slurm_bridge.server.jobs.charges import Books
 from slurm_bridge.server.jobs.following import Follower
 from slurm_bridge.server.jobs.pods import Pods
+from slurm_bridge.server.jobs.pulls import Pulls
 from slurm_bridge.server.jobs.relays import Relays
 from slurm_bridge.server.jobs.spools import Spools
 from slurm_bridge.server.nodes.gauges import Gauge
@@ -49,6 +50,7 @@ class Service:
     records: Records
     follower: Follower
     pods: Pods
+    pulls: Pulls
     spools: Spools
     volumes: Volumes
     relays: Relays
@@ -87,6 +89,9 @@ class Service:
 
     async def SubmitGroup(self, request: pb.GroupRequest) -> pb.PodList:
         return pb.PodList(pods=[item.message() for item in await self.pods.groups.submit(request)])
+
+    async def Pull(self, request: pb.PullRequest) -> pb.PullState:
+        return await self.pulls.ask(request)
 
     async def Revise(self, request: pb.ReviseRequest) -> pb.Empty:
         await self.pods.revise(request.uid, request.workload, request.stamp)

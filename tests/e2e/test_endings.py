@@ -144,7 +144,7 @@ def test_a_killed_runner_takes_its_containers_along():
 
 
 def test_the_time_limit():
-    assert ending("overdue") == ("Failed", "DeadlineExceeded", False)
+    assert ending("overdue") == ("Failed", "DeadlineExceeded", True)
     assert "time limit" in h.get("pod", "overdue")["status"]["message"]
 
 

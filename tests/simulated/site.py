@@ -12,6 +12,7 @@ import threading
 from aiohttp import web
 
 from slurm_bridge import installer
+from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import formats
 from slurm_bridge.server import assembly, main
@@ -148,7 +149,12 @@ class Site:
         options.state, options.poll_seconds = pathlib.Path("bridge"), monitor.TICK_SECONDS
         async with main.serving(options, self._slurm) as service:
             service.configurator.apply = _accept_configuration
+            service.pulls.ask = _have_every_image
             await assembly.activate(service, options.state)
+
+
+async def _have_every_image(request):
+    return pb.PullState()
 
 
 async def _accept_configuration(request):

@@ -31,6 +31,15 @@ async def account_for(api: Client, policy: PodPolicy, namespace: str, pod: Json 
 
 def offered(policy: PodPolicy, namespace: str, named: str) -> str:
     """The account that is named, or else the namespace's, if the admin's policy has it."""
+    account, shared = _mapped(policy, namespace, named), policy.images and policy.images.shared
+    # A directory answers to any letter case.
+    if shared and account.lower() == shared.account.lower():
+        cause = f"The account {account} keeps the images of all others, so no pod may run as it"
+        raise Refusal("AccountNotAllowed", f"{cause}. Ask the admin for another.")
+    return account
+
+
+def _mapped(policy: PodPolicy, namespace: str, named: str) -> str:
     if not named:
         if account := policy.account_of(namespace):
             return account

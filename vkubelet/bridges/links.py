@@ -35,6 +35,7 @@ class Link:
         self.cluster = pb.Cluster()
         self.pods: dict[str, pb.Pod] = {}
         self._gpu_types: dict[str, set[str]] = {}
+        self._machines: dict[str, list[str]] = {}
         self._unfit: dict[tuple[str, tuple[str, ...]], str] = {}
         # Whether the last pod that was to have its own address could not.
         self.lacks_namespaces = False
@@ -65,6 +66,11 @@ class Link:
         if partition not in self._gpu_types:
             self._gpu_types[partition] = gpus.types_in(self.cluster, partition)
         return self._gpu_types[partition]
+
+    def machines(self, partitions: str) -> list[str]:
+        if partitions not in self._machines:
+            self._machines[partitions] = architectures.machines(self.cluster, partitions)
+        return self._machines[partitions]
 
     def unfit(self, partitions: str, machines: tuple[str, ...]) -> str:
         if (key := (partitions, machines)) not in self._unfit:
@@ -134,7 +140,8 @@ class Link:
             self._on_pod(self, pod)
         if update.HasField("cluster"):
             if update.cluster.known:
-                self.cluster, self._gpu_types, self._unfit = update.cluster, {}, {}
+                self.cluster = update.cluster
+                self._gpu_types, self._machines, self._unfit = {}, {}, {}
             else:
                 self.cluster.error = update.cluster.error
             self._on_cluster(self.key)

@@ -1,7 +1,9 @@
 """Reconciles SlurmBridges: keeps the connection, and the virtual Nodes that mirror it."""
 
+import collections
 from collections.abc import Callable
 
+from sluice.core import names
 from sluice.core.control.reconciling import Problem, Reconciler, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.resources import kinds
@@ -13,9 +15,11 @@ from vkubelet.bridges import placements, routes
 from vkubelet.bridges.links import Link
 from vkubelet.nodes import virtual
 from vkubelet.nodes.writer import NodeWriter
+from vkubelet.translation import networks
 
 # Secrets are not watched, so this is how soon a renewed certificate is used.
 _RESYNC_SECONDS = 60.0
+_MAX_RDMA_NAMES = 32
 
 
 class BridgeReconciler(Reconciler[SlurmBridge]):
@@ -34,6 +38,17 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         self._on_pod = on_pod
         self._owner = ""
         runtime.watch(kinds.NODE, self.queue, _bridge_of)
+        self._rdma = collections.Counter[str]()
+        runtime.store(kinds.POD).subscribe(self._pod_changed)
+
+    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        """The scheduler places a pod only where each resource is offered by its very name."""
+        if (before := _rdma_of(old)) != (after := _rdma_of(new)):
+            offered = set(self._rdma)
+            self._rdma += collections.Counter(after)
+            self._rdma -= collections.Counter(before)
+            for key in self._links if offered != set(self._rdma) else ():
+                self.queue.add(key)
 
     def manages(self, bridge: SlurmBridge) -> bool:
         ours = super().manages(bridge)
@@ -50,7 +65,9 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
                 return _RESYNC_SECONDS
             raise Waiting("Connecting", f"{link.outage}.")
         if link.cluster.known:
-            await self._writer.sync(bridge.key, virtual.desired(bridge, link.cluster, link.outage))
+            rdma = [name for name, _ in self._rdma.most_common(_MAX_RDMA_NAMES)]
+            nodes = virtual.desired(bridge, link.cluster, link.outage, rdma)
+            await self._writer.sync(bridge.key, nodes)
             bridge.status.slurm_version = link.cluster.slurm_version
             bridge.status.backend = link.cluster.backend.name or None
             bridge.status.backend_detail = link.cluster.backend.detail or None
@@ -132,6 +149,11 @@ async def _wind_down(link: Link) -> None:
     if live:
         jobs = ", ".join(f"{pod.job.id} ({pod.namespace}/{pod.name})" for pod in live[:10])
         raise Waiting("Deleting", f"Waiting for jobs {jobs}.", retry=1)
+
+
+def _rdma_of(pod: Json | None) -> list[str]:
+    ours = pod and pod["spec"].get("runtimeClassName") == names.RUNTIME_CLASS
+    return networks.rdma_resources(pod["spec"]) if pod and ours else []
 
 
 def _bridge_of(node: Json) -> list[Key]:

@@ -3,23 +3,21 @@
 from collections.abc import Collection, Iterable
 
 from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.runner.images.names import ARCHITECTURES
 from slurm_bridge.slurm import parsing
 
 LABEL, OS_LABEL = "kubernetes.io/arch", "kubernetes.io/os"
-# The label's value for each machine.
-NAMES = {
-    "x86_64": "amd64",
-    "aarch64": "arm64",
-    "armv7l": "arm",
-    "i686": "386",
-    "loongarch64": "loong64",
-    **{name: name for name in ("ppc64le", "riscv64", "s390x")},
-}
 
 
 def of(nodes: Iterable[pb.Node]) -> str:
     """A label has one value, so of several it is the first. Empty while Slurm knows none."""
-    return min((NAMES[node.machine] for node in nodes if node.machine in NAMES), default="")
+    return min(filter(None, (ARCHITECTURES.get(node.machine) for node in nodes)), default="")
+
+
+def machines(cluster: pb.Cluster, partitions: str) -> list[str]:
+    asked = set(partitions.split(","))
+    members = (node for node in cluster.nodes if asked.intersection(node.partitions))
+    return sorted({node.machine for node in members} & ARCHITECTURES.keys())
 
 
 def unfit(cluster: pb.Cluster, partitions: str, machines: Collection[str]) -> str:

@@ -16,6 +16,8 @@ _JOB_UID = "batch.kubernetes.io/controller-uid"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _SET = "jobset.sigs.k8s.io/"
 _SET_LABELS = (f"{_SET}jobset-name", f"{_SET}jobset-uid", f"{_SET}restart-attempt")
+_GROUP = "leaderworkerset.sigs.k8s.io/"
+_GROUP_LABELS = (f"{_GROUP}group-key", f"{_GROUP}template-revision-hash")
 # A plain count compares as a size does.
 _SIZES = ("cpus-per-task", "mem", "tmp")
 
@@ -57,6 +59,10 @@ def pod_group_of(pod: Json) -> str:
     return str(native or _labels(pod).get(names.POD_GROUP_LABEL, ""))
 
 
+def leader_worker_set_of(pod: Json) -> str:
+    return _labels(pod).get(f"{_GROUP}name", "")
+
+
 def of(pod: Json, owners: Sequence[Json]) -> Gang | None:
     """`owners` are the pod's workloads, the nearest first, and then its PodGroup."""
     marked = _annotation(names.GANG_ANNOTATION, pod, owners, ("true", "false"))
@@ -65,9 +71,14 @@ def of(pod: Json, owners: Sequence[Json]) -> Gang | None:
     by_kind = {owner["kind"]: owner for owner in owners}
     gang = _of_pod_group(by_kind["PodGroup"]) if "PodGroup" in by_kind else None
     whole = _of_job_set(pod, by_kind["JobSet"]) if "JobSet" in by_kind else None
+    if "LeaderWorkerSet" in by_kind:
+        return _limited(_of_leader(pod, by_kind["LeaderWorkerSet"]) or gang)
     if not whole and marked and ("Job" in by_kind or not gang):
         whole = _of_job(pod, by_kind.get("Job"))
-    gang = whole or gang
+    return _limited(whole or gang)
+
+
+def _limited(gang: Gang | None) -> Gang | None:
     if gang and gang.size > wellknown.MAX_GROUP_PODS:
         limit = f"a gang may have {wellknown.MAX_GROUP_PODS}"
         raise _invalid(f"{gang.title} has {gang.size} pods, and {limit}. Use fewer, larger pods.")
@@ -84,6 +95,8 @@ def place_of(pod: Json, owners: Sequence[Json], gang: Gang) -> tuple[object, ...
     if gang.may_grow:
         # A Job's pods have their index in their names, and 10 comes after 9.
         return (re.sub(r"\d+", lambda digits: digits[0].zfill(12), metadata["name"]),)
+    if gang.kind == "LeaderWorkerSet":
+        return (labels.get(f"{_GROUP}worker-index", "").zfill(12),)
     index = metadata.get("annotations", {}).get(_INDEX, "")
     within = (index.zfill(12), "" if index else metadata["name"])
     if gang.kind == "Job":
@@ -134,13 +147,13 @@ def _of_job_set(pod: Json, job_set: Json) -> Gang | None:
     whole = not policy.get("targetReplicatedJobs") and policy.get("operator", "All") == "All"
     if spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder":
         return None
-    for part in spec.get("replicatedJobs", []):
+    parts = spec.get("replicatedJobs", [])
+    templates = [part["template"]["spec"]["template"] for part in parts]
+    for part, template in zip(parts, templates, strict=True):
         job = part["template"]["spec"]
-        if job["template"]["spec"].get("runtimeClassName") != names.RUNTIME_CLASS:
-            continue
-        holders = (part["template"], job["template"])
-        marks = [_annotations(item).get(names.GANG_ANNOTATION, "") for item in holders]
-        if next(filter(None, reversed(marks)), "").strip().lower() == "false":
+        if not _takes_part(template, templates, part["template"]):
+            if part["name"] == _labels(pod).get(f"{_SET}replicatedjob-name"):
+                return None
             continue
         if part.get("dependsOn") or (each := _at_once(job)) is None:
             return None
@@ -149,6 +162,33 @@ def _of_job_set(pod: Json, job_set: Json) -> Gang | None:
     if not size:
         return None
     return Gang("JobSet", _name(job_set), size, _pick(pod, *_SET_LABELS), indivisible=whole)
+
+
+def _of_leader(pod: Json, owner: Json) -> Gang | None:
+    """A LeaderWorkerSet's group: one leader and its workers."""
+    group, labels = owner["spec"]["leaderWorkerTemplate"], _labels(pod)
+    templates = [group.get("leaderTemplate") or group["workerTemplate"], group["workerTemplate"]]
+    leader, workers = (_takes_part(template, templates) for template in templates)
+    # Such workers are made only once their leader is ready.
+    leader = leader and owner["spec"].get("startupPolicy") != "LeaderReady"
+    # The pod's, as the set may have been changed since its group was made.
+    stated = _annotations(pod).get(f"{_GROUP}size", "")
+    size = leader + workers * ((int(stated[:9]) if stated.isdecimal() else group["size"]) - 1)
+    if size < 2 or not (leader if labels.get(f"{_GROUP}worker-index") == "0" else workers):
+        return None
+    name = f"{_name(owner)}-{labels.get(f'{_GROUP}group-index', '')}"
+    return Gang("LeaderWorkerSet", name, size, _pick(pod, *_GROUP_LABELS))
+
+
+def _takes_part(template: Json, everyones: Sequence[Json], *holders: Json) -> bool:
+    """If none of the templates names Slurm, their pods have come by their namespace's label."""
+    marks = (_annotations(item).get(names.GANG_ANNOTATION, "") for item in (template, *holders))
+    if next(filter(None, marks), "").strip().lower() == "false":
+        return False
+    own = template["spec"].get("runtimeClassName")
+    if own or any(x["spec"].get("runtimeClassName") == names.RUNTIME_CLASS for x in everyones):
+        return bool(own == names.RUNTIME_CLASS)
+    return bool(template.get("metadata", {}).get("labels", {}).get(names.OPT_IN_LABEL) != "false")
 
 
 def _of_pod_group(group: Json) -> Gang | None:

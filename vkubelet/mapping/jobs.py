@@ -9,16 +9,16 @@ from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import PodPolicy, SbatchRules
 from slurm_bridge.slurm.sbatch import checks, values
 from slurm_bridge.slurm.sbatch.checks import BadOption
-from vkubelet.mapping import annotations, gangs, permissions, selections
+from vkubelet.mapping import annotations, gangs, permissions, selections, time_limits
 from vkubelet.mapping.annotations import Setting
 from vkubelet.translation import gpus, sizes
 from vkubelet.translation.inputs import Refusal
 
 # For the runner to start, and to report, so that its own deadline comes before Slurm's.
 _SPARE_SECONDS = 60
-_MAX_MINUTES = 365 * 24 * 60
 _MAX_NICE = 10000
 _NODE, _DEADLINE = "the pod's Node", "activeDeadlineSeconds"
+_GRACE = "terminationGracePeriodSeconds"
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 
 
@@ -112,6 +112,7 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
             _size_for_nodes(job, sized, neighbours)
         else:
             _share_cpus(job, sized)
+        _make_room_to_stop(job, spec.get("terminationGracePeriodSeconds", 30))
         _add_features(job, selection)
         _keep_to_machines(job, selection.machines, place)
         if wanted:
@@ -175,8 +176,19 @@ def _time_limit(spec: Json, owners: Sequence[Json]) -> list[Setting]:
     if not deadlines:
         return []
     seconds = min(deadlines) + spec.get("terminationGracePeriodSeconds", 30) + _SPARE_SECONDS
-    minutes = min(math.ceil(seconds / 60), _MAX_MINUTES)
+    minutes = min(math.ceil(seconds / 60), time_limits.MAX_MINUTES)
     return [Setting("time", str(minutes), _DEADLINE)]
+
+
+def _make_room_to_stop(job: Job, grace: int) -> None:
+    """A gang's limit is lengthened once its pods' options have been merged."""
+    asked = job.settings.get("time")
+    if asked and asked.source != _DEADLINE and not job.gang:
+        source, longer = (
+            f"{asked.source}, and {_GRACE}",
+            time_limits.room_to_stop(job.options, grace),
+        )
+        job.overlay([Setting(name, value, source) for name, value in longer.items()])
 
 
 def _add_features(job: Job, selection: selections.Selection) -> None:
@@ -198,7 +210,7 @@ def _keep_to_machines(job: Job, machines: tuple[str, ...], place: Place) -> None
 
 
 def _add_gpus(
-    job: Job, vendor: str, count: int, type_: str, policy: PodPolicy, place: Place
+    job: Job, resource: str, count: int, type_: str, policy: PodPolicy, place: Place
 ) -> None:
     others = [item for item in job.options.get("gres", "").split(",") if item not in ("", "none")]
     named = {item.removeprefix("gres/").removeprefix("gres:").split(":")[0] for item in others}
@@ -210,13 +222,16 @@ def _add_gpus(
     for name in rivals:
         del job.settings[name]
     others = [] if "gres" in rivals else others
-    fitting = sorted(t for t in place.gpu_types if gpus.vendor_of(t, policy.gpu_vendors) == vendor)
-    if not type_ and len(fitting) < len(place.gpu_types):
+    fitting = gpus.fitting(place.gpu_types, resource, policy.gpu_vendors)
+    sliced = resource not in gpus.RESOURCES.values()
+    if sliced and type_ and gpus.slice_of(type_) != resource:
+        raise BadOption(f"The pod asks for {resource}, but selects the GPU type {type_}.")
+    if sliced and not place.gpu_types:  # Offline, only the slice's own name is known.
+        type_ = type_ or resource.partition("mig-")[2]
+    if not type_ and (sliced or len(fitting) < len(place.gpu_types)):
         if len(fitting) != 1 or not fitting[0]:
             label = f"{names.GPU_TYPE_LABEL_PREFIX}TYPE"
-            raise BadOption(f"The partition has other vendors' GPUs too. Select a label {label}.")
+            raise BadOption(f"The partition has several kinds of GPUs. Select a label {label}.")
         type_ = fitting[0]
     gres = ":".join(filter(None, ["gpu", type_, str(count)]))
-    job.overlay(
-        [Setting("gres", ",".join([gres, *others]), f"resources: {gpus.RESOURCES[vendor]}")]
-    )
+    job.overlay([Setting("gres", ",".join([gres, *others]), f"resources: {resource}")])

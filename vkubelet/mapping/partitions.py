@@ -7,6 +7,7 @@ from sluice.core import names
 from sluice.core.resources import scheduling, selectors
 from sluice.core.resources.kinds import Json
 from vkubelet.mapping import architectures, selections
+from vkubelet.translation import networks
 from vkubelet.translation.inputs import Refusal
 
 SELECTOR = f"{names.NODE_ROLE_LABEL}={names.PARTITION_ROLE}"
@@ -56,6 +57,8 @@ def choose(spec: Json, nodes: Iterable[Json]) -> Json | None:
     """The Node that the scheduler would prefer, for a pod that has the RuntimeClass."""
     resources = (container.get("resources", {}) for container in spec["containers"])
     asked = {name for item in resources for name in item.get("requests", {})}
+    # A Node offers these once a pod asks.
+    asked -= {*networks.rdma_resources(spec)}
 
     def fits(node: Json) -> bool:
         taints = _taints(node, soft=False)

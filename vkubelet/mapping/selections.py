@@ -10,6 +10,7 @@ from sluice.core import names
 from sluice.core.resources import scheduling, selectors
 from sluice.core.resources.kinds import Json
 from slurm_bridge.protocol import wellknown
+from slurm_bridge.runner.images.names import ARCHITECTURES
 from vkubelet.mapping import architectures
 from vkubelet.translation.inputs import Refusal
 
@@ -84,7 +85,7 @@ def _features(expressions: list[Json]) -> list[str]:
 
 def _machines(choices: list[list[Json]]) -> tuple[str, ...]:
     """Slurm may go by any of the choices, so if it can, a machine must suit them all."""
-    label, names_ = architectures.LABEL, architectures.NAMES
+    label, names_ = architectures.LABEL, ARCHITECTURES
     suited = []
     for choice in choices:
         if wishes := [item for item in choice if item["key"] == label]:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import re
+from collections.abc import Collection
 
 from sluice.core import clock, names
 from sluice.core.resources.bootstrap import Role
@@ -68,9 +69,12 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
     return f"{bridge.name}-{infix}-{dns_label(slurm_name)}{suffix}"
 
 
-def desired(bridge: SlurmBridge, cluster: pb.Cluster, outage: str) -> list[VirtualNode]:
+def desired(
+    bridge: SlurmBridge, cluster: pb.Cluster, outage: str, rdma: Collection[str] = ()
+) -> list[VirtualNode]:
+    """`rdma` has the names by which pods ask for RDMA devices."""
     machines = {machine.name: machine for machine in bridge.spec.machines}
-    found = [_partition(bridge, partition, cluster) for partition in cluster.partitions]
+    found = [_partition(bridge, partition, cluster, rdma) for partition in cluster.partitions]
     # Only Cluster API needs these, and every Node takes one of the cluster's few pod CIDRs.
     computes = [] if bridge.spec.ssh else present(cluster)
     found += [_compute(bridge.key, node, machines.get(node.name)) for node in computes]
@@ -92,12 +96,14 @@ def reachability(outage: str) -> Json:
     return condition("SlurmReachable", not outage, "NoAnswer" if outage else "Answers", outage)
 
 
-def _partition(bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster) -> VirtualNode:
+def _partition(
+    bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster, rdma: Collection[str]
+) -> VirtualNode:
     ready = condition("Ready", True, "PartitionExists", f"The partition is {partition.state}.")
     members = [item for item in cluster.nodes if partition.name in item.partitions]
     types = gpus.types_in(cluster, partition.name)
-    vendors = {gpus.vendor_of(type_, bridge.spec.pods.gpu_vendors) for type_ in types}
-    room = _UNBOUNDED | {gpus.RESOURCES[vendor]: "1M" for vendor in vendors}
+    devices = [*gpus.resources_of(types, bridge.spec.pods.gpu_vendors), *rdma]
+    room = _UNBOUNDED | dict.fromkeys(devices, "1M")
     node = _node(bridge.key, names.PARTITION_ROLE, partition.name, room, [ready])
     node.capacity = room | _size([item for item in members if "FUTURE" not in item.states])
     features = {feature for item in members for feature in item.features}

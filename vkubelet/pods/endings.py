@@ -21,7 +21,7 @@ class Ending(NamedTuple):
 
 _BY_STATE = {
     "CANCELLED": Ending("Cancelled", "was cancelled", killed=True),
-    "TIMEOUT": Ending("DeadlineExceeded", "reached its time limit", killed=True),
+    "TIMEOUT": Ending("DeadlineExceeded", "reached its time limit", True, killed=True),
     "DEADLINE": Ending("DeadlineExceeded", "missed its deadline", killed=True),
     "OUT_OF_MEMORY": Ending("OOMKilled", "ran out of memory; raise the pod's memory"),
     "NODE_FAIL": Ending("NodeFailure", "lost its node", True),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sluice.core import clock
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
-from vkubelet.mapping import gangs, jobs
+from vkubelet.mapping import gangs, jobs, time_limits
 from vkubelet.translation import workloads
 
 # A Job that runs fewer pods at once gains nothing from an array.
@@ -73,6 +73,10 @@ def request(group_key: GroupKey, members: list[Member]) -> pb.GroupRequest:
         result.gang.indivisible = group_key.gang.indivisible
         result.gang.mpi = next(filter(None, (member.mpi for member in members)), "")
         result.gang.grace_seconds = max(member.grace_seconds for member in members)
+        if any("time" in member.options.firm for member in members):
+            result.options.update(
+                time_limits.room_to_stop(result.options, result.gang.grace_seconds)
+            )
     return result
 
 

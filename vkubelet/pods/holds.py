@@ -1,33 +1,39 @@
 """A pod that could start nothing waits here, and not in Slurm, where it would hold a node."""
 
 import time
+from collections.abc import Sequence
 
 from sluice.core import clock
 from sluice.core.resources.kinds import Json
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.lifecycle import policies
+from vkubelet.pods import pulls
 from vkubelet.pods.reports import Container, Detail, Event, Report
 
 
-def report(pod: Json, workload: shapes.Workload) -> Report | None:
+def report(pod: Json, workload: shapes.Workload, images: Sequence[Event] = ()) -> Report | None:
     """What a runner would report, or None if the pod can be submitted."""
     found = Report(started_at=pod["status"].get("startTime") or clock.now())
     for name, volume in workload["volumes"].items():
         if "error" in volume:
             message = f'MountVolume.SetUp failed for volume "{name}" : {volume["error"]}'
             found.events.append(Event(reason="FailedMount", message=message[:1000], warning=True))
-    if not found.events:
-        found.prepared = True
-        for container in _first_to_start(workload["containers"]):
-            if container["error"] is None:
-                return None
-            reason, text = container["error"]
-            name, message = container["name"], text[:1000]
+    found.prepared = not found.events
+    errors = {x["name"]: x["error"] for x in workload["containers"]}
+    failed = (x for x in images if x.reason not in (pulls.PULLING, pulls.LEFT_TO_POD))
+    errors |= {event.container: (event.reason, event.message) for event in failed}
+    first = {x["name"]: errors[x["name"]] for x in _first_to_start(workload["containers"])}
+    pulling = [event for event in images if event.reason == pulls.PULLING]
+    if found.prepared and not pulling and not all(first.values()):
+        return None
+    for name, error in first.items() if found.prepared else ():
+        if error:
+            reason, message = error[0], error[1][:1000]
             waiting = Detail(reason=reason, message=message)
             found.containers[name] = Container(state={"waiting": waiting})
-            found.events.append(
-                Event(container=name, reason="Failed", message=message, warning=True)
-            )
+            told = "BackOff" if reason == "ImagePullBackOff" else "Failed"
+            found.events.append(Event(container=name, reason=told, message=message, warning=True))
+    found.events += pulling
     if seconds_left(pod, found) <= 0:
         found.outcome, (found.reason, found.message) = "Failed", policies.DEADLINE_EXCEEDED
     return found

@@ -16,6 +16,7 @@ _KINDS = {
         Kind("jobset.x-k8s.io", "v1alpha2", "JobSet"),
     )
 }
+_LEADER_WORKER_SET = Kind("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet")
 _PLUGIN_GROUP = Kind("scheduling.x-k8s.io", "v1alpha1", "PodGroup")
 _NATIVE_GROUPS = [
     Kind("scheduling.k8s.io", version, "PodGroup")
@@ -49,6 +50,10 @@ class Owners:
             chain.append(owner)
         # A ReplicaSet keeps its copy of an annotation that its Deployment has lost.
         workloads = chain[-1:] if chain[-1].get("kind") == "Deployment" else chain[1:]
+        # Its workers' StatefulSet belongs to their leader, so only a label leads there.
+        if can_ask_for(name := gangs.leader_worker_set_of(pod)):
+            key = Key.of(pod).sibling(name)
+            workloads += filter(None, [await self._read(_LEADER_WORKER_SET, key, "set")])
         return [*workloads, await self._pod_group(pod)] if gangs.pod_group_of(pod) else workloads
 
     async def _pod_group(self, pod: Json) -> Json:

@@ -1,11 +1,13 @@
 """Reconciles the pods on virtual Nodes: submits each once, follows it, and stops it."""
 
+from sluice.core import names
 from sluice.core.control.reconciling import intent
 from sluice.core.control.runtime import Runtime
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import Busy, Refused
+from slurm_bridge.runner import shapes
 from vkubelet.admission import people
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
@@ -18,6 +20,7 @@ from vkubelet.pods import (
     holds,
     mirrors,
     outcomes,
+    pulls,
     refusals,
     revisions,
     statuses,
@@ -32,7 +35,7 @@ from vkubelet.pods.owners import Owners, controller_of
 from vkubelet.pods.ports import Ports
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.queueing import Herald
-from vkubelet.pods.reports import Report
+from vkubelet.pods.reports import Event, Report
 from vkubelet.pods.sources import Sources
 from vkubelet.pods.unplaced import Unplaced
 from vkubelet.translation import workloads
@@ -61,6 +64,7 @@ class PodReconciler:
         self._ports = Ports(runtime, placements)
         self._reaper = Reaper(runtime, placements.links)
         self._queue = runtime.queue("Pod", self._reconcile)
+        self._pulls = pulls.Pulls(runtime, self._queue.add)
         self._gatherer = gathering.Gatherer(runtime, placements, memories, self._queue.add)
         self._refusals = refusals.Refusals(runtime, memories, self._queue.add)
         self._leftovers = Leftovers(runtime, placements)
@@ -178,8 +182,12 @@ class PodReconciler:
         tried = memory.uid in link.pods
         if not tried:
             await quotas.require_counted(self._api.items, namespace, job.uncounted)
-        if not tried and (held := holds.report(pod, translation.workload)):
-            return await self._hold(pod, held)
+            machines = link.machines(job.options.get("partition", ""))
+            machines = [name for name in machines if name in job.machines or not job.machines]
+            wish = pulls.request_for(policy, account, job)
+            news = await self._pulls.news(memory, link, translation.workload, wish, machines)
+            if outcome := await self._await_inputs(pod, translation.workload, news):
+                return outcome
         request = workloads.request(pod, translation.encode())
         request.owner, request.bridge_address = link.owner, link.client.host
         request.account, request.spool_dir = account, policy.spool_dir or ""
@@ -219,12 +227,23 @@ class PodReconciler:
         self._gatherer.add(memory, member)
         return self._gatherer.obstacle(memory) or Done()
 
-    async def _hold(self, pod: Json, held: Report) -> Done:
-        status = statuses.without_job(pod, held)
-        status["conditions"] += statuses.waiting("Held", held.events[0].message)["conditions"]
-        self._publisher.events(pod, held.events)
-        await self._publisher.status(pod, status)
-        return Done(retry=min(holds.seconds_left(pod, held), _HELD_SECONDS))
+    async def _await_inputs(
+        self, pod: Json, workload: shapes.Workload, images: list[Event]
+    ) -> Outcome | None:
+        """None means that the pod is to be submitted."""
+        if held := holds.report(pod, workload, images):
+            status = statuses.without_job(pod, held)
+            status["conditions"] += statuses.waiting("Held", held.events[0].message)["conditions"]
+            self._publisher.events(pod, held.events)
+            await self._publisher.status(pod, status)
+            return Done(retry=min(holds.seconds_left(pod, held), _HELD_SECONDS))
+        if pod["metadata"].get("annotations", {}).get(names.PULL_ONLY_ANNOTATION) != "true":
+            self._publisher.events(pod, [x for x in images if x.reason == pulls.LEFT_TO_POD])
+            return None
+        if images:
+            return Refuse(images[0].reason, images[0].message)
+        await self._publisher.status(pod, statuses.pulled())
+        return Done()
 
     async def _terminate(self, pod: Json, node: Json, bridge: Key) -> None:
         metadata = pod["metadata"]

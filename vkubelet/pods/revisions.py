@@ -17,7 +17,7 @@ from vkubelet.pods.memories import Memories, Memory
 from vkubelet.pods.networking import Networking
 from vkubelet.pods.publishing import Publisher
 from vkubelet.pods.sources import PodInputs, Sources
-from vkubelet.translation import workloads
+from vkubelet.translation import volumes, workloads
 from vkubelet.translation.inputs import Refusal
 
 _RETRY_SECONDS = 2.0
@@ -37,6 +37,7 @@ class Reviser:
     ) -> None:
         self._placements, self._sources, self._publisher = placements, sources, publisher
         self._memories, self._networking = memories, networking
+        self._volumes = runtime.store(kinds.PERSISTENT_VOLUME)
         self.queue = runtime.queue("Workload", self._reconcile, concurrency=8)
         runtime.watch(kinds.POD, self.queue, lambda pod: [Key.of(pod)], _what_matters)
 
@@ -47,6 +48,9 @@ class Reviser:
         inputs = PodInputs(self._sources, pod, memory, policy.api_server, blank_tokens)
         translation = await workloads.translate(pod, policy, inputs)
         translation.workload["network"] = self._networking.plan(pod, policy, translation.workload)
+        if any("path" in volume for volume in translation.workload["volumes"].values()):
+            account = workloads.named_account(pod) or policy.account_of(memory.key.namespace)
+            translation.workload["volumeHomes"] = volumes.homes(self._volumes.all(), account)
         return translation
 
     async def _reconcile(self, key: Key) -> float | None:

@@ -10,6 +10,7 @@ from vkubelet.pods import container_statuses, endings
 from vkubelet.pods.reports import Report
 
 ENDED_PHASES = ("Succeeded", "Failed")
+_DISRUPTIONS = (formats.GANG_FAILED, formats.TIME_LIMIT)
 
 
 def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") -> Json:
@@ -18,11 +19,14 @@ def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") ->
     if ending:
         verdict = {"outcome": "Failed", "reason": ending.reason, "message": ending.message(job)}
         report = report.model_copy(update=verdict)
+    disrupted = ending.disruption if ending else report.reason in _DISRUPTIONS
+    if report.reason == formats.TIME_LIMIT:
+        report = report.model_copy(update={"reason": "DeadlineExceeded"})
     status = without_job(pod, report, queued(record), killed=bool(ending and ending.killed))
     status["conditions"].append(
         condition(names.SUBMITTED_CONDITION, True, "", _whereabouts(record))
     )
-    if ending.disruption if ending else report.reason == formats.GANG_FAILED:
+    if disrupted:
         status["conditions"].append(
             condition("DisruptionTarget", True, report.reason, report.message)
         )
@@ -51,6 +55,11 @@ def without_job(pod: Json, report: Report, queued: str = "", *, killed: bool = F
 def refusal(reason: str, message: str) -> Json:
     conditions = [condition(type_, False, "PodFailed") for type_ in ("ContainersReady", "Ready")]
     return {"phase": "Failed", "reason": reason, "message": message, "conditions": conditions}
+
+
+def pulled() -> Json:
+    """For a pod that was only to have its images pulled."""
+    return {"phase": "Succeeded", "reason": "Pulled", "message": "", "conditions": []}
 
 
 def waiting(reason: str, message: str) -> Json:

@@ -9,9 +9,9 @@ from sluice.core import names
 from sluice.core.resources.kinds import Json
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
+from slurm_bridge.runner.images import names as image_names
 from slurm_bridge.runner.inputs import environment
-from slurm_bridge.runner.sandbox import images
-from vkubelet.translation import gpus, registries, security, sizes, support, variables
+from vkubelet.translation import gpus, networks, registries, security, sizes, support, variables
 from vkubelet.translation.inputs import Inputs, Missing
 
 ROLES = {"initContainers": "init", "containers": "main", "ephemeralContainers": "ephemeral"}
@@ -19,7 +19,7 @@ _CONFIG_ERROR = "CreateContainerConfigError"
 
 
 async def translate(
-    pod: Json, container: Json, group: str, ring: list[tuple[str, registries.Login]], inputs: Inputs
+    pod: Json, container: Json, group: str, ring: list[tuple[str, shapes.Login]], inputs: Inputs
 ) -> shapes.Container:
     sidecar = group == "initContainers" and container.get("restartPolicy") == "Always"
     role: Any = "sidecar" if sidecar else ROLES[group]
@@ -44,6 +44,7 @@ async def translate(
         "cpuLimit": float(sizes.stated(container, "limits", "cpu")),
         "security": security.of_container(pod, container),
         "gpus": gpus.claim(pod["spec"], container),
+        "rdma": bool(networks.rdma_resources({"containers": [container]})),
         "messagePath": posixpath.join("/", container["terminationMessagePath"]),
         "messageFromLog": container["terminationMessagePolicy"] == "FallbackToLogsOnError",
         "mounts": container.get("volumeMounts", []),
@@ -66,7 +67,7 @@ async def translate(
 def _check(pod: Json, container: Json, group: str) -> None:
     image = container["image"]
     uncontained = names.MODULES_ANNOTATION in pod["metadata"].get("annotations", {})
-    if not (uncontained or images.is_local(image) or registries.repository(image)):
+    if not (uncontained or image_names.is_local(image) or image_names.parse(image)):
         advice = "Give [REGISTRY/]NAME[:TAG] in lower case, or the absolute path of a SIF file."
         raise Blocked("InvalidImageName", f'"{image}" is not an image\'s name. {advice}')
     # The others have been checked, but these come once the pod runs.

@@ -2,6 +2,10 @@
 
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import PodPolicy
+from vkubelet.translation import sizes
+
+# A device plugin's admin chooses the rest of the name.
+RDMA = "rdma/"
 
 
 def declared_ports(pod: Json) -> list[tuple[str, int]]:
@@ -10,7 +14,12 @@ def declared_ports(pod: Json) -> list[tuple[str, int]]:
 
 def wants_own_address(pod: Json, policy: PodPolicy) -> bool:
     on_node = pod["spec"].get("hostNetwork") or any(port.get("hostPort") for port in ports_of(pod))
-    return not on_node and policy.network != "Node"
+    # RoCE and the RDMA connection manager need the node's own interfaces.
+    return not (on_node or rdma_resources(pod["spec"])) and policy.network != "Node"
+
+
+def rdma_resources(spec: Json) -> list[str]:
+    return [name for name in sizes.named(spec) if name.startswith(RDMA)]
 
 
 def ports_of(pod: Json) -> list[Json]:

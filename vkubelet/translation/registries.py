@@ -1,4 +1,4 @@
-"""Image names, and the logins in a pod's pull Secrets that match them."""
+"""The logins in a pod's pull Secrets, and which of them match an image."""
 
 import base64
 import contextlib
@@ -8,31 +8,11 @@ import re
 
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Json
+from slurm_bridge.runner.images import names
+from slurm_bridge.runner.shapes import Login
 from vkubelet.translation.inputs import Inputs
 
-Login = tuple[str, str]
-
-_LABEL = r"[a-zA-Z0-9](?:[-a-zA-Z0-9]*[a-zA-Z0-9])?"
-_HOST = rf"(?:{_LABEL}(?:\.{_LABEL})*|\[[a-fA-F0-9:]+\])(?::\d+)?"
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_REFERENCE = re.compile(
-    rf"(?P<name>(?:{_HOST}/)?{_PART}(?:/{_PART})*)(?::\w[-.\w]{{0,127}})?(?:@\w+:[0-9a-f]{{32,}})?",
-    re.ASCII,
-)
 _CONFIG_KEYS = (".dockerconfigjson", ".dockercfg")
-_HUB = "docker.io"
-_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
-
-
-def repository(image: str) -> str | None:
-    """HOST/PATH, or None for what is no image's name."""
-    found = _REFERENCE.fullmatch(image) if len(image) <= 512 else None
-    if found is None:
-        return None
-    first, slash, _ = found["name"].partition("/")
-    if slash and (set(first) & set(".:") or first == "localhost" or first != first.lower()):
-        return _canonical(found["name"])
-    return f"{_HUB}/{'' if slash else 'library/'}{found['name']}"
 
 
 async def keyrings(pod: Json, inputs: Inputs) -> dict[str, list[tuple[str, Login]]]:
@@ -62,15 +42,15 @@ def parse(config: bytes) -> list[tuple[str, Login]]:
 
 def logins(ring: list[tuple[str, Login]], image: str) -> list[Login]:
     """The most specific first."""
-    name = repository(image)
+    name = names.parse(image)
     ranked = sorted(ring, key=lambda entry: entry[0], reverse=True)
-    return list(dict.fromkeys(login for place, login in ranked if name and _covers(place, name)))
+    fitting = (login for place, login in ranked if name and _covers(place, name.repository))
+    return list(dict.fromkeys(fitting))
 
 
 def _canonical(place: str) -> str:
     host, _, path = place.strip().rpartition("://")[2].partition("/")
-    host = _HUB if host.lower() in _HUB_ALIASES else host.lower()
-    return f"{host}/{re.sub('^v[12]/', '', path)}"
+    return f"{names.canonical_host(host)}/{re.sub('^v[12]/', '', path)}"
 
 
 def _covers(place: str, name: str) -> bool:

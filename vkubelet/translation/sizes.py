@@ -37,3 +37,15 @@ def amount(spec: Json, resource: str) -> float:
     needed = max(peak, sidecars + sum(map(of, spec["containers"])), of(spec))
     needed = stated(spec, "limits", resource) or needed
     return needed + quantity(spec.get("overhead", {}).get(resource, "0"))
+
+
+def named(spec: Json) -> list[str]:
+    """The extended resources of which some container asks for more than none."""
+    found = {
+        name
+        for container in (*spec.get("initContainers", []), *spec["containers"])
+        for side in ("requests", "limits")
+        for name, value in container.get("resources", {}).get(side, {}).items()
+        if "/" in name and quantity(value)
+    }
+    return sorted(found)

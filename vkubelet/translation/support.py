@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sluice.core import names
 from sluice.core.resources.kinds import Json
-from vkubelet.translation import gpus, security
+from vkubelet.translation import gpus, networks, security
 
 _POD_FIELDS = {
     *("containers", "initContainers", "ephemeralContainers", "volumes", "imagePullSecrets"),
@@ -39,7 +39,7 @@ _VOLUME_FIELDS = {
 _PROJECTIONS = {"configMap", "secret", "downwardAPI", "serviceAccountToken"}
 _MOUNT_FIELDS = {"name", "mountPath", "readOnly", "subPath", "subPathExpr"}
 _VALUE_SOURCES = {"fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef"}
-_RESOURCES = {"cpu", "memory", "ephemeral-storage", *gpus.RESOURCES.values()}
+_RESOURCES = {"cpu", "memory", "ephemeral-storage"}
 # Each means the same as leaving its field out.
 _DEFAULTS: dict[str, tuple[object, ...]] = {
     "privileged": (False,),
@@ -115,7 +115,9 @@ def _in_resources(owner: Json, place: str) -> Iterator[str]:
     resources = owner.get("resources", {})
     yield from _others(resources, {"requests", "limits"}, f"{place}.resources")
     for side in ("requests", "limits"):
-        yield from _others(resources.get(side, {}), _RESOURCES, f"{place}.resources.{side}")
+        asked = resources.get(side, {})
+        devices = {x for x in asked if gpus.is_resource(x) or x.startswith(networks.RDMA)}
+        yield from _others(asked, _RESOURCES | devices, f"{place}.resources.{side}")
 
 
 def _others(fields: Json, supported: set[str], place: str) -> Iterator[str]:

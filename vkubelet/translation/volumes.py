@@ -1,6 +1,7 @@
 """A pod's volumes: the files of those that Kubernetes fills, and the paths of shared ones."""
 
 import posixpath
+from collections.abc import Iterable
 
 from sluice.core import names
 from sluice.core.resources import kinds
@@ -17,6 +18,14 @@ _ASK = "Ask the admin to add it to spec.pods.sharedPaths."
 
 def claims_of(pod: Json) -> list[str]:
     return list(filter(None, (_claim_name(pod, x) for x in pod["spec"].get("volumes", ()))))
+
+
+def homes(everyones: Iterable[Json], account: str | None) -> list[str]:
+    """The account's folders that hold volumes on demand. No hostPath may show those."""
+    notes = (volume["metadata"].get("annotations", {}) for volume in everyones)
+    own = (x for x in notes if x.get(names.ACCOUNT_ANNOTATION) == account)
+    paths = filter(None, (x.get(names.VOLUME_PATH_ANNOTATION) for x in own))
+    return sorted({path.rsplit("/", 2)[0] for path in paths})
 
 
 async def translate(

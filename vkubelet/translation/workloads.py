@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from typing import cast
 
 from sluice.core import clock, names
 from sluice.core.resources.kinds import Json
@@ -106,6 +107,8 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "volumes": made,
         "containers": everyone,
         "sharedPaths": [{"path": rule.path, "readOnly": rule.read_only} for rule in allowed],
+        "images": cast(shapes.ImageSettings, policy.images.to_json() if policy.images else {}),
+        "hostLibraries": policy.host_libraries or [],
         "volumeDir": policy.volume_dir or "",
         "scratchDir": policy.scratch_dir or "",
         "logLimit": policy.log_limit_mib << 20,

@@ -13,9 +13,11 @@ from sluice.agent.slurm_setup import (
     accounts,
     firewalls,
     folders,
+    gpus,
     installations,
     links,
     nodes,
+    orders,
     packages,
     paths,
     releases,
@@ -60,6 +62,7 @@ def join(order: Order) -> None:
     if order.is_controller:
         folders.make_state(order)
     else:
+        _offer_gpus(slurm, order)
         (_SETTINGS / "slurmd.env").write_text(f'SLURMD_OPTIONS="{nodes.slurmd_options(order)}"\n')
     links.make(slurm)
     clear_configuration(slurm.config_dir(order), order)
@@ -128,6 +131,18 @@ def _folders_to_change(own: pathlib.Path, order: Order) -> list[pathlib.Path]:
     if not order.is_controller:
         return [own] if (own / "slurm.conf").exists() else []
     return [_CONFIG] if own.resolve() == _CONFIG.resolve() else [_CONFIG, own]
+
+
+def _offer_gpus(slurm: Installation, order: Order) -> None:
+    file = _SETTINGS / "gres.conf"
+    # The template's own files or commands may have filled it.
+    if not order.finds_gpus or file.read_text():
+        return
+    if found := gpus.find(confined=nodes.confines(order)):
+        # With a count of its own, the node no longer has the machine's sockets.
+        shape = "" if "CPUs" in order.node else orders.run(str(slurm.required("slurmd")), "-C")
+        file.write_text(gpus.configuration(found, shape))
+        order.node["Gres"] = gpus.gres(gpu.type for gpu in found)
 
 
 def _missing(slurm: Installation, *programs: str) -> list[str]:

@@ -38,9 +38,13 @@ def slurmd_options(order: Order) -> str:
     return f"-Z -N {name} --conf-server {servers} --conf '{line}'"
 
 
+def confines(order: Order) -> bool:
+    return order.confinement == "Always" or (order.confinement == "Auto" and _can_confine())
+
+
 def confinement_files(order: Order, release: Release) -> dict[str, str]:
     """By name. slurm.conf and cgroup.conf include them."""
-    if order.confinement == "Always" or (order.confinement == "Auto" and _can_confine()):
+    if confines(order):
         tracker, with_x11, tasks = "cgroup", "cgroup", "task/cgroup,task/affinity"
         cgroups = "".join(f"Constrain{name}=yes\n" for name in _CONSTRAINTS)
     else:

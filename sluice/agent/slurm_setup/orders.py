@@ -28,6 +28,8 @@ class Order:
     version: str | None = None
     # The node's line, as slurm.conf would have it.
     node: dict[str, str] = dataclasses.field(default_factory=dict)
+    # The template declares no GPUs, so the node offers those that it has.
+    finds_gpus: bool = False
     firewall: bool = True
     networks: list[str] = dataclasses.field(default_factory=list)
     # The TCP ports of this role's daemons, and srun's if the cluster names them.

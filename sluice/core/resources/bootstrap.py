@@ -54,8 +54,8 @@ class HostSetup(base.Model):
 
 
 class Gpus(base.Model):
-    count: Annotated[int, Field(ge=1, le=64)]
-    """How many GPUs the node has."""
+    count: Annotated[int, Field(ge=0, le=64)]
+    """How many GPUs the node offers."""
     type: SlurmWord | None = None
     """Their type, for `--gres=gpu:TYPE:N`."""
     device_prefix: base.AbsolutePath = "/dev/nvidia"
@@ -65,7 +65,7 @@ class Gpus(base.Model):
 
     @property
     def gres(self) -> str:
-        return ":".join(filter(None, ["gpu", self.type, str(self.count)]))
+        return ":".join(filter(None, ["gpu", self.type, str(self.count)])) if self.count else ""
 
 
 class SlurmConfigSpec(HostSetup):
@@ -78,7 +78,7 @@ class SlurmConfigSpec(HostSetup):
     memory_mib: Annotated[int, Field(ge=1)] | None = Field(default=None, alias="memoryMiB")
     """Memory that the node offers. By default, all but a reserve for the system."""
     gpus: Gpus | None = None
-    """The node's GPUs, which it offers as generic resources."""
+    """The node's GPUs, which it offers as generic resources. By default, those that it finds."""
     confinement: Literal["Auto", "Always", "Never"] = "Auto"
     """Whether cgroups hold jobs to their cores, memory and GPUs. Auto: where the host can."""
     apptainer: Literal["Auto", "Optional"] = "Auto"

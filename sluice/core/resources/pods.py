@@ -1,6 +1,6 @@
 """The admin's policy for the pods of one Slurm cluster."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -9,6 +9,9 @@ from sluice.core.resources import base
 ANY_NAMESPACE = "*"
 # By the long name of each, without its dashes.
 SbatchOptions = dict[str, str | int]
+Url = Annotated[
+    str, Field(pattern=r"^https?://[-A-Za-z0-9.:\[\]]+(/[-A-Za-z0-9._/]*)?$", max_length=512)
+]
 
 
 class SharedPath(base.Model):
@@ -36,6 +39,33 @@ class SbatchPolicy(base.Model):
     """Turn ephemeral-storage into `--tmp`. Slurm refuses that unless nodes declare TmpDisk."""
 
 
+class SharedImages(base.Model):
+    path: base.AbsolutePath
+    """A folder that all nodes share, and that every account can read."""
+    account: base.UnixName
+    """The ordinary account that owns the folder, and pulls for all. No pod may run as it."""
+
+
+class ImagePolicy(base.Model):
+    cache_gib: float | None = Field(default=None, ge=0.001, le=1 << 30, alias="cacheGiB")
+    """How large each cache of images may grow. By default, 100."""
+    shared: SharedImages | None = None
+    """One cache for the images that need no login. By default, each account has only its own."""
+    bridge_pull_mib: int | None = Field(default=None, ge=0, le=1 << 30, alias="bridgePullMiB")
+    """How much the bridge downloads on its own host, before it leaves a pull to a small job.
+    By default, 64. With 0 it never calls a registry."""
+    job_options: SbatchOptions | None = None
+    """sbatch options for the jobs that pull, such as `partition: transfer`."""
+    mirrors: dict[str, list[Url]] | None = Field(default=None, max_length=100)
+    """By a registry's host name, such as docker.io, the URLs to try before it."""
+    proxy: Url | None = None
+    """The HTTP proxy through which registries are reached."""
+    no_proxy: list[str] | None = Field(default=None, max_length=100)
+    """The hosts and domains that are reached without it."""
+    certificate_authorities: str | None = Field(default=None, max_length=1 << 16)
+    """Certificates in PEM, which are trusted for registries besides the hosts' own."""
+
+
 _NO_ENTRY = SbatchPolicy()
 
 
@@ -60,10 +90,15 @@ class PodPolicy(base.Model):
     """A folder that all nodes share, for pods' logs and images. By default, `.sluice` in each
     account's home, which must then be shared."""
     volume_dir: base.AbsolutePath | None = None
-    """A folder that all nodes share, for the volumes that claims ask for. By default, the spool."""
+    """A folder that all nodes share, and that nothing purges, for the volumes that claims ask for.
+    Without a spoolDir, the default is `.sluice` in each account's home."""
     scratch_dir: base.AbsolutePath | None = None
     """A folder on each node's own disk, which every account can write, for emptyDir volumes and
     containers' changes. By default, the job's $TMPDIR, or /tmp."""
+    images: ImagePolicy | None = None
+    """Where images are cached, and how they are pulled."""
+    host_libraries: list[base.AbsolutePath] | None = Field(default=None, max_length=64)
+    """Libraries of the nodes, or folders of them, that containers load in place of their own."""
     shared_paths: list[SharedPath] = Field(default_factory=list, max_length=1000)
     """Where hostPath volumes and PersistentVolumes may lead. By default, nowhere."""
     uncontained_namespaces: list[str] = Field(default_factory=list, max_length=10000)

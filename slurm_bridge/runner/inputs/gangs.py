@@ -41,7 +41,7 @@ class Gang:
     def __init__(self, folder: str, job: Mapping[str, str]) -> None:
         with open(f"{folder}/{formats.GANG}") as file:
             self._plan: shapes.Gang = json.load(file)
-        self.indivisible = self._plan["indivisible"]
+        self.indivisible, self.grace = self._plan["indivisible"], self._plan["graceSeconds"]
         self._folder, self._job = folder, job
         self._rank, self._size = int(job["SLURM_PROCID"]), len(self._plan["members"])
         self._memory: tuple[str, int] | None = None
@@ -68,6 +68,9 @@ class Gang:
             "MASTER_ADDR": addresses[0],
             "MASTER_PORT": self._marks(_PORT)[0],
         }
+        if neighbours > 1:
+            # By their host names, NCCL would take them for several nodes, and leave NVLink unused.
+            variables["NCCL_HOSTID"] = f"{os.uname().nodename}-{address}"
         hosts = [
             "\t".join([addresses[rank], *member["hostNames"]])
             for rank, member in enumerate(self._plan["members"])
@@ -108,7 +111,7 @@ class Gang:
             self._mark(_LEFT)
         if not self._gave_up:
             return 0
-        self._await_everyone(_LEFT, self._plan["graceSeconds"] + _STOPPING_SECONDS)
+        self._await_everyone(_LEFT, self.grace + _STOPPING_SECONDS)
         return code or 1
 
     @staticmethod

@@ -9,8 +9,11 @@ from typing import NamedTuple
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
 
-_CUDA, _ROCR = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
-_VARIABLES = (_CUDA, _ROCR, "GPU_DEVICE_ORDINAL")
+_CUDA, _OPENCL = "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"
+# Slurm sets them all, unless gres.conf names the vendor.
+_SLURMS = (_CUDA, "ROCR_VISIBLE_DEVICES", _OPENCL, "ZE_AFFINITY_MASK")
+# Not ROCr's, with which Ray refuses to start, and by which HIP's would count anew.
+_VENDORS = {"nvidia": ("--nv", [_CUDA]), "amd": ("--rocm", ["HIP_VISIBLE_DEVICES", _OPENCL])}
 _LIBRARIES = "/.singularity.d/libs"
 
 
@@ -18,10 +21,13 @@ class Share(NamedTuple):
     # Apptainer's options, which bring in the devices and the driver's libraries.
     flags: tuple[str, ...]
     variables: dict[str, str]
+    # It sees none of its neighbours' GPUs, so its own begin at index 0.
+    apart: bool = False
 
     def applied_to(self, env: dict[str, str], *, in_image: bool) -> dict[str, str]:
         """Over the pod's own values: there, index 0 could be another job's GPU."""
-        env = env | self.variables
+        if self.variables:
+            env = {k: v for k, v in env.items() if k not in _SLURMS} | self.variables
         if self.flags and in_image:
             paths = (env.get("LD_LIBRARY_PATH"), _LIBRARIES)
             env["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
@@ -38,32 +44,37 @@ def share(
 
     `seat` says which of how many pods of the job on this node it is.
     """
-    listed = next(filter(None, map(job.get, (*_VARIABLES, "SLURM_JOB_GPUS"))), "")
+    listed = next(filter(None, map(job.get, (*_SLURMS, "SLURM_JOB_GPUS"))), "")
     # Without a count from Slurm, a variable was only inherited.
     granted = "SLURM_GPUS_ON_NODE" in job or "SLURM_JOB_GPUS" in job
-    devices = listed.split(",") if listed and granted else []
-    if "SLURM_GPUS_PER_TASK" in job or "gpu" in job.get("SLURM_TRES_PER_TASK", ""):
-        seat = (0, 1)  # srun has shared them out already.
+    everyones = devices = listed.split(",") if listed and granted else []
+    shared_out = "SLURM_GPUS_PER_TASK" in job or "gpu" in job.get("SLURM_TRES_PER_TASK", "")
+    place, pods = (0, 1) if shared_out else seat
     # Too few to go round are for all the pods to share, unless a container claims some.
-    if (each := len(devices) // seat[1]) or spec["gpus"]:
-        devices = devices[seat[0] * each : (seat[0] + 1) * each]
+    if (each := len(devices) // pods) or spec["gpus"]:
+        devices = devices[place * each : (place + 1) * each]
+    claims = [item["gpus"] for item in workload["containers"] if item["gpus"]]
     if claim := spec["gpus"]:
-        vendor, own = claim["vendor"], devices[claim["first"] : claim["first"] + claim["count"]]
+        own = devices[claim["first"] : claim["first"] + claim["count"]]
         if len(own) < claim["count"]:
             message = f"The job has {len(devices)} GPUs, too few for the pod's containers."
             advice = "Remove the annotation that asks for GPUs, or raise it."
             raise Blocked("CreateContainerError", f"{message} {advice}", final=True)
     elif not devices:
         return Share((), {})
-    elif spec["role"] == "main" and not any(item["gpus"] for item in workload["containers"]):
-        # Only an sbatch option has asked, and that names no container and no vendor.
-        vendor, own = "amd" if os.path.exists("/dev/kfd") else "nvidia", devices
-        vendor = "nvidia" if os.path.exists("/dev/nvidiactl") else vendor
     else:
-        return Share((), dict.fromkeys(_VARIABLES, ""))
-    variables = dict.fromkeys(_VARIABLES, ",".join(own))
-    if vendor == "nvidia":
-        return Share(("--nv",), variables)
-    # HIP and OpenCL count within what ROCr has left visible.
-    within = ",".join(map(str, range(len(own))))
-    return Share(("--rocm",), dict.fromkeys(_VARIABLES, within) | {_ROCR: variables[_ROCR]})
+        # If only an sbatch option has asked, that names no container.
+        own = devices if spec["role"] == "main" and not claims else []
+    flag, variables = _VENDORS[claims[0]["vendor"] if claims else _vendor_of_node()]
+    # Ranks of one GPU each are as under torchrun: each sees all, and picks its own by LOCAL_RANK.
+    # But a process can open only the first slice that it sees.
+    sliced = listed.startswith("MIG-") or bool(claim and claim.get("sliced"))
+    together = each == 1 and bool(own) and not (shared_out or sliced)
+    seen = ",".join(everyones if together else own)
+    return Share((flag,) if own else (), dict.fromkeys(variables, seen), bool(own) and not together)
+
+
+def _vendor_of_node() -> str:
+    return (
+        "amd" if os.path.exists("/dev/kfd") and not os.path.exists("/dev/nvidiactl") else "nvidia"
+    )

@@ -34,6 +34,8 @@ class Volumes:
             # Now, as only a folder that exists can be covered up.
             with contextlib.suppress(OSError):
                 os.mkdir(self._private[-1], 0o700)
+        homes = {os.path.realpath(home) for home in workload.get("volumeHomes", ())}
+        self._private += filter(os.path.isdir, sorted(homes - {*self._private}))
         self._shared_memory = (facts.rank and facts.rank.memory) or self._memory
         projections.make_folders(self._shared_memory, "shm", 0o1777)
         self._files = network.files(workload, joined, facts.rank.hosts if facts.rank else ())

@@ -8,15 +8,15 @@ import threading
 import time
 
 from slurm_bridge.runner import formats, shapes, threads
-from slurm_bridge.runner.inputs.volumes import Volumes
 from slurm_bridge.runner.lifecycle.pods import Pod
+from slurm_bridge.runner.lifecycle.runtimes import Runtime
 
 _FIRST_SECONDS, _PERIOD_SECONDS = 1, 10
 
 
 class Meter:
-    def __init__(self, spool: str, pod: Pod, volumes: Volumes) -> None:
-        self._path, self._pod, self._volumes = f"{spool}/{formats.USAGE}", pod, volumes
+    def __init__(self, spool: str, pod: Pod, runtime: Runtime) -> None:
+        self._path, self._pod, self._runtime = f"{spool}/{formats.USAGE}", pod, runtime
         self._due = time.monotonic() + _FIRST_SECONDS
         self._last: dict[str, shapes.ContainerUsage] = {}
         self._seconds = 0.0
@@ -34,6 +34,7 @@ class Meter:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _PERIOD_SECONDS
             self._measure()
+            self._runtime.use.renew()
 
     def _measure(self) -> None:
         runs = {name: item.run for name, item in self._pod.containers.items()}
@@ -51,5 +52,5 @@ class Meter:
         }
         with contextlib.suppress(OSError), open(self._path, "r+") as file:
             file.write(json.dumps(total) + "\n")
-        if excess := self._volumes.excess():
+        if excess := self._runtime.volumes.excess():
             self._pod.fail("Evicted", excess)

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from slurm_bridge.runner import formats
+
+TIME_LIMIT = (
+    formats.TIME_LIMIT,
+    "The pod was stopped a grace period before its Slurm job reached its time limit.",
+)
 DEADLINE_EXCEEDED = (
     "DeadlineExceeded",
     "Pod was active on the node longer than the specified deadline",

@@ -6,18 +6,19 @@ import contextlib
 import functools
 import os
 import signal
-import time
 from typing import Protocol
 
 from slurm_bridge.runner import scratch, shapes
 from slurm_bridge.runner.errors import Blocked
-from slurm_bridge.runner.inputs import environment, gpus, network
+from slurm_bridge.runner.images import fetching, names, pruning
+from slurm_bridge.runner.images.caches import Image
+from slurm_bridge.runner.inputs import environment, fabric, gpus, network
 from slurm_bridge.runner.inputs.volumes import Volumes
 from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command
-from slurm_bridge.runner.sandbox import apptainer, images, limits, mounts, sandboxes
+from slurm_bridge.runner.sandbox import apptainer, limits, mounts, sandboxes
 from slurm_bridge.runner.users import choosing, identities, tracing
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -35,9 +36,8 @@ class Runtime:
         self.network = PodNetwork(workload, facts.node_address, gang, network.node_resolvers())
         self.spool, self.workload = spool, workload
         self.facts = facts._replace(address=self.network.address)
-        account = os.path.dirname(os.path.dirname(spool))
-        self.cache = f"{account}/images"
-        self.volumes = Volumes(workload, account, self.facts, self.network)
+        self.account, self.use = os.path.dirname(os.path.dirname(spool)), pruning.Use()
+        self.volumes = Volumes(workload, self.account, self.facts, self.network)
         shared = workload["shareProcesses"]
         self.pause = sandboxes.Pause(self.volumes.disk, self.network) if shared else None
 
@@ -74,11 +74,12 @@ class Launch:
         cluster = runtime.network.cluster
         given = runtime.workload["serviceEnv"] | (cluster["serviceEnv"] if cluster else {})
         given |= rank.variables if rank else {}
+        given |= {"LOCAL_RANK": "0"} if rank and self._gpus.apart else {}
         self._in_image = runtime.workload["modules"] is None
-        self.image = self._fetch(fresh_since, tell) if self._in_image else images.Image("", "", {})
+        self.image = self._fetch(fresh_since, tell) if self._in_image else Image("", {})
         self._config = self.image.config or {}
         self._env, command, args = environment.resolve(spec, given, runtime.facts)
-        self._argv = images.entrypoint(command, args, self.image.config)
+        self._argv = entrypoint(command, args, self.image.config)
         if not self._argv:
             message = "Neither the container nor its image has a command. Set `command`."
             raise Blocked("CreateContainerError", message)
@@ -86,6 +87,9 @@ class Launch:
         self._user = self._choose_user()
         if self._user.shortfall:
             tell(*self._user.shortfall, warning=True)
+        self._fabric = fabric.find(runtime.workload.get("hostLibraries", []))
+        if shortfall := fabric.shortfall(self._fabric) if spec.get("rdma") else "":
+            tell("NoFabric", shortfall, warning=True)
         self._limits: limits.Limits | None = None
 
     def start(self, console: Console) -> Run:
@@ -103,6 +107,7 @@ class Launch:
             folder = folder or self._folder
         env = (self._mpi.variables if self._mpi else {}) | env
         env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
+        env = self._fabric.applied_to(env) if self._in_image else env
         command = Command(self._argv, env, folder, self._mpi.descriptors if self._mpi else ())
         return Run(self._spec, self._sandbox, command, console, self._stop_signal(), self._limits)
 
@@ -115,20 +120,14 @@ class Launch:
             self._sandbox.await_end()
         scratch.remove(self._folder)
 
-    def _fetch(self, fresh_since: float, tell: Tell) -> images.Image:
-        name, began = self._spec["image"], time.monotonic()
-
-        def pulling() -> None:
-            tell("Pulling", f'Pulling image "{name}"')
-
-        image = images.fetch(
-            self._runtime.cache, self._runtime.volumes.disk, self._spec, fresh_since, pulling
-        )
-        if image.pulled:
-            tell("Pulled", f'Successfully pulled image "{name}" in {time.monotonic() - began:.3f}s')
-        else:
-            tell("Pulled", f'Container image "{name}" already present on machine')
-        return image
+    def _fetch(self, fresh_since: float, tell: Tell) -> Image:
+        runtime, name = self._runtime, self.reference
+        if names.is_local(name):
+            image = Image(name, apptainer.oci_configuration(name), sif=name)
+            tell("Pulled", fetching.present(name))
+            return image
+        order = fetching.order_for(self._spec, runtime.workload, fresh_since, [os.uname().machine])
+        return fetching.fetch(runtime.account, order, runtime.use, tell)
 
     def _choose_user(self) -> choosing.User:
         security, of_image = self._spec.get("security"), self._config.get("User") or ""
@@ -146,26 +145,28 @@ class Launch:
         cpus, folder = spec.get("cpuLimit") or runtime.facts.cpu, f"{self._folder}/cgroup"
         self._limits = limits.Limits(folder, memory, cpus)
         cgroup = mounts.Mount(disk, os.path.relpath(folder, disk), limits.TARGET, read_only=True)
+        for_mpi = self._mpi.mounts if self._mpi else []
         plan = mounts.Plan(
-            [cgroup, *self._mounts, message, *(self._mpi.mounts if self._mpi else ())],
+            [cgroup, *self._mounts, message, *self._fabric.mounts, *for_mpi],
             read_only_root=spec["readOnlyRoot"],
             processes=runtime.pause.processes if runtime.pause else None,
         )
         hostname = runtime.workload["hostname"] or os.uname().nodename
         sandbox = sandboxes.InImage(
-            self.image.path,
+            self.image,
             self._folder,
             plan,
             hostname=hostname,
             user=self._user,
             pause=runtime.pause,
             network=runtime.network,
-            flags=self._gpus.flags,
+            flags=[*self._gpus.flags, *self._fabric.flags],
+            own_users=runtime.node.has_user_namespaces,
         )
-        given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.image.path}
+        given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.reference}
         declared = dict(item.partition("=")[::2] for item in self._config.get("Env") or [])
-        if images.is_local(spec["image"]):
-            declared |= apptainer.scripted_variables(self.image.path, self._folder)
+        if names.is_local(spec["image"]):
+            declared |= apptainer.scripted_variables(self.image.sif, self._folder)
         return sandbox, given | declared
 
     def _stop_signal(self) -> int:
@@ -174,3 +175,11 @@ class Launch:
             plain = f"SIG{name.removeprefix('SIG')}"
             return signal.Signals(int(name)) if name.isdecimal() else signal.Signals[plain]
         return signal.SIGTERM
+
+
+def entrypoint(command: list[str], args: list[str], config: shapes.Json | None) -> list[str]:
+    if command:
+        return command + args
+    if config is None:
+        return ["/.singularity.d/runscript", *args]
+    return [*(config.get("Entrypoint") or []), *(args or config.get("Cmd") or [])]

@@ -12,6 +12,8 @@ from typing import Protocol
 
 from slurm_bridge.runner import linux, renames
 from slurm_bridge.runner.errors import StartError
+from slurm_bridge.runner.images import serving
+from slurm_bridge.runner.images.caches import Image
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
 from slurm_bridge.runner.sandbox import apptainer, layers, mounts
@@ -69,7 +71,7 @@ class Pause:
 class InImage:
     def __init__(
         self,
-        image: str,
+        image: Image,
         folder: str,
         plan: mounts.Plan,
         *,
@@ -78,8 +80,10 @@ class InImage:
         pause: Pause | None,
         network: PodNetwork,
         flags: Sequence[str],
+        own_users: bool,
     ) -> None:
-        self._flags, self._network = flags, network
+        """`own_users` says whether the node lets others than Apptainer make a user namespace."""
+        self._flags, self._network, self._own_users = flags, network, own_users
         self._image, self._folder, self._plan = image, folder, plan
         self._hostname, self._user, self._pause = hostname, user, pause
         self._mounted: list[apptainer.Mounted] = []
@@ -111,19 +115,36 @@ class InImage:
             self._plan.apply(command.folder, layer, as_account=not self._user.security)
             self._settle(command, first=True)
 
+        mounted = self._mount(writable=not layer)
+        return Process(command, streams, enter, settle, self._network.descriptors)
+
+    def _mount(self, *, writable: bool) -> apptainer.Mounted:
+        def enter() -> None:
+            _join(outer)
+            if tree:
+                (linux.unshare if outer else linux.enter_own_users)(linux.NEW_MOUNTS)
+                tree.make()
+
         # Apptainer's user namespace must be within those that the container joins first.
         outer = self._network.namespaces(with_network=False)
         outer = self._pause.namespaces("mnt") if self._pause else outer
+        tree = (
+            None if self._image.sif else serving.Mount(self._image.files, f"{self._folder}/image")
+        )
+        if tree and not (outer or self._own_users):
+            self._mounted.append(apptainer.empty(f"{self._folder}/empty"))
+            outer = [self._apptainers_users]
         mounted = apptainer.Mounted(
-            self._image,
+            tree.folder if tree else self._image.sif,
             self._folder,
             self._plan.binds,
-            functools.partial(_join, outer) if outer else None,
-            writable=not layer,
+            enter if outer or tree else None,
+            writable=writable,
             flags=self._flags,
+            tree=tree,
         )
         self._mounted.append(mounted)
-        return Process(command, streams, enter, settle, self._network.descriptors)
+        return mounted
 
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
         def enter() -> None:

@@ -24,6 +24,7 @@ from typing import Any, BinaryIO
 
 from slurm_bridge import archives
 from slurm_bridge.runner import formats
+from slurm_bridge.runner.images import fetching
 
 CHUNK_BYTES = 256 << 10
 _OUTPUT_BYTES = 1024
@@ -41,7 +42,7 @@ _LASTING = (PermissionError, FileNotFoundError, NotADirectoryError)
 
 
 def create(folder: str, files: dict[str, str], link: str = "") -> str:
-    """Make ACCOUNT/pods/UID, and return the runner. Files stay, as a job may be reading them."""
+    """Make ACCOUNT/pods/UID or a pull's folder, and return the runner. A job may read its files."""
     pod = pathlib.Path(folder)
     _make_private(pod.parents[1])
     pod.mkdir(parents=True, exist_ok=True)
@@ -270,6 +271,7 @@ def _is_json(line: str) -> bool:
 _OPERATIONS: tuple[Callable[..., Any], ...]
 _OPERATIONS = (
     create,
+    fetching.presence,
     create_volume,
     create_group,
     leave_group,

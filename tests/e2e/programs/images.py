@@ -102,6 +102,13 @@ IMAGES = {
         env=("HOME=/home/ray", "RAY_USAGE_STATS_ENABLED=0"),
         user="1000",
     ),
+    # For the benchmark of images. PyTorch is there for its size, and lacks CUDA's libraries.
+    "science:1": Debian(
+        _PYTHON,
+        "numpy scipy pandas scikit-learn sympy matplotlib pyarrow pip",
+        script="pip install -q --break-system-packages --no-cache-dir --no-deps "
+        "--cert /etc/ssl/certs/ca-certificates.crt torch==2.8.0",
+    ),
     "kuberay:1.8.0": Go(
         "github.com/ray-project/kuberay/ray-operator@v1.8.0", {"manager": "."}, "config", "65532"
     ),

@@ -29,6 +29,13 @@ class FakeBridge:
 
     def __init__(self, link):
         self._link, self.error, self.tries, self.cancelled = link, None, 0, []
+        # An image that is not named here is ready.
+        self.images, self.pulls = {}, []
+
+    async def pull(self, request):
+        self.pulls.append(request)
+        await asyncio.sleep(0)
+        return self.images.get(json.loads(request.order)["image"], pb.PullState())
 
     async def submit(self, request):
         self.tries += 1

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from slurm_bridge.runner import scratch
 from slurm_bridge.runner.inputs import environment, projections, shared_paths
-from slurm_bridge.runner.lifecycle import actions, policies, probes
+from slurm_bridge.runner.lifecycle import actions, policies, probes, runtimes
 from slurm_bridge.runner.network.handle import PodNetwork
-from slurm_bridge.runner.sandbox import apptainer, images
+from slurm_bridge.runner.sandbox import apptainer
 from slurm_bridge.server.jobs import spool_worker, spools
 
 
@@ -42,7 +42,7 @@ def test_references_expand_as_in_kubernetes(text):
     [([], [], ["e", "c"]), ([], ["a"], ["e", "a"]), (["x"], [], ["x"]), (["x"], ["a"], ["x", "a"])],
 )
 def test_the_entrypoint_rules(command, args, argv):
-    assert images.entrypoint(command, args, {"Entrypoint": ["e"], "Cmd": ["c"]}) == argv
+    assert runtimes.entrypoint(command, args, {"Entrypoint": ["e"], "Cmd": ["c"]}) == argv
 
 
 def test_an_image_is_unpacked_only_for_ids_that_its_mount_cannot_take():

@@ -1,0 +1,38 @@
+"""Pulls an image before its pods have jobs: beside the bridge, or in a small job of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+
+from slurm_bridge.runner import formats, shapes
+from slurm_bridge.runner.errors import PullError
+from slurm_bridge.runner.images import caches, pulling
+
+
+def main(folder: str, which: str, most_bytes: str = "inf") -> None:
+    """`which` is the cache to fill: own or shared."""
+    told = ""
+
+    def tell(text: str, outcome: str = "") -> None:
+        nonlocal told
+        if text != told or outcome:
+            told = text
+            with contextlib.suppress(OSError), open(f"{folder}/{formats.JOURNAL}", "a") as journal:
+                journal.write(f"\n{json.dumps({'outcome': outcome, 'message': text[:700]})}\n")
+
+    os.umask(0o077)
+    os.nice(10)
+    with open(f"{folder}/{formats.PULL}") as file:
+        order: shapes.Pull = json.load(file)
+    # It has the logins, and the bridge may not be there to remove it.
+    os.unlink(file.name)
+    known = caches.shared(order["settings"])
+    if which == "own":
+        known.insert(0, caches.own(os.path.dirname(os.path.dirname(folder))))
+    try:
+        pulling.Pull(order, known, tell, float(most_bytes)).run()
+        tell("", "Pulled")
+    except PullError as error:
+        tell(str(error), type(error).__name__)

@@ -1,0 +1,130 @@
+"""Keeps a cache within its limit, and spares what is in use on any node.
+
+Whoever uses files lists them in a note in the cache's `uses`, which needs no lock. At the end that
+note is renamed, and so keeps the time of the last use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+import zlib
+from collections.abc import Iterable
+
+from slurm_bridge.runner.images import seals
+
+USES = "uses"
+_HELD, _PAST, _LEAVING = "held-", "past-", ".leaving"
+# A killed job leaves its note behind, but a suspended one cannot renew it either.
+_ABANDONED_SECONDS, _RENEWAL_SECONDS = 7 * 86400, 3600
+# For a pod to start after its pull, and for a draft's writer to show that it lives.
+_RECENT_SECONDS, _DRAFT_SECONDS = 600, 3600
+_MAX_NOTE_BYTES = 1 << 20
+
+
+class Use:
+    """Of one pod or one pull. A cache that cannot take the note is used all the same."""
+
+    def __init__(self) -> None:
+        self._name = _HELD + os.urandom(8).hex()
+        self._held: dict[str, set[str]] = {}
+        self._turn = threading.Lock()
+        self._renewed = time.monotonic()
+
+    def hold(self, paths: Iterable[str]) -> None:
+        with self._turn:
+            for folder, name in map(os.path.split, paths):
+                self._held.setdefault(folder, set()).add(name)
+            for folder in self._held:
+                self._write(folder, self._name)
+
+    def renew(self) -> None:
+        if time.monotonic() - self._renewed > _RENEWAL_SECONDS:
+            self._renewed = time.monotonic()
+            self.hold([])
+
+    def end(self) -> None:
+        with self._turn:
+            for folder in list(self._held):
+                self._write(folder, self._name)
+                # One note for each account and set of files, however many pods there are.
+                past = f"{_PAST}{os.getuid()}-{zlib.crc32(self._text(folder)):x}"
+                with contextlib.suppress(OSError):
+                    os.replace(f"{folder}/{USES}/{self._name}", f"{folder}/{USES}/{past}")
+            self._held.clear()
+
+    def _text(self, folder: str) -> bytes:
+        return "\n".join(sorted(self._held[folder])).encode()
+
+    def _write(self, folder: str, name: str) -> None:
+        """Over the old text, which is never longer, so that the note is at no time empty."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        with (
+            contextlib.suppress(OSError),
+            open(os.open(f"{folder}/{USES}/{name}", flags), "wb") as file,
+        ):
+            os.fchmod(file.fileno(), 0o644)
+            file.write(self._text(folder))
+
+
+def prune(folder: str, limit: int) -> int:
+    """Remove the files that have been unused for longest. Return how many bytes that has freed."""
+    now, sizes, changed = time.time(), {}, {}
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):
+            found = entry.stat(follow_symlinks=False)
+            if entry.name.endswith((seals.DRAFT, _LEAVING)):
+                if now - found.st_ctime > _DRAFT_SECONDS:
+                    os.unlink(entry.path)
+            elif entry.name.startswith(("layer-", "tree-")):
+                sizes[entry.name], changed[entry.name] = found.st_size, found.st_mtime
+    if (excess := sum(sizes.values()) - limit) <= 0:
+        return 0
+    used, leaving = _last_uses(folder), []
+    for name in sorted(sizes, key=lambda name: used.get(name, changed[name])):
+        if excess > 0 and now - used.get(name, 0) > _RECENT_SECONDS:
+            with contextlib.suppress(OSError):
+                os.rename(f"{folder}/{name}", f"{folder}/{name}{_LEAVING}")
+                leaving.append(name)
+                excess -= sizes[name]
+    # A pod that has come meanwhile has either missed these names, or has left its note by now.
+    used, freed = _last_uses(folder), 0
+    for name in leaving:
+        with contextlib.suppress(OSError):
+            if now - used.get(name, 0) > _RECENT_SECONDS:
+                os.unlink(f"{folder}/{name}{_LEAVING}")
+                freed += sizes[name]
+            else:
+                os.rename(f"{folder}/{name}{_LEAVING}", f"{folder}/{name}")
+    _forget_missing(folder)
+    return freed
+
+
+def _last_uses(folder: str) -> dict[str, float]:
+    now, used = time.time(), dict[str, float]()
+    for entry in os.scandir(f"{folder}/{USES}"):
+        with contextlib.suppress(OSError), seals.open_plain(entry.path) as file:
+            when = min(now, os.fstat(file.fileno()).st_mtime)
+            if entry.name.startswith(_HELD) and now - when < _ABANDONED_SECONDS:
+                when = now
+            names = (file.read(_MAX_NOTE_BYTES) or b"").decode("latin-1").split()
+            used |= {name: max(when, used.get(name, 0)) for name in names}
+            if now - when > _ABANDONED_SECONDS and not any(
+                os.path.exists(f"{folder}/{name}") for name in names
+            ):
+                os.unlink(entry.path)
+    return used
+
+
+def _forget_missing(folder: str) -> None:
+    """The names of trees that have gone, and the locks of such layers."""
+    names = set(os.listdir(folder))
+    for name in names:
+        path = f"{folder}/{name}"
+        record = seals.read(path, os.getuid()) if name.startswith("name-") else None
+        needed = name.removeprefix("lock-") if record is None else record.get("tree", name)
+        with contextlib.suppress(OSError):
+            if needed not in names and time.time() - os.lstat(path).st_mtime > _DRAFT_SECONDS:
+                os.unlink(path)

@@ -1,0 +1,132 @@
+"""Shows an image's tree as a read-only file system, by the kernel's FUSE protocol.
+
+Nothing in it ever changes, so the kernel may keep each answer for good, and need not open files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import os
+import socket
+import stat
+import struct
+from collections.abc import Callable, Sequence
+
+from slurm_bridge.runner import linux, threads
+from slurm_bridge.runner.errors import StartError
+from slurm_bridge.runner.images.trees import Tree
+
+_LOOK_UP, _ATTRIBUTES, _READ_LINK, _READ, _STATISTICS = 1, 3, 5, 15, 17
+_BEGIN, _OPEN_FOLDER, _LIST, _CONTROL = 26, 27, 28, 39
+# To forget a node, or several, and to break off a request.
+_UNANSWERED = (2, 42, 36)
+# Reads ahead, in parallel with lookups, of up to 1 MiB, and links that are cached.
+_WISHES, _FOLDERS_NEED_NO_OPENING = 1 | 1 << 18 | 1 << 22 | 1 << 23, 1 << 24
+_FOR_GOOD = 1 << 32
+_REQUEST, _REPLY = struct.Struct("4xIQQ16x"), struct.Struct("IiQ")
+_ENTRY, _LIFE, _NODE = struct.Struct("Q8xQQ8x"), struct.Struct("Q8x"), struct.Struct("6Q12x6I4x")
+_RANGE, _NAME = struct.Struct("8xQI"), struct.Struct("QQII")
+_ABSENT = _ENTRY.pack(0, _FOR_GOOD, 0) + bytes(_NODE.size)
+# One waits for the file server while the others go on.
+_THREADS = 4
+
+
+class Mount:
+    """A child calls `make`, in namespaces where it may. Its parent then calls `serve`."""
+
+    def __init__(self, paths: Sequence[str], folder: str) -> None:
+        self.folder, self._paths = folder, paths
+        os.makedirs(folder, exist_ok=True)
+        self._ours, self.theirs = socket.socketpair()
+
+    def make(self) -> None:
+        try:
+            device = os.open("/dev/fuse", os.O_RDWR)
+        except OSError as error:
+            raise StartError(f"images need /dev/fuse on the node: {error.strerror}") from None
+        owner = f"user_id={os.getuid()},group_id={os.getgid()},allow_other,default_permissions"
+        linux.mount_fuse(self.folder, f"fd={device},rootmode=40000,{owner}")
+        socket.send_fds(self.theirs, [b"."], [device])
+        os.close(device)
+
+    def serve(self) -> None:
+        """Until the last process that has the mount has ended."""
+        self.theirs.close()
+        with self._ours:
+            for device in socket.recv_fds(self._ours, 1, 1)[1]:
+                os.set_inheritable(device, False)
+                threads.start(_serve, device, self._paths)
+
+
+def _serve(device: int, paths: Sequence[str]) -> None:
+    with open(device, "rb", 0), contextlib.closing(Tree(paths)) as tree:
+        server = _Server(device, tree)
+        for thread in [threads.start(server.run) for _ in range(_THREADS)]:
+            thread.join()
+
+
+class _Server:
+    def __init__(self, device: int, tree: Tree) -> None:
+        self._device, self._tree = device, tree
+        self._owner = os.getuid(), os.getgid()
+        self._handlers: dict[int, Callable[[int, bytes], bytes]] = {
+            _BEGIN: self._begin,
+            _LOOK_UP: self._look_up,
+            _ATTRIBUTES: lambda node, _: _LIFE.pack(_FOR_GOOD) + self._attributes(node),
+            _READ_LINK: lambda node, _: tree.read(node),
+            _READ: lambda node, body: tree.read(node, *_RANGE.unpack_from(body)),
+            _OPEN_FOLDER: lambda node, _: bytes(16),
+            _LIST: self._list,
+            _STATISTICS: lambda node, _: struct.pack("40x3I28x", 4096, 255, 4096),
+        }
+
+    def run(self) -> None:
+        while True:
+            try:
+                request = os.read(self._device, 16384)
+            except OSError as error:
+                if error.errno == errno.ENOENT:  # The caller has given up.
+                    continue
+                return
+            kind, unique, node = _REQUEST.unpack_from(request)
+            # An overlay cannot copy a file up if its flags give any other error.
+            failure, data = errno.ENOTTY if kind == _CONTROL else errno.ENOSYS, b""
+            if handler := self._handlers.get(kind):
+                try:
+                    failure, data = 0, handler(node, request[_REQUEST.size :])
+                except Exception:  # Its caller would wait for ever.
+                    failure = errno.EIO
+            if kind not in _UNANSWERED:
+                header = _REPLY.pack(_REPLY.size + len(data), -failure, unique)
+                with contextlib.suppress(OSError):
+                    os.writev(self._device, (header, data))
+
+    def _begin(self, _: int, body: bytes) -> bytes:
+        ahead, offered = struct.unpack_from("8xII", body)
+        if offered & _FOLDERS_NEED_NO_OPENING:
+            del self._handlers[_OPEN_FOLDER]
+        return struct.pack("4I2H2IH34x", 7, 28, ahead, offered & _WISHES, 64, 48, 4096, 1, 256)
+
+    def _look_up(self, folder: int, body: bytes) -> bytes:
+        if node := self._tree.entries(folder).get(body[:-1], 0) >> 4:
+            return _ENTRY.pack(node, _FOR_GOOD, _FOR_GOOD) + self._attributes(node)
+        return _ABSENT
+
+    def _attributes(self, node: int) -> bytes:
+        mode, links, changed, size, offset, _ = self._tree.record(node)
+        number = offset if stat.S_ISCHR(mode) or stat.S_ISBLK(mode) else 0
+        sizes, times = (size, (size + 511) // 512), (changed,) * 3
+        return _NODE.pack(node, *sizes, *times, mode, links, *self._owner, number, 4096)
+
+    def _list(self, folder: int, body: bytes) -> bytes:
+        (start, room), page = _RANGE.unpack_from(body), bytearray()
+        rest = itertools.islice(self._tree.entries(folder).items(), start, None)
+        for place, (name, number) in enumerate(rest, start + 1):
+            entry = _NAME.pack(number >> 4, place, len(name), number & 15) + name
+            entry += bytes(-len(entry) % 8)
+            if len(page) + len(entry) > room:
+                break
+            page += entry
+        return bytes(page)

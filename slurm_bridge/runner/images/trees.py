@@ -1,0 +1,44 @@
+"""Reads an image's files from its tree and its layers, without loading either.
+
+A tree begins with a record for each node. Nodes count from 1, the root. A record says where the
+node's content is: a file's in a layer, and a link's or a folder's later in the tree itself. A
+folder has a count, that many numbers, and their names, which are joined by zero bytes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import struct
+from collections.abc import Sequence
+
+# The mode, links, time of change, size, offset, and the file: 0 for the tree, or a layer's number.
+RECORD = struct.Struct("<IIqQQI")
+_KEPT_FOLDERS = 256
+
+
+class Tree:
+    def __init__(self, paths: Sequence[str]) -> None:
+        """The tree's, and then its layers'. Once they are open, a local purge does no harm."""
+        with contextlib.ExitStack() as stack:
+            self._files = [stack.enter_context(open(path, "rb", 0)).fileno() for path in paths]
+            self.close = stack.pop_all().close
+        self.entries = functools.lru_cache(_KEPT_FOLDERS)(self._entries)
+
+    def record(self, node: int) -> tuple[int, ...]:
+        return RECORD.unpack(os.pread(self._files[0], RECORD.size, (node - 1) * RECORD.size))
+
+    def read(self, node: int, start: int = 0, count: int = 1 << 31) -> bytes:
+        _, _, _, size, offset, file = self.record(node)
+        count = max(0, min(count, size - start))
+        data = os.pread(self._files[file], count, offset + start)
+        if len(data) < count:
+            raise OSError("a file of the cache has been cut short")
+        return data
+
+    def _entries(self, node: int) -> dict[bytes, int]:
+        """By name, each one's number times 16, and its type as in a directory entry."""
+        data = self.read(node)
+        end = 4 + 4 * int.from_bytes(data[:4], "little")
+        return dict(zip(data[end:].split(b"\0"), memoryview(data)[4:end].cast("I")))
