@@ -7,6 +7,7 @@ import gzip
 import hashlib
 import os
 import pathlib
+import shlex
 import shutil
 import statistics
 import tarfile
@@ -23,6 +24,7 @@ from tests.e2e.programs import images
 
 _TAG = "science:1"
 _IMPORT = "import time; t = time.time(); import numpy, scipy, pandas; print(time.time() - t)"
+_TWICE = f"python3 -c '{_IMPORT}'; python3 -c '{_IMPORT}'"
 _CTR = "/usr/local/sbin/with-cgroups ctr --address /tmp/timed/socket"
 _CONTAINERD = """
 mkdir -p /tmp/timed; echo 'version = 2
@@ -125,12 +127,17 @@ def compare(image, layers, node, rounds):
     for number in range(rounds):
         times["small"].append(run("lab.test/busybox:1", "true")[0])
         times["large"].append(run(image, "true")[0])
-        times["ours"].append(float(run(image, "python3", "-c", _IMPORT)[1]))
-        there = f"{_CTR} run --rm {image} timed-{number} python3 -c '{_IMPORT}'"
-        times["theirs"].append(float(h.on(node, there)))
+        there = f"{_CTR} run --rm {image} timed-{number} sh -c {shlex.quote(_TWICE)}"
+        for side, log in (
+            ("ours", run(image, "sh", "-c", _TWICE)[1]),
+            ("theirs", h.on(node, there)),
+        ):
+            for name, seconds in zip((side, f"{side} again"), log.split(), strict=True):
+                times[name].append(float(seconds))
     median = {name: statistics.median(values) for name, values in times.items()}
     print(f"A pod: {median['large']:.2f} s, and {median['small']:.2f} s with BusyBox")
     print(f"The imports: {median['ours']:.2f} s, and {median['theirs']:.2f} s on containerd")
+    print(f"Once more: {median['ours again']:.2f} s, and {median['theirs again']:.2f} s")
     return ours, [
         judge("A first pull, in containerd's CPU time", ours.cpu / theirs.cpu, 0.5),
         judge("Its memory in MB", ours.megabytes, 200),

@@ -78,3 +78,30 @@ def lasting_state(expected):
     with contextlib.suppress(SluiceError):
         return h.until("the lab to be as before", lambda: state() == expected and expected, 30)
     return state()
+
+
+def group(name, replicas=1, **config):
+    """Add a MachineDeployment to the Cluster `hpc`."""
+    metadata = {"name": name, "labels": {"test": "e2e"}}
+    template = h.get("machinedeployment", "hpc-compute")["spec"]["template"]["spec"]
+    template["bootstrap"]["configRef"]["name"] = name
+    spec = {
+        "clusterName": "hpc",
+        "replicas": replicas,
+        "selector": {},
+        "template": {"spec": template},
+    }
+    h.apply(
+        {
+            "apiVersion": "bootstrap.cluster.x-k8s.io/v1alpha1",
+            "kind": "SlurmConfigTemplate",
+            "metadata": metadata,
+            "spec": {"template": {"spec": config}},
+        },
+        {
+            "apiVersion": "cluster.x-k8s.io/v1beta2",
+            "kind": "MachineDeployment",
+            "metadata": metadata,
+            "spec": spec,
+        },
+    )

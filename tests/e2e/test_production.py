@@ -9,36 +9,10 @@ import pytest
 from sluice.core import clock
 from sluice.lab import layout, services
 from tests.e2e import harness as h
+from tests.e2e.pool import group
 
 BATCH = {"name": "batch"}
 HYBRID_CGROUPS = pathlib.Path("/sys/fs/cgroup/memory").is_dir()
-
-
-def group(name, replicas=1, **config):
-    """Add a MachineDeployment to the Cluster `hpc`."""
-    metadata = {"name": name, "labels": {"test": "e2e"}}
-    template = h.get("machinedeployment", "hpc-compute")["spec"]["template"]["spec"]
-    template["bootstrap"]["configRef"]["name"] = name
-    spec = {
-        "clusterName": "hpc",
-        "replicas": replicas,
-        "selector": {},
-        "template": {"spec": template},
-    }
-    h.apply(
-        {
-            "apiVersion": "bootstrap.cluster.x-k8s.io/v1alpha1",
-            "kind": "SlurmConfigTemplate",
-            "metadata": metadata,
-            "spec": {"template": {"spec": config}},
-        },
-        {
-            "apiVersion": "cluster.x-k8s.io/v1beta2",
-            "kind": "MachineDeployment",
-            "metadata": metadata,
-            "spec": spec,
-        },
-    )
 
 
 def remove(*groups):

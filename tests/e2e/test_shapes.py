@@ -10,8 +10,8 @@ from sluice.core.errors import SluiceError
 from sluice.lab import layout
 from tests.e2e import api
 from tests.e2e import harness as h
+from tests.e2e.indexed import GANG, job, log, pods_of
 
-GANG = {"sluice.dev/gang": "true"}
 IDLE = "trap exit TERM; echo $JOB_COMPLETION_INDEX; sleep 9999 & wait"
 
 
@@ -23,36 +23,12 @@ def no_leftovers():
     h.until("an empty queue", lambda: not h.slurm("squeue -h"))
 
 
-def job(name, size, script, annotations=None, fields=None, **container):
-    template = {"spec": h.shell(name, script, **container)["spec"]}
-    counts = {"completionMode": "Indexed", "completions": size, "parallelism": size}
-    spec = counts | (fields or {"backoffLimit": 0}) | {"template": template}
-    body = h.thing("Job", name, "batch/v1", spec=spec)
-    body["metadata"]["annotations"] = annotations or {}
-    return body
-
-
 def example(name, program=None):
     body = yaml.safe_load((shipped.EXAMPLES / "jobs/mpi.yaml").read_text())
     body["metadata"] |= {"name": name, "labels": {"test": "e2e"}}
     command = body["spec"]["template"]["spec"]["containers"][0]["command"]
     command[-1] += program or ""
     return body
-
-
-def pods_of(name, count, *phases):
-    """By index, once that many are in these phases."""
-
-    def probe():
-        found = api.request("GET", f"{api.path('default', 'pods')}?labelSelector=job-name={name}")
-        there = [body for body in found["items"] if body["status"]["phase"] in phases]
-        return len(there) == count and sorted(there, key=lambda body: body["metadata"]["name"])
-
-    return h.until(f"{count} pods of {name} to be {' or '.join(phases)}", probe)
-
-
-def log(body):
-    return api.log("default", body["metadata"]["name"]).decode().strip()
 
 
 def exit_code(body):
@@ -219,3 +195,51 @@ def test_each_task_of_an_array_has_its_own_status_log_and_deletion():
     api.delete_pod("default", last["metadata"]["name"])
     left = {h.job_of(body): "RUNNING" for body in (*running[2:], waiting[2])}
     h.until("the others to go on", lambda: states() == left)
+
+
+COUNTING = """import signal, time
+seen = []
+signal.signal(signal.SIGTERM, lambda *_: (seen.append(1), print("SIGTERM", len(seen))))
+print("up")
+while not seen: time.sleep(0.1)
+time.sleep({})
+print("checkpoint written")"""
+
+
+def counting(name, seconds, annotations=None, fields=None):
+    body = job(name, 2, "", GANG | (annotations or {}), fields, image="lab.test/python:3")
+    spec = body["spec"]["template"]["spec"]
+    spec["containers"][0]["command"] = ["python3", "-uc", COUNTING.format(seconds)]
+    spec["terminationGracePeriodSeconds"] = 2 * seconds
+    return body
+
+
+def test_a_rank_hears_of_a_scancel_once():
+    h.apply(counting("counting", 2, fields={"backoffLimitPerIndex": 0}))
+    pods = pods_of("counting", 2, "Running")
+    h.until("their handlers", lambda: all(map(log, pods)))
+    h.slurm(f"scancel {h.job_of(pods[0])}")
+    logs = [log(body) for body in pods_of("counting", 2, "Failed")]
+    assert logs == ["up\nSIGTERM 1\ncheckpoint written"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.promise
+def test_a_checkpoint_finishes_before_the_time_limit_and_costs_no_retry():
+    body = yaml.safe_load((shipped.EXAMPLES / "jobs/checkpoints.yaml").read_text())
+    body["metadata"]["labels"] = {"test": "e2e"}
+    long = counting("terms", 60, {"slurm.sluice.dev/time": "1"}, {"backoffLimitPerIndex": 0})
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hook >/proc/1/fd/1"]}}}
+    long["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = hook
+    h.apply(body, long)
+    h.run("wait", "--for=condition=Complete", "job/training", "--timeout=100s")
+    assert "failed" not in h.get("job", "training")["status"]
+    first, second = (
+        log(x) for phase in ("Failed", "Succeeded") for x in pods_of("training", 1, phase)
+    )
+    assert f"resuming at step {first.split()[-1]}" in second
+    for pod in pods_of("terms", 2, "Failed"):
+        assert log(pod) == "up\nhook\nSIGTERM 1\ncheckpoint written"
+        assert (exit_code(pod), pod["status"]["reason"]) == (0, "DeadlineExceeded")
+        assert h.condition(pod, "DisruptionTarget")["status"] == "True"
+    (layout.SHARED / "checkpoints/step").unlink()

@@ -138,9 +138,8 @@ def _event(spec: shapes.Container, state: pb.PullState) -> Event:
     if state.stage == _Stage.BACKING_OFF:
         reason, message = "ImagePullBackOff", f"Back-off pulling image: {message}"
     elif state.stage == _Stage.LEFT_TO_POD:
-        remedy = "Ask the admin for spec.pods.images.jobOptions."
         reason, message = (
             LEFT_TO_POD,
-            f'"{image}" is pulled in the pod\'s own job. {state.message}. {remedy}',
+            f'"{image}" is pulled in the pod\'s own job. {state.message}',
         )
     return Event(container=name, reason=reason, message=message, warning=True)

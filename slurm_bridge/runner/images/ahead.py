@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 
-from slurm_bridge.runner import formats, shapes
+from slurm_bridge.runner import formats, scratch, shapes
 from slurm_bridge.runner.errors import PullError
 from slurm_bridge.runner.images import caches, pulling
+
+_ABANDONED_SECONDS = 30 * 86400
 
 
 def main(folder: str, which: str, most_bytes: str = "inf") -> None:
@@ -28,6 +31,7 @@ def main(folder: str, which: str, most_bytes: str = "inf") -> None:
         order: shapes.Pull = json.load(file)
     # It has the logins, and the bridge may not be there to remove it.
     os.unlink(file.name)
+    _sweep(os.path.dirname(folder))
     known = caches.shared(order["settings"])
     if which == "own":
         known.insert(0, caches.own(os.path.dirname(os.path.dirname(folder))))
@@ -36,3 +40,11 @@ def main(folder: str, which: str, most_bytes: str = "inf") -> None:
         tell("", "Pulled")
     except PullError as error:
         tell(str(error), type(error).__name__)
+
+
+def _sweep(pulls: str) -> None:
+    """A bridge that ends in the middle of a pull leaves its folder behind."""
+    for entry in os.scandir(pulls):
+        with contextlib.suppress(OSError):
+            if time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS:
+                scratch.remove(entry.path)

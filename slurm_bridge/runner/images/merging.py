@@ -39,11 +39,11 @@ class Merger:
         self.root = Node(stat.S_IFDIR | 0o755)
         self._count = 0
         # By folder, the names that the current layer has made. An opaque folder keeps them.
-        self._fresh: dict[Node, set[str]] = {}
+        self._fresh: dict[Node, set[str]] = collections.defaultdict(set)
 
     def apply(self, layer: int, entries: Iterable[layers.Entry]) -> None:
         """Layers count from 1."""
-        self._fresh = collections.defaultdict(set)
+        self._fresh.clear()
         for entry in entries:
             self._count += 1
             if self._count > layers.MAX_ENTRIES:

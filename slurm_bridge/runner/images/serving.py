@@ -12,9 +12,10 @@ import os
 import socket
 import stat
 import struct
+import threading
 from collections.abc import Callable, Sequence
 
-from slurm_bridge.runner import linux, threads
+from slurm_bridge.runner import linux, threads, workers
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.images.trees import Tree
 
@@ -22,15 +23,13 @@ _LOOK_UP, _ATTRIBUTES, _READ_LINK, _READ, _STATISTICS = 1, 3, 5, 15, 17
 _BEGIN, _OPEN_FOLDER, _LIST, _CONTROL = 26, 27, 28, 39
 # To forget a node, or several, and to break off a request.
 _UNANSWERED = (2, 42, 36)
-# Reads ahead, in parallel with lookups, of up to 1 MiB, and links that are cached.
-_WISHES, _FOLDERS_NEED_NO_OPENING = 1 | 1 << 18 | 1 << 22 | 1 << 23, 1 << 24
-_FOR_GOOD = 1 << 32
+# Reads ahead, lookups in parallel, and links that are cached.
+_WISHES, _FOLDERS_NEED_NO_OPENING = 1 | 1 << 18 | 1 << 23, 1 << 24
+_FOR_GOOD, _LONGEST_READ = 1 << 32, 128 << 10
 _REQUEST, _REPLY = struct.Struct("4xIQQ16x"), struct.Struct("IiQ")
 _ENTRY, _LIFE, _NODE = struct.Struct("Q8xQQ8x"), struct.Struct("Q8x"), struct.Struct("6Q12x6I4x")
 _RANGE, _NAME = struct.Struct("8xQI"), struct.Struct("QQII")
 _ABSENT = _ENTRY.pack(0, _FOR_GOOD, 0) + bytes(_NODE.size)
-# One waits for the file server while the others go on.
-_THREADS = 4
 
 
 class Mount:
@@ -62,14 +61,14 @@ class Mount:
 
 def _serve(device: int, paths: Sequence[str]) -> None:
     with open(device, "rb", 0), contextlib.closing(Tree(paths)) as tree:
-        server = _Server(device, tree)
-        for thread in [threads.start(server.run) for _ in range(_THREADS)]:
-            thread.join()
+        _Server(device, tree).run()
 
 
 class _Server:
     def __init__(self, device: int, tree: Tree) -> None:
         self._device, self._tree = device, tree
+        self._slow_reads = 0
+        self._settled = threading.Condition()
         self._owner = os.getuid(), os.getgid()
         self._handlers: dict[int, Callable[[int, bytes], bytes]] = {
             _BEGIN: self._begin,
@@ -83,31 +82,65 @@ class _Server:
         }
 
     def run(self) -> None:
+        """One thread answers quickest. It hands on only the reads that have to wait."""
+        room = memoryview(bytearray(_LONGEST_READ))
+        while request := self._next():
+            (kind, unique, node), body = _REQUEST.unpack_from(request), request[_REQUEST.size :]
+            if kind == _READ:
+                start, count = _RANGE.unpack_from(body)
+                with contextlib.suppress(OSError, struct.error, IndexError):
+                    data = self._tree.read_at_once(node, start, room[:count])
+                    if data is not None and count <= len(room):
+                        self._send(unique, 0, data)
+                        continue
+                self._hand_on(unique, node, body)
+            elif kind not in _UNANSWERED:
+                self._answer(kind, unique, node, body)
+        # Their descriptors must not be closed under them.
+        with self._settled:
+            self._settled.wait_for(lambda: not self._slow_reads)
+
+    def _next(self) -> bytes:
         while True:
             try:
-                request = os.read(self._device, 16384)
+                return os.read(self._device, 16384)
             except OSError as error:
-                if error.errno == errno.ENOENT:  # The caller has given up.
-                    continue
-                return
-            kind, unique, node = _REQUEST.unpack_from(request)
-            # An overlay cannot copy a file up if its flags give any other error.
-            failure, data = errno.ENOTTY if kind == _CONTROL else errno.ENOSYS, b""
-            if handler := self._handlers.get(kind):
-                try:
-                    failure, data = 0, handler(node, request[_REQUEST.size :])
-                except Exception:  # Its caller would wait for ever.
-                    failure = errno.EIO
-            if kind not in _UNANSWERED:
-                header = _REPLY.pack(_REPLY.size + len(data), -failure, unique)
-                with contextlib.suppress(OSError):
-                    os.writev(self._device, (header, data))
+                if error.errno != errno.ENOENT:  # With that, a caller has only given up.
+                    return b""
+
+    def _hand_on(self, unique: int, node: int, body: bytes) -> None:
+        def read() -> None:
+            self._answer(_READ, unique, node, body)
+            with self._settled:
+                self._slow_reads -= 1
+                self._settled.notify()
+
+        with self._settled:
+            self._slow_reads += 1
+        try:
+            workers.run(read)
+        except (OSError, RuntimeError):  # The account has no thread to spare.
+            read()
+
+    def _answer(self, kind: int, unique: int, node: int, body: bytes) -> None:
+        # An overlay cannot copy a file up if its flags give any other error.
+        failure, data = errno.ENOTTY if kind == _CONTROL else errno.ENOSYS, b""
+        if handler := self._handlers.get(kind):
+            try:
+                failure, data = 0, handler(node, body)
+            except Exception:  # Its caller would wait for ever.
+                failure = errno.EIO
+        self._send(unique, failure, data)
+
+    def _send(self, unique: int, failure: int, data: bytes | memoryview) -> None:
+        with contextlib.suppress(OSError):
+            os.writev(self._device, (_REPLY.pack(_REPLY.size + len(data), -failure, unique), data))
 
     def _begin(self, _: int, body: bytes) -> bytes:
         ahead, offered = struct.unpack_from("8xII", body)
         if offered & _FOLDERS_NEED_NO_OPENING:
             del self._handlers[_OPEN_FOLDER]
-        return struct.pack("4I2H2IH34x", 7, 28, ahead, offered & _WISHES, 64, 48, 4096, 1, 256)
+        return struct.pack("4I2HI40x", 7, 28, ahead, offered & _WISHES, 16, 12, 4096)
 
     def _look_up(self, folder: int, body: bytes) -> bytes:
         if node := self._tree.entries(folder).get(body[:-1], 0) >> 4:

@@ -30,12 +30,23 @@ class Tree:
         return RECORD.unpack(os.pread(self._files[0], RECORD.size, (node - 1) * RECORD.size))
 
     def read(self, node: int, start: int = 0, count: int = 1 << 31) -> bytes:
-        _, _, _, size, offset, file = self.record(node)
-        count = max(0, min(count, size - start))
-        data = os.pread(self._files[file], count, offset + start)
-        if len(data) < count:
+        file, offset, count = self._place(node, start, count)
+        if len(data := os.pread(file, count, offset)) < count:
             raise OSError("a file of the cache has been cut short")
         return data
+
+    def read_at_once(self, node: int, start: int, room: memoryview) -> memoryview | None:
+        """None if that would have to wait for a disk or a file server."""
+        file, offset, count = self._place(node, start, len(room))
+        try:
+            whole = os.preadv(file, [room[:count]], offset, os.RWF_NOWAIT) == count
+        except (OSError, AttributeError):  # Not every file system, or Python, has the flag.
+            return None
+        return room[:count] if whole else None
+
+    def _place(self, node: int, start: int, count: int) -> tuple[int, int, int]:
+        _, _, _, size, offset, file = self.record(node)
+        return self._files[file], offset + start, max(0, min(count, size - start))
 
     def _entries(self, node: int) -> dict[bytes, int]:
         """By name, each one's number times 16, and its type as in a directory entry."""

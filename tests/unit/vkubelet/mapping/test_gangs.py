@@ -52,6 +52,52 @@ def test_pods_that_share_a_node_get_their_own_gpus():
     assert [share.variables["CUDA_VISIBLE_DEVICES"] for share in shares] == ["4,5", "6,7"]
     bound = granted | {"CUDA_VISIBLE_DEVICES": "6,7", "SLURM_GPUS_PER_TASK": "2"}
     assert gpus.share(spec, {"containers": [spec]}, bound, (1, 2)) == shares[1]
+    assert all(share.apart for share in shares)
+
+
+@pytest.mark.parametrize(
+    ("job", "sliced", "seen"),
+    [
+        ({}, False, "4,5"),
+        ({}, True, "5"),
+        ({"CUDA_VISIBLE_DEVICES": "5", "SLURM_GPUS_PER_TASK": "1"}, False, "5"),
+    ],
+)
+def test_a_ranks_local_rank_names_its_own_gpu(job, sliced, seen):
+    spec = {"role": "main", "gpus": {"vendor": "nvidia", "first": 0, "count": 1, "sliced": sliced}}
+    job = {"CUDA_VISIBLE_DEVICES": "4,5", "SLURM_GPUS_ON_NODE": "2"} | job
+    share = gpus.share(spec, {"containers": [spec]}, job, (1, 2))
+    assert share.variables["CUDA_VISIBLE_DEVICES"] == seen
+    assert seen.split(",")[0 if share.apart else 1] == "5"
+
+
+def leader_worker_set(leader="slurm", workers="slurm", **spec):
+    group = {"size": 3, "leaderTemplate": job_spec(1, runtime=leader)["template"]}
+    group["workerTemplate"] = job_spec(1, runtime=workers)["template"]
+    return {
+        "kind": "LeaderWorkerSet",
+        "metadata": {"name": "s"},
+        "spec": {"leaderWorkerTemplate": group, **spec},
+    }
+
+
+@pytest.mark.parametrize(
+    ("owner", "sizes"),
+    [
+        (leader_worker_set(), [3, 3, 3]),
+        (leader_worker_set(None, None), [3, 3, 3]),
+        (leader_worker_set(leader=None), [None, 2, 2]),
+        (leader_worker_set(startupPolicy="LeaderReady"), [None, 2, 2]),
+    ],
+)
+def test_a_leader_and_its_workers_are_a_gang_as_far_as_they_start_together_on_slurm(owner, sizes):
+    prefix = "leaderworkerset.sigs.k8s.io/"
+    labels = [{f"{prefix}worker-index": f"{n}", f"{prefix}group-key": "k"} for n in range(3)]
+    pods = [{"metadata": {"name": "p", "labels": item}, "spec": {}} for item in labels]
+    found = [gangs.of(pod, [owner]) for pod in pods]
+    assert [gang and gang.size for gang in found] == sizes and found[1] == found[2]
+    places = [gangs.place_of(pod, [owner], found[1]) for pod in pods]
+    assert places == sorted(set(places))
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,7 @@ def asking(count, resource=NVIDIA, **fields):
 def test_containers_that_run_together_get_separate_gpus():
     inits = [asking(1, restartPolicy="Always"), asking(3)]
     spec = {"initContainers": inits, "containers": [asking(2), {}, asking(1)]}
-    assert gpus.wanted(spec) == ("nvidia", 4)
+    assert gpus.wanted(spec) == (NVIDIA, 4)
     found = shares(spec, "2,3,5,7")
     assert [s.variables["CUDA_VISIBLE_DEVICES"] for s in found] == ["2", "3,5,7", "3,5", "", "7"]
     assert [bool(s.flags) for s in found] == [True, True, True, False, True]
@@ -216,12 +216,50 @@ def test_containers_that_run_together_get_separate_gpus():
         shares(spec, "2")
 
 
-def test_amd_gpus_gpus_by_annotation_and_none():
-    amd = shares({"containers": [asking(1, AMD), asking(1, AMD)]}, "4,6")[1]
-    seen = amd.variables["ROCR_VISIBLE_DEVICES"], amd.variables["CUDA_VISIBLE_DEVICES"]
-    assert (amd.flags, seen) == (("--rocm",), ("6", "0"))
-    assert shares({"containers": [{}]}, "4,6")[0].variables["ROCR_VISIBLE_DEVICES"] == "4,6"
-    assert shares({"containers": [{}]}, "") == [((), {})]
+def test_only_the_vendors_own_variables_are_set():
+    slurms = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"), "4,6")
+
+    def seen(*containers):
+        return [
+            x.applied_to(slurms, in_image=False) for x in shares({"containers": containers}, "4,6")
+        ]
+
+    amds = [dict.fromkeys(("HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), x) for x in ("4", "6", "")]
+    assert seen(asking(1, AMD), asking(1, AMD), {}) == amds
+    assert seen(asking(2)) == seen({}) == [{"CUDA_VISIBLE_DEVICES": "4,6"}]
+    assert shares({"containers": [{}]}, "") == [runner_gpus.Share((), {})]
+
+
+@pytest.mark.parametrize(
+    ("resource", "types", "gres"),
+    [
+        ("nvidia.com/mig-1g.10gb", ["a100", "a100_1g.10gb", "a100_2g.20gb"], "a100_1g.10gb:2"),
+        ("nvidia.com/mig-1g.10gb.me", ["1g.10gb", "1g.10gb+me"], "1g.10gb+me:2"),
+        ("nvidia.com/mig-3g.40gb", [], "3g.40gb:2"),
+        (NVIDIA, ["a100", "a100_1g.10gb"], "a100:2"),
+        (NVIDIA, ["1g.10gb", "2g.20gb"], "2"),
+    ],
+)
+def test_a_slice_goes_to_whoever_asks_for_one_and_never_stands_in_for_a_whole_gpu(
+    resource, types, gres
+):
+    assert plan(limits={resource: "2"}, place=jobs.Place(gpu_types=types))["gres"] == f"gpu:{gres}"
+    assert not types or resource in gpus.resources_of(types, None)
+
+
+@pytest.mark.parametrize(
+    ("asked", "grace", "options"),
+    [
+        ("1", 30, {"time": "1"}),
+        ("1", 120, {"time": "3", "time-min": "1"}),
+        ("1:00:00", 3600, {"time": "120", "time-min": "1:00:00"}),
+        ("unlimited", 10**9, {"time": "unlimited"}),
+    ],
+)
+def test_a_time_limit_is_lengthened_only_for_a_grace_period_that_would_take_most(
+    asked, grace, options
+):
+    assert plan({f"{OURS}time": asked}, {"terminationGracePeriodSeconds": grace}) == options
 
 
 async def test_pods_of_one_job_share_one_read_and_a_namesake_is_no_owner():

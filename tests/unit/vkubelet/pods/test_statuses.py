@@ -77,7 +77,7 @@ def test_a_queued_pod_tells_why():
 @pytest.mark.parametrize("job", STATES)
 def test_only_what_is_not_the_pods_doing_is_a_disruption(job):
     marked = "DisruptionTarget" in [item["type"] for item in status(job, RUNNING)["conditions"]]
-    assert marked == (job in ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "GONE"))
+    assert marked == (job in ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "GONE", "TIMEOUT"))
 
 
 @given(st.binary(min_size=1) | st.just(b'{"containers": {"main": {"state": {"evil": 1}}}}'))

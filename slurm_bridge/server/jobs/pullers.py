@@ -1,0 +1,153 @@
+"""Runs one pull, as one account: on this host if it is small, and else in a job of one CPU."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import logging
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.runner import formats, shapes
+from slurm_bridge.server.jobs import spool_worker, spools
+from slurm_bridge.server.state.monitor import Monitor
+from slurm_bridge.slurm import parsing, processes
+from slurm_bridge.slurm.accounts import Account
+from slurm_bridge.slurm.errors import Outage, Refusal
+from slurm_bridge.slurm.interface import Slurm
+from slurm_bridge.slurm.sbatch import checks
+
+PULLED, FAILED, LEFT_TO_POD, UNWANTED = "Pulled", "PullError", "LeftToPod", "Unwanted"
+LOOK_SECONDS = 0.5
+# NFS may show another node's writes a minute late, and squeue a new job.
+LATE_SECONDS = 65
+# Slurm cuts the time down to a partition's limit. Layers that are done outlast a job.
+_JOB = {"cpus-per-task": "1", "mem": "512M", "time": "60", "time-min": "10"}
+# With these reasons, a job would wait for ever.
+_HOPELESS = re.compile("Min|PerJob|Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid")
+_REMEDY = "Ask the admin for spec.pods.images.jobOptions."
+_HERE_SECONDS, _RETRY_SECONDS, _ELSEWHERE_SECONDS = 600, 10, 30
+log = logging.getLogger(__name__)
+
+
+class News(NamedTuple):
+    """The outcome is one of those above, the name of a PullError, or empty while it goes on."""
+
+    outcome: str = ""
+    message: str = ""
+
+
+class Site(NamedTuple):
+    slurm: Slurm
+    spool: spools.Spools
+    monitor: Monitor
+    # A turn to pull on this host.
+    here: asyncio.Semaphore
+
+
+class Puller:
+    def __init__(
+        self,
+        site: Site,
+        account: Account,
+        name: str,
+        request: pb.PullRequest,
+        tell: Callable[[str], bool],
+    ) -> None:
+        """`tell` hears how it goes, and answers whether the image is still wanted."""
+        self._site, self._account, self._name = site, account, name
+        self._request, self._tell = request, tell
+        self._parent = f"{spools.own_folder(account, request.spool_dir)}/pulls"
+        self._folder = f"{self._parent}/{name}"
+
+    async def run(self, order: shapes.Pull, cache: str) -> News:
+        news = await self._run(order, cache)
+        await self._site.spool.call(self._account, spool_worker.remove, self._folder)
+        return news
+
+    async def _run(self, order: shapes.Pull, cache: str) -> News:
+        call, account = self._site.spool.call, self._account
+
+        async def prepare() -> list[str]:
+            await call(account, spool_worker.remove, self._folder)
+            files = {formats.PULL: json.dumps(order), formats.JOURNAL: ""}
+            runner = await call(account, spool_worker.create, self._folder, files)
+            return [*spools.PYTHON, runner, self._folder, "pull", cache]
+
+        # A bridge that has restarted comes to the same name, and so finds its job again.
+        if (job := self._live_job()) and all(
+            await call(account, spool_worker.exist, [self._folder])
+        ):
+            return await self._follow(job.id)
+        if self._request.most_bytes:
+            news = await self._pull_here([*await prepare(), str(self._request.most_bytes)])
+            if news.outcome not in ("", "TooLarge", "Unreachable"):
+                return news
+        return await self._pull_in_job(await prepare())
+
+    async def _pull_here(self, argv: list[str]) -> News:
+        async with self._site.here:
+            with contextlib.suppress(Outage):
+                done = await processes.run(*argv, account=self._account, timeout=_HERE_SECONDS)
+                if done.code:
+                    log.warning("A pull has died on this host: %s", done.errors[-500:])
+        return await self._news()
+
+    async def _pull_in_job(self, argv: list[str]) -> News:
+        place = {"job-name": self._name, "chdir": self._parent}
+        place["output"] = spools.output_pattern(self._folder)
+        while True:
+            try:
+                # Or the list of jobs could lack one whose answer was lost.
+                if silence := self._site.monitor.cluster.error:
+                    raise Outage(silence)
+                options = checks.complete(_JOB, self._request.options) | place
+                answer = await self._site.slurm.submit(self._account, options, spools.script(argv))
+                self._site.monitor.hurry()
+                break
+            except Refusal as error:
+                return News(LEFT_TO_POD, f"Slurm has refused a job to pull it: {error}. {_REMEDY}")
+            except Outage as error:
+                wanted = self._tell(f"once Slurm takes a job: {error}")
+            await asyncio.sleep(_RETRY_SECONDS)
+            if job := self._live_job():  # Only the answer was lost.
+                answer = job.id
+                break
+            if not wanted:
+                return News(UNWANTED)
+        return await self._follow(*answer.split(";"))
+
+    async def _follow(self, job_id: str, cluster: str = "") -> News:
+        slurm, seen = self._site.slurm.on(cluster), time.monotonic()
+        while True:
+            listed = await slurm.jobs() if cluster else self._site.monitor.jobs
+            job = next((x for x in listed if (x.id, x.name) == (job_id, self._name)), None)
+            if (news := await self._news()).outcome:
+                return news
+            if (job and not job.ended) or self._site.monitor.cluster.error:
+                seen = time.monotonic()
+            elif time.monotonic() - seen > LATE_SECONDS or (job and job.state != "COMPLETED"):
+                call, end = self._site.spool.call, job.state if job else "gone"
+                (output,) = await call(self._account, spool_worker.outputs, [self._folder])
+                return News(FAILED, f"its job {job_id} has ended early ({end}). {output}".strip())
+            why = job.reason if job and job.state == "PENDING" and job.reason != "None" else ""
+            progress = f"which is queued: {why}" if why else news.message
+            wanted = self._tell(", ".join(filter(None, [f"in Slurm job {job_id}", progress])))
+            if why and (_HOPELESS.search(why) or not wanted):
+                await slurm.cancel(self._account, self._name, False, [job_id])
+                never = f"A job to pull it would never start ({why}). {_REMEDY}"
+                return News(LEFT_TO_POD, never) if wanted else News(UNWANTED)
+            await asyncio.sleep(_ELSEWHERE_SECONDS if cluster else LOOK_SECONDS)
+
+    def _live_job(self) -> parsing.Job | None:
+        ours = (job for job in self._site.monitor.jobs if job.user == self._account.name)
+        return next((job for job in ours if job.name == self._name and not job.ended), None)
+
+    async def _news(self) -> News:
+        (line,) = await self._site.spool.call(self._account, spool_worker.reports, [self._folder])
+        found = json.loads(line or "{}")
+        return News(*(str(found.get(field, ""))[:1000] for field in News._fields))
