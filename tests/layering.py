@@ -101,7 +101,7 @@ def _is_possible(found, new):
     """Whether the last layer can still be applied with this too, and keeps its own folders."""
     top, merger = new[0].split("/")[0], merging.Merger()
     mine = [[x for x in entries if x[0].split("/")[0] == top] for entries in found]
-    if any(kind == "folder" for _, kind, _, _ in mine[-1]) and new[1] != "folder":
+    if any(kind == "folder" for _, kind, _, _ in mine[-1]):
         return False
     mine[-1].append(new)
     try:
@@ -110,4 +110,13 @@ def _is_possible(found, new):
             merger.apply(number, listed)
     except PullError:
         return False
-    return True
+    return new[1] != "folder" or _has_folder(merger, new[0])
+
+
+def _has_folder(merger, path):
+    """A folder can replace the very link by which its path has led there."""
+    try:
+        merger.apply(0, [layers.Entry("probe", 0, 0, 0, 0, path)])
+    except PullError as error:
+        return "to a folder" in str(error)
+    return False
