@@ -103,6 +103,10 @@ def _is_possible(found, new):
     mine = [[x for x in entries if x[0].split("/")[0] == top] for entries in found]
     if any(kind == "folder" for _, kind, _, _ in mine[-1]):
         return False
+    # Below an opaque folder, containerd's snapshotters differ on a folder that has no entry.
+    beside = all(x[0].rpartition("/")[0] == new[0].rpartition("/")[0] for x in mine[-1])
+    if new[0].endswith(".opq") and not beside:
+        return False
     mine[-1].append(new)
     try:
         for number, entries in enumerate(mine, 1):
@@ -110,13 +114,12 @@ def _is_possible(found, new):
             merger.apply(number, listed)
     except PullError:
         return False
-    return new[1] != "folder" or _has_folder(merger, new[0])
-
-
-def _has_folder(merger, path):
-    """A folder can replace the very link by which its path has led there."""
+    above, _, name = new[0].rpartition("/")
     try:
-        merger.apply(0, [layers.Entry("probe", 0, 0, 0, 0, path)])
-    except PullError as error:
-        return "to a folder" in str(error)
-    return False
+        made = merger._folder(above).entries.get(name)
+    except OSError:
+        made = None
+    # A folder can replace the very link by which its path has led there. And containerd's native
+    # snapshotter keeps only regular files linked from one layer to the next.
+    kind = {"folder": stat.S_IFDIR, "hard": stat.S_IFREG}.get(new[1])
+    return not kind or bool(made and stat.S_IFMT(made.mode) == kind)

@@ -191,12 +191,14 @@ class PullState(_message.Message):
         BACKING_OFF: _ClassVar[PullState.Stage]
         ABSENT: _ClassVar[PullState.Stage]
         LEFT_TO_POD: _ClassVar[PullState.Stage]
+        REFUSED: _ClassVar[PullState.Stage]
     READY: PullState.Stage
     PULLING: PullState.Stage
     FAILED: PullState.Stage
     BACKING_OFF: PullState.Stage
     ABSENT: PullState.Stage
     LEFT_TO_POD: PullState.Stage
+    REFUSED: PullState.Stage
     STAGE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     stage: PullState.Stage

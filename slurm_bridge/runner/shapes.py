@@ -153,6 +153,7 @@ class ImageSettings(TypedDict, total=False):
     cacheGiB: float
     # A path and an account.
     shared: dict[str, str]
+    jobOptions: Json
     mirrors: dict[str, list[str]]
     proxy: str
     noProxy: list[str]

@@ -134,3 +134,29 @@ def test_an_image_that_is_missing_takes_no_job_and_a_refused_job_leaves_the_pull
         assert h.output_of(h.pod("own", "ls", "a", image=new_image("own:1", "a")[0])) == "a\n"
     (told,) = h.until("the event", lambda: h.event_messages("own", "PullInJob"))
     assert "nvalid partition" in told
+
+
+def test_a_node_with_no_fuse_unpacks_the_image():
+    node = h.hosts_in("hpc-compute")[0]
+    manifest = h.shell("unpacked", "touch /bin/new; ls /bin/new; id -u", image="lab.test/uid:1")
+    manifest["metadata"]["annotations"] = {"slurm.sluice.dev/nodelist": node}
+    h.on(node, "chmod 600 /dev/fuse")
+    try:
+        assert h.output_of(manifest) == "/bin/new\n1001\n"
+    finally:
+        h.on(node, "chmod 666 /dev/fuse")
+
+
+def test_a_node_that_gives_user_namespaces_to_apptainer_alone_runs_images_too():
+    """As AppArmor does. Here the runner is made to believe it."""
+    h.output_of(h.pod("first", "true"))
+    runners = list(layout.SHARED.glob("sluice/lab1/runners/*/slurm_bridge/runner/linux.py"))
+    sources = [path.read_text() for path in runners]
+    denial = "\n\ndef enter_own_users(*_):\n    raise PermissionError('denied')\n"
+    try:
+        for path, text in zip(runners, sources, strict=True):
+            path.write_text(text + denial)
+        assert h.output_of(h.shell("confined", "touch /new; whoami")) == "lab1\n"
+    finally:
+        for path, text in zip(runners, sources, strict=True):
+            path.write_text(text)

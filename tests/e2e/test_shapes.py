@@ -163,6 +163,33 @@ def test_a_pod_group_waits_until_it_is_whole():
     h.run("delete", "crd/podgroups.scheduling.x-k8s.io")
 
 
+def test_a_leader_and_its_workers_are_one_job():
+    """With pods as LeaderWorkerSet's controller makes them."""
+    group, prefix = "leaderworkerset.x-k8s.io", "leaderworkerset.sigs.k8s.io/"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": "leaderworkersets", "kind": "LeaderWorkerSet"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    name = f"leaderworkersets.{group}"
+    h.apply(h.thing("CustomResourceDefinition", name, "apiextensions.k8s.io/v1", spec=definition))
+    h.run("wait", "--for=condition=Established", f"crd/{name}")
+    members = [h.shell(x, "echo $RANK $WORLD_SIZE") for x in ("serve-0", "serve-0-1")]
+    for index, body in enumerate(members):
+        own = {"name": "serve", "group-index": "0", "group-key": "k", "worker-index": str(index)}
+        body["metadata"]["labels"] |= {prefix + key: value for key, value in own.items()}
+    template = {"size": 2, "workerTemplate": {"spec": members[0]["spec"]}}
+    owner = h.thing(
+        "LeaderWorkerSet", "serve", f"{group}/v1", spec={"leaderWorkerTemplate": template}
+    )
+    h.apply(owner, *reversed(members))
+    pods = [h.until_phase(x, "Succeeded") for x in ("serve-0", "serve-0-1")]
+    assert [log(body) for body in pods] == ["0 2", "1 2"] and len({*map(h.job_of, pods)}) == 1
+    h.run("delete", f"crd/{name}")
+
+
 def test_each_task_of_an_array_has_its_own_status_log_and_deletion():
     # Two nodes hold four of these, so that some run and some wait.
     sized = {"resources": {"requests": {"cpu": "4"}}}

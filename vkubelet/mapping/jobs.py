@@ -222,16 +222,21 @@ def _add_gpus(
     for name in rivals:
         del job.settings[name]
     others = [] if "gres" in rivals else others
-    fitting = gpus.fitting(place.gpu_types, resource, policy.gpu_vendors)
+    fitting = gpus.fitting(place.gpu_types, resource, stated := policy.gpu_vendors)
     sliced = resource not in gpus.RESOURCES.values()
     if sliced and type_ and gpus.slice_of(type_) != resource:
         raise BadOption(f"The pod asks for {resource}, but selects the GPU type {type_}.")
     if sliced and not place.gpu_types:  # Offline, only the slice's own name is known.
         type_ = type_ or resource.partition("mig-")[2]
     if not type_ and (sliced or len(fitting) < len(place.gpu_types)):
-        if len(fitting) != 1 or not fitting[0]:
-            label = f"{names.GPU_TYPE_LABEL_PREFIX}TYPE"
-            raise BadOption(f"The partition has several kinds of GPUs. Select a label {label}.")
-        type_ = fitting[0]
+        type_, vendors = "".join(fitting[:1]), {gpus.vendor_of(x, stated) for x in place.gpu_types}
+        if len(fitting) != 1 or not type_:
+            advice = f"Select a label {names.GPU_TYPE_LABEL_PREFIX}TYPE."
+            if len(vendors) > 1 or not fitting:
+                raise BadOption(f"The partition has other vendors' GPUs too. {advice}")
+            type_ = max(fitting)
+            job.warnings.append(
+                f"Several types of GPU fit, and the job asks for {type_ or 'any'}. {advice}"
+            )
     gres = ":".join(filter(None, ["gpu", type_, str(count)]))
     job.overlay([Setting("gres", ",".join([gres, *others]), f"resources: {resource}")])

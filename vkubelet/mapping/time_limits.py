@@ -13,6 +13,7 @@ def room_to_stop(options: Mapping[str, str], grace: int) -> dict[str, str]:
     seconds = units.seconds(options.get("time", "0"))
     if not 0 < seconds < min(2 * grace, MAX_MINUTES * 60):
         return {}
-    longer = {"time": str(min(math.ceil((seconds + grace) / 60), MAX_MINUTES))}
+    # The runner gives a whole grace period only if that leaves a quarter of the limit.
+    longer = {"time": str(min(math.ceil(max(seconds + grace, 1.5 * grace) / 60), MAX_MINUTES))}
     # With a least time, Slurm cuts the sum down to a partition's limit, and does not refuse it.
     return longer if "time-min" in options else longer | {"time-min": options["time"]}

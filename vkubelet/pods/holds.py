@@ -1,4 +1,4 @@
-"""A pod that could start nothing waits here, and not in Slurm, where it would hold a node."""
+"""A pod that could start nothing, or lacks an image, waits here. In Slurm it would hold a node."""
 
 import time
 from collections.abc import Sequence
@@ -19,14 +19,13 @@ def report(pod: Json, workload: shapes.Workload, images: Sequence[Event] = ()) -
             message = f'MountVolume.SetUp failed for volume "{name}" : {volume["error"]}'
             found.events.append(Event(reason="FailedMount", message=message[:1000], warning=True))
     found.prepared = not found.events
-    errors = {x["name"]: x["error"] for x in workload["containers"]}
-    failed = (x for x in images if x.reason not in (pulls.PULLING, pulls.LEFT_TO_POD))
-    errors |= {event.container: (event.reason, event.message) for event in failed}
-    first = {x["name"]: errors[x["name"]] for x in _first_to_start(workload["containers"])}
-    pulling = [event for event in images if event.reason == pulls.PULLING]
-    if found.prepared and not pulling and not all(first.values()):
+    errors = {x["name"]: x["error"] for x in _first_to_start(workload["containers"])}
+    awaited = [event for event in images if event.reason != pulls.LEFT_TO_POD]
+    if found.prepared and not awaited and not all(errors.values()):
         return None
-    for name, error in first.items() if found.prepared else ():
+    pulling = [event for event in awaited if event.reason == pulls.PULLING]
+    errors |= {x.container: (x.reason, x.message) for x in awaited if x not in pulling}
+    for name, error in errors.items() if found.prepared else ():
         if error:
             reason, message = error[0], error[1][:1000]
             waiting = Detail(reason=reason, message=message)

@@ -75,9 +75,10 @@ class Pulls:
                 link, request, asyncio.ensure_future(_ask(link, request))
             )
             self._queue.add(key)
+        image.link = link  # A SlurmBridge that is made again has a new one.
         first = await asyncio.shield(image.first)
         state = first if image.state is None else image.state
-        if state.stage not in (_Stage.READY, _Stage.LEFT_TO_POD):
+        if state.stage not in (_Stage.READY, _Stage.LEFT_TO_POD, _Stage.REFUSED):
             image.waiting[memory.uid] = memory
             self._images.setdefault(key, image)
             self._queue.add(key)
@@ -122,9 +123,8 @@ def request_for(policy: PodPolicy, account: str, job: jobs.Job) -> pb.PullReques
 async def _ask(link: Link, request: pb.PullRequest) -> pb.PullState:
     try:
         return await link.client.pull(request)
-    except (Refused, Busy):
-        # The account or its spool is at fault, and the submission will say how.
-        return pb.PullState()
+    except (Refused, Busy) as error:
+        return pb.PullState(stage=_Stage.REFUSED, message=str(error))
 
 
 def _event(spec: shapes.Container, state: pb.PullState) -> Event:
@@ -132,6 +132,9 @@ def _event(spec: shapes.Container, state: pb.PullState) -> Event:
     if state.stage == _Stage.PULLING:
         message = " ".join(filter(None, [f'Pulling image "{image}"', state.message]))
         return Event(container=name, reason=PULLING, message=message)
+    if state.stage == _Stage.REFUSED:
+        # No warning, as the pod's submission will say the same.
+        return Event(container=name, reason=LEFT_TO_POD, message=state.message[:1000])
     error = fetching.failed(image, state.message)
     error = fetching.absent(image) if state.stage == _Stage.ABSENT else error
     reason, message = error.reason, str(error)

@@ -238,7 +238,7 @@ class PodReconciler:
             await self._publisher.status(pod, status)
             return Done(retry=min(holds.seconds_left(pod, held), _HELD_SECONDS))
         if pod["metadata"].get("annotations", {}).get(names.PULL_ONLY_ANNOTATION) != "true":
-            self._publisher.events(pod, [x for x in images if x.reason == pulls.LEFT_TO_POD])
+            self._publisher.events(pod, [event for event in images if event.warning])
             return None
         if images:
             return Refuse(images[0].reason, images[0].message)

@@ -68,21 +68,30 @@ def locate(caches: Sequence[Cache], name: str) -> tuple[str, shapes.Json] | None
     return None
 
 
-def find(caches: Sequence[Cache], order: shapes.Pull, machine: str) -> Image | None:
-    """Raises PullError if the image is known to have no variant for the machine."""
+def record_of(caches: Sequence[Cache], order: shapes.Pull, machine: str) -> shapes.Json | None:
+    """What the registry has last said of the image's name."""
     names = [record_name(order["key"], machine, login) for login in (None, *order["logins"])]
     records = filter(None, (cache.read(name) for cache in caches for name in names))
-    newest = max(records, key=lambda record: record["pulledAt"], default=None)
+    return max(records, key=lambda record: record["pulledAt"], default=None)
+
+
+def find(caches: Sequence[Cache], order: shapes.Pull, machine: str) -> Image | None:
+    """Raises PullError if the image is known to have no variant for the machine."""
+    newest = record_of(caches, order, machine)
     if newest is None or newest["pulledAt"] < order["freshSince"]:
         return None
     if "lack" in newest:
         raise PullError(newest["lack"])
-    if (tree := locate(caches, newest["tree"])) is None:
+    return image_of(caches, newest)
+
+
+def image_of(caches: Sequence[Cache], record: shapes.Json) -> Image | None:
+    if (tree := locate(caches, record["tree"])) is None:
         return None
     layers = [locate(caches, name) for name in tree[1]["layers"]]
     if not all(layers):
         return None
-    return Image(newest["id"], tree[1]["config"], [x[0] for x in (tree, *layers) if x])
+    return Image(record["id"], tree[1]["config"], [x[0] for x in (tree, *layers) if x])
 
 
 def find_in_format_1(account_folder: str, order: shapes.Pull) -> Image | None:

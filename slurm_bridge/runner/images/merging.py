@@ -77,7 +77,7 @@ class Merger:
             return
         if len(name) > _MAX_NAME + len(_WHITEOUT) or "\0" in entry.path + entry.link:
             raise OSError("no file can have that name")
-        folder = self._folder(above)
+        folder = self._folder(above, self._fresh if not name.startswith(_WHITEOUT) else None)
         if name == _OPAQUE:
             self._keep_only_fresh(folder)
         elif name.startswith(_WHITEOUT):
@@ -105,8 +105,8 @@ class Merger:
         node.content = entry.link if kind == stat.S_IFLNK else entry.offset
         return node
 
-    def _folder(self, path: str) -> Node:
-        """Links are followed within the root, and missing folders are made."""
+    def _folder(self, path: str, fresh: dict[Node, set[str]] | None = None) -> Node:
+        """Follows links within the root, makes missing folders, and notes its way in `fresh`."""
         if len(path) > _MAX_PATH:
             raise OSError("its path is too long")
         left, links = path.split("/")[::-1], 0
@@ -128,6 +128,8 @@ class Merger:
         folder = self.root
         for name, node in trail[1:]:
             self._count += node is None
+            if fresh is not None:
+                fresh[folder].add(name)
             folder = node or folder.entries.setdefault(name, Node(stat.S_IFDIR | 0o755))
         return folder
 

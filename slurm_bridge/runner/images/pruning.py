@@ -7,6 +7,7 @@ note is renamed, and so keeps the time of the last use.
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from collections.abc import Iterable
 from slurm_bridge.runner.images import seals
 
 USES = "uses"
+FULL = (errno.ENOSPC, errno.EDQUOT)
 _HELD, _PAST, _LEAVING = "held-", "past-", ".leaving"
 # A killed job leaves its note behind, but a suspended one cannot renew it either.
 _ABANDONED_SECONDS, _RENEWAL_SECONDS = 7 * 86400, 3600
@@ -55,6 +57,14 @@ class Use:
                     os.replace(f"{folder}/{USES}/{self._name}", f"{folder}/{USES}/{past}")
             self._held.clear()
 
+    def withdraw(self) -> None:
+        """As if they had never been used."""
+        with self._turn:
+            for folder in self._held:
+                with contextlib.suppress(OSError):
+                    os.unlink(f"{folder}/{USES}/{self._name}")
+            self._held.clear()
+
     def _text(self, folder: str) -> bytes:
         return "\n".join(sorted(self._held[folder])).encode()
 
@@ -67,6 +77,13 @@ class Use:
         ):
             os.fchmod(file.fileno(), 0o644)
             file.write(self._text(folder))
+
+
+def make_room(folder: str) -> bool:
+    """On a full disk, remove all that is unused. Return whether there was any."""
+    with contextlib.suppress(OSError):
+        return bool(prune(folder, 0))
+    return False
 
 
 def prune(folder: str, limit: int) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import errno
 import fcntl
 import os
 import time
@@ -42,11 +41,10 @@ class Pull:
     def run(self) -> None:
         name = names.parse(self._order["image"])
         assert name is not None
-        failures = []
+        # Where there is a limit, there is also another place to try from.
+        failures, patience = [], 10 if self._most < float("inf") else 30
         try:
-            for registry in registries.sources(
-                name, self._order["logins"], self._order["settings"]
-            ):
+            for registry in registries.sources(name, self._order, patience):
                 try:
                     return self._with_room(name, registry)
                 except TooLarge:
@@ -64,9 +62,14 @@ class Pull:
             try:
                 return self._pull(name, registry)
             except OSError as error:
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-                if not (full and os.path.isdir(self._folder) and pruning.prune(self._folder, 0)):
-                    raise PullError(f"the cache {self._folder} cannot be used: {error}") from None
+                message = f"the cache {self._folder} cannot be used: {error}"
+                if error.errno not in pruning.FULL:
+                    raise PullError(message) from None
+                if not pruning.make_room(self._folder):
+                    # Or its own layers would keep the account's pods from their spools.
+                    self._use.withdraw()
+                    pruning.make_room(self._folder)
+                    raise PullError(message) from None
             except _MALFORMED as error:
                 raise PullError(
                     f"the registry's answer is not an image's ({error!r:.200})"
@@ -75,8 +78,27 @@ class Pull:
     def _pull(self, name: names.Name, registry: registries.Registry) -> None:
         # This node's clock may be behind the one that has dated the pod.
         began = max(time.time(), self._order["freshSince"])
-        top, digest = registry.manifest(name.version)
         self._make_folders()
+        records = self._unchanged(name, registry) or self._resolve(name, registry)
+        for machine, record in records.items():
+            file = caches.record_name(self._order["key"], machine, registry.login)
+            with seals.writing(f"{self._folder}/{file}", record | {"pulledAt": began}):
+                pass
+        pruning.prune(self._folder, self._limit)
+
+    def _unchanged(self, name: names.Name, registry: registries.Registry) -> dict[str, shapes.Json]:
+        """The records that the caches have, if they are whole and the name has not moved."""
+        records = {}
+        for machine in self._order["machines"]:
+            record = caches.record_of(self._known, self._order, machine)
+            if not (record and "tree" in record and caches.image_of(self._known, record)):
+                return {}
+            records[machine] = record
+        current = f"{name.repository}@{registry.digest_of(name.version)}"
+        return records if {record["id"] for record in records.values()} == {current} else {}
+
+    def _resolve(self, name: names.Name, registry: registries.Registry) -> dict[str, shapes.Json]:
+        top, digest = registry.manifest(name.version)
         records: dict[str, shapes.Json] = {}
         for machine in self._order["machines"]:
             try:
@@ -89,11 +111,7 @@ class Pull:
             records[machine] = {"tree": tree, "id": f"{name.repository}@{digest}"}
         if all(lacks := [record.get("lack") for record in records.values()]):
             raise PullError(lacks[0])
-        for machine, record in records.items():
-            file = caches.record_name(self._order["key"], machine, registry.login)
-            with seals.writing(f"{self._folder}/{file}", record | {"pulledAt": began}):
-                pass
-        pruning.prune(self._folder, self._limit)
+        return records
 
     def _make_folders(self) -> None:
         os.makedirs(os.path.dirname(self._folder), exist_ok=True)

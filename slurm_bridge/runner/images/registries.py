@@ -9,10 +9,10 @@ import http.client
 import json
 import re
 import ssl
-import urllib.error
+import time
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import PullError, Unreachable
@@ -24,24 +24,28 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+_ACCEPT = {"Accept": ", ".join(_MANIFESTS)}
 _DIGEST = re.compile("sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _MAX_DOCUMENT_BYTES = 4 << 20
 _CHUNK_BYTES = 256 << 10
-_SILENCE_SECONDS = 30
-_ATTEMPTS = 5
+_ATTEMPTS, _MAX_STEPS, _PAUSE_SECONDS = 5, 12, 1
+_REDIRECTS, _PASSING = (301, 302, 303, 307, 308), (500, 502, 503, 504)
 _BROKEN = (OSError, http.client.HTTPException)
 
 
-def sources(
-    name: names.Name, logins: list[shapes.Login], settings: shapes.ImageSettings
-) -> list[Registry]:
-    """In the order to try them. A login is for the registry alone, and never goes to a mirror."""
-    opener = _opener(settings)
+class Refused(PullError):
+    """The registry has answered with an error."""
+
+
+def sources(name: names.Name, order: shapes.Pull, patience: float) -> list[Registry]:
+    """In the order to try them. A login is for the registry's own host alone."""
+    opener, found = _opener(order["settings"]), []
     own = "https://registry-1.docker.io" if name.host == names.HUB else f"https://{name.host}"
-    mirrors = settings.get("mirrors", {}).get(name.host, [])
-    found = [Registry(url, name, None, opener, mirror=True) for url in mirrors]
-    with_logins = [Registry(own, name, login, opener) for login in logins]
-    return found + (with_logins or [Registry(own, name, None, opener)])
+    for url in (*order["settings"].get("mirrors", {}).get(name.host, []), own):
+        mirror = urllib.parse.urlsplit(url).netloc != own.removeprefix("https://")
+        logins: Sequence[shapes.Login | None] = [] if mirror else order["logins"]
+        found += [Registry(url, name, x, opener, patience, mirror=mirror) for x in logins or [None]]
+    return found
 
 
 def checked(digest: object) -> str:
@@ -58,21 +62,29 @@ class Registry:
         name: names.Name,
         login: shapes.Login | None,
         opener: urllib.request.OpenerDirector,
+        patience: float,
         *,
-        mirror: bool = False,
+        mirror: bool,
     ) -> None:
-        self.login, self._name, self._opener = login, name, opener
+        self.login, self._opener, self._patience = login, opener, patience
         parts = urllib.parse.urlsplit(url)
         # A mirror may keep each registry in a folder, or tell them apart by the query.
         folder = f"{parts.path.strip('/')}/{name.path}".lstrip("/")
-        self._base = f"{parts.scheme}://{parts.netloc}/v2/{folder}"
-        self._query = f"?ns={name.host}" if mirror else ""
-        self._scope, self._host = f"repository:{folder}:pull", parts.netloc
-        self._authorization = ""
+        self._origin, self._host = _origin_of(url), parts.netloc
+        self._base, self._query = f"{self._origin}/v2/{folder}", f"?ns={name.host}" * mirror
+        self._scope = f"repository:{folder}:pull"
+        # By origin, so that none follows a redirect to another.
+        self._authorizations: dict[str, str] = {}
+
+    def digest_of(self, version: str) -> str:
+        """Empty if it does not tell. Unlike a manifest, this counts towards no rate limit."""
+        with contextlib.suppress(Refused), self._get(f"manifests/{version}", _ACCEPT, "HEAD") as x:
+            return x.headers.get("Docker-Content-Digest", "")
+        return ""
 
     def manifest(self, version: str) -> tuple[shapes.Json, str]:
         """With its digest."""
-        with self._get(f"manifests/{version}", {"Accept": ", ".join(_MANIFESTS)}) as answer:
+        with self._get(f"manifests/{version}", _ACCEPT) as answer:
             data = self._document(answer)
         kind = checked(version).partition(":")[0] if ":" in version else "sha256"
         digest = f"{kind}:{hashlib.new(kind, data).hexdigest()}"
@@ -92,7 +104,11 @@ class Registry:
         hasher, done, failures = hashlib.new(digest.partition(":")[0]), 0, 0
         while done < size:
             before = done
-            with self._get(f"blobs/{digest}", {"Range": f"bytes={done}-"} if done else {}) as body:
+            wish = {"Range": f"bytes={done}-"} if done else {}
+            with (
+                contextlib.suppress(*[Unreachable] * bool(done)),
+                self._get(f"blobs/{digest}", wish) as body,
+            ):
                 # A registry may ignore the range.
                 position = done if body.status == http.HTTPStatus.PARTIAL_CONTENT else 0
                 while data := _read(body, min(_CHUNK_BYTES, size - position)):
@@ -104,54 +120,67 @@ class Registry:
             failures = 0 if done - before > _CHUNK_BYTES else failures + 1
             if done < size and failures == _ATTEMPTS:
                 raise PullError(f"{self._host} keeps breaking off {digest}")
+            time.sleep(_PAUSE_SECONDS * failures * (done < size))
         if hasher.hexdigest() != digest.partition(":")[2]:
             raise PullError(f"{self._host} has sent other bytes than {digest}")
 
-    def _get(self, path: str, headers: dict[str, str]) -> http.client.HTTPResponse:
+    def _get(
+        self, path: str, headers: dict[str, str], method: str = "GET"
+    ) -> http.client.HTTPResponse:
         url = f"{self._base}/{path}{self._query}"
-        try:
-            try:
-                return self._open(url, headers, self._authorization)
-            except urllib.error.HTTPError as error:
-                # A challenge from where it has sent us must not get the login.
-                if error.code != http.HTTPStatus.UNAUTHORIZED or error.url != url:
-                    raise
-                with error:
-                    self._authorization = self._answer(error.headers.get("WWW-Authenticate", ""))
-                return self._open(url, headers, self._authorization)
-        except urllib.error.HTTPError as error:
-            with error:
-                raise PullError(self._explain(error)) from None
+        return self._follow(url, headers, method, self._authorizations)
 
-    def _answer(self, challenge: str) -> str:
-        words = ":".join(self.login or ()).encode()
+    def _follow(
+        self, url: str, headers: dict[str, str], method: str, authorizations: dict[str, str]
+    ) -> http.client.HTTPResponse:
+        """Through redirects, challenges and passing failures."""
+        challenged, failures = set(), 0
+        for _ in range(_MAX_STEPS):
+            origin = _origin_of(url)
+            given = {"Authorization": authorizations[origin]} if authorizations.get(origin) else {}
+            if (answer := self._open(url, headers | given, method)).status < 300:
+                return answer
+            with answer:
+                new = answer.status == 401 and origin not in challenged
+                if answer.status in _REDIRECTS:
+                    url = urllib.parse.urljoin(url, answer.headers["Location"])
+                elif new and authorizations is self._authorizations:
+                    challenged.add(origin)
+                    challenge = answer.headers.get("WWW-Authenticate", "")
+                    authorizations[origin] = self._answer(challenge, origin)
+                elif answer.status in _PASSING and (failures := failures + 1) < _ATTEMPTS:
+                    time.sleep(_PAUSE_SECONDS * failures)
+                else:
+                    raise Refused(self._explain(answer))
+        raise PullError(f"{self._host} keeps redirecting")
+
+    def _answer(self, challenge: str, origin: str) -> str:
+        words = ":".join(self.login or ()).encode() if origin == self._origin else b""
         basic = f"Basic {base64.b64encode(words).decode()}" if words else ""
         if not challenge.lower().startswith("bearer "):
             return basic
         pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^,\s]*))', challenge)
         fields = {key.lower(): quoted or plain for key, quoted, plain in pairs}
         realm = fields.get("realm", "")
-        if not realm.startswith(("https://", self._base.partition("/")[0] + "//")):
+        if not realm.startswith(("https://", origin.partition("/")[0] + "//")):
             raise PullError(f"{self._host} wants a token from {realm!r:.100}, which has no TLS")
         wishes = {"service": fields.get("service", ""), "scope": fields.get("scope", self._scope)}
         url = realm + ("&" if "?" in realm else "?") + urllib.parse.urlencode(wishes)
-        with self._open(url, {}, basic) as answer:
+        with self._follow(url, {}, "GET", {_origin_of(url): basic}) as answer:
             found = json.loads(self._document(answer))
         return f"Bearer {found.get('token') or found['access_token']}"
 
-    def _open(
-        self, url: str, headers: dict[str, str], authorization: str
-    ) -> http.client.HTTPResponse:
-        request = urllib.request.Request(url, headers={"User-Agent": "sluice", **headers})
-        if authorization:
-            request.add_unredirected_header("Authorization", authorization)
+    def _open(self, url: str, headers: dict[str, str], method: str) -> http.client.HTTPResponse:
+        if not url.startswith(("https://", "http://")):
+            raise PullError(f"{self._host} redirects to {url!r:.100}, which is not HTTP")
+        request = urllib.request.Request(
+            url, None, {"User-Agent": "sluice", **headers}, method=method
+        )
         try:
-            answer: http.client.HTTPResponse = self._opener.open(request, timeout=_SILENCE_SECONDS)
-        except urllib.error.HTTPError:
-            raise
+            answer: http.client.HTTPResponse = self._opener.open(request, timeout=self._patience)
         except _BROKEN as error:
             cause = getattr(error, "reason", error)
-            raise Unreachable(f"{self._host} cannot be reached ({cause})") from None
+            raise Unreachable(f"{request.host} cannot be reached ({cause})") from None
         return answer
 
     def _document(self, answer: http.client.HTTPResponse) -> bytes:
@@ -159,17 +188,21 @@ class Registry:
             raise PullError(f"{self._host} has sent a document of over 4 MiB")
         return data
 
-    def _explain(self, error: urllib.error.HTTPError) -> str:
+    def _explain(self, answer: http.client.HTTPResponse) -> str:
         said = ""
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-            said = f", {json.loads(error.read(4096))['errors'][0]['message']!s:.200}"
+            said = f", {json.loads(_read(answer, 4096))['errors'][0]['message']!s:.200}"
         advice = {
             401: "Check the name, and the pod's imagePullSecrets",
             403: "Check the name, and the pod's imagePullSecrets",
             404: "Check the name and the tag",
             429: "Log in with imagePullSecrets, or ask the admin for a mirror",
-        }.get(error.code, "It is tried again")
-        return f"{self._host} says {error.code} {error.reason:.60}{said}. {advice}"
+        }.get(answer.status, "It is tried again")
+        return f"{self._host} says {answer.status} {answer.reason:.60}{said}. {advice}"
+
+
+def _origin_of(url: str) -> str:
+    return "://".join(urllib.parse.urlsplit(url)[:2])
 
 
 def _read(body: http.client.HTTPResponse, size: int) -> bytes:
@@ -192,7 +225,7 @@ class _Proxies(urllib.request.ProxyHandler):
 
 
 def _opener(settings: shapes.ImageSettings) -> urllib.request.OpenerDirector:
-    """For HTTP alone, wherever a registry sends us."""
+    """It follows no redirect, and takes no status for an error."""
     context, opener = ssl.create_default_context(), urllib.request.OpenerDirector()
     try:
         if authorities := settings.get("certificateAuthorities"):
@@ -203,10 +236,6 @@ def _opener(settings: shapes.ImageSettings) -> urllib.request.OpenerDirector:
         _Proxies(settings),
         urllib.request.HTTPHandler(),
         urllib.request.HTTPSHandler(context=context),
-        urllib.request.UnknownHandler(),
-        urllib.request.HTTPRedirectHandler(),
-        urllib.request.HTTPDefaultErrorHandler(),
-        urllib.request.HTTPErrorProcessor(),
     ):
         opener.add_handler(handler)
     return opener

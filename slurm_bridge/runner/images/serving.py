@@ -16,9 +16,9 @@ import threading
 from collections.abc import Callable, Sequence
 
 from slurm_bridge.runner import linux, threads, workers
-from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.images.trees import Tree
 
+_DEVICE = "/dev/fuse"
 _LOOK_UP, _ATTRIBUTES, _READ_LINK, _READ, _STATISTICS = 1, 3, 5, 15, 17
 _BEGIN, _OPEN_FOLDER, _LIST, _CONTROL = 26, 27, 28, 39
 # To forget a node, or several, and to break off a request.
@@ -32,6 +32,13 @@ _RANGE, _NAME = struct.Struct("8xQI"), struct.Struct("QQII")
 _ABSENT = _ENTRY.pack(0, _FOR_GOOD, 0) + bytes(_NODE.size)
 
 
+def is_possible() -> bool:
+    with contextlib.suppress(OSError):
+        os.close(os.open(_DEVICE, os.O_RDWR))
+        return True
+    return False
+
+
 class Mount:
     """A child calls `make`, in namespaces where it may. Its parent then calls `serve`."""
 
@@ -41,10 +48,7 @@ class Mount:
         self._ours, self.theirs = socket.socketpair()
 
     def make(self) -> None:
-        try:
-            device = os.open("/dev/fuse", os.O_RDWR)
-        except OSError as error:
-            raise StartError(f"images need /dev/fuse on the node: {error.strerror}") from None
+        device = os.open(_DEVICE, os.O_RDWR)
         owner = f"user_id={os.getuid()},group_id={os.getgid()},allow_other,default_permissions"
         linux.mount_fuse(self.folder, f"fd={device},rootmode=40000,{owner}")
         socket.send_fds(self.theirs, [b"."], [device])

@@ -11,7 +11,7 @@ from slurm_bridge.runner.errors import Blocked
 
 _CUDA, _OPENCL = "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"
 # Slurm sets them all, unless gres.conf names the vendor.
-_SLURMS = (_CUDA, "ROCR_VISIBLE_DEVICES", _OPENCL, "ZE_AFFINITY_MASK")
+_SLURMS = (_CUDA, "ROCR_VISIBLE_DEVICES", _OPENCL)
 # Not ROCr's, with which Ray refuses to start, and by which HIP's would count anew.
 _VENDORS = {"nvidia": ("--nv", [_CUDA]), "amd": ("--rocm", ["HIP_VISIBLE_DEVICES", _OPENCL])}
 _LIBRARIES = "/.singularity.d/libs"

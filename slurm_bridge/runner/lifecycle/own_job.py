@@ -13,7 +13,7 @@ from slurm_bridge.runner.errors import StartError
 
 # For the last report, and for a hook that has used up the grace period.
 _SPARE_SECONDS = 5
-_LEAST_RUN_SECONDS = 20
+_FIRST_QUESTION_SECONDS = 20
 _ANSWER_SECONDS = 5
 
 
@@ -22,7 +22,7 @@ def stop_in_time(grace: float, stop: Callable[[], None]) -> None:
     began = time.time()
     # Slurm before 23.02 does not tell, and most pods are over before it is worth asking.
     ends = float(os.environ.get("SLURM_JOB_END_TIME") or 0)
-    due = began + stopping_time(ends - began, grace) if ends else began + _LEAST_RUN_SECONDS
+    due = began + stopping_time(ends - began, grace) if ends else began + _FIRST_QUESTION_SECONDS
     while due < math.inf:
         time.sleep(max(0, due - _ANSWER_SECONDS - time.time()))
         # An admin may have extended the job, or it may have been suspended.
@@ -35,9 +35,9 @@ def stop_in_time(grace: float, stop: Callable[[], None]) -> None:
 
 
 def stopping_time(limit: float, grace: float) -> float:
-    """In seconds from the start. A grace period that leaves no time to run gets half."""
+    """In seconds from the start. A grace period that leaves under a quarter to run gets half."""
     run = limit - grace - _SPARE_SECONDS
-    return run if run >= _LEAST_RUN_SECONDS else limit / 2
+    return run if run >= limit / 4 else limit / 2
 
 
 def cancel() -> None:

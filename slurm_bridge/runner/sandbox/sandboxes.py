@@ -12,7 +12,7 @@ from typing import Protocol
 
 from slurm_bridge.runner import linux, renames
 from slurm_bridge.runner.errors import StartError
-from slurm_bridge.runner.images import serving
+from slurm_bridge.runner.images import serving, unpacking
 from slurm_bridge.runner.images.caches import Image
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
@@ -128,14 +128,16 @@ class InImage:
         # Apptainer's user namespace must be within those that the container joins first.
         outer = self._network.namespaces(with_network=False)
         outer = self._pause.namespaces("mnt") if self._pause else outer
-        tree = (
-            None if self._image.sif else serving.Mount(self._image.files, f"{self._folder}/image")
-        )
+        source, tree = self._image.sif or f"{self._folder}/image", None
+        if not self._image.sif and serving.is_possible():
+            tree = serving.Mount(self._image.files, source)
+        elif not (self._image.sif or os.path.exists(source)):
+            unpacking.unpack(self._image.files, source)
         if tree and not (outer or self._own_users):
             self._mounted.append(apptainer.empty(f"{self._folder}/empty"))
             outer = [self._apptainers_users]
         mounted = apptainer.Mounted(
-            tree.folder if tree else self._image.sif,
+            source,
             self._folder,
             self._plan.binds,
             enter if outer or tree else None,

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats, shapes
+from slurm_bridge.runner.errors import TooLarge, Unreachable
+from slurm_bridge.runner.images import names
 from slurm_bridge.server.jobs import spool_worker, spools
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.slurm import parsing, processes
@@ -22,7 +24,9 @@ from slurm_bridge.slurm.interface import Slurm
 from slurm_bridge.slurm.sbatch import checks
 
 PULLED, FAILED, LEFT_TO_POD, UNWANTED = "Pulled", "PullError", "LeftToPod", "Unwanted"
+_TOO_LARGE, _UNREACHABLE = TooLarge.__name__, Unreachable.__name__
 LOOK_SECONDS = 0.5
+_UNREACHABLE_SECONDS = 3600
 # NFS may show another node's writes a minute late, and squeue a new job.
 LATE_SECONDS = 65
 # Slurm cuts the time down to a partition's limit. Layers that are done outlast a job.
@@ -47,6 +51,8 @@ class Site(NamedTuple):
     monitor: Monitor
     # A turn to pull on this host.
     here: asyncio.Semaphore
+    # Until when each registry is taken to be in reach of jobs alone.
+    unreachable: dict[str, float]
 
 
 class Puller:
@@ -83,11 +89,18 @@ class Puller:
             await call(account, spool_worker.exist, [self._folder])
         ):
             return await self._follow(job.id)
-        if self._request.most_bytes:
-            news = await self._pull_here([*await prepare(), str(self._request.most_bytes)])
-            if news.outcome not in ("", "TooLarge", "Unreachable"):
-                return news
-        return await self._pull_in_job(await prepare())
+        registry, here = (names.parse(order["image"]) or ("",))[0], News()
+        if self._request.most_bytes and self._site.unreachable.get(registry, 0) < time.monotonic():
+            here = await self._pull_here([*await prepare(), str(self._request.most_bytes)])
+            if here.outcome not in ("", _TOO_LARGE, _UNREACHABLE):
+                return here
+        news = await self._pull_in_job(await prepare())
+        if (here.outcome, news.outcome) == (_UNREACHABLE, PULLED):
+            self._site.unreachable[registry] = time.monotonic() + _UNREACHABLE_SECONDS
+        if (here.outcome, news.outcome) == (_TOO_LARGE, _UNREACHABLE):
+            remedy = "The bridge's host can. Ask the admin for more spec.pods.images.bridgePullMiB"
+            return News(FAILED, f"from a compute node, {news.message}. {remedy}")
+        return news
 
     async def _pull_here(self, argv: list[str]) -> News:
         async with self._site.here:

@@ -31,7 +31,9 @@ from slurm_bridge.slurm.interface import Slurm
 
 _AT_ONCE_HERE = 2
 _PATIENCE_SECONDS, _FAILED_SECONDS, _UNWANTED_SECONDS, _MEMORY_SECONDS = 1, 5, 60, 600
-_Stage = pb.PullState
+_REPLACING_SECONDS = 86400
+_Stage, _REFUSED = pb.PullState, "Refused"
+_STAGES = {LEFT_TO_POD: _Stage.LEFT_TO_POD, _REFUSED: _Stage.REFUSED}
 log = logging.getLogger(__name__)
 
 
@@ -41,6 +43,8 @@ class _Pull:
     request: pb.PullRequest
     order: shapes.Pull
     asked_at: float = 0
+    # A SIF file serves meanwhile. In that, each file that its owner may not read is empty.
+    replacing: bool = False
     task: asyncio.Task[None] | None = None
     state: pb.PullState = dataclasses.field(default_factory=pb.PullState)
     ended_at: float = 0
@@ -54,12 +58,12 @@ class _Pull:
 
     def tell(self, message: str) -> bool:
         self.state = pb.PullState(stage=_Stage.PULLING, message=message)
-        return time.monotonic() - self.asked_at < _UNWANTED_SECONDS
+        return self.replacing or time.monotonic() - self.asked_at < _UNWANTED_SECONDS
 
 
 class Pulls:
     def __init__(self, slurm: Slurm, spool: spools.Spools, monitor: Monitor) -> None:
-        self._site = pullers.Site(slurm, spool, monitor, asyncio.Semaphore(_AT_ONCE_HERE))
+        self._site = pullers.Site(slurm, spool, monitor, asyncio.Semaphore(_AT_ONCE_HERE), {})
         self._pulls: dict[str, _Pull] = {}
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -79,12 +83,14 @@ class Pulls:
         pull = self._pulls.setdefault(key, new)
         pull.asked_at = time.monotonic()
         waited = pull.asked_at - pull.ended_at
+        if pull.replacing and presence == "Absent":
+            pull.pause = 0
+        pull.replacing = presence == "Outdated"
         if not (under_way or pull.running) and waited >= pull.pause:
             pull.request, pull.order = request, new.order
             pull.tell("")
             pull.task = asyncio.create_task(self._pull(pull))
-        # The SIF serves meanwhile. In it, each file that its owner may not read is empty.
-        if presence == "Outdated":
+        if pull.replacing:
             return pb.PullState(stage=_Stage.READY)
         if pull.state.stage == _Stage.FAILED and waited > _FAILED_SECONDS:
             pull.state.stage = _Stage.BACKING_OFF
@@ -92,7 +98,7 @@ class Pulls:
 
     def _forget_old(self) -> None:
         for key, pull in list(self._pulls.items()):
-            if not pull.running and time.monotonic() - pull.asked_at > _MEMORY_SECONDS:
+            if not pull.running and time.monotonic() - pull.asked_at > _MEMORY_SECONDS + pull.pause:
                 del self._pulls[key]
 
     async def _presence(self, pull: _Pull) -> str:
@@ -106,12 +112,13 @@ class Pulls:
             news = await self._into_shared(pull)
             news = news or await self._into(pull, pull.account, "own", pull.order)
         except (Refusal, Outage) as error:
-            # The pod's own submission then says what is wrong with its account or its spool.
-            news = News(LEFT_TO_POD, str(error))
+            news = News(_REFUSED, str(error))
         pull.ended_at, pull.pause = time.monotonic(), 0
         if news.outcome not in (PULLED, UNWANTED):
-            stage = _Stage.LEFT_TO_POD if news.outcome == LEFT_TO_POD else _Stage.FAILED
+            stage = _STAGES.get(news.outcome, _Stage.FAILED)
             pull.pause = pull.back_off.after() or pull.back_off.after()
+            # Each try may fill a small home, and nobody waits for it.
+            pull.pause = _REPLACING_SECONDS if pull.replacing else pull.pause
             pull.state = pb.PullState(stage=stage, message=news.message)
 
     async def _into_shared(self, pull: _Pull) -> News | None:
@@ -136,7 +143,8 @@ class Pulls:
             # Another account's pull may have come first.
             if await self._presence(pull) == "Ready":
                 return News(PULLED)
-            puller = pullers.Puller(self._site, account, name, pull.request, pull.tell)
+            request = pull.request if cache == "own" else _for_keeper(pull.request, order)
+            puller = pullers.Puller(self._site, account, name, request, pull.tell)
             news = await puller.run(order, cache)
         give_up = time.monotonic() + pullers.LATE_SECONDS
         while news.outcome == PULLED and await self._presence(pull) != "Ready":
@@ -144,6 +152,15 @@ class Pulls:
                 return News(FAILED, f"the account {pull.account.name} does not see it in the cache")
             await asyncio.sleep(pullers.LOOK_SECONDS)
         return news
+
+
+def _for_keeper(request: pb.PullRequest, order: shapes.Pull) -> pb.PullRequest:
+    """It cannot charge the pod's Slurm account, or use that one's QoS or reservation."""
+    kept = {"partition", *order["settings"].get("jobOptions", {})}
+    options = {name: value for name, value in request.options.items() if name in kept}
+    return pb.PullRequest(
+        spool_dir=request.spool_dir, most_bytes=request.most_bytes, options=options
+    )
 
 
 def _make_folder(path: str, keeper: Account) -> None:

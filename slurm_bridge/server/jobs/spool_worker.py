@@ -24,7 +24,7 @@ from typing import Any, BinaryIO
 
 from slurm_bridge import archives
 from slurm_bridge.runner import formats
-from slurm_bridge.runner.images import fetching
+from slurm_bridge.runner.images import caches, fetching, pruning
 
 CHUNK_BYTES = 256 << 10
 _OUTPUT_BYTES = 1024
@@ -43,7 +43,15 @@ _LASTING = (PermissionError, FileNotFoundError, NotADirectoryError)
 
 def create(folder: str, files: dict[str, str], link: str = "") -> str:
     """Make ACCOUNT/pods/UID or a pull's folder, and return the runner. A job may read its files."""
-    pod = pathlib.Path(folder)
+    try:
+        return _create(pathlib.Path(folder), files, link)
+    except OSError as error:
+        if error.errno in pruning.FULL:
+            pruning.make_room(caches.own(folder.rsplit("/", 2)[0]).folder)
+        raise
+
+
+def _create(pod: pathlib.Path, files: dict[str, str], link: str) -> str:
     _make_private(pod.parents[1])
     pod.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
@@ -53,7 +61,7 @@ def create(folder: str, files: dict[str, str], link: str = "") -> str:
         pathlib.Path(link).parent.mkdir(exist_ok=True)
         with contextlib.suppress(FileExistsError):  # Another bridge may share the spool.
             pathlib.Path(link).symlink_to("..")
-    return runner(folder)
+    return runner(str(pod))
 
 
 def create_volume(folder: str) -> None:

@@ -18,6 +18,7 @@ class FakeRegistry:
         self.manifests, self.blobs, self.requests = {}, {}, []
         # With a login, it wants a token. `cut` breaks so many answers off. `store` has the blobs.
         self.login, self.cut, self.ranges, self.store = None, 0, True, None
+        self.failures, self.moved_to = [], ""
         self._server = _serve(self._answer)
         pair = pki.issue(authority, "registry", serves=["127.0.0.1"], lifetime=pki.YEAR)
         (pem := folder / f"{id(self)}.pem").write_text(pair.certificate + pair.key)
@@ -46,9 +47,14 @@ class FakeRegistry:
 
     def _answer(self, request):
         path, given = urllib.parse.urlsplit(request.path).path, request.headers["Authorization"]
-        self.requests.append((path, given))
-        if path == "/token":
-            right = given == f"Basic {base64.b64encode(':'.join(self.login).encode()).decode()}"
+        self.requests.append((path, given) if request.command == "GET" else ("HEAD", given))
+        if self.failures:
+            return _reply(request, self.failures.pop(), b"")
+        if self.moved_to and not path.startswith("/moved"):
+            return _reply(request, 308, b"", {"Location": f"{self.moved_to}/moved{path}"})
+        if path.endswith("/token"):
+            words = base64.b64encode(":".join(self.login).encode()).decode()
+            right = given == (f"Basic {words}" if any(self.login) else None)
             return _reply(request, 200 if right else 401, b'{"access_token": "secret"}')
         if self.login and given != "Bearer secret":
             challenge = f'Bearer realm="https://{self.host}/token",service=fake'
@@ -61,8 +67,9 @@ class FakeRegistry:
             return _reply(request, 307, b"", {"Location": f"{self.store}/blobs/{name}"})
         start = int((request.headers["Range"] or "0").strip("bytes=-")) * self.ranges
         sent = len(data) // 3 if self.cut and len(data) > 10_000 else None
+        digest = {"Docker-Content-Digest": layering.digest_of(data)}
         self.cut -= sent is not None
-        return _reply(request, 206 if start else 200, data[start:], sent=sent)
+        return _reply(request, 206 if start else 200, data[start:], digest, sent)
 
 
 class FakeProxy:
@@ -100,7 +107,7 @@ def _serve(answer):
         def do_GET(self):
             _quietly(answer, self)
 
-        do_CONNECT = do_GET
+        do_CONNECT = do_HEAD = do_GET
 
         def log_message(self, *_):
             pass
@@ -113,4 +120,4 @@ def _reply(request, status, data, headers=(), sent=None):
     for name, value in {"Content-Length": len(data), **dict(headers)}.items():
         request.send_header(name, value)
     request.end_headers()
-    request.wfile.write(data[:sent])
+    request.wfile.write(b"" if request.command == "HEAD" else data[:sent])

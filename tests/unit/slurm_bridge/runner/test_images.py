@@ -21,7 +21,16 @@ from hypothesis import strategies as st
 
 from sluice.core import pki
 from slurm_bridge.runner.errors import Blocked, PullError, TooLarge, Unreachable
-from slurm_bridge.runner.images import caches, fetching, layers, names, pruning, pulling, trees
+from slurm_bridge.runner.images import (
+    caches,
+    fetching,
+    layers,
+    names,
+    pruning,
+    pulling,
+    trees,
+    unpacking,
+)
 from tests import layering
 from tests.layering import entry
 from tests.unit.slurm_bridge.runner.fake_registry import FakeProxy, FakeRegistry
@@ -33,7 +42,8 @@ _ADDED = ("dev", "proc", "sys", ".singularity.d")
 
 
 @pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
+def no_proxy_and_no_pause(monkeypatch):
+    monkeypatch.setattr(pulling.registries, "_PAUSE_SECONDS", 0)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 
@@ -121,6 +131,8 @@ def test_a_tag_fetches_only_its_new_layers_and_has_the_registrys_digest(registry
 
 def test_only_the_policy_always_sees_that_a_tag_has_moved(registry, tmp_path):
     fetch(tmp_path, order(name := registry.add("1", [blob(entry("old"))])))
+    fetch(tmp_path, order(name, fresh=time.time() + 9))
+    assert registry.fetched()["1"] == 1
     registry.add("1", [blob(entry("new"))])
     assert files_of(fetch(tmp_path, order(name))) == {"old": b""}
     assert files_of(fetch(tmp_path, order(name, fresh=time.time() + 99))) == {"new": b""}
@@ -181,14 +193,19 @@ def test_whiteouts_opaque_folders_and_links(registry, tmp_path):
     below = [entry(x, content=x) for x in ("gone/a", "opaque/a", "opaque/sub/a", "usr/lib/a")]
     below += [entry("lib", "link", "/../../usr/lib"), entry("file")]
     above = [
-        *(entry(".wh.gone"), entry("opaque/new"), entry("opaque/.wh..wh..opq")),
+        *(
+            entry(".wh.gone"),
+            entry("opaque/new"),
+            entry("opaque/sub/new"),
+            entry("opaque/.wh..wh..opq"),
+        ),
         *(entry("lib/b"), entry("../../outside"), entry("file", "folder")),
         entry("linked", "hard", "lib/a"),
     ]
     image = fetch(tmp_path, order(registry.add("1", [blob(*below), blob(*above)])))
     assert files_of(image) == {
-        **dict.fromkeys(("opaque", "usr", "usr/lib", "file")),
-        **dict.fromkeys(("opaque/new", "usr/lib/b", "outside"), b""),
+        **dict.fromkeys(("opaque", "opaque/sub", "usr", "usr/lib", "file")),
+        **dict.fromkeys(("opaque/new", "opaque/sub/new", "usr/lib/b", "outside"), b""),
         **dict.fromkeys(("usr/lib/a", "linked"), b"usr/lib/a"),
         "lib": b"-> /../../usr/lib",
     }
@@ -304,8 +321,42 @@ def test_a_private_image_needs_its_login_also_from_the_cache(registry, other, tm
 
 def test_a_registry_cannot_send_a_pull_to_a_local_file(registry, tmp_path):
     name, registry.store = registry.add("1", [blob(entry("a"))]), f"file://{tmp_path}"
-    with pytest.raises(Blocked, match="307"):
+    with pytest.raises(Blocked, match="not HTTP"):
         fetch(tmp_path, order(name))
+
+
+def test_a_pull_follows_a_registry_that_has_moved_and_outlasts_its_hiccups(
+    registry, other, tmp_path
+):
+    other.add("1", [blob(entry("far"))])
+    registry.moved_to, other.login, other.failures = f"https://{other.host}", ("", ""), [503, 502]
+    image = fetch(tmp_path, order(f"{registry.host}/team/app:1", ("ada", "secret")))
+    assert list(files_of(image)) == ["far"]
+    assert {given for _, given in other.requests} == {None, "Bearer secret"}
+    registry.moved_to, registry.login = f"https://{registry.host}", ("ada", "secret")
+    assert fetch(tmp_path, order(registry.add("2", []), registry.login)).files
+
+
+def test_a_pull_that_meets_its_quota_takes_its_own_layers_back(registry, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(pulling.merging.Merger, "write", refuse)
+    with pytest.raises(Blocked, match="quota"):
+        fetch(tmp_path, order(registry.add("1", [blob(entry("a"))])))
+    assert cached(tmp_path) == []
+
+
+def test_an_unpacked_image_has_its_files_links_and_modes(registry, tmp_path):
+    entries = [entry("d", "folder", mode=0o555), entry("d/a", content=NOISE * 5, mode=0o400)]
+    entries += [entry("hard", "hard", "d/a", 0o400), entry("soft", "link", "/nowhere")]
+    unpacking.unpack(
+        fetch(tmp_path, order(registry.add("1", [blob(*entries)]))).files, root := tmp_path / "root"
+    )
+    assert (root / "hard").read_bytes() == NOISE * 5 and (root / "hard").samefile(root / "d/a")
+    modes = [stat.S_IMODE((root / name).stat().st_mode) for name in ("d", "d/a")]
+    assert (modes, str((root / "soft").readlink())) == ([0o555, 0o400], "/nowhere")
+    (root / "d").chmod(0o700)
 
 
 def test_a_mirror_comes_first_and_gets_no_login(registry, other, tmp_path):

@@ -237,6 +237,7 @@ def test_only_the_vendors_own_variables_are_set():
         ("nvidia.com/mig-1g.10gb.me", ["1g.10gb", "1g.10gb+me"], "1g.10gb+me:2"),
         ("nvidia.com/mig-3g.40gb", [], "3g.40gb:2"),
         (NVIDIA, ["a100", "a100_1g.10gb"], "a100:2"),
+        (NVIDIA, ["a100", "h100", "1g.10gb"], "h100:2"),
         (NVIDIA, ["1g.10gb", "2g.20gb"], "2"),
     ],
 )

@@ -1,6 +1,7 @@
 import json
 
 from slurm_bridge.protocol import bridge_pb2 as pb
+from tests.unit import builders
 from tests.unit.vkubelet.fake_kubelet import has_job, shown
 
 Stage = pb.PullState
@@ -23,7 +24,8 @@ async def test_pods_wait_outside_slurm_and_ask_once_for_their_image(kubelet, pas
 
 
 async def test_a_pod_whose_image_fails_shows_why_and_goes_on_once_it_is_there(kubelet, pass_time):
-    kubelet.add_pod("p", image="late")
+    first = builders.pod()["spec"]["containers"][0] | {"name": "first"}
+    kubelet.add_pod("p", image="late", spec={"initContainers": [first]})
     for stage, reason in ((Stage.FAILED, "ErrImagePull"), (Stage.BACKING_OFF, "ImagePullBackOff")):
         kubelet.bridge.images["late"] = Stage(stage=stage, message="404")
         await pass_time(2)
@@ -50,3 +52,11 @@ async def test_no_pod_runs_as_the_account_of_the_shared_cache(kubelet):
     kubelet.add_pod("p")
     await kubelet.settle()
     assert shown(kubelet.pod("p")) == ("Failed", "AccountNotAllowed")
+
+
+async def test_a_pull_that_the_bridge_refuses_is_no_success(kubelet):
+    kubelet.bridge.images["any"] = Stage(stage=Stage.REFUSED, message="There is no such account.")
+    kubelet.add_pod("p", image="any", metadata={"annotations": {"sluice.dev/pull-only": "true"}})
+    await kubelet.settle()
+    status = kubelet.pod("p")["status"]
+    assert (status["phase"], status["message"]) == ("Failed", "There is no such account.")
