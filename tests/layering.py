@@ -66,7 +66,7 @@ def random_layers(chance, count, tops):
     """Whiteouts, opaque folders, hard links to any layer, and links that lead out of the root."""
     found = [[entry(top, "folder", mode=0o755) for top in tops]]
     while len(found) < count:
-        entries = [_random_entry(chance, chance.choice(tops)) for _ in range(40)]
+        entries = [_random_entry(chance, chance.choice(tops)) for _ in range(80)]
         # Tools write a layer's removals first. containerd fails on a folder that goes again.
         entries.sort(key=lambda item: ".wh." not in item[0] or ".opq" in item[0])
         found.append(kept := [])
@@ -88,7 +88,7 @@ def _random_entry(chance, top):
         [
             *[entry(name, "file", f"{chance.random()}", mode)] * 5,
             *[entry(name, "folder", mode=mode | 0o700)] * 2,
-            *[entry(name, "hard", path(), mode)] * 6,
+            *[entry(name, "hard", path(), mode) for _ in range(20)],
             *[entry(name, "link", chance.choice(targets), 0o777)] * 2,
             entry(f"{above}/.wh.{last}"),
             entry(f"{above}/.wh..wh..opq"),

@@ -57,7 +57,7 @@ def waiting_reason(name, namespace="default"):
     "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))]
 )
 def test_a_hundred_layers_give_the_same_tree_as_on_containerd(seed):
-    tops = [f"t{number}" for number in range(12)]
+    tops = [f"t{number}" for number in range(20)]
     added = layering.random_layers(random.Random(seed), 99, tops)
     image = publishing.publish(f"layers:{seed}", [*publishing.base(), *map(layering.layer, added)])
     pods = [
@@ -67,7 +67,7 @@ def test_a_hundred_layers_give_the_same_tree_as_on_containerd(seed):
     h.apply(*pods)
     here, there = map(h.output_of, pods)
     assert here.splitlines() == there.splitlines()
-    assert all(re.search(kind, here) for kind in ("-> '/", "fifo", r"regular file \d+ 2 "))
+    assert all(re.search(kind, here) for kind in ("symbolic link", "fifo", r"regular file \d+ 2 "))
 
 
 def test_twenty_pods_share_one_pull_and_hold_no_allocation_meanwhile():
@@ -137,14 +137,12 @@ def test_an_image_that_is_missing_takes_no_job_and_a_refused_job_leaves_the_pull
 
 
 def test_a_node_with_no_fuse_unpacks_the_image():
-    node = h.hosts_in("hpc-compute")[0]
     manifest = h.shell("unpacked", "touch /bin/new; ls /bin/new; id -u", image="lab.test/uid:1")
-    manifest["metadata"]["annotations"] = {"slurm.sluice.dev/nodelist": node}
-    h.on(node, "chmod 600 /dev/fuse")
-    try:
+    with contextlib.ExitStack() as stack:
+        for node in h.hosts_in("hpc-compute"):
+            h.on(node, "chmod 600 /dev/fuse")
+            stack.callback(h.on, node, "chmod 666 /dev/fuse")
         assert h.output_of(manifest) == "/bin/new\n1001\n"
-    finally:
-        h.on(node, "chmod 666 /dev/fuse")
 
 
 def test_a_node_that_gives_user_namespaces_to_apptainer_alone_runs_images_too():

@@ -112,7 +112,8 @@ class Mounted:
 
 def empty(folder: str) -> Mounted:
     """For its user namespace, where AppArmor gives one to Apptainer alone."""
-    os.makedirs(f"{folder}/root{SCRIPTS}", exist_ok=True)
+    for point in (SCRIPTS, "/dev", "/proc", "/sys"):
+        os.makedirs(f"{folder}/root{point}", exist_ok=True)
     return Mounted(f"{folder}/root", folder, {}, None, writable=False, flags=())
 
 
