@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import datetime
 import gzip
 import hashlib
 import os
@@ -17,6 +18,7 @@ import time
 from typing import NamedTuple
 
 from sluice.lab import lab, layout
+from slurm_bridge.runner import formats
 from tests import layering
 from tests.e2e import harness as h
 from tests.e2e import publishing
@@ -85,11 +87,11 @@ def pull(image, namespace="default"):
 
 
 def run(image, *command, **container):
-    """The seconds from a pod's creation to its end, and its log."""
-    began = time.monotonic()
+    """The seconds from its job's launch to its first line, without the queue. And its log."""
     manifest = h.pod("timed", *command, image=image, **container)
-    h.finish(manifest)
-    seconds, log = time.monotonic() - began, h.output_of(manifest)
+    log, spool = h.output_of(manifest), h.spool_of(h.get("pod", "timed"))
+    first = datetime.datetime.fromisoformat((spool / "main.0.log").read_text().split()[0])
+    seconds = first.timestamp() - (spool / formats.RUNNER_OUTPUT).stat().st_mtime
     h.delete("pod", "--field-selector=metadata.name=timed")
     return seconds, log
 
@@ -125,8 +127,8 @@ def compare(image, layers, node, rounds):
     added = publishing.publish("science:2", [*layers, layering.layer([layering.entry("new")])])
     times = collections.defaultdict(list)
     for number in range(rounds):
-        times["small"].append(run("lab.test/busybox:1", "true")[0])
-        times["large"].append(run(image, "true")[0])
+        times["small"].append(run("lab.test/busybox:1", "echo")[0])
+        times["large"].append(run(image, "echo")[0])
         there = f"{_CTR} run --rm {image} timed-{number} sh -c {shlex.quote(_TWICE)}"
         for side, log in (
             ("ours", run(image, "sh", "-c", _TWICE)[1]),
@@ -135,7 +137,7 @@ def compare(image, layers, node, rounds):
             for name, seconds in zip((side, f"{side} again"), log.split(), strict=True):
                 times[name].append(float(seconds))
     median = {name: statistics.median(values) for name, values in times.items()}
-    print(f"A pod: {median['large']:.2f} s, and {median['small']:.2f} s with BusyBox")
+    print(f"A start: {median['large']:.3f} s, and {median['small']:.3f} s with BusyBox")
     print(f"The imports: {median['ours']:.2f} s, and {median['theirs']:.2f} s on containerd")
     print(f"Once more: {median['ours again']:.2f} s, and {median['theirs again']:.2f} s")
     return ours, [
@@ -164,7 +166,7 @@ def tenfold(layers, once):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--quick", action="store_true", help="no Apptainer, and no tenfold size")
+    parser.add_argument("--quick", action="store_true", help="leave Apptainer out")
     options = parser.parse_args()
     lab.require_up()
     layers = publishing.base(_TAG, images.build(_TAG))
@@ -178,8 +180,8 @@ def main():
         h.on(worker, _CONTAINERD)
         stack.callback(h.on, worker, "systemctl stop timed; rm -r /tmp/timed")
         once, verdicts = compare(image, layers, worker, options.rounds)
+        verdicts.append(tenfold(layers, once))
         if not options.quick:
-            verdicts.append(tenfold(layers, once))
             script = f"apptainer -s pull --disable-cache /tmp/timed.sif docker://{image}"
             stack.callback(h.on, node, "rm -f /tmp/timed.sif")
             spent = cost(lambda: h.on(node, script, "lab1", timeout=3600), b"/opt/apptainer/")

@@ -173,7 +173,9 @@ def _of_leader(pod: Json, owner: Json) -> Gang | None:
     leader = leader and owner["spec"].get("startupPolicy") != "LeaderReady"
     # The pod's, as the set may have been changed since its group was made.
     stated = _annotations(pod).get(f"{_GROUP}size", "")
-    size = leader + workers * ((int(stated[:9]) if stated.isdecimal() else group["size"]) - 1)
+    size = leader + workers * (
+        (int(stated[:9]) if stated.isdecimal() else group.get("size", 1)) - 1
+    )
     if size < 2 or not (leader if labels.get(f"{_GROUP}worker-index") == "0" else workers):
         return None
     name = f"{_name(owner)}-{labels.get(f'{_GROUP}group-index', '')}"
