@@ -5,6 +5,7 @@ import pytest
 from tests.e2e import harness as h
 from tests.e2e import indexed, pool
 
+pytestmark = [pytest.mark.slow, pytest.mark.promise]
 TYPE = "nvidia_a100-sxm4-80gb"
 CARDS = "".join(
     f'<gpu id="00000000:0{n}:00.0"><product_name>NVIDIA A100-SXM4-80GB</product_name>'

@@ -97,6 +97,8 @@ def test_a_comparison_is_run_on_an_example_and_on_an_upload(page):
     expect(waits.get_by_role("cell")).to_have_text(["99.0 s", "33.0 s"])
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_a_host_is_moved_by_keyboard_after_a_prediction_then_drained_and_replaced(page):
     host, before = h.hosts_in("hpc-compute")[-1], set(h.hosts_in("hpc-compute"))
     job = h.Gate(f"-w {host} --time=30").wait("RUNNING")

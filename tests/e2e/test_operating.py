@@ -108,6 +108,8 @@ def check_metrics():
     assert float(values[ends]) > clock.parse_time(clock.now())
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_standbys_take_over_from_frozen_leaders_and_repeat_nothing():
     free = h.free_hosts()
     runs, submits, gate = (layout.SHARED / f"takeover-{n}" for n in ("runs", "submits", "may-end"))

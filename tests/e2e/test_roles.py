@@ -14,6 +14,8 @@ GATE = [{"name": "Pass the gate", "ansible.builtin.command": "test ! -e /run/gat
 
 
 @pytest.mark.skipif(not management.is_own(), reason="Only the lab's own manager has its roles.")
+@pytest.mark.slow
+@pytest.mark.promise
 def test_roles_come_before_the_cloud_config_and_a_failed_one_keeps_the_host_out():
     shutil.copytree(ROOT / "examples/roles", layout.ROLES, dirs_exist_ok=True)
     (layout.ROLES / "gate/tasks").mkdir(parents=True, exist_ok=True)

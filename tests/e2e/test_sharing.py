@@ -57,6 +57,8 @@ def test_a_node_of_another_cluster_is_neither_switched_off_nor_claimed(host):
         h.patch("host", host, {"spec": {"power": {"online": True}}})
 
 
+@pytest.mark.slow
+@pytest.mark.promise
 def test_cleaning_waits_for_another_clusters_daemon_and_keeps_the_key_that_it_needs(host):
     h.plain_machine("tenant", "#cloud-config\nwrite_files: [{path: /etc/tenant}]", host)
     h.until_condition("sluicemachine", "tenant", status="True")
