@@ -7,6 +7,7 @@ import pathlib
 import signal
 import warnings
 
+import pytest
 import urllib3
 import yaml
 
