@@ -123,6 +123,29 @@ def test_both_sides_share_a_volume_that_no_other_namespace_reaches_and_that_goes
     assert not on_machine(path).exists()
 
 
+def test_a_volume_never_goes_into_a_spool_and_stays_hidden_when_its_folder_is_changed():
+    usual = h.get("slurmcontrolplane", "hpc")["spec"]["pods"]["volumeDir"]
+    try:
+        h.pod_policy(volumeDir="/shared/former")
+        claim("old")
+        assert output(plain("writer", "echo one >/v/file", claim="old")) == ""
+        name, path = volume_of("old")
+        h.pod_policy(volumeDir=None)
+        claim("homeless")
+        h.apply(plain("waiter", "true", claim="homeless"))
+        h.until("why", lambda: "could be purged" in h.run("describe", "pvc", "homeless", IN_TEAM))
+        h.run("delete", IN_TEAM, "pod/waiter", "pvc/homeless")
+    finally:
+        h.pod_policy(volumeDir=usual)
+    spec = {"volumes": [{"name": "all", "hostPath": {"path": "/shared"}}]}
+    mounts = [{"name": "all", "mountPath": "/shared"}]
+    script = f"cat {path}/file 2>/dev/null || echo nothing"
+    assert output(h.shell("later", script, spec=spec, volumeMounts=mounts)) == "nothing\n"
+    assert (on_machine(path) / "file").read_text() == "one\n"
+    h.run("delete", IN_TEAM, "pod/writer", "pvc/old")
+    h.until("the volume to go", lambda: not h.exists("pv", name))
+
+
 def test_a_retained_volume_keeps_its_files_and_a_mistaken_claim_says_why():
     kept = h.thing("StorageClass", "kept", "storage.k8s.io/v1", provisioner="sluice.dev/shared")
     h.apply(kept | {"reclaimPolicy": "Retain"})
