@@ -111,7 +111,7 @@ def start_seconds(world: Any, node: str, without: str) -> list[float]:
     runner = max(home.glob("runners/*/*.py"), key=lambda path: path.stat().st_mtime)
     spool = home / "pods" / world.pods["near"]["metadata"]["uid"]
     inside = (f"/shared/{path.relative_to(layout.SHARED)}" for path in (runner, spool))
-    script = f"python3 - {' '.join(inside)} {without} <<'END'{_TIME_RUNNER}END"
+    script = f"SLURM_JOB_USER=lab1 python3 - {' '.join(inside)} {without} <<'END'{_TIME_RUNNER}END"
     return [statistics.median(times) for times in json.loads(h.on(node, script, "lab1"))]
 
 
