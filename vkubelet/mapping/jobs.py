@@ -184,10 +184,8 @@ def _make_room_to_stop(job: Job, grace: int) -> None:
     """A gang's limit is lengthened once its pods' options have been merged."""
     asked = job.settings.get("time")
     if asked and asked.source != _DEADLINE and not job.gang:
-        source, longer = (
-            f"{asked.source}, and {_GRACE}",
-            time_limits.room_to_stop(job.options, grace),
-        )
+        source = f"{asked.source}, and {_GRACE}"
+        longer = time_limits.room_to_stop(job.options, grace)
         job.overlay([Setting(name, value, source) for name, value in longer.items()])
 
 
@@ -222,21 +220,30 @@ def _add_gpus(
     for name in rivals:
         del job.settings[name]
     others = [] if "gres" in rivals else others
-    fitting = gpus.fitting(place.gpu_types, resource, stated := policy.gpu_vendors)
-    sliced = resource not in gpus.RESOURCES.values()
-    if sliced and type_ and gpus.slice_of(type_) != resource:
-        raise BadOption(f"The pod asks for {resource}, but selects the GPU type {type_}.")
-    if sliced and not place.gpu_types:  # Offline, only the slice's own name is known.
-        type_ = type_ or resource.partition("mig-")[2]
-    if not type_ and (sliced or len(fitting) < len(place.gpu_types)):
-        type_, vendors = "".join(fitting[:1]), {gpus.vendor_of(x, stated) for x in place.gpu_types}
-        if len(fitting) != 1 or not type_:
-            advice = f"Select a label {names.GPU_TYPE_LABEL_PREFIX}TYPE."
-            if len(vendors) > 1 or not fitting:
-                raise BadOption(f"The partition has other vendors' GPUs too. {advice}")
-            type_ = max(fitting)
-            job.warnings.append(
-                f"Several types of GPU fit, and the job asks for {type_ or 'any'}. {advice}"
-            )
+    type_ = _gpu_type(job, resource, type_, policy, place)
     gres = ":".join(filter(None, ["gpu", type_, str(count)]))
     job.overlay([Setting("gres", ",".join([gres, *others]), f"resources: {resource}")])
+
+
+def _gpu_type(job: Job, resource: str, selected: str, policy: PodPolicy, place: Place) -> str:
+    """The one that the job names. Empty means any."""
+    sliced = resource not in gpus.RESOURCES.values()
+    if selected:
+        if sliced and gpus.slice_of(selected) != resource:
+            raise BadOption(f"The pod asks for {resource}, but selects the GPU type {selected}.")
+        return selected
+    if sliced and not place.gpu_types:  # Offline, only the slice's own name is known.
+        return resource.partition("mig-")[2]
+    fitting = gpus.fitting(place.gpu_types, resource, policy.gpu_vendors)
+    if not sliced and len(fitting) == len(place.gpu_types):
+        return ""
+    if len(fitting) == 1 and fitting[0]:
+        return fitting[0]
+    advice = f"Select a label {names.GPU_TYPE_LABEL_PREFIX}TYPE."
+    if not fitting or len({gpus.vendor_of(x, policy.gpu_vendors) for x in place.gpu_types}) > 1:
+        raise BadOption(f"The partition has other vendors' GPUs too. {advice}")
+    chosen = max(fitting)
+    job.warnings.append(
+        f"Several types of GPU fit, and the job asks for {chosen or 'any'}. {advice}"
+    )
+    return chosen

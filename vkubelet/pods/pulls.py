@@ -136,13 +136,12 @@ def _event(spec: shapes.Container, state: pb.PullState) -> Event:
         # No warning, as the pod's submission will say the same.
         return Event(container=name, reason=LEFT_TO_POD, message=state.message[:1000])
     error = fetching.failed(image, state.message)
-    error = fetching.absent(image) if state.stage == _Stage.ABSENT else error
+    if state.stage == _Stage.ABSENT:
+        error = fetching.absent(image)
     reason, message = error.reason, str(error)
     if state.stage == _Stage.BACKING_OFF:
         reason, message = "ImagePullBackOff", f"Back-off pulling image: {message}"
     elif state.stage == _Stage.LEFT_TO_POD:
-        reason, message = (
-            LEFT_TO_POD,
-            f'"{image}" is pulled in the pod\'s own job. {state.message}',
-        )
+        reason = LEFT_TO_POD
+        message = f'"{image}" is pulled in the pod\'s own job. {state.message}'
     return Event(container=name, reason=reason, message=message, warning=True)

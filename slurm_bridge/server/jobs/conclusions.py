@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.queues import Queue
+from slurm_bridge.server.jobs.spools import LATE_SECONDS
 from slurm_bridge.server.prestart.slurmctld import AFTERMATH_SECONDS
 from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.ledger import Inquiry, Record
@@ -28,8 +29,6 @@ from slurm_bridge.slurm.interface import Slurm
 _SETTLE_SECONDS = 20
 # A runner that slurmctld has forgotten runs on until its node hears of that.
 _FORGOTTEN_SECONDS = 30
-# NFS may show another node's writes a minute late.
-_LATE_SECONDS = 65
 _BRIEFLY_SECONDS = 5
 _MAX_JOBS = 5
 _EXITS = ("COMPLETED", "FAILED")
@@ -140,7 +139,7 @@ class Conclusions:
         unstarted = state in (*_EXITS, *_MISHAPS) and await self._may_run_again(record)
         if state in _EXITS:
             hopeless = _NO_REPORT.search(f"{inquiry.reason} {output}") or (unstarted and output)
-            patience = 0 if hopeless else _LATE_SECONDS
+            patience = 0 if hopeless else LATE_SECONDS
         else:
             patience = _BRIEFLY_SECONDS if record.report and state not in _NODE_LOSSES else 0
         if inquiry.age < patience:

@@ -27,8 +27,6 @@ PULLED, FAILED, LEFT_TO_POD, UNWANTED = "Pulled", "PullError", "LeftToPod", "Unw
 _TOO_LARGE, _UNREACHABLE = TooLarge.__name__, Unreachable.__name__
 LOOK_SECONDS = 0.5
 _UNREACHABLE_SECONDS = 3600
-# NFS may show another node's writes a minute late, and squeue a new job.
-LATE_SECONDS = 65
 # Slurm cuts the time down to a partition's limit. Layers that are done outlast a job.
 _JOB = {"cpus-per-task": "1", "mem": "512M", "time": "60", "time-min": "10"}
 # With these reasons, a job would wait for ever.
@@ -143,7 +141,9 @@ class Puller:
                 return news
             if (job and not job.ended) or self._site.monitor.cluster.error:
                 seen = time.monotonic()
-            elif time.monotonic() - seen > LATE_SECONDS or (job and job.state != "COMPLETED"):
+            elif time.monotonic() - seen > spools.LATE_SECONDS or (
+                job and job.state != "COMPLETED"
+            ):
                 call, end = self._site.spool.call, job.state if job else "gone"
                 (output,) = await call(self._account, spool_worker.outputs, [self._folder])
                 return News(FAILED, f"its job {job_id} has ended early ({end}). {output}".strip())

@@ -146,7 +146,7 @@ class Pulls:
             request = pull.request if cache == "own" else _for_keeper(pull.request, order)
             puller = pullers.Puller(self._site, account, name, request, pull.tell)
             news = await puller.run(order, cache)
-        give_up = time.monotonic() + pullers.LATE_SECONDS
+        give_up = time.monotonic() + spools.LATE_SECONDS
         while news.outcome == PULLED and await self._presence(pull) != "Ready":
             if time.monotonic() > give_up:
                 return News(FAILED, f"the account {pull.account.name} does not see it in the cache")

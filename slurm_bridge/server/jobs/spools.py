@@ -27,6 +27,8 @@ T = TypeVar("T")
 PYTHON = (os.environ.get("SLUICE_PYTHON", "python3"), "-E", "-S", "-X", "utf8")
 _TIMEOUT = 20
 BATCH = 40
+# NFS may show another node's writes a minute late.
+LATE_SECONDS = 65
 _ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[3])
 _START = (
     f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
