@@ -502,6 +502,27 @@ spec:
                           hosts' own.
                     type: object
                     description: Where images are cached, and how they are pulled.
+                  runtime:
+                    properties:
+                      name:
+                        enum:
+                        - Apptainer
+                        - Singularity
+                        - Enroot
+                        - Pyxis
+                        type: string
+                        description: By default, the first of these that the compute node has.
+                      modules:
+                        items:
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./+@]*$
+                          type: string
+                        maxItems: 16
+                        type: array
+                        description: What to give `module load` on the compute node, so that it has the
+                          runtime.
+                    type: object
+                    description: What starts containers on the compute nodes.
                   hostLibraries:
                     items:
                       maxLength: 1024

@@ -208,6 +208,17 @@ spec:
                     type: integer
                     description: The most that the bridge may ask of slurmctld. By default, there is no
                       limit.
+                  squeueSeconds:
+                    maximum: 300
+                    minimum: 3
+                    type: integer
+                    description: The least time between two lists of jobs. By default, 3.
+                  cluster:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: Which of the site's clusters to use, as for `sbatch -M`. By default,
+                      the login node's.
                   backend:
                     properties:
                       name:
@@ -354,6 +365,27 @@ spec:
                           hosts' own.
                     type: object
                     description: Where images are cached, and how they are pulled.
+                  runtime:
+                    properties:
+                      name:
+                        enum:
+                        - Apptainer
+                        - Singularity
+                        - Enroot
+                        - Pyxis
+                        type: string
+                        description: By default, the first of these that the compute node has.
+                      modules:
+                        items:
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./+@]*$
+                          type: string
+                        maxItems: 16
+                        type: array
+                        description: What to give `module load` on the compute node, so that it has the
+                          runtime.
+                    type: object
+                    description: What starts containers on the compute nodes.
                   hostLibraries:
                     items:
                       maxLength: 1024

@@ -83,6 +83,10 @@ class SshAccess(base.Model):
     """Python 3.9 or later, on the login node and the compute nodes."""
     requests_per_minute: int | None = Field(default=None, ge=6)
     """The most that the bridge may ask of slurmctld. By default, there is no limit."""
+    squeue_seconds: int | None = Field(default=None, ge=3, le=300)
+    """The least time between two lists of jobs. By default, 3."""
+    cluster: base.ObjectName | None = None
+    """Which of the site's clusters to use, as for `sbatch -M`. By default, the login node's."""
     backend: Backend | None = None
     """How the bridge talks to Slurm. By default, Auto."""
 

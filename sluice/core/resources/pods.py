@@ -12,6 +12,7 @@ SbatchOptions = dict[str, str | int]
 Url = Annotated[
     str, Field(pattern=r"^https?://[-A-Za-z0-9.:\[\]]+(/[-A-Za-z0-9._/]*)?$", max_length=512)
 ]
+Module = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_./+@]*$", max_length=128)]
 
 
 class SharedPath(base.Model):
@@ -66,6 +67,13 @@ class ImagePolicy(base.Model):
     """Certificates in PEM, which are trusted for registries besides the hosts' own."""
 
 
+class RuntimePolicy(base.Model):
+    name: Literal["Apptainer", "Singularity", "Enroot", "Pyxis"] | None = None
+    """By default, the first of these that the compute node has."""
+    modules: list[Module] | None = Field(default=None, max_length=16)
+    """What to give `module load` on the compute node, so that it has the runtime."""
+
+
 _NO_ENTRY = SbatchPolicy()
 
 
@@ -97,6 +105,8 @@ class PodPolicy(base.Model):
     containers' changes. By default, the job's $TMPDIR, or /tmp."""
     images: ImagePolicy | None = None
     """Where images are cached, and how they are pulled."""
+    runtime: RuntimePolicy | None = None
+    """What starts containers on the compute nodes."""
     host_libraries: list[base.AbsolutePath] | None = Field(default=None, max_length=64)
     """Libraries of the nodes, or folders of them, that containers load in place of their own."""
     shared_paths: list[SharedPath] = Field(default_factory=list, max_length=1000)
