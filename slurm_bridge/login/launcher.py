@@ -32,5 +32,7 @@ def main(order: dict[str, Any]) -> None:
         draft.rename(current)
     sys.path.insert(0, str(current))
     os.environ["SLUICE_PYTHON"] = order["python"]
+    if order["cluster"]:
+        os.environ["SLURM_CLUSTERS"] = order["cluster"]
     bridge = importlib.import_module("slurm_bridge.server.attached")
-    bridge.main(state, order["requestsPerMinute"], order["backend"])
+    bridge.main(state, order)

@@ -15,6 +15,7 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import grpclib.server
 
@@ -28,10 +29,12 @@ from slurm_bridge.slurm.interface import Slurm
 _CHECK_SECONDS = 1
 
 
-def main(state: pathlib.Path, requests_a_minute: int | None, choice: dict[str, str]) -> None:
+def main(state: pathlib.Path, order: dict[str, Any]) -> None:
+    """The order has spec.ssh's requestsPerMinute, squeueSeconds and cluster, or None for each."""
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    requests_a_minute = order["requestsPerMinute"]
     budget = Budget(requests_a_minute / 60) if requests_a_minute else Budget()
-    asyncio.run(_run(state, choosing.backend(budget, **choice)))
+    asyncio.run(_run(state, choosing.backend(budget, **order["backend"])))
 
 
 async def _run(state: pathlib.Path, slurm: Slurm) -> None:

@@ -35,6 +35,8 @@ class SshRoute:
     # Of the bridge's folder in the account's home.
     name: str
     backend: Backend | None = None
+    squeue_seconds: int | None = None
+    cluster: str | None = None
 
     @property
     def host(self) -> str:
@@ -75,6 +77,8 @@ class SshRoute:
         order |= {
             "sha256": hashlib.sha256(data).hexdigest(),
             "requestsPerMinute": self.requests_per_minute,
+            "squeueSeconds": self.squeue_seconds,
+            "cluster": self.cluster,
             "backend": self.backend.model_dump(exclude_none=True) if self.backend else {},
         }
         failure = BridgeError(f"The session on {self.host} has ended")

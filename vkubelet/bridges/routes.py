@@ -48,7 +48,8 @@ async def of(api: Api, bridge: SlurmBridge, owner: str) -> list[Route]:
         )
         # Not by the uid, so that a SlurmBridge that is made again finds its pods' records.
         name = f"{bridge.key.namespace}.{bridge.key.name}.{owner[:8]}"
-        return [SshRoute(hops, access.python, access.requests_per_minute, name, access.backend)]
+        limits = (access.backend, access.squeue_seconds, access.cluster)
+        return [SshRoute(hops, access.python, access.requests_per_minute, name, *limits)]
     assert spec.tls_secret_ref and spec.endpoints, "the API server has checked this"
     entries = ["ca.crt", "tls.crt", "tls.key"]
     data = await _secret(api, bridge, spec.tls_secret_ref.name, entries, "CertificateMissing")
