@@ -178,3 +178,28 @@ def vms(
     else:
         vms.add()
         print(f"The Site `{vms.SITE}` is ready. Try `sluice lab kubectl get sites`.")
+
+
+@app.command()
+def strict(
+    code: Annotated[bool, typer.Option("--code", help="Print ada's one-time code.")] = False,
+    sign: Annotated[
+        int | None,
+        typer.Option(min=1, max=86400, metavar="SECONDS", help="Certify ada's key for so long."),
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take it away again.")] = False,
+) -> None:
+    """Give the lab a Slurm cluster to attach, which has the rules of a national centre."""
+    from sluice.lab.strict import logins, site
+
+    if code + bool(sign) + remove > 1:
+        raise SluiceError("Give only one of --code, --sign and --remove.")
+    if remove:
+        site.remove()
+        print("The strict site is gone.")
+        return
+    site.add()
+    if code or sign:
+        print(logins.sign(sign) if sign else logins.code())
+    else:
+        print("The strict site is ready. Try `sluice attach strict-robot`.")

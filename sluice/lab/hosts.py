@@ -39,7 +39,7 @@ _MASKED = (
 
 def create_shared() -> None:
     """A bind mount stands in for a shared file system."""
-    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", layout.SSH_KEY)
+    new_key(layout.SSH_KEY, "lab")
     for folder in (layout.SHARED, layout.SHARED / "home"):
         folder.mkdir()
     layout.SHARED.chmod(0o1777)
@@ -48,7 +48,7 @@ def create_shared() -> None:
     for account, uid in layout.ACCOUNTS.items():
         home = layout.SHARED / "home" / account
         key = layout.STATE / f"ssh-key-{account}"
-        commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", account, "-f", key)
+        new_key(key, account)
         (home / ".ssh").mkdir(mode=0o700, parents=True)
         shutil.copy(f"{key}.pub", home / ".ssh/authorized_keys")
         home.chmod(0o700)
@@ -58,7 +58,8 @@ def create_shared() -> None:
         for i in range(layout.MAX_HOSTS)
     ]
     keys = f"Host *\n  IdentityFile {layout.STATE}/ssh-key-%r\n  UserKnownHostsFile /dev/null\n"
-    layout.SSH_CONFIG.write_text("\n".join([*hosts, keys]))
+    strict = f"Include {layout.STRICT}/ssh_config"
+    layout.SSH_CONFIG.write_text("\n".join([strict, *hosts, keys]))
 
 
 def index_of(name: str) -> int:
@@ -70,17 +71,49 @@ def index_of(name: str) -> int:
 def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
     """Give the host a new disk, with a new host key, and start it."""
     name = layout.host_name(index)
-    disk = _DISKS / name
+    _personalize(new_disk(name, _DISKS), image, index)
+    binds = [f"--bind={layout.SHARED}:/shared", f"--bind-ro={programs}:/opt/kubernetes"]
+    binds.append(f"--bind-ro={pod_network.SOURCE}:/usr/local/lib/gateway")
+    start(name, _DISKS, str(image), layout.host_namespace(index), binds)
+
+
+def new_disk(name: str, disks: pathlib.Path) -> pathlib.Path:
+    """Return the folder whose files lie over the image's."""
+    disk = disks / name
     if disk.exists():
         services.kill(name)
         shutil.rmtree(disk)
     for part in ("upper", "work", "root"):
         (disk / part).mkdir(parents=True)
-    _personalize(disk / "upper", image, index)
-    link = network.path(layout.host_namespace(index))
-    paths = (image, disk, layout.SHARED, link, programs, pod_network.SOURCE)
-    argv: list[commands.Word] = ["unshare", "--mount", "sh", layout.DATA / "boot-host.sh", name]
-    services.start(name, [*argv, *paths], namespace=layout.host_namespace(index))
+    root = disk / "upper"
+    (root / "etc/systemd/system").mkdir(parents=True)
+    for unit in _MASKED:
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    return root
+
+
+def start(name: str, disks: pathlib.Path, layers: str, namespace: str, binds: list[str]) -> None:
+    script: list[commands.Word] = ["unshare", "--mount", "sh", layout.DATA / "boot-host.sh"]
+    argv = [*script, name, layers, disks / name, network.path(namespace), *binds]
+    services.start(name, argv, namespace=namespace)
+
+
+def write(root: pathlib.Path, files: dict[str, str]) -> None:
+    for path, text in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+
+
+def set_modes(root: pathlib.Path, *secrets: str) -> None:
+    commands.run("chmod", "-R", "a+rX,go-w", root)
+    for secret in ("etc/shadow", *secrets):
+        (root / secret).chmod(0o600)
+    (root / "etc/sudoers.d/lab").chmod(0o440)
+    commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
+
+
+def new_key(file: pathlib.Path, comment: str = "") -> None:
+    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", comment, "-f", file)
 
 
 def is_switched_off(name: str) -> bool:
@@ -121,28 +154,19 @@ def manifest(index: int) -> Json:
 def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     shutil.copytree(layout.DATA / "host", root, dirs_exist_ok=True)
     secrets = pod_network.secret_files()
-    files = _identity(image, index) | _accounts(image) | pod_network.files(index) | secrets
-    for path, text in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_text(text)
+    homes = {name: f"/shared/home/{name}" for name in layout.ACCOUNTS}
+    people = accounts(image, lived_in.ACCOUNTS | layout.ACCOUNTS, homes)
+    write(root, _identity(image, index) | people | pod_network.files(index) | secrets)
     # Older releases of sshd have no penalties, and do not start with the setting.
     if (image / "usr/lib/openssh/sshd-session").exists():
         with (root / "etc/ssh/sshd_config.d/lab.conf").open("a") as settings:
             settings.write(_NO_PENALTIES)
-    commands.run("chmod", "-R", "a+rX,go-w", root)
-    for secret in ("etc/shadow", _KUBELET_CERTIFICATE, *secrets):
-        (root / secret).chmod(0o600)
-    (root / "etc/sudoers.d/lab").chmod(0o440)
-    commands.run("chown", "-R", f"{_ADMIN_ID}:{_ADMIN_ID}", root / "home" / layout.SSH_USER)
-    key = root / "etc/ssh/ssh_host_ed25519_key"
-    commands.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key)
+    set_modes(root, _KUBELET_CERTIFICATE, *secrets)
+    new_key(root / "etc/ssh/ssh_host_ed25519_key")
     for script in ("with-cgroups", "job-memory", "ethtool", "pod-routes"):
         (root / "usr/local/sbin" / script).chmod(0o755)
     for program in ("kubeadm", "kubelet"):
         (root / "usr/local/sbin" / program).symlink_to(f"/opt/kubernetes/{program}")
-    (root / "etc/systemd/system").mkdir(parents=True, exist_ok=True)
-    for unit in _MASKED:
-        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
     lived_in.furnish(root, image, index)
 
 
@@ -153,8 +177,6 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
     ]
     known = ["127.0.0.1 localhost", f"{layout.ADDRESS} {layout.DOMAIN}", *peers, ""]
     source = f"deb [trusted=yes] http://{layout.DOMAIN}:{layout.APT_PORT}"
-    bundle = "etc/ssl/certs/ca-certificates.crt"
-    authority = certificates.CA.read_text()
     kubelet = pki.issue(certificates.authority(), "kubelet", serves=[layout.host_address(index)])
     return {
         _KUBELET_CERTIFICATE: kubelet.certificate + kubelet.key,
@@ -163,16 +185,25 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
         "etc/hosts": "\n".join(known),
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
         "etc/apt/sources.list": f"{source} ./\n{source}/wireguard ./\n",
+        **trust(image),
+    }
+
+
+def trust(image: pathlib.Path) -> dict[str, str]:
+    """The files by which a host trusts the lab's registry."""
+    bundle, authority = "etc/ssl/certs/ca-certificates.crt", certificates.CA.read_text()
+    return {
         "usr/local/share/ca-certificates/lab.crt": authority,
         bundle: (image / bundle).read_text() + authority,
     }
 
 
-def _accounts(image: pathlib.Path) -> dict[str, str]:
+def accounts(image: pathlib.Path, uids: dict[str, int], homes: dict[str, str]) -> dict[str, str]:
+    """The files that add these, and the admin, to the image's."""
     admin = layout.SSH_USER
     files = {name: (image / name).read_text() for name in ("etc/passwd", "etc/group", "etc/shadow")}
-    for name, uid in {admin: _ADMIN_ID, **lived_in.ACCOUNTS, **layout.ACCOUNTS}.items():
-        home = f"/shared/home/{name}" if name in layout.ACCOUNTS else f"/home/{name}"
+    for name, uid in {admin: _ADMIN_ID, **uids}.items():
+        home = homes.get(name, f"/home/{name}")
         files["etc/passwd"] += f"{name}:x:{uid}:{uid}::{home}:/bin/bash\n"
         files["etc/group"] += f"{name}:x:{uid}:\n"
         files["etc/shadow"] += f"{name}:*:20000::::::\n"

@@ -155,8 +155,9 @@ def _mend(count: int | None, suite: str | None) -> None:
 def _remove() -> None:
     cgroups.remove()
     network.remove()
-    if layout.SMALL_DISK.is_mount():
-        commands.run("umount", "--lazy", layout.SMALL_DISK)
+    for disk in (layout.SMALL_DISK, layout.STRICT_HOMES):
+        if disk.is_mount():
+            commands.run("umount", "--lazy", disk)
     if layout.STATE.exists():
         shutil.rmtree(layout.STATE)
 

@@ -14,6 +14,8 @@ PKI = STATE / "pki"
 SHARED = STATE / "shared"
 # A shared file system that is small enough to fill.
 SMALL_DISK = SHARED / "small"
+STRICT = STATE / "strict"
+STRICT_HOMES = STRICT / "exports/users"
 KUBECONFIG = local_lab.KUBECONFIG
 SSH_CONFIG = local_lab.SSH_CONFIG
 SSH_KEY = STATE / "ssh-key"

@@ -20,7 +20,7 @@ def enter(namespace: str = layout.NAME) -> list[str]:
 
 def create(hosts: int) -> None:
     try:
-        add(layout.NAME, ["link add br0 type bridge", *_raise("br0", layout.ADDRESS)])
+        add(layout.NAME, ["link add br0 type bridge", *raised("br0", layout.ADDRESS)])
         for index in range(hosts):
             _connect(index)
     except SluiceError as error:
@@ -45,9 +45,9 @@ def _connect(index: int) -> None:
     port = f"port{index}"
     pair = f"link add eth0 address {layout.host_mac(index)} type veth peer name {port}"
     pair += f" netns {layout.NAME}"
-    add(layout.host_namespace(index), [pair, *_raise("eth0", layout.host_address(index))])
+    add(layout.host_namespace(index), [pair, *raised("eth0", layout.host_address(index))])
     commands.run("ip", "-netns", layout.NAME, "link", "set", port, "master", "br0", "up")
 
 
-def _raise(device: str, address: str) -> list[str]:
+def raised(device: str, address: str) -> list[str]:
     return [f"address add {address}/24 dev {device}", f"link set {device} up"]

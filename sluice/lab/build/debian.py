@@ -3,6 +3,7 @@
 import dataclasses
 import pathlib
 import shutil
+import tempfile
 
 from sluice.lab import commands, layout
 from sluice.lab.build import programs
@@ -24,6 +25,7 @@ _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
 # Without the other dependencies of openipmi, which its simulator does not use.
 _IPMI = "openipmi libopenipmi0t64 libgdbm6t64"
 _WIREGUARD = "wireguard-tools wireguard-go"
+_STRICT = "libpam-oath bindfs fuse3 tinyproxy environment-modules"
 _DAEMONS = "munge slurmd slurmctld slurmdbd slurmrestd containerd"
 _APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
 
@@ -108,6 +110,25 @@ def wireguard_repository(built: Trees, suite: str = SUITE) -> pathlib.Path:
 
     name = "wireguard" if suite == SUITE else f"{suite}.wireguard"
     return cached(name, "Downloading WireGuard", [suite, _WIREGUARD], build)
+
+
+def strict_layer(built: Trees) -> pathlib.Path:
+    """What the strict site's hosts have over a prepared one, as a layer of an overlay."""
+    script = (layout.DATA / "build-strict.sh").read_text()
+
+    def build(folder: pathlib.Path) -> None:
+        with tempfile.TemporaryDirectory(dir=layout.CACHE) as spare:
+            root, work = pathlib.Path(spare, "root"), pathlib.Path(spare, "work")
+            root.mkdir()
+            work.mkdir()
+            layers = f"lowerdir={built.prepared},upperdir={folder},workdir={work}"
+            mount = 'mount -t overlay overlay -o "$1" "$2" && shift 2 && exec "$@"'
+            inside = chroot(root, {"/var/lib/apt/lists": built.pool / "var/lib/apt/lists"})
+            install = [*inside, "sh", "-ec", script, "sh", *_APT, "install", *_STRICT.split()]
+            commands.run("unshare", "--mount", "sh", "-c", mount, "sh", layers, root, *install)
+
+    inputs: list[object] = [built.prepared, _STRICT, script]
+    return cached("strict", "Building the strict site's hosts", inputs, build)
 
 
 def chroot(root: pathlib.Path, binds: dict[str, pathlib.Path] | None = None) -> list[str]:

@@ -1,7 +1,9 @@
 #!/bin/sh
 # Boots one lab host. Runs in a mount namespace of its own, so its mounts end when it does.
 set -eu
-name=$1 image=$2 disk=$3 shared=$4 network=$5 programs=$6 source=$7
+# What follows these is for systemd-nspawn.
+name=$1 image=$2 disk=$3 network=$4
+shift 4
 
 rm -f "$disk/off"
 mkdir -p /run/systemd
@@ -20,8 +22,7 @@ while :; do
     --machine="$name" --directory="$disk/root" --network-namespace-path="$network" \
     --link-journal=no --resolv-conf=off --timezone=off \
     --capability=CAP_NET_ADMIN,CAP_IPC_LOCK --system-call-filter='@keyring bpf pidfd_getfd kcmp' \
-    --bind="$shared:/shared" --bind-ro="$programs:/opt/kubernetes" \
-    --bind-ro="$source:/usr/local/lib/gateway" --bind="$disk/tmp:/tmp" || status=$?
+    --bind="$disk/tmp:/tmp" "$@" || status=$?
   [ $status != 0 ] || touch "$disk/off"
   [ $status = $REBOOT ] || exit $status
 done
