@@ -398,7 +398,6 @@ spec:
                                 - Apptainer
                                 - Singularity
                                 - Enroot
-                                - Pyxis
                                 type: string
                                 description: By default, the first of these that the compute node has.
                               modules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -9,7 +10,7 @@ import re
 import resource
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 OWN_DESCRIPTORS = 0x00000400
 NEW_MOUNTS = 0x00020000
@@ -29,6 +30,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def join(namespace: int) -> None:
     call("setns", namespace, 0)
+
+
+def join_all(namespaces: Sequence[str]) -> None:
+    """All are opened first, as joining one changes what /proc shows."""
+    for descriptor in [os.open(path, os.O_RDONLY) for path in namespaces]:
+        join(descriptor)
+        os.close(descriptor)
 
 
 def unshare(flags: int) -> None:
@@ -126,6 +134,12 @@ def detach(target: str) -> None:
 def die_with_parent() -> None:
     """The parent, here, is the thread that forked."""
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def be_killed_first() -> None:
+    """When the job runs out of memory, the runner must be left to say so."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:
+        file.write(b"900")
 
 
 def forbid_new_privileges() -> None:

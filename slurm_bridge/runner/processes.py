@@ -31,6 +31,9 @@ _UNLOCK_TERMINAL, _GET_TERMINAL_NUMBER = 0x40045431, 0x80045430
 _LINGER_MILLISECONDS = 500
 _EXEC_FAILED = 255
 _SIGNAL_SECONDS = 0.5
+_CREDENTIALS = struct.Struct("3i")
+# In place of a number, from a process that has none which would hold here.
+OWN_PID = b"\0"
 
 
 class Command(NamedTuple):
@@ -65,19 +68,30 @@ class Process:
     ) -> None:
         """`enter` runs in the keeper, with the descriptors `needed`. `settle` runs in the process
         itself, before its program."""
-        self.pid = 0
+
+        def fork(stdio: list[int], news: socket.socket) -> None:
+            self._keeper = os.fork()
+            if self._keeper == 0:
+                _keep(command, stdio, news, self._tty, enter, settle, needed)
+
+        self._start(streams, fork)
+
+    def _start(
+        self, streams: Streams | socket.socket, begin: Callable[[list[int], socket.socket], None]
+    ) -> None:
+        self.pid = self._keeper = 0
+        # A process of Sluice's own among its children.
+        self.helper = 0
         self._code: int | None = None
         self._reaping = threading.Lock()
         self._input: io.FileIO | None = None
         self._outputs: list[io.FileIO] = []
         self._tty = isinstance(streams, Streams) and streams.tty
         stdio = self._connect(streams)
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        ours, theirs = pair()
         with ours:
             try:
-                self._keeper = os.fork()
-                if self._keeper == 0:
-                    _keep(command, stdio, theirs, self._tty, enter, settle, needed)
+                begin(stdio, theirs)
             finally:
                 theirs.close()
                 for descriptor in set(stdio):
@@ -160,9 +174,12 @@ class Process:
     def _reap(self, flags: int) -> int | None:
         with self._reaping:
             if self._code is None:
-                pid, status = os.waitpid(self._keeper, flags)
-                self._code = _exit_code(status) if pid else None
+                self._code = self._ask_code(flags)
             return self._code
+
+    def _ask_code(self, flags: int) -> int | None:
+        pid, status = os.waitpid(self._keeper, flags)
+        return exit_code(status) if pid else None
 
     def _connect(self, streams: Streams | socket.socket) -> list[int]:
         """The process's ends of its three streams."""
@@ -182,11 +199,13 @@ class Process:
     def _await_start(self, news: socket.socket) -> None:
         failure = ""
         while True:
-            message, descriptors, _, _ = socket.recv_fds(news, 4096, 1)
+            message, descriptors, sender = receive(news)
             if descriptors:
                 self._input = io.FileIO(descriptors[0], "r+")
                 self._outputs = [self._input]
-            elif message.isdigit():
+            elif message == OWN_PID:
+                self.pid = sender
+            elif message.isdigit() and sender == self._keeper:
                 self.pid = int(message)
             elif message:
                 failure = message.decode(errors="replace")
@@ -195,6 +214,22 @@ class Process:
         if failure or not self.pid:
             self.wait()
             raise StartError(failure or "the process was killed as it started")
+
+
+def pair(kind: int = socket.SOCK_SEQPACKET) -> tuple[socket.socket, socket.socket]:
+    """The first is for `receive`."""
+    ours, theirs = socket.socketpair(type=kind)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+    return ours, theirs
+
+
+def receive(line: socket.socket) -> tuple[bytes, list[int], int]:
+    """With any descriptor, and the sender as we see it, whatever its own PID namespace says."""
+    room = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_LEN(4)
+    data, extras, _, _ = line.recvmsg(65536, room, socket.MSG_CMSG_CLOEXEC)
+    found = {kind: value for _, kind, value in extras}
+    sender = _CREDENTIALS.unpack(found.get(socket.SCM_CREDENTIALS, bytes(_CREDENTIALS.size)))[0]
+    return data, list(memoryview(found.get(socket.SCM_RIGHTS, b"")).cast("i")), sender
 
 
 def _keep(
@@ -206,7 +241,6 @@ def _keep(
     settle: Callable[[], None],
     needed: Sequence[int],
 ) -> NoReturn:
-    code = _EXEC_FAILED
     try:
         # A finalizer would close a descriptor whose number has been used again.
         gc.disable()
@@ -223,15 +257,20 @@ def _keep(
             os.setsid()
             os.umask(0o022)
             settle()
-            _become(command, news, tty)
+            become(command, news, tty)
         news.send(b"%d" % child)
         news.close()
         os.closerange(0, 3)
-        code = _exit_code(os.waitpid(child, 0)[1])
+        os._exit(exit_code(os.waitpid(child, 0)[1]))
     except BaseException as error:
+        fail(news, error)
+
+
+def fail(news: socket.socket, error: BaseException) -> NoReturn:
+    try:
         news.send((str(error) or repr(error))[:4000].encode(errors="replace"))
     finally:
-        os._exit(code)
+        os._exit(_EXEC_FAILED)
 
 
 def close_others(*kept: int) -> None:
@@ -240,7 +279,7 @@ def close_others(*kept: int) -> None:
             os.close(descriptor)
 
 
-def _become(command: Command, news: socket.socket, tty: bool) -> NoReturn:
+def become(command: Command, news: socket.socket, tty: bool) -> NoReturn:
     if tty:
         _open_terminal(news)
     os.chdir(command.folder)
@@ -286,6 +325,6 @@ def _read(descriptor: int) -> bytes:
         return b""
 
 
-def _exit_code(status: int) -> int:
+def exit_code(status: int) -> int:
     code = os.waitstatus_to_exitcode(status)
     return 128 - code if code < 0 else code

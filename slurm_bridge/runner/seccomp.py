@@ -49,6 +49,7 @@ _CALLS = {
     "setresgid": (119, 149),
     "getgroups": (115, 158),
     "setgroups": (116, 159),
+    "clone": (56, 220),
     "prctl": (157, 167),
     "arch_prctl": (158, 0),
     "seccomp": (317, 277),

@@ -174,7 +174,13 @@ class Pull(TypedDict):
     settings: ImageSettings
 
 
+class RuntimeSettings(TypedDict, total=False):
+    name: str
+    modules: list[str]
+
+
 class _LaterFields(TypedDict, total=False):
+    runtime: RuntimeSettings
     images: ImageSettings
     network: Network
     hostIPC: bool

@@ -26,6 +26,7 @@ CASES = pathlib.Path(
 )
 KUBELET = {}
 SLURM = {"runtimeClassName": "slurm"}
+REFUSED = "UnsupportedByRuntime"
 # As many as the demo's Slurm runs at once, so that no case waits in its queue.
 _AT_ONCE = 14
 # The kubelet's outcomes, so that a second Slurm cluster need not have them run again.
@@ -105,6 +106,8 @@ def run(case, sides):
         }
 
     def as_expected():
+        if live["slurm"].pods[name]["status"].get("reason") == REFUSED:
+            return look()
         for side, place in live.items():
             if steps[side] and _reached(place, name, steps[side][0]["when"]):
                 _take(steps[side][0], place, name)
@@ -123,6 +126,8 @@ def run(case, sides):
         _start(case, place)
     try:
         seen = commands.wait_for("the expected state", as_expected, _EXPECT_SECONDS)
+        if seen["slurm"]["reason"] == REFUSED:
+            return seen | {"refusal": live["slurm"].pods[name]["status"]["message"]}
         seen = agreed(seen) or commands.wait_for(
             "both to agree", lambda: agreed(look()), _AGREE_SECONDS
         )

@@ -6,12 +6,8 @@ from sluice.core.resources.kinds import Json
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.users import identities
 
-_USUAL = {
-    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "SETPCAP", "MKNOD"),
-    *("NET_BIND_SERVICE", "NET_RAW", "SYS_CHROOT", "AUDIT_WRITE", "SETFCAP"),
-}
 # Each holds within the container, or is asked for by programs that work without it.
-_HARMLESS = _USUAL | {
+_HARMLESS = identities.USUAL_CAPABILITIES | {
     *("DAC_READ_SEARCH", "IPC_LOCK", "IPC_OWNER", "LEASE", "NET_BROADCAST", "SYS_ADMIN"),
     *("SYS_NICE", "SYS_PTRACE", "SYS_RESOURCE", "SYS_TTY_CONFIG", "AUDIT_READ", "AUDIT_CONTROL"),
 }
@@ -27,7 +23,7 @@ _SAFE_SYSCTLS = {
 def of_container(pod: Json, container: Json) -> shapes.Security:
     context = _context(pod, container)
     added, dropped = (set(_capabilities(context, side)) for side in ("add", "drop"))
-    kept = (set() if "ALL" in dropped else _USUAL) | added
+    kept = (set() if "ALL" in dropped else identities.USUAL_CAPABILITIES) | added
     shared = [context["fsGroup"]] if "fsGroup" in context else []
     return {
         "user": context.get("runAsUser"),

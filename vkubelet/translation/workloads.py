@@ -108,6 +108,7 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "containers": everyone,
         "sharedPaths": [{"path": rule.path, "readOnly": rule.read_only} for rule in allowed],
         "images": cast(shapes.ImageSettings, policy.images.to_json() if policy.images else {}),
+        "runtime": cast(shapes.RuntimeSettings, policy.runtime.to_json() if policy.runtime else {}),
         "hostLibraries": policy.host_libraries or [],
         "volumeDir": policy.volume_dir or "",
         "scratchDir": policy.scratch_dir or "",

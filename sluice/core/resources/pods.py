@@ -68,7 +68,7 @@ class ImagePolicy(base.Model):
 
 
 class RuntimePolicy(base.Model):
-    name: Literal["Apptainer", "Singularity", "Enroot", "Pyxis"] | None = None
+    name: Literal["Apptainer", "Singularity", "Enroot"] | None = None
     """By default, the first of these that the compute node has."""
     modules: list[Module] | None = Field(default=None, max_length=16)
     """What to give `module load` on the compute node, so that it has the runtime."""

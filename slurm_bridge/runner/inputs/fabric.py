@@ -15,8 +15,7 @@ _LIBRARIES = "/.singularity.d/host"
 
 
 class Fabric(NamedTuple):
-    # Apptainer's options, which bring in the devices.
-    flags: list[str]
+    devices: list[str]
     mounts: list[Mount]
     folders: list[str]
 
@@ -40,7 +39,7 @@ def find(libraries: Sequence[str]) -> Fabric:
         else:
             continue
         folders.append(folder)
-    return Fabric([f"--bind=/dev/{name}" for name in devices], mounts, folders)
+    return Fabric([f"/dev/{name}" for name in devices], mounts, folders)
 
 
 def allow_locked_memory() -> None:
@@ -52,7 +51,7 @@ def allow_locked_memory() -> None:
 def shortfall(found: Fabric) -> str:
     """For a container that has asked for RDMA."""
     node, (_, most) = os.uname().nodename, resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    if not found.flags:
+    if not found.devices:
         return f"Node {node} has no RDMA device. Select a partition or a feature that has."
     if most != resource.RLIM_INFINITY:
         remedy = "Ask the admin to give slurmd LimitMEMLOCK=infinity."

@@ -13,13 +13,13 @@ _CUDA, _OPENCL = "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"
 # Slurm sets them all, unless gres.conf names the vendor.
 _SLURMS = (_CUDA, "ROCR_VISIBLE_DEVICES", _OPENCL)
 # Not ROCr's, with which Ray refuses to start, and by which HIP's would count anew.
-_VENDORS = {"nvidia": ("--nv", [_CUDA]), "amd": ("--rocm", ["HIP_VISIBLE_DEVICES", _OPENCL])}
+_VENDORS = {"nvidia": [_CUDA], "amd": ["HIP_VISIBLE_DEVICES", _OPENCL]}
 _LIBRARIES = "/.singularity.d/libs"
 
 
 class Share(NamedTuple):
-    # Apptainer's options, which bring in the devices and the driver's libraries.
-    flags: tuple[str, ...]
+    # Whose devices and driver the runtime is to bring in. Empty means none.
+    vendor: str
     variables: dict[str, str]
     # It sees none of its neighbours' GPUs, so its own begin at index 0.
     apart: bool = False
@@ -28,7 +28,7 @@ class Share(NamedTuple):
         """Over the pod's own values: there, index 0 could be another job's GPU."""
         if self.variables:
             env = {k: v for k, v in env.items() if k not in _SLURMS} | self.variables
-        if self.flags and in_image:
+        if self.vendor and in_image:
             paths = (env.get("LD_LIBRARY_PATH"), _LIBRARIES)
             env["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
         return env
@@ -61,17 +61,18 @@ def share(
             advice = "Remove the annotation that asks for GPUs, or raise it."
             raise Blocked("CreateContainerError", f"{message} {advice}", final=True)
     elif not devices:
-        return Share((), {})
+        return Share("", {})
     else:
         # If only an sbatch option has asked, that names no container.
         own = devices if spec["role"] == "main" and not claims else []
-    flag, variables = _VENDORS[claims[0]["vendor"] if claims else _vendor_of_node()]
+    vendor = claims[0]["vendor"] if claims else _vendor_of_node()
     # Ranks of one GPU each are as under torchrun: each sees all, and picks its own by LOCAL_RANK.
     # But a process can open only the first slice that it sees.
     sliced = listed.startswith("MIG-") or bool(claim and claim.get("sliced"))
     together = each == 1 and bool(own) and not (shared_out or sliced)
     seen = ",".join(everyones if together else own)
-    return Share((flag,) if own else (), dict.fromkeys(variables, seen), bool(own) and not together)
+    variables = dict.fromkeys(_VENDORS[vendor], seen)
+    return Share(vendor if own else "", variables, bool(own) and not together)
 
 
 def _vendor_of_node() -> str:

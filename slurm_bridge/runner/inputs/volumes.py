@@ -28,14 +28,14 @@ class Volumes:
         disk = workload["scratchDir"] or os.environ.get("TMPDIR") or "/tmp"
         self._parents = (disk, scratch.MEMORY)
         self.disk, self._memory = map(scratch.create, self._parents)
-        self._private = [os.path.realpath(account)]
+        self.private = [os.path.realpath(account)]
         if parent := workload.get("volumeDir"):
-            self._private.append(os.path.realpath(f"{parent}/{os.environ['SLURM_JOB_USER']}"))
+            self.private.append(os.path.realpath(f"{parent}/{os.environ['SLURM_JOB_USER']}"))
             # Now, as only a folder that exists can be covered up.
             with contextlib.suppress(OSError):
-                os.mkdir(self._private[-1], 0o700)
+                os.mkdir(self.private[-1], 0o700)
         homes = {os.path.realpath(home) for home in workload.get("volumeHomes", ())}
-        self._private += filter(os.path.isdir, sorted(homes - {*self._private}))
+        self.private += filter(os.path.isdir, sorted(homes - {*self.private}))
         self._shared_memory = (facts.rank and facts.rank.memory) or self._memory
         projections.make_folders(self._shared_memory, "shm", 0o1777)
         self._files = network.files(workload, joined, facts.rank.hosts if facts.rank else ())
@@ -105,7 +105,7 @@ class Volumes:
         if volume.get("provisioned"):
             rule: shapes.SharedPath = {"path": volume["path"], "readOnly": False}
             return shared_paths.mount_of(path, [rule], [])
-        return shared_paths.mount_of(path, self._workload["sharedPaths"], self._private)
+        return shared_paths.mount_of(path, self._workload["sharedPaths"], self.private)
 
     def _mount(self, asked: shapes.Json, env: Mapping[str, str]) -> Mount:
         name = asked["name"]

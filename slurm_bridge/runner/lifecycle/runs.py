@@ -95,7 +95,8 @@ class Run:
         }
 
     def _family(self) -> list[int]:
-        return usage.family(item.pid for item in (self.process, *self._guests) if item.alive)
+        alive = (item.pid for item in (self.process, *self._guests) if item.alive)
+        return usage.family(alive, without=self.process.helper)
 
     def _enforce_memory_limit(self) -> None:
         """Slurm limits only the whole job, and only where it uses cgroups."""

@@ -6,10 +6,11 @@ import contextlib
 import functools
 import os
 import signal
+import threading
 from typing import Protocol
 
 from slurm_bridge.runner import scratch, shapes
-from slurm_bridge.runner.errors import Blocked
+from slurm_bridge.runner.errors import Blocked, StartError
 from slurm_bridge.runner.images import fetching, names, pruning
 from slurm_bridge.runner.images.caches import Image
 from slurm_bridge.runner.inputs import environment, fabric, gpus, network
@@ -18,7 +19,7 @@ from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command
-from slurm_bridge.runner.sandbox import apptainer, limits, mounts, sandboxes
+from slurm_bridge.runner.sandbox import apptainer, engines, limits, mounts, sandboxes
 from slurm_bridge.runner.users import choosing, identities, tracing
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -38,7 +39,9 @@ class Runtime:
         self.facts = facts._replace(address=self.network.address)
         self.account, self.use = os.path.dirname(os.path.dirname(spool)), pruning.Use()
         self.volumes = Volumes(workload, self.account, self.facts, self.network)
-        shared = workload["shareProcesses"]
+        self._choosing = threading.Lock()
+        self._choice: tuple[engines.Engine, bool] | None = None
+        shared = workload["shareProcesses"] and self.node.has_user_namespaces
         self.pause = sandboxes.Pause(self.volumes.disk, self.network) if shared else None
 
     @functools.cached_property
@@ -47,6 +50,24 @@ class Runtime:
         possible = contained and (self.network.own or identities.are_possible())
         machine = "" if tracing.AVAILABLE else "the node is not x86-64"
         return choosing.Node(possible, self.network.unanswered or machine)
+
+    def engine(self) -> tuple[engines.Engine, bool]:
+        """With whether the runner can join its containers' namespaces."""
+        with self._choosing:
+            if self._choice is None:
+                engine = engines.find(self.workload.get("runtime", {}))
+                joins = engine.name != engines.ENROOT and (
+                    self.node.has_user_namespaces or self._makes_user_namespaces(engine)
+                )
+                self._choice = engine, joins
+            return self._choice
+
+    def _makes_user_namespaces(self, engine: engines.Engine) -> bool:
+        try:
+            apptainer.empty(engine, f"{self.volumes.disk}/trial").release()
+        except StartError:
+            return False
+        return True
 
 
 class Launch:
@@ -76,6 +97,19 @@ class Launch:
         given |= rank.variables if rank else {}
         given |= {"LOCAL_RANK": "0"} if rank and self._gpus.apart else {}
         self._in_image = runtime.workload["modules"] is None
+        self._delegated = self._in_image and not runtime.engine()[1]
+        if self._delegated:
+            # Loaded only now, as most sites never need it.
+            from slurm_bridge.runner.sandbox.delegated import shortfalls
+
+            engine, unset = runtime.engine()[0], runtime.network.ignored_sysctls
+            shortfalls.require_none(engine, runtime.workload, spec, unset)
+            tell(shortfalls.REASON, shortfalls.summary(engine))
+        elif runtime.workload["shareProcesses"] and not runtime.pause:
+            message = (
+                "shareProcessNamespace needs a user namespace, which only the runtime may make."
+            )
+            raise Blocked("UnsupportedByRuntime", message, final=True)
         self.image = self._fetch(fresh_since, tell) if self._in_image else Image("", {})
         self._config = self.image.config or {}
         self._env, command, args = environment.resolve(spec, given, runtime.facts)
@@ -123,7 +157,7 @@ class Launch:
     def _fetch(self, fresh_since: float, tell: Tell) -> Image:
         runtime, name = self._runtime, self.reference
         if names.is_local(name):
-            image = Image(name, apptainer.oci_configuration(name), sif=name)
+            image = Image(name, apptainer.oci_configuration(runtime.engine()[0], name), sif=name)
             tell("Pulled", fetching.present(name))
             return image
         order = fetching.order_for(self._spec, runtime.workload, fresh_since, [os.uname().machine])
@@ -134,7 +168,8 @@ class Launch:
         # A plain SIF file names no user, and PMIx knows a rank by its uid.
         unnamed = self.image.config is None or not self._in_image
         stays = unnamed or (self._mpi and self._mpi.mounts)
-        if security is None or (stays and security["user"] is None):
+        # The account is never root, so it meets runAsNonRoot.
+        if security is None or self._delegated or (stays and security["user"] is None):
             return choosing.account(of_image)
         return choosing.choose(security, of_image, self._runtime.node)
 
@@ -146,28 +181,46 @@ class Launch:
         self._limits = limits.Limits(folder, memory, cpus)
         cgroup = mounts.Mount(disk, os.path.relpath(folder, disk), limits.TARGET, read_only=True)
         for_mpi = self._mpi.mounts if self._mpi else []
-        plan = mounts.Plan(
-            [cgroup, *self._mounts, message, *self._fabric.mounts, *for_mpi],
-            read_only_root=spec["readOnlyRoot"],
-            processes=runtime.pause.processes if runtime.pause else None,
-        )
+        everything = [cgroup, *self._mounts, message, *self._fabric.mounts, *for_mpi]
         hostname = runtime.workload["hostname"] or os.uname().nodename
-        sandbox = sandboxes.InImage(
+        sandbox = (self._by_runtime if self._delegated else self._by_runner)(everything, hostname)
+        given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.reference}
+        declared = dict(item.partition("=")[::2] for item in self._config.get("Env") or [])
+        if names.is_local(spec["image"]):
+            engine, flags = runtime.engine()[0], () if self._delegated else ("--userns",)
+            declared |= apptainer.scripted_variables(engine, self.image.sif, self._folder, *flags)
+        return sandbox, given | declared
+
+    def _by_runner(self, wanted: list[mounts.Mount], hostname: str) -> sandboxes.Sandbox:
+        runtime = self._runtime
+        processes = runtime.pause.processes if runtime.pause else None
+        return sandboxes.InImage(
+            runtime.engine()[0],
             self.image,
             self._folder,
-            plan,
+            mounts.Plan(wanted, read_only_root=self._spec["readOnlyRoot"], processes=processes),
             hostname=hostname,
             user=self._user,
             pause=runtime.pause,
             network=runtime.network,
-            flags=[*self._gpus.flags, *self._fabric.flags],
+            devices=engines.Devices(self._gpus.vendor, self._fabric.devices),
             own_users=runtime.node.has_user_namespaces,
         )
-        given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.reference}
-        declared = dict(item.partition("=")[::2] for item in self._config.get("Env") or [])
-        if names.is_local(spec["image"]):
-            declared |= apptainer.scripted_variables(self.image.sif, self._folder)
-        return sandbox, given | declared
+
+    def _by_runtime(self, wanted: list[mounts.Mount], hostname: str) -> sandboxes.Sandbox:
+        from slurm_bridge.runner.sandbox.delegated import commands, sandboxes
+
+        runtime = self._runtime
+        request = commands.Request(
+            runtime.engine()[0],
+            self._folder,
+            wanted,
+            engines.Devices(self._gpus.vendor, self._fabric.devices),
+            hostname,
+            self._spec["readOnlyRoot"],
+            runtime.volumes.private,
+        )
+        return sandboxes.Delegated(request, self.image, self._user.name, runtime.network)
 
     def _stop_signal(self) -> int:
         name = str(self._config.get("StopSignal") or "").upper()

@@ -10,12 +10,13 @@ from collections.abc import Iterable
 _TICK = os.sysconf("SC_CLK_TCK")
 
 
-def family(parents: Iterable[int]) -> list[int]:
+def family(parents: Iterable[int], without: int = 0) -> list[int]:
     found = list(parents)
     for pid in found:
         with contextlib.suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):
-                found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+                children = map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+                found += (child for child in children if child != without)
     return found
 
 

@@ -77,13 +77,18 @@ class PodNetwork:
             self.cluster = cluster
             self._order({"type": "update", "cluster": cluster})
 
+    @property
+    def rules(self) -> seccomp.Rules:
+        return filters.rules(own_network=self.own) if self.cluster else {}
+
+    def answer_calls(self, listener: int, identity: Identity | None = None) -> None:
+        self._order({"type": "filter", "identity": identity}, listener)
+        os.close(listener)
+
     def watch_calls(self, rules: seccomp.Rules, identity: Identity | None) -> None:
         """In a process that is about to become the pod's. `rules` add to the network's."""
         if self._service:
-            own = filters.rules(own_network=self.own) if self.cluster else {}
-            listener = seccomp.install(own | rules)
-            self._order({"type": "filter", "identity": identity}, listener)
-            os.close(listener)
+            self.answer_calls(seccomp.install(self.rules | rules), identity)
             self._service.close()
 
     def take_line(self, line: socket.socket) -> None:

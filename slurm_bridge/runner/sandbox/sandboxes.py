@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import signal
@@ -17,6 +16,7 @@ from slurm_bridge.runner.images.caches import Image
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command, Process, Streams, close_others
 from slurm_bridge.runner.sandbox import apptainer, layers, mounts
+from slurm_bridge.runner.sandbox.engines import Devices, Engine
 from slurm_bridge.runner.users import identities, switching
 from slurm_bridge.runner.users.choosing import User
 
@@ -48,7 +48,7 @@ class Pause:
         if self._keeper == 0:
             try:
                 close_others(theirs.fileno())
-                _join(network.namespaces(with_network=False))
+                linux.join_all(network.namespaces(with_network=False))
                 linux.enter_own_users(linux.NEW_MOUNTS | linux.NEW_PID)
                 if os.fork() == 0:
                     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -71,6 +71,7 @@ class Pause:
 class InImage:
     def __init__(
         self,
+        engine: Engine,
         image: Image,
         folder: str,
         plan: mounts.Plan,
@@ -79,11 +80,12 @@ class InImage:
         user: User,
         pause: Pause | None,
         network: PodNetwork,
-        flags: Sequence[str],
+        devices: Devices,
         own_users: bool,
     ) -> None:
         """`own_users` says whether the node lets others than Apptainer make a user namespace."""
-        self._flags, self._network, self._own_users = flags, network, own_users
+        self._engine, self._flags = engine, apptainer.device_flags(devices)
+        self._network, self._own_users = network, own_users
         self._image, self._folder, self._plan = image, folder, plan
         self._hostname, self._user, self._pause = hostname, user, pause
         self._mounted: list[apptainer.Mounted] = []
@@ -120,7 +122,7 @@ class InImage:
 
     def _mount(self, *, writable: bool) -> apptainer.Mounted:
         def enter() -> None:
-            _join(outer)
+            linux.join_all(outer)
             if tree:
                 (linux.unshare if outer else linux.enter_own_users)(linux.NEW_MOUNTS)
                 tree.make()
@@ -134,9 +136,10 @@ class InImage:
         elif not (self._image.sif or os.path.exists(source)):
             unpacking.unpack(self._image.files, source)
         if tree and not (outer or self._own_users):
-            self._mounted.append(apptainer.empty(f"{self._folder}/empty"))
+            self._mounted.append(apptainer.empty(self._engine, f"{self._folder}/empty"))
             outer = [self._apptainers_users]
         mounted = apptainer.Mounted(
+            self._engine,
             source,
             self._folder,
             self._plan.binds,
@@ -162,14 +165,14 @@ class InImage:
         return Process(command, streams, enter, settle, self._network.descriptors)
 
     def _enter(self, pid: int, kinds: Sequence[str]) -> None:
-        # When the job runs out of memory, the runner must be left to say so.
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:
-            file.write(b"900")
+        linux.be_killed_first()
         root = os.open(f"/proc/{pid}/root", os.O_PATH)
         # Each user namespace holds the next: the network's, the pause's, and Apptainer's.
         outer = self._network.namespaces()
         outer += self._pause.namespaces("pid_for_children") if self._pause else []
-        _join([*outer, self._apptainers_users, *(f"/proc/{pid}/ns/{kind}" for kind in kinds)])
+        linux.join_all(
+            [*outer, self._apptainers_users, *(f"/proc/{pid}/ns/{kind}" for kind in kinds)]
+        )
         os.fchdir(root)
         os.chroot(".")
         os.close(root)
@@ -221,10 +224,3 @@ class OnNode:
 
     def await_end(self) -> None:
         pass
-
-
-def _join(namespaces: Sequence[str]) -> None:
-    """All are opened first, as joining one changes what /proc shows."""
-    for descriptor in [os.open(path, os.O_RDONLY) for path in namespaces]:
-        linux.join(descriptor)
-        os.close(descriptor)

@@ -211,7 +211,7 @@ def test_containers_that_run_together_get_separate_gpus():
     assert gpus.wanted(spec) == (NVIDIA, 4)
     found = shares(spec, "2,3,5,7")
     assert [s.variables["CUDA_VISIBLE_DEVICES"] for s in found] == ["2", "3,5,7", "3,5", "", "7"]
-    assert [bool(s.flags) for s in found] == [True, True, True, False, True]
+    assert [bool(s.vendor) for s in found] == [True, True, True, False, True]
     with pytest.raises(Blocked, match="too few"):
         shares(spec, "2")
 

@@ -1,0 +1,53 @@
+"""What a container cannot have where the site's runtime starts it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from slurm_bridge.runner import shapes
+from slurm_bridge.runner.errors import Blocked
+from slurm_bridge.runner.images import names
+from slurm_bridge.runner.sandbox import engines
+from slurm_bridge.runner.users import identities
+
+REASON = "LimitedRuntime"
+
+
+def summary(engine: engines.Engine) -> str:
+    more = "a SIF file" if engine.name == engines.ENROOT else "sysctls"
+    return (
+        f"{_where(engine)} each container runs as the account, in a copy of its image on the node. "
+        "A pod is refused if it asks for another runAsUser, runAsGroup, fsGroup or "
+        f"supplementalGroups, for added capabilities, for shareProcessNamespace, or for {more}."
+    )
+
+
+def require_none(
+    engine: engines.Engine, workload: shapes.Workload, spec: shapes.Container, sysctls: list[str]
+) -> None:
+    """`sysctls` are those that could not be set."""
+    asked = [*_of_security(spec), *(f"sysctls[{name}]" for name in sysctls)]
+    asked += ["shareProcessNamespace"] * workload["shareProcesses"]
+    asked += ["a SIF file"] * (engine.name == engines.ENROOT and names.is_local(spec["image"]))
+    if asked:
+        message = f"{_where(engine)} a container cannot have {', '.join(asked)}."
+        remedy = f"Remove that: the pod then runs as user {os.getuid()}. Or run it elsewhere."
+        raise Blocked("UnsupportedByRuntime", f"{message} {remedy}", final=True)
+
+
+def _of_security(spec: shapes.Container) -> Iterator[str]:
+    if security := spec.get("security"):
+        if security["user"] not in (None, os.getuid()):
+            yield f"runAsUser {security['user']}"
+        if security["group"] not in (None, os.getgid()):
+            yield f"runAsGroup {security['group']}"
+        for group in sorted({*security["groups"]} - {os.getgid(), *os.getgroups()}):
+            yield f"group {group} (fsGroup or supplementalGroups)"
+        for name in sorted({*security["capabilities"]} - identities.USUAL_CAPABILITIES):
+            yield f"capabilities.add[{name}]"
+
+
+def _where(engine: engines.Engine) -> str:
+    lack = "" if engine.name == engines.ENROOT else " and no user namespaces"
+    return f"With {engine.name}{lack},"
