@@ -111,7 +111,13 @@ spec:
                 description: Its version, or why pyslurm was passed over.
               nodes:
                 type: integer
-                description: How many compute nodes Slurm has.
+                description: How many compute nodes Slurm shows.
+              findings:
+                items:
+                  type: string
+                type: array
+                description: What the bridge has found out about the site's rules, and what it does about
+                  each.
             type: object
             description: What Sluice last saw.
           spec:

@@ -42,6 +42,8 @@ NON_DEFAULT_PARTITION_TAINT = "sluice.dev/non-default-partition"
 UNSELECTED_TAINT = "sluice.dev/only-when-selected"
 # Keeps pods waiting while a partition has no node, as Slurm would refuse their jobs.
 NO_NODES_TAINT = "sluice.dev/no-nodes"
+# Keeps new pods off a partition that takes no jobs, or that the account can no longer use.
+CLOSED_TAINT = "sluice.dev/partition-closed"
 
 # The whole opt-in of a pod.
 RUNTIME_CLASS = "slurm"

@@ -30,20 +30,22 @@ class Update(_message.Message):
     def __init__(self, cluster: _Optional[_Union[Cluster, _Mapping]] = ..., pods: _Optional[_Iterable[_Union[Pod, _Mapping]]] = ..., forgotten_pods: _Optional[_Iterable[str]] = ..., continued: _Optional[bool] = ...) -> None: ...
 
 class Cluster(_message.Message):
-    __slots__ = ("slurm_version", "error", "known", "nodes", "partitions", "backend")
+    __slots__ = ("slurm_version", "error", "known", "nodes", "partitions", "backend", "findings")
     SLURM_VERSION_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     KNOWN_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
     slurm_version: str
     error: str
     known: bool
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     partitions: _containers.RepeatedCompositeFieldContainer[Partition]
     backend: Backend
-    def __init__(self, slurm_version: _Optional[str] = ..., error: _Optional[str] = ..., known: _Optional[bool] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., backend: _Optional[_Union[Backend, _Mapping]] = ...) -> None: ...
+    findings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, slurm_version: _Optional[str] = ..., error: _Optional[str] = ..., known: _Optional[bool] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., backend: _Optional[_Union[Backend, _Mapping]] = ..., findings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Backend(_message.Message):
     __slots__ = ("name", "detail")

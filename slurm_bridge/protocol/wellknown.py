@@ -61,3 +61,7 @@ MPI_TYPES = ("none", "pmi2", "pmix")
 
 def names_a_site(feature: str) -> bool:
     return feature == NO_SITE or feature.startswith(SITE_FEATURE)
+
+
+# The name of the partition that stands for whichever the site chooses.
+ANY_PARTITION = ""

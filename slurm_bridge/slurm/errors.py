@@ -11,3 +11,7 @@ class Outage(Exception):
 
 class Busy(Outage):
     """The request cannot be taken at present, and nothing has been done."""
+
+
+class Full(Busy):
+    """The account has as many jobs as it may."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import abc
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.slurm import parsing
@@ -17,6 +17,16 @@ from slurm_bridge.slurm.budgets import Budget
 
 class Slurm(abc.ABC):
     budget: Budget
+    # Called when `findings` has news that `cluster` did not bring.
+    on_finding: Callable[[], object] | None = None
+
+    def findings(self) -> list[str]:
+        """What has been found out about the site's rules, in sentences."""
+        return []
+
+    async def cluster(self) -> pb.Cluster:
+        """The nodes and partitions. An ordinary account gets those that it can see and use."""
+        return pb.Cluster(nodes=await self.nodes(), partitions=await self.partitions())
 
     def on(self, cluster: str) -> Slurm:
         """For a job that `submit` says has gone to another cluster. Empty means this one."""
@@ -59,7 +69,8 @@ class Slurm(abc.ABC):
         """How many tasks one array may have. Zero where arrays are off."""
 
     @abc.abstractmethod
-    async def nodes(self) -> list[pb.Node]: ...
+    async def nodes(self) -> list[pb.Node]:
+        """None, where the site keeps them private. So it is with partitions."""
 
     @abc.abstractmethod
     async def partitions(self) -> list[pb.Partition]: ...
@@ -68,7 +79,8 @@ class Slurm(abc.ABC):
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
         """Return the job's id, or ID;CLUSTER if the site has sent it to another cluster.
 
-        Options are sbatch's, by long name, and never #SBATCH lines.
+        Options are sbatch's, by long name, and never #SBATCH lines. Those that the site rejects
+        may be replaced, and a Slurm account be added, as `findings` then says.
         """
 
     @abc.abstractmethod

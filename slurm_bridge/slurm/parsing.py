@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
@@ -198,14 +198,12 @@ def gpu_types(gres: str) -> list[str]:
 
 
 def partitions(text: str) -> list[pb.Partition]:
-    return [
-        pb.Partition(
-            name=fields["PartitionName"],
-            is_default=fields.get("Default") == "YES",
-            state=fields.get("State", ""),
-        )
-        for fields in records(text, "PartitionName")
-    ]
+    return [partition(fields) for fields in records(text, "PartitionName")]
+
+
+def partition(fields: Mapping[str, str]) -> pb.Partition:
+    usual, state = fields.get("Default") == "YES", fields.get("State", "")
+    return pb.Partition(name=fields["PartitionName"], is_default=usual, state=state)
 
 
 def records(text: str, first_field: str) -> Iterator[dict[str, str]]:

@@ -71,6 +71,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             bridge.status.slurm_version = link.cluster.slurm_version
             bridge.status.backend = link.cluster.backend.name or None
             bridge.status.backend_detail = link.cluster.backend.detail or None
+            bridge.status.findings = list(link.cluster.findings) or None
             bridge.status.nodes = len(virtual.present(link.cluster))
             self.rest(bridge, bridge.status.nodes)
         else:

@@ -81,7 +81,8 @@ def require_named(asked: str, beside: Json, nodes: Sequence[Json]) -> None:
     cluster = {key: _labels(beside).get(key) for key in _BRIDGE_LABELS}.items()
     siblings = (node["metadata"] for node in nodes if cluster <= _labels(node).items())
     known = {item["annotations"][names.SLURM_NAME_ANNOTATION] for item in siblings}
-    if unknown := set(filter(None, asked.split(","))) - known:
+    # Where the site chooses, it may well have partitions that have no Node.
+    if "" not in known and (unknown := set(filter(None, asked.split(","))) - known):
         message = f"Slurm has no partition {_listed(unknown)}. These exist: {_listed(known)}."
         raise Refusal("SubmitRefused", message)
 

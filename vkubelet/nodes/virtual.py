@@ -1,5 +1,6 @@
 """What the virtual Nodes of one Slurm cluster should look like."""
 
+import collections
 import dataclasses
 import hashlib
 import re
@@ -19,11 +20,14 @@ from vkubelet.translation import gpus
 _UNBOUNDED = {"cpu": str(2**32), "memory": "1Ei", "ephemeral-storage": "1Ei", "pods": "100k"}
 # Cluster API calls a Node healthy only if it has all of these.
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+_CLOSED = ("INACTIVE", "DRAIN")
+CLOSED = {"key": names.CLOSED_TAINT, "effect": "NoSchedule"}
 OWN_TAINTS = (
     names.VIRTUAL_NODE_TAINT,
     names.NON_DEFAULT_PARTITION_TAINT,
     names.NO_NODES_TAINT,
     names.UNSELECTED_TAINT,
+    names.CLOSED_TAINT,
 )
 # Of a partition's Node. On a machine's, the profile's labels are the manager's.
 PARTITION_PREFIXES = (
@@ -56,6 +60,7 @@ def bridge_of(node: Json) -> Key | None:
 
 
 def partition_of(node: Json) -> str | None:
+    """Empty where the site chooses the partition, and None for a machine's Node."""
     if node["metadata"].get("labels", {}).get(names.NODE_ROLE_LABEL) != names.PARTITION_ROLE:
         return None
     name: str | None = node["metadata"].get("annotations", {}).get(names.SLURM_NAME_ANNOTATION)
@@ -66,7 +71,8 @@ def node_name(bridge: Key, role: str, slurm_name: str) -> str:
     """Node names span all namespaces, so a bridge outside `default` adds its own."""
     infix = "partition" if role == names.PARTITION_ROLE else "node"
     suffix = "" if bridge.namespace == "default" else f".{bridge.namespace}"
-    return f"{bridge.name}-{infix}-{dns_label(slurm_name)}{suffix}"
+    own = f"{infix}-{dns_label(slurm_name)}" if slurm_name else f"any-{infix}"
+    return f"{bridge.name}-{own}{suffix}"
 
 
 def desired(
@@ -74,7 +80,12 @@ def desired(
 ) -> list[VirtualNode]:
     """`rdma` has the names by which pods ask for RDMA devices."""
     machines = {machine.name: machine for machine in bridge.spec.machines}
-    found = [_partition(bridge, partition, cluster, rdma) for partition in cluster.partitions]
+    members = collections.defaultdict(list)
+    for item in cluster.nodes:
+        for name in item.partitions:
+            members[name].append(item)
+    alone = len(cluster.partitions) == 1
+    found = [_partition(bridge, p, members[p.name], rdma, alone=alone) for p in cluster.partitions]
     # Only Cluster API needs these, and every Node takes one of the cluster's few pod CIDRs.
     computes = [] if bridge.spec.ssh else present(cluster)
     found += [_compute(bridge.key, node, machines.get(node.name)) for node in computes]
@@ -88,7 +99,7 @@ def desired(
 
 def present(cluster: pb.Cluster) -> list[pb.Node]:
     """Placeholders stand for no machine, so they get no Node."""
-    return [node for node in cluster.nodes if "FUTURE" not in node.states]
+    return [node for node in cluster.nodes if node.name and "FUTURE" not in node.states]
 
 
 def reachability(outage: str) -> Json:
@@ -97,25 +108,32 @@ def reachability(outage: str) -> Json:
 
 
 def _partition(
-    bridge: SlurmBridge, partition: pb.Partition, cluster: pb.Cluster, rdma: Collection[str]
+    bridge: SlurmBridge,
+    partition: pb.Partition,
+    members: list[pb.Node],
+    rdma: Collection[str],
+    *,
+    alone: bool,
 ) -> VirtualNode:
-    ready = condition("Ready", True, "PartitionExists", f"The partition is {partition.state}.")
-    members = [item for item in cluster.nodes if partition.name in item.partitions]
-    types = gpus.types_in(cluster, partition.name)
+    state = f"The partition is {partition.state}." if partition.name else "The site chooses."
+    ready = condition("Ready", True, "PartitionExists", state)
+    # The site's own choice may lack what only some nodes have. A pod that needs that goes to a
+    # partition that has it, if there is one to name.
+    offering = members if partition.name or alone else []
+    types = {type_ for item in offering for type_ in item.gpu_types}
     devices = [*gpus.resources_of(types, bridge.spec.pods.gpu_vendors), *rdma]
     room = _UNBOUNDED | dict.fromkeys(devices, "1M")
     node = _node(bridge.key, names.PARTITION_ROLE, partition.name, room, [ready])
     node.capacity = room | _size([item for item in members if "FUTURE" not in item.states])
-    features = {feature for item in members for feature in item.features}
+    features = {feature for item in offering for feature in item.features}
     keys = [*map(selections.label_of, features), *(names.GPU_TYPE_LABEL_PREFIX + t for t in types)]
     node.labels |= {key: "true" for key in keys if names.is_label_text(key.partition("/")[2])}
-    node.labels |= {
-        names.PARTITION_LABEL: label_value(partition.name),
-        # Not on a machine's Node, where only DaemonSets would heed it, and make a pod for each.
-        architectures.OS_LABEL: "linux",
-    }
+    node.labels |= {names.PARTITION_LABEL: label_value(partition.name)} if partition.name else {}
+    # Not on a machine's Node, where only DaemonSets would heed it, and make a pod for each.
+    node.labels[architectures.OS_LABEL] = "linux"
     # The writer never removes it, so pods that select it can wait in Slurm for a node to come up.
-    if architecture := architectures.of(members):
+    mixed = len({item.machine for item in members} - {""}) > 1
+    if architecture := architectures.of(offering if mixed else members):
         node.labels[architectures.LABEL] = node.info["architecture"] = architecture
     # The scheduler prefers the emptiest Node, also for a pod that tolerates all NoSchedule taints.
     node.taints.append({**node.taints[0], "effect": "PreferNoSchedule"})
@@ -123,6 +141,9 @@ def _partition(
         node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "PreferNoSchedule"})
     if not partition.is_default:
         node.taints.append({"key": names.NON_DEFAULT_PARTITION_TAINT, "effect": "PreferNoSchedule"})
+    # Pods wait for the default one, as another may cost more.
+    if bridge.spec.ssh and partition.state in _CLOSED and not partition.is_default:
+        node.taints.append(CLOSED)
     if not members:
         node.taints.append({"key": names.NO_NODES_TAINT, "effect": "NoSchedule"})
     return node

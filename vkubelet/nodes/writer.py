@@ -23,6 +23,7 @@ class NodeWriter:
     def __init__(self, runtime: Runtime, address: str, port: int) -> None:
         self._api = runtime.api
         self._store = runtime.store(kinds.NODE)
+        self._pods = runtime.store(kinds.POD)
         self._shard = Shard(runtime)
         self._kubelet = {
             "addresses": [{"type": "InternalIP", "address": address}],
@@ -39,7 +40,9 @@ class NodeWriter:
             # A providerID cannot change, so a host's next claim gets a new Node.
             current = body["spec"].get("providerID")
             outdated = node is None or (current and node.provider_id not in ("", current))
-            if outdated or "deletionTimestamp" in body["metadata"]:
+            if node is None and wanted and self._has_jobs(body):
+                await self._close(body)
+            elif outdated or "deletionTimestamp" in body["metadata"]:
                 await self._delete(body)
         taken = []
         for node in wanted:
@@ -82,6 +85,21 @@ class NodeWriter:
         body = {"metadata": metadata, "spec": spec, "status": status}
         await self._renew(await self._api.create(kinds.NODE, body))
 
+    def _has_jobs(self, body: Json) -> bool:
+        return virtual.partition_of(body) is not None and any(
+            pod["spec"].get("nodeName") == body["metadata"]["name"]
+            and pod["status"].get("phase") not in ("Succeeded", "Failed")
+            and bodies.is_true(pod, names.SUBMITTED_CONDITION)
+            for pod in self._pods.all()
+        )
+
+    async def _close(self, body: Json) -> None:
+        """Kubernetes deletes the pods of a Node that has gone, and that would end their jobs."""
+        taints = body["spec"].get("taints", [])
+        if virtual.CLOSED not in taints:
+            patch = bodies.if_unchanged(body, {"spec": {"taints": [*taints, virtual.CLOSED]}})
+            await self._api.patch(kinds.NODE, Key.of(body), patch)
+
     async def _delete(self, body: Json) -> None:
         metadata = body["metadata"]
         if names.FINALIZER in metadata.get("finalizers", []):
@@ -95,7 +113,7 @@ class NodeWriter:
         own = [taint for taint in old if taint["key"] in virtual.OWN_TAINTS]
         wanted = _metadata(node)
         labelled = all(wanted[f].items() <= metadata.get(f, {}).items() for f in wanted)
-        prefixes = virtual.PARTITION_PREFIXES if virtual.partition_of(body) else ()
+        prefixes = virtual.PARTITION_PREFIXES if virtual.partition_of(body) is not None else ()
         ours = (key for key in metadata["labels"] if key.startswith(prefixes))
         if stale := dict.fromkeys(key for key in ours if key not in node.labels):
             labelled, wanted["labels"] = False, stale | node.labels

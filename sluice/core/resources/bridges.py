@@ -123,7 +123,9 @@ class SlurmBridgeStatus(base.Status):
     backend_detail: str | None = None
     """Its version, or why pyslurm was passed over."""
     nodes: int | None = None
-    """How many compute nodes Slurm has."""
+    """How many compute nodes Slurm shows."""
+    findings: list[str] | None = None
+    """What the bridge has found out about the site's rules, and what it does about each."""
 
 
 class SlurmBridge(base.Resource):

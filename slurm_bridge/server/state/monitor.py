@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import copy
 import ipaddress
 import logging
 import os
@@ -40,6 +41,7 @@ class Monitor:
         self.silent_at = 0.0
         self._hosts: dict[str, str] = {}
         self._slurm = slurm
+        slurm.on_finding = self._publish_findings
         self._feed = feed
         self._nodes_seen = float("-inf")
         self._turn = asyncio.Lock()
@@ -64,7 +66,8 @@ class Monitor:
 
     async def address_of(self, name: str) -> str:
         """A node's IP address by Slurm's word, never by a job's. Empty while it is not known."""
-        host = self._hosts.get(name)
+        # Where nodes are private, the bridge and its jobs are one account, and any name will do.
+        host = self._hosts.get(name, name if "" in self._hosts else "")
         if not host:
             return ""
         with contextlib.suppress(ValueError):
@@ -121,15 +124,16 @@ class Monitor:
     async def _read_cluster(self) -> pb.Cluster:
         self._nodes_seen = time.monotonic()
         steady = not self.cluster.error
-        return pb.Cluster(
-            known=True,
-            backend=await self._slurm.backend(),
-            nodes=await self._slurm.nodes(),
-            partitions=await self._slurm.partitions(),
-            slurm_version=self.cluster.slurm_version if steady else await self._slurm.version(),
-        )
+        backend, cluster = await self._slurm.backend(), await self._slurm.cluster()
+        version = self.cluster.slurm_version if steady else await self._slurm.version()
+        cluster.MergeFrom(pb.Cluster(known=True, backend=backend, slurm_version=version))
+        return cluster
+
+    def _publish_findings(self) -> None:
+        self._publish(copy.deepcopy(self.cluster))
 
     def _publish(self, cluster: pb.Cluster) -> None:
+        cluster.findings[:] = self._slurm.findings()
         if cluster.error != self.cluster.error:
             log.info("%s", cluster.error or "Slurm answers")
         if cluster != self.cluster:

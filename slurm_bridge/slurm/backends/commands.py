@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import functools
 import os
 import re
 import secrets
@@ -18,14 +19,20 @@ from slurm_bridge.slurm import parsing, processes
 from slurm_bridge.slurm.accounts import Account
 from slurm_bridge.slurm.backends import enforcement, verdicts
 from slurm_bridge.slurm.budgets import Budget
-from slurm_bridge.slurm.errors import Busy, Outage, Refusal
+from slurm_bridge.slurm.errors import Busy, Full, Outage, Refusal
+from slurm_bridge.slurm.guest import surveys, trials, views
+from slurm_bridge.slurm.guest.associations import Association
 from slurm_bridge.slurm.interface import Slurm
 from slurm_bridge.slurm.sbatch import checks
 
 T = TypeVar("T")
 
+NO_REQUEUE = "no-requeue"
 # Without the second, Slurm cuts a long list of an array's tasks short.
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+# For its usual order, squeue asks for the partitions, which a site may keep private.
+_UNSORTED = "--sort=i"
+_TRIAL = {"job-name": "sluice-trial", "output": "/dev/null", "test-only": ""}
 _SETTINGS_SECONDS = 300
 # An alert takes a request for each task, and scancel makes them all at once.
 _ALERTS_AT_ONCE = 10
@@ -53,6 +60,17 @@ class Commands(Slurm):
         self._others: dict[str, Commands] = {}
         self._barred_since: dict[tuple[str, ...], float] = {}
         self._settings: tuple[float, dict[str, str]] = (float("-inf"), {})
+        self._survey = surveys.Survey(self.settings)
+        self._partitions: list[dict[str, str]] = []
+        self._submitter = trials.Submitter(self, lambda: self.on_finding and self.on_finding())
+
+    def findings(self) -> list[str]:
+        return self._submitter.findings() + self._survey.findings()
+
+    async def cluster(self) -> pb.Cluster:
+        if not os.geteuid():
+            return await super().cluster()
+        return await self._survey.view(await self.nodes(), await self._read_partitions())
 
     def on(self, cluster: str) -> Slurm:
         return self._others.setdefault(cluster, Commands(self.budget, cluster)) if cluster else self
@@ -84,9 +102,11 @@ class Commands(Slurm):
         # Asked for one task, sacct leaves out the row of those that never started.
         whole = dict.fromkeys(id_.partition("_")[0] for id_ in ids)
         fields = ("--format=JobID,State,JobName", f"--jobs={','.join(whole)}")
+        # Unlike the other commands, sacct does not heed the variable.
+        cluster = self._where.get("SLURM_CLUSTERS") or chosen_cluster()
+        argv = ("sacct", *options, *fields, *([f"--clusters={cluster}"] if cluster else []))
         try:
-            env = _FORMATS | self._where
-            result = await processes.run("sacct", *options, *fields, env=env, timeout=10)
+            result = await processes.run(*argv, env=_FORMATS, timeout=10)
             if result.code:
                 return {}
             return parsed(lambda: parsing.recorded_states(result.output, ids))
@@ -109,19 +129,53 @@ class Commands(Slurm):
         return self._settings[1]
 
     async def nodes(self) -> list[pb.Node]:
-        text = await self.query("scontrol", "--all", "--future", "show", "nodes")
+        text = await self._show("nodes", "--future")
         return parsed(lambda: parsing.nodes(text))
 
     async def partitions(self) -> list[pb.Partition]:
-        text = await self.query("scontrol", "--all", "show", "partitions")
-        return parsed(lambda: parsing.partitions(text))
+        return list(map(parsing.partition, await self._read_partitions()))
+
+    async def _read_partitions(self) -> list[dict[str, str]]:
+        self._partitions = list(parsing.records(await self._show("partitions"), "PartitionName"))
+        return self._partitions
+
+    async def _show(self, what: str, *flags: str) -> str:
+        ask = functools.partial(self.query, "scontrol", "--all", *flags, "show", what)
+        return await self._survey.unless_private(what, ask)
+
+    async def associations(self, user: str, max_age: float) -> Sequence[Association]:
+        return await self._survey.associations(user, max_age)
+
+    async def default_account(self, user: str) -> str:
+        return await self._survey.default_account(user)
+
+    async def memory_given(self, cpus: int, partition: str) -> float:
+        known = self._partitions or await self._read_partitions()
+        named = [item for item in known if item["PartitionName"] in partition.split(",")]
+        settings = await self.settings()
+        return min(views.memory_given(cpus, item, settings) for item in named or [{}])
 
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
-        flags = checks.arguments(options)
         # A requeued job would start the pod's containers again under the same id.
-        fixed = ("--parsable", "--no-requeue")
+        return await self._submitter.submit(account, {NO_REQUEUE: "", **options}, script)
+
+    async def try_out(self, account: Account, options: Mapping[str, str]) -> str | None:
         await self.budget.spend(["sbatch"])
-        result = await processes.run("sbatch", *fixed, *flags, stdin=script, account=account)
+        flags = checks.arguments({**options, **_TRIAL})
+        result = await processes.run("sbatch", *flags, stdin="#!/bin/sh\n", account=account)
+        if not result.code:
+            return "".join(re.findall(r" in partition (\S+)", result.errors + result.output)[-1:])
+        failure = _failure(result, verdicts.of_submission)
+        if isinstance(failure, Refusal):
+            return None
+        if isinstance(failure, Busy):  # Slurm says so only of a job that the site's filter took.
+            return ""
+        raise failure
+
+    async def send(self, account: Account, options: Mapping[str, str], script: str) -> str:
+        argv = ("sbatch", "--parsable", *checks.arguments(options))
+        await self.budget.spend(argv)
+        result = await processes.run(*argv, stdin=script, account=account)
         whose = (account.name, *(options.get(key, "") for key in ("account", "qos", "partition")))
         if result.code > 0 and verdicts.is_own_limit(_summary(result)):
             await self._require_jobs_that_could_end(whose, _summary(result))
@@ -148,7 +202,7 @@ class Commands(Slurm):
         now = time.monotonic()
         if now - self._barred_since.setdefault(whose, now) > _BARRED_SECONDS:
             raise Refusal(f"{cause}.")
-        raise Busy(f"{cause}. The pod waits up to ten minutes for that")
+        raise Full(f"{cause}. The pod waits up to ten minutes for that")
 
     async def cancel(
         self, account: Account, job_name: str, only_if_pending: bool, tasks: Sequence[str] = ()
@@ -163,7 +217,7 @@ class Commands(Slurm):
     ) -> asyncio.subprocess.Process:
         if "_" in job_id:  # srun 22.05 takes any task for its array's last.
             query = ("--noheader", "--states=RUNNING", "--Format=JobID:30", f"--jobs={job_id}")
-            if not (own_id := (await self.query("squeue", "--all", *query)).strip()):
+            if not (own_id := (await self.query("squeue", "--all", _UNSORTED, *query)).strip()):
                 raise Outage(f"The task {job_id} is not running")
             job_id = own_id
         shape = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--job-name=sluice-tunnel")
@@ -227,7 +281,7 @@ class Commands(Slurm):
 
     async def _squeue(self, *filters: str) -> list[parsing.Job]:
         separator = f"|{secrets.token_hex(6)}|"
-        options = ("--all", "--states=all", "--noheader", *filters)
+        options = ("--all", "--states=all", "--noheader", _UNSORTED, *filters)
         text = await self.query("squeue", *options, f"--Format={parsing.job_format(separator)}")
         text = re.sub(r"\ACLUSTER: \S+\n", "", text)
         return parsed(lambda: parsing.jobs(text, separator))
@@ -279,6 +333,11 @@ class Commands(Slurm):
         if result.code:
             raise _failure(result)
         return result.output
+
+
+def chosen_cluster() -> str:
+    """The one that the commands go to, if that need not be this machine's own."""
+    return processes.environment(None).get("SLURM_CLUSTERS", "")
 
 
 def _batches(items: Sequence[str], size: int) -> list[Sequence[str]]:

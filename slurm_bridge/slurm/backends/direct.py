@@ -39,9 +39,12 @@ class Direct(commands.Commands):
         except (Unfit, Rejected):
             return await super().jobs(everyones=everyones)
 
-    async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
+    async def send(self, account: Account, options: Mapping[str, str], script: str) -> str:
+        rest = dict(options)
         try:
-            return await self._submit(account, options, script)
+            if rest.pop(commands.NO_REQUEUE, None) is None:
+                raise Unfit("A job's description always forbids requeueing")
+            return await self._submit(account, rest, script)
         except Unfit:
             pass
         except Rejected:
@@ -50,7 +53,7 @@ class Direct(commands.Commands):
             for job in await super().jobs():
                 if (job.user, job.name) == (account.name, options["job-name"]) and not job.ended:
                     raise Outage("Slurm reported an error, but it has the job") from None
-        return await super().submit(account, options, script)
+        return await super().send(account, options, script)
 
     async def _signal(self, account: Account, signal: commands.Signal) -> None:
         try:

@@ -93,6 +93,8 @@ class Library(direct.Direct):
             await self._workers.end(None)
 
     async def _judge(self, version: str, built_for: list[int]) -> pb.Backend:
+        if cluster := commands.chosen_cluster():
+            return _passed_over(f"pyslurm cannot be pointed at the cluster {cluster}")
         settings = await self.settings(_REVIEW_SECONDS)
         release = settings.get("SLURM_VERSION", "")
         if built_for != [int(number) for number in re.findall(r"\d+", release)[:2]]:

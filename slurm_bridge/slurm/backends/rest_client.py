@@ -15,7 +15,7 @@ from typing import Any
 
 from slurm_bridge.runner import threads
 from slurm_bridge.slurm.accounts import Account
-from slurm_bridge.slurm.backends import direct
+from slurm_bridge.slurm.backends import commands, direct
 from slurm_bridge.slurm.backends.tokens import Tokens
 from slurm_bridge.slurm.budgets import Budget
 from slurm_bridge.slurm.errors import Outage
@@ -48,7 +48,7 @@ class RestClient:
         for version in () if self._version else VERSIONS:
             status, data = await self._exchange("GET", f"{version}/ping/", None, None)
             if status != 404:
-                self._read(status, data)
+                self._require_cluster(self._read(status, data))
                 self._version = version
                 break
         if not self._version:
@@ -57,6 +57,16 @@ class RestClient:
                 "Check the URL or, before Slurm 24.05, use the commands"
             )
         return self._version
+
+    def _require_cluster(self, answer: Any) -> None:
+        """Or jobs would go to one cluster, and the commands look for them in another."""
+        wanted = commands.chosen_cluster()
+        served = wanted and commands.parsed(lambda: answer["meta"]["slurm"]["cluster"])
+        if served != wanted:
+            raise Outage(
+                f"{self.url} serves the cluster {served}, not {wanted}. Give that one's "
+                "slurmrestd, or use the commands"
+            )
 
     async def call(
         self,

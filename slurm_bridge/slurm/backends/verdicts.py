@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from slurm_bridge.slurm.errors import Busy, Outage, Refusal
+from slurm_bridge.slurm.errors import Busy, Full, Outage, Refusal
 
 # After these, the request may have been carried out.
 _DOUBTFUL = re.compile(
@@ -44,7 +44,7 @@ def of_change(message: str) -> Exception:
 def of_submission(message: str) -> Exception:
     if _FULL.search(message):
         wait = "The pod waits for one of them to end"
-        return Busy(f"The account has as many jobs as Slurm allows: {message}. {wait}")
+        return Full(f"The account has as many jobs as Slurm allows: {message}. {wait}")
     # A site's own advice comes before Slurm's verdict, and may hold any word.
     verdict = found[1] if (found := _LAST_WORD.search(message)) else message
     if _PASSING.search(verdict):

@@ -43,7 +43,6 @@ def attached(name, pods=None, **ssh):
         "hostKey": " ".join(logins.KNOWN_HOSTS.read_text().split()[1:3]),
     }
     policy = {"accounts": {"*": logins.ROBOT}, "spoolDir": "/scratch/robot/spool"}
-    policy["sbatch"] = {"*": {"defaults": {"account": "climate"}}}
     access = {"hops": [hop], "keySecretRef": {"name": f"{name}-key"}, **ssh}
     spec = {"ssh": access, "pods": policy | (pods or {}), "onlyWhenSelected": True}
     slurm("mkdir -p /scratch/robot/spool")
