@@ -114,5 +114,7 @@ def check_output(recording):
     (node,) = [n for n in parsing.nodes(outputs["nodes"][1]) if (n.name,) == running.nodes]
     assert (node.cpus, node.memory_mib, node.partitions) == (8, 16384, ["batch"])
     assert node.address.startswith("10.77.0.") and "MIXED" in node.states
-    (partition,) = parsing.partitions(outputs["partitions"][1])
+    (partition,) = map(
+        parsing.partition, parsing.records(outputs["partitions"][1], "PartitionName")
+    )
     assert (partition.name, partition.is_default, partition.state) == ("batch", True, "UP")

@@ -197,10 +197,6 @@ def gpu_types(gres: str) -> list[str]:
     return sorted({"".join(words[:1]).replace("no_consume", "") for words in found})
 
 
-def partitions(text: str) -> list[pb.Partition]:
-    return [partition(fields) for fields in records(text, "PartitionName")]
-
-
 def partition(fields: Mapping[str, str]) -> pb.Partition:
     usual, state = fields.get("Default") == "YES", fields.get("State", "")
     return pb.Partition(name=fields["PartitionName"], is_default=usual, state=state)

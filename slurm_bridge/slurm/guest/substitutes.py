@@ -28,7 +28,7 @@ _MEANINGS = {
 
 
 def apply(options: Mapping[str, str], rejected: Collection[str]) -> Options:
-    """GPUs are never left out. Memory is where MEMORY is all rejected, and the caller must check."""
+    """GPUs are never left out. Memory may be, and the caller must then see what the job gets."""
     job = {k: v for k, v in options.items() if k not in rejected or k not in DISPENSABLE}
     if "time-min" in options and "time-min" in rejected:
         job["time"] = options["time-min"]

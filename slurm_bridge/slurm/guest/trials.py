@@ -140,8 +140,9 @@ class Submitter:
             cpus = substitutes.cpus_per_node(job)
             if (given := await self._site.memory_given(cpus, partition)) < asked:
                 raise Refusal(
-                    f"The site rejects --mem and --mem-per-cpu, and would give this job {given:.0f} "
-                    f"MiB on each node in place of {asked}. Ask for more CPUs, or for less memory."
+                    f"The site rejects --mem and --mem-per-cpu, and would give this job "
+                    f"{given:.0f} MiB on each node in place of {asked}. Ask for more CPUs, or for "
+                    "less memory."
                 )
         return job
 

@@ -5,6 +5,7 @@ local SHORT_MINUTES = 240
 local given = {
   ["comment"] = function(job) return job.comment ~= nil end,
   ["gres"] = function(job) return job.tres_per_node ~= nil end,
+  ["gpus"] = function(job) return job.tres_per_job ~= nil end,
   ["mem"] = function(job) return job.min_mem_per_node ~= nil end,
   ["mem-per-cpu"] = function(job) return job.min_mem_per_cpu ~= nil end,
   ["nice"] = function(job) return job.nice ~= slurm.NO_VAL end,
