@@ -102,8 +102,8 @@ class Launch:
             # Loaded only now, as most sites never need it.
             from slurm_bridge.runner.sandbox.delegated import shortfalls
 
-            engine, unset = runtime.engine()[0], runtime.network.ignored_sysctls
-            shortfalls.require_none(engine, runtime.workload, spec, unset)
+            engine = runtime.engine()[0]
+            shortfalls.require_none(engine, runtime.workload, spec, runtime.network)
             tell(shortfalls.REASON, shortfalls.summary(engine))
         elif runtime.workload["shareProcesses"] and not runtime.pause:
             message = (

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import socket
 from collections.abc import Sequence
 
+_FIRST_FREE = "/proc/sys/net/ipv4/ip_unprivileged_port_start"
 _KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
 
 
@@ -13,6 +15,13 @@ class Reservation:
     def __init__(self, ports: Sequence[tuple[str, int]]) -> None:
         self._ports = ports
         self._locks: list[socket.socket] = []
+
+    def privileged(self) -> list[int]:
+        """Those on which only the node's root may listen."""
+        first = 1024
+        with contextlib.suppress(OSError), open(_FIRST_FREE) as file:
+            first = int(file.read())
+        return [port for _, port in self._ports if port < first]
 
     def take(self) -> str:
         """All of them or none. Return the one that is in the way, if one is."""

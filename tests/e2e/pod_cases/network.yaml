@@ -3,6 +3,7 @@
     containers:
     - name: server
       command: [sh, -c, 'echo hello | nc -l -p 80']
+      ports: [{containerPort: 80}]
     - name: main
       command: [sh, -c, 'until nc 127.0.0.1 80 2>/dev/null; do sleep 0.1; done']
   expect:

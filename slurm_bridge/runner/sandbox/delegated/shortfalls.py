@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from slurm_bridge.runner import shapes
 from slurm_bridge.runner.errors import Blocked
 from slurm_bridge.runner.images import names
+from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.sandbox import engines
 from slurm_bridge.runner.users import identities
 
@@ -15,7 +16,8 @@ REASON = "LimitedRuntime"
 
 
 def summary(engine: engines.Engine) -> str:
-    more = "a SIF file" if engine.name == engines.ENROOT else "sysctls"
+    enroot = engine.name == engines.ENROOT
+    more = "a SIF file" if enroot else "sysctls, or for a port that only root may listen on"
     return (
         f"{_where(engine)} each container runs as the account, in a copy of its image on the node. "
         "A pod is refused if it asks for another runAsUser, runAsGroup, fsGroup or "
@@ -24,15 +26,15 @@ def summary(engine: engines.Engine) -> str:
 
 
 def require_none(
-    engine: engines.Engine, workload: shapes.Workload, spec: shapes.Container, sysctls: list[str]
+    engine: engines.Engine, workload: shapes.Workload, spec: shapes.Container, network: PodNetwork
 ) -> None:
-    """`sysctls` are those that could not be set."""
-    asked = [*_of_security(spec), *(f"sysctls[{name}]" for name in sysctls)]
+    asked = [*_of_security(spec), *(f"sysctls[{name}]" for name in network.ignored_sysctls)]
+    asked += [f"containerPort {port}" for port in network.ports.privileged()]
     asked += ["shareProcessNamespace"] * workload["shareProcesses"]
     asked += ["a SIF file"] * (engine.name == engines.ENROOT and names.is_local(spec["image"]))
     if asked:
         message = f"{_where(engine)} a container cannot have {', '.join(asked)}."
-        remedy = f"Remove that: the pod then runs as user {os.getuid()}. Or run it elsewhere."
+        remedy = f"Change the pod to do without, as user {os.getuid()}, or run it elsewhere."
         raise Blocked("UnsupportedByRuntime", f"{message} {remedy}", final=True)
 
 
