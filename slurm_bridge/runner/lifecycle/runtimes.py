@@ -56,7 +56,8 @@ class Runtime:
         with self._choosing:
             if self._choice is None:
                 engine = engines.find(self.workload.get("runtime", {}))
-                joins = engine.name != engines.ENROOT and (
+                # The others make no root that the kernel's overlay could be put on.
+                joins = engine.name == engines.APPTAINER and (
                     self.node.has_user_namespaces or self._makes_user_namespaces(engine)
                 )
                 self._choice = engine, joins
@@ -104,7 +105,7 @@ class Launch:
 
             engine = runtime.engine()[0]
             shortfalls.require_none(engine, runtime.workload, spec, runtime.network)
-            tell(shortfalls.REASON, shortfalls.summary(engine))
+            tell(shortfalls.REASON, shortfalls.summary(engine, runtime.network))
         elif runtime.workload["shareProcesses"] and not runtime.pause:
             message = (
                 "shareProcessNamespace needs a user namespace, which only the runtime may make."

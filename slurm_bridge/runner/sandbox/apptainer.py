@@ -1,4 +1,4 @@
-"""Has Apptainer or Singularity mount an image, and hold it for as long as a container runs.
+"""Has Apptainer mount an image, and hold it for as long as a container runs.
 
 Apptainer does not start the container's command: its shell would drop some variables and add
 others, and it cannot mount on a path under /dev. `sandboxes` starts it in Apptainer's namespaces.
@@ -26,7 +26,7 @@ _TELL = 'echo "sluice: environment"; getallenv; exit 0\n'
 # Every release since Singularity 3.9 takes these.
 FLAGS = (
     *("--contain", "--cleanenv", "--pid", "--no-init"),
-    *("--no-mount=home,cwd,tmp,hostfs,bind-paths", "--pwd=/"),
+    *("--no-mount=home,cwd,tmp,hostfs,bind-paths,/etc/localtime", "--pwd=/"),
 )
 _GPU_FLAGS = {"": (), "nvidia": ("--nv",), "amd": ("--rocm",)}
 _MOUNT_SECONDS = 300

@@ -126,6 +126,8 @@ class InImage:
             if tree:
                 (linux.unshare if outer else linux.enter_own_users)(linux.NEW_MOUNTS)
                 tree.make()
+                # Kept open, or a runtime on a shared file system would lose its own path.
+                os.set_inheritable(os.open("/proc/self/ns/mnt", os.O_RDONLY), True)
 
         # Apptainer's user namespace must be within those that the container joins first.
         outer = self._network.namespaces(with_network=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pwd
 import re
 import shlex
 import shutil
@@ -12,12 +14,13 @@ from typing import NamedTuple
 from slurm_bridge.runner import scratch
 from slurm_bridge.runner.processes import Command
 from slurm_bridge.runner.sandbox import apptainer, engines
-from slurm_bridge.runner.sandbox.delegated import interpreter
+from slurm_bridge.runner.sandbox.delegated import interpreter, roots
 from slurm_bridge.runner.sandbox.delegated.roots import Root
 from slurm_bridge.runner.sandbox.engines import Devices, Engine
 from slurm_bridge.runner.sandbox.mounts import Mount
 
 _GPU_PROGRAMS = {"nvidia": "nvidia-smi", "amd": "rocm-smi"}
+_RESERVED = (roots.OWN, "/.singularity.d", "/.enroot", "/.lock")
 _AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _NVIDIA = ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
@@ -36,9 +39,9 @@ class Request(NamedTuple):
 
 def prepare(request: Request, root: Root) -> Command:
     # A runtime would act on what an image has there, and it would do so outside the container.
-    for name in (".sluice", ".singularity.d", ".enroot", ".lock") if root.is_folder else ():
-        scratch.remove(f"{root.path}/{name}")
-    for point in ("/proc", "/sys", "/dev"):
+    for path in (*roots.KERNELS, *_RESERVED) if root.is_folder else ():
+        scratch.remove(root.path + path)
+    for point in roots.KERNELS:
         root.make(point)
     return (_enroot if request.engine.name == engines.ENROOT else _apptainer)(request, root)
 
@@ -69,6 +72,7 @@ def _enroot(request: Request, root: Root) -> Command:
     # Enroot would run what is in the image's /etc on the node, and mount what its fstab says.
     os.rename(root.path + root.make("/etc"), f"{folder}/etc")
     scratch.remove(f"{root.path}/etc")
+    _add_account(f"{folder}/etc/passwd")
     for name in ("fstab", "environment"):
         root.make(f"/etc/{name}", folder=False)
     root.bind(f"{folder}/etc", "/etc", read_only=request.read_only)
@@ -99,6 +103,15 @@ def _enroot(request: Request, root: Root) -> Command:
     env |= {"ENROOT_DATA_PATH": data, "ENROOT_RUNTIME_PATH": f"{folder}/enroot"}
     argv = [request.engine.program, "start", *options, name, interpreter.SCRIPT]
     return Command(argv, request.engine.env | env)
+
+
+def _add_account(table: str) -> None:
+    """As Apptainer does, for programs that look their user up."""
+    with contextlib.suppress(OSError, KeyError):
+        entry = ":".join(map(str, pwd.getpwuid(os.getuid())))
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(table, flags), "w") as file:
+            file.write(f"\n{entry}\n")
 
 
 def _escaped(field: str) -> str:

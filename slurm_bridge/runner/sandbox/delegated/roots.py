@@ -15,7 +15,7 @@ from slurm_bridge.runner.sandbox.mounts import Mount
 
 OWN = "/.sluice"
 # The runtime fills these.
-_KERNELS = ("/proc", "/sys", "/dev")
+KERNELS = ("/proc", "/sys", "/dev")
 _MAX_LINKS = 40
 
 
@@ -72,7 +72,7 @@ class Root:
         target = self.make(target, folder=stat.S_ISDIR(found.st_mode))
         # Under a plain name, which no runtime's syntax trips over.
         os.symlink(source, link := f"{self._folder}/bind-{number}")
-        self.binds = [*self.binds, Bind(link, target, read_only)]
+        self.binds.append(Bind(link, target, read_only))
         self._mounted[target] = descriptor
         self.expected = {k: v for k, v in self.expected.items() if not k.startswith(f"{target}/")}
         self.expected[target] = (found.st_dev, found.st_ino, read_only)
@@ -92,7 +92,7 @@ class Root:
                 way = (way[:-1] or way) if name == ".." else way
                 continue
             path = f"{above}/{name}"
-            if path in _KERNELS and ahead:
+            if path in KERNELS and ahead:
                 rest = os.path.normpath("/".join([path, *ahead]))
                 top = next((x for x in self._mounted if rest.startswith(f"{x}/")), "")
                 if not top:

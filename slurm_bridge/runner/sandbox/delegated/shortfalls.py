@@ -15,13 +15,13 @@ from slurm_bridge.runner.users import identities
 REASON = "LimitedRuntime"
 
 
-def summary(engine: engines.Engine) -> str:
-    enroot = engine.name == engines.ENROOT
-    more = "a SIF file" if enroot else "sysctls, or for a port that only root may listen on"
+def summary(engine: engines.Engine, network: PodNetwork) -> str:
+    refused = ["another runAsUser, runAsGroup, fsGroup or supplementalGroups", "added capabilities"]
+    refused += [] if network.own else ["sysctls", "a port that only root may listen on"]
+    refused += ["a SIF file"] * (engine.name == engines.ENROOT)
     return (
         f"{_where(engine)} each container runs as the account, in a copy of its image on the node. "
-        "A pod is refused if it asks for another runAsUser, runAsGroup, fsGroup or "
-        f"supplementalGroups, for added capabilities, for shareProcessNamespace, or for {more}."
+        f"A pod is refused if it asks for {'; '.join(refused)}; or shareProcessNamespace."
     )
 
 
@@ -51,5 +51,5 @@ def _of_security(spec: shapes.Container) -> Iterator[str]:
 
 
 def _where(engine: engines.Engine) -> str:
-    lack = "" if engine.name == engines.ENROOT else " and no user namespaces"
+    lack = " and no user namespaces" if engine.name == engines.APPTAINER else ""
     return f"With {engine.name}{lack},"
