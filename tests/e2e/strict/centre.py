@@ -43,6 +43,7 @@ def attached(name, pods=None, **ssh):
         "hostKey": " ".join(logins.KNOWN_HOSTS.read_text().split()[1:3]),
     }
     policy = {"accounts": {"*": logins.ROBOT}, "spoolDir": "/scratch/robot/spool"}
+    policy["runtime"] = {"modules": ["apptainer"]}
     access = {"hops": [hop], "keySecretRef": {"name": f"{name}-key"}, **ssh}
     spec = {"ssh": access, "pods": policy | (pods or {}), "onlyWhenSelected": True}
     slurm("mkdir -p /scratch/robot/spool")

@@ -60,7 +60,7 @@ def test_exec_and_logs_reach_a_container_that_the_runner_cannot_join(attached):
     command = ("python3", "-c", f"{script}signal.pause()")
     spec = attached | {"terminationGracePeriodSeconds": 0}
     h.apply(h.pod("walled", *command, image="lab.test/python:3", spec=spec))
-    node = h.until_phase("walled", "Running")["metadata"]["annotations"]["slurm.sluice.dev/node"]
+    h.until_phase("walled", "Running")
     assert h.until("its log", lambda: h.run("logs", "walled")) == "alone\n"
     assert "no user namespaces" in h.until(
         "the event", lambda: " ".join(h.event_messages("walled", "LimitedRuntime"))
@@ -78,7 +78,8 @@ def test_exec_and_logs_reach_a_container_that_the_runner_cannot_join(attached):
     api = "import socket; socket.create_connection(('kubernetes.default', 443), 30); print('there')"
     assert run("--", "python3", "-c", api) == (0, "there\n")
     h.run("delete", "pod", "walled")
-    h.until("its copy to go", lambda: not centre.on(node, "find /tmp -path '*/run-*/root/kept'", "root"))
+    left = "find /tmp -path '*/run-*/root/kept' 2>&- || true"
+    h.until("its copy to go", lambda: not any(centre.on(node, left) for node in centre.NODES))
 
 
 def test_a_gang_spans_both_nodes(attached):
@@ -90,6 +91,5 @@ def test_a_gang_spans_both_nodes(attached):
     pods = indexed.pods_of("pair", 2, "Succeeded")
     assert indexed.log(pods[0]) == "from 1 of 2"
     assert len({h.job_of(pod) for pod in pods}) == 1
-    nodes = {pod["metadata"]["annotations"]["slurm.sluice.dev/node"] for pod in pods}
-    assert nodes == set(centre.NODES)
+    assert centre.slurm(f"squeue -h -t all -o %D -j {h.job_of(pods[0])}") == "2"
     h.run("delete", "job", "pair")

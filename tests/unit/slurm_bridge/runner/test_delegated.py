@@ -77,7 +77,9 @@ def test_enroot_sees_nothing_of_an_image_that_it_would_act_on(root, tmp_path):
     commands.prepare(request(engines.ENROOT, tmp_path, mount), root)
     assert {file.read_text() for file in (tmp_path / "root/etc").iterdir()} == {""}
     assert not os.path.lexists(tmp_path / "root/.lock")
-    table = subprocess.check_output(["bash", "-c", ". ./enroot.sh; mounts"], cwd=tmp_path, text=True)
+    table = subprocess.check_output(
+        ["bash", "-c", ". ./enroot.sh; mounts"], cwd=tmp_path, text=True
+    )
     rows = {row[1]: row for row in map(str.split, table.splitlines())}
     assert rows[r"/it's\040a\040$(date)\012name"][3].endswith(",ro")
     assert "rc" in os.listdir(rows["/etc"][0])
