@@ -1,6 +1,7 @@
 """Runs the virtual kubelet: one process for every SlurmBridge and all their Nodes."""
 
 import asyncio
+import dataclasses
 import ipaddress
 import logging
 from collections.abc import Awaitable
@@ -18,6 +19,7 @@ from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.server import KubeletApi
 from vkubelet.api.tunnels import Tunnels
 from vkubelet.api.webhooks import Webhooks
+from vkubelet.attaching.carrying import Arrivals
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
 from vkubelet.bridges.reconciler import BridgeReconciler
@@ -38,6 +40,12 @@ class PodNetwork(NamedTuple):
     namespace: str
 
 
+@dataclasses.dataclass(frozen=True)
+class Connections:
+    links: dict[Key, Link] = dataclasses.field(default_factory=dict)
+    arrivals: Arrivals = dataclasses.field(default_factory=Arrivals)
+
+
 async def run(
     credentials: Credentials,
     listener: Listener,
@@ -50,36 +58,55 @@ async def run(
         certificates.load()
         runtime = Runtime(api, Scope("", watch_filter))
         # A standby gets its certificate too, so that a takeover waits for no approval.
-        acting = _act(runtime, listener, certificates, elected, pod_network)
+        acting = _act(runtime, listener, certificates, Connections(), elected, pod_network)
         await tasks.first_of(certificates.keep_fresh(), acting)
+
+
+async def run_as_guest(
+    credentials: Credentials, listener: Listener, watch_filter: str, connections: Connections
+) -> None:
+    """On a person's machine, so nothing in the cluster may depend on it, as on a webhook."""
+    async with Client(credentials) as api:
+        certificates = Certificates(api, listener)
+        certificates.load()
+        try:
+            await _act(Runtime(api, Scope("", watch_filter)), listener, certificates, connections)
+        finally:
+            while connections.links:
+                connections.links.popitem()[1].close()
 
 
 async def _act(
     runtime: Runtime,
     listener: Listener,
     certificates: Certificates,
-    elected: Awaitable[object],
-    pod_network: PodNetwork | None,
+    connections: Connections,
+    elected: Awaitable[object] | None = None,
+    pod_network: PodNetwork | None = None,
 ) -> None:
+    """A guest has no election."""
+
     def record_changed(link: Link, record: pb.Pod) -> None:
         pods.record_changed(link, record)
         if directory:
             directory.record_changed(record)
 
-    links: dict[Key, Link] = {}
+    links, arrivals = connections.links, connections.arrivals
     writer = NodeWriter(runtime, listener.address, listener.port)
     placements, tunnels = Placements(runtime, links), Tunnels()
     network = await _join(runtime, pod_network) if pod_network else None
     directory = Directory(runtime, network, placements, tunnels) if network else None
     pods = PodReconciler(runtime, placements, network)
-    BridgeReconciler(runtime, writer, links, record_changed)
+    BridgeReconciler(runtime, writer, links, record_changed, arrivals)
     MirrorReconciler(runtime, placements)
     Provisioner(runtime, placements)
-    webhooks = Webhooks(runtime, listener, certificates)
+    webhooks = Webhooks(runtime, listener, certificates) if elected else None
     census.follow(placements, certificates)
-    await elected
-    await policies.install(runtime.api, admission.__name__)
-    ports = [KubeletApi(runtime.api, placements, tunnels).serve(listener, certificates, webhooks)]
+    if elected:
+        await elected
+        await policies.install(runtime.api, admission.__name__)
+    kubelet = KubeletApi(runtime.api, placements, tunnels, arrivals)
+    ports = [kubelet.serve(listener, certificates, webhooks)]
     ports += [directory.serve(listener.address)] if directory else []
     await runtime.run(writer.renew_leases(), pods.sources.poll(), *ports)
 

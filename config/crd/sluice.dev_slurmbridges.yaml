@@ -157,7 +157,6 @@ spec:
               ssh:
                 properties:
                   hops:
-                    description: Any jump hosts, and last the login node.
                     items:
                       properties:
                         address:
@@ -177,22 +176,39 @@ spec:
                           pattern: ^[A-Za-z_][-A-Za-z0-9_.@]*$
                           type: string
                         hostKey:
-                          description: 'The pinned public key: its type, a space, and its base64.'
                           maxLength: 4096
                           pattern: ^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$
                           type: string
+                          description: 'The pinned public key: its type, a space, and its base64.'
+                        otherHostKeys:
+                          items:
+                            maxLength: 4096
+                            pattern: ^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                          description: More that will do, where several machines share the address.
+                        hostAuthorities:
+                          items:
+                            maxLength: 4096
+                            pattern: ^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$
+                            type: string
+                          maxItems: 16
+                          type: array
+                          description: Public keys whose host certificates will do.
                         keyEntry:
                           default: ssh-privatekey
-                          description: The Secret's entry that has the private key.
+                          description: The Secret's entry with the private key. The same name and -cert.pub
+                            has its certificate.
                           type: string
                       required:
                       - address
                       - user
-                      - hostKey
                       type: object
                     maxItems: 5
                     minItems: 1
                     type: array
+                    description: Any jump hosts, and last the login node.
                   keySecretRef:
                     properties:
                       name:
@@ -202,7 +218,42 @@ spec:
                         type: string
                     required: *id001
                     type: object
-                    description: A Secret with the private keys.
+                    description: 'With hops: a Secret with the private keys, and any certificates.'
+                  person:
+                    properties:
+                      name:
+                        description: Who attached last, as Kubernetes knows them.
+                        maxLength: 256
+                        type: string
+                      login:
+                        description: USER@HOST of the login node.
+                        maxLength: 320
+                        type: string
+                      command:
+                        description: What they run to log in again.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - name
+                    - login
+                    - command
+                    type: object
+                    description: 'In place of those two: who logs in, and carries the session by `sluice
+                      attach`.'
+                  identity:
+                    maxLength: 256
+                    type: string
+                    description: Which account, Slurm cluster and home folder have the records. No other
+                      can attach.
+                  modules:
+                    items:
+                      maxLength: 128
+                      pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./+@]*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: What to give `module load` on the login node, so that it has Python and
+                      Slurm.
                   python:
                     default: python3
                     description: Python 3.9 or later, on the login node and the compute nodes.
@@ -218,7 +269,7 @@ spec:
                     maximum: 300
                     minimum: 3
                     type: integer
-                    description: The least time between two lists of jobs. By default, 3.
+                    description: The least time between two lists of jobs. By default, 60.
                   cluster:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -256,10 +307,10 @@ spec:
                     - message: only Rest takes a tokenFile
                       rule: self.name == 'Rest' || !has(self.tokenFile)
                     description: How the bridge talks to Slurm. By default, Auto.
-                required:
-                - hops
-                - keySecretRef
                 type: object
+                x-kubernetes-validations:
+                - message: give either person, or both hops and keySecretRef
+                  rule: has(self.person) != has(self.hops) && has(self.hops) == has(self.keySecretRef)
                 description: 'In place of those two: a login on which to run the bridge. `sluice attach`
                   writes this.'
               onlyWhenSelected:

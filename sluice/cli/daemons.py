@@ -222,12 +222,16 @@ def _ports(health: str, metrics: str) -> tuple["Address | None", "Address | None
     return Address.parse("--health-address", health), Address.parse("--metrics-address", metrics)
 
 
+def quiet_grpc() -> None:
+    """gRPC reads these when it is imported. Our children only exec, so need no fork handlers."""
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
 def set_up(log_format: LogFormat, verbose: bool) -> None:
     from sluice.core.control import logs
 
-    # gRPC reads these when it is imported. Our children only exec, so they need no fork handlers.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    quiet_grpc()
     # By default, a tenth of a busy process's time goes on searching its caches for cycles.
     gc.set_threshold(10_000, 3, 3)
     logs.set_up(as_json=log_format is LogFormat.JSON, verbose=verbose)

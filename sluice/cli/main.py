@@ -8,7 +8,6 @@ import typer
 import typer.core
 
 from sluice.cli import (
-    attach,
     daemons,
     dashboard,
     doctor,
@@ -25,6 +24,7 @@ from sluice.cli import (
     ssh,
     usage,
 )
+from sluice.cli.attaching import command as attach
 from sluice.cli.hosts import commands as host
 from sluice.cli.simulating import plan, sim
 from sluice.core.errors import SluiceError

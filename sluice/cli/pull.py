@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _LOOK_SECONDS = 0.1
 _SILENCE_SECONDS = 60
 # What the strictest of the Pod Security Standards, and a ResourceQuota, ask of a container.
-_ADMISSIBLE = {
+ADMISSIBLE = {
     "resources": {"limits": {"cpu": "1m", "memory": "64Mi"}},
     "securityContext": {
         "allowPrivilegeEscalation": False,
@@ -62,7 +62,7 @@ def pull(
             "imagePullSecrets": [{"name": name} for name in secret or ()],
             "containers": [
                 {"name": f"image-{number}", "image": image, "imagePullPolicy": "Always"}
-                | _ADMISSIBLE
+                | ADMISSIBLE
                 for number, image in enumerate(images, 1)
             ],
         },

@@ -11,6 +11,8 @@ PARTITION_ROLE = "partition"
 MACHINE_ROLE = "machine"
 BRIDGE_LABEL = "sluice.dev/bridge"
 BRIDGE_NAMESPACE_LABEL = "sluice.dev/bridge-namespace"
+# On a SlurmBridge: the SHA-256 of the token of the one `sluice attach` that may carry its session.
+SESSION_ANNOTATION = "sluice.dev/session"
 # On a partition's Node, for pods to select.
 PARTITION_LABEL = "sluice.dev/partition"
 # On a partition's Node, followed by a feature or a GPU type that some node of it has: "true".

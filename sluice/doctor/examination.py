@@ -19,7 +19,7 @@ from sluice.core.resources.pods import PodPolicy
 from sluice.core.resources.sites import Site
 from sluice.doctor import clusters, installation, machines, processes, sites
 from sluice.doctor.findings import Check, Finding, Link
-from vkubelet.attaching.tunnels import SshRoute
+from vkubelet.attaching.carrying import Arrivals
 from vkubelet.bridges import routes
 
 P = ParamSpec("P")
@@ -121,11 +121,13 @@ class Examination:
 
     async def _bridge(self, check: Check, bridge: SlurmBridge) -> list[Finding]:
         try:
-            ways = await routes.of(self._api, bridge, "")
+            ways = await routes.of(self._api, bridge, "", Arrivals())
         except Problem as problem:
             return [check.failed_with(problem.message, "")]
         reported = clusters.as_reported(check, bridge)
-        if isinstance(ways[0], SshRoute):
+        if isinstance(ways[0], routes.PersonRoute):
+            return reported
+        if isinstance(ways[0], routes.KeyRoute):
             # To open the route would start a second bridge on the login node.
             self._start(Link.SSH, check.subject, self._login, bridge, ways[0])
             return reported
@@ -138,8 +140,13 @@ class Examination:
         faults = [item for item in reported if item.problem]
         return [*clusters.certificates(about, direct[0].identity, secret, self._now()), *faults]
 
-    async def _login(self, check: Check, bridge: SlurmBridge, route: SshRoute) -> list[Finding]:
-        reading = await machines.read_login(route, bridge.spec.pods)
+    async def _login(
+        self, check: Check, bridge: SlurmBridge, route: routes.KeyRoute
+    ) -> list[Finding]:
+        try:
+            reading = await machines.read_login(route, bridge.spec.pods)
+        except Problem as problem:
+            return [check.failed_with(problem.message, "")]
         self._readings[bridge.key] = {route.host: reading}
         return [check.ok(), self._clock(check, reading)]
 

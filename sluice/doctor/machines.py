@@ -4,10 +4,9 @@ import collections
 import dataclasses
 import inspect
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from sluice.core.kube.client import Client
-from sluice.core.remote import logins
 from sluice.core.remote import ssh as host_ssh
 from sluice.core.remote.workers import Workers
 from sluice.core.resources.hosts import Host
@@ -16,8 +15,8 @@ from sluice.core.resources.pods import PodPolicy
 from sluice.doctor import probe
 from sluice.doctor.findings import Check, Finding, some
 from slurm_bridge.protocol import wellknown
-from vkubelet.attaching import programs
-from vkubelet.attaching.tunnels import SshRoute
+from vkubelet.attaching import keys, programs
+from vkubelet.bridges.routes import KeyRoute
 
 # munge refuses a credential that is five minutes off.
 _SKEW_WARNING, _SKEW_FAILURE = 10, 300
@@ -37,23 +36,17 @@ async def read_host(api: Client, host: Host, policy: PodPolicy) -> Reading:
 
     def visit() -> Reading:
         with host_ssh.log_in(target) as login:
-            return _timed(lambda: host_ssh.run_python(login, target, source))
+            return _reading(time.time(), host_ssh.run_python(login, target, source))
 
     return await Workers(1).run(visit)
 
 
-async def read_login(route: SshRoute, policy: PodPolicy) -> Reading:
-    order = _order(policy, wellknown.SSH_MARK.decode())
-
-    def ask(login: logins.Login) -> Json:
-        with programs.start(login, route.python, probe, order, 3 * logins.TIMEOUT) as program:
-            return program.answer()
-
-    def visit() -> Reading:
-        with logins.log_in(route.hops) as login:
-            return _timed(lambda: ask(login))
-
-    return await Workers(1).run(visit)
+async def read_login(route: KeyRoute, policy: PodPolicy) -> Reading:
+    order, access = _order(policy, wellknown.SSH_MARK.decode()), route.access
+    async with keys.shell(await route.hops()) as shell:
+        began = time.time()
+        answer = await programs.start(shell, access.python, access.modules or (), probe, order)
+        return _reading(began, answer)
 
 
 def skew(earliest: float, theirs: float, latest: float) -> float:
@@ -118,7 +111,5 @@ def _order(policy: PodPolicy, mark: str) -> Json:
     return {"accounts": accounts, "spoolDir": policy.spool_dir or "", "mark": mark}
 
 
-def _timed(ask: Callable[[], Json]) -> Reading:
-    began = time.time()
-    answer = ask()
+def _reading(began: float, answer: Json) -> Reading:
     return Reading(skew(began, answer["time"], time.time()), answer["accounts"])

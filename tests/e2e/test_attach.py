@@ -9,7 +9,7 @@ from sluice.core.errors import SluiceError
 from sluice.lab import commands, layout, services
 from tests.e2e import differential
 from tests.e2e import harness as h
-from vkubelet.attaching import destinations
+from vkubelet.attaching.destinations import Destination
 
 CUT_SECONDS = 60
 KEY = layout.STATE / "ssh-key-lab2"
@@ -40,7 +40,15 @@ def site(demo_clusters, tmp_path_factory):
     h.slurm(
         "echo 'echo Welcome; echo {to the cluster} >&2; read -r answer' > ~/.bash_profile", "lab2"
     )
-    said = h.sluice("attach", "login", "-F", folder / "config", "--name=site", "--for=*").stdout
+    said = h.sluice(
+        "attach",
+        "login",
+        "-F",
+        folder / "config",
+        "--name=site",
+        "--for=*",
+        "--image=lab.test/busybox:1",
+    ).stdout
     yield {"login": login, "jump": jump, "said": said, "folder": folder}
     h.delete("pods", "--selector=test=e2e")
     h.run("delete", "slurmbridge", "site", "--timeout=90s")
@@ -50,7 +58,7 @@ def site(demo_clusters, tmp_path_factory):
 
 
 def test_attaching_checks_the_site_and_needs_no_port_or_root(site):
-    for finding in ("Slurm 24.11", "no accounting", "compute node has Apptainer", "bridge: site"):
+    for finding in ("Slurm 24.11", "no accounting", "log     Hello", "bridge: site"):
         assert finding in site["said"]
     body = h.get("slurmbridge", "site")
     assert [hop["user"] for hop in body["spec"]["ssh"]["hops"]] == ["lab2", "lab2"]
@@ -107,9 +115,9 @@ def test_what_a_site_lacks_is_said_and_nothing_is_written(cut):
     done = h.sluice("attach", f"lab1@{worker}", "--name=wrong", "--wait=0", check=False)
     assert done.returncode == 1 and "lacking slurmctld does not answer" in done.stdout
     for words, cause in (
-        ([f"admin@{worker}", "-i", KEY], "does not accept the key"),
-        ([f"admin@{worker}"], "no key without a passphrase"),
-        ([f"lab1@{worker}:1"], "Cannot reach"),
+        ([f"admin@{worker}", "-i", KEY, "--unattended"], "does not accept the key"),
+        ([f"admin@{worker}", "--unattended"], "no key without a passphrase"),
+        ([f"lab1@{worker}:1", "--unattended"], "Cannot reach"),
         (["--", "-oProxyCommand=id"], "not a destination"),
         ([f"lab1@{h.controller()}", "--wait=0"], "is not this account's"),
     ):
@@ -121,11 +129,11 @@ def test_a_host_key_must_match_known_hosts(cut, site):
     config = site["folder"] / "config"
     other = " ".join(KEY.with_suffix(".pub").read_text().split()[:2])
     (site["folder"] / "known").write_text(f"{address_of(site['jump'])} {other}\n")
-    assert destinations.resolve("login", config=config)[0].host_keys == (other,)
+    assert Destination("login", config).hops(with_certificates=False)[0].place.host_key == other
     assert "is known" in h.sluice("attach", "gate", "-F", config, "--check", check=False).stderr
     (site["folder"] / "more").write_text("Host gate\n ProxyJump login\n")
     with pytest.raises(SluiceError, match="loop in ProxyJump"):
-        destinations.resolve("login", config=config)
+        Destination("login", config).hops(with_certificates=False)
 
 
 def test_a_second_site_is_attached_and_its_rate_limit_is_respected(cut, site):

@@ -1,5 +1,6 @@
 """The kubelet port's routes. One port serves every virtual Node."""
 
+import asyncio
 import dataclasses
 
 from aiohttp import web
@@ -12,6 +13,7 @@ from vkubelet.api.certificates import Certificates, Listener
 from vkubelet.api.streaming import commands, forwarding
 from vkubelet.api.tunnels import Tunnels
 from vkubelet.api.webhooks import Webhooks
+from vkubelet.attaching import carrying
 from vkubelet.bridges import usage
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
@@ -25,14 +27,17 @@ _MAX_BODY_BYTES = 4 << 20
 
 
 class KubeletApi:
-    def __init__(self, api: Client, placements: Placements, tunnels: Tunnels) -> None:
+    def __init__(
+        self, api: Client, placements: Placements, tunnels: Tunnels, arrivals: carrying.Arrivals
+    ) -> None:
+        self._api, self._arrivals = api, arrivals
         self._placements = placements
         self._reviewer = Reviewer(api)
         self._meters = metrics.Meters(placements)
         self._tunnels = tunnels
 
     async def serve(
-        self, listener: Listener, certificates: Certificates, webhooks: Webhooks
+        self, listener: Listener, certificates: Certificates, webhooks: Webhooks | None
     ) -> None:
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_get(f"/containerLogs/{_POD}/{{container}}", self._logs)
@@ -45,7 +50,9 @@ class KubeletApi:
             app.router.add_get(f"{prefix}/metrics/resource", self._resource_metrics)
             app.router.add_get(f"{prefix}/stats/summary", self._summary)
             app.router.add_get(f"{prefix}/pods", self._pods)
-        app.router.add_post(webhooks.path, webhooks.review)
+        if webhooks:
+            app.router.add_post(webhooks.path, webhooks.review)
+        app.router.add_get(carrying.PATH, self._session)
         app.router.add_get("/nodes/{node}/usage", self._usage)
         app.router.add_get("/healthz", self._health)
         app.router.add_route("*", "/{rest:.*}", self._unknown)
@@ -56,7 +63,7 @@ class KubeletApi:
             await certificates.trust_clients()
             context = certificates.context
             await web.TCPSite(runner, listener.address, listener.port, ssl_context=context).start()
-            await webhooks.stay_registered()
+            await (webhooks.stay_registered() if webhooks else asyncio.Event().wait())
         finally:
             await runner.cleanup()
 
@@ -97,6 +104,10 @@ class KubeletApi:
     async def _usage(self, request: web.Request) -> web.StreamResponse:
         node = await self._node(request, "stats", "proxy")
         return await usage.serve(request, self._placements, node)
+
+    async def _session(self, request: web.Request) -> web.StreamResponse:
+        await self._node(request, "proxy")
+        return await carrying.receive(request, self._api, self._arrivals)
 
     async def _health(self, request: web.Request) -> web.Response:
         await self._node(request, "healthz", "proxy")

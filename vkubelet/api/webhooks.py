@@ -18,7 +18,7 @@ from sluice.core.resources.kinds import Json, Key
 from vkubelet.admission import opting, people
 from vkubelet.api.certificates import Certificates, Listener
 
-_NAME = "namespaces.sluice.dev"
+NAME = "namespaces.sluice.dev"
 _CHECK_SECONDS, _RETRY_SECONDS = 30, 2
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Webhooks:
             self._outdated.set()
 
     async def _register(self) -> None:
-        hooks = {_NAME: opting.HOOK}
+        hooks = {NAME: opting.HOOK}
         if namespaces := sorted(set().union(*map(_with_people, self._bridges.all()))):
             hooks["accounts.sluice.dev"] = people.hook(namespaces)
         authority = base64.b64encode(self._certificates.served.encode()).decode()
@@ -74,7 +74,7 @@ class Webhooks:
         owner = await self._api.get(kinds.RUNTIME_CLASS, Key("", names.RUNTIME_CLASS))
         owners = [kinds.RUNTIME_CLASS.reference(names.RUNTIME_CLASS, owner["metadata"]["uid"])]
         body = {
-            "metadata": {"name": _NAME, "ownerReferences": owners},
+            "metadata": {"name": NAME, "ownerReferences": owners},
             "webhooks": [{"name": name, **hook, **common} for name, hook in hooks.items()],
         }
         await self._api.apply(kinds.MUTATING_WEBHOOKS, body)

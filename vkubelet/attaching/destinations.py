@@ -1,14 +1,19 @@
-"""Works out the hops to a login node, as ssh would. OpenSSH itself reads its configuration."""
+"""What the person's ssh makes of a destination. OpenSSH itself reads its configuration."""
 
 import collections
 import contextlib
+import dataclasses
+import functools
 import os
 import pathlib
 import re
 
+import pydantic
+
 from sluice.core.errors import SluiceError
 from sluice.core.remote import logins
-from sluice.core.resources.bridges import MAX_HOPS
+from sluice.core.resources.bridges import MAX_HOPS, SshHop
+from vkubelet.attaching import keys
 
 _DESTINATION = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[-\w.@]*)@)?(?P<host>\w[-\w.]*|\[[\w:]+\])(?::(?P<port>\d+))?"
@@ -18,29 +23,63 @@ _MAX_KEY_BYTES = 1 << 16
 Settings = dict[str, list[str]]
 
 
-def resolve(
-    destination: str,
-    *,
-    config: pathlib.Path | None = None,
-    identity: pathlib.Path | None = None,
-    jump: str | None = None,
-) -> list[logins.Hop]:
-    """Jump hosts first. `identity` is tried on each, before what the configuration names."""
-    _require_line_feeds(config or pathlib.Path("~/.ssh/config").expanduser())
-    chain = [_settings(destination, config)]
-    jumps = jump or chain[0].get("proxyjump", [""])[0]
-    while jumps not in ("", "none"):
-        chain = [*(_settings(name, config) for name in jumps.split(",")), *chain]
-        if len(chain) > MAX_HOPS:
-            raise SluiceError(
-                f"The way to {destination} has over {MAX_HOPS} hops. Look for a loop in ProxyJump."
-            )
-        jumps = chain[0].get("proxyjump", [""])[0]
-    if chain[0].get("proxycommand", ["none"]) != ["none"]:
-        raise SluiceError(
-            "Sluice cannot run a ProxyCommand in the cluster. Use ProxyJump, or pass --jump."
-        )
-    return [_hop(settings, identity) for settings in chain]
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    text: str
+    config: pathlib.Path | None = None
+    identity: pathlib.Path | None = None
+    jump: str | None = None
+
+    @property
+    def words(self) -> list[str]:
+        """For ssh. The host comes last."""
+        # ssh hands the names of jump hosts to a shell.
+        found, *_ = map(_parse, [self.text, *(self.jump.split(",") if self.jump else ())])
+        options = {"-F": self.config, "-i": self.identity, "-J": self.jump}
+        options |= {"-l": found["user"], "-p": found["port"]}
+        words = [str(word) for option in options.items() if option[1] for word in option]
+        return [*words, "--", found["host"].strip("[]")]
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        _require_line_feeds(self.config or pathlib.Path("~/.ssh/config").expanduser())
+        done = logins.run_openssh("ssh", "-G", *self.words)
+        if done.returncode:
+            raise SluiceError(f"ssh cannot read its configuration: {done.stderr.strip()[-400:]}")
+        settings = collections.defaultdict(list)
+        for name, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
+            settings[name].append(value)
+        return dict(settings)
+
+    def setting(self, name: str) -> str:
+        """Empty if it is off."""
+        value = self.settings.get(name, [""])[0]
+        return "" if value in ("none", "no", "false", "0") else value
+
+    @property
+    def login(self) -> str:
+        return f"{self.setting('user')}@{self.setting('hostname')}"
+
+    def hops(self, *, with_certificates: bool) -> list[keys.Hop]:
+        """For a login by keys alone. Jump hosts first; `identity` is tried on each."""
+        chain = [self]
+        while jumps := chain[0].setting("proxyjump"):
+            chain = [
+                *(Destination(x, self.config, self.identity) for x in jumps.split(",")),
+                *chain,
+            ]
+            if len(chain) > MAX_HOPS:
+                advice = "Look for a loop in ProxyJump."
+                raise SluiceError(f"The way to {self.text} has over {MAX_HOPS} hops. {advice}")
+        if chain[0].setting("proxycommand"):
+            raise logins.SshError("PersonNeeded", "The cluster cannot run your ProxyCommand")
+        return [keys.Hop(_place(x, n), _keys(x, with_certificates)) for n, x in enumerate(chain)]
+
+
+def _parse(text: str) -> re.Match[str]:
+    if found := _DESTINATION.fullmatch(text.strip()):
+        return found
+    raise SluiceError(f"{text[:100]!r} is not a destination. Give [USER@]HOST[:PORT].")
 
 
 def _require_line_feeds(config: pathlib.Path) -> None:
@@ -53,55 +92,73 @@ def _require_line_feeds(config: pathlib.Path) -> None:
             )
 
 
-def _settings(destination: str, config: pathlib.Path | None) -> Settings:
-    found = _DESTINATION.fullmatch(destination.strip())
-    if found is None:
-        raise SluiceError(f"{destination[:100]!r} is not a destination. Give [USER@]HOST[:PORT].")
-    options = {"-F": config, "-l": found["user"], "-p": found["port"]}
-    words = [str(word) for option in options.items() if option[1] for word in option]
-    done = logins.run_openssh("ssh", "-G", *words, "--", found["host"].strip("[]"))
-    if done.returncode:
-        raise SluiceError(f"ssh cannot read its configuration: {done.stderr.strip()[-400:]}")
-    settings = collections.defaultdict(list)
-    for name, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
-        settings[name].append(value)
-    return dict(settings)
-
-
-def _hop(settings: Settings, identity: pathlib.Path | None) -> logins.Hop:
-    address, port, user = (settings[name][0] for name in ("hostname", "port", "user"))
-    tokens = {"%r": user, "%h": address, "%p": port, "%d": "~", "%%": "%"}
-    named = (
-        re.sub("%.", lambda m: tokens.get(m[0], m[0]), f) for f in settings.get("identityfile", [])
+def _place(destination: Destination, number: int) -> SshHop:
+    address, port, user = map(destination.setting, ("hostname", "port", "user"))
+    name = destination.setting("hostkeyalias") or (
+        address if port == "22" else f"[{address}]:{port}"
     )
-    files = [*filter(None, [identity]), *(pathlib.Path(name).expanduser() for name in named)]
-    keys = tuple(filter(None, map(_usable_key, files)))
-    if not keys or (identity and not _usable_key(identity)):
-        raise SluiceError(
-            f"There is no key without a passphrase for {user}@{address}, and the cluster cannot "
-            "use an agent. Make one with `ssh-keygen -t ed25519 -N '' -f FILE`, send it with "
-            "`ssh-copy-id -i FILE`, and pass --identity FILE."
-        )
-    known = _known_keys(settings, address if port == "22" else f"[{address}]:{port}")
-    if not known and settings["stricthostkeychecking"] == ["true"]:
-        raise SluiceError(
-            f"{address} is not in known_hosts, as StrictHostKeyChecking requires. Add its key."
-        )
-    return logins.Hop(address, int(port), user, keys, known)
-
-
-def _usable_key(file: pathlib.Path) -> str | None:
-    with contextlib.suppress(OSError, logins.SshError), file.open("rb") as stream:
-        key = logins.tidy_key(stream.read(_MAX_KEY_BYTES))
-        logins.load_private_key(key)
-        return key
-    return None
-
-
-def _known_keys(settings: Settings, name: str) -> tuple[str, ...]:
-    name = settings.get("hostkeyalias", [name])[0]
-    lists = (*settings.get("userknownhostsfile", []), *settings.get("globalknownhostsfile", []))
+    lists = map(destination.setting, ("userknownhostsfile", "globalknownhostsfile"))
     files = [pathlib.Path(file).expanduser() for files in lists for file in files.split()]
     readable = [file for file in files if file.is_file() and os.access(file, os.R_OK)]
-    texts = [file.read_text("utf-8-sig", errors="replace") for file in readable]
-    return tuple(logins.known_keys(name, "\n".join(texts)))
+    text = "\n".join(file.read_text("utf-8-sig", errors="replace") for file in readable)
+    known, authorities, revoked = (
+        logins.known_keys(name, text, marker) for marker in ("", "@cert-authority", "@revoked")
+    )
+    if revoked:  # Only the person's own ssh would go on refusing those.
+        known, authorities = [key for key in known if key not in revoked], []
+    if not known + authorities and (
+        revoked or destination.setting("stricthostkeychecking") == "true"
+    ):
+        raise logins.SshError(
+            "HostKeyChanged", f"known_hosts has no valid key of {address}. Add it"
+        )
+    try:
+        return SshHop(
+            address=address,
+            port=int(port),
+            user=user,
+            host_key=known[0] if known else None,
+            other_host_keys=known[1:] or None,
+            host_authorities=authorities or None,
+            key_entry=f"key-{number}",
+        )
+    except pydantic.ValidationError as error:
+        odd = error.errors()[0]["input"]
+        raise logins.SshError("PersonNeeded", f"A SlurmBridge cannot hold {odd!r}") from None
+
+
+def _keys(destination: Destination, with_certificates: bool) -> tuple[keys.Key, ...]:
+    user, address, port = map(destination.setting, ("user", "hostname", "port"))
+    tokens = {"%r": user, "%h": address, "%p": port, "%d": "~", "%%": "%"}
+
+    def files(setting: str) -> list[pathlib.Path]:
+        named = destination.settings.get(setting, [])
+        expanded = (re.sub("%.", lambda m: tokens.get(m[0], m[0]), name) for name in named)
+        return [pathlib.Path(name).expanduser() for name in expanded]
+
+    found, failures = [], []
+    for file in files("identityfile"):
+        beside = [*files("certificatefile"), pathlib.Path(f"{file}{keys.CERTIFICATE_SUFFIX}")]
+        certificates = list(filter(None, map(_read, beside))) if with_certificates else []
+        for key in (keys.Key(_read(file), certificate) for certificate in [*certificates, ""]):
+            try:
+                keys.require_usable(key)
+            except logins.SshError as error:
+                failures += [error] if error.reason == "CertificateExpired" else []
+            else:
+                found.append(key)
+                break
+        if file == destination.identity and not found:
+            break
+    if failures and not any(key.certificate for key in found):
+        raise logins.SshError(failures[0].reason, f"{failures[0]}. Get a new one from the site")
+    if not found:
+        message = f"There is no key without a passphrase for {user}@{address}"
+        raise logins.SshError("PersonNeeded", message)
+    return tuple(found)
+
+
+def _read(file: pathlib.Path) -> str:
+    with contextlib.suppress(OSError), file.open("rb") as stream:
+        return logins.tidy_key(stream.read(_MAX_KEY_BYTES))
+    return ""

@@ -3,15 +3,17 @@
 import asyncio
 import base64
 import contextlib
+from collections.abc import Sequence
 
 import pydantic
 
 from sluice.core import names
 from sluice.core.errors import SluiceError
-from sluice.core.kube.client import ApiError, Client, NotFound
+from sluice.core.kube.client import ApiError, Client, NotFound, merge_patch
 from sluice.core.resources import kinds
-from sluice.core.resources.bridges import Backend, SlurmBridge, SlurmBridgeStatus, SshAccess
+from sluice.core.resources.bridges import Backend, SlurmBridge, SlurmBridgeStatus, SshHop
 from sluice.core.resources.kinds import Json, Key
+from vkubelet.attaching import keys
 from vkubelet.attaching.sites import Site
 
 _MANAGER = "sluice-attach"
@@ -40,64 +42,118 @@ def backend(name: str | None, url: str | None, token_file: str | None) -> Backen
     return chosen
 
 
-def access(site: Site, key: Key) -> Json:
-    hops = [
-        {
-            "address": hop.address,
-            "port": hop.port,
-            "user": hop.user,
-            "hostKey": hop.host_keys[0],
-            "keyEntry": f"key-{n}",
-        }
-        for n, hop in enumerate(site.hops)
-    ]
-    fields = {
-        "hops": hops,
-        "keySecretRef": {"name": f"{key.name}-ssh"},
-        "backend": site.backend,
-        "python": site.facts["python"],
-        "requestsPerMinute": site.requests_per_minute,
-    }
-    try:
-        return SshAccess.model_validate(fields).to_json()
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        raise SluiceError(
-            f"{first['input']!r} cannot be spec.ssh's {first['loc'][-1]}: {first['msg']}."
-        ) from None
+def merged(old: Json, changes: Json) -> Json:
+    """As by a merge patch."""
+    found = dict(old)
+    for name, value in changes.items():
+        found[name] = merged(old.get(name, {}), value) if isinstance(value, dict) else value
+    return {name: value for name, value in found.items() if value is not None}
 
 
-async def register(api: Client, key: Key, site: Site, spec: Json) -> Json:
-    """Attaching again changes the login and the options given, and keeps the rest of the policy."""
+async def find(
+    api: Client, namespace: str, name: str | None, login: str, cluster: str | None
+) -> Json | None:
+    """The SlurmBridge with this name or, with no name, the only one that has this login."""
+    if name:
+        return await api.find(SlurmBridge.KIND, Key(namespace, name))
     try:
-        others = {Key.of(body): body for body in await api.items(SlurmBridge.KIND)}
+        found = await api.items(SlurmBridge.KIND, namespace)
     except NotFound:
-        raise SluiceError(
-            "The cluster has no SlurmBridge kind. Run `kubectl apply -k config`."
-        ) from None
-    secret = await api.find(kinds.SECRET, key.sibling(f"{key.name}-ssh"))
-    if secret and names.BRIDGE_LABEL not in secret["metadata"].get("labels", {}):
-        raise SluiceError(
-            f"Secret {Key.of(secret)} exists, and is not Sluice's. Pass another --name."
+        return None
+    found = [x for x in found if _login_of(x) == login]
+    found = [x for x in found if cluster in (None, x["spec"]["ssh"].get("cluster"))]
+    return found[0] if len(found) == 1 else None
+
+
+def _login_of(bridge: Json) -> str:
+    match bridge["spec"].get("ssh"):
+        case {"person": {"login": str(login)}}:
+            return login
+        case {"hops": [*_, last]}:
+            return f"{last['user']}@{last['address']}"
+    return ""
+
+
+def require_same_site(old: Json, site: Site, login: str, hops: Sequence[keys.Hop]) -> None:
+    """Another has none of the records of this one's pods, which would run twice or be lost."""
+    before = _places(old)
+    if identity := old["spec"].get("ssh", {}).get("identity"):
+        same = identity == site.identity
+    else:
+        same = _login_of(old) == login or bool(
+            before
+            and hops
+            and before[-1].user == hops[-1].place.user
+            and before[-1].host_key in keys.host_keys(hops[-1].place)
         )
-    if old := others.pop(key, None):
-        _require_same_login(old, site, key)
-        patch = {"spec": {**spec, "ssh": {"requestsPerMinute": None, **spec["ssh"]}}}
-        if site.backend:
-            patch["spec"]["ssh"]["backend"] = site.backend.model_dump(by_alias=True)
-        await _save_keys(api, key, site, old)
-        return await api.patch(SlurmBridge.KIND, key, patch)
-    spec["pods"].setdefault("accounts", {key.namespace: site.facts["account"]})
-    # Or pods that run on another cluster today would begin to land on this one.
-    spec |= {"onlyWhenSelected": True} if others else {}
-    await _save_keys(api, key, site, None)
+    if not same:
+        records = f" Its records are with {identity}, and this is {site.identity}."
+        raise SluiceError(
+            f"SlurmBridge {Key.of(old)} exists, and is not this account's."
+            f"{records if identity else ''} Pass another --name."
+        )
+
+
+def with_pins(hops: Sequence[keys.Hop], old: Json | None) -> list[keys.Hop]:
+    """A host that known_hosts does not have must still offer the key that was pinned."""
+    pinned = {(place.address, place.port): place for place in _places(old)}
+    found = []
+    for hop in hops:
+        before = pinned.get((hop.place.address, hop.place.port))
+        if before and not keys.is_pinned(hop.place):
+            own = {"user": hop.place.user, "key_entry": hop.place.key_entry}
+            found.append(keys.Hop(before.model_copy(update=own), hop.keys))
+        else:
+            found.append(hop)
+    return found
+
+
+def _places(bridge: Json | None) -> list[SshHop]:
+    hops = bridge["spec"].get("ssh", {}).get("hops", []) if bridge else []
+    return [SshHop.model_validate(hop) for hop in hops]
+
+
+def by_keys(key: Key, hops: Sequence[keys.Hop]) -> Json:
+    places = [hop.place.to_json() for hop in hops]
+    return {"hops": places, "keySecretRef": {"name": _secret_of(key).name}, "person": None}
+
+
+async def register(
+    api: Client, key: Key, old: Json | None, changes: Json, hops: Sequence[keys.Hop]
+) -> Json:
+    """With no hops, no key is stored, and those of an earlier time are removed."""
+    needed = hops or _places(old)
+    secret = await api.find(kinds.SECRET, _secret_of(key)) if needed else None
+    foreign = secret and names.BRIDGE_LABEL not in secret["metadata"].get("labels", {})
+    if foreign and hops:
+        message = f"Secret {_secret_of(key)} exists, and is not Sluice's. Pass another --name."
+        raise SluiceError(message)
+    if hops:
+        await _save_keys(api, key, hops, old)
+    if old:
+        patch = merge_patch(old, merged(old, changes))
+        body = await api.patch(SlurmBridge.KIND, key, patch)
+        if secret and not hops and not foreign:
+            await api.delete(kinds.SECRET, _secret_of(key))
+        return body
     try:
-        body = await api.create(SlurmBridge.KIND, {"metadata": key._asdict(), "spec": spec})
+        body = merged({"metadata": key._asdict()}, changes)
+        body = await api.create(SlurmBridge.KIND, body)
     except ApiError:
-        await api.delete(kinds.SECRET, key.sibling(f"{key.name}-ssh"))
+        if hops:
+            await api.delete(kinds.SECRET, _secret_of(key))
         raise
-    await _save_keys(api, key, site, body)
+    if hops:
+        await _save_keys(api, key, hops, body)
     return body
+
+
+async def has_company(api: Client) -> bool:
+    """Whether there is a Slurm cluster already. Who may not look must assume so."""
+    try:
+        return bool(await api.items(SlurmBridge.KIND))
+    except ApiError:
+        return True
 
 
 async def await_connection(api: Client, key: Key) -> SlurmBridgeStatus:
@@ -115,36 +171,20 @@ async def await_connection(api: Client, key: Key) -> SlurmBridgeStatus:
     raise SluiceError(f"SlurmBridge {key} is written, but not connected yet. {why}")
 
 
-def _require_same_login(old: Json, site: Site, key: Key) -> None:
-    """Another site has none of the records of this one's pods."""
-    before, last = old["spec"].get("ssh", {}).get("hops", [{}]), site.hops[-1]
-    same_host = (
-        before[-1].get("address") == last.address or before[-1].get("hostKey") in last.host_keys
-    )
-    if not same_host or before[-1]["user"] != last.user or "deletionTimestamp" in old["metadata"]:
-        raise SluiceError(
-            f"SlurmBridge {key} exists, and is not this account's. Pass another --name."
-        )
-    pinned = {(hop["address"], hop["port"]): (hop["hostKey"],) for hop in before}
-    for hop, known in zip(site.hops, site.vouched, strict=True):
-        if not known and pinned.get((hop.address, hop.port), hop.host_keys) != hop.host_keys:
-            raise SluiceError(
-                f"{hop.address} has another host key than SlurmBridge {key} pins. If the site has "
-                "announced it, add it to known_hosts."
-            )
+def _secret_of(key: Key) -> Key:
+    return key.sibling(f"{key.name}-ssh")
 
 
-async def _save_keys(api: Client, key: Key, site: Site, bridge: Json | None) -> None:
+async def _save_keys(api: Client, key: Key, hops: Sequence[keys.Hop], bridge: Json | None) -> None:
     """Once the SlurmBridge exists it owns the Secret, so the keys go when it does."""
-    metadata: Json = {
-        **key.sibling(f"{key.name}-ssh")._asdict(),
-        "labels": {names.BRIDGE_LABEL: key.name},
-    }
+    metadata: Json = {**_secret_of(key)._asdict(), "labels": {names.BRIDGE_LABEL: key.name}}
     if bridge:
         owner = SlurmBridge.KIND.reference(key.name, bridge["metadata"]["uid"])
         metadata["ownerReferences"] = [owner]
     data = {
-        f"key-{n}": base64.b64encode(hop.private_keys[0].encode()).decode()
-        for n, hop in enumerate(site.hops)
+        hop.place.key_entry + suffix: base64.b64encode(text.encode()).decode()
+        for hop in hops
+        # Also an empty certificate, which takes the place of one that somebody has renewed.
+        for suffix, text in zip(("", keys.CERTIFICATE_SUFFIX), hop.keys[0], strict=True)
     }
     await api.apply(kinds.SECRET, {"metadata": metadata, "data": data}, manager=_MANAGER)

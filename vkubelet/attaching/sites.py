@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from sluice.core.remote import logins
 from sluice.core.resources.bridges import Backend
 from sluice.core.resources.kinds import Json
 from slurm_bridge.login import survey
 from vkubelet.attaching import programs
+from vkubelet.attaching.shells import Shell
 
 Level = Literal["ok", "note", "lacking"]
 
@@ -17,16 +17,8 @@ OLDEST_SLURM = (22, 5)
 _OLDEST_WITHOUT_COMMANDS = (24, 5)
 # The rest of the site's limit is left to the person who owns the account.
 _SHARE = 0.75
-_ON_NODES: dict[str, tuple[Level, str, str]] = {
-    "python": ("lacking", "Python 3.9", "Ask for it, or load it in your login script."),
-    "home": ("lacking", "your home folder", "Pass --spool-dir with a folder that all nodes share."),
-    "apptainer": ("note", "Apptainer", "Load it in your login script, or pass --uncontained."),
-    "namespaces": (
-        "note",
-        "user namespaces",
-        "Containers need them; otherwise pass --uncontained.",
-    ),
-}
+# One image for machine learning would fill less.
+_SMALL_HOME_BYTES = 20 << 30
 
 
 class Finding(NamedTuple):
@@ -36,10 +28,7 @@ class Finding(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    hops: list[logins.Hop]
     facts: Json
-    # For each hop, whether known_hosts has its key.
-    vouched: Sequence[bool] = ()
     # The one that the user has asked for.
     backend: Backend | None = None
 
@@ -47,6 +36,22 @@ class Site:
     def settings(self) -> dict[str, str]:
         answered, text = self.facts["config"]
         return dict(re.findall(r"^(\w+)\s+= (.*?)\s*$", text, re.MULTILINE)) if answered else {}
+
+    @property
+    def identity(self) -> str:
+        return f"{self.facts['account']}@{self.settings.get('ClusterName')}/{self.facts['mark']}"
+
+    @property
+    def has_small_home(self) -> bool:
+        return bool(self.facts["homeFree"] < _SMALL_HOME_BYTES)
+
+    @property
+    def roomier_spool(self) -> str:
+        """A folder on the site's scratch, if the home is small and that is not."""
+        scratch = self.facts["scratch"].rstrip("/")
+        better = self.has_small_home and self.facts["scratchFree"] > 2 * self.facts["homeFree"]
+        plain = re.fullmatch(r"(/[-\w.+@]+)+", scratch + self.facts["home"], re.ASCII)
+        return f"{scratch}/sluice" if better and plain else ""
 
     @property
     def requests_per_minute(self) -> int | None:
@@ -61,15 +66,19 @@ class Site:
         return max(6, int(60 * per_second * _SHARE))
 
 
-def visit(hops: Sequence[logins.Hop], wait: int, backend: Backend | None = None) -> Site:
-    """`wait` is for how many seconds a job that looks at a compute node may queue."""
+async def visit(
+    shell: Shell,
+    *,
+    modules: Sequence[str],
+    cluster: str | None,
+    backend: Backend | None,
+    spool_dir: str,
+    may_write: bool,
+) -> Site:
     chosen = backend or Backend()
-    order = {"wait": wait, "pyslurm": chosen.name == "Pyslurm", "url": chosen.url}
-    with (
-        logins.log_in(hops) as login,
-        programs.start(login, "python3", survey, order, wait + 190) as program,
-    ):
-        return Site(login.hops, program.answer(), [bool(hop.host_keys) for hop in hops], backend)
+    order: Json = {"pyslurm": chosen.name == "Pyslurm", "url": chosen.url, "cluster": cluster}
+    order |= {"spoolDir": spool_dir, "mark": may_write}
+    return Site(await programs.start(shell, "python3", modules, survey, order), backend)
 
 
 def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
@@ -80,16 +89,17 @@ def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
         yield Finding("ok", f"The login node has Python 3.9 or later, as {facts['python']}.")
     else:
         yield Finding(
-            "lacking", "There is no Python 3.9. Ask for it, or load it in your login script."
+            "lacking", "There is no Python 3.9. Name a module that has it, with --module."
         )
     if facts["homeError"]:
-        yield Finding(
-            "lacking", f"The home folder cannot be written and locked: {facts['homeError']}"
-        )
+        yield Finding("lacking", f"The home folder cannot be written: {facts['homeError']}")
+    elif spool_at_home and site.has_small_home:
+        room = f"The home folder has only {facts['homeFree'] / 2**30:.1f} GiB free"
+        yield Finding("note", f"{room}, and images go there. Pass --spool-dir with a larger one.")
     if facts["missing"]:
         missing = ", ".join(facts["missing"])
         yield Finding(
-            "lacking", f"A login shell does not find {missing}. Load Slurm in your login script."
+            "lacking", f"A login shell does not find {missing}. Name Slurm's module with --module."
         )
     elif not site.settings:
         yield Finding("lacking", f"slurmctld does not answer: {_words(facts['config'][1])}")
@@ -97,7 +107,6 @@ def findings(site: Site, *, spool_at_home: bool) -> Iterator[Finding]:
         yield from _of_slurm(site)
         if site.backend and site.backend.name in ("Pyslurm", "Rest"):
             yield from _of_backend(site, site.backend)
-        yield from _of_nodes(facts["node"], spool_at_home)
 
 
 def _of_slurm(site: Site) -> Iterator[Finding]:
@@ -107,15 +116,8 @@ def _of_slurm(site: Site) -> Iterator[Finding]:
         yield Finding("lacking", f"Slurm {version} is too old. Sluice needs 22.05 or later.")
     else:
         yield Finding("ok", f"Slurm {version} answers.")
-    accepted, words = site.facts["trial"]
-    if not accepted:
-        yield Finding(
-            "note", f"A job with no options is refused, so pods will need some: {_words(words)}"
-        )
     if "slurmdbd" not in settings.get("AccountingStorageType", ""):
         yield Finding("ok", "There is no accounting. Outcomes come from the pods' own records.")
-    if "nodes" in settings.get("PrivateData", ""):
-        yield Finding("note", "The site hides its nodes, so pods will have no IP address.")
     if limit := site.requests_per_minute:
         yield Finding("ok", f"The site limits requests. Sluice will make at most {limit} a minute.")
 
@@ -153,19 +155,6 @@ def _of_slurmrestd(site: Site, url: str) -> Iterator[Finding]:
 
 def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
-def _of_nodes(output: str | None, spool_at_home: bool) -> Iterator[Finding]:
-    has = set(re.findall(r"^has:(\w+)", output or "", re.MULTILINE))
-    if "node" not in has:
-        cause = f": {_words(output)}" if output else "."
-        yield Finding("note", f"No compute node was checked{cause}")
-        return
-    for name, (level, what, remedy) in _ON_NODES.items():
-        if name in has:
-            yield Finding("ok", f"A compute node has {what}.")
-        elif name != "home" or spool_at_home:
-            yield Finding(level, f"A compute node lacks {what}. {remedy}")
 
 
 def _words(text: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError, Client
-from vkubelet.bridges.routes import Route
+from vkubelet.bridges.routes import LoginNeeded, Route
 from vkubelet.mapping import architectures
 from vkubelet.translation import gpus
 
@@ -45,6 +45,8 @@ class Link:
         self.connected: bool | None = None
         self._client: Client | None = None
         self._failure = "The virtual kubelet is still connecting to the bridge"
+        # The reason, while only a person can mend the failure.
+        self.login_needed = ""
         self._on_cluster = on_cluster
         self._on_pod = on_pod
         self.routes: Sequence[Route] = ()
@@ -113,6 +115,7 @@ class Link:
                 self._client, failures = None, 0 if steady else failures + 1
                 # One route's failure stands for all, so that the text does not alternate.
                 if self.connected or route is routes[-1]:
+                    self.login_needed = error.reason if isinstance(error, LoginNeeded) else ""
                     self._lost(str(error) or f"The bridge at {route.host} has gone silent")
                 await asyncio.sleep(route.delay(failures, error))
 
@@ -125,6 +128,7 @@ class Link:
                 snapshot.pods.extend(last.pods)
             log.info("SlurmBridge %s: connected to %s", self.key, bridge.host)
             self._client, self.connected, self.pods = bridge, True, {}
+            self.login_needed = ""
             self._absorb(snapshot)
             while True:
                 self._absorb(await asyncio.wait_for(anext(updates), _SILENCE_SECONDS))

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from sluice.core import names
 from sluice.core.control.reconciling import Problem, Reconciler, Waiting
 from sluice.core.control.runtime import Runtime
+from sluice.core.kube import events
 from sluice.core.resources import kinds
-from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.bootstrap import Role
+from sluice.core.resources.bridges import BridgedMachine, SlurmBridge
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError
+from vkubelet.attaching.carrying import Arrivals
 from vkubelet.bridges import placements, routes
 from vkubelet.bridges.links import Link
 from vkubelet.nodes import virtual
@@ -31,15 +34,18 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         writer: NodeWriter,
         links: dict[Key, Link],
         on_pod: Callable[[Link, pb.Pod], None],
+        arrivals: Arrivals,
     ) -> None:
         super().__init__(runtime)
         self._writer = writer
         self._links = links
         self._on_pod = on_pod
+        self._arrivals = arrivals
         self._owner = ""
+        self._pods = runtime.store(kinds.POD)
         runtime.watch(kinds.NODE, self.queue, _bridge_of)
         self._rdma = collections.Counter[str]()
-        runtime.store(kinds.POD).subscribe(self._pod_changed)
+        self._pods.subscribe(self._pod_changed)
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
         """The scheduler places a pod only where each resource is offered by its very name."""
@@ -58,6 +64,8 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
 
     async def reconcile(self, bridge: SlurmBridge) -> float:
         link = await self._connect(bridge)
+        if not self._writer.owned_by(bridge.key):
+            await self._writer.sync(bridge.key, _doorway(bridge))
         if link.connected is None:
             # After a restart, what was last seen stands until the first attempt has ended.
             current = bridge.status.observed_generation == bridge.metadata.generation
@@ -67,7 +75,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if link.cluster.known:
             rdma = [name for name, _ in self._rdma.most_common(_MAX_RDMA_NAMES)]
             nodes = virtual.desired(bridge, link.cluster, link.outage, rdma)
-            await self._writer.sync(bridge.key, nodes)
+            await self._writer.sync(bridge.key, nodes or _doorway(bridge))
             bridge.status.slurm_version = link.cluster.slurm_version
             bridge.status.backend = link.cluster.backend.name or None
             bridge.status.backend_detail = link.cluster.backend.detail or None
@@ -76,6 +84,10 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             self.rest(bridge, bridge.status.nodes)
         else:
             await self._writer.mark_unreachable(bridge.key, link.outage)
+        if link.login_needed:
+            message = f"{link.outage}. Jobs go on meanwhile, and nothing is lost."
+            await self._tell_queued_pods(bridge, link.login_needed, message)
+            raise Problem(link.login_needed, message, retry=_RESYNC_SECONDS)
         if link.outage:
             part = "the login" if bridge.spec.ssh else "sluice-bridge"
             advice = f"Running jobs are not affected. Check slurmctld and {part}."
@@ -83,6 +95,20 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             raise wait("SlurmUnreachable", f"{link.outage}. {advice}", retry=_RESYNC_SECONDS)
         bridge.set_condition("Ready", True, "Connected")
         return _RESYNC_SECONDS
+
+    async def _tell_queued_pods(self, bridge: SlurmBridge, reason: str, message: str) -> None:
+        """They keep their last known status. A pod with no job says by itself why it waits."""
+        ready = bridge.status.condition("Ready")
+        if ready and ready.reason == reason:
+            return
+        await self.show(bridge, Problem(reason, message))
+        nodes = {Key.of(node).name for node in self._writer.owned_by(bridge.key)}
+        for pod in list(self._pods.all()):
+            here = pod["spec"].get("nodeName") in nodes and pod["status"]["phase"] == "Pending"
+            if here and names.JOB_ID_ANNOTATION in pod["metadata"].get("annotations", {}):
+                await events.post(
+                    self.api, kinds.POD, pod["metadata"], reason, message, warning=True
+                )
 
     async def finalize(self, bridge: SlurmBridge) -> None:
         if not placements.winds_down(bridge.metadata.to_json()):
@@ -96,6 +122,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             raise Waiting("Connecting", f"{link.outage}.")
         # A cluster that Sluice built goes with its bridge, but an attached one keeps its jobs.
         if link and link.outage and bridge.spec.ssh and bridge.status.slurm_version:
+            await self._writer.mark_unreachable(bridge.key, link.outage)
             advice = "Its pods' jobs may still run. To leave them, remove the finalizer."
             raise Problem("SlurmUnreachable", f"{link.outage}. {advice}")
         if link and not link.outage:
@@ -124,7 +151,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
             system = await self.api.get(kinds.NAMESPACE, Key("", "kube-system"))
             self._owner = system["metadata"]["uid"]
         try:
-            found = await routes.of(self.api, bridge, self._owner)
+            found = await routes.of(self.api, bridge, self._owner, self._arrivals)
         except Problem:
             if bridge.key in self._links:
                 return self._links[bridge.key]
@@ -134,6 +161,15 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         link = self._links[bridge.key]
         link.connect(found)
         return link
+
+
+def _doorway(bridge: SlurmBridge) -> list[virtual.VirtualNode]:
+    """A person's session comes by the proxy of a Node, so one stands in until partitions have."""
+    if not (bridge.spec.ssh and bridge.spec.ssh.person):
+        return []
+    alone = bridge.model_copy(deep=True)
+    alone.spec.machines = [BridgedMachine(name="login", providerID="", role=Role.CONTROLLER)]
+    return virtual.desired(alone, pb.Cluster(), "Nobody has logged in yet")
 
 
 async def _wind_down(link: Link) -> None:

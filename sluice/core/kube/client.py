@@ -120,6 +120,18 @@ class Client:
                 raise self._silence(error) from error
             yield pieces()
 
+    async def websocket(
+        self, path: str, headers: Mapping[str, str], heartbeat: float
+    ) -> aiohttp.ClientWebSocketResponse:
+        url, headers = self.credentials.server + path, {**self._headers(), **headers}
+        try:
+            async with asyncio.timeout(_TIMEOUT.total):
+                return await self._streams.ws_connect(url, headers=headers, heartbeat=heartbeat)
+        except aiohttp.WSServerHandshakeError as error:
+            raise ApiError(error.status, f"{path} answers with status {error.status}") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._silence(error) from error
+
     async def get(self, kind: Kind, key: Key) -> Json:
         return await self.request("GET", kind.path(*key))
 

@@ -1,4 +1,4 @@
-"""SSH keys, and logins through jump hosts. Everything here blocks."""
+"""SSH keys, and logins to Hosts. Everything here blocks."""
 
 import base64
 import contextlib
@@ -7,7 +7,7 @@ import hashlib
 import io
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import paramiko
 
@@ -24,50 +24,31 @@ class SshError(SluiceError):
         self.reason = reason
 
 
-class WrongHostKey(SshError):
-    def __init__(self, hop: "Hop", offered: str) -> None:
-        super().__init__(
-            "HostKeyChanged",
-            f"{hop.address} offers the host key {fingerprint(offered)}, but "
-            f"{fingerprint(hop.host_keys[0])} is known. If the site has announced a new key, put "
-            "that in known_hosts, and run `sluice attach` again",
-        )
-        self.offered = offered
-
-
-@dataclasses.dataclass(frozen=True)
-class Hop:
-    address: str
-    port: int
-    user: str
-    # Any of each will do. With no host key, whichever is offered is taken.
-    private_keys: tuple[str, ...] = dataclasses.field(repr=False)
-    host_keys: tuple[str, ...]
+class WrongHostKey(Exception):
+    """The text is the key that was offered."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Login:
     transport: paramiko.Transport
-    # Each with the one private key that worked, and the host key that was offered.
-    hops: list[Hop]
+    host_key: str
 
 
 @contextlib.contextmanager
-def log_in(hops: Sequence[Hop]) -> Iterator[Login]:
-    """To the last hop, through the others. Each step has a timeout."""
-    with contextlib.ExitStack() as stack:
-        transports: list[paramiko.Transport] = []
-        used = []
-        for hop in hops:
-            try:
-                link = _dial(hop, transports[-1] if transports else None)
-                stack.callback(link.close)
-                transports.append(stack.enter_context(paramiko.Transport(link)))
-                _negotiate(transports[-1], hop.host_keys)
-                used.append(_authenticate(transports[-1], hop))
-            except LINK_ERRORS as error:
-                raise SshError("Unreachable", cannot_reach(hop.address, hop.port, error)) from error
-        yield Login(transports[-1], used)
+def log_in(
+    address: tuple[str, int], user: str, key: paramiko.PKey, host_key: str | None
+) -> Iterator[Login]:
+    """With no host key, whichever is offered is taken. Each step has a timeout."""
+    with socket.create_connection(address, TIMEOUT) as link, paramiko.Transport(link) as transport:
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _negotiate(transport, host_key)
+        met = transport.get_remote_server_key()
+        offered = f"{met.get_name()} {met.get_base64()}"
+        if host_key not in (None, offered):
+            raise WrongHostKey(offered)
+        if transport.auth_publickey(user, key):
+            raise paramiko.AuthenticationException("It wants a second factor")
+        yield Login(transport, offered)
 
 
 def cannot_reach(address: str, port: int, error: BaseException) -> str:
@@ -93,11 +74,15 @@ def run_openssh(*argv: str, stdin: str = "") -> subprocess.CompletedProcess[str]
         raise SluiceError(f"Cannot run {argv[0]}: {error}. Install OpenSSH's client.") from None
 
 
-def known_keys(name: str, known_hosts: str) -> list[str]:
-    """A host's keys in the text of a known_hosts file, whose names may be hashed or patterns."""
+def known_keys(name: str, known_hosts: str, marker: str = "") -> list[str]:
+    """A host's keys in the text of a known_hosts file, whose names may be hashed or patterns.
+
+    With a marker, such as @cert-authority, those of the lines that have it.
+    """
     found = run_openssh("ssh-keygen", "-F", name, "-f", "/dev/stdin", stdin=known_hosts)
-    rows = [line.split() for line in found.stdout.splitlines() if line[:1] not in "#@"]
-    return [" ".join(row[1:3]) for row in rows if len(row) > 2]
+    lines = [line for line in found.stdout.splitlines() if line.startswith(marker)]
+    rows = [line.removeprefix(marker).split() for line in lines]
+    return [" ".join(row[1:3]) for row in rows if len(row) > 2 and row[0][0] not in "#@"]
 
 
 def load_private_key(text: str) -> paramiko.PKey:
@@ -112,44 +97,9 @@ def load_private_key(text: str) -> paramiko.PKey:
     )
 
 
-def _dial(hop: Hop, through: paramiko.Transport | None) -> socket.socket | paramiko.Channel:
-    if through:
-        return through.open_channel(
-            "direct-tcpip", (hop.address, hop.port), ("", 0), timeout=TIMEOUT
-        )
-    link = socket.create_connection((hop.address, hop.port), TIMEOUT)
-    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return link
-
-
-def _negotiate(transport: paramiko.Transport, host_keys: Sequence[str]) -> None:
-    """Ask for a host key of a type that is pinned, if any is."""
-    options = transport.get_security_options()
-    kinds = (key.split()[0] for key in host_keys)
-    wanted = [name for kind in kinds for name in _ALGORITHMS.get(kind, (kind,))]
+def _negotiate(transport: paramiko.Transport, host_key: str | None) -> None:
+    """Ask for a host key of the type that is pinned, if any is."""
+    options, kind = transport.get_security_options(), (host_key or "").partition(" ")[0]
+    wanted = _ALGORITHMS.get(kind, (kind,))
     options.key_types = [name for name in options.key_types if name in wanted] or options.key_types
     transport.start_client(timeout=TIMEOUT)
-
-
-def _authenticate(transport: paramiko.Transport, hop: Hop) -> Hop:
-    host_key = transport.get_remote_server_key()
-    offered = f"{host_key.get_name()} {host_key.get_base64()}"
-    if hop.host_keys and offered not in hop.host_keys:
-        raise WrongHostKey(hop, offered)
-    for key in hop.private_keys:
-        try:
-            further = transport.auth_publickey(hop.user, load_private_key(key))
-        except paramiko.AuthenticationException as error:
-            # paramiko says this of a slow or broken login too.
-            if not transport.is_active() or "timeout" in str(error):
-                raise
-            continue
-        if further:
-            message = f"{hop.address} wants a second factor. Ask for a key that needs none"
-            raise SshError("AuthenticationFailed", message)
-        return dataclasses.replace(hop, private_keys=(key,), host_keys=(offered,))
-    raise SshError(
-        "AuthenticationFailed",
-        f"{hop.address} does not accept the key for user {hop.user}. Add its public key to that "
-        "user's authorized_keys",
-    )

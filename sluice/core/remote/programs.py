@@ -22,9 +22,8 @@ class NoAnswer(Exception):
 
 
 class Program:
-    def __init__(self, channel: paramiko.Channel, deadline: threading.Timer) -> None:
+    def __init__(self, channel: paramiko.Channel) -> None:
         self.channel = channel
-        self._deadline = deadline
         self._unread = b""
 
     def send(self, data: bytes) -> None:
@@ -60,11 +59,6 @@ class Program:
                 return found
         raise NoAnswer(self._errors())
 
-    def let_run(self) -> None:
-        """Lift the deadline, for a server that has started."""
-        self._deadline.cancel()
-        self.channel.settimeout(None)
-
     def _errors(self) -> str:
         return self.channel.makefile_stderr("rb").read(_MAX_RESULT_BYTES).decode(errors="replace")
 
@@ -97,7 +91,7 @@ def start(
         with login.transport.open_session(_WINDOW_BYTES, timeout=logins.TIMEOUT) as channel:
             channel.settimeout(silence or seconds)
             channel.exec_command(command(f"import sys;exec(sys.stdin.buffer.read({len(code)}))"))
-            program = Program(channel, deadline)
+            program = Program(channel)
             # If the command has failed already, its own words say more.
             with contextlib.suppress(OSError):
                 program.send(code)

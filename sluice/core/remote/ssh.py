@@ -114,7 +114,7 @@ def check(target: Target) -> Findings:
     with log_in(target) as login:
         found = run_python(login, target, inspect.getsource(facts))
         addresses = [login.transport.getpeername()[0]]
-        return Findings(login.hops[0].host_keys[0], {**found, "addresses": addresses})
+        return Findings(login.host_key, {**found, "addresses": addresses})
 
 
 def run(target: Target, source: str) -> Json:
@@ -144,13 +144,11 @@ def run_python(login: logins.Login, target: Target, source: str) -> Json:
 def log_in(target: Target) -> Iterator[logins.Login]:
     """Its errors, and those of the link later on, give remedies in terms of the Host's fields."""
     # First, so that a useless key is reported also while the machine is off.
-    logins.load_private_key(target.private_key)
-    host_keys = (target.host_key,) if target.host_key else ()
-    hop = logins.Hop(target.address, target.port, target.user, (target.private_key,), host_keys)
+    key, address = logins.load_private_key(target.private_key), (target.address, target.port)
     with contextlib.ExitStack() as stack:
         try:
-            login = stack.enter_context(logins.log_in([hop]))
-        except SshError as error:
+            login = stack.enter_context(logins.log_in(address, target.user, key, target.host_key))
+        except (logins.WrongHostKey, *logins.LINK_ERRORS) as error:
             raise _for_host(error, target) from error
         try:
             yield login
@@ -158,21 +156,26 @@ def log_in(target: Target) -> Iterator[logins.Login]:
             raise _unreachable(error, target) from error
 
 
-def _for_host(error: SshError, target: Target) -> SshError:
+def _for_host(error: Exception, target: Target) -> SshError:
     if isinstance(error, logins.WrongHostKey):
-        return _changed(f"the host key {logins.fingerprint(error.offered)}", target)
+        return _changed(f"the host key {logins.fingerprint(str(error))}", target)
     if target.host_key and "no acceptable host key" in str(error):
         return _changed("no host key of the pinned type", target)
     # A machine whose login hangs is on, and an unreachable one may be taken to be off.
-    if error.reason == "AuthenticationFailed" or isinstance(
-        error.__cause__, paramiko.AuthenticationException
-    ):
+    if isinstance(error, paramiko.AuthenticationException):
+        allowed = getattr(error, "allowed_types", ["publickey"])
+        if "publickey" not in allowed or "second factor" in str(error):
+            return SshError(
+                "AuthenticationFailed",
+                f"{target.address} wants a person to give a code or a password. Let user "
+                f"{target.user} log in by a key alone.",
+            )
         return SshError(
             "AuthenticationFailed",
             f"{target.address} does not accept the key for user {target.user}. Add its public "
             "key to that user's authorized_keys, or correct the Secret.",
         )
-    return _unreachable(error.__cause__ or error, target)
+    return _unreachable(error, target)
 
 
 def _unreachable(error: BaseException, target: Target) -> SshError:

@@ -1,6 +1,6 @@
 """SlurmBridge: one Slurm cluster as Kubernetes sees it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from sluice.core.resources import base
 from sluice.core.resources.base import Column
 from sluice.core.resources.bootstrap import Role
 from sluice.core.resources.kinds import Kind
-from sluice.core.resources.pods import PodPolicy
+from sluice.core.resources.pods import Module, PodPolicy
 
 # The name becomes a label value and part of each virtual Node's name.
 SHORT_NAME = base.checked_by(
@@ -24,9 +24,22 @@ _REST_ALONE = base.checked_by(
     ("(self.name == 'Rest') == has(self.url)", "give a url for Rest, and for no other back end"),
     ("self.name == 'Rest' || !has(self.tokenFile)", "only Rest takes a tokenFile"),
 )
+_KEYS_OR_PERSON = base.checked_by(
+    (
+        "has(self.person) != has(self.hops) && has(self.hops) == has(self.keySecretRef)",
+        "give either person, or both hops and keySecretRef",
+    )
+)
 _SERVER = r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?"
 _REST_URL = rf"^({_SERVER}/?|({_SERVER}|unix:)(/[-A-Za-z0-9_.]+)+/?)$"
 MAX_HOPS = 5
+HostKey = Annotated[
+    str,
+    Field(
+        pattern=r"^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$",
+        max_length=4096,
+    ),
+]
 
 
 class SecretReference(base.Model):
@@ -50,13 +63,14 @@ class SshHop(base.Model):
     """The SSH port."""
     user: base.UnixName
     """The account to log in as."""
-    host_key: str = Field(
-        pattern=r"^[-a-z0-9]+ ([A-Za-z0-9+/]{4})+([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$",
-        max_length=4096,
-    )
+    host_key: HostKey | None = None
     """The pinned public key: its type, a space, and its base64."""
+    other_host_keys: list[HostKey] | None = Field(default=None, max_length=256)
+    """More that will do, where several machines share the address."""
+    host_authorities: list[HostKey] | None = Field(default=None, max_length=16)
+    """Public keys whose host certificates will do."""
     key_entry: str = "ssh-privatekey"
-    """The Secret's entry that has the private key."""
+    """The Secret's entry with the private key. The same name and -cert.pub has its certificate."""
 
 
 class Backend(base.Model):
@@ -72,11 +86,28 @@ class Backend(base.Model):
     """A file on the login node with the account's JWT. By default, `scontrol token` gives one."""
 
 
+class Person(base.Model):
+    name: str = Field(max_length=256)
+    """Who attached last, as Kubernetes knows them."""
+    login: str = Field(max_length=320)
+    """USER@HOST of the login node."""
+    command: str = Field(max_length=1024)
+    """What they run to log in again."""
+
+
 class SshAccess(base.Model):
-    hops: list[SshHop] = Field(min_length=1, max_length=MAX_HOPS)
+    model_config = _KEYS_OR_PERSON
+
+    hops: list[SshHop] | None = Field(default=None, min_length=1, max_length=MAX_HOPS)
     """Any jump hosts, and last the login node."""
-    key_secret_ref: SecretReference
-    """A Secret with the private keys."""
+    key_secret_ref: SecretReference | None = None
+    """With hops: a Secret with the private keys, and any certificates."""
+    person: Person | None = None
+    """In place of those two: who logs in, and carries the session by `sluice attach`."""
+    identity: str | None = Field(default=None, max_length=256)
+    """Which account, Slurm cluster and home folder have the records. No other can attach."""
+    modules: list[Module] | None = Field(default=None, max_length=16)
+    """What to give `module load` on the login node, so that it has Python and Slurm."""
     python: str = Field(
         default="python3", pattern=r"^[A-Za-z0-9_/][-A-Za-z0-9_./+]*$", max_length=256
     )
@@ -84,7 +115,7 @@ class SshAccess(base.Model):
     requests_per_minute: int | None = Field(default=None, ge=6)
     """The most that the bridge may ask of slurmctld. By default, there is no limit."""
     squeue_seconds: int | None = Field(default=None, ge=3, le=300)
-    """The least time between two lists of jobs. By default, 3."""
+    """The least time between two lists of jobs. By default, 60."""
     cluster: base.ObjectName | None = None
     """Which of the site's clusters to use, as for `sbatch -M`. By default, the login node's."""
     backend: Backend | None = None

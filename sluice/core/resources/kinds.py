@@ -83,6 +83,7 @@ SIGNING_REQUEST = Kind("certificates.k8s.io", "v1", "CertificateSigningRequest",
 POD = Kind("", "v1", "Pod")
 SECRET = Kind("", "v1", "Secret")
 SERVICE_ACCOUNT = Kind("", "v1", "ServiceAccount")
+DEPLOYMENT = Kind("apps", "v1", "Deployment")
 JOB = Kind("batch", "v1", "Job")
 LEASE = Kind("coordination.k8s.io", "v1", "Lease")
 TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", namespaced=False)

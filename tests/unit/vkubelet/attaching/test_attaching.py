@@ -1,34 +1,27 @@
-import asyncio
 import dataclasses
-import sys
 
-import paramiko
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sluice.core.errors import SluiceError
-from sluice.core.remote import logins
-from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.protocol.client import BridgeError, Refused
 from slurm_bridge.slurm.budgets import Budget
-from tests.unit import fake_ssh
-from vkubelet.attaching import destinations, registering, sites
-from vkubelet.attaching.tunnels import SshRoute
+from vkubelet.attaching import registering, sites
 
-FAKE_SCONTROL = """#!/bin/sh
-case $* in
-  *nodes) echo NodeName=n1 CPUTot=1 RealMemory=1 State=IDLE;;
-  --version) echo slurm 24.11;;
-esac
-"""
-NODE = "has:node\nhas:python\n/bin/apptainer\nhas:apptainer\nhas:namespaces\nhas:home\n"
+GIB = 1 << 30
 
 
 def site(parameters="(null)", version="24.11.5", **facts):
     config = f"SLURM_VERSION           = {version}\nSlurmctldParameters     = {parameters}\n"
-    usual = {"uid": 5, "python": "python3", "missing": [], "homeError": "", "node": NODE}
-    return sites.Site([], {**usual, "config": [True, config], "trial": [True, ""], **facts})
+    usual = {"uid": 5, "python": "python3", "missing": [], "homeError": "", "mark": "m1"}
+    usual |= {
+        "account": "ada",
+        "home": "/u/ada",
+        "homeFree": 99 * GIB,
+        "scratch": "",
+        "scratchFree": 0,
+    }
+    return sites.Site({**usual, "config": [True, f"{config}ClusterName = hpc"], **facts})
 
 
 @pytest.mark.parametrize(
@@ -38,10 +31,8 @@ def site(parameters="(null)", version="24.11.5", **facts):
         (site(python=""), "lacking", "no Python 3.9"),
         (site(missing=["srun"]), "lacking", "does not find srun"),
         (site(version="21.08.8"), "lacking", "too old"),
-        (site(node=NODE.replace("has:home", "")), "lacking", "--spool-dir"),
-        (site(node=NODE.replace("has:apptainer", "")), "note", "lacks Apptainer"),
-        (site(node="srun: error: \x1b[2Jbusy"), "note", "checked: srun: error: [2Jbusy"),
-        (site(trial=[False, "Invalid account"]), "note", "Invalid account"),
+        (site(config=[False, "\x1b[2Jbusy"]), "lacking", "answer: [2Jbusy"),
+        (site(homeFree=GIB), "note", "only 1.0 GiB free"),
     ],
 )
 def test_each_lack_is_named_once(found, level, words):
@@ -111,37 +102,21 @@ def test_with_no_limit_nothing_waits():
     assert {budget.reserve(4, 0) for _ in range(1000)} == {0}
 
 
-def test_a_configuration_that_ssh_would_take_for_one_line_is_named(tmp_path):
-    paramiko.ECDSAKey.generate().write_private_key_file(tmp_path / "key")
-    text = f"Host login\n User ada\n IdentityFile {tmp_path}/key\n"
-    (tmp_path / "config").write_text(text, newline="\r\n")
-    assert destinations.resolve("login", config=tmp_path / "config")[0].user == "ada"
-    (tmp_path / "config").write_text(text, newline="\r")
-    with pytest.raises(SluiceError, match="end in CR alone"):
-        destinations.resolve("login", config=tmp_path / "config")
+@pytest.mark.parametrize(
+    ("home", "scratch", "spool"),
+    [(GIB, "/work/ada/", "/work/ada/sluice"), (50 * GIB, "/work", ""), (GIB, "/my work", "")],
+)
+def test_scratch_is_chosen_only_beside_a_small_home(home, scratch, spool):
+    assert site(homeFree=home, scratch=scratch, scratchFree=999 * GIB).roomier_spool == spool
 
 
-async def test_a_bridge_starts_in_a_session_and_gives_way_to_the_next(ssh_server, tmp_path):
-    # A Slurm that has one node and no jobs.
-    (tmp_path / "scontrol").write_text(FAKE_SCONTROL)
-    (tmp_path / "scontrol").chmod(0o755)
-    (tmp_path / "squeue").symlink_to("/bin/true")
-    profile = f"echo '{{Welcome}}'; read -r answer; PATH={tmp_path}:$PATH\n"
-    (tmp_path / ".bash_profile").write_text(profile)
-    hop = logins.Hop(*ssh_server.listener.getsockname(), "ada", (fake_ssh.new_private_key(),), ())
-    route = SshRoute((hop,), sys.executable, 90, "name")
-    with ssh_server.listener:
-        async with route.open() as first, route.open() as second:
-            async for update in second.watch("us"):
-                if update.cluster.known:
-                    break
-            assert [node.name for node in update.cluster.nodes] == ["n1"]
-            with pytest.raises(Refused, match="named manager"):
-                await second.configure(pb.ConfigureRequest())
-            with pytest.raises(BridgeError):
-                await first.forget("0123-4567")
-        assert [await asyncio.to_thread(p.wait, 30) for p in ssh_server.processes] == [0, 0]
-        wrong = dataclasses.replace(hop, host_keys=("ecdsa-sha2-nistp256 AAAA",))
-        with pytest.raises(Refused, match="offers the host key"):
-            async with dataclasses.replace(route, hops=(wrong,)).open():
-                pass
+@pytest.mark.parametrize(
+    "other",
+    [site(account="bob"), site(mark="m2"), site(config=[True, "ClusterName = sibling"])],
+    ids=["account", "home", "cluster"],
+)
+def test_only_the_site_with_the_records_can_attach_again(other):
+    old = {"metadata": {"name": "hpc"}, "spec": {"ssh": {"identity": site().identity}}}
+    registering.require_same_site(old, site(), "ada@another-login-node", [])
+    with pytest.raises(SluiceError, match="records are with ada@hpc/m1"):
+        registering.require_same_site(old, other, "ada@login", [])

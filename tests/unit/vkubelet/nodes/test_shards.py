@@ -58,7 +58,7 @@ async def test_each_serves_only_its_own_pods_and_leases(watch_filter, served, mo
 def test_a_relabelled_bridge_is_let_go_by_one_and_has_its_pods_queued_by_the_other():
     moved, closed, queued = bridge("a", "b", version=2), [], []
     links = {Key.of(moved): argparse.Namespace(close=lambda: closed.append("a"))}
-    giver = BridgeReconciler(world("a"), None, links, None)
+    giver = BridgeReconciler(world("a"), None, links, None, None)
     assert giver.manages(SlurmBridge.model_validate(bridge("a", "a"))) and not closed
     assert not giver.manages(SlurmBridge.model_validate(moved))
     assert (closed, links) == (["a"], {})

@@ -55,7 +55,7 @@ async def test_only_warnings_are_told_again_of_a_pod_whose_status_is_in_step(pha
 
 
 async def test_a_bridge_stays_ready_while_connecting_unless_its_spec_has_changed():
-    reconciler = BridgeReconciler(Runtime(FakeApi(), Scope()), None, {}, None)
+    reconciler = BridgeReconciler(Runtime(FakeApi(), Scope()), None, {}, None, None)
     link = argparse.Namespace(connected=None, outage="Still connecting")
     reconciler._connect = lambda bridge: asyncio.sleep(0, link)
     status = {"observedGeneration": 1, "conditions": [{"type": "Ready", "status": "True"}]}

@@ -97,7 +97,7 @@ def test_answers_and_what_follows_them_survive_any_cut(banner, rest, size):
     lines = b"".join(wellknown.SSH_MARK + json.dumps(a).encode() + b"\n" for a in answers)
     stream = io.BytesIO(banner.replace(b"sluice", b"") + lines + rest)
     fake_channel = types.SimpleNamespace(recv=lambda most: stream.read(min(most, size)))
-    program = programs.Program(fake_channel, None)
+    program = programs.Program(fake_channel)
     assert [program.answer(), program.answer()] == answers
     assert b"".join(iter(lambda: program.receive(7), b"")) == rest
 
