@@ -16,6 +16,8 @@ from vkubelet.attaching.destinations import Destination
 _PERSIST_SECONDS = 60
 _ALIVE_SECONDS = 15
 _PLAIN = ("-T", "-a", "-x", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
+# Or Ctrl-C would end a ProxyCommand, and so the connection, before the cleaning up.
+_DEAF = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
 
 
 class Lapsed(SluiceError):
@@ -54,7 +56,7 @@ async def log_in(destination: Destination, *, in_lab: bool) -> AsyncIterator[Con
         defaults = {"ControlPersist": _PERSIST_SECONDS, "ServerAliveInterval": _ALIVE_SECONDS}
         unset = [f"-o{k}={v}" for k, v in defaults.items() if not destination.setting(k.lower())]
         sharing = ["-S", socket, "-oControlMaster=auto", *unset]
-        argv = [*shells.ssh(in_lab=in_lab), *_PLAIN, *sharing, *destination.words]
+        argv = [*_DEAF, *shells.ssh(in_lab=in_lab), *_PLAIN, *sharing, *destination.words]
         try:
             async with shells.by_ssh(argv) as (first, _):
                 try:

@@ -132,7 +132,8 @@ async def register(
         await _save_keys(api, key, hops, old)
     if old:
         patch = merge_patch(old, merged(old, changes))
-        body = await api.patch(SlurmBridge.KIND, key, patch)
+        same = {"uid": old["metadata"]["uid"], **patch.get("metadata", {})}
+        body = await api.patch(SlurmBridge.KIND, key, patch | {"metadata": same})
         if secret and not hops and not foreign:
             await api.delete(kinds.SECRET, _secret_of(key))
         return body

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
+import signal
 import socket
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
@@ -59,6 +61,9 @@ async def by_ssh(
         yield shell, process
     finally:
         shell.close()
-        with contextlib.suppress(ProcessLookupError):
-            process.terminate()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if options.get("start_new_session"):
+                os.killpg(process.pid, signal.SIGTERM)  # With the ssh of each jump.
+            else:
+                process.terminate()
         await process.wait()

@@ -64,8 +64,12 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
 
     async def reconcile(self, bridge: SlurmBridge) -> float:
         link = await self._connect(bridge)
-        if not self._writer.owned_by(bridge.key):
-            await self._writer.sync(bridge.key, _doorway(bridge))
+        if not link.connected and (doorway := _doorway(bridge)):
+            # A person's session needs a Node, and one that has this process's address.
+            if self._writer.owned_by(bridge.key):
+                await self._writer.mark_unreachable(bridge.key, link.outage)
+            else:
+                await self._writer.sync(bridge.key, doorway)
         if link.connected is None:
             # After a restart, what was last seen stands until the first attempt has ended.
             current = bridge.status.observed_generation == bridge.metadata.generation

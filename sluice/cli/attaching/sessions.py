@@ -82,7 +82,8 @@ class Session:
             except ApiError as error:
                 if time.monotonic() > tell_at:
                     tell_at = float("inf")
-                    talk.mark("note", f"Still trying to reach the virtual kubelet. {error}.")
+                    cause = f"{error}. If this lasts, run `sluice doctor`."
+                    talk.mark("note", f"Still trying to reach the virtual kubelet. {cause}")
             await asyncio.sleep(_RETRY_SECONDS if tell_at < float("inf") else _LOOK_SECONDS)
 
     async def _until_gone(self) -> None:

@@ -234,8 +234,7 @@ class _Visit:
 
     async def _stay(self, body: Json, session: Session, *, returning: bool) -> None:
         try:
-            if "deletionTimestamp" not in body["metadata"]:
-                await self._try_out(body, session)
+            await self._try_out(body, session)
         except SluiceError as error:
             # A login is dear, and neither a full queue nor a short outage is the site's fault.
             if not isinstance(error, trials.StillQueued) and (self.wish.wait or not returning):
@@ -247,6 +246,9 @@ class _Visit:
 
     async def _try_out(self, body: Json, session: Session | None) -> None:
         bridge = SlurmBridge.model_validate(body)
+        if bridge.deleting:
+            talk.mark("note", "It is being deleted, which can now go on.")
+            return
         status = await registering.await_connection(self.api, bridge.key)
         detail = f" ({status.backend_detail})" if status.backend_detail else ""
         talk.say(f"Connected. Its back end is {status.backend}{detail}.")

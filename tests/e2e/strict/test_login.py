@@ -15,7 +15,7 @@ import yaml
 
 from sluice.core import local_lab, shipped
 from sluice.doctor import installation
-from sluice.lab import layout, scratch, services
+from sluice.lab import commands, layout, scratch, services
 from sluice.lab.strict import logins
 from tests.e2e import harness as h
 from tests.e2e import management
@@ -195,6 +195,31 @@ def test_a_certificate_with_a_forced_command_is_renewed_in_the_secret(laptop, na
     renew(600)
     h.until_condition("slurmbridge", name, status="True", timeout=30)
     assert laptop.prompts == 0
+
+
+@pytest.mark.slow
+def test_a_host_authority_and_a_key_with_a_forced_command(laptop, name, tmp_path):
+    (host := tmp_path / "host.pub").write_text(logins.KNOWN_HOSTS.read_text().split(" ", 1)[1])
+    commands.run("ssh-keygen", "-qhs", logins.AUTHORITY, "-Ilogin", "-n", logins.ADDRESS, host)
+    authority = logins.AUTHORITY.with_suffix(".pub").read_text()
+    (tmp_path / "known").write_text(f"@cert-authority * {authority}")
+    config = f"UserKnownHostsFile {tmp_path}/known\nInclude {logins.SSH_CONFIG}\n"
+    (tmp_path / "config").write_text(config)
+    drop_in, keys = "/etc/ssh/sshd_config.d/00-test.conf", "~/.ssh/authorized_keys"
+    words = ("strict-robot", "-F", tmp_path / "config", f"--name={name}", "--wait=0")
+    code, said = laptop.run(*words)
+    assert code == 1 and "offers the host key" in said
+    with contextlib.ExitStack() as undo:
+        undo.callback(centre.slurm, f"rm /run/host.pub {drop_in}; systemctl reload ssh", "root")
+        setting = f"echo HostCertificate /run/host.pub >{drop_in}; systemctl reload ssh"
+        certificate = (tmp_path / "host-cert.pub").read_text()
+        centre.slurm(f"echo '{certificate}' >/run/host.pub; {setting}", "root")
+        undo.callback(centre.slurm, f"sed -i 's/^restrict[^ ]* //' {keys}")
+        centre.slurm(f"""sed -i 's/^/restrict,command="sh" /' {keys}""")
+        code, said = laptop.run(*words)
+        assert code == 0 and "Connected" in said
+    (hop,) = h.get("slurmbridge", name)["spec"]["ssh"]["hops"]
+    assert "hostKey" not in hop and hop["hostAuthorities"][0] in authority
 
 
 @pytest.mark.slow
