@@ -11,7 +11,7 @@ from sluice.core.resources.bridges import SshAccess
 from sluice.core.resources.kinds import Key
 from slurm_bridge import bundle
 from slurm_bridge.login import launcher
-from slurm_bridge.protocol.client import Client
+from slurm_bridge.protocol.client import BridgeError, Client
 from vkubelet.attaching import programs
 from vkubelet.attaching.shells import Shell
 
@@ -37,6 +37,8 @@ async def to_bridge(shell: Shell, access: SshAccess, folder: str) -> AsyncIterat
     answer = await programs.start(shell, access.python, access.modules or (), launcher, order)
     if answer.get("status") == "wanted":
         answer = await programs.ask(shell, data)
+    if answer.get("status") == "failed":
+        raise BridgeError(f"The bridge cannot start on the login node: {answer.get('error')}")
 
     async def join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         server.close()  # The bridge has only this one connection.

@@ -106,13 +106,22 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if ready and ready.reason == reason:
             return
         await self.show(bridge, Problem(reason, message))
-        nodes = {Key.of(node).name for node in self._writer.owned_by(bridge.key)}
-        for pod in list(self._pods.all()):
-            here = pod["spec"].get("nodeName") in nodes and pod["status"]["phase"] == "Pending"
-            if here and names.JOB_ID_ANNOTATION in pod["metadata"].get("annotations", {}):
+        for pod in self._pods_of(bridge, "Pending"):
+            if names.JOB_ID_ANNOTATION in pod["metadata"].get("annotations", {}):
                 await events.post(
                     self.api, kinds.POD, pod["metadata"], reason, message, warning=True
                 )
+
+    def _pods_of(self, bridge: SlurmBridge, *phases: str) -> list[Json]:
+        nodes = {Key.of(node).name for node in self._writer.owned_by(bridge.key)}
+        here = (pod for pod in self._pods.all() if pod["spec"].get("nodeName") in nodes)
+        return [pod for pod in here if pod["status"]["phase"] in phases]
+
+    def _may_have_jobs(self, bridge: SlurmBridge, link: Link) -> bool:
+        """Not if it had none when last seen, or nobody could delete it without a login."""
+        unended = any(not pod.job.ended for pod in link.pods.values())
+        unknown = bool(bridge.status.slurm_version and not link.cluster.known)
+        return unknown or unended or bool(self._pods_of(bridge, "Pending", "Running"))
 
     async def finalize(self, bridge: SlurmBridge) -> None:
         if not placements.winds_down(bridge.metadata.to_json()):
@@ -125,7 +134,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         if link and link.connected is None:
             raise Waiting("Connecting", f"{link.outage}.")
         # A cluster that Sluice built goes with its bridge, but an attached one keeps its jobs.
-        if link and link.outage and bridge.spec.ssh and bridge.status.slurm_version:
+        if link and link.outage and bridge.spec.ssh and self._may_have_jobs(bridge, link):
             await self._writer.mark_unreachable(bridge.key, link.outage)
             advice = "Its pods' jobs may still run. To leave them, remove the finalizer."
             raise Problem("SlurmUnreachable", f"{link.outage}. {advice}")

@@ -109,13 +109,14 @@ class KeyRoute:
             raise BridgeError(str(error).rstrip(".")) from None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class PersonRoute:
     access: SshAccess
     folder: str
     bridge: Key
     person: Person
     arrivals: Arrivals = dataclasses.field(compare=False)
+    _patience: float = dataclasses.field(default=_RETRY_SECONDS, compare=False)
 
     @property
     def host(self) -> str:
@@ -126,11 +127,14 @@ class PersonRoute:
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Client]:
-        async with self.arrivals.take(self.bridge, _RETRY_SECONDS) as shell:
+        async with self.arrivals.take(self.bridge, self._patience) as shell:
             if shell is None:
                 raise login_needed(self.person)
+            # The command pauses after a bridge that could not start, and the cause is to stand.
+            self._patience = _LONGEST_DELAY
             try:
                 async with tunnels.to_bridge(shell, self.access, self.folder) as client:
+                    self._patience = _RETRY_SECONDS
                     yield client
             except SluiceError as error:
                 raise BridgeError(f"{error}. `sluice attach` shows what it has said") from None

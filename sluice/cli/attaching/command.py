@@ -67,6 +67,7 @@ def attach(
         Runtime | None,
         typer.Option(case_sensitive=False, help="By default, the first that is found."),
     ] = None,
+    proxy: Annotated[str | None, typer.Option(help="The HTTP proxy for pulling images.")] = None,
     spool_dir: Annotated[
         str | None, typer.Option(help="By default ~/.sluice or, if the home is small, on $SCRATCH.")
     ] = None,
@@ -109,6 +110,7 @@ def attach(
     pods: Json = {
         "spoolDir": spool_dir and spool_dir.rstrip("/"),
         "runtime": {"name": runtime and runtime.capitalize(), "modules": module or None},
+        "images": {"proxy": proxy},
         "sbatch": {"*": {"defaults": {"account": account, "partition": partition}}},
         "uncontainedNamespaces": (for_namespace or [namespace]) if uncontained else None,
     }
@@ -162,4 +164,5 @@ def _require_valid(spec: Json) -> None:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         field = ".".join(part for part in first["loc"] if isinstance(part, str))
-        raise SluiceError(f"{first['input']!r} cannot be spec.{field}: {first['msg']}.") from None
+        # Not the value itself, which may hold a password.
+        raise SluiceError(f"That flag's value cannot be spec.{field}: {first['msg']}.") from None

@@ -21,7 +21,7 @@ from vkubelet.bridges import routes
 
 Shells = Callable[[], contextlib.AbstractAsyncContextManager[Shell]]
 
-_LOOK_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE = 2, 0.5, 30
+_LOOK_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE = 2, 0.5, 10
 # A bridge that ends sooner is backed off from.
 _STEADY_SECONDS = 30
 _PATIENCE_SECONDS = 10

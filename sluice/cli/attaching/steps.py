@@ -25,6 +25,10 @@ from vkubelet.attaching import carrying, keys, people, programs, registering, si
 from vkubelet.attaching.destinations import Destination
 from vkubelet.attaching.registering import merged
 
+_REMOVE_UNUSED = """for b in ~/.sluice/bundles/*; do
+  grep -qs "${b##*/}" ~/.sluice/bridges/*/bundle || rm -rf "$b"
+done; rmdir ~/.sluice/bundles ~/.sluice/bridges ~/.sluice 2>/dev/null"""
+
 
 @dataclasses.dataclass(frozen=True)
 class Wish:
@@ -281,11 +285,8 @@ class _Visit:
             await self.api.delete(kind, key)
 
     async def _sweep(self, key: Key, spool: str) -> None:
-        records = f"~/.sluice/bridges/{tunnels.folder_of(key, '')}*"
-        folders = f"{shlex.quote(spool)} {records}"
-        line = (
-            f"chmod -Rf u+rwX {folders}; rm -rf {folders}; rmdir ~/.sluice/bridges ~/.sluice 2>&-"
-        )
+        folders = f"{shlex.quote(spool)} ~/.sluice/bridges/{tunnels.folder_of(key, '')}*"
+        line = f"chmod -Rf u+rwX {folders}; rm -rf {folders}; {_REMOVE_UNUSED}"
         async with self.shells() as shell:
             await programs.run(shell, line)
 

@@ -22,7 +22,7 @@ from tests.e2e import management
 from tests.e2e.strict import centre
 
 CUT_SECONDS = int(os.environ.get("SLUICE_TEST_CUT_SECONDS", 600))
-FLAGS = ("--module=apptainer", "--account=climate", "--image=lab.test/busybox:1")
+FLAGS = ("--module=apptainer", "--proxy=http://proxy:3128", "--image=lab.test/busybox:1")
 # A ProxyCommand into the lab's network.
 PIPE = """
 import os, socket, sys, threading
@@ -94,11 +94,14 @@ def laptop(tmp_path):
 def name(request, laptop):
     """Of a SlurmBridge, which goes before the laptop does."""
     yield (name := re.sub("[^a-z]+", "-", request.node.name)[5:30].strip("-"))
-    try:
-        centre.detach(name)
-    finally:
-        if h.exists("slurmbridge", name):
-            h.patch("slurmbridge", name, {"metadata": {"finalizers": None}})
+    if (
+        h.exists("slurmbridge", name)
+        and h.condition(h.get("slurmbridge", name), "Ready").get("reason") != "Connected"
+    ):
+        # The test has failed with nobody logged in.
+        h.patch("slurmbridge", name, {"metadata": {"finalizers": None}})
+        h.run("delete", "slurmbridge", name, "--wait=false")
+    centre.detach(name)
 
 
 def cut_login():

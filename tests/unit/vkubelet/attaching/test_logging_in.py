@@ -184,3 +184,14 @@ def test_only_the_token_on_a_persons_slurm_bridge_is_admitted():
     assert not any(carrying.admits(bridge, x) for x in ("", "é", carrying.digest("right")))
     assert not carrying.admits(bridge | {"metadata": {}}, "")
     assert not carrying.admits(bridge | {"spec": {"ssh": {"hops": []}}}, "right")
+
+
+async def test_bridges_share_a_bundle_and_one_that_none_names_goes(route, tmp_path):
+    (stale := tmp_path / ".sluice/bundles/old").mkdir(parents=True)
+    async with route.open(), dataclasses.replace(route, folder="other").open():
+        assert len(list(stale.parent.iterdir())) == 1 and not stale.exists()
+
+
+async def test_a_home_that_cannot_be_written_is_named(route, tmp_path):
+    (tmp_path / ".sluice").touch()
+    assert ".sluice cannot be written: Not a directory" in await failure(route, BridgeError)
