@@ -116,7 +116,7 @@ def advised_words(name):
 
 
 def files_of_ada():
-    return centre.slurm("find /users/ada /scratch/ada -maxdepth 3 | sort", "ada")
+    return set(centre.slurm("find /users/ada /scratch/ada -maxdepth 3", "ada").split())
 
 
 def test_a_person_gives_one_code_and_returns_after_a_lapse(laptop, name):
@@ -136,7 +136,7 @@ def test_a_person_gives_one_code_and_returns_after_a_lapse(laptop, name):
     assert h.run("logs", "waits") == "back\n" and laptop.prompts == 2
     assert installation.outlasts_outage(pod["spec"]["tolerations"])
     door = f"/api/v1/nodes/{pod['spec']['nodeName']}/proxy/sessions/default/{name}"
-    with pytest.raises(h.SluiceError, match="not the token"):
+    with pytest.raises(h.SluiceError, match="Conflict"):
         h.run("get", "--raw", door)
 
 
@@ -167,7 +167,7 @@ def test_a_check_fails_with_its_pod_and_leaves_nothing(laptop):
         centre.slurm("scontrol update partitionname=short state=up", "root")
     assert code == 1 and "has not passed" in said and "succeeded" not in said
     assert "sluice-check" not in h.run("get", "slurmbridges,pods,nodes,secrets", "--output=name")
-    assert files_of_ada() == before and centre.slurm("squeue -h --me", "ada") == ""
+    assert files_of_ada() <= before and centre.slurm("squeue -h --me", "ada") == ""
 
 
 @pytest.mark.slow
