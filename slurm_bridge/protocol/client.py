@@ -92,6 +92,9 @@ class Client:
     async def list_jobs(self) -> pb.JobList:
         return await self._call("Bridge/ListJobs", pb.Empty(), pb.JobList)
 
+    async def look(self) -> None:
+        await self._call("Bridge/Look", pb.Empty(), pb.Empty)
+
     async def usage(self, owner: str) -> Mapping[str, bytes]:
         return (await self._call("Bridge/Usage", pb.WatchRequest(owner=owner), pb.UsageReply)).pods
 

@@ -8,7 +8,8 @@ VERSION = 1
 
 # A shapes.Workload. The bridge replaces it when the pod, or what the pod refers to, changes.
 WORKLOAD = "workload.json"
-# Where to send the bridge a datagram, and the token that it must carry.
+# Where to send the bridge a datagram, and the token that it must carry. A bridge on a login node
+# has no port: it names a folder in which to leave a mark, and some variables of its login.
 DOORBELL = "doorbell.json"
 # One shapes.Report a line; the last counts. NFS shows an appended file afresh at each open, but
 # may go on showing the old one after a rename.
@@ -23,7 +24,10 @@ ALREADY_RUN = "Another job has already run this pod."
 LEFT = "left"
 # Empty until the pod is to stop, and then the grace period in seconds.
 STOP = "stop"
+# When the job reaches its time limit, by the last list of a bridge that spares its site's squeue.
+ENDS = "ends"
 RUNNER_OUTPUT = "runner.out"
+PURGED = "Some of the pod's files are gone from its spool."
 
 # A shapes.Pull, in a pull's folder. That also has a JOURNAL, of an outcome and a message a line.
 PULL = "pull.json"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import json
 import os
 import signal
@@ -12,10 +13,10 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, shapes, threads
+from slurm_bridge.runner import formats, freshness, shapes, threads
 from slurm_bridge.runner.access.listening import Listener
 from slurm_bridge.runner.errors import StartError
-from slurm_bridge.runner.inputs import environment, fabric, network
+from slurm_bridge.runner.inputs import environment, fabric, login, network
 from slurm_bridge.runner.lifecycle import own_job, policies
 from slurm_bridge.runner.lifecycle.metering import Meter
 from slurm_bridge.runner.lifecycle.pods import Pod
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _SIGNALS = {signal.SIGTERM, signal.SIGURG, signal.SIGCONT}
 _TICK_SECONDS = 2.0
 _FULL_DISK_SECONDS = 600
+_MENDING_SECONDS = 60
 
 
 class Runner:
@@ -43,7 +45,7 @@ class Runner:
         self._pod = Pod(self._runtime, reporter)
         self._meter = Meter(spool, self._pod, self._runtime)
         self.listener = Listener(self._runtime.volumes.disk, self._pod.find_run, self._network)
-        self._began = time.monotonic()
+        self._began = self._mended = time.monotonic()
         self._edition: object = None
         self._asked_grace: int | None = None
         self._terminated = False
@@ -55,11 +57,14 @@ class Runner:
         threads.start(self._live)
         # A gang's ranks stop together.
         grace = self._gang.grace if self._gang else self._runtime.workload["graceSeconds"]
-        threads.start(own_job.stop_in_time, grace, lambda: self._pod.fail(*policies.TIME_LIMIT))
+        told = f"{self._spool}/{formats.ENDS}" if "folder" in self._reporter.doorbell else ""
+        stop = functools.partial(self._pod.fail, *policies.TIME_LIMIT)
+        threads.start(own_job.stop_in_time, grace, stop, told)
         while self._await_signal(self._time_to_wait()):
             self._check_stop()
             self._check_gang()
             self._reload()
+            self._mend_spool()
             self._meter.tick()
             if self._time_to_wait() == 0:
                 self._pod.fail(*policies.DEADLINE_EXCEEDED)
@@ -114,6 +119,7 @@ class Runner:
             contextlib.suppress(OSError, ValueError),
             open(f"{self._spool}/{formats.STOP}") as file,
         ):
+            freshness.renew(file.fileno())
             grace = int(file.read())
             if grace != self._asked_grace:
                 self._asked_grace = grace
@@ -157,6 +163,18 @@ class Runner:
                 if workload["version"] == formats.VERSION and workload != self._runtime.workload:
                     self._pod.update(workload)
 
+    def _mend_spool(self) -> None:
+        """A purge takes what a quiet pod has not written for days, and exec and logs need these."""
+        if time.monotonic() - self._mended < _MENDING_SECONDS:
+            return
+        self._mended = time.monotonic()
+        with contextlib.suppress(OSError):
+            if not os.path.lexists(f"{self._spool}/{formats.JOURNAL}"):
+                self._reporter.repeat()
+            if not os.path.lexists(marker := f"{self._spool}/{formats.STARTED}"):
+                with open(marker, "w") as file:
+                    file.write(self.listener.path)
+
     def _report_outcome(self) -> None:
         outcome: shapes.Outcome = "Failed" if self._pod.exit_code else "Succeeded"
         if self._terminated and self._asked_grace is None and not self._pod.failure:
@@ -192,8 +210,11 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     os.umask(0o077)
     fabric.allow_locked_memory()
     _leave_if_forgotten(spool)
-    with open(f"{spool}/{formats.WORKLOAD}") as file:
-        workload: shapes.Workload = json.load(file)
+    try:
+        workload: shapes.Workload = freshness.await_json(f"{spool}/{formats.WORKLOAD}")
+        login.adopt(freshness.await_json(f"{spool}/{formats.DOORBELL}"))
+    except FileNotFoundError:
+        sys.exit(formats.PURGED)
     if workload["version"] != formats.VERSION:
         sys.exit(f"This runner cannot read workload version {workload['version']}. Upgrade Sluice.")
     marker = f"{spool}/{formats.STARTED}"
@@ -207,18 +228,18 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     except (OSError, StartError) as error:
         advice = "Check the node, and spec.pods.scratchDir."
         reporter.finish("Failed", "RunnerFailed", f"The pod cannot be set up: {error}. {advice}")
+        reporter.leave()
         return 1
     _write_when_there_is_room(marker, "wb", os.fsencode(runner.listener.path))
     code = runner.run()
-    with contextlib.suppress(OSError), open(f"{spool}/{formats.LEFT}", "w"):
-        pass
+    reporter.leave()
     return code
 
 
 def _leave_if_forgotten(spool: str) -> None:
     """A cancelled job can still start, and Slurm then makes its folder again for the output."""
     with contextlib.suppress(OSError):
-        if os.listdir(spool) == [formats.RUNNER_OUTPUT]:
+        if freshness.names_in(spool) == [formats.RUNNER_OUTPUT]:
             os.unlink(f"{spool}/{formats.RUNNER_OUTPUT}")
             os.rmdir(spool)
             sys.exit("The pod is gone.")
@@ -240,7 +261,14 @@ def _write_when_there_is_room(path: str, mode: str, data: bytes) -> None:
 
 
 def _spool_in(group: str, index_variable: str) -> str:
-    return os.path.normpath(f"{group}/{os.readlink(f'{group}/{os.environ[index_variable]}')}")
+    link = f"{group}/{os.environ[index_variable]}"
+
+    def look() -> None:
+        freshness.notice(link)
+        os.lstat(link)
+
+    freshness.patiently(look)
+    return os.path.normpath(f"{group}/{os.readlink(link)}")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import time
 
 MEMORY = "/dev/shm"
@@ -18,7 +19,10 @@ def create(parent: str) -> str:
     """The folder stays locked until this process ends, which also keeps systemd-tmpfiles off."""
     folder = f"{os.path.realpath(parent)}/{_PREFIX}{os.urandom(6).hex()}"
     os.mkdir(folder, 0o700)
-    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    try:
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    except OSError:  # This file system has no locks, so the name says whose the folder is.
+        os.rename(folder, folder := f"{folder}_{_pid_namespace()}_{os.getpid()}")
     return folder
 
 
@@ -71,8 +75,16 @@ def _remove_if_abandoned(folder: str) -> None:
         stack.callback(os.close, descriptor)
         found = os.fstat(descriptor)
         if found.st_uid == os.getuid() and time.time() - found.st_mtime > _ABANDONED_SECONDS:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if owner := re.search(r"_[0-9a-f]{12}_(\d+)_(\d+)$", folder):
+                if owner[1] != _pid_namespace() or os.path.exists(f"/proc/{owner[2]}"):
+                    return
+            else:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove(folder)
+
+
+def _pid_namespace() -> str:
+    return str(os.stat("/proc/self/ns/pid").st_ino)
 
 
 def _remove(name: str, parent: int | None) -> None:

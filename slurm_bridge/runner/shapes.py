@@ -270,6 +270,10 @@ class NetworkReport(TypedDict):
 class Report(TypedDict):
     version: int
     node: str
+    # The job's own number, which an array's task has too.
+    jobId: str
+    # The length of each container's finished logs, and since when, by the log's name.
+    logs: dict[str, tuple[int, float]]
     startedAt: str
     # How often Slurm had requeued the job when the pod started.
     requeues: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import fcntl
 import pathlib
 import time
@@ -22,6 +23,7 @@ from slurm_bridge.server.nodes.membership import Membership
 from slurm_bridge.server.prestart import slurmctld
 from slurm_bridge.server.service import Service
 from slurm_bridge.server.state.feed import Feed
+from slurm_bridge.server.state.guest_monitor import GuestMonitor
 from slurm_bridge.server.state.ledger import Ledger
 from slurm_bridge.server.state.monitor import TICK_SECONDS, Monitor
 from slurm_bridge.server.state.records import Records
@@ -34,10 +36,15 @@ def assemble(
     slurm: Slurm, state: pathlib.Path, doorbell_port: int, tick: float = TICK_SECONDS
 ) -> Service:
     feed, spools, active = Feed(), Spools(), asyncio.Event()
-    monitor = Monitor(slurm, feed, slurm.budget.rate, tick)
+    guest = bool(slurm.budget.list_seconds)
+    monitor: Monitor
+    if guest:
+        monitor = GuestMonitor(slurm, feed, lambda: follower.needs_list())
+    else:
+        monitor = Monitor(slurm, feed, slurm.budget.rate, tick)
     records = Records(Ledger(state / "pods"), feed)
-    pods = Pods(records, slurm, spools, doorbell_port)
-    follower = Follower(
+    pods = Pods(records, slurm, spools, doorbell_port, state.name if guest else "")
+    follower: Follower = Follower(
         records,
         pods,
         slurm,
@@ -74,8 +81,10 @@ async def activate(
     with (state / "lock").open("w") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
+        except OSError as error:
+            # A login node's bridge holds a lease as well, as many homes have no locks.
+            if on_controller or error.errno in (errno.EAGAIN, errno.EACCES):
+                await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
             if on_controller:
                 service.pods.let_slurm_recover()
                 also = (*also, lambda: _await_takeover(service, state))

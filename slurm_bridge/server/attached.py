@@ -11,7 +11,6 @@ import json
 import logging
 import os
 import pathlib
-import secrets
 import socket
 import tempfile
 from collections.abc import Callable
@@ -22,18 +21,23 @@ import grpclib.server
 from slurm_bridge.protocol import wellknown
 from slurm_bridge.runner import threads
 from slurm_bridge.server.assembly import activate, assemble
+from slurm_bridge.server.jobs.listening import Listener
+from slurm_bridge.server.state.leases import Lease
+from slurm_bridge.slurm import processes
 from slurm_bridge.slurm.backends import choosing
 from slurm_bridge.slurm.budgets import Budget
 from slurm_bridge.slurm.interface import Slurm
 
-_CHECK_SECONDS = 1
+# Many centres ask for no more than one squeue a minute.
+_USUAL_LIST_SECONDS = 60
 
 
 def main(state: pathlib.Path, order: dict[str, Any]) -> None:
     """The order has spec.ssh's requestsPerMinute, squeueSeconds and cluster, or None for each."""
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
-    requests_a_minute = order["requestsPerMinute"]
-    budget = Budget(requests_a_minute / 60) if requests_a_minute else Budget()
+    processes.keep_login_variables()
+    rate = (order["requestsPerMinute"] or float("inf")) / 60
+    budget = Budget(rate, order["squeueSeconds"] or _USUAL_LIST_SECONDS)
     asyncio.run(_run(state, choosing.backend(budget, **order["backend"])))
 
 
@@ -54,33 +58,9 @@ async def _run(state: pathlib.Path, slurm: Slurm) -> None:
         threads.start(_pump, lambda: os.read(0, 1 << 18), peer.sendall)
         threads.start(_pump, lambda: peer.recv(1 << 18), _write_all)
 
-    claim = state / "session"
-    elsewhere = claim.exists() and not claim.read_text().startswith(f"{os.uname().nodename} ")
-    own = _take_claim(claim)
-    if elsewhere:  # Some file systems' locks hold only within one node.
-        await asyncio.sleep(3 * _CHECK_SECONDS)
-    successor = _yield_to_successor(claim, own)
-    listen = service.follower.listen_without_doorbell
-    await asyncio.gather(successor, activate(service, state, greet, listen))
-
-
-def _take_claim(claim: pathlib.Path) -> str:
-    """Return this session's token. Over quota it must still run, so that pods can be deleted."""
-    own = secrets.token_hex(8)
-    try:
-        claim.write_text(f"{os.uname().nodename} {own}")
-    except OSError:
-        return claim.read_text().rpartition(" ")[2] if claim.exists() else own
-    return own
-
-
-async def _yield_to_successor(claim: pathlib.Path, own: str) -> None:
-    """A session that was cut off can linger, even on another login node, and it holds the lock."""
-    while True:
-        await asyncio.sleep(_CHECK_SECONDS)
-        with contextlib.suppress(OSError):
-            if claim.read_text().rpartition(" ")[2] not in ("", own):
-                os._exit(0)
+    await asyncio.sleep(Lease(state / "lease").take())
+    listener = Listener(service.records, service.pods, service.follower, service.spools)
+    await activate(service, state, greet, listener.run)
 
 
 def _pump(read: Callable[[], bytes], write: Callable[[bytes], None]) -> None:

@@ -85,7 +85,12 @@ class Service:
                     await asyncio.wait_for(changes.news.wait(), HEARTBEAT_SECONDS)
 
     async def Submit(self, request: pb.SubmitRequest) -> pb.Pod:
+        self.monitor.want()
         return (await self.pods.submit(request)).message()
+
+    async def Look(self, request: pb.Empty) -> pb.Empty:
+        self.monitor.want()
+        return pb.Empty()
 
     async def SubmitGroup(self, request: pb.GroupRequest) -> pb.PodList:
         return pb.PodList(pods=[item.message() for item in await self.pods.groups.submit(request)])

@@ -15,8 +15,11 @@ _BURST_SECONDS = 10
 
 
 class Budget:
-    def __init__(self, requests_a_second: float = float("inf")) -> None:
+    def __init__(self, requests_a_second: float = float("inf"), list_seconds: float = 0) -> None:
         self.rate = requests_a_second
+        # The least time between two lists of jobs, where Sluice is a guest. Only the monitor then
+        # asks for them. Zero, on a Slurm that Sluice built, lets any part ask at any time.
+        self.list_seconds = list_seconds
         self._spent_until = float("-inf")
 
     def reserve(self, requests: int, now: float) -> float:

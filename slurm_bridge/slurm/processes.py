@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,17 @@ from slurm_bridge.slurm.errors import Outage
 
 # What a site may set so that Slurm's commands work.
 _SITE = {"SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME"}
+# Of a login's variables, these would change what Slurm's commands do or print, mean something only
+# in that session, go into containers, or put a secret into Slurm's record of the job.
+_UNFIT = re.compile(
+    r"(SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|SCONTROL|SINFO|SACCT|SPRIO|SSTAT|PMIX?|SSH|XDG|LC)_.*"
+    r"|SLURMD?_(?!(CONF|CONF_SERVER|CLUSTERS)$).*|(APPTAINER|SINGULARITY)ENV_.*"
+    r"|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|DBUS_SESSION_BUS_ADDRESS|DISPLAY"
+    r"|HOSTNAME|LANGUAGE|OLDPWD|PWD|SHLVL|TERM|TMPDIR|TMP|TEMP|TZ|_"
+    r"|(?i:.*(TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|_KEY$|_PASS$|_PAT$|JWT).*)"
+)
+_PASSWORD = re.compile(r"([-+\w]+://)?[^\s:/@]+:(?!//)\S*@")
+_login: dict[str, str] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,9 +36,21 @@ class Result:
     errors: str
 
 
+def keep_login_variables() -> None:
+    """At a site, where commands and jobs need what they would get from a person's own shell."""
+    _login.update({k: v for k, v in os.environ.items() if not _UNFIT.fullmatch(k)})
+
+
+def for_runners() -> dict[str, str]:
+    """Those that go by way of the spool: proxies with a password, and a TMPDIR to try."""
+    found = {k: v for k, v in _login.items() if k.lower().endswith("_proxy") and _PASSWORD.match(v)}
+    return found | {name: os.environ[name] for name in {"TMPDIR"} & os.environ.keys()}
+
+
 def environment(account: Account | None) -> dict[str, str]:
     """Built afresh: sbatch copies its environment into the job, and obeys SBATCH_* variables."""
-    found = {name: os.environ[name] for name in _SITE & os.environ.keys()}
+    found = {name: value for name, value in _login.items() if not _PASSWORD.match(value)}
+    found.update({name: os.environ[name] for name in _SITE & os.environ.keys()})
     found.update(PATH=os.environ.get("PATH", wellknown.SYSTEM_PATH), LANG="C.UTF-8")
     if account is not None:
         found.update(HOME=account.home, USER=account.name, LOGNAME=account.name)

@@ -36,6 +36,12 @@ _BY_STATE = {
     "LAUNCH_FAILED": Ending(
         "LaunchFailed", "could not be launched by its node; see slurmd's log there", True
     ),
+    "PURGED": Ending(
+        "SpoolPurged",
+        "left no outcome, and files of the pod have vanished from its spool, as when a site purges "
+        "old files. Make the pod again, and set spec.pods.spoolDir to a folder that is not purged",
+        True,
+    ),
     "GONE": Ending("JobLost", "is no longer listed by Slurm, and left no outcome", True),
 }
 _RUNNER_FAILED = Ending(

@@ -7,9 +7,10 @@ import json
 import os
 import time
 
-from slurm_bridge.runner import formats, scratch, shapes
+from slurm_bridge.runner import formats, freshness, scratch, shapes
 from slurm_bridge.runner.errors import PullError
 from slurm_bridge.runner.images import caches, pulling
+from slurm_bridge.runner.inputs import login
 
 _ABANDONED_SECONDS = 30 * 86400
 
@@ -27,10 +28,13 @@ def main(folder: str, which: str, most_bytes: str = "inf") -> None:
 
     os.umask(0o077)
     os.nice(10)
-    with open(f"{folder}/{formats.PULL}") as file:
-        order: shapes.Pull = json.load(file)
-    # It has the logins, and the bridge may not be there to remove it.
-    os.unlink(file.name)
+    # An earlier pull of the image had a folder of the same name.
+    freshness.notice(folder)
+    order: shapes.Pull = freshness.await_json(f"{folder}/{formats.PULL}")
+    login.adopt(freshness.await_json(f"{folder}/{formats.DOORBELL}"))
+    # They have passwords, and the bridge may not be there to remove them.
+    for name in (formats.PULL, formats.DOORBELL):
+        os.unlink(f"{folder}/{name}")
     _sweep(os.path.dirname(folder))
     known = caches.shared(order["settings"])
     if which == "own":

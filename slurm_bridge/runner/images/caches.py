@@ -13,7 +13,7 @@ import pwd
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slurm_bridge.runner import shapes
+from slurm_bridge.runner import freshness, shapes
 from slurm_bridge.runner.errors import PullError
 from slurm_bridge.runner.images import seals
 
@@ -33,7 +33,15 @@ class Cache(NamedTuple):
     owner: int
 
     def read(self, name: str) -> shapes.Json | None:
-        return seals.read(f"{self.folder}/{name}", self.owner)
+        """Another node may just have made the file or, if it is a name's record, replaced it."""
+        path = f"{self.folder}/{name}"
+        if not name.startswith("name-") and (notes := seals.read(path, self.owner)) is not None:
+            return notes
+        if not os.path.isdir(self.folder):
+            for folder in (os.path.dirname(self.folder), self.folder):
+                freshness.notice(folder)
+        freshness.notice(path)
+        return seals.read(path, self.owner)
 
 
 def own(account_folder: str) -> Cache:

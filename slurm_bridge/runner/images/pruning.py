@@ -17,6 +17,7 @@ from collections.abc import Iterable
 from slurm_bridge.runner.images import seals
 
 USES = "uses"
+_QUOTA = "quota"
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _HELD, _PAST, _LEAVING = "held-", "past-", ".leaving"
 # A killed job leaves its note behind, but a suspended one cannot renew it either.
@@ -77,6 +78,32 @@ class Use:
         ):
             os.fchmod(file.fileno(), 0o644)
             file.write(self._text(folder))
+
+
+def size(folder: str) -> int:
+    total = 0
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(folder):
+            with contextlib.suppress(OSError):
+                total += entry.stat(follow_symlinks=False).st_size
+    return total
+
+
+def capacity(folder: str) -> int:
+    """What the cache could hold, by the free room, and by a quota that it has lately run into."""
+    system = os.statvfs(folder)
+    # Some file systems give no figures.
+    room = size(folder) + system.f_bavail * system.f_frsize if system.f_blocks else 1 << 60
+    note = seals.read(f"{folder}/{_QUOTA}", os.getuid())
+    lately = note and time.time() - note["at"] < _ABANDONED_SECONDS
+    return min(room, note["bytes"]) if note and lately else room
+
+
+def note_quota(folder: str, held: int) -> None:
+    """Few file systems tell of a quota before they refuse a write."""
+    note = {"bytes": held, "at": time.time()}
+    with contextlib.suppress(OSError), seals.writing(f"{folder}/{_QUOTA}", note):
+        pass
 
 
 def make_room(folder: str) -> bool:

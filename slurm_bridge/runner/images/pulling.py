@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import errno
 import fcntl
 import os
 import time
@@ -34,6 +35,8 @@ class Pull:
         self._order, self._known, self._tell, self._most = order, known, tell, most_bytes
         self._folder = known[0].folder
         self._limit = int(order["settings"].get("cacheGiB", DEFAULT_LIMIT_GIB) * 2**30)
+        # What the cache is pruned to. One image may exceed that, where the admin has set no limit.
+        self._aim = self._limit
         self._use = pruning.Use()
         self._fetched = self._wanted = self._written = 0
         self._failed = False
@@ -65,11 +68,17 @@ class Pull:
                 message = f"the cache {self._folder} cannot be used: {error}"
                 if error.errno not in pruning.FULL:
                     raise PullError(message) from None
-                if not pruning.make_room(self._folder):
+                held = pruning.size(self._folder) + self._written
+                made_room = pruning.make_room(self._folder)
+                if not made_room:
                     # Or its own layers would keep the account's pods from their spools.
                     self._use.withdraw()
                     pruning.make_room(self._folder)
-                    raise PullError(message) from None
+                if error.errno == errno.EDQUOT:
+                    pruning.note_quota(self._folder, held)
+                if not made_room:
+                    remedy = "Free some room there, or set spec.pods.spoolDir to a larger folder"
+                    raise PullError(f"{message}. It is full. {remedy}") from None
             except _MALFORMED as error:
                 raise PullError(
                     f"the registry's answer is not an image's ({error!r:.200})"
@@ -79,12 +88,14 @@ class Pull:
         # This node's clock may be behind the one that has dated the pod.
         began = max(time.time(), self._order["freshSince"])
         self._make_folders()
+        if "cacheGiB" not in self._order["settings"]:
+            self._aim = min(self._limit, pruning.capacity(self._folder) // 2)
         records = self._unchanged(name, registry) or self._resolve(name, registry)
         for machine, record in records.items():
             file = caches.record_name(self._order["key"], machine, registry.login)
             with seals.writing(f"{self._folder}/{file}", record | {"pulledAt": began}):
                 pass
-        pruning.prune(self._folder, self._limit)
+        pruning.prune(self._folder, self._aim)
 
     def _unchanged(self, name: names.Name, registry: registries.Registry) -> dict[str, shapes.Json]:
         """The records that the caches have, if they are whole and the name has not moved."""
@@ -139,7 +150,7 @@ class Pull:
             raise TooLarge
         config = None if found[tree] else _settings(registry.configuration(manifest["config"]))
         if missing:
-            pruning.prune(self._folder, self._limit - _USUAL_GROWTH * self._wanted)
+            pruning.prune(self._folder, self._aim - _USUAL_GROWTH * self._wanted)
         with concurrent.futures.ThreadPoolExecutor(_AT_ONCE) as pool:
             largest_first = sorted(missing.items(), key=lambda item: -item[1]["size"])
             work = [pool.submit(self._fetch, registry, *item) for item in largest_first]

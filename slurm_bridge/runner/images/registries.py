@@ -178,6 +178,9 @@ class Registry:
         )
         try:
             answer: http.client.HTTPResponse = self._opener.open(request, timeout=self._patience)
+        except (ValueError, http.client.InvalidURL):
+            # Its text may have the password of a proxy.
+            raise PullError(f"the address of {self._host}, or of the proxy, is malformed") from None
         except _BROKEN as error:
             cause = getattr(error, "reason", error)
             raise Unreachable(f"{request.host} cannot be reached ({cause})") from None

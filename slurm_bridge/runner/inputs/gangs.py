@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_bridge.runner import formats, scratch, shapes
+from slurm_bridge.runner import formats, freshness, scratch, shapes
 from slurm_bridge.runner.errors import StartError
 from slurm_bridge.runner.inputs import mpi
 
@@ -39,8 +38,7 @@ class Rank(NamedTuple):
 
 class Gang:
     def __init__(self, folder: str, job: Mapping[str, str]) -> None:
-        with open(f"{folder}/{formats.GANG}") as file:
-            self._plan: shapes.Gang = json.load(file)
+        self._plan: shapes.Gang = freshness.await_json(f"{folder}/{formats.GANG}")
         self.indivisible, self.grace = self._plan["indivisible"], self._plan["graceSeconds"]
         self._folder, self._job = folder, job
         self._rank, self._size = int(job["SLURM_PROCID"]), len(self._plan["members"])
@@ -52,10 +50,11 @@ class Gang:
         neighbours = self._plan["podsPerNode"]
         if neighbours > 1:
             self._memory = scratch.share(scratch.MEMORY, os.path.basename(self._folder))
+        freshness.patiently(lambda: freshness.names_in(f"{self._folder}/{formats.MARKS}"))
         if self._rank == 0:
             self._mark(_PORT, str(_free_port()))
         self._mark(_AT, address)
-        if not self._await_everyone(_AT, _MEETING_SECONDS):
+        if not (self._await_marks(_AT, _MEETING_SECONDS) and self._await_marks(_PORT, count=1)):
             raise StartError(f"only {len(self._marks(_AT))} of {self._size} ranks have started")
         addresses = self._marks(_AT)
         node, place = divmod(self._rank, neighbours)
@@ -111,7 +110,7 @@ class Gang:
             self._mark(_LEFT)
         if not self._gave_up:
             return 0
-        self._await_everyone(_LEFT, self.grace + _STOPPING_SECONDS)
+        self._await_marks(_LEFT, self.grace + _STOPPING_SECONDS)
         return code or 1
 
     @staticmethod
@@ -119,9 +118,12 @@ class Gang:
         """Between looks: short at first, and easy on the file server later."""
         return itertools.chain((0.02 * 1.2**n for n in range(25)), itertools.repeat(2))
 
-    def _await_everyone(self, word: str, seconds: float) -> bool:
+    def _await_marks(
+        self, word: str, seconds: float = freshness.LATE_SECONDS, count: int = 0
+    ) -> bool:
+        """By default, of every rank."""
         deadline, pauses = time.monotonic() + seconds, self.pauses()
-        while len(self._marks(word)) < self._size:
+        while len(self._marks(word)) < (count or self._size):
             if time.monotonic() > deadline:
                 return False
             time.sleep(next(pauses))
@@ -134,7 +136,8 @@ class Gang:
     def _marks(self, word: str) -> dict[int, str]:
         """By rank. A file server that is away for a while has none."""
         with contextlib.suppress(OSError):
-            found = (name.split(",") for name in os.listdir(f"{self._folder}/{formats.MARKS}"))
+            names = freshness.names_in(f"{self._folder}/{formats.MARKS}")
+            found = (name.split(",") for name in names)
             return {int(mark[0]): mark[2] for mark in found if mark[1:2] == [word]}
         return {}
 

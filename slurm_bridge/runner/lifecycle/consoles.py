@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import time
 from collections.abc import Callable
 
 from slurm_bridge.runner import formats, frames
@@ -12,6 +13,7 @@ from slurm_bridge.runner import formats, frames
 # What a termination message may take from the log.
 _ENDING_BYTES, _ENDING_LINES = 2048, 80
 _SEGMENTS = 4
+_QUIET_SECONDS = 60
 
 
 class Log:
@@ -22,12 +24,13 @@ class Log:
         self._file = io.FileIO(path, "a")
         self._starts = [0]
         self._end = self._flushed = 0
+        self._written_at = time.monotonic()
 
     def write(self, data: bytes) -> None:
         records = formats.encode_log(data)
         with contextlib.suppress(OSError):
             used = self._end - self._starts[-1]
-            if used and used + len(records) > self._segment_bytes:
+            if self._is_purged() or (used and used + len(records) > self._segment_bytes):
                 self._rotate()
             written = self._file.write(records)
             if written < len(records):
@@ -50,10 +53,16 @@ class Log:
         for start in self._starts:
             self._drop(start)
 
+    def _is_purged(self) -> bool:
+        """Some sites remove a file that has not been written for days, although it is open."""
+        last, self._written_at = self._written_at, time.monotonic()
+        path = formats.segment_path(self._path, self._starts[-1])
+        return self._written_at - last > _QUIET_SECONDS and not os.path.lexists(path)
+
     def _rotate(self) -> None:
         self.flush()  # So that a reader who sees the next file has all of this one.
         full, self._file = self._file, io.FileIO(formats.segment_path(self._path, self._end), "a")
-        self._starts.append(self._end)
+        self._starts = sorted({*self._starts, self._end})
         if len(self._starts) > _SEGMENTS:
             self._drop(self._starts.pop(0))
         full.close()

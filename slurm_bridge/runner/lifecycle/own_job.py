@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 
-from slurm_bridge.runner import processes
+from slurm_bridge.runner import freshness, processes
 from slurm_bridge.runner.errors import StartError
 
 # For the last report, and for a hook that has used up the grace period.
@@ -17,8 +17,11 @@ _FIRST_QUESTION_SECONDS = 20
 _ANSWER_SECONDS = 5
 
 
-def stop_in_time(grace: float, stop: Callable[[], None]) -> None:
-    """Call `stop` while a whole grace period is left. At its limit, Slurm would give far less."""
+def stop_in_time(grace: float, stop: Callable[[], None], told: str = "") -> None:
+    """Call `stop` while a whole grace period is left. At its limit, Slurm would give far less.
+
+    `told` is a file in which the bridge gives the limit, at a site whose squeue is to be spared.
+    """
     began = time.time()
     # Slurm before 23.02 does not tell, and most pods are over before it is worth asking.
     ends = float(os.environ.get("SLURM_JOB_END_TIME") or 0)
@@ -26,8 +29,9 @@ def stop_in_time(grace: float, stop: Callable[[], None]) -> None:
     while due < math.inf:
         time.sleep(max(0, due - _ANSWER_SECONDS - time.time()))
         # An admin may have extended the job, or it may have been suspended.
-        ends = _ask_for_end() or ends
-        due = began + stopping_time(ends - began, grace) if ends else time.time() + 300
+        ends = (_read_end(told) if told else _ask_for_end()) or ends
+        again = _FIRST_QUESTION_SECONDS if told else 300
+        due = began + stopping_time(ends - began, grace) if ends else time.time() + again
         if (left := due - time.time()) <= 2 * _ANSWER_SECONDS:
             time.sleep(max(0, left))
             return stop()
@@ -44,6 +48,13 @@ def cancel() -> None:
     """So that Slurm records a deleted pod as cancelled, and not as failed."""
     # With the name, as after a crash of slurmctld the id may be another job's.
     _run("scancel", f"--name={os.environ.get('SLURM_JOB_NAME', '')}", _id())
+
+
+def _read_end(path: str) -> float:
+    with contextlib.suppress(OSError, ValueError):
+        if (text := freshness.read(path)).endswith("\n"):
+            return int(text) or math.inf
+    return 0
 
 
 def _ask_for_end() -> float:

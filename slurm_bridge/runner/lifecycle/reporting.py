@@ -7,8 +7,9 @@ import json
 import os
 import threading
 import time
+from typing import BinaryIO
 
-from slurm_bridge.runner import formats, shapes, threads
+from slurm_bridge.runner import formats, log_files, shapes, threads
 from slurm_bridge.runner.inputs import network
 
 # How long each kind of news may wait for more. Each report costs a write to the API server.
@@ -26,6 +27,7 @@ class Reporter:
         self._message_bytes = min(_MESSAGE_BYTES // containers, 4096)
         with open(f"{spool}/{formats.DOORBELL}") as file:
             self.doorbell = json.load(file)
+        self._mark = ""
         self._news = threading.Condition()
         self._writing = threading.Lock()
         self._due: float | None = time.monotonic() + _NEWS_SECONDS
@@ -33,6 +35,8 @@ class Reporter:
         self._report: shapes.Report = {
             "version": formats.VERSION,
             "node": os.environ.get("SLURMD_NODENAME", ""),
+            "jobId": os.environ.get("SLURM_JOB_ID", ""),
+            "logs": {},
             "startedAt": formats.timestamp(),
             "requeues": int(os.environ.get("SLURM_RESTART_COUNT", 0)),
             "prepared": False,
@@ -71,7 +75,12 @@ class Reporter:
             if text := detail.get("message"):
                 shortened = text.encode(errors="replace")[: self._message_bytes]
                 detail["message"] = shortened.decode(errors="ignore")
+        log = formats.log_name(name, entry["restartCount"])
+        length = 0 if "running" in entry["state"] else log_files.length(f"{self._spool}/{log}")
         with self._news:
+            if length:
+                self._report["logs"].pop(formats.log_name(name, entry["restartCount"] - 2), None)
+                self._report["logs"].setdefault(log, (length, time.time()))
             self._report["containers"][name] = entry
             self._schedule(_STATE_SECONDS)
 
@@ -99,6 +108,15 @@ class Reporter:
             self._report.update({"outcome": outcome, "reason": reason, "message": message[:2000]})
         return self._write()
 
+    def repeat(self) -> None:
+        with self._news:
+            self._schedule(0)
+
+    def leave(self) -> None:
+        with contextlib.suppress(OSError), open(f"{self._spool}/{formats.LEFT}", "w"):
+            pass
+        self._leave_mark()
+
     def _schedule(self, delay: float) -> None:
         due = time.monotonic() + delay
         if self._due is None or due < self._due:
@@ -122,7 +140,7 @@ class Reporter:
                 line = json.dumps(self._report, ensure_ascii=False)
             # A full disk must not end the containers. Each line is whole, so the next catches up.
             try:
-                with open(f"{self._spool}/{formats.JOURNAL}", "ab") as journal:
+                with _open_anew(f"{self._spool}/{formats.JOURNAL}") as journal:
                     if journal.tell() > _MAX_JOURNAL_BYTES:
                         journal.truncate(0)
                     journal.write(f"\n{line}\n".encode(errors="replace"))
@@ -137,6 +155,25 @@ class Reporter:
         """Only a hint: where it is lost, the bridge finds the journal at its next tick."""
         host, port, token = (self.doorbell[name] for name in ("host", "port", "token"))
         if not port:  # A bridge on a login node opens none.
+            self._leave_mark()
             return
         with contextlib.suppress(OSError), network.connect_datagrams(host, port) as sender:
             sender.send(f"{os.path.basename(self._spool)} {token}".encode())
+
+    def _leave_mark(self) -> None:
+        """Under a new name each time, as this node may still see one that the bridge has taken."""
+        if folder := self.doorbell.get("folder"):
+            mark = f"{folder}/{os.path.basename(self._spool)}.{os.urandom(4).hex()}"
+            with self._writing, contextlib.suppress(OSError):
+                _open_anew(mark).close()
+                last, self._mark = self._mark, mark
+                os.unlink(last)
+
+
+def _open_anew(path: str) -> BinaryIO:
+    """To append. A purge also takes a folder that it has emptied."""
+    try:
+        return open(path, "ab")
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "ab")

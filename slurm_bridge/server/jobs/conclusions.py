@@ -11,14 +11,16 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
+from slurm_bridge.runner.freshness import LATE_SECONDS
+from slurm_bridge.server.jobs import queues
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.queues import Queue
-from slurm_bridge.server.jobs.spools import LATE_SECONDS
 from slurm_bridge.server.prestart.slurmctld import AFTERMATH_SECONDS
 from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.ledger import Inquiry, Record
-from slurm_bridge.server.state.lifecycle import EVICTED, GONE, LAUNCH_FAILED, Stage
+from slurm_bridge.server.state.lifecycle import EVICTED, GONE, LAUNCH_FAILED, PURGED, Stage
 from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import parsing
 from slurm_bridge.slurm.errors import Outage, Refusal
@@ -35,7 +37,7 @@ _EXITS = ("COMPLETED", "FAILED")
 _NODE_LOSSES = ("NODE_FAIL", "BOOT_FAIL")
 _MISHAPS = (*_NODE_LOSSES, "PREEMPTED", EVICTED, LAUNCH_FAILED)
 # In a job's reason or output, these show that its runner wrote no last report.
-_NO_REPORT = re.compile(f"RaisedSignal|: Killed|Traceback|{re.escape(formats.ALREADY_RUN)}")
+_NO_REPORT = re.compile(f"RaisedSignal|: Killed|Traceback|{formats.ALREADY_RUN}|{formats.PURGED}")
 # The reasons with which Slurm drains a node that could not launch a job.
 _LAUNCH_DRAINS = ("Duplicate jobid", "Prolog error", "Prolog failed", "batch job complete failure")
 log = logging.getLogger(__name__)
@@ -47,14 +49,36 @@ class Conclusions:
     ) -> None:
         """`outages` gives the times at which slurmctld is known to have come back from one."""
         self._records, self._pods, self._slurm, self._outages = records, pods, slurm, outages
+        self._nodes: dict[str, tuple[float, list[pb.Node]]] = {}
 
     async def ended(self, record: Record, job: parsing.Job, output: str) -> None:
         inquiry = record.inquiry
         if inquiry is None or not inquiry.state:
             state = LAUNCH_FAILED if await self._failed_launch(record, job, output) else job.state
             inquiry = record.inquiry = Inquiry(time.monotonic(), state, job.reason)
+            inquiry.had_node = bool(job.nodes)
             self._records.apply(record, lifecycle.Traced(job.id))
         await self._decide(record, inquiry, output)
+
+    async def review(self, record: Record, output: str) -> None:
+        """Between lists, for a job whose end is known, and which only waits for its files."""
+        if record.inquiry and record.inquiry.state:
+            await self._decide(record, record.inquiry, output)
+
+    def runner_left(self, record: Record, output: str) -> bool:
+        """End the pod without Slurm's word, if the runner's says it all. Return whether it has."""
+        outcome = record.reported("outcome", str)
+        if record.cancel_at:
+            state = "CANCELLED"
+        elif record.finished:
+            state = "COMPLETED" if outcome == "Succeeded" else "FAILED"
+        else:
+            state = parsing.state_in_output(output) or ""
+        # A requeued job waits again, and only a list tells when it has been cancelled.
+        if state not in parsing.ENDED or record.fate:
+            return False
+        self._end(record, state, output)
+        return True
 
     async def missing(
         self, records: Sequence[Record], outputs: Mapping[str, str], queue: Queue, asked: float
@@ -102,7 +126,7 @@ class Conclusions:
         patience = _FORGOTTEN_SECONDS if record.report else _SETTLE_SECONDS * inquiry.early
         if inquiry.age < patience and not record.cancel_at:
             return
-        job = await self._unlisted_job(record)
+        job = await queues.unlisted_job(self._slurm, record)
         if job and job.state in parsing.ENDED:
             inquiry.state, inquiry.since = job.state, time.monotonic()
         elif job:
@@ -119,19 +143,9 @@ class Conclusions:
         else:
             inquiry.state = GONE
 
-    async def _unlisted_job(self, record: Record) -> parsing.Details | None:
-        """After a crash, the id may be another job's. A site's job_submit may change the name."""
-        slurm = self._slurm.on(record.cluster)
-        job = await slurm.details_of(record.job_id) if record.job_id else None
-        if job is None or job.name == record.job_name:
-            return job
-        # An account's groups share their working directory.
-        same_place = job.work_dir in record.work_dirs and record.group in job.output
-        return job if same_place and job.user == record.account else None
-
     async def _decide(self, record: Record, inquiry: Inquiry, output: str) -> None:
         state = record.fate or inquiry.state
-        if record.cancel_at or record.reported("outcome", str) or state == GONE:
+        if record.cancel_at or record.reported("outcome", str):
             self._end(record, state, output)
             return
         # A runner that says why it cannot start gets one more try, as a purge may be the cause.
@@ -140,6 +154,10 @@ class Conclusions:
         if state in _EXITS:
             hopeless = _NO_REPORT.search(f"{inquiry.reason} {output}") or (unstarted and output)
             patience = 0 if hopeless else LATE_SECONDS
+        elif self._slurm.budget.list_seconds:  # Nothing is known of a site's file system.
+            patience = LATE_SECONDS * inquiry.had_node
+        elif state == GONE:
+            patience = 0
         else:
             patience = _BRIEFLY_SECONDS if record.report and state not in _NODE_LOSSES else 0
         if inquiry.age < patience:
@@ -148,7 +166,8 @@ class Conclusions:
             self._give_up_job(record, state, [*record.former, record.job_id])
             record.inquiry = Inquiry(time.monotonic())
         else:
-            self._end(record, state, output)
+            purged = state in (*_EXITS, GONE) and await self._pods.is_purged(record)
+            self._end(record, PURGED if purged else state, output)
 
     async def _failed_launch(self, record: Record, job: parsing.Job, output: str) -> bool:
         """slurmd cancels a job that it cannot launch, and Slurm's record is the same as a person's.
@@ -163,7 +182,10 @@ class Conclusions:
         since = (job.ends_at - moment for moment in self._outages())
         if at_once and any(-_BRIEFLY_SECONDS <= seconds < AFTERMATH_SECONDS for seconds in since):
             return True
-        nodes = await self._slurm.on(record.cluster).nodes()
+        seen, nodes = self._nodes.get(record.cluster, (float("-inf"), []))
+        if time.monotonic() - seen >= self._slurm.budget.list_seconds:
+            nodes = await self._slurm.on(record.cluster).nodes()
+            self._nodes[record.cluster] = time.monotonic(), nodes
         return any(n.name in job.nodes and n.reason.startswith(_LAUNCH_DRAINS) for n in nodes)
 
     async def _may_run_again(self, record: Record) -> bool:

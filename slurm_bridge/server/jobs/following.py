@@ -6,6 +6,7 @@ import asyncio
 import collections
 import contextlib
 import hmac
+import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from slurm_bridge.server.jobs.queues import Queue
 from slurm_bridge.server.jobs.spools import BATCH, Spools
 from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.ledger import Record
-from slurm_bridge.server.state.lifecycle import EVICTED, LAUNCH_FAILED, REQUEUED
+from slurm_bridge.server.state.lifecycle import EVICTED, LAUNCH_FAILED, REQUEUED, Stage
 from slurm_bridge.server.state.monitor import Monitor
 from slurm_bridge.server.state.records import Records
 from slurm_bridge.slurm import accounts, parsing
@@ -29,7 +30,6 @@ from slurm_bridge.slurm.interface import Slurm
 Pair = tuple[Record, Optional[parsing.Job]]
 
 _PATIENCE_SECONDS = 2
-_LISTEN_SECONDS = 0.3
 _LOST_ACCOUNT_SECONDS = 3600
 # How long a runner may tidy up after its last report, and Slurm take to hear that it has exited.
 _LINGER_SECONDS, _EXIT_SECONDS = 120, 10
@@ -51,6 +51,7 @@ class Follower:
         self._records, self._pods, self._slurm, self._spool = records, pods, slurm, spool
         self._monitor = monitor
         self._busy: dict[str, asyncio.Task[None]] = {}
+        self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self._refused_since: dict[str, float] = {}
         self._conclusions = Conclusions(records, pods, slurm, outages)
         self._listed_at = float("inf")
@@ -58,7 +59,11 @@ class Follower:
     async def observe(self, jobs: list[parsing.Job], asked: float) -> None:
         """Take a list of all Slurm's jobs, with the time at which it was asked for."""
         elsewhere, silent = await self._jobs_elsewhere()
-        queue, by_account = Queue([*jobs, *elsewhere]), collections.defaultdict(list)
+        lists = {"": jobs, **elsewhere}
+        if self._slurm.budget.list_seconds:
+            self._pods.groups.listed = {name: Queue(lists[name]) for name in lists}, asked
+        queue = Queue(itertools.chain.from_iterable(lists.values()))
+        by_account = collections.defaultdict(list)
         self._records.catch_up()
         self._discount_silence(asked)
         for record in self._records.live():
@@ -90,14 +95,43 @@ class Follower:
         if record and hmac.compare_digest(token, record.token.encode()):
             await self._look_at(record)
 
-    async def listen_without_doorbell(self) -> None:
-        """Reads the journals that are likely to change, for a small share of the time."""
-        while True:
-            began = time.monotonic()
-            for record in self._records.live():
-                if record.report or (record.state and record.reason in ("", "None")):
-                    await self._look_at(record)
-            await asyncio.sleep(_LISTEN_SECONDS + 10 * (time.monotonic() - began))
+    def needs_list(self) -> bool:
+        settled = (Stage.STAGED, Stage.ENDED)
+        waiting = any(record.stage not in settled for record in self._records.by_uid.values())
+        return waiting or returned_jobs.need_list(self._records)
+
+    async def catch_up(self, name: str, records: list[Record]) -> None:
+        """Take all that the spools of an account's pods can tell without a list of jobs."""
+        account = accounts.look_up(name)
+        await self._read_journals(account, records)
+        for record in records:
+            await self._place_by_report(record)
+            if record.report and record.state == "PENDING" and not record.fate:
+                self._records.apply(record, lifecycle.Described("RUNNING", ""))
+        submitted = [record for record in records if record.stage is Stage.SUBMITTED]
+        over = [record for record in submitted if record.reported("outcome", str)]
+        for record in over:
+            if record.cancel_at:
+                self._pods.groups.let_go(record)
+        over = [record for record in over if not record.ended]
+        for record in {item.group if item.in_gang else item.uid: item for item in over}.values():
+            await self._end_if_left(account, [record, *self._pods.groups.peers(record)])
+        if not self._turns[name].locked():
+            async with self._turns[name]:
+                known = [record for record in submitted if record.inquiry and not record.ended]
+                outputs = await self._spool.each(account, spool_worker.outputs, known)
+                for record in known:
+                    await self._conclusions.review(record, outputs[record.uid])
+
+    async def _end_if_left(self, account: accounts.Account, ranks: list[Record]) -> None:
+        if not all(rank.reported("outcome", str) for rank in ranks):
+            return
+        if all(await self._spool.have(ranks, formats.LEFT)):
+            (output,) = (await self._spool.each(account, spool_worker.outputs, ranks[:1])).values()
+            for rank in ranks:
+                if self._conclusions.runner_left(rank, output):
+                    # Or a list would take the job's last moments for its return.
+                    self._records.unconfirmed[rank.uid] = rank, time.monotonic() + _EXIT_SECONDS
 
     async def _look_at(self, record: Record) -> None:
         before = record.report
@@ -109,7 +143,10 @@ class Follower:
         outcome = record.reported("outcome", str)
         if outcome == "Stopped" or (outcome and record.cancel_at):
             self._monitor.hurry()
-        # Any name that Slurm knows will do, until the next list of jobs has the last word.
+        await self._place_by_report(record)
+
+    async def _place_by_report(self, record: Record) -> None:
+        """Any name that Slurm knows will do, until the next list of jobs has the last word."""
         node = "" if record.node else record.reported("node", str)
         if node and (address := await self._monitor.address_of(node)) and not record.node:
             self._records.apply(record, lifecycle.Placed(node, address))
@@ -119,12 +156,12 @@ class Follower:
             if record.job_id == job_id:
                 self._records.apply(record, lifecycle.Fated(EVICTED, record.cancel_at))
 
-    async def _jobs_elsewhere(self) -> tuple[list[parsing.Job], dict[str, str]]:
+    async def _jobs_elsewhere(self) -> tuple[dict[str, list[parsing.Job]], dict[str, str]]:
         """Those of the other clusters that sbatch has sent pods to, and why any is silent."""
-        jobs, silent = [], {}
+        jobs, silent = {}, {}
         for cluster in self._records.clusters():
             try:
-                jobs += await self._slurm.on(cluster).jobs()
+                jobs[cluster] = await self._slurm.on(cluster).jobs()
             except Outage as error:
                 silent[cluster] = f"it went to the cluster {cluster}, where {error}"
         return jobs, silent
@@ -132,7 +169,9 @@ class Follower:
     def _discount_silence(self, asked: float) -> None:
         """A job that was too new to be saved when Slurm fell silent is lost, and not grown old."""
         before, self._listed_at = self._listed_at, asked
-        if (silence := asked - before) > _LINGER_SECONDS:
+        # With seldom lists, nothing shows when the silence began, or that there was one.
+        watchful = self._slurm.budget.list_seconds <= _UNSAVED_SECONDS
+        if watchful and (silence := asked - before) > _LINGER_SECONDS:
             for record in self._records.live():
                 if time.time() - record.submitted_at < silence + _UNSAVED_SECONDS:
                     record.alive_at = max(record.alive_at, asked)
@@ -141,7 +180,8 @@ class Follower:
         self, name: str, pairs: list[Pair], queue: Queue, asked: float
     ) -> None:
         try:
-            await self._follow(name, pairs, queue, asked)
+            async with self._turns[name]:
+                await self._follow(name, pairs, queue, asked)
         except Outage as error:
             log.warning("%s", error)
         except Exception:
@@ -167,6 +207,8 @@ class Follower:
             outputs = {record.uid: str(error) for record in ended}
         else:
             self._refused_since.pop(name, None)
+        # Its runner's word may have ended a pod meanwhile.
+        pairs = [(record, job) for record, job in pairs if not record.ended]
         for record, job in pairs:
             if job:
                 await self._take(record, job, outputs.get(record.uid, ""))
@@ -200,7 +242,11 @@ class Follower:
             return
         record.inquiry = None
         starts_at = job.starts_at if job.state == "PENDING" else 0
-        self._records.apply(record, lifecycle.Listed(job.id, job.state, job.reason, starts_at))
+        alias = "" if job.name == record.job_name else job.name
+        listed = lifecycle.Listed(job.id, job.state, job.reason, starts_at, alias)
+        self._records.apply(record, listed)
+        if self._slurm.budget.list_seconds and job.state == "RUNNING":
+            await self._tell_time_limit(record, job.ends_at)
         if record.cancel_at:
             self._pods.groups.let_go(record)
         # Until it ends, as a crash or a release can undo the cancellation.
@@ -209,6 +255,14 @@ class Follower:
             await self._pods.cancel_held(record)
         elif record.reported("outcome", str) and job.state != "COMPLETING":
             await self._end_if_lingering(record)
+
+    async def _tell_time_limit(self, record: Record, ends_at: int) -> None:
+        """So that no runner has to ask Slurm whether its job has been extended."""
+        if ends_at != record.ends_at and not record.ended:
+            with contextlib.suppress(Refusal, Outage):
+                account, path = accounts.look_up(record.account), record.file(formats.ENDS)
+                await self._spool.call(account, spool_worker.overwrite, path, f"{ends_at}\n")
+                record.ends_at = ends_at
 
     async def _end_if_lingering(self, record: Record) -> None:
         """A crash of slurmctld can lose a job's end, or its start too, and the job then stays."""

@@ -29,6 +29,8 @@ from slurm_bridge.slurm.sbatch import checks
 
 # Ranks end each other gently. This is for a runner that cannot, as it has been killed.
 _SRUN = ("srun", "--kill-on-bad-exit=1", "--wait=0", "--input=none", "--distribution=block")
+# No site purges younger files.
+_PURGE_SECONDS = 86400
 
 
 class Groups:
@@ -36,6 +38,8 @@ class Groups:
         self, records: Records, slurm: Slurm, spool: spools.Spools, pauses: Pauses
     ) -> None:
         self._records, self._slurm, self._spool, self._pauses = records, slurm, spool, pauses
+        # The monitor's last lists, by cluster, and when they were asked for.
+        self.listed: tuple[dict[str, Queue], float] = ({}, float("-inf"))
 
     async def submit(self, request: pb.GroupRequest) -> list[Record]:
         uids = [member.uid for member in request.members]
@@ -48,7 +52,7 @@ class Groups:
             if len({(item.account, item.folder.rpartition("/")[0]) for item in known}) > 1:
                 raise Refusal("The pods' account or spool has changed meanwhile. Make them again.")
             if doubtful := [item for item in known if item.stage is Stage.SUBMITTING]:
-                queues = await self.queues()
+                queues = await self.queues(doubtful)
                 for record in doubtful:
                     if not await self.recover(record, queues):
                         self._records.apply(record, lifecycle.Withdrawn())
@@ -68,21 +72,40 @@ class Groups:
             return False
         for rank in ranks:
             self._records.apply(rank, lifecycle.SbatchDue(time.time()))
-        answer = await self._slurm.submit(account, record.gang_options, record.gang_script)
-        job_id, _, cluster = answer.partition(";")
+        job_id, cluster = await self.send(ranks, record.gang_options, record.gang_script)
         for rank in ranks:
             self._records.apply(rank, lifecycle.Superseded(record.former, fate=""))
             self._records.apply(rank, lifecycle.Accepted(job_id, "PENDING", cluster))
         return True
 
-    async def queues(self) -> dict[str, Queue]:
-        """Of each cluster that sbatch is known to send jobs to."""
+    async def send(
+        self, pods: Sequence[Record], options: Mapping[str, str], script: str
+    ) -> tuple[str, str]:
+        """Run sbatch. Return the job's id, and its cluster if that is another."""
+        try:
+            answer = await self._slurm.submit(accounts.look_up(pods[0].account), options, script)
+        finally:
+            # Where the answer is lost, only a later list can tell.
+            for record in pods:
+                record.alive_at = time.monotonic()
+        job_id, _, cluster = answer.partition(";")
+        return job_id, cluster
+
+    async def queues(self, pods: Sequence[Record]) -> dict[str, Queue]:
+        """Of each cluster that sbatch is known to send jobs to, from after the pods' last."""
         clusters = ("", *self._records.clusters())
-        return {cluster: Queue(await self._slurm.on(cluster).jobs()) for cluster in clusters}
+        if not self._slurm.budget.list_seconds:
+            return {cluster: Queue(await self._slurm.on(cluster).jobs()) for cluster in clusters}
+        queues, asked = self.listed
+        if queues.keys() < {*clusters} or any(record.alive_at >= asked for record in pods):
+            raise Outage("The next list of jobs will show whether sbatch has taken the job")
+        return queues
 
     def require_listed(self, record: Record) -> None:
         """Wait until a job from the pod's last sbatch would be in Slurm's list."""
-        if 0 <= time.time() - record.submitted_at < self._slurm.listing_lag():
+        if (lag := self._slurm.listing_lag()) and self._slurm.budget.list_seconds:
+            lag += time.monotonic() - self.listed[1]
+        if 0 <= time.time() - record.submitted_at < lag:
             raise Outage("The site's squeue may be slow to show whether sbatch took the job")
 
     async def recover(self, record: Record, queues: Mapping[str, Queue]) -> bool:
@@ -94,11 +117,17 @@ class Groups:
         self.require_listed(record)
         # First, so that no job can start the pod after we have seen that none has.
         await self.unlink(record)
-        if await self._spool.any_started([record]):
+        if await self._may_have_run(record):
             self._records.apply(record, lifecycle.Accepted("", GONE))
             return True
         await self.withdraw(record)
         return False
+
+    async def _may_have_run(self, record: Record) -> bool:
+        """A new spool that lacks files was never finished, but an old one may have been purged."""
+        if time.time() - record.submitted_at < _PURGE_SECONDS:
+            return await self._spool.any_started([record])
+        return not all(await self._spool.ask(spool_worker.unstarted, [record]))
 
     async def withdraw(self, record: Record) -> None:
         """For a pod whose group Slurm does not have."""
@@ -180,22 +209,19 @@ class Groups:
         # What suits them all. If nothing does, no node passes the check.
         wishes = [set(record.machines) for record in members if record.machines]
         machines = (sorted(set.intersection(*wishes)) or ["none"]) if wishes else []
-        return folder, spools.only_on(machines, [*spools.PYTHON, runner, folder])
+        return folder, spools.only_on(machines, spools.command(runner, folder, self._slurm.budget))
 
     async def _sbatch(
         self, members: Sequence[Record], options: Mapping[str, str], script: str
     ) -> tuple[str, str]:
-        """Return the job's id, and its cluster if that is another."""
         try:
-            answer = await self._slurm.submit(accounts.look_up(members[0].account), options, script)
+            return await self.send(members, options, script)
         except (Refusal, Busy) as error:
             for record in members:
                 await self.withdraw(record)
             if isinstance(error, Busy):
                 raise
             raise Refusal(f"Slurm refused the job: {error}") from error
-        job_id, _, cluster = answer.partition(";")
-        return job_id, cluster
 
 
 def _with_place(first: Record, options: Mapping[str, str]) -> dict[str, str]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import base64
 import re
+import time
 from collections.abc import AsyncIterator
 
 from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.runner import formats
+from slurm_bridge.runner import formats, freshness, log_files
 from slurm_bridge.server.jobs import spool_worker
 from slurm_bridge.server.jobs.spools import Spools
 from slurm_bridge.server.state.ledger import Record
@@ -45,10 +46,12 @@ async def stream(spool: Spools, record: Record, request: pb.LogsRequest) -> Asyn
     if not _CONTAINER_NAME.fullmatch(request.container):
         raise Refusal(f"{request.container!r} is not a container's name.")
     account = accounts.look_up(record.account)
-    path = record.file(formats.log_name(request.container, request.attempt))
+    name = formats.log_name(request.container, request.attempt)
+    path = record.file(name)
     decoder = Decoder(timestamps=request.timestamps, since=request.since)
-    offset = 0
+    offset, is_whole = 0, False
     if request.HasField("tail_lines"):
+        await _await_all(spool, record, name)
         offset = await spool.call(account, spool_worker.tail_offset, path, request.tail_lines)
     if request.follow:
         yield b""  # So that the client has its headers while the container is silent.
@@ -60,8 +63,25 @@ async def stream(spool: Spools, record: Record, request: pb.LogsRequest) -> Asyn
             yield decoder.decode(base64.b64decode(records))
         elif more_may_come:
             await asyncio.sleep(_FOLLOW_SECONDS)
-        else:
+        elif is_whole:
             return
+        else:
+            await _await_all(spool, record, name)
+            is_whole = True
+
+
+async def _await_all(spool: Spools, record: Record, name: str) -> None:
+    """A report can show on this node before the end of the log does."""
+    try:
+        length, since = map(float, record.reported("logs", dict)[name])
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return
+    account, give_up = accounts.look_up(record.account), time.time() + freshness.LATE_SECONDS
+    while await spool.call(account, log_files.length, record.file(name)) < length:
+        # With room for the nodes' clocks to differ.
+        if time.time() > min(give_up, since + 2 * freshness.LATE_SECONDS):
+            raise Refusal(f"The end of the log is missing from {record.folder}, as after a purge.")
+        await asyncio.sleep(_FOLLOW_SECONDS)
 
 
 def _is_running(record: Record, request: pb.LogsRequest) -> bool:

@@ -20,7 +20,7 @@ from slurm_bridge.server.state import lifecycle
 from slurm_bridge.server.state.ledger import Record
 from slurm_bridge.server.state.lifecycle import GONE, Stage
 from slurm_bridge.server.state.records import Records
-from slurm_bridge.slurm import accounts
+from slurm_bridge.slurm import accounts, processes
 from slurm_bridge.slurm.budgets import Pauses
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
@@ -38,12 +38,13 @@ log = logging.getLogger(__name__)
 
 class Pods:
     def __init__(
-        self, records: Records, slurm: Slurm, spool: spools.Spools, doorbell_port: int
+        self, records: Records, slurm: Slurm, spool: spools.Spools, port: int, name: str = ""
     ) -> None:
+        """Runners ring at the `port` or, where there is none, in a folder with the `name`."""
         self._records = records
         self._slurm = slurm
         self._spool = spool
-        self._doorbell_port = doorbell_port
+        self._port, self._name = port, name
         self._submits = asyncio.Semaphore(_CONCURRENT_SUBMITS)
         self._pauses = Pauses()
         self.groups = Groups(records, slurm, spool, self._pauses)
@@ -78,6 +79,9 @@ class Pods:
                 raise
             return record
 
+    def bell_folder(self, record: Record) -> str:
+        return f"{record.account_folder}/bells/{self._name}"
+
     def let_slurm_recover(self) -> None:
         """After a crash, a new job may get the id of one that still runs, and drain its node."""
         why = Outage("Slurm does not answer, or has only just come back")
@@ -90,7 +94,12 @@ class Pods:
             return False
         if any(rank.cancel_at or rank.report for rank in ranks):
             return False
-        return not await self._spool.any_started(ranks)
+        return all(await self._spool.ask(spool_worker.unstarted, ranks))
+
+    async def is_purged(self, record: Record) -> bool:
+        with contextlib.suppress(Refusal):
+            return not all(await self._spool.ask(spool_worker.whole, [record]))
+        return False
 
     async def submit_again(self, record: Record) -> bool:
         """For a pod whose job never ran. Return False if it has started, or is to stop."""
@@ -143,7 +152,7 @@ class Pods:
                         await slurm.alert(account, record.alias or record.job_name, record.tasks)
             else:
                 if not any(peer.cancel_at for peer in self.groups.peers(record)):
-                    await self._scancel([record], request.only_if_pending)
+                    await self._revoke([record], request.only_if_pending)
                 if not request.only_if_pending:
                     deadline = time.time() + _STOPPING_SECONDS
                     self._records.apply(record, lifecycle.CancelDue(deadline, if_queued=False))
@@ -152,7 +161,7 @@ class Pods:
         """With one request for each array. One for each task is slower than Slurm starts them."""
         known = filter(None, map(self._records.by_uid.get, uids))
         for namesakes in _by_job(r for r in known if r.state == "PENDING" and not r.cancel_at):
-            await self._scancel(namesakes, True)
+            await self._revoke(namesakes, True)
             started = await self._spool.have(namesakes, formats.STARTED)
             for record, has_started in zip(namesakes, started):
                 if not has_started and not record.cancel_at:
@@ -167,9 +176,9 @@ class Pods:
         overdue = (item for item in self._records.live() if 0 < item.cancel_at <= time.time())
         for namesakes in _by_job(overdue):
             with contextlib.suppress(Refusal, Outage):
-                await self._scancel(namesakes, False)
+                await self._revoke(namesakes, False)
             for record in namesakes:
-                self.cancel_in(_STOPPING_SECONDS, record)
+                self.cancel_in(max(_STOPPING_SECONDS, self._slurm.budget.list_seconds), record)
 
     async def cancel_held(self, record: Record) -> None:
         with contextlib.suppress(Refusal):
@@ -195,6 +204,20 @@ class Pods:
             except Refusal as error:
                 log.warning("Leaving %s behind: %s", record.folder, error)
             self._records.drop(record)
+
+    async def _revoke(self, namesakes: Sequence[Record], only_if_pending: bool) -> None:
+        """Cancel jobs for good. A pod that can no longer start need not wait for the next list."""
+        await self._scancel(namesakes, only_if_pending)
+        if not self._slurm.budget.list_seconds:
+            return
+        first = namesakes[0]
+        pods = [first, *self.groups.peers(first)] if first.in_gang else namesakes
+        with contextlib.suppress(Refusal, Outage):
+            if first.in_gang and await self._spool.any_started(pods):
+                return
+            for record, barred in zip(pods, await self._spool.ask(spool_worker.bar, pods)):
+                if barred:
+                    self._records.apply(record, lifecycle.Concluded("CANCELLED"))
 
     async def _scancel(self, namesakes: Sequence[Record], only_if_pending: bool) -> None:
         first = namesakes[0]
@@ -233,7 +256,9 @@ class Pods:
 
     async def _start(self, record: Record, request: pb.SubmitRequest) -> None:
         account = accounts.look_up(record.account)
-        bell = {"host": request.bridge_address, "port": self._doorbell_port, "token": record.token}
+        bell = {"host": request.bridge_address, "port": self._port, "token": record.token}
+        if self._name:
+            bell |= {"folder": self.bell_folder(record), "variables": processes.for_runners()}
         files = {
             formats.WORKLOAD: request.workload.decode(),
             formats.DOORBELL: json.dumps(bell),
@@ -255,9 +280,8 @@ class Pods:
     async def _sbatch(self, record: Record, runner: str = "") -> None:
         account = accounts.look_up(record.account)
         runner = runner or await self._spool.call(account, spool_worker.runner, record.folder)
-        script = spools.script(
-            spools.only_on(record.machines, [*spools.PYTHON, runner, record.folder])
-        )
+        argv = spools.command(runner, record.folder, self._slurm.budget)
+        script = spools.script(spools.only_on(record.machines, argv))
         # A new record has just been saved with the time, and a second save would slow each pod.
         stale = time.time() - record.submitted_at > _FRESH_SECONDS
         if stale or record.stage is not Stage.SUBMITTING:
@@ -265,10 +289,9 @@ class Pods:
             self._records.settle()
         try:
             async with self._submits:
-                answer = await self._slurm.submit(account, record.options, script)
+                job_id, cluster = await self.groups.send([record], record.options, script)
         except Refusal as error:
             raise Refusal(f"Slurm refused the job: {error}") from error
-        job_id, _, cluster = answer.partition(";")
         self._records.apply(record, lifecycle.Accepted(job_id, "PENDING", cluster))
 
     async def _recover(self, record: Record) -> bool:
@@ -276,7 +299,7 @@ class Pods:
         if record.stage is Stage.STAGED:
             return False
         async with self._submits:
-            queues = await self.groups.queues()
+            queues = await self.groups.queues([record])
         return await self.groups.recover(record, queues)
 
     async def _remove_spool(self, record: Record) -> None:

@@ -1,4 +1,4 @@
-"""Runs one pull, as one account: on this host if it is small, and else in a job of one CPU."""
+"""Runs one pull, as one account: in a job of one CPU, or here if it is small or no job can."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.runner import formats, shapes
+from slurm_bridge.runner import formats, freshness, shapes
 from slurm_bridge.runner.errors import TooLarge, Unreachable
 from slurm_bridge.runner.images import names
 from slurm_bridge.server.jobs import spool_worker, spools
@@ -33,6 +33,7 @@ _JOB = {"cpus-per-task": "1", "mem": "512M", "time": "60", "time-min": "10"}
 _HOPELESS = re.compile("Min|PerJob|Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid")
 _REMEDY = "Ask the admin for spec.pods.images.jobOptions."
 _HERE_SECONDS, _RETRY_SECONDS, _ELSEWHERE_SECONDS = 600, 10, 30
+_ANY_SIZE, _LARGE_SECONDS = 1 << 60, 3600
 log = logging.getLogger(__name__)
 
 
@@ -51,6 +52,8 @@ class Site(NamedTuple):
     here: asyncio.Semaphore
     # Until when each registry is taken to be in reach of jobs alone.
     unreachable: dict[str, float]
+    # Likewise, in reach of this host alone.
+    only_here: dict[str, float]
 
 
 class Puller:
@@ -78,9 +81,10 @@ class Puller:
 
         async def prepare() -> list[str]:
             await call(account, spool_worker.remove, self._folder)
-            files = {formats.PULL: json.dumps(order), formats.JOURNAL: ""}
+            bell = json.dumps({"variables": processes.for_runners()})
+            files = {formats.PULL: json.dumps(order), formats.DOORBELL: bell, formats.JOURNAL: ""}
             runner = await call(account, spool_worker.create, self._folder, files)
-            return [*spools.PYTHON, runner, self._folder, "pull", cache]
+            return [*spools.command(runner, self._folder, self._site.slurm.budget), "pull", cache]
 
         # A bridge that has restarted comes to the same name, and so finds its job again.
         if (job := self._live_job()) and all(
@@ -88,22 +92,29 @@ class Puller:
         ):
             return await self._follow(job.id)
         registry, here = (names.parse(order["image"]) or ("",))[0], News()
-        if self._request.most_bytes and self._site.unreachable.get(registry, 0) < time.monotonic():
-            here = await self._pull_here([*await prepare(), str(self._request.most_bytes)])
+        most = self._request.most_bytes
+        if most and self._site.unreachable.get(registry, 0) < time.monotonic():
+            alone = self._site.only_here.get(registry, 0) > time.monotonic()
+            here = await self._pull_here([*await prepare(), str(_ANY_SIZE if alone else most)])
             if here.outcome not in ("", _TOO_LARGE, _UNREACHABLE):
                 return here
         news = await self._pull_in_job(await prepare())
         if (here.outcome, news.outcome) == (_UNREACHABLE, PULLED):
             self._site.unreachable[registry] = time.monotonic() + _UNREACHABLE_SECONDS
-        if (here.outcome, news.outcome) == (_TOO_LARGE, _UNREACHABLE):
-            remedy = "The bridge's host can. Ask the admin for more spec.pods.images.bridgePullMiB"
-            return News(FAILED, f"from a compute node, {news.message}. {remedy}")
-        return news
+        if here.outcome != _TOO_LARGE or news.outcome not in (_UNREACHABLE, LEFT_TO_POD):
+            return news
+        # No job can fetch it, and so perhaps no pod either.
+        if news.outcome == _UNREACHABLE:
+            self._site.only_here[registry] = time.monotonic() + _UNREACHABLE_SECONDS
+        self._tell("on the bridge's host, as no job can")
+        here = await self._pull_here([*await prepare(), str(_ANY_SIZE)])
+        return here if here.outcome else news
 
     async def _pull_here(self, argv: list[str]) -> News:
+        seconds = _LARGE_SECONDS if argv[-1] == str(_ANY_SIZE) else _HERE_SECONDS
         async with self._site.here:
             with contextlib.suppress(Outage):
-                done = await processes.run(*argv, account=self._account, timeout=_HERE_SECONDS)
+                done = await processes.run(*argv, account=self._account, timeout=seconds)
                 if done.code:
                     log.warning("A pull has died on this host: %s", done.errors[-500:])
         return await self._news()
@@ -124,7 +135,7 @@ class Puller:
                 return News(LEFT_TO_POD, f"Slurm has refused a job to pull it: {error}. {_REMEDY}")
             except Outage as error:
                 wanted = self._tell(f"once Slurm takes a job: {error}")
-            await asyncio.sleep(_RETRY_SECONDS)
+            await self._await_list(time.monotonic())
             if job := self._live_job():  # Only the answer was lost.
                 answer = job.id
                 break
@@ -132,18 +143,35 @@ class Puller:
                 return News(UNWANTED)
         return await self._follow(*answer.split(";"))
 
+    async def _await_list(self, since: float) -> None:
+        """One that would have a job from before then, unless Slurm is silent."""
+        monitor = self._site.monitor
+        await asyncio.sleep(_RETRY_SECONDS)
+        while monitor.listed_at < since and not monitor.cluster.error:
+            monitor.want()
+            await asyncio.sleep(LOOK_SECONDS)
+
     async def _follow(self, job_id: str, cluster: str = "") -> News:
-        slurm, seen = self._site.slurm.on(cluster), time.monotonic()
+        slurm, monitor = self._site.slurm.on(cluster), self._site.monitor
+        pause = max(_ELSEWHERE_SECONDS, slurm.budget.list_seconds)
+        listed: list[parsing.Job] = []
+        asked = began = time.monotonic()
+        missed: float | None = None
         while True:
-            listed = await slurm.jobs() if cluster else self._site.monitor.jobs
+            monitor.want()
+            if not cluster:
+                listed, asked = monitor.jobs, monitor.listed_at
+            elif time.monotonic() - asked > pause:
+                asked, listed = time.monotonic(), await slurm.jobs()
             job = next((x for x in listed if (x.id, x.name) == (job_id, self._name)), None)
             if (news := await self._news()).outcome:
                 return news
-            if (job and not job.ended) or self._site.monitor.cluster.error:
-                seen = time.monotonic()
-            elif time.monotonic() - seen > spools.LATE_SECONDS or (
-                job and job.state != "COMPLETED"
-            ):
+            if (job and not job.ended) or monitor.cluster.error or asked <= began:
+                missed = None
+            elif missed is None and (job is None or job.state == "COMPLETED"):
+                missed = asked
+            # By a second list, as a site's squeue may be slow to show a new job.
+            elif missed is None or asked - missed > freshness.LATE_SECONDS:
                 call, end = self._site.spool.call, job.state if job else "gone"
                 (output,) = await call(self._account, spool_worker.outputs, [self._folder])
                 return News(FAILED, f"its job {job_id} has ended early ({end}). {output}".strip())
@@ -154,7 +182,7 @@ class Puller:
                 await slurm.cancel(self._account, self._name, False, [job_id])
                 never = f"A job to pull it would never start ({why}). {_REMEDY}"
                 return News(LEFT_TO_POD, never) if wanted else News(UNWANTED)
-            await asyncio.sleep(_ELSEWHERE_SECONDS if cluster else LOOK_SECONDS)
+            await asyncio.sleep(LOOK_SECONDS)
 
     def _live_job(self) -> parsing.Job | None:
         ours = (job for job in self._site.monitor.jobs if job.user == self._account.name)

@@ -18,7 +18,7 @@ import time
 import weakref
 
 from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.runner import shapes
+from slurm_bridge.runner import freshness, shapes
 from slurm_bridge.runner.images import fetching
 from slurm_bridge.runner.lifecycle.policies import BackOff
 from slurm_bridge.server.jobs import pullers, spools
@@ -63,7 +63,7 @@ class _Pull:
 
 class Pulls:
     def __init__(self, slurm: Slurm, spool: spools.Spools, monitor: Monitor) -> None:
-        self._site = pullers.Site(slurm, spool, monitor, asyncio.Semaphore(_AT_ONCE_HERE), {})
+        self._site = pullers.Site(slurm, spool, monitor, asyncio.Semaphore(_AT_ONCE_HERE), {}, {})
         self._pulls: dict[str, _Pull] = {}
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -146,7 +146,7 @@ class Pulls:
             request = pull.request if cache == "own" else _for_keeper(pull.request, order)
             puller = pullers.Puller(self._site, account, name, request, pull.tell)
             news = await puller.run(order, cache)
-        give_up = time.monotonic() + spools.LATE_SECONDS
+        give_up = time.monotonic() + freshness.LATE_SECONDS
         while news.outcome == PULLED and await self._presence(pull) != "Ready":
             if time.monotonic() > give_up:
                 return News(FAILED, f"the account {pull.account.name} does not see it in the cache")

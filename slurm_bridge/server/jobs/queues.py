@@ -7,15 +7,23 @@ import dataclasses
 from collections.abc import Iterable
 
 from slurm_bridge.server.state.ledger import Record
-from slurm_bridge.slurm.parsing import Job, task_ids
+from slurm_bridge.slurm.interface import Slurm
+from slurm_bridge.slurm.parsing import Details, Job, task_ids
 
 
 class Queue:
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._named: dict[str, list[Job]] = collections.defaultdict(list)
         self._tasks: dict[tuple[str, str], dict[str, tuple[str, Job]]] = {}
+        self._live: set[tuple[str, str]] = set()
         for job in jobs:
             self._named[job.name].append(job)
+            if not job.ended:
+                self._live.add((job.user, job.id.partition("_")[0]))
+
+    def has_number_of(self, record: Record) -> bool:
+        """Whether a job that has not ended has the number of the pod's, under whatever name."""
+        return (record.account, record.job_id.partition("_")[0]) in self._live
 
     def has_namesake(self, record: Record) -> bool:
         return bool(self._namesakes(record))
@@ -43,7 +51,9 @@ class Queue:
         """The id will do in place of the user, whom Slurm cannot name while LDAP is down."""
         number = record.job_id.partition("_")[0]
         jobs = self._named.get(record.job_name, [])
-        return [j for j in jobs if j.user == record.account or j.id.partition("_")[0] == number]
+        renamed = self._named.get(record.alias, []) if record.alias else []
+        found = [j for j in jobs if j.user == record.account or j.id.partition("_")[0] == number]
+        return found + [job for job in renamed if job.id.partition("_")[0] == number]
 
     def _task(self, record: Record) -> list[Job]:
         key = (record.account, record.job_name)
@@ -52,3 +62,13 @@ class Queue:
             self._tasks[key] = {id_.partition("_")[2]: (id_, job) for id_, job in ids}
         found = self._tasks[key].get(str(record.index))
         return [dataclasses.replace(found[1], id=found[0])] if found else []
+
+
+async def unlisted_job(slurm: Slurm, record: Record) -> Details | None:
+    """After a crash, the id may be another job's. A site's job_submit may change the name."""
+    job = await slurm.on(record.cluster).details_of(record.job_id) if record.job_id else None
+    if job is None or job.name == record.job_name:
+        return job
+    # An account's groups share their working directory.
+    same_place = job.work_dir in record.work_dirs and record.group in job.output
+    return job if same_place and job.user == record.account else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator
 
 from slurm_bridge.runner import frames
@@ -36,9 +37,10 @@ class Relays:
             runner = await self._spool.call(account, spool_worker.runner, record.folder)
             argv = [*spools.PYTHON, runner, record.folder, "relay"]
             node = record.node if record.in_gang else ""
-            step = await self._slurm.on(record.cluster).start_step(
-                account, record.job_id, argv, node
-            )
+            # Without a task's own number, it would take an squeue to find that.
+            own = record.reported("jobId", str) if record.in_array else ""
+            job_id = own if re.fullmatch("[0-9]{1,10}", own) else record.job_id
+            step = await self._slurm.on(record.cluster).start_step(account, job_id, argv, node)
             assert step.stdin and step.stdout and step.stderr
             errors = asyncio.create_task(_ending(step.stderr))
             sending = asyncio.create_task(_send(outgoing, step.stdin))

@@ -23,17 +23,26 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from slurm_bridge import archives
-from slurm_bridge.runner import formats
+from slurm_bridge.runner import formats, freshness, log_files
 from slurm_bridge.runner.images import caches, fetching, pruning
 
 CHUNK_BYTES = 256 << 10
 _OUTPUT_BYTES = 1024
 _USAGE_BYTES = 16 << 10
+_MOST_RINGS = 1000
 _ENTRY = "start.py"
 # Importing makes no garbage, so looking for some would only slow each job's start.
-_START = """import gc
+_START = """import gc, os, sys, time
 gc.disable()
-from slurm_bridge.runner.main import main
+patience = int(os.environ.pop("SLUICE_PATIENCE", 0))
+try:
+    from slurm_bridge.runner.main import main
+except (ImportError, SyntaxError, AttributeError, OSError):
+    if not patience:
+        raise
+    time.sleep(1)
+    os.environ["SLUICE_PATIENCE"] = str(patience - 1)
+    os.execv(sys.executable, [sys.executable, "-E", "-S", "-X", "utf8", *sys.argv])
 gc.freeze()
 gc.enable()
 main()
@@ -145,7 +154,7 @@ def replace(path: str, text: str) -> None:
 
 def overwrite(path: str, text: str) -> None:
     """In place, which NFS shows to other nodes at once."""
-    with _open(pathlib.Path(path), os.O_WRONLY | os.O_TRUNC) as file:
+    with _open(pathlib.Path(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
         file.write(text.encode())
 
 
@@ -159,7 +168,47 @@ def discard(path: str) -> None:
 
 
 def exist(paths: list[str]) -> list[bool]:
-    return list(map(os.path.lexists, paths))
+    return list(map(freshness.exists, paths))
+
+
+def whole(folders: list[str]) -> list[bool]:
+    """Whether each spool still has the files that it was made with, as a purge takes any."""
+    needed = (formats.WORKLOAD, formats.DOORBELL, formats.JOURNAL)
+    return [all(freshness.exists(f"{folder}/{name}") for name in needed) for folder in folders]
+
+
+def unstarted(folders: list[str]) -> list[bool]:
+    """Whether surely no runner has begun. A purge may take its mark, but empties no journal."""
+    return [
+        is_whole
+        and not freshness.exists(f"{folder}/{formats.STARTED}")
+        and not _ending(f"{folder}/{formats.JOURNAL}", 1)
+        for folder, is_whole in zip(folders, whole(folders))
+    ]
+
+
+def bar(folders: list[str]) -> list[bool]:
+    """Make the mark of a start before any runner does, so that none ever runs the pod."""
+    barred = unstarted(folders)
+    for index, folder in enumerate(folders):
+        try:
+            if barred[index]:
+                pathlib.Path(folder, formats.STARTED).touch(exist_ok=False)
+        except OSError:
+            barred[index] = False
+    return barred
+
+
+def take_rings(folder: str) -> list[str]:
+    """The uids of the pods whose runners have left a mark there since the last call."""
+    try:
+        names = freshness.names_in(folder)[:_MOST_RINGS]
+    except FileNotFoundError:
+        return []
+    for name in names:
+        with contextlib.suppress(OSError):
+            pathlib.Path(folder, name).unlink()
+    return [name.partition(".")[0] for name in names]
 
 
 def reports(folders: list[str]) -> list[str]:
@@ -175,7 +224,7 @@ def reports(folders: list[str]) -> list[str]:
 
 
 def outputs(folders: list[str]) -> list[str]:
-    paths = (pathlib.Path(folder, formats.RUNNER_OUTPUT) for folder in folders)
+    paths = (f"{folder}/{formats.RUNNER_OUTPUT}" for folder in folders)
     return [_ending(path, _OUTPUT_BYTES).strip() for path in paths]
 
 
@@ -186,7 +235,7 @@ def usages(folders: list[str]) -> list[str]:
 
 def read(log: str, offset: int) -> tuple[str, int]:
     """The whole records that follow an offset, or the oldest that are left, and their end."""
-    starts = _segments(log)
+    starts = log_files.segments(log)
     for start in starts[max(0, bisect.bisect(starts, offset) - 1) :]:
         offset = max(offset, start)
         path = pathlib.Path(formats.segment_path(log, start))
@@ -202,7 +251,7 @@ def tail_offset(log: str, lines: int) -> int:
     """Where the last lines of a log begin. A line may span several records."""
     tag = slice(formats.TIME_WIDTH + 1, formats.TIME_WIDTH + 2)
     last = True
-    for start in reversed(_segments(log)):
+    for start in reversed(log_files.segments(log)):
         path = pathlib.Path(formats.segment_path(log, start))
         with contextlib.suppress(FileNotFoundError), _open(path) as file:
             for end, record in _records_backwards(file):
@@ -212,12 +261,6 @@ def tail_offset(log: str, lines: int) -> int:
                     lines -= 1
                 last = False
     return 0
-
-
-def _segments(log: str) -> list[int]:
-    path = pathlib.Path(log)
-    suffixes = (found.suffix[1:] for found in path.parent.glob(f"{path.name}.*"))
-    return sorted({0, *(int(s) for s in suffixes if s.isdecimal() and len(s) < 19)})
 
 
 def _records_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -244,12 +287,17 @@ def _open_regular(path: pathlib.Path | str, flags: int) -> tuple[int, int]:
     """The descriptor, and the file's size."""
     # Without O_NONBLOCK, a FIFO in a log's place would hang this worker.
     try:
-        descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
+        try:
+            descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
+        except FileNotFoundError:
+            freshness.notice(str(path))
+            descriptor = os.open(path, flags | os.O_NONBLOCK, 0o600)
     except OSError as error:
         # One pod's loop of symlinks must not pass for an outage of the account's whole spool.
         if error.errno in (errno.ELOOP, errno.ENXIO, errno.EISDIR, errno.ENAMETOOLONG):
             raise PermissionError(f"{path} is not a regular file") from None
         raise
+    freshness.renew(descriptor)
     found = os.fstat(descriptor)
     if not stat.S_ISREG(found.st_mode):
         os.close(descriptor)
@@ -289,11 +337,16 @@ _OPERATIONS = (
     remove,
     discard,
     exist,
+    whole,
+    unstarted,
+    bar,
+    take_rings,
     reports,
     outputs,
     usages,
     read,
     tail_offset,
+    log_files.length,
 )
 
 
@@ -312,4 +365,5 @@ def main() -> None:
             reply = {"result": operations[name](*arguments)}
         except OSError as error:
             reply = {"error": str(error), "lasting": isinstance(error, _LASTING)}
+            reply["full"] = error.errno in pruning.FULL
         print(json.dumps(reply), flush=True)

@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from slurm_bridge.protocol import wellknown
-from slurm_bridge.runner import formats
+from slurm_bridge.runner import formats, freshness
 from slurm_bridge.server.jobs import spool_worker
 from slurm_bridge.server.state.ledger import Record
 from slurm_bridge.slurm import accounts
 from slurm_bridge.slurm.accounts import Account
-from slurm_bridge.slurm.errors import Outage, Refusal
+from slurm_bridge.slurm.budgets import Budget
+from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 
 T = TypeVar("T")
 
@@ -27,8 +28,6 @@ T = TypeVar("T")
 PYTHON = (os.environ.get("SLUICE_PYTHON", "python3"), "-E", "-S", "-X", "utf8")
 _TIMEOUT = 20
 BATCH = 40
-# NFS may show another node's writes a minute late.
-LATE_SECONDS = 65
 _ROOT = str(pathlib.Path(spool_worker.__file__).resolve().parents[3])
 _START = (
     f"import sys; sys.path.insert(0, sys.argv[2]); import {spool_worker.__name__} as w; w.main()"
@@ -38,6 +37,17 @@ _MACHINE_CHECK = (
     'own=$(uname -m); case " $0 " in *" $own "*) exec "$@";; esac; '
     'echo "The pod selects the architecture $0, but its node has $own." >&2; exit 1'
 )
+# The runner's files may show late on the node. start.py waits for the others.
+_RUNNER_WAIT = (
+    'n=$1; shift; until [ -s "$0" ] || [ $n = 0 ]; do sleep 1; n=$((n - 1)); done; '
+    'export SLUICE_PATIENCE=$n; exec "$@"'
+)
+
+
+def command(runner: str, folder: str, budget: Budget) -> list[str]:
+    argv = [*PYTHON, runner, folder]
+    waiting = ["/bin/sh", "-c", _RUNNER_WAIT, runner, str(freshness.LATE_SECONDS)]
+    return [*waiting, *argv] if budget.list_seconds else argv
 
 
 def own_folder(account: Account, spool_dir: str) -> str:
@@ -87,6 +97,9 @@ class Spools:
             message = f"The account {account.name} cannot use its spool: {reply['error']}"
             if reply["lasting"]:
                 raise Refusal(f"{message}. Mend that, or set spec.pods.spoolDir.")
+            if reply.get("full"):
+                remedy = "Free some room there, or set spec.pods.spoolDir to a larger folder"
+                raise Busy(f"{message}. Its file system or its quota is full. {remedy}")
             raise Outage(message)
         return cast(T, reply["result"])
 
@@ -118,6 +131,13 @@ class Spools:
 
     async def any_started(self, pods: Sequence[Record]) -> bool:
         return any(await self.have(pods, formats.STARTED))
+
+    async def ask(
+        self, operation: Callable[[list[str]], list[bool]], pods: Sequence[Record]
+    ) -> list[bool]:
+        """About the spool of each of one account's pods."""
+        folders = [pod.folder for pod in pods]
+        return await self.call(accounts.look_up(pods[0].account), operation, folders)
 
     async def have(self, pods: Sequence[Record], name: str) -> list[bool]:
         """Whether the spool of each of one account's pods has that file."""

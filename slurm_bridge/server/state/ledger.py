@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
+from slurm_bridge.runner import freshness
 from slurm_bridge.server.state.lifecycle import Stage
 
 VERSION = 1
@@ -22,7 +23,7 @@ NAMESPACES = "namespaces"
 NAMESPACE = "[a-z0-9][-a-z0-9]{0,62}"
 
 # A stamp might outlast the workload's file in a power cut. The stage is saved as format 1 has it.
-_IN_MEMORY = {"stage", "stamp", "alive_at", "over_since", "inquiry"}
+_IN_MEMORY = {"stage", "stamp", "alive_at", "over_since", "inquiry", "ends_at"}
 
 T = TypeVar("T")
 
@@ -37,6 +38,8 @@ class Inquiry:
     reason: str = ""
     # It left the list too soon to have ended and grown old there.
     early: bool = False
+    # False for a job that is known to have ended in the queue, and so to have written nothing.
+    had_node: bool = True
 
     @property
     def age(self) -> float:
@@ -93,6 +96,8 @@ class Record:
     # Since when the job has outlasted its runner's last report.
     over_since: float | None = None
     inquiry: Inquiry | None = None
+    # What the runner has been told of the job's time limit.
+    ends_at: int = 0
 
     @property
     def ended(self) -> bool:
@@ -101,6 +106,11 @@ class Record:
     @property
     def before_job(self) -> bool:
         return self.stage in (Stage.STAGED, Stage.SUBMITTING)
+
+    @property
+    def finished(self) -> bool:
+        """Its runner has reported an outcome that does not depend on Slurm's word."""
+        return self.reported("outcome", str) in ("Succeeded", "Failed")
 
     @property
     def job_name(self) -> str:
@@ -120,13 +130,17 @@ class Record:
         return [self.job_id] if self.in_array or self.alias else []
 
     @property
+    def account_folder(self) -> str:
+        return self.folder.rsplit("/", 2)[0]
+
+    @property
     def group_folder(self) -> str:
-        return f"{self.folder.rsplit('/', 2)[0]}/groups/{self.group}"
+        return f"{self.account_folder}/groups/{self.group}"
 
     @property
     def namespace_link(self) -> str:
         named = re.fullmatch(NAMESPACE, self.namespace)
-        return f"{self.folder.rsplit('/', 2)[0]}/{NAMESPACES}/{self.namespace}" if named else ""
+        return f"{self.account_folder}/{NAMESPACES}/{self.namespace}" if named else ""
 
     @property
     def work_dir(self) -> str:
@@ -138,7 +152,7 @@ class Record:
         """The first is the plain path, which the jobs of earlier releases have."""
         # The group's own folder may go before its last task has quite ended.
         plain = self.group_folder.rpartition("/")[0] if self.group else self.folder
-        link, spool = self.namespace_link, self.folder.rsplit("/", 2)[0]
+        link, spool = self.namespace_link, self.account_folder
         return [plain, link + plain.removeprefix(spool)] if link else [plain]
 
     @property
@@ -186,12 +200,19 @@ class Ledger:
 
     def load(self, *, retired: bool = False) -> dict[str, Record]:
         records = {}
+        # The last bridge may have run on another node.
+        freshness.renew(str(self._folder))
         for path in self._folder.glob("*.retired" if retired else "*.json"):
-            fields = json.loads(path.read_text())
+            fields = json.loads(freshness.read(str(path)))
             if fields.pop("version") != VERSION:
                 raise SystemExit(f"{path} is from a newer Sluice. Upgrade Sluice again.")
             records[fields["uid"]] = _record(**fields)
         return records
+
+    def age(self, uid: str) -> float:
+        """Since its record was last saved."""
+        paths = (self._folder / f"{uid}.{ending}" for ending in ("json", "retired"))
+        return max(0, time.time() - max(path.stat().st_mtime for path in paths if path.exists()))
 
     def save(self, record: Record) -> None:
         # A live job's report would be stale when loaded, and is in the spool anyway.

@@ -15,6 +15,8 @@ GONE = "GONE"
 REQUEUED = "REQUEUED"
 EVICTED = "EVICTED"
 LAUNCH_FAILED = "LAUNCH_FAILED"
+# The job left no outcome, and files of its spool have vanished.
+PURGED = "PURGED"
 
 
 class Stage(enum.Enum):
@@ -70,7 +72,7 @@ class Accepted(Event):
 
 @dataclass
 class Listed(Event):
-    """Slurm lists the job, under its own name, as not ended."""
+    """Slurm lists the job as not ended."""
 
     job_id: str
     state: str

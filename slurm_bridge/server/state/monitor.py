@@ -23,9 +23,11 @@ from slurm_bridge.slurm.interface import Slurm
 TICK_SECONDS = 3.0
 _HURRIED_SECONDS = 0.5
 _HURRY_SECONDS = 1.0
-_EVERYONES_SECONDS = 30
+EVERYONES_SECONDS = 30
 _NODE_SECONDS = 11.0
 log = logging.getLogger(__name__)
+
+Observer = Callable[[list[parsing.Job], float], Awaitable[None]]
 
 
 class Monitor:
@@ -36,6 +38,8 @@ class Monitor:
         self._slowness = max(tick / TICK_SECONDS, 2 / requests_a_second)
         self.cluster = pb.Cluster(error="The bridge is starting")
         self.jobs: list[parsing.Job] = []
+        # When that list was asked for.
+        self.listed_at = float("-inf")
         self.on_outage: Callable[[], object] = lambda: None
         # When Slurm last failed to answer, in seconds since 1970.
         self.silent_at = 0.0
@@ -54,13 +58,16 @@ class Monitor:
         self._hurried_until = time.monotonic() + _HURRY_SECONDS
         self._hurry.set()
 
+    def want(self) -> None:
+        """Someone waits for news. This monitor looks all the time anyway."""
+
     async def everyones_jobs(self) -> list[parsing.Job]:
         """Root's ticks have them all. An ordinary account asks, but seldom, as sites are large."""
         if self.cluster.error:
             raise Outage(self.cluster.error)
         if not os.geteuid():
             return self.jobs
-        if time.monotonic() - self._everyones[0] > _EVERYONES_SECONDS:
+        if time.monotonic() - self._everyones[0] > EVERYONES_SECONDS:
             self._everyones = (time.monotonic(), await self._slurm.jobs(everyones=True))
         return self._everyones[1]
 
@@ -78,30 +85,30 @@ class Monitor:
             return min(found, key=lambda address: ":" in address)
         return ""
 
-    async def run(self, on_jobs: Callable[[list[parsing.Job], float], Awaitable[None]]) -> None:
+    async def run(self, on_jobs: Observer) -> None:
         """Hand each list of jobs to `on_jobs`, with the time at which it was asked for."""
         while True:
-            asked = time.monotonic()
-            if asked > self._hurried_until:
+            if time.monotonic() > self._hurried_until:
                 self._hurry.clear()
-            try:
-                await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS * self._slowness)
-                await on_jobs(self.jobs, asked)
-            except Outage as error:
-                if not self.cluster.error:
-                    log.warning("%s", error)
-            except Exception as error:
-                # One odd job of anyone's must not end the bridge, and with it logs and deletions.
-                log.exception("Could not follow Slurm")
-                cluster = pb.Cluster()
-                cluster.CopyFrom(self.cluster)
-                cluster.error = f"The bridge cannot follow Slurm: {error!r}"
-                self._publish(cluster)
+            await self._look(on_jobs)
             await asyncio.sleep(_HURRIED_SECONDS)
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(
                     self._hurry.wait(), TICK_SECONDS * self._slowness - _HURRIED_SECONDS
                 )
+
+    async def _look(self, on_jobs: Observer) -> None:
+        asked = time.monotonic()
+        try:
+            await self.refresh(nodes=asked - self._nodes_seen > _NODE_SECONDS * self._slowness)
+            await on_jobs(self.jobs, asked)
+        except Outage as error:
+            if not self.cluster.error:
+                log.warning("%s", error)
+        except Exception as error:
+            # One odd job of anyone's must not end the bridge, and with it logs and deletions.
+            log.exception("Could not follow Slurm")
+            self._publish_error(f"The bridge cannot follow Slurm: {error!r}")
 
     async def refresh(self, *, nodes: bool = True) -> None:
         async with self._turn:
@@ -111,15 +118,27 @@ class Monitor:
                 if nodes or cluster.error:
                     cluster = await self._read_cluster()
                 # After the nodes: a node that was drained by then has started its last job.
-                self.jobs = await self._slurm.jobs()
+                asked = time.monotonic()
+                self.jobs, self.listed_at = await self._list(), asked
                 _attach_jobs(cluster, self.jobs)
             except Outage as error:
-                cluster.CopyFrom(self.cluster)
-                cluster.error, self.silent_at = str(error), time.time()
-                self.on_outage()
+                self._note_outage(error)
                 raise
-            finally:
-                self._publish(cluster)
+            self._publish(cluster)
+
+    async def _list(self) -> list[parsing.Job]:
+        return await self._slurm.jobs()
+
+    def _note_outage(self, error: Outage) -> None:
+        self.silent_at = time.time()
+        self.on_outage()
+        self._publish_error(str(error))
+
+    def _publish_error(self, error: str) -> None:
+        cluster = pb.Cluster()
+        cluster.CopyFrom(self.cluster)
+        cluster.error = error
+        self._publish(cluster)
 
     async def _read_cluster(self) -> pb.Cluster:
         self._nodes_seen = time.monotonic()

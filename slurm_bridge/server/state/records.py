@@ -35,7 +35,7 @@ class Records:
         self.by_uid.update(self._ledger.load())
         ended = [record for record in self.by_uid.values() if record.ended]
         for record in (*self._ledger.load(retired=True).values(), *ended):
-            self.unconfirmed[record.uid] = record, time.monotonic()
+            self.unconfirmed[record.uid] = record, time.monotonic() - self._ledger.age(record.uid)
 
     def live(self) -> list[Record]:
         ended = Stage.ENDED  # Five times as fast as the property, and each rank of a gang asks.

@@ -87,6 +87,7 @@ class FakeSlurmctld:
     def __init__(self):
         self.held, self.submitted, self.others, self.options = [], 0, {}, {}
         self.hidden, self.lag, self.error, self.lose_answer, self.drain = False, 0, None, False, ""
+        self.budget = Budget()
 
     def on(self, cluster):
         return self.others[cluster] if cluster else self

@@ -24,7 +24,7 @@ class Site:
         monkeypatch.setattr(pullers, "LOOK_SECONDS", 0)
         monkeypatch.setattr(pullers, "_RETRY_SECONDS", 0)
         # It stands for the monitor too.
-        self.cluster, self.hurry = pb.Cluster(known=True), bool
+        self.cluster, self.hurry, self.want = pb.Cluster(known=True), bool, bool
         self.restart()
 
     def restart(self):
@@ -53,6 +53,10 @@ class Site:
     @property
     def jobs(self):
         return self.slurm.held
+
+    @property
+    def listed_at(self):
+        return pullers.time.monotonic() + 1
 
     @property
     def folder(self):
