@@ -43,6 +43,8 @@ class Memory:
     sources: set[tuple[Kind, Key]] = dataclasses.field(default_factory=set)
     # By audience and lifetime.
     tokens: dict[tuple[str, int], Token] = dataclasses.field(default_factory=dict)
+    # Since when its runner has failed to pull an image.
+    pull_failed_at: float | None = None
     # Since when a burst has put off the news of its start, and of its wait.
     start_put_off: float | None = None
     detail_put_off: float | None = None

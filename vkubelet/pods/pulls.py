@@ -20,7 +20,7 @@ from slurm_bridge.runner.images import fetching, names
 from vkubelet.bridges.links import Link
 from vkubelet.mapping import jobs
 from vkubelet.pods.memories import Memory
-from vkubelet.pods.reports import Event
+from vkubelet.pods.reports import Event, Report
 
 PULLING, LEFT_TO_POD = "Pulling", "PullInJob"
 _Stage = pb.PullState
@@ -106,6 +106,14 @@ class Pulls:
                 self._wake(memory.key)
             image.waiting = {}
         return 0.05 if image.state.stage == _Stage.PULLING else _RETRY_SECONDS
+
+
+def has_failed_in(record: pb.Pod) -> bool:
+    """Whether the pod's own runner has failed to pull an image, and is about to try again."""
+    if b"ImagePull" not in record.report:
+        return False
+    states = (container.state.get("waiting") for container in Report.of(record).containers.values())
+    return any(state and state.reason in ("ErrImagePull", "ImagePullBackOff") for state in states)
 
 
 def request_for(policy: PodPolicy, account: str, job: jobs.Job) -> pb.PullRequest:

@@ -1,5 +1,8 @@
 """Reconciles the pods on virtual Nodes: submits each once, follows it, and stops it."""
 
+import contextlib
+import time
+
 from sluice.core import names
 from sluice.core.control.reconciling import intent
 from sluice.core.control.runtime import Runtime
@@ -129,7 +132,10 @@ class PodReconciler:
             self._gatherer.remove(memory)
             return Done()
         if record and record.HasField("job"):
-            return await self._show(pod, link, record)
+            shown = await self._show(pod, link, record)
+            with contextlib.suppress(*outcomes.ERRORS):
+                await self._pull_for_runner(pod, memory, node, link, record)
+            return shown
         if statuses.was_submitted(pod):
             request = pb.SubmitRequest(uid=memory.uid, must_exist=True)
             return await self._submit(pod, memory, link, request)
@@ -160,13 +166,27 @@ class PodReconciler:
                 return Done(retry=put_off)
         return Done()
 
+    async def _pull_for_runner(
+        self, pod: Json, memory: Memory, node: Json, link: Link, record: pb.Pod
+    ) -> None:
+        """Its node may have no way to the registry, but its next try looks in the cache first."""
+        if record.job.ended or not pulls.has_failed_in(record):
+            memory.pull_failed_at = None
+            return
+        memory.pull_failed_at = memory.pull_failed_at or time.time()
+        policy = self._placements.policy(link.key)
+        job = jobs.plan(pod, await self._owners.of(pod), policy, _place(node, link))
+        workload = (await self._reviser.translate(pod, policy)).workload.copy()
+        workload["createdAt"] = memory.pull_failed_at
+        wish = pulls.request_for(policy, record.account, job)
+        await self._pulls.news(memory, link, workload, wish, _machines(job, link))
+
     async def _start(self, pod: Json, memory: Memory, node: Json, link: Link) -> Outcome:
         policy = self._placements.policy(link.key, for_new_pod=True)
         namespace = pod["metadata"]["namespace"]
         account = await people.account_for(self._api, policy, namespace, pod)
         workloads.check(pod, policy)
-        partition = virtual.partition_of(node) or ""
-        place = jobs.Place(node, partition, link.gpu_types(partition), link.unfit)
+        place = _place(node, link)
         owners = await self._owners.of(pod)
         job = jobs.plan(pod, owners, policy, place)
         for warning in job.warnings:
@@ -182,16 +202,14 @@ class PodReconciler:
         tried = memory.uid in link.pods
         if not tried:
             await quotas.require_counted(self._api.items, namespace, job.uncounted)
-            machines = link.machines(job.options.get("partition", ""))
-            machines = [name for name in machines if name in job.machines or not job.machines]
-            wish = pulls.request_for(policy, account, job)
+            wish, machines = pulls.request_for(policy, account, job), _machines(job, link)
             news = await self._pulls.news(memory, link, translation.workload, wish, machines)
             if outcome := await self._await_inputs(pod, translation.workload, news):
                 return outcome
         request = workloads.request(pod, translation.encode())
         request.owner, request.bridge_address = link.owner, link.client.host
         request.account, request.spool_dir = account, policy.spool_dir or ""
-        request.partition = partition
+        request.partition = place.partition
         request.stamp = revisions.stamp_of(memory, request.workload)
         request.options.update(job.options)
         request.machines.extend(job.machines)
@@ -272,6 +290,16 @@ class PodReconciler:
             shown = {"reason": wait.reason, "message": wait.message}
             shown = shown if isinstance(wait, Refuse) else dict.fromkeys(shown, "")
             await self._publisher.status(pod, shown | statuses.waiting(wait.reason, wait.message))
+
+
+def _place(node: Json, link: Link) -> jobs.Place:
+    partition = virtual.partition_of(node) or ""
+    return jobs.Place(node, partition, link.gpu_types(partition), link.unfit)
+
+
+def _machines(job: jobs.Job, link: Link) -> list[str]:
+    machines = link.machines(job.options.get("partition", ""))
+    return [name for name in machines if name in job.machines or not job.machines]
 
 
 def _what_matters(pod: Json) -> list[object]:
