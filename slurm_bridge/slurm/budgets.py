@@ -20,6 +20,8 @@ class Budget:
         # The least time between two lists of jobs, where Sluice is a guest. Only the monitor then
         # asks for them. Zero, on a Slurm that Sluice built, lets any part ask at any time.
         self.list_seconds = list_seconds
+        # Whether the last such list had any job of the account's.
+        self.listed_any = False
         self._spent_until = float("-inf")
 
     def reserve(self, requests: int, now: float) -> float:

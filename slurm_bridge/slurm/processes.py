@@ -39,6 +39,8 @@ class Result:
 def keep_login_variables() -> None:
     """At a site, where commands and jobs need what they would get from a person's own shell."""
     _login.update({k: v for k, v in os.environ.items() if not _UNFIT.fullmatch(k)})
+    # Or each scancel with a filter, also a runner's, would first fetch the site's whole queue.
+    _login["SCANCEL_CTLD"] = "true"
 
 
 def for_runners() -> dict[str, str]:

@@ -70,8 +70,8 @@ class GuestMonitor(Monitor):
         if time.monotonic() < self._next_probe:
             return False
         try:
-            if self.silent_at:
-                await self._slurm.partitions()
+            if self.silent_at:  # This lists nothing, and no site keeps it private.
+                await self._slurm.min_job_age()
         except Outage as error:
             self._note_outage(error)
             return False
@@ -84,8 +84,11 @@ class GuestMonitor(Monitor):
         return now < self._mirrored_until and now - self._everyones[0] > EVERYONES_SECONDS
 
     async def _list(self) -> list[parsing.Job]:
-        if not self._is_mirror_due():
-            return await super()._list()
-        self._everyones = (time.monotonic(), await self._slurm.jobs(everyones=True))
-        own = (direct.user_name(os.geteuid()), str(os.geteuid()))
-        return [job for job in self._everyones[1] if job.user in own]
+        if self._is_mirror_due():
+            self._everyones = (time.monotonic(), await self._slurm.jobs(everyones=True))
+            own = (direct.user_name(os.geteuid()), str(os.geteuid()))
+            jobs = [job for job in self._everyones[1] if job.user in own]
+        else:
+            jobs = await super()._list()
+        self._slurm.budget.listed_any = bool(jobs)
+        return jobs

@@ -37,6 +37,7 @@ _SETTINGS_SECONDS = 300
 # An alert takes a request for each task, and scancel makes them all at once.
 _ALERTS_AT_ONCE = 10
 _CANCELS_AT_ONCE = 1000
+_FILTERS_ON_CONTROLLER = [24, 5]
 # Sites put a cache before squeue, to spare slurmctld.
 _CACHE_SECONDS = 120
 _BARRED_SECONDS = 600
@@ -157,7 +158,9 @@ class Commands(Slurm):
 
     async def submit(self, account: Account, options: Mapping[str, str], script: str) -> str:
         # A requeued job would start the pod's containers again under the same id.
-        return await self._submitter.submit(account, {NO_REQUEUE: "", **options}, script)
+        answer = await self._submitter.submit(account, {NO_REQUEUE: "", **options}, script)
+        self.budget.listed_any = True
+        return answer
 
     async def try_out(self, account: Account, options: Mapping[str, str]) -> str | None:
         await self.budget.spend(["sbatch"])
@@ -192,7 +195,8 @@ class Commands(Slurm):
 
     async def _require_jobs_that_could_end(self, whose: tuple[str, ...], message: str) -> None:
         """Sites bar an account with a limit of no jobs, and waiting would not get past that."""
-        if await self._squeue(f"--user={whose[0]}"):
+        paced = self.budget.list_seconds
+        if self.budget.listed_any if paced else await self._squeue(f"--user={whose[0]}"):
             return
         cause = (
             f"{message}. But {whose[0]} has no job, so Slurm allows it none. Name another Slurm "
@@ -297,21 +301,31 @@ class Commands(Slurm):
                 await self.budget.spend(argv, len(some) - 1)
                 await self._scancel(account, *argv[1:], *some)
         else:
-            await self._cancel_tasks(account, signal)
+            await self._cancel_tasks(account, signal, argv[1:])
 
-    async def _cancel_tasks(self, account: Account, signal: Signal) -> None:
+    async def _cancel_tasks(self, account: Account, signal: Signal, filters: list[str]) -> None:
         """Given a filter and one waiting task, scancel 22.05 cancels all that wait."""
         asked, arrays = set(signal.tasks), collections.defaultdict(list)
-        for job in await self._squeue(f"--user={account.name}"):
-            if job.name == signal.job_name and not job.ended and signal.state in ("", job.state):
-                for task in filter(asked.__contains__, parsing.task_ids(job.id)):
-                    array, _, index = task.partition("_")
-                    arrays[array].append(index)
+        if self.budget.list_seconds and await self._release() >= _FILTERS_ON_CONTROLLER:
+            chosen = list(signal.tasks)
+        else:
+            filters = []
+            jobs = await self._squeue(f"--user={account.name}")
+            named = (job for job in jobs if job.name == signal.job_name and not job.ended)
+            fitting = (job for job in named if signal.state in ("", job.state))
+            chosen = [task for job in fitting for task in parsing.task_ids(job.id) if task in asked]
+        for task in chosen:
+            array, _, index = task.partition("_")
+            arrays[array].append(index)
         for array, indices in arrays.items():
             for some in _batches(indices, _CANCELS_AT_ONCE):
                 await self.budget.spend_requests(2)
                 tasks = f"_[{','.join(some)}]" if any(some) else ""
-                await self._scancel(account, array + tasks)
+                await self._scancel(account, *filters, array + tasks)
+
+    async def _release(self) -> list[int]:
+        version = (await self.settings()).get("SLURM_VERSION", "")
+        return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
     async def _scancel(self, account: Account, *arguments: str) -> None:
         argv = ("scancel", "--quiet", *arguments)

@@ -18,6 +18,7 @@ from slurm_bridge.slurm.errors import Outage
 
 # How Slurm says that a number is not set.
 _NO_VALUE = 0xFFFFFFFE
+_SBATCH_SECONDS = 3600
 
 # A job as Slurm keeps it, with the fields that `library_worker.jobs` gives.
 Entry = Mapping[str, Any]
@@ -32,6 +33,8 @@ class Rejected(Exception):
 
 
 class Direct(commands.Commands):
+    _sbatch_until = float("-inf")
+
     async def jobs(self, *, everyones: bool = False) -> list[parsing.Job]:
         try:
             entries = await self._entries(None if everyones else os.geteuid() or None)
@@ -44,16 +47,24 @@ class Direct(commands.Commands):
         try:
             if rest.pop(commands.NO_REQUEUE, None) is None:
                 raise Unfit("A job's description always forbids requeueing")
-            return await self._submit(account, rest, script)
+            if time.monotonic() >= self._sbatch_until:
+                return await self._submit(account, rest, script)
         except Unfit:
             pass
         except Rejected:
             # The limit that was hit, and a site's own message, reach sbatch alone. Before it is
             # asked, make sure that no error was misread.
+            await self._require_no_job(account, options)
+        return await super().send(account, options, script)
+
+    async def _require_no_job(self, account: Account, options: Mapping[str, str]) -> None:
+        if not self.budget.list_seconds:
             for job in await super().jobs():
                 if (job.user, job.name) == (account.name, options["job-name"]) and not job.ended:
                     raise Outage("Slurm reported an error, but it has the job") from None
-        return await super().send(account, options, script)
+        elif await self.try_out(account, options):  # Only the next list can tell.
+            self._sbatch_until = time.monotonic() + _SBATCH_SECONDS
+            raise Outage("Slurm reported an error for a job that it would take")
 
     async def _signal(self, account: Account, signal: commands.Signal) -> None:
         try:

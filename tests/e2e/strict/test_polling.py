@@ -7,11 +7,12 @@ import time
 import pytest
 
 from tests.e2e import harness as h
+from tests.e2e import indexed
 from tests.e2e.strict import centre
 
 IDLE_SECONDS = int(os.environ.get("SLUICE_IDLE_SECONDS", "300"))
-# What squeue, sinfo and `scontrol show` ask for.
-LOOKS = "REQUEST_(?:JOB_INFO|JOB_USER_INFO|JOB_INFO_SINGLE|NODE_INFO|PARTITION_INFO)"
+# What squeue and `scontrol show` ask for.
+LOOKS = "REQUEST_(?:JOB_INFO|JOB_USER_INFO|JOB_INFO_SINGLE|NODE_INFO)"
 POLICY = {"runtime": {"modules": ["apptainer"]}}
 
 
@@ -19,11 +20,6 @@ def counted(what):
     """Requests of some kinds, or of a user."""
     counts = re.findall(rf"^\s*{what}\s+\(.*?count:(\d+)", centre.slurm("sdiag", "root"), re.M)
     return sum(map(int, counts))
-
-
-def jobs_named(pod):
-    name = f"pod-{pod['metadata']['uid']}"
-    return centre.slurm(f"squeue --all -h -t all -n {name} -o %T", "root").split()
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +31,10 @@ def seldom(strict_site):
 @pytest.fixture
 def unpolled(seldom):
     """Gives the spec, and checks that nobody has listed jobs or nodes since."""
-    before = counted("REQUEST_(?:JOB_INFO|JOB_USER_INFO|JOB_INFO_SINGLE|NODE_INFO)")
+    before = counted(LOOKS)
     assert before, "the bridge's first look"
     yield seldom
-    assert counted("REQUEST_(?:JOB_INFO|JOB_USER_INFO|JOB_INFO_SINGLE|NODE_INFO)") == before
+    assert counted(LOOKS) == before
 
 
 def test_a_short_pods_end_and_whole_log_show_with_no_squeue(unpolled):
@@ -55,15 +51,65 @@ def test_start_exec_and_deletion_need_no_squeue(unpolled):
     h.run("delete", "pod", "idle", "--timeout=30s")
 
 
-def test_a_queued_pod_is_deleted_with_no_squeue(seldom):
-    later = h.pod("later", "true", spec=seldom)
-    later["metadata"]["annotations"] = {"slurm.sluice.dev/begin": "now+1hour"}
-    h.apply(later)
-    pod = h.until_condition("pod", "later", "sluice.dev/Submitted", status="True") and h.get(
-        "pod", "later"
-    )
-    h.run("delete", "pod", "later", "--timeout=30s")
-    assert jobs_named(pod) == ["CANCELLED"]
+def test_a_gang_runs_and_is_deleted_with_no_squeue(unpolled):
+    script = "echo $RANK of $WORLD_SIZE; trap exit TERM; sleep 9999 & wait"
+    h.apply(indexed.job("ranks", 2, script, indexed.GANG, spec=unpolled))
+    _, last = indexed.pods_of("ranks", 2, "Running")
+    assert h.run("exec", last["metadata"]["name"], "--", "printenv", "RANK") == "1\n"
+    assert indexed.log(last) == "1 of 2"
+    h.run("delete", "job", "ranks", "--cascade=foreground", "--timeout=30s")
+
+
+def test_an_arrays_task_takes_exec_and_is_deleted_with_no_squeue(unpolled):
+    h.apply(indexed.job("tasks", 3, "trap exit TERM; sleep 9999 & wait", spec=unpolled))
+    for index, pod in enumerate(indexed.pods_of("tasks", 3, "Running")):
+        assert "_" in h.job_of(pod)
+        words = (pod["metadata"]["name"], "--", "printenv", "JOB_COMPLETION_INDEX")
+        assert h.run("exec", *words) == f"{index}\n"
+    h.run("delete", "job", "tasks", "--cascade=foreground", "--timeout=30s")
+
+
+def test_queued_pods_are_deleted_with_no_squeue_and_spare_their_arrays_others(seldom):
+    before, later = counted(LOOKS), {"slurm.sluice.dev/begin": "now+1hour"}
+    body = indexed.job("later", 3, "true", spec=seldom)
+    body["spec"]["template"]["metadata"] = {"annotations": later}
+    body["spec"] |= {"backoffLimitPerIndex": 0, "backoffLimit": 9}
+    h.apply(body)
+
+    def submitted():
+        pods = indexed.pods_of("later", 3, "Pending")
+        return all("sluice.dev/job-id" in pod["metadata"]["annotations"] for pod in pods) and pods
+
+    pods = h.until("their jobs", submitted)
+    h.run("delete", "pod", pods[1]["metadata"]["name"], "--timeout=30s")
+    assert counted(LOOKS) == before
+    queue = "squeue --all --sort=i -h -r -u robot -t pending -o %i"
+    assert sorted(centre.slurm(queue, "root").split()) == sorted(map(h.job_of, pods[::2]))
+    h.run("delete", "job", "later", "--cascade=foreground", "--timeout=30s")
+    assert centre.slurm(queue, "root") == ""
+
+
+@pytest.mark.slow
+def test_an_image_that_a_job_pulls_arrives_with_no_squeue(strict_site):
+    policy = POLICY | {"images": {"bridgePullMiB": 0}, "spoolDir": "/scratch/robot/pulled"}
+    with centre.attached("pulling", policy, squeueSeconds=300) as where:
+        before = counted(LOOKS)
+        assert h.output_of(h.pod("pulled", "echo", "here", spec=where)) == "here\n"
+        assert counted(LOOKS) == before
+        assert "pull-" in centre.slurm("squeue --all -h -t all -u robot -o %j", "root")
+    centre.slurm("rm -r /scratch/robot/pulled")
+
+
+@pytest.mark.slow
+def test_a_pod_that_waits_for_a_new_partition_makes_an_idle_bridge_look(strict_site):
+    with (
+        centre.configured("PrivateData=jobs"),
+        centre.attached("looks", POLICY, squeueSeconds=3) as where,
+    ):
+        centre.slurm("scontrol create PartitionName=fresh Nodes=ALL", "root")
+        where["nodeSelector"]["sluice.dev/partition"] = "fresh"
+        h.apply(h.pod("choosy", "true", spec=where))
+        h.until("its Node", lambda: h.get("pod", "choosy")["spec"].get("nodeName"))
 
 
 @pytest.mark.slow

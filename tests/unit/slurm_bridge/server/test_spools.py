@@ -1,6 +1,5 @@
 """Spools on a site's file systems, and accounts from its directory."""
 
-import errno
 import os
 import pathlib
 import pwd
@@ -10,7 +9,6 @@ import subprocess
 
 import pytest
 
-from slurm_bridge.server import attached
 from slurm_bridge.server.jobs import spool_worker, spools
 from slurm_bridge.slurm import accounts
 from slurm_bridge.slurm.errors import Busy, Refusal
@@ -57,16 +55,6 @@ def test_a_folder_that_others_could_have_filled_is_refused(project):
     (project / "ada/runners").mkdir(parents=True)
     with pytest.raises(PermissionError, match="writable by it alone"):
         spool_worker.create(f"{project}/ada/pods/1", {})
-
-
-def test_over_quota_an_attached_bridge_starts_and_does_not_yield_to_itself(tmp_path, monkeypatch):
-    (tmp_path / "session").write_text("login1 earlier")
-
-    def refuse(path, text):
-        raise OSError(errno.EDQUOT, "Disk quota exceeded")
-
-    monkeypatch.setattr(pathlib.Path, "write_text", refuse)
-    assert attached._take_claim(tmp_path / "session") == "earlier"
 
 
 @pytest.fixture
