@@ -195,14 +195,14 @@ class Record:
 
 class Ledger:
     def __init__(self, folder: pathlib.Path) -> None:
-        self._folder = folder
+        self.folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def load(self, *, retired: bool = False) -> dict[str, Record]:
         records = {}
         # The last bridge may have run on another node.
-        freshness.renew(str(self._folder))
-        for path in self._folder.glob("*.retired" if retired else "*.json"):
+        freshness.renew(str(self.folder))
+        for path in self.folder.glob("*.retired" if retired else "*.json"):
             fields = json.loads(freshness.read(str(path)))
             if fields.pop("version") != VERSION:
                 raise SystemExit(f"{path} is from a newer Sluice. Upgrade Sluice again.")
@@ -211,7 +211,7 @@ class Ledger:
 
     def age(self, uid: str) -> float:
         """Since its record was last saved."""
-        paths = (self._folder / f"{uid}.{ending}" for ending in ("json", "retired"))
+        paths = (self.folder / f"{uid}.{ending}" for ending in ("json", "retired"))
         return max(0, time.time() - max(path.stat().st_mtime for path in paths if path.exists()))
 
     def save(self, record: Record) -> None:
@@ -222,26 +222,26 @@ class Ledger:
             del fields["machines"]
         stage = {"staged": record.stage is Stage.STAGED, "ended": record.ended}
         text = json.dumps({"version": VERSION, **fields, **stage, "report": report})
-        path = self._folder / f"{record.uid}.json"
+        path = self.folder / f"{record.uid}.json"
         # A record that is one step behind can catch up, but one that is missing cannot.
         durable.write(path, text, settle=not path.exists())
 
     def settle(self) -> None:
         """Make all that has been saved outlast a power cut."""
-        durable.settle_folder(self._folder)
+        durable.settle_folder(self.folder)
 
     def remove(self, uid: str) -> None:
-        (self._folder / f"{uid}.json").unlink(missing_ok=True)
+        (self.folder / f"{uid}.json").unlink(missing_ok=True)
 
     def retire(self, uid: str) -> None:
         """Keep a forgotten pod's record until its job's end is certain."""
         try:
-            (self._folder / f"{uid}.json").replace(self._folder / f"{uid}.retired")
+            (self.folder / f"{uid}.json").replace(self.folder / f"{uid}.retired")
         except OSError:  # Over quota, even a new name can be refused.
             self.remove(uid)
 
     def remove_retired(self, uid: str) -> None:
-        (self._folder / f"{uid}.retired").unlink(missing_ok=True)
+        (self.folder / f"{uid}.retired").unlink(missing_ok=True)
 
 
 def _record(*, ended: bool, staged: bool, **fields: Any) -> Record:

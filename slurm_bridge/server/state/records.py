@@ -113,6 +113,8 @@ class Records:
         try:
             self._ledger.save(record)
         except OSError as error:
+            folder = self._ledger.folder
             remedy = "Free some room there, as by deleting pods that have ended"
-            raise Outage(f"The bridge cannot keep its records: {error}. {remedy}") from error
+            message = f"The bridge cannot keep its records in {folder}: {error}. {remedy}"
+            raise Outage(message) from error
         self._unsaved.discard(record.uid)
