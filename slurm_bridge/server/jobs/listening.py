@@ -73,7 +73,8 @@ class Listener:
         self._rounds += 1
         kinds, due = collections.defaultdict(list), []
         for record in live:
-            kinds[bool(record.report), bool(record.inquiry)].append(record)
+            if not record.before_job:
+                kinds[bool(record.report), bool(record.inquiry)].append(record)
         for records in kinds.values():
             step = -(-len(records) // BATCH)
             due += records[self._rounds % step :: step]

@@ -483,3 +483,29 @@ def test_a_pull_makes_room_and_sweeps_old_drafts(registry, tmp_path, monkeypatch
     image = fetch(tmp_path, order(second, cacheGiB=0.0005))
     assert [str(path) for path in cached(tmp_path)] == image.files[1:]
     assert not draft.exists()
+
+
+@pytest.mark.parametrize("known_by", ["free room", "quota"])
+def test_by_default_a_cache_keeps_to_half_of_what_its_folder_holds(
+    registry, tmp_path, monkeypatch, known_by
+):
+    blobs = [blob(entry(f"{n}", content=NOISE)) for n in range(3)]
+    first, *wishes = (order(registry.add(f"{n}", [x])) for n, x in enumerate(blobs))
+    fetch(tmp_path, first)
+    if known_by == "quota":
+        pruning.note_quota(caches.own(str(tmp_path)).folder, 600_000)
+    else:
+        small = os.statvfs_result((1, 1, 10**6, 0, 300_000, 0, 0, 0, 0, 255))
+        monkeypatch.setattr(os, "statvfs", lambda _: small)
+    for wish in wishes:
+        later(monkeypatch, 3600)
+        fetch(tmp_path, wish)
+    assert len(cached(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("proxy", ["http://ada:hunter2@127.0.0.1:1", "http:/ada:hunter2@proxy"])
+def test_no_message_has_the_password_of_a_proxy(registry, tmp_path, monkeypatch, proxy):
+    monkeypatch.setenv("HTTPS_PROXY", proxy)
+    with pytest.raises(Blocked, match=r"cannot be reached|malformed") as failure:
+        fetch(tmp_path, order(registry.add("1", [blob(entry("a"))])))
+    assert "hunter2" not in str(failure.value)

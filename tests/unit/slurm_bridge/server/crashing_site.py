@@ -11,6 +11,7 @@ from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs import spool_worker
 from slurm_bridge.server.jobs.following import Follower
+from slurm_bridge.server.jobs.listening import Listener
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.ledger import Ledger
@@ -100,6 +101,7 @@ class FakeSlurmWithRunners(fake_site.FakeSlurmctld):
         for spool in filter(pathlib.Path.exists, self.running[job_id]):
             self.outcomes[spool.name] = outcome
             (spool / formats.JOURNAL).write_text(json.dumps({"outcome": outcome}) + "\n")
+            (spool / formats.LEFT).touch()
         self.become("COMPLETED" if outcome == "Succeeded" else "FAILED", only=[job_id])
 
     def ids(self, state):
@@ -109,13 +111,15 @@ class FakeSlurmWithRunners(fake_site.FakeSlurmctld):
 class CrashingSite(fake_site.Site):
     """Its methods are what the virtual kubelet, Slurm and time can do to the bridge."""
 
-    def __init__(self, folder, clock, shape):
+    def __init__(self, folder, clock, shape, pace=0):
+        """With a `pace`, it is attached, and lists the jobs only that often."""
         self.shape, self.fuse = shape, Fuse()
         self.uids = UIDS[:1] if shape == "pod" else UIDS
         self.deleted, self.ends, self.unharmed = set(), {}, True
         spool_worker.remove(str(folder / ".sluice/groups"))
         calls = ("submit", "cancel", "alert", "jobs", "details_of", "recorded_states", "nodes")
         super().__init__(folder, clock, self.fuse.fit(FakeSlurmWithRunners(), *calls))
+        self.slurm.budget.list_seconds = self.pace = pace
 
     def restart(self):
         writes = ("save", "settle", "remove", "retire", "remove_retired")
@@ -125,6 +129,7 @@ class CrashingSite(fake_site.Site):
         self.pods = Pods(self.records, self.slurm, spools, 0)
         monitor = fake_site.FakeMonitor()
         self.follower = Follower(self.records, self.pods, self.slurm, spools, monitor)
+        self.listener = Listener(self.records, self.pods, self.follower, spools)
 
     async def do(self, action, *arguments):
         with contextlib.suppress(Crash, Outage):
@@ -178,9 +183,16 @@ class CrashingSite(fake_site.Site):
 
     async def tick(self, times=1, seconds=3):
         for _ in range(times):
-            self.clock.now += seconds
+            if self.pace:
+                await self.listen()
+            self.clock.now += max(seconds, self.pace)
             await self.follower.observe(await self.slurm.jobs(), self.clock.now)
             self.check()
+
+    async def listen(self):
+        self.clock.now += 3
+        await self.listener.listen()
+        self.check()
 
     def check(self):
         """What must hold at every moment."""
@@ -203,6 +215,8 @@ class CrashingSite(fake_site.Site):
         """Once nothing more goes wrong, each pod ends, and leaves nothing when it is deleted."""
         self.fuse.steps_left = None
         await self.lose("nothing")
+        # A pod whose sbatch is in doubt can be deleted only after a list.
+        await self.tick(bool(self.pace))
         for uid in sorted(self.deleted):
             await self.do("delete", uid)
         if self.deleted >= set(self.uids):

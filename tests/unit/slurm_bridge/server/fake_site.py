@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 import pathlib
+import time
 
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs import spool_worker
 from slurm_bridge.server.jobs.following import Follower
+from slurm_bridge.server.jobs.listening import Listener
 from slurm_bridge.server.jobs.pods import Pods
 from slurm_bridge.server.jobs.spools import Spools
 from slurm_bridge.server.state import ledger
@@ -80,7 +82,11 @@ class FakeClock:
     def monotonic(self):
         return self.now
 
+    strftime, gmtime = time.strftime, time.gmtime
     time = monotonic
+
+    def time_ns(self):
+        return int(self.now * 1e9)
 
 
 class FakeSlurmctld:
@@ -173,6 +179,7 @@ class Site:
         self.follower = Follower(
             self.records, self.pods, self.slurm, FakeSpools(), FakeMonitor(), lambda: self.outages
         )
+        self.listener = Listener(self.records, self.pods, self.follower, FakeSpools())
 
     async def submit(self, shape="pod"):
         for uid in UIDS[:1] if shape == "pod" else UIDS:

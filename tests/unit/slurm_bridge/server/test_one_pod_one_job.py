@@ -12,6 +12,8 @@ from tests.unit.slurm_bridge.server.crashing_site import CrashingSite
 from tests.unit.slurm_bridge.server.fake_site import MISHAPS, UIDS
 
 SHAPES = ["pod", "array", "gang"]
+# A Slurm that Sluice built, and a site that allows one list in five minutes.
+PACES = [0, 300]
 # After how many steps the bridge dies, if it takes that many.
 CRASHES = st.none() | st.integers(0, 30)
 RUN = [("start_jobs",), ("tick",), ("finish_jobs",), ("tick",)]
@@ -44,11 +46,12 @@ def nothing_swallowed(monkeypatch, caplog):
     assert not [entry.exc_info for entry in caplog.get_records("call") if entry.exc_info]
 
 
+@pytest.mark.parametrize("pace", PACES)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("story", STORIES)
-async def test_a_crash_at_each_step_of_a_story(home, clock, story, shape):
+async def test_a_crash_at_each_step_of_a_story(home, clock, story, shape, pace):
     for steps in itertools.count():
-        site = CrashingSite(home, clock, shape)
+        site = CrashingSite(home, clock, shape, pace)
         site.fuse.steps_left = steps
         for action in STORIES[story]:
             await site.do(*action)
@@ -59,7 +62,8 @@ async def test_a_crash_at_each_step_of_a_story(home, clock, story, shape):
     assert steps > 10
 
 
-def test_any_order_of_events_and_crashes(home, clock):
+@pytest.mark.parametrize("pace", PACES)
+def test_any_order_of_events_and_crashes(home, clock, pace):
     class Machine(stateful.RuleBasedStateMachine):
         site = None
 
@@ -69,7 +73,7 @@ def test_any_order_of_events_and_crashes(home, clock):
 
         @stateful.initialize(shape=st.sampled_from(SHAPES), lost=st.booleans(), crash=CRASHES)
         def begin(self, shape, lost, crash):
-            self.site = CrashingSite(home, clock, shape)
+            self.site = CrashingSite(home, clock, shape, pace)
             self.do("lose", "answer" if lost else "nothing")
             self.do("ask", crash=crash)
 
@@ -84,6 +88,11 @@ def test_any_order_of_events_and_crashes(home, clock):
         @stateful.rule(times=st.integers(1, 4), seconds=st.sampled_from([3, 25]), crash=CRASHES)
         def tick(self, times, seconds, crash):
             self.do("tick", times, seconds, crash=crash)
+
+        @stateful.precondition(lambda self: pace)
+        @stateful.rule(crash=CRASHES)
+        def listen(self, crash):
+            self.do("listen", crash=crash)
 
         @stateful.rule(what=st.sampled_from(["answer", "request"]))
         def lose(self, what):

@@ -37,9 +37,10 @@ class Site:
         for _ in range(30):
             await asyncio.sleep(0)
 
-    async def ask(self, never=False):
+    async def ask(self, never=False, most_bytes=0):
         order = {"image": "i", "machines": [], "settings": {}, "never": never, "logins": []}
         request = pb.PullRequest(account=ACCOUNT, order=json.dumps(order).encode())
+        request.most_bytes = most_bytes
         await self.pulls.ask(request)
         await self.settle()
         return await self.pulls.ask(request)
@@ -122,3 +123,20 @@ async def test_an_outdated_image_serves_while_it_is_replaced_unless_pulls_are_fo
     site.presence = "Outdated"
     assert ((await site.ask(never=True)).stage, site.slurm.submitted) == (Stage.READY, 0)
     assert ((await site.ask()).stage, site.slurm.submitted) == (Stage.READY, 1)
+
+
+async def test_a_large_image_that_no_job_can_reach_is_fetched_on_the_bridges_host(
+    site, monkeypatch
+):
+    async def pull_here(self, argv):
+        if int(argv[-1]) < 2**30:
+            return pullers.News("TooLarge")
+        site.presence = "Ready"
+        return pullers.News("Pulled")
+
+    monkeypatch.setattr(pullers.Puller, "_pull_here", pull_here)
+    assert (await site.ask(most_bytes=1)).stage == Stage.PULLING
+    await site.job("Unreachable")
+    assert (await site.ask(most_bytes=1)).stage == Stage.READY
+    site.presence = "Absent"
+    assert ((await site.ask(most_bytes=1)).stage, site.slurm.submitted) == (Stage.READY, 1)
