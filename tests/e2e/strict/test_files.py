@@ -9,7 +9,7 @@ from tests.e2e import harness as h
 from tests.e2e.strict import centre
 
 SPOOL = "/scratch/robot/purged"
-POLICY = {"runtime": {"modules": ["apptainer"]}, "spoolDir": SPOOL}
+POLICY = {"spoolDir": SPOOL}
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,6 @@ from tests.e2e.strict import centre
 IDLE_SECONDS = int(os.environ.get("SLUICE_IDLE_SECONDS", "300"))
 # What squeue and `scontrol show` ask for.
 LOOKS = "REQUEST_(?:JOB_INFO|JOB_USER_INFO|JOB_INFO_SINGLE|NODE_INFO)"
-POLICY = {"runtime": {"modules": ["apptainer"]}}
 
 
 def counted(what):
@@ -24,7 +23,7 @@ def counted(what):
 
 @pytest.fixture(scope="module")
 def seldom(strict_site):
-    with centre.attached("seldom", POLICY, squeueSeconds=300) as where:
+    with centre.attached("seldom", squeueSeconds=300) as where:
         yield where
 
 
@@ -91,7 +90,7 @@ def test_queued_pods_are_deleted_with_no_squeue_and_spare_their_arrays_others(se
 
 @pytest.mark.slow
 def test_an_image_that_a_job_pulls_arrives_with_no_squeue(strict_site):
-    policy = POLICY | {"images": {"bridgePullMiB": 0}, "spoolDir": "/scratch/robot/pulled"}
+    policy = {"images": {"bridgePullMiB": 0}, "spoolDir": "/scratch/robot/pulled"}
     with centre.attached("pulling", policy, squeueSeconds=300) as where:
         before = counted(LOOKS)
         assert h.output_of(h.pod("pulled", "echo", "here", spec=where)) == "here\n"
@@ -104,7 +103,7 @@ def test_an_image_that_a_job_pulls_arrives_with_no_squeue(strict_site):
 def test_a_pod_that_waits_for_a_new_partition_makes_an_idle_bridge_look(strict_site):
     with (
         centre.configured("PrivateData=jobs"),
-        centre.attached("looks", POLICY, squeueSeconds=3) as where,
+        centre.attached("looks", squeueSeconds=3) as where,
     ):
         centre.slurm("scontrol create PartitionName=fresh Nodes=ALL", "root")
         where["nodeSelector"]["sluice.dev/partition"] = "fresh"
@@ -114,7 +113,7 @@ def test_a_pod_that_waits_for_a_new_partition_makes_an_idle_bridge_look(strict_s
 
 @pytest.mark.slow
 def test_with_no_pods_or_only_ended_ones_slurmctld_gets_no_request(strict_site):
-    with centre.attached("idle", POLICY, squeueSeconds=3) as where:
+    with centre.attached("idle", squeueSeconds=3) as where:
         h.apply(h.pod("ended", "true", spec=where), h.idle("deleted", spec=where))
         h.until_phase("ended", "Succeeded")
         h.until_phase("deleted", "Running")
