@@ -54,7 +54,7 @@ def test_a_gang_runs_and_is_deleted_with_no_squeue(unpolled):
     script = "echo $RANK of $WORLD_SIZE; trap exit TERM; sleep 9999 & wait"
     h.apply(indexed.job("ranks", 2, script, indexed.GANG, spec=unpolled))
     _, last = indexed.pods_of("ranks", 2, "Running")
-    assert h.run("exec", last["metadata"]["name"], "--", "printenv", "RANK") == "1\n"
+    assert h.run("exec", last["metadata"]["name"], "--", "sh", "-c", "echo $RANK") == "1\n"
     assert indexed.log(last) == "1 of 2"
     h.run("delete", "job", "ranks", "--cascade=foreground", "--timeout=30s")
 
@@ -63,7 +63,7 @@ def test_an_arrays_task_takes_exec_and_is_deleted_with_no_squeue(unpolled):
     h.apply(indexed.job("tasks", 3, "trap exit TERM; sleep 9999 & wait", spec=unpolled))
     for index, pod in enumerate(indexed.pods_of("tasks", 3, "Running")):
         assert "_" in h.job_of(pod)
-        words = (pod["metadata"]["name"], "--", "printenv", "JOB_COMPLETION_INDEX")
+        words = (pod["metadata"]["name"], "--", "sh", "-c", "echo $JOB_COMPLETION_INDEX")
         assert h.run("exec", *words) == f"{index}\n"
     h.run("delete", "job", "tasks", "--cascade=foreground", "--timeout=30s")
 

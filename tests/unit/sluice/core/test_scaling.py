@@ -22,6 +22,8 @@ from slurm_bridge.runner import formats
 from slurm_bridge.server.jobs import spool_worker
 from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.monitor import Monitor
+from slurm_bridge.slurm.backends.commands import Commands
+from slurm_bridge.slurm.budgets import Budget
 from tests.unit import builders
 from vkubelet.bridges.links import Link
 
@@ -35,7 +37,7 @@ def test_a_partitions_gpu_types_follow_its_nodes():
 
 
 async def test_a_nodes_address_follows_slurm():
-    monitor = Monitor(None, Feed(), 1)
+    monitor = Monitor(Commands(Budget()), Feed(), 1)
     for address in ("10.0.0.1", "10.0.0.2"):
         monitor._publish(pb.Cluster(nodes=[pb.Node(name="n1", address=address)]))
         assert (await monitor.address_of("n1"), await monitor.address_of("n2")) == (address, "")
