@@ -567,6 +567,13 @@ spec:
                     type: object
                     description: The vendor of each of Slurm's GPU types, or of "*". By default, AMD for
                       names such as mi250, and otherwise NVIDIA.
+                  wholeNodeGPUs:
+                    items:
+                      type: string
+                    maxItems: 1000
+                    type: array
+                    description: The partitions whose nodes have GPUs that Slurm does not know of. There,
+                      a pod that asks for GPUs gets a whole node, and its job has no `--gres`.
                 type: object
                 description: Who may run pods, and as whom.
               mirror:

@@ -115,7 +115,9 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
         _make_room_to_stop(job, spec.get("terminationGracePeriodSeconds", 30))
         _add_features(job, selection)
         _keep_to_machines(job, selection.machines, place)
-        if wanted:
+        if wanted and _gives_whole_nodes(job, policy):
+            job.overlay([Setting("exclusive", "", "wholeNodeGPUs")])
+        elif wanted:
             _add_gpus(job, wanted[0], wanted[1] * neighbours, selection.gpu_type, policy, place)
         elif selection.gpu_type:
             job.warnings.append("The pod selects a GPU type, but no container asks for a GPU.")
@@ -205,6 +207,10 @@ def _keep_to_machines(job: Job, machines: tuple[str, ...], place: Place) -> None
             advice = "Select a feature that the right nodes have, in place of the architecture."
             raise BadOption(f"The partition has too many other nodes to leave out. {advice}")
         job.overlay([Setting("exclude", text, "the selected architecture")])
+
+
+def _gives_whole_nodes(job: Job, policy: PodPolicy) -> bool:
+    return set(job.options.get("partition", "").split(",")) <= set(policy.whole_node_gpus or ())
 
 
 def _add_gpus(

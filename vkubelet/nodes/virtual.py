@@ -121,6 +121,8 @@ def _partition(
     # partition that has it, if there is one to name.
     offering = members if partition.name or alone else []
     types = {type_ for item in offering for type_ in item.gpu_types}
+    if (whole := bridge.spec.pods.whole_node_gpus) and (partition.name in whole or alone):
+        types.add("")
     devices = [*gpus.resources_of(types, bridge.spec.pods.gpu_vendors), *rdma]
     room = _UNBOUNDED | dict.fromkeys(devices, "1M")
     node = _node(bridge.key, names.PARTITION_ROLE, partition.name, room, [ready])

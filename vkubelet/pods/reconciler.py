@@ -88,7 +88,7 @@ class PodReconciler:
 
     def _pods_on(self, node: Json) -> list[Key]:
         """A Node that someone has deleted is made again, and its pods may have news by then."""
-        pods = self._placements.pods.all() if virtual.partition_of(node) else []
+        pods = self._placements.pods.all() if virtual.partition_of(node) is not None else []
         return [Key.of(pod) for pod in pods if pod["spec"].get("nodeName") == Key.of(node).name]
 
     def _source_changed(self, pod: Key) -> None:

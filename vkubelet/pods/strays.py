@@ -41,7 +41,7 @@ class Strays:
         await self._publisher.status(pod, statuses.waiting(*partitions.NOT_FOR_SLURM))
         # Or it would hold up its Machine's deletion, as sluice-node-access may evict no pod.
         skipped = pod["metadata"].get("labels", {}).get(names.DRAIN_LABEL) == "skip"
-        if not (skipped or virtual.partition_of(node)):
+        if not skipped and virtual.partition_of(node) is None:
             metadata = {"uid": pod["metadata"]["uid"], "labels": {names.DRAIN_LABEL: "skip"}}
             with contextlib.suppress(NotFound):
                 await self._api.patch(kinds.POD, Key.of(pod), {"metadata": metadata})

@@ -126,6 +126,9 @@ class PodPolicy(base.Model):
     gpu_vendors: dict[str, Literal["nvidia", "amd"]] | None = None
     """The vendor of each of Slurm's GPU types, or of "*". By default, AMD for names such as mi250,
     and otherwise NVIDIA."""
+    whole_node_gpus: list[str] | None = Field(default=None, max_length=1000, alias="wholeNodeGPUs")
+    """The partitions whose nodes have GPUs that Slurm does not know of. There, a pod that asks for
+    GPUs gets a whole node, and its job has no `--gres`."""
 
     def sbatch_of(self, namespace: str) -> SbatchRules:
         entries = self.sbatch or {}

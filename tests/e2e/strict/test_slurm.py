@@ -157,7 +157,7 @@ def test_of_several_accounts_the_user_must_choose_one():
 @pytest.mark.slow
 def test_a_default_account_that_is_allowed_no_job_is_passed_over():
     with (
-        centre.configured("JobSubmitPlugins=", "PartitionName=usual Default=YES"),
+        centre.configured("JobSubmitPlugins=logging", "PartitionName=usual Default=YES"),
         accounting(
             "add user robot account=physics MaxSubmit=0", "delete user robot account=physics"
         ),
