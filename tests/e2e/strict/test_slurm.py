@@ -140,6 +140,33 @@ def test_memory_that_cannot_be_asked_for_must_fit_the_default():
 
 
 @pytest.mark.slow
+def test_a_job_that_may_be_requeued_still_runs_its_pod_only_once():
+    script = "echo >>~/runs; sleep 99"
+    with (
+        centre.rejecting("no-requeue"),
+        centre.attached("again", UNCONTAINED, squeueSeconds=3) as where,
+    ):
+        centre.slurm(": >runs")
+        h.apply(pod("requeued", script, where))
+        job = h.job_of(h.until_phase("requeued", "Running"))
+        centre.slurm(f"scontrol requeue {job}", "root")
+        body = h.until_phase("requeued", "Failed")
+        h.until("its job to end", lambda: job_of(body)["JobState"] == "CANCELLED")
+        assert centre.slurm("wc -l <runs") == "1"
+
+
+@pytest.mark.slow
+def test_a_site_of_ten_thousand_nodes_has_a_node_for_each_partition():
+    lines = [HALF_PRIVATE, "NodeName=big[00001-10000] State=CLOUD CPUs=128 Features=fast"]
+    lines += [f"PartitionName=big{n} Nodes=big[00001-10000]" for n in range(10)]
+    with centre.configured(*lines), centre.attached("big", UNCONTAINED) as where:
+        assert h.get("slurmbridge", "big")["status"]["nodes"] == 10002
+        assert len(nodes_of("big")) == 14
+        assert nodes_of("big")["partition-big0"]["status"]["capacity"]["cpu"] == "1280k"
+        assert ran(pod("among-many", "true", where))["Partition"] == "short"
+
+
+@pytest.mark.slow
 def test_of_several_accounts_the_user_must_choose_one():
     physics = "user robot account=physics"
     with (
