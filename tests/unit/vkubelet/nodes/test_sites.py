@@ -97,7 +97,7 @@ async def test_a_node_that_is_no_longer_offered_stays_until_its_jobs_have_ended(
 
     async def sync(partitions, phase):
         status = {"phase": phase, "conditions": submitted}
-        runtime.store(kinds.POD).replace([pod | {"status": status}])
+        runtime.store(kinds.POD).put(api.put("pods", pod | {"status": status}))
         cluster = views.of([], partitions, {}, GUEST)
         await writer.sync(bridge().key, list(nodes_for(cluster).values()))
         return api.objects.get(("nodes", "b-partition-p"))
