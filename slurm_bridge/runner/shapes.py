@@ -190,6 +190,8 @@ class _LaterFields(TypedDict, total=False):
     # Where the account has volumes, also from an earlier volumeDir.
     volumeHomes: list[str]
     hostLibraries: list[str]
+    # The partitions whose GPUs Slurm does not know of.
+    wholeNodeGPUs: list[str]
 
 
 class Workload(_LaterFields):

@@ -85,7 +85,9 @@ def desired(
         for name in item.partitions:
             members[name].append(item)
     alone = len(cluster.partitions) == 1
-    found = [_partition(bridge, p, members[p.name], rdma, alone=alone) for p in cluster.partitions]
+    # The default one is made first, or a waiting pod would take whichever is there before it.
+    partitions = sorted(cluster.partitions, key=lambda item: not item.is_default)
+    found = [_partition(bridge, item, members[item.name], rdma, alone=alone) for item in partitions]
     # Only Cluster API needs these, and every Node takes one of the cluster's few pod CIDRs.
     computes = [] if bridge.spec.ssh else present(cluster)
     found += [_compute(bridge.key, node, machines.get(node.name)) for node in computes]

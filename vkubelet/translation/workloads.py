@@ -110,6 +110,7 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "images": cast(shapes.ImageSettings, policy.images.to_json() if policy.images else {}),
         "runtime": cast(shapes.RuntimeSettings, policy.runtime.to_json() if policy.runtime else {}),
         "hostLibraries": policy.host_libraries or [],
+        "wholeNodeGPUs": policy.whole_node_gpus or [],
         "volumeDir": policy.volume_dir or "",
         "scratchDir": policy.scratch_dir or "",
         "logLimit": policy.log_limit_mib << 20,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -47,13 +48,15 @@ def share(
     listed = next(filter(None, map(job.get, (*_SLURMS, "SLURM_JOB_GPUS"))), "")
     # Without a count from Slurm, a variable was only inherited.
     granted = "SLURM_GPUS_ON_NODE" in job or "SLURM_JOB_GPUS" in job
+    claims = [item["gpus"] for item in workload["containers"] if item["gpus"]]
     everyones = devices = listed.split(",") if listed and granted else []
+    if claims and job.get("SLURM_JOB_PARTITION") in workload.get("wholeNodeGPUs", []):
+        everyones = devices = devices or _of_node(claims[0]["vendor"])
     shared_out = "SLURM_GPUS_PER_TASK" in job or "gpu" in job.get("SLURM_TRES_PER_TASK", "")
     place, pods = (0, 1) if shared_out else seat
     # Too few to go round are for all the pods to share, unless a container claims some.
     if (each := len(devices) // pods) or spec["gpus"]:
         devices = devices[place * each : (place + 1) * each]
-    claims = [item["gpus"] for item in workload["containers"] if item["gpus"]]
     if claim := spec["gpus"]:
         own = devices[claim["first"] : claim["first"] + claim["count"]]
         if len(own) < claim["count"]:
@@ -73,6 +76,11 @@ def share(
     seen = ",".join(everyones if together else own)
     variables = dict.fromkeys(_VENDORS[vendor], seen)
     return Share(vendor if own else "", variables, bool(own) and not together)
+
+
+def _of_node(vendor: str) -> list[str]:
+    files = glob.glob("/dev/dri/renderD*" if vendor == "amd" else "/dev/nvidia[0-9]*")
+    return [str(index) for index in range(len(files))]
 
 
 def _vendor_of_node() -> str:

@@ -168,6 +168,8 @@ class Commands(Slurm):
         result = await processes.run("sbatch", *flags, stdin="#!/bin/sh\n", account=account)
         if not result.code:
             return "".join(re.findall(r" in partition (\S+)", result.errors + result.output)[-1:])
+        if verdicts.is_only_lack_of_nodes(_summary(result)):
+            return trials.NO_NODES
         failure = _failure(result, verdicts.of_submission)
         if isinstance(failure, Refusal):
             return None

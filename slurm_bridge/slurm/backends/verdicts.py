@@ -37,6 +37,11 @@ def is_own_limit(message: str) -> bool:
     return bool(_OWN_LIMIT.search(message))
 
 
+def is_only_lack_of_nodes(message: str) -> bool:
+    """Unlike a real submission, a trial fails like this while all its nodes are drained."""
+    return message.endswith("Requested node configuration is not available") and ";" not in message
+
+
 def of_change(message: str) -> Exception:
     return Outage(f"Slurm does not answer: {message}") if is_doubtful(message) else Refusal(message)
 

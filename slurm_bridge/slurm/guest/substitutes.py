@@ -63,7 +63,7 @@ def without(options: Mapping[str, str], names: Collection[str]) -> Options:
 
 
 def cpus_per_node(options: Mapping[str, str]) -> int:
-    tasks = options.get("ntasks-per-node") or options.get("ntasks", 1)
+    tasks = options.get("ntasks-per-node") or options.get("ntasks", "1")
     return int(tasks) * int(options.get("cpus-per-task", 1))
 
 

@@ -24,6 +24,8 @@ _KNOWN_SECONDS = 3600
 # Jobs that are alike, and refused alike, lead to no more trials for this long.
 _FRESH_SECONDS = 60
 _MOST_ACCOUNTS = 8
+# Of a trial that got past the site's filter, but for which no node is fit or none is up.
+NO_NODES = "(none)"
 _IDENTITY = ("job-name", "output", "chdir")
 _CHOOSE = (
     "Choose one with `sluice attach --account NAME`, with `account` among the defaults in "
@@ -36,7 +38,7 @@ class Site(Protocol):
         """Submit a job with exactly these options."""
 
     async def try_out(self, account: Account, options: Mapping[str, str]) -> str | None:
-        """The partition that the job would get, which may be unknown, or None if it is refused."""
+        """The job's partition, which is empty if unknown, or NO_NODES, or None if it is refused."""
 
     async def associations(self, user: str, max_age: float) -> Sequence[Association]: ...
 
@@ -131,10 +133,11 @@ class Submitter:
         if "partition" in job and "partition" in rules.rejected:
             del job["partition"]
             chosen = await self._site.try_out(account, without(job, _IDENTITY))
-            if chosen and chosen not in partition.split(","):
+            if chosen is not None and chosen not in partition.split(","):
+                other = "does not say where" if chosen in ("", NO_NODES) else f"chooses {chosen}"
                 raise Refusal(
-                    f"The site rejects --partition, and would put this job in {chosen} in place "
-                    f"of {partition}. Select no partition, or that one."
+                    f"The site rejects --partition. The pod selects {partition}, but the site "
+                    f"{other}. Select no partition."
                 )
         if (asked := substitutes.memory_asked(options)) and not substitutes.memory_asked(job):
             cpus = substitutes.cpus_per_node(job)
@@ -167,6 +170,7 @@ class _Study:
         self._site, self._account = site, account
         self._rules = dataclasses.replace(known, choices=(), found_at=time.monotonic())
         self._known = known
+        self._has_nodes = False
 
     async def run(self, job: Options, *, only_if_barred: bool) -> Rules | None:
         """None if nothing new has been found."""
@@ -224,6 +228,7 @@ class _Study:
                 # A limit on the number of GPUs is not to be got round.
                 if place and await self._passes(without(substitutes.with_one_gpu(plain), dropped)):
                     return None
+                self._has_nodes = chosen != NO_NODES
                 self._rules.rejected |= {*dropped, *list(forms)[:place]}
                 if "partition" not in plain:
                     self._rules.partition = chosen
@@ -248,7 +253,9 @@ class _Study:
             self._rules.rejected |= {name}
 
     async def _passes(self, job: Options) -> bool:
-        return await self._site.try_out(self._account, job) is not None
+        """Nodes that declare no memory are some sites' way of rejecting a request for it."""
+        chosen = await self._site.try_out(self._account, job)
+        return chosen is not None and not (chosen == NO_NODES and self._has_nodes)
 
 
 def _charged(options: Mapping[str, str], account: str) -> Options:

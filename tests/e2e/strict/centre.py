@@ -81,7 +81,7 @@ def rejecting(*options):
 
 
 @contextlib.contextmanager
-def configured(*lines):
+def configured(*lines, changing=("", "")):
     """With these lines at the end of slurm.conf, where a setting replaces an earlier one."""
 
     def configure(text):
@@ -92,7 +92,7 @@ def configured(*lines):
 
     usual = (layout.DATA / "strict/etc/slurm/slurm.conf").read_text()
     try:
-        configure(usual + "".join(f"{line}\n" for line in lines))
+        configure(usual.replace(*changing) + "".join(f"{line}\n" for line in lines))
         yield
     finally:
         configure(usual)

@@ -167,6 +167,41 @@ def test_a_site_of_ten_thousand_nodes_has_a_node_for_each_partition():
 
 
 @pytest.mark.slow
+def test_the_rules_are_found_while_every_node_is_drained():
+    state = "scontrol update NodeName=ALL State="
+    centre.slurm(f"{state}DRAIN Reason=maintenance", "root")
+    try:
+        with centre.attached("patient", UNCONTAINED) as where:
+            h.apply(pod("waits", "true", where, resources=memory("1Gi")))
+            job = h.until("a job", lambda: job_of(h.get("pod", "waits")), 20)
+            assert (job["JobState"], job["MinMemoryCPU"]) == ("PENDING", "1G")
+    finally:
+        centre.slurm(f"{state}RESUME", "root")
+
+
+@pytest.mark.slow
+def test_nodes_that_declare_neither_memory_nor_gpus_are_given_whole():
+    lines = ["SelectTypeParameters=CR_Core", "DefMemPerCPU=0", HALF_PRIVATE]
+    bare = ("RealMemory=16384 Gres=gpu:2", "RealMemory=99")
+    policy = UNCONTAINED | {"wholeNodeGPUs": ["long"]}
+    with (
+        centre.rejecting(),
+        centre.configured(*lines, changing=bare),
+        centre.attached("whole", policy) as where,
+    ):
+        centre.on("strict-1", "touch /dev/nvidia0 /dev/nvidia1", "root")
+        try:
+            wants = {"limits": {"memory": "1Gi", "nvidia.com/gpu": 2}}
+            notes = {"slurm.sluice.dev/exclude": "strict-2"}
+            script = 'test "$CUDA_VISIBLE_DEVICES" = 0,1'
+            job = ran(pod("all-mine", script, where, notes, resources=wants))
+        finally:
+            centre.on("strict-1", "rm /dev/nvidia0 /dev/nvidia1", "root")
+        assert (job["Partition"], job["NumCPUs"]) == ("long", "16")
+        assert "not enforced" in found("whole", "--mem")
+
+
+@pytest.mark.slow
 def test_of_several_accounts_the_user_must_choose_one():
     physics = "user robot account=physics"
     with (
@@ -213,7 +248,7 @@ def test_only_partitions_that_the_account_can_use_take_pods():
         assert ran(selecting("named", "long"))["Partition"] == "long"
         with centre.rejecting("partition"):
             assert ran(selecting("same", "short"))["Partition"] == "short"
-            assert "in short in place of long" in refusal(selecting("other", "long"))
+            assert "selects long, but the site chooses short" in refusal(selecting("other", "long"))
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ def test_only_a_partition_that_the_account_can_use_has_a_node(fields, usable):
 def test_the_site_chooses_unless_it_has_a_plain_default(default, plugins, preferred):
     partitions = [partition("p", Default=default), partition("q")]
     nodes = nodes_for(views.of([], partitions, {"JobSubmitPlugins": plugins}, GUEST))
-    assert min(nodes, key=lambda name: len(nodes[name].taints)) == preferred
+    assert min(nodes, key=lambda name: len(nodes[name].taints)) == preferred == next(iter(nodes))
 
 
 def test_a_pod_that_needs_something_rare_goes_to_a_partition_that_has_it():
