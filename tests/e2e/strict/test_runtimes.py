@@ -85,11 +85,11 @@ def test_exec_and_logs_reach_a_container_that_the_runner_cannot_join(attached):
 def test_a_gang_spans_both_nodes(attached):
     script = """
     if [ $RANK = 0 ]; then nc -l -p $MASTER_PORT
-    else until echo "from $RANK of $WORLD_SIZE" | nc $MASTER_ADDR $MASTER_PORT 2>&-; do sleep .1; done
+    else until echo "$RANK of $WORLD_SIZE" | nc $MASTER_ADDR $MASTER_PORT 2>&-; do sleep .1; done
     fi"""
     h.apply(indexed.job("pair", 2, script, indexed.GANG, spec=attached))
     pods = indexed.pods_of("pair", 2, "Succeeded")
-    assert indexed.log(pods[0]) == "from 1 of 2"
+    assert indexed.log(pods[0]) == "1 of 2"
     assert len({h.job_of(pod) for pod in pods}) == 1
     assert centre.slurm(f"squeue -h -t all -o %D -j {h.job_of(pods[0])}") == "2"
     h.run("delete", "job", "pair")

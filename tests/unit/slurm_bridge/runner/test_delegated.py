@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pathlib
 import random
 import subprocess
 
@@ -45,9 +46,9 @@ def test_no_symlink_leads_a_mount_point_out_of_the_container(seed, root, tmp_pat
         except OSError as error:
             assert "symbolic links" in error.strerror
             continue
-        outside = f"{tmp_path}/volume{made[2:]}" if made[:3] == "/v/" else f"{root.path}{made}"
-        assert os.path.isdir(outside) and os.path.realpath(outside) == outside
-    assert not os.listdir(tmp_path / "node")
+        outside = tmp_path / (f"volume{made[2:]}" if made[:3] == "/v/" else f"root{made}")
+        assert outside.is_dir() and outside.resolve() == outside
+    assert not any((tmp_path / "node").iterdir())
 
 
 def test_a_source_that_has_become_a_symlink_is_not_mounted(root, tmp_path):
@@ -61,7 +62,7 @@ def test_a_shared_path_keeps_its_hidden_and_read_only_parts(root, tmp_path):
         (tmp_path / "volume" / name).mkdir()
     mount = Mount(f"{tmp_path}/volume", ".", "/data", False, True, ["spool"], ["reference"])
     root.mount([mount])
-    assert [(os.readlink(source), *rest) for source, *rest in root.binds] == [
+    assert [(os.path.realpath(source), *rest) for source, *rest in root.binds] == [
         (f"{tmp_path}/volume", "/data", False),
         (f"{tmp_path}/volume/reference", "/data/reference", True),
         (f"{tmp_path}/empty", "/data/spool", True),
@@ -82,7 +83,7 @@ def test_enroot_sees_nothing_of_an_image_that_it_would_act_on(root, tmp_path):
     )
     rows = {row[1]: row for row in map(str.split, table.splitlines())}
     assert rows[r"/it's\040a\040$(date)\012name"][3].endswith(",ro")
-    assert "rc" in os.listdir(rows["/etc"][0])
+    assert pathlib.Path(rows["/etc"][0], "rc").exists()
 
 
 def test_the_runtime_that_is_asked_for_must_be_there(tmp_path, monkeypatch):
