@@ -131,9 +131,9 @@ def detach(target: str) -> None:
     call("umount2", os.fsencode(target), _DETACH)
 
 
-def die_with_parent() -> None:
+def die_with_parent(by: int = signal.SIGKILL) -> None:
     """The parent, here, is the thread that forked."""
-    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    _prctl(_SET_PARENT_DEATH_SIGNAL, by)
 
 
 def be_killed_first() -> None:

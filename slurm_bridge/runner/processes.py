@@ -258,6 +258,9 @@ def _keep(
             os.umask(0o022)
             settle()
             become(command, news, tty)
+        # A setuid program forgets that it is to die with its parent.
+        signal.signal(signal.SIGPWR, lambda *_: os.kill(child, signal.SIGKILL))
+        linux.die_with_parent(signal.SIGPWR)
         news.send(b"%d" % child)
         news.close()
         os.closerange(0, 3)

@@ -93,3 +93,18 @@ def test_a_gang_spans_both_nodes(attached):
     assert len({h.job_of(pod) for pod in pods}) == 1
     assert centre.slurm(f"squeue -h -t all -o %D -j {h.job_of(pods[0])}") == "2"
     h.run("delete", "job", "pair")
+
+
+def test_a_container_does_not_outlive_its_runner(attached):
+    h.apply(h.pod("orphan", "sleep", "9876", spec=attached))
+    job = h.job_of(h.until_phase("orphan", "Running"))
+    node = centre.slurm(f"squeue -h -o %N -j {job}")
+    step = centre.on(node, f"pgrep -f '^slurmstepd: .{job}.batch'", "root")
+    runner = centre.on(node, f"pgrep -P {step}", "root")
+    # Slurm's own clean-up is held back, as at some sites it would miss the container.
+    centre.on(node, f"kill -STOP {step}; kill -KILL {runner}", "root")
+    try:
+        h.until("it to end", lambda: not centre.on(node, "pgrep -f 'sleep 987[6]' || true"), 20)
+    finally:
+        centre.on(node, f"kill -CONT {step}", "root")
+    h.run("delete", "pod", "orphan")
