@@ -289,7 +289,6 @@ class Commands(Slurm):
         separator = f"|{secrets.token_hex(6)}|"
         options = ("--all", "--states=all", "--noheader", _UNSORTED, *filters)
         text = await self.query("squeue", *options, f"--Format={parsing.job_format(separator)}")
-        text = re.sub(r"\ACLUSTER: \S+\n", "", text)
         return parsed(lambda: parsing.jobs(text, separator))
 
     async def _signal(self, account: Account, signal: Signal) -> None:
@@ -341,7 +340,8 @@ class Commands(Slurm):
         result = await processes.run(*argv, env=_FORMATS | self._where)
         if result.code:
             raise Outage(f"Slurm does not answer: {_summary(result)}")
-        return result.output
+        # Where a cluster is named, squeue may print that first.
+        return re.sub(r"\ACLUSTER: \S+\n", "", result.output)
 
     async def _change(self, *argv: str, account: Account | None = None) -> str:
         await self.budget.spend(argv)

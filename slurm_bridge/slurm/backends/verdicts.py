@@ -25,7 +25,8 @@ _PASSING = re.compile(
 )
 _FULL = re.compile(r"(Max|Grp)SubmitJob")
 _OWN_LIMIT = re.compile("AssocMaxSubmitJob|MaxSubmitJobPerUser")
-_LAST_WORD = re.compile(r"submission failed: (?!Unspecified error)([^;]+)$")
+# Of a submission, or of a trial.
+_LAST_WORD = re.compile(r"(?:submission failed|allocation failure): (?!Unspecified error)([^;]+)$")
 
 
 def is_doubtful(message: str) -> bool:

@@ -13,6 +13,8 @@ from slurm_bridge.slurm.sbatch.checks import Options
 DISPENSABLE = {"comment": "sluice", "no-requeue": "", "nice": "1", "time-min": "1"}
 MEMORY = {"mem": "100M", "mem-per-cpu": "100M"}
 GPU_OPTIONS = ("gres", "gpus-per-node", "gpus")
+# With these, Slurm decides how many CPUs a job has on a node.
+_OPEN_CPUS = {"cpus-per-gpu", "ntasks-per-gpu", "mincpus"}
 _ONLY_GPUS = re.compile(r"gpu:((?:[^:,]+:)?)(\d+)")
 _MEANINGS = {
     "comment": "jobs go without it",
@@ -32,7 +34,9 @@ def apply(options: Mapping[str, str], rejected: Collection[str]) -> Options:
     job = {k: v for k, v in options.items() if k not in rejected or k not in DISPENSABLE}
     if "time-min" in options and "time-min" in rejected:
         job["time"] = options["time-min"]
-    if memory := next((name for name in MEMORY if name in job and name in rejected), None):
+    memory = next((name for name in MEMORY if name in job and name in rejected), None)
+    uncounted = _OPEN_CPUS & job.keys() or (memory == "mem-per-cpu" and "exclusive" in job)
+    if memory and not uncounted:
         total = memory_asked(job)
         del job[memory]
         if "mem" not in rejected:
@@ -79,7 +83,7 @@ def explain(rejected: Collection[str]) -> list[str]:
         del meanings["mem-per-cpu"]
         meanings["mem"] = (
             "as it also rejects --mem-per-cpu, a job gets the site's default memory. A pod's "
-            "limit is not enforced, and a pod that asks for more than the default is refused"
+            "limit is not enforced, and a pod is refused if the default is seen to be too little"
         )
     if "gpus-per-node" in rejected:
         meanings["gres"] = meanings.pop("gpus-per-node")

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from slurm_bridge.slurm.accounts import Account
-from slurm_bridge.slurm.errors import Full, Refusal
+from slurm_bridge.slurm.errors import Busy, Full, Refusal
 from slurm_bridge.slurm.guest import substitutes
 from slurm_bridge.slurm.guest.associations import Association
 from slurm_bridge.slurm.guest.substitutes import DISPENSABLE, MEMORY, without
@@ -23,7 +23,7 @@ from slurm_bridge.slurm.sbatch.checks import Options
 _KNOWN_SECONDS = 3600
 # Jobs that are alike, and refused alike, lead to no more trials for this long.
 _FRESH_SECONDS = 60
-_MOST_ACCOUNTS = 8
+_MOST_ACCOUNTS = 3
 # Of a trial that got past the site's filter, but for which no node is fit or none is up.
 NO_NODES = "(none)"
 _IDENTITY = ("job-name", "output", "chdir")
@@ -38,7 +38,7 @@ class Site(Protocol):
         """Submit a job with exactly these options."""
 
     async def try_out(self, account: Account, options: Mapping[str, str]) -> str | None:
-        """The job's partition, which is empty if unknown, or NO_NODES, or None if it is refused."""
+        """The job's partition, which is empty if Slurm is busy, or NO_NODES, or None if refused."""
 
     async def associations(self, user: str, max_age: float) -> Sequence[Association]: ...
 
@@ -53,11 +53,16 @@ class Rules:
 
     account: str = ""
     # The accounts between which the user must choose.
-    choices: Sequence[str] = ()
+    choices: Sequence[str] = dataclasses.field(default=(), compare=False)
     rejected: frozenset[str] = frozenset()
-    # Where the site has put a job that named no partition.
-    partition: str = ""
-    found_at: float = dataclasses.field(default_factory=time.monotonic)
+    # Sites often reject requests for memory only in the partitions that give whole nodes.
+    no_memory_in: frozenset[str] = frozenset()
+    found_at: float = dataclasses.field(default_factory=time.monotonic, compare=False)
+
+    def rejected_in(self, partition: str) -> frozenset[str]:
+        """No job goes without its memory because of a rule that was found in another partition."""
+        unsure = self.rejected.issuperset(MEMORY) and partition not in self.no_memory_in
+        return self.rejected.difference(MEMORY) if unsure else self.rejected
 
     def explain(self, user: str) -> list[str]:
         found = substitutes.explain(self.rejected)
@@ -73,6 +78,7 @@ class Submitter:
         self._rules: dict[str, Rules] = {}
         self._turns = collections.defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._studied: dict[object, float] = {}
+        self._placed: dict[object, tuple[float, str]] = {}
 
     def findings(self) -> list[str]:
         texts = (text for user, rules in self._rules.items() for text in rules.explain(user))
@@ -94,6 +100,9 @@ class Submitter:
             except (Refusal, Full) as error:
                 rules = await self._reconsider(account, options, job, error)
                 if (job := await self._fit(account, options, rules)) in offered:
+                    if rules and "partition" in rules.rejected & job.keys():
+                        also = "The site also refuses a trial of the job without --partition"
+                        raise type(error)(f"{error}. {also}") from error
                     raise
                 offered.append(job)
         if rules and rules.choices:  # The user has chosen.
@@ -103,6 +112,9 @@ class Submitter:
     async def _reconsider(
         self, account: Account, options: Mapping[str, str], refused: Options, error: Exception
     ) -> Rules | None:
+        # An account that is merely full is waited for.
+        if isinstance(error, Full) and ("account" in options or not await self._is_barred(account)):
+            return self._rules.get(account.name)
         async with self._turns[account.name]:
             # Another job may have found the cause meanwhile.
             rules = self._rules.get(account.name)
@@ -112,6 +124,13 @@ class Submitter:
         if rules and rules.choices and "account" not in options:
             raise Refusal(f"{error}. {_several(account.name, rules.choices)}") from error
         return rules
+
+    async def _is_barred(self, account: Account) -> bool:
+        """Some sites give everyone a default account that is allowed no job."""
+        found = await self._site.associations(account.name, _FRESH_SECONDS)
+        barred = {item.account for item in found} - _open_accounts(found)
+        named = self._rules.get(account.name, Rules()).account
+        return bool(barred) and (named or await self._site.default_account(account.name)) in barred
 
     def _known(self, user: str, max_age: float) -> Rules | None:
         if user in self._rules and time.monotonic() - self._rules[user].found_at > max_age:
@@ -128,35 +147,54 @@ class Submitter:
     ) -> Options:
         if rules is None:
             return dict(options)
-        job = substitutes.apply(_charged(options, rules.account), rules.rejected)
-        partition = job.get("partition", rules.partition)
-        if "partition" in job and "partition" in rules.rejected:
-            del job["partition"]
-            chosen = await self._site.try_out(account, without(job, _IDENTITY))
-            if chosen is not None and chosen not in partition.split(","):
-                other = "does not say where" if chosen in ("", NO_NODES) else f"chooses {chosen}"
+        partition = options.get("partition", "")
+        job = substitutes.apply(_charged(options, rules.account), rules.rejected_in(partition))
+        if partition and "partition" in rules.rejected:
+            chosen = await self._where(account, without(job, ["partition"]))
+            if chosen is None:  # A job may be taken where its trial was not, and run anywhere.
+                return job
+            if not chosen:
+                raise Busy("The site rejects --partition, and cannot say now which it would choose")
+            if chosen not in partition.split(","):
+                other = "has no node for the job" if chosen == NO_NODES else f"chooses {chosen}"
                 raise Refusal(
                     f"The site rejects --partition. The pod selects {partition}, but the site "
                     f"{other}. Select no partition."
                 )
-        if (asked := substitutes.memory_asked(options)) and not substitutes.memory_asked(job):
-            cpus = substitutes.cpus_per_node(job)
-            if (given := await self._site.memory_given(cpus, partition)) < asked:
+            del job["partition"]
+        if MEMORY.keys() & options.keys() and not MEMORY.keys() & job.keys():
+            partition = partition or await self._where(account, job) or ""
+            given = await self._site.memory_given(substitutes.cpus_per_node(job), partition)
+            asked = substitutes.memory_asked(options)
+            # To Slurm, zero means all that the node has.
+            if given < (asked or float("inf")):
                 raise Refusal(
                     f"The site rejects --mem and --mem-per-cpu, and would give this job "
-                    f"{given:.0f} MiB on each node in place of {asked}. Ask for more CPUs, or for "
-                    "less memory."
+                    f"{given:.0f} MiB on each node in place of {asked or 'all'}. Ask for more "
+                    "CPUs, or for less memory."
                 )
         return job
 
+    async def _where(self, account: Account, options: Options) -> str | None:
+        """As a trial says. Jobs that are alike share one."""
+        job, now = without(options, _IDENTITY), time.monotonic()
+        case = _case(account, job)
+        self._placed = {k: v for k, v in self._placed.items() if now - v[0] < _FRESH_SECONDS}
+        if case in self._placed:
+            return self._placed[case][1]
+        chosen = await self._site.try_out(account, job)
+        if chosen and chosen != NO_NODES:
+            self._placed[case] = (now, chosen)
+        return chosen
+
     async def _study(self, account: Account, options: Mapping[str, str], error: Exception) -> None:
         job, now = without(options, _IDENTITY), time.monotonic()
-        case = (account.name, str(error), *sorted(without(job, ["comment"]).items()))
+        case = (_case(account, job), str(error))
         self._studied = {k: at for k, at in self._studied.items() if now - at < _FRESH_SECONDS}
         if case in self._studied:
             return
         study = _Study(self._site, account, self._rules.get(account.name) or Rules())
-        rules = await study.run(job, only_if_barred=isinstance(error, Full))
+        rules = await study.run(job, barred=isinstance(error, Full))
         if rules is None or rules.choices:
             self._studied[case] = time.monotonic()
         if rules:
@@ -172,46 +210,37 @@ class _Study:
         self._known = known
         self._has_nodes = False
 
-    async def run(self, job: Options, *, only_if_barred: bool) -> Rules | None:
+    async def run(self, job: Options, *, barred: bool) -> Rules | None:
         """None if nothing new has been found."""
         plain, rules = without(job, [*DISPENSABLE, *MEMORY]), self._rules
-        if only_if_barred and ("account" in job or not await self._is_barred()):
-            return None
-        taken = None if only_if_barred else await self._taken(_charged(plain, rules.account))
+        taken = None if barred else await self._taken(_charged(plain, rules.account))
         if taken is None and "account" not in job:
-            taken = await self._find_account(plain, barred=only_if_barred)
+            taken = await self._find_account(plain, barred=barred)
         if taken is not None:
             await self._find_rejected(taken, job)
-        news = (rules.account, rules.rejected) != (self._known.account, self._known.rejected)
-        return rules if news or rules.choices else None
-
-    async def _is_barred(self) -> bool:
-        """Some sites give everyone a default account that is allowed no job."""
-        user = self._account.name
-        found = await self._site.associations(user, _FRESH_SECONDS)
-        barred = {item.account for item in found if item.barred}
-        return bool(barred) and (
-            (self._rules.account or await self._site.default_account(user)) in barred
-        )
+            # A site that has begun to refuse every job would seem to reject every option.
+            if rules.rejected - self._known.rejected and not await self._passes(taken):
+                return None
+            if MEMORY.keys() & job.keys() and rules.rejected.issuperset(MEMORY):
+                rules.no_memory_in |= {job.get("partition", "")}
+        return rules if rules != self._known or rules.choices else None
 
     async def _find_account(self, plain: Options, *, barred: bool) -> Options | None:
-        usual, found = self._rules.account, await self._site.associations(self._account.name, 0)
-        all_names = {item.account for item in found if not item.barred}
+        """Of several it takes none, as that which alone suits this job would pay for all."""
+        usual = self._rules.account
+        names = sorted(_open_accounts(await self._site.associations(self._account.name, 0)))
         small = {k: v for k, v in plain.items() if k in ("constraint", "qos")} | {"time": "1"}
-        # Where the usual account works, a job that is too much for it is not charged to another.
-        if len(all_names) > 1 and not barred and await self._passes(_charged(small, usual)):
+        # Where the usual account works, the job is refused for another cause.
+        if len(names) > 1 and not barred and await self._passes(_charged(small, usual)):
             return None
-        names = sorted(all_names - {usual})
-        usable = {}
-        for name in names[:_MOST_ACCOUNTS]:
-            if taken := await self._taken(_charged(plain, name)):
-                usable[name] = taken
-        choices = [*usable, *names[_MOST_ACCOUNTS:]] if usable else []
-        if len(choices) > 1:
-            self._rules.account, self._rules.choices = "", choices
-        elif choices:
-            self._rules.account = choices[0]
-            return usable[choices[0]]
+        for name in [name for name in names if name != usual][:_MOST_ACCOUNTS]:
+            if (taken := await self._taken(_charged(plain, name))) is None:
+                continue
+            if len(names) == 1:
+                self._rules.account = name
+                return taken
+            self._rules.account, self._rules.choices = "", names
+            break
         return None
 
     async def _taken(self, plain: Options) -> Options | None:
@@ -230,8 +259,6 @@ class _Study:
                     return None
                 self._has_nodes = chosen != NO_NODES
                 self._rules.rejected |= {*dropped, *list(forms)[:place]}
-                if "partition" not in plain:
-                    self._rules.partition = chosen
                 return form
         return None
 
@@ -258,9 +285,17 @@ class _Study:
         return chosen is not None and not (chosen == NO_NODES and self._has_nodes)
 
 
+def _case(account: Account, job: Options) -> object:
+    return (account.name, *sorted(without(job, ["comment"]).items()))
+
+
+def _open_accounts(found: Sequence[Association]) -> set[str]:
+    return {item.account for item in found if not item.barred}
+
+
 def _charged(options: Mapping[str, str], account: str) -> Options:
     return {"account": account, **options} if account else dict(options)
 
 
 def _several(user: str, accounts: Sequence[str]) -> str:
-    return f"The site wants an account named, and {user} can use {', '.join(accounts)}. {_CHOOSE}."
+    return f"The site wants an account named, and {user} has {', '.join(accounts)}. {_CHOOSE}."

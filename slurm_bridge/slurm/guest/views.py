@@ -66,7 +66,8 @@ def _obstacle(partition: Fields, guest: Guest) -> str:
         return "for other groups"
     if guest.associations and not any(_opens(item, partition) for item in guest.associations):
         return "for other accounts"
-    return "hidden" if partition.get("Hidden") == "YES" != partition.get("Default") else ""
+    hidden = partition.get("Hidden") == "YES" and partition.get("Default") != "YES"
+    return "hidden" if hidden else ""
 
 
 def _opens(association: Association, partition: Fields) -> bool:
@@ -80,7 +81,8 @@ def _opens(association: Association, partition: Fields) -> bool:
 
 
 def _admits(partition: Fields, what: str, names: Collection[str]) -> bool:
-    allowed, denied = (set(partition.get(f"{v}{what}", "").split(",")) for v in ("Allow", "Deny"))
+    allowed = set(partition.get(f"Allow{what}", "").split(","))
+    denied = set(partition.get(f"Deny{what}", "").split(","))
     if allowed in ({"ALL"}, {""}):
         return denied.isdisjoint(names)
     return not allowed.isdisjoint(names)

@@ -64,6 +64,19 @@ async def test_an_error_of_sbatch_passes_lasts_or_leaves_a_doubt(fake, words, ki
     assert caught.type is kind
 
 
+async def test_a_sites_advice_does_not_make_a_refused_trial_doubtful(fake):
+    advice = "sbatch: error: That is currently not available without authentication"
+    fake.failing("sbatch", f"{advice}\nallocation failure: Invalid account")
+    assert await commands.Commands(Budget()).try_out(ACCOUNT, {}) is None
+
+
+async def test_a_step_in_an_arrays_task_on_a_named_cluster_gets_the_tasks_own_id(fake):
+    fake("squeue", "echo 'CLUSTER: west'; echo 12")
+    fake("srun", 'echo "$1"')
+    step = await commands.Commands(Budget(), "west").start_step(ACCOUNT, "10_2", ["true"])
+    assert (await step.communicate())[0] == b"--jobid=12\n"
+
+
 async def test_a_limit_that_no_job_counts_against_is_explained_and_then_final(fake, monkeypatch):
     slurm = commands.Commands(Budget())
     fake.failing("sbatch", POLICY)

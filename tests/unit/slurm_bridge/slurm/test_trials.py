@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_bridge.slurm.accounts import Account
-from slurm_bridge.slurm.errors import Full, Refusal
+from slurm_bridge.slurm.errors import Busy, Full, Refusal
 from slurm_bridge.slurm.guest import substitutes, trials
 from slurm_bridge.slurm.guest.associations import Association
 
@@ -107,16 +107,108 @@ async def test_a_limit_is_not_got_round_and_is_not_tried_again(asked, objection)
     assert (site.jobs, submitter.findings(), len(counts)) == ([], [], 1)
 
 
+async def full(*_):
+    raise Full("Wait")
+
+
 async def test_an_account_that_is_only_full_is_not_changed_for_another():
     site = FakeSite()
 
-    async def full(*_):
-        raise Full("Wait")
+    async def associations(*_):
+        return [Association("usual", "p"), Association("usual", "q", barred=True), Association("b")]
 
-    site.send = full
+    site.send, site.associations = full, associations
     with pytest.raises(Full):
         await submitting(site)[1]({})
     assert site.trials == 0
+
+
+async def test_of_several_accounts_none_is_charged_because_it_alone_suits_one_job():
+    site = FakeSite(objection=lambda job: "No" * ("qos" in job and job.get("account") != "other"))
+    _, submit = submitting(site)
+    with pytest.raises(Refusal, match="ada has other, usual"):
+        await submit({"qos": "fast"})
+    send, site.send = site.send, full
+    with pytest.raises(Full):
+        await submit({})
+    site.send = send
+    await submit({})
+    assert site.jobs == [JOB]
+
+
+async def test_a_hopeless_job_costs_a_user_of_many_accounts_few_trials():
+    site = FakeSite(accounts=list("abcdefghij"), objection=lambda job: "No")
+    with pytest.raises(Refusal):
+        await submitting(site)[1](EXTRAS)
+    assert site.trials <= 30
+
+
+async def test_a_site_that_begins_to_refuse_everything_is_not_taken_to_reject_options():
+    site = FakeSite(objection=lambda job: "" if site.trials == 1 else "Closed")
+    submitter, submit = submitting(site)
+    with pytest.raises(Refusal, match="Closed"):
+        await submit({"mem": "100M"})
+    assert submitter.findings() == []
+
+
+async def test_memory_is_left_out_only_in_the_partition_that_rejects_it():
+    def objection(job):
+        return "No" * bool(job["partition"] != "shared" and substitutes.MEMORY.keys() & job.keys())
+
+    site = FakeSite(objection=objection)
+    _, submit = submitting(site)
+    for name in ("whole", "shared", "large", "whole"):
+        await submit({"mem": "300M", "partition": name})
+    assert [job.get("mem") for job in site.jobs] == [None, "300M", None, None]
+
+
+async def test_the_default_memory_is_that_of_the_partition_which_the_site_chooses_for_this_job():
+    site = FakeSite(substitutes.MEMORY)
+    try_out = site.try_out
+
+    async def choose(account, options):
+        return await try_out(account, options) and ("long" if "time" in options else "short")
+
+    async def memory_given(cpus, partition):
+        return {"short": 1000, "long": 200}[partition]
+
+    site.try_out, site.memory_given = choose, memory_given
+    _, submit = submitting(site)
+    await submit({"mem": "500M"})
+    before = site.trials
+    await submit({"mem": "500M", "comment": "c/d"})
+    assert site.trials == before
+    with pytest.raises(Refusal, match="200 MiB on each node in place of 500"):
+        await submit({"mem": "500M", "time": "600"})
+    with pytest.raises(Refusal, match="in place of all"):
+        await submit({"mem": "0"})
+
+
+@pytest.mark.parametrize(("answer", "error"), [(None, Refusal), ("", Busy)])
+async def test_a_selected_partition_is_given_up_only_when_a_trial_names_it(answer, error):
+    site = FakeSite(["partition"])
+    _, submit = submitting(site)
+    await submit({"partition": "p"})
+
+    async def unsure(*_):
+        return answer
+
+    site.try_out = unsure
+    with pytest.raises(error, match="--partition"):
+        await submit({"partition": "q", "time": "5"})
+    assert len(site.jobs) == 1
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"mem-per-cpu": "1G", "exclusive": ""},
+        {"mem-per-cpu": "1G", "cpus-per-gpu": "8"},
+        {"mem": "64G", "cpus-per-gpu": "8"},
+    ],
+)
+def test_memory_is_not_converted_where_slurm_decides_the_cpus(job):
+    assert substitutes.apply(job, substitutes.MEMORY.keys() & job.keys()) == job
 
 
 async def test_a_rule_that_is_lifted_is_forgotten(monkeypatch):
