@@ -11,11 +11,14 @@ from sluice.core.control.runtime import Runtime
 from sluice.core.kube.client import ApiError
 from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
+from vkubelet.mapping import partitions
 from vkubelet.nodes import conditions, virtual
 from vkubelet.nodes.shards import Shard
 
 _LEASE_SECONDS = 40
 _RENEW_SECONDS = 10
+# Such pods will get no job, so a Node need not stay for them.
+_HOPELESS = ("SubmitRefused", partitions.NOT_FOR_SLURM[0])
 log = logging.getLogger(__name__)
 
 
@@ -40,8 +43,8 @@ class NodeWriter:
             # A providerID cannot change, so a host's next claim gets a new Node.
             current = body["spec"].get("providerID")
             outdated = node is None or (current and node.provider_id not in ("", current))
-            if node is None and wanted and self._has_jobs(body):
-                await self._close(body)
+            if node is None and wanted and self._has_pods(body):
+                await self._close(body, wanted[0])
             elif outdated or "deletionTimestamp" in body["metadata"]:
                 await self._delete(body)
         taken = []
@@ -85,20 +88,25 @@ class NodeWriter:
         body = {"metadata": metadata, "spec": spec, "status": status}
         await self._renew(await self._api.create(kinds.NODE, body))
 
-    def _has_jobs(self, body: Json) -> bool:
+    def _has_pods(self, body: Json) -> bool:
+        """One that shows no job yet may have one, or be waiting for its image or its gang."""
         return virtual.partition_of(body) is not None and any(
             pod["spec"].get("nodeName") == body["metadata"]["name"]
             and pod["status"].get("phase") not in ("Succeeded", "Failed")
-            and bodies.is_true(pod, names.SUBMITTED_CONDITION)
+            and bodies.condition(pod, names.SUBMITTED_CONDITION).get("reason") not in _HOPELESS
             for pod in self._pods.all()
         )
 
-    async def _close(self, body: Json) -> None:
+    async def _close(self, body: Json, sibling: virtual.VirtualNode) -> None:
         """Kubernetes deletes the pods of a Node that has gone, and that would end their jobs."""
         taints = body["spec"].get("taints", [])
         if virtual.CLOSED not in taints:
             patch = bodies.if_unchanged(body, {"spec": {"taints": [*taints, virtual.CLOSED]}})
             await self._api.patch(kinds.NODE, Key.of(body), patch)
+        # After a restart, the Node may be marked as lost, and have the former address.
+        ready = conditions.condition("Ready", True, "PartitionGone", "It stays for its pods.")
+        shared = [item for item in sibling.conditions if item["type"] != "Ready"]
+        await self._update_status(body, {}, [ready, *shared])
 
     async def _delete(self, body: Json) -> None:
         metadata = body["metadata"]

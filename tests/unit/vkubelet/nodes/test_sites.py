@@ -4,7 +4,7 @@ import pytest
 
 from sluice.core import names
 from sluice.core.control.runtime import Runtime, Scope
-from sluice.core.resources import kinds
+from sluice.core.resources import bodies, kinds
 from sluice.core.resources.bridges import SlurmBridge
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.slurm.guest import associations, views
@@ -13,6 +13,7 @@ from tests.unit.fake_api import FakeApi
 from vkubelet.mapping import architectures, jobs
 from vkubelet.nodes import virtual
 from vkubelet.nodes.writer import NodeWriter
+from vkubelet.pods import statuses
 
 HOP = {"address": "login", "user": "ada", "hostKey": "ssh-ed25519 AAAA"}
 ENFORCED = {"AccountingStorageEnforce": "associations,limits"}
@@ -88,20 +89,22 @@ def test_gpus_that_slurm_does_not_know_come_with_a_whole_node():
     assert options == [{"partition": "q", "exclusive": ""}, {"partition": "p", "gres": "gpu:2"}]
 
 
-async def test_a_node_that_is_no_longer_offered_stays_until_its_jobs_have_ended():
+@pytest.mark.parametrize("submitted", [[], [{"type": names.SUBMITTED_CONDITION, "status": "True"}]])
+@pytest.mark.parametrize("end", [{"phase": "Succeeded"}, statuses.waiting("SubmitRefused", "")])
+async def test_a_node_that_is_no_longer_offered_stays_for_its_pods(submitted, end):
     api = FakeApi()
     runtime = Runtime(api, Scope())
-    writer = NodeWriter(runtime, "192.0.2.1", 1)
     pod = builders.pod({"nodeName": "b-partition-p"})
-    submitted = [{"type": names.SUBMITTED_CONDITION, "status": "True"}]
 
-    async def sync(partitions, phase):
-        status = {"phase": phase, "conditions": submitted}
+    async def sync(partitions, news, address="192.0.2.1"):
+        status = {"phase": "Pending", "conditions": submitted} | news
         runtime.store(kinds.POD).put(api.put("pods", pod | {"status": status}))
-        cluster = views.of([], partitions, {}, GUEST)
-        await writer.sync(bridge().key, list(nodes_for(cluster).values()))
+        wanted = nodes_for(views.of([], partitions, {}, GUEST)).values()
+        await NodeWriter(runtime, address, 1).sync(bridge().key, list(wanted))
         return api.objects.get(("nodes", "b-partition-p"))
 
-    assert virtual.CLOSED not in (await sync([partition("p")], "Running"))["spec"]["taints"]
-    assert virtual.CLOSED in (await sync([], "Running"))["spec"]["taints"]
-    assert await sync([], "Succeeded") is None
+    assert virtual.CLOSED not in (await sync([partition("p")], {}))["spec"]["taints"]
+    node = await sync([], {}, "192.0.2.2")
+    assert virtual.CLOSED in node["spec"]["taints"] and bodies.is_true(node, "Ready")
+    assert node["status"]["addresses"][0]["address"] == "192.0.2.2"
+    assert await sync([], end) is None
