@@ -12,8 +12,8 @@ from slurm_bridge.runner.images.trees import Tree
 _PIECE_BYTES = 1 << 20
 
 
-def unpack(paths: Sequence[str], folder: str) -> None:
-    """An account can make no device files, so those are left out."""
+def unpack(paths: Sequence[str], folder: str, *, open_folders: bool = False) -> None:
+    """Device files are left out. With `open_folders`, the account may write to every folder."""
     made = {1: os.fsencode(folder)}
     os.mkdir(folder)
     with contextlib.closing(Tree(paths)) as tree:
@@ -30,6 +30,8 @@ def unpack(paths: Sequence[str], folder: str) -> None:
         for node, path in reversed(made.items()):
             mode, _, changed, *_ = tree.record(node)
             os.utime(path, (changed, changed), follow_symlinks=False)
+            if open_folders and stat.S_ISDIR(mode):
+                mode |= stat.S_IRWXU
             if not stat.S_ISLNK(mode):
                 os.chmod(path, stat.S_IMODE(mode))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ APPTAINER, SINGULARITY, ENROOT = NAMES = ("Apptainer", "Singularity", "Enroot")
 # A login shell knows `module`, and its profile may print anything.
 _LOAD = 'module load "$@" >&2 && printf "\\0sluice\\0" && exec env -0'
 _MAX_OUTPUT = 1 << 20
-# These would mount more than the pod has asked for.
-_IGNORED = ("BIND", "BINDPATH", "MOUNT", "OVERLAY", "OVERLAYIMAGE")
+# A login's or a module's settings that would give a container other mounts, or another user.
+_IGNORED = re.compile(
+    "(APPTAINER|SINGULARITY)_(BIND|BINDPATH|MOUNT|OVERLAY|OVERLAYIMAGE|WRITABLE(_TMPFS)?|FAKEROOT)"
+)
 
 
 class Devices(NamedTuple):
@@ -34,7 +37,7 @@ class Engine(NamedTuple):
 
 def find(settings: shapes.RuntimeSettings) -> Engine:
     env = _with_modules(settings.get("modules", []))
-    env = {k: v for k, v in env.items() if k.partition("_")[2] not in _IGNORED}
+    env = {k: v for k, v in env.items() if not _IGNORED.fullmatch(k)}
     wanted = [settings["name"]] if "name" in settings else NAMES
     for name in wanted:
         try:

@@ -46,10 +46,12 @@ class Plan:
             linux.bind(self._staged[self._processes], "/proc")
         else:
             linux.mount_new("proc", "/proc")
-        # Apptainer's copies name the account, but no program could add a user to them.
-        for table in () if as_account else ("/etc/passwd", "/etc/group"):
-            with contextlib.suppress(OSError):
-                linux.detach(table)
+        # Apptainer's copies name the account, but no program could add a user to them. And it
+        # follows an image's symlink from outside, so a copy may be of any file of the account's.
+        for table in ("/etc/passwd", "/etc/group"):
+            if not as_account or os.path.realpath(table) != table:
+                with contextlib.suppress(OSError):
+                    linux.detach(table)
         if layer:
             root, name = os.path.split(layer)
             layers.add_writable(f"{self._staged[root]}/{name}")

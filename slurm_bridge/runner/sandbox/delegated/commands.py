@@ -48,9 +48,10 @@ def prepare(request: Request, root: Root) -> Command:
 
 def _apptainer(request: Request, root: Root) -> Command:
     engine, vendor = request.engine, request.devices.gpu_vendor
-    # It makes no mount point in a folder that it is to write to.
+    # It makes no mount point in a folder that it is to write to. And it shows the container a copy
+    # of passwd and group, which it reads from outside.
     for name in ("hosts", "hostname", "resolv.conf", "passwd", "group"):
-        root.make(f"/etc/{name}", folder=False)
+        root.confine(f"/etc/{name}", folder=False)
     if vendor:
         root.make("/.singularity.d/libs")
         if program := shutil.which(_GPU_PROGRAMS[vendor], path=engine.env.get("PATH")):
@@ -73,6 +74,9 @@ def _enroot(request: Request, root: Root) -> Command:
     os.rename(root.path + root.make("/etc"), f"{folder}/etc")
     scratch.remove(f"{root.path}/etc")
     _add_account(f"{folder}/etc/passwd")
+    # One of its hooks makes the account's home, from outside.
+    with contextlib.suppress(OSError, KeyError):
+        root.confine(pwd.getpwuid(os.getuid()).pw_dir)
     for name in ("fstab", "environment"):
         root.make(f"/etc/{name}", folder=False)
     root.bind(f"{folder}/etc", "/etc", read_only=request.read_only)

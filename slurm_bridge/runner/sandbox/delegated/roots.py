@@ -39,6 +39,8 @@ class Root:
         self._folder = folder
         self._mounted = {"/": os.open(path, os.O_PATH)}
         self._opened = [self._mounted["/"]]
+        # The targets in which no mount point may be made, as their sources are not the pod's.
+        self._fixed: set[str] = set()
 
     def close(self) -> None:
         while self._opened:
@@ -47,21 +49,20 @@ class Root:
     def mount(self, mounts: Sequence[Mount]) -> None:
         for mount in sorted(mounts, key=lambda mount: mount.target.count("/")):
             source = os.path.normpath(f"{mount.root}/{mount.below}")
-            below = dict.fromkeys(mount.frozen)
+            below, fixed = dict.fromkeys(mount.frozen), mount.shared and mount.read_only
             # A runtime makes only the topmost mount read-only.
-            for top in [""] if mount.shared and mount.read_only else mount.frozen:
+            for top in [""] if fixed else mount.frozen:
                 inner = linux.mount_points(os.path.normpath(f"{source}/{top}"))
                 below |= dict.fromkeys(os.path.relpath(x, source) for x in inner if x != source)
             try:
-                self.bind(source, mount.target, read_only=mount.read_only)
-                for path in sorted(below):
-                    self.bind(f"{source}/{path}", f"{mount.target}/{path}", read_only=True)
-                for path in mount.hidden:
-                    self.bind(self.empty(), f"{mount.target}/{path}", read_only=True)
+                self.bind(source, mount.target, read_only=mount.read_only, fixed=fixed)
+                covers = [(f"{source}/{path}", path) for path in sorted(below)]
+                for cover, path in (*covers, *((self.empty(), x) for x in mount.hidden)):
+                    self.bind(cover, f"{mount.target}/{path}", read_only=True, fixed=True)
             except OSError as error:
                 raise StartError(f'error mounting "{mount.target}": {error.strerror}') from None
 
-    def bind(self, source: str, target: str, *, read_only: bool) -> None:
+    def bind(self, source: str, target: str, *, read_only: bool, fixed: bool = False) -> None:
         """`source` has no symlink."""
         descriptor = self._open(source, os.O_PATH)
         if os.readlink(f"/proc/self/fd/{descriptor}") != source:
@@ -73,8 +74,10 @@ class Root:
         # Under a plain name, which no runtime's syntax trips over.
         os.symlink(source, link := f"{self._folder}/bind-{number}")
         self.binds.append(Bind(link, target, read_only))
+        for covered in [path for path in self.expected if path.startswith(f"{target}/")]:
+            del self.expected[covered], self._mounted[covered]
         self._mounted[target] = descriptor
-        self.expected = {k: v for k, v in self.expected.items() if not k.startswith(f"{target}/")}
+        (self._fixed.add if fixed else self._fixed.discard)(target)
         self.expected[target] = (found.st_dev, found.st_ino, read_only)
 
     def empty(self) -> str:
@@ -94,12 +97,18 @@ class Root:
             path = f"{above}/{name}"
             if path in KERNELS and ahead:
                 rest = os.path.normpath("/".join([path, *ahead]))
+                if not f"{rest}/".startswith(f"{path}/"):
+                    way, ahead = way[:1], rest.split("/")
+                    continue
                 top = next((x for x in self._mounted if rest.startswith(f"{x}/")), "")
                 if not top:
                     return rest
                 way, ahead = [*way, (top, self._mounted[top])], rest[len(top) :].split("/")
                 continue
-            entry = self._mounted.get(path) or self._entry(parent, name, folder or any(ahead))
+            within = next((x for x, _ in reversed(way) if x in self._mounted), "/")
+            entry = self._mounted.get(path) or self._entry(
+                parent, name, folder=folder or any(ahead), fixed=within in self._fixed
+            )
             if not stat.S_ISLNK(os.fstat(entry).st_mode):
                 way = [*way, (path, entry)]
                 continue
@@ -109,9 +118,26 @@ class Root:
             way, ahead = way[:1] if text.startswith("/") else way, [*text.split("/"), *ahead]
         return way[-1][0] or "/"
 
-    def _entry(self, parent: int, name: str, folder: bool) -> int:
+    def confine(self, target: str, *, folder: bool = True) -> None:
+        """Make it before any mount, for a runtime that follows its symlinks from the outside."""
+        above, names = "", target.strip("/").split("/")
+        for depth, name in enumerate(names if self.is_folder else (), 1):
+            path, is_folder = f"{above}/{name}", folder or depth < len(names)
+            real = self.make(path, folder=is_folder)
+            if os.path.islink(self.path + path):
+                os.unlink(self.path + path)
+                # The links in /proc lead anywhere.
+                if f"/{real.split('/')[1]}" in KERNELS:
+                    real = self.make(path, folder=is_folder)
+                else:
+                    os.symlink(os.path.relpath(real, above or "/"), self.path + path)
+            above = real.rstrip("/")
+
+    def _entry(self, parent: int, name: str, *, folder: bool, fixed: bool) -> int:
         with contextlib.suppress(FileNotFoundError):
             return self._open(name, os.O_PATH | os.O_NOFOLLOW, parent)
+        if fixed:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
         with contextlib.suppress(FileExistsError):
             if folder:
                 os.mkdir(name, dir_fd=parent)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
+import signal
 import socket
 import tempfile
 import threading
@@ -20,7 +22,7 @@ from slurm_bridge.runner.sandbox.delegated import commands, starter
 from slurm_bridge.runner.sandbox.delegated.roots import Root
 
 _START_SECONDS = 300
-_KILLED = 137
+_KILLED = 128 + signal.SIGKILL
 
 
 class Delegated:
@@ -36,7 +38,7 @@ class Delegated:
     def start(self, command: Command, streams: Streams) -> Process:
         folder = self._request.folder
         if not self._image.sif:
-            unpacking.unpack(self._image.files, f"{folder}/root")
+            self._copy_image(f"{folder}/root")
         with contextlib.closing(Root(self._image.sif or f"{folder}/root", folder)) as root:
             outer = commands.prepare(self._request, root)
             if self._request.read_only:
@@ -76,6 +78,16 @@ class Delegated:
                 return sender if message == starter.HELPER else 0
             self._network.answer_calls(descriptors[0])
 
+    def _copy_image(self, root: str) -> None:
+        try:
+            # Only root could write to Red Hat's /root or /usr/bin, even to make a mount point.
+            unpacking.unpack(self._image.files, root, open_folders=True)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            remedy = "Set spec.pods.scratchDir to a larger folder, or use a smaller image."
+            raise StartError(f"{root} has no room for a copy of the image. {remedy}") from None
+
     def _start_runtime(self, command: Command) -> Process:
         def enter() -> None:
             linux.be_killed_first()
@@ -92,7 +104,7 @@ class Delegated:
             with contextlib.suppress(OSError):
                 if processes.receive(self._line)[0] == starter.READY:
                     return runtime
-            runtime.signal(9, group=True)
+            runtime.signal(signal.SIGKILL, group=True)
             runtime.wait()
             errors.seek(0)
             cause = engines.cause(errors.read()) or f"no answer in {_START_SECONDS} s"

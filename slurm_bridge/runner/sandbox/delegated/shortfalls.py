@@ -16,11 +16,14 @@ REASON = "LimitedRuntime"
 
 
 def summary(engine: engines.Engine, network: PodNetwork) -> str:
-    refused = ["another runAsUser, runAsGroup, fsGroup or supplementalGroups", "added capabilities"]
+    refused = ["another runAsUser, runAsGroup, fsGroup or supplementalGroups"]
+    refused += ["capabilities beyond a container's usual ones"]
     refused += [] if network.own else ["sysctls", "a port that only root may listen on"]
     refused += ["a SIF file"] * (engine.name == engines.ENROOT)
+    nameless = engine.name == engines.ENROOT and not network.own
     return (
         f"{_where(engine)} each container runs as the account, in a copy of its image on the node. "
+        f"{'It has the hostname of its node. ' if nameless else ''}"
         f"A pod is refused if it asks for {'; '.join(refused)}; or shareProcessNamespace."
     )
 
@@ -28,12 +31,16 @@ def summary(engine: engines.Engine, network: PodNetwork) -> str:
 def require_none(
     engine: engines.Engine, workload: shapes.Workload, spec: shapes.Container, network: PodNetwork
 ) -> None:
-    asked = [*_of_security(spec), *(f"sysctls[{name}]" for name in network.ignored_sysctls)]
+    """Of the whole pod, so that no init container works for one that will be refused."""
+    specs = [spec, *(item for item in workload["containers"] if item["role"] != "ephemeral")]
+    asked = [name for item in specs for name in _of_security(item)]
+    asked += [f"sysctls[{name}]" for name in network.ignored_sysctls]
     asked += [f"containerPort {port}" for port in network.ports.privileged()]
     asked += ["shareProcessNamespace"] * workload["shareProcesses"]
-    asked += ["a SIF file"] * (engine.name == engines.ENROOT and names.is_local(spec["image"]))
+    if engine.name == engines.ENROOT:
+        asked += ["a SIF file" for item in specs if names.is_local(item["image"])]
     if asked:
-        message = f"{_where(engine)} a container cannot have {', '.join(asked)}."
+        message = f"{_where(engine)} a container cannot have {', '.join(dict.fromkeys(asked))}."
         remedy = f"Change the pod to do without, as user {os.getuid()}, or run it elsewhere."
         raise Blocked("UnsupportedByRuntime", f"{message} {remedy}", final=True)
 

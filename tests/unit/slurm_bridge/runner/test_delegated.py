@@ -3,14 +3,18 @@
 import contextlib
 import os
 import pathlib
+import pwd
 import random
+import stat
 import subprocess
+import types
 
 import pytest
 
 from slurm_bridge.runner.errors import Blocked, StartError
+from slurm_bridge.runner.images import layers, merging, unpacking
 from slurm_bridge.runner.sandbox import engines
-from slurm_bridge.runner.sandbox.delegated import commands
+from slurm_bridge.runner.sandbox.delegated import commands, shortfalls
 from slurm_bridge.runner.sandbox.delegated.roots import Root
 from slurm_bridge.runner.sandbox.mounts import Mount
 
@@ -38,6 +42,7 @@ def test_no_symlink_leads_a_mount_point_out_of_the_container(seed, root, tmp_pat
     for top in ("root", "volume"):
         for name in "abc":
             ways = [f"{tmp_path}/node", "../node", "../../node", path(*"abc", ".."), "/v/a", "/"]
+            ways.append(f"/proc/../{path(*'abc')}")
             (tmp_path / top / name).symlink_to(draw.choice(ways))
     root.bind(f"{tmp_path}/volume", "/v", read_only=False)
     for _ in range(10):
@@ -86,12 +91,87 @@ def test_enroot_sees_nothing_of_an_image_that_it_would_act_on(root, tmp_path):
     assert pathlib.Path(rows["/etc"][0], "rc").exists()
 
 
+def test_an_images_etc_cannot_be_a_folder_of_the_node(root, tmp_path):
+    (tmp_path / "node/thesis").mkdir()
+    (tmp_path / "root/etc").rmdir()
+    (tmp_path / "root/etc").symlink_to("/proc/../out/thesis")
+    (tmp_path / "root/out").symlink_to(tmp_path / "node")
+    commands.prepare(request(engines.ENROOT, tmp_path), root)
+    assert (tmp_path / "node/thesis").is_dir()
+
+
+def test_enroot_cannot_be_led_to_make_a_home_on_the_node(root, tmp_path):
+    home = pwd.getpwuid(os.getuid()).pw_dir
+    (tmp_path / "root" / home.split("/")[1]).symlink_to(tmp_path / "node")
+    commands.prepare(request(engines.ENROOT, tmp_path), root)
+    assert pathlib.Path(root.path + home).resolve().is_relative_to(root.path)
+
+
+@pytest.mark.parametrize("link", ["etc", "etc/passwd"])
+@pytest.mark.parametrize(
+    "way", ["{}/node", "../../../../../../../..{}/node", "/proc/1/root{}/node"]
+)
+def test_apptainer_finds_no_file_of_the_node_as_an_images_passwd(link, way, root, tmp_path):
+    (tmp_path / "node/passwd").write_text("a secret")
+    if link == "etc":
+        (tmp_path / "root/etc").rmdir()
+    (tmp_path / "root" / link).symlink_to(way.format(tmp_path) + link.removeprefix("etc"))
+    commands.prepare(request(engines.APPTAINER, tmp_path), root)
+    assert (tmp_path / "root/etc/passwd").read_text() == ""
+
+
+def test_an_image_keeps_a_passwd_that_is_a_symlink(root, tmp_path):
+    (tmp_path / "root/users").write_text("ada")
+    (tmp_path / "root/etc/passwd").symlink_to("/users")
+    commands.prepare(request(engines.APPTAINER, tmp_path), root)
+    assert (tmp_path / "root/etc/passwd").read_text() == "ada"
+
+
+@pytest.mark.parametrize(("read_only", "frozen"), [(True, []), (False, ["reference"])])
+def test_no_mount_point_is_made_in_a_read_only_shared_path(read_only, frozen, root, tmp_path):
+    (tmp_path / "volume/reference/there").mkdir(parents=True)
+    shared = Mount(f"{tmp_path}/volume", ".", "/data", read_only, True, [], frozen)
+    inner = Mount(str(tmp_path), "node", "/data/reference/there")
+    root.mount([shared, inner, inner._replace(target="/data/reference/there/own")])
+    with pytest.raises(StartError, match="Read-only"):
+        root.mount([inner._replace(target="/data/reference/new")])
+    assert not (tmp_path / "volume/reference/new").exists()
+
+
+def test_the_account_may_write_to_every_folder_of_its_copy(tmp_path):
+    merger = merging.Merger()
+    merger.apply(1, [layers.Entry("usr/bin", stat.S_IFDIR | 0o555, 0, 0, 0, "")])
+    with (tmp_path / "tree").open("wb") as file:
+        merger.write(file)
+    unpacking.unpack([file.name], f"{tmp_path}/copy", open_folders=True)
+    assert stat.S_IMODE((tmp_path / "copy/usr/bin").stat().st_mode) == 0o755
+
+
+def test_a_pod_is_refused_before_its_init_container_runs():
+    def container(role, user=None):
+        security = {"user": user, "group": None, "groups": [], "capabilities": []}
+        return {"role": role, "image": "busybox", "security": security}
+
+    def check(*containers):
+        workload = {"containers": containers, "shareProcesses": False}
+        shortfalls.require_none(engine, workload, containers[0], fake_network)
+
+    engine, other = engines.Engine(engines.SINGULARITY, "", {}), os.getuid() + 1
+    ports = types.SimpleNamespace(privileged=list)
+    fake_network = types.SimpleNamespace(ignored_sysctls=[], ports=ports)
+    check(container("main"), container("ephemeral", other))
+    with pytest.raises(Blocked, match=rf"cannot have runAsUser {other}\."):
+        check(container("init"), container("main", other), container("main", other))
+
+
 def test_the_runtime_that_is_asked_for_must_be_there(tmp_path, monkeypatch):
     (tmp_path / "singularity").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("SINGULARITY_BIND", "/home")
+    monkeypatch.setenv("SINGULARITY_WRITABLE_TMPFS", "1")
     found = engines.find({})
-    assert found.name == "Singularity" and "SINGULARITY_BIND" not in found.env
+    assert found.name == "Singularity"
+    assert not {"SINGULARITY_BIND", "SINGULARITY_WRITABLE_TMPFS"} & found.env.keys()
     with pytest.raises(Blocked, match="has no Enroot"):
         engines.find({"name": "Enroot"})
     with pytest.raises(Blocked, match="`module load absent/1` fails"):
