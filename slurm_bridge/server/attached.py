@@ -33,7 +33,7 @@ _USUAL_LIST_SECONDS = 60
 
 
 def main(state: pathlib.Path, order: dict[str, Any]) -> None:
-    """The order has spec.ssh's requestsPerMinute, squeueSeconds and cluster, or None for each."""
+    """The order has spec.ssh's backend, and its requestsPerMinute and squeueSeconds or None."""
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
     processes.keep_login_variables()
     rate = (order["requestsPerMinute"] or float("inf")) / 60

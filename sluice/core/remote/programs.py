@@ -9,7 +9,6 @@ import paramiko
 
 from sluice.core.remote import logins
 from sluice.core.resources.kinds import Json
-from slurm_bridge.protocol import wellknown
 
 _MAX_RESULT_BYTES = 1 << 16
 _MAX_ANSWER_BYTES = 4 << 20
@@ -31,18 +30,13 @@ class Program:
         for offset in range(0, len(data), _CHUNK_BYTES):
             self.channel.sendall(data[offset : offset + _CHUNK_BYTES])
 
-    def receive(self, size: int) -> bytes:
-        """What follows the last answer."""
-        data, self._unread = self._unread[:size], self._unread[size:]
-        return data or self.channel.recv(size)
-
-    def answer(self, mark: bytes = wellknown.SSH_MARK) -> Json:
+    def answer(self, mark: bytes) -> Json:
         """The JSON between the next mark and the line's end. Login scripts print too."""
-        seen = b""
+        seen = self._unread
         while b"\n" not in (marked := seen.partition(mark)[2]):
             if len(seen) > _MAX_ANSWER_BYTES:
                 raise NoAnswer
-            if not (data := self.receive(_MAX_ANSWER_BYTES)):
+            if not (data := self.channel.recv(_MAX_ANSWER_BYTES)):
                 raise NoAnswer(self._errors())
             seen += data
         line, _, self._unread = marked.partition(b"\n")

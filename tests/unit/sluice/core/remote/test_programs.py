@@ -88,18 +88,17 @@ def test_output_without_end_is_not_read_for_ever(ssh_server):
         programs.start(login, target.command, flood, seconds=60) as program,
         pytest.raises(programs.NoAnswer),
     ):
-        program.answer()
+        program.answer(wellknown.SSH_MARK)
 
 
 @hypothesis.given(st.binary(max_size=40), st.binary(max_size=40), st.integers(1, 50))
-def test_answers_and_what_follows_them_survive_any_cut(banner, rest, size):
+def test_answers_survive_any_cut(banner, rest, size):
     answers = [{"a": "}\n"}, {"b": 2}]
     lines = b"".join(wellknown.SSH_MARK + json.dumps(a).encode() + b"\n" for a in answers)
     stream = io.BytesIO(banner.replace(b"sluice", b"") + lines + rest)
     fake_channel = types.SimpleNamespace(recv=lambda most: stream.read(min(most, size)))
     program = programs.Program(fake_channel)
-    assert [program.answer(), program.answer()] == answers
-    assert b"".join(iter(lambda: program.receive(7), b"")) == rest
+    assert [program.answer(wellknown.SSH_MARK) for _ in answers] == answers
 
 
 def test_the_profiler_is_brought_and_answers_in_turn(ssh_server, tmp_path, monkeypatch):
