@@ -26,7 +26,8 @@ def main(order: "dict[str, Any]") -> None:
         del os.environ[name]
     if order["cluster"]:
         os.environ["SLURM_CLUSTERS"] = order["cluster"]
-    python = next((n for n in _PYTHONS if shutil.which(n) and _run(n, "-c", _NEW_ENOUGH)[0]), "")
+    pythons = filter(None, (order["python"], *_PYTHONS))
+    python = next((n for n in pythons if shutil.which(n) and _run(n, "-c", _NEW_ENOUGH)[0]), "")
     home = pathlib.Path.home()
     scratch = next((os.environ[n] for n in _SCRATCH if _free(os.environ.get(n, ""))), "")
     found = {

@@ -8,6 +8,7 @@ import asyncio
 import collections
 import contextlib
 import hashlib
+import re
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -109,7 +110,12 @@ async def send(api: Client, bridge: Key, token: str, shell: Shell) -> None:
 
 async def nodes_of(api: Client, bridge: Key) -> list[Key]:
     labels = f"{names.BRIDGE_LABEL}={bridge.name},{names.BRIDGE_NAMESPACE_LABEL}={bridge.namespace}"
-    return [Key.of(node) for node in await api.items(kinds.NODE, labelSelector=labels)]
+    found = map(Key.of, await api.items(kinds.NODE, labelSelector=labels))
+    # A real kubelet may give its Node these labels, and would get the shell. It cannot rename it.
+    named = re.compile(
+        rf"{re.escape(bridge.name)}-(partition-.+|(any-partition|node-login)(\..+)?)"
+    )
+    return [node for node in found if named.fullmatch(node.name)]
 
 
 async def _relay(

@@ -64,16 +64,17 @@ class Destination:
         """For a login by keys alone. Jump hosts first; `identity` is tried on each."""
         chain = [self]
         while jumps := chain[0].setting("proxyjump"):
-            chain = [
-                *(Destination(x, self.config, self.identity) for x in jumps.split(",")),
-                *chain,
-            ]
+            # With no -i, which would make ssh leave out the default keys.
+            chain = [*(Destination(x, self.config) for x in jumps.split(",")), *chain]
             if len(chain) > MAX_HOPS:
                 advice = "Look for a loop in ProxyJump."
                 raise SluiceError(f"The way to {self.text} has over {MAX_HOPS} hops. {advice}")
         if chain[0].setting("proxycommand"):
             raise logins.SshError("PersonNeeded", "The cluster cannot run your ProxyCommand")
-        return [keys.Hop(_place(x, n), _keys(x, with_certificates)) for n, x in enumerate(chain)]
+        return [
+            keys.Hop(_place(x, n), _keys(x, self.identity, with_certificates))
+            for n, x in enumerate(chain)
+        ]
 
 
 def _parse(text: str) -> re.Match[str]:
@@ -127,7 +128,9 @@ def _place(destination: Destination, number: int) -> SshHop:
         raise logins.SshError("PersonNeeded", f"A SlurmBridge cannot hold {odd!r}") from None
 
 
-def _keys(destination: Destination, with_certificates: bool) -> tuple[keys.Key, ...]:
+def _keys(
+    destination: Destination, identity: pathlib.Path | None, with_certificates: bool
+) -> tuple[keys.Key, ...]:
     user, address, port = map(destination.setting, ("user", "hostname", "port"))
     tokens = {"%r": user, "%h": address, "%p": port, "%d": "~", "%%": "%"}
 
@@ -137,7 +140,7 @@ def _keys(destination: Destination, with_certificates: bool) -> tuple[keys.Key, 
         return [pathlib.Path(name).expanduser() for name in expanded]
 
     found, failures = [], []
-    for file in files("identityfile"):
+    for file in dict.fromkeys(filter(None, [identity, *files("identityfile")])):
         beside = [*files("certificatefile"), pathlib.Path(f"{file}{keys.CERTIFICATE_SUFFIX}")]
         certificates = list(filter(None, map(_read, beside))) if with_certificates else []
         for key in (keys.Key(_read(file), certificate) for certificate in [*certificates, ""]):
@@ -148,7 +151,7 @@ def _keys(destination: Destination, with_certificates: bool) -> tuple[keys.Key, 
             else:
                 found.append(key)
                 break
-        if file == destination.identity and not found:
+        if file == identity and not found:
             break
     if failures and not any(key.certificate for key in found):
         raise logins.SshError(failures[0].reason, f"{failures[0]}. Get a new one from the site")

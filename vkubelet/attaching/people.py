@@ -53,9 +53,12 @@ async def log_in(destination: Destination, *, in_lab: bool) -> AsyncIterator[Con
     with tempfile.TemporaryDirectory(prefix="sluice-", dir="/tmp") as folder:
         shared = destination.setting("controlpath").replace("%", "%%")
         connection = Connection(socket := shared or f"{folder}/ssh", destination)
-        defaults = {"ControlPersist": _PERSIST_SECONDS, "ServerAliveInterval": _ALIVE_SECONDS}
-        unset = [f"-o{k}={v}" for k, v in defaults.items() if not destination.setting(k.lower())]
-        sharing = ["-S", socket, "-oControlMaster=auto", *unset]
+        sharing = ["-S", socket, "-oControlMaster=auto"]
+        # The person's own time is for their own socket. Ours could end early by it, or never.
+        if not (shared and destination.setting("controlpersist")):
+            sharing.append(f"-oControlPersist={_PERSIST_SECONDS}")
+        if not destination.setting("serveraliveinterval"):
+            sharing.append(f"-oServerAliveInterval={_ALIVE_SECONDS}")
         argv = [*_DEAF, *shells.ssh(in_lab=in_lab), *_PLAIN, *sharing, *destination.words]
         try:
             async with shells.by_ssh(argv) as (first, _):

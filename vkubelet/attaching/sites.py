@@ -1,6 +1,7 @@
 """Checks a site from its login node, and says what it lacks."""
 
 import dataclasses
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -53,6 +54,12 @@ class Site:
         plain = re.fullmatch(r"(/[-\w.+@]+)+", scratch + self.facts["home"], re.ASCII)
         return f"{scratch}/sluice" if better and plain else ""
 
+    def trial_spool(self, spool: str | None, name: str) -> str:
+        """Within the true spool or beside it, and never that itself, as it is removed whole."""
+        if spool and not self.facts["spoolExists"]:
+            spool = posixpath.dirname(spool)
+        return posixpath.join(spool or self.facts["home"], f".{name}")
+
     @property
     def requests_per_minute(self) -> int | None:
         words = self.settings.get("SlurmctldParameters", "").lower().split(",")
@@ -69,6 +76,7 @@ class Site:
 async def visit(
     shell: Shell,
     *,
+    python: str,
     modules: Sequence[str],
     cluster: str | None,
     backend: Backend | None,
@@ -78,6 +86,8 @@ async def visit(
     chosen = backend or Backend()
     order: Json = {"pyslurm": chosen.name == "Pyslurm", "url": chosen.url, "cluster": cluster}
     order |= {"spoolDir": spool_dir, "mark": may_write}
+    # A path is somebody's choice. A bare name is an earlier survey's, and a module may change it.
+    order["python"] = python if "/" in python else ""
     return Site(await programs.start(shell, "python3", modules, survey, order), backend)
 
 

@@ -116,6 +116,7 @@ async def _look_around(wish: Wish, shells: Shells, old: Json | None) -> tuple[si
     async with shells() as shell:
         site = await sites.visit(
             shell,
+            python=ssh.get("python", ""),
             modules=ssh.get("modules", ()),
             cluster=ssh.get("cluster"),
             backend=Backend.model_validate(ssh["backend"]) if "backend" in ssh else None,
@@ -149,8 +150,12 @@ class _Visit:
         plain = re.sub("[^a-z0-9]+", "-", self.site.settings.get("ClusterName", "").lower())
         name = self.wish.name or plain[:50].strip("-") or "slurm"
         key = Key.of(old) if old else Key(self.wish.namespace, name)
-        if old := old or await self.api.find(SlurmBridge.KIND, key):
+        named_late = None if old else await self.api.find(SlurmBridge.KIND, key)
+        if old := old or named_late:
             registering.require_same_site(old, self.site, self.wish.destination.login, hops)
+        if named_late:
+            # Only the site could give its name, so the login knew neither its way nor its pins.
+            hops = await _working_keys(self.wish, named_late, guest=self.guest)
         await self._install(upgrade=True)
         spec = spec if old else await self._with_defaults(spec)
         spec["ssh"]["identity"] = self.site.identity
@@ -180,12 +185,9 @@ class _Visit:
         spec = await self._with_defaults(
             merged(spec, dict.fromkeys(["endpoints", "tlsSecretRef", "mirror", "machines"]))
         )
-        pods, facts = spec["pods"], self.site.facts
-        pods["accounts"] = {key.namespace: facts["account"]}
-        if "spoolDir" not in pods or facts["spoolExists"]:
-            pods["spoolDir"] = f"{pods.get('spoolDir', facts['home'])}/.{key.name}"
-        elif self.site.roomier_spool == pods["spoolDir"]:
-            pods["spoolDir"] = f"{facts['scratch'].rstrip('/')}/.{key.name}"
+        pods = spec["pods"]
+        pods["accounts"] = {key.namespace: self.site.facts["account"]}
+        pods["spoolDir"] = self.site.trial_spool(pods.get("spoolDir"), key.name)
         async with contextlib.AsyncExitStack() as undo:
             for kind, part in await self._install(upgrade=False):
                 undo.push_async_callback(self._uninstall, kind, part)
@@ -228,7 +230,7 @@ class _Visit:
         person = {
             "name": await _who(self.api),
             "login": self.wish.destination.login,
-            "command": shlex.join([*words, "--wait", "0"]),
+            "command": shlex.join([*words, "--foreground", "--wait", "0"]),
         }
         spec["ssh"] |= {"person": person, "hops": None, "keySecretRef": None}
         session = Session(self.api, key, self.shells, guest=self.guest)

@@ -111,6 +111,19 @@ def test_scratch_is_chosen_only_beside_a_small_home(home, scratch, spool):
 
 
 @pytest.mark.parametrize(
+    ("spool", "exists", "own"),
+    [
+        (None, False, "/u/ada/.check"),
+        ("/work/spool", True, "/work/spool/.check"),
+        ("/work/spool", False, "/work/.check"),
+        ("/spool", False, "/.check"),
+    ],
+)
+def test_a_check_never_has_the_true_spool_to_remove(spool, exists, own):
+    assert site(spoolExists=exists).trial_spool(spool, "check") == own
+
+
+@pytest.mark.parametrize(
     "other",
     [site(account="bob"), site(mark="m2"), site(config=[True, "ClusterName = sibling"])],
     ids=["account", "home", "cluster"],

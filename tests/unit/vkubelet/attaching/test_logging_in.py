@@ -9,6 +9,7 @@ import types
 import paramiko
 import pytest
 
+from sluice.cli.attaching import steps
 from sluice.core import names
 from sluice.core.errors import SluiceError
 from sluice.core.remote import logins
@@ -17,9 +18,10 @@ from sluice.core.resources.kinds import Key
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError, Refused
 from tests.unit import fake_ssh
-from vkubelet.attaching import carrying, people, programs
+from vkubelet.attaching import carrying, keys, people, programs, shells, sites
 from vkubelet.attaching.destinations import Destination
 from vkubelet.bridges.routes import KeyRoute, LoginNeeded
+from vkubelet.nodes import virtual
 
 FAKE_SCONTROL = """#!/bin/sh
 case $* in
@@ -159,6 +161,14 @@ async def test_a_connection_that_the_person_shares_is_used_and_left(config, ssh_
     assert await connection.control("exit")
 
 
+async def test_a_connection_of_our_own_does_not_persist_for_ever(config, monkeypatch):
+    config.write_text(f"ControlPersist yes\n{config.read_text()}")
+    asked, by_ssh = [], shells.by_ssh
+    monkeypatch.setattr(shells, "by_ssh", lambda argv: asked.extend(argv) or by_ssh(argv))
+    async with people.log_in(Destination("login", config), in_lab=False):
+        assert "-oControlPersist=60" in asked
+
+
 def test_all_that_known_hosts_has_for_a_name_is_pinned(config, ssh_server):
     other, authority = (public(paramiko.ECDSAKey.generate()) for _ in range(2))
     with config.with_name("known").open("a") as file:
@@ -166,6 +176,78 @@ def test_all_that_known_hosts_has_for_a_name_is_pinned(config, ssh_server):
     (hop,) = Destination("login", config).hops(with_certificates=False)
     assert (hop.place.host_key, hop.place.other_host_keys) == (public(ssh_server.key), [other])
     assert hop.place.host_authorities == [authority]
+
+
+def test_a_jump_host_is_offered_the_default_keys_after_the_given_one(config, monkeypatch):
+    monkeypatch.setenv("HOME", str(config.parent))
+    (usual := config.parent / ".ssh/id_ecdsa").parent.mkdir()
+    usual.write_text(fake_ssh.new_private_key())
+    config.write_text("UserKnownHostsFile /dev/null\n")
+    given = config.with_name("key")
+    jump, login = Destination("ada@login", config, given, "ada@door").hops(with_certificates=False)
+    assert [key.private for key in jump.keys] == [given.read_text(), usual.read_text()]
+    assert [key.private for key in login.keys] == [given.read_text()]
+
+
+@pytest.mark.parametrize(("before", "kept"), [(sys.executable, True), ("/gone/python", False)])
+async def test_a_python_that_was_chosen_by_its_path_is_kept(route, before, kept):
+    async with keys.shell(await route.hops()) as shell:
+        rest = {"modules": ["slurm"], "cluster": None, "backend": None, "spool_dir": ""}
+        site = await sites.visit(shell, python=before, may_write=False, **rest)
+    assert (site.facts["python"] == before) is kept
+
+
+async def attach_to_one_that_the_site_names(config, ssh, monkeypatch):
+    """Return the hops whose keys would be stored."""
+    site = sites.Site({"account": "ada", "mark": "m", "config": [True, "ClusterName = hpc"]})
+    old = {"metadata": {"name": "hpc"}, "spec": {"ssh": ssh | {"identity": site.identity}}}
+    stored = []
+
+    async def fake_answer(*_):
+        return old
+
+    async def fake_register(api, key, old, changes, hops):
+        stored.extend(hops)
+        raise InterruptedError
+
+    monkeypatch.setattr(steps.registering, "register", fake_register)
+    monkeypatch.setattr(steps, "_who", fake_answer)
+    destination = Destination("login", config)
+    wish = steps.Wish(destination, False, [], None, "default", None, [], {}, None, 0, False)
+    visit = steps._Visit(wish, types.SimpleNamespace(find=fake_answer), None, site, guest=False)
+    hops = await keys.try_out(destination.hops(with_certificates=False), in_lab=False)
+    with pytest.raises(InterruptedError):
+        await visit.attach(None, {"ssh": {}, "pods": {}}, hops)
+    return stored
+
+
+async def test_a_persons_slurm_bridge_gets_no_key_from_another_login_node(config, monkeypatch):
+    ssh = {"person": {"login": "ada@another"}}
+    assert await attach_to_one_that_the_site_names(config, ssh, monkeypatch) == []
+
+
+async def test_a_pin_holds_where_only_the_site_gives_the_name(config, ssh_server, monkeypatch):
+    config.with_name("known").unlink()
+    address, port = ssh_server.listener.getsockname()
+    hop = {"address": address, "port": port, "user": "ada", "keyEntry": "key-0"}
+    ssh = {"hops": [hop | {"hostKey": public(ssh_server.key)}]}
+    assert len(await attach_to_one_that_the_site_names(config, ssh, monkeypatch)) == 1
+    ssh = {"hops": [hop | {"hostKey": public(paramiko.ECDSAKey.generate())}]}
+    with pytest.raises(SluiceError, match="offers the host key"):
+        await attach_to_one_that_the_site_names(config, ssh, monkeypatch)
+
+
+@pytest.mark.parametrize("namespace", ["default", "team"])
+async def test_a_shell_goes_to_no_real_node_that_has_the_labels(namespace):
+    bridge = Key(namespace, "hpc")
+    roles = [(names.PARTITION_ROLE, "Big_GPU"), (names.PARTITION_ROLE, "")]
+    ours = [virtual.node_name(bridge, *x) for x in [*roles, (names.MACHINE_ROLE, "login")]]
+
+    async def items(kind, **query):
+        return [{"metadata": {"name": name}} for name in ("a-worker", "hpc-node-1", *ours)]
+
+    found = await carrying.nodes_of(types.SimpleNamespace(items=items), bridge)
+    assert [node.name for node in found] == ours
 
 
 def test_a_configuration_that_ssh_would_take_for_one_line_is_named(config):
