@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import errno
 import fcntl
 import pathlib
 import time
@@ -77,15 +76,17 @@ async def activate(
     *also: Callable[[], Awaitable[None]],
     on_controller: bool = False,
 ) -> None:
-    """Wait to be the one bridge that holds the state folder, and then follow Slurm for ever."""
-    with (state / "lock").open("w") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            # A login node's bridge holds a lease as well, as many homes have no locks.
-            if on_controller or error.errno in (errno.EAGAIN, errno.EACCES):
+    """Follow Slurm for ever. A controller's bridge first waits to hold the state folder.
+
+    A login node's has a lease instead. There a lock may fail, or be kept by a bridge that is stuck.
+    """
+    with contextlib.ExitStack() as held:
+        if on_controller:
+            lock = held.enter_context((state / "lock").open("w"))
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
                 await asyncio.to_thread(fcntl.lockf, lock, fcntl.LOCK_EX)
-            if on_controller:
                 service.pods.let_slurm_recover()
                 also = (*also, lambda: _await_takeover(service, state))
         service.records.load()

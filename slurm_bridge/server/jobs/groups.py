@@ -97,7 +97,7 @@ class Groups:
         if not self._slurm.budget.list_seconds:
             return {cluster: Queue(await self._slurm.on(cluster).jobs()) for cluster in clusters}
         queues, asked = self.listed
-        if queues.keys() < {*clusters} or any(record.alive_at >= asked for record in pods):
+        if {*clusters} - queues.keys() or any(record.alive_at >= asked for record in pods):
             raise Outage("The next list of jobs will show whether sbatch has taken the job")
         return queues
 

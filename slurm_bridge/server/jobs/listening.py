@@ -41,7 +41,8 @@ class Listener:
             await asyncio.sleep(max(_LISTEN_SECONDS, time.monotonic() - began))
 
     async def listen(self) -> None:
-        live = self._records.live()
+        # Until a pod has a job, nothing has shown that its spool is the account's own.
+        live = [record for record in self._records.live() if not record.before_job]
         samples = list({(item.account, item.account_folder): item for item in live}.values())
         due = await self._rung(samples)
         if time.monotonic() >= self._next_round:
@@ -73,8 +74,7 @@ class Listener:
         self._rounds += 1
         kinds, due = collections.defaultdict(list), []
         for record in live:
-            if not record.before_job:
-                kinds[bool(record.report), bool(record.inquiry)].append(record)
+            kinds[bool(record.report), bool(record.inquiry)].append(record)
         for records in kinds.values():
             step = -(-len(records) // BATCH)
             due += records[self._rounds % step :: step]

@@ -108,9 +108,10 @@ class Pods:
         async with self._records.lock(record.uid):
             if not await self.may_run_again(record):
                 return False
-            # The last job's words must not be taken for the next one's.
-            output = f"{record.output_folder}/{formats.RUNNER_OUTPUT}"
-            await self._spool.call(accounts.look_up(record.account), spool_worker.discard, output)
+            # The last job's words and its time limit must not be taken for the next one's.
+            stale = [rank.file(formats.ENDS) for rank in (record, *self.groups.peers(record))]
+            stale.append(f"{record.output_folder}/{formats.RUNNER_OUTPUT}")
+            await self._spool.call(accounts.look_up(record.account), spool_worker.discard, stale)
             if record.in_gang:
                 return await self.groups.submit_gang_again(record)
             await self.groups.withdraw(record)

@@ -163,8 +163,9 @@ def remove(folder: str) -> None:
         shutil.rmtree(folder)
 
 
-def discard(path: str) -> None:
-    pathlib.Path(path).unlink(missing_ok=True)
+def discard(paths: list[str]) -> None:
+    for path in paths:
+        pathlib.Path(path).unlink(missing_ok=True)
 
 
 def exist(paths: list[str]) -> list[bool]:
@@ -204,6 +205,10 @@ def take_rings(folder: str) -> list[str]:
     try:
         names = freshness.names_in(folder)[:_MOST_RINGS]
     except FileNotFoundError:
+        # If a runner made it, this node could go on for a minute believing that it is missing.
+        for path in (pathlib.Path(folder).parent, pathlib.Path(folder)):
+            with contextlib.suppress(OSError):
+                path.mkdir()
         return []
     for name in names:
         with contextlib.suppress(OSError):

@@ -16,6 +16,7 @@ from slurm_bridge.runner import formats, freshness, scratch
 from slurm_bridge.runner.inputs import login
 from slurm_bridge.runner.lifecycle import consoles
 from slurm_bridge.server.jobs import logs, spool_worker
+from slurm_bridge.server.jobs.queues import Queue
 from slurm_bridge.server.state.feed import Feed
 from slurm_bridge.server.state.guest_monitor import GuestMonitor
 from slurm_bridge.slurm import processes
@@ -188,6 +189,50 @@ async def test_a_purge_of_a_started_pods_files_gives_no_second_job(site, mishap,
     assert (site.pod.ended, site.slurm.submitted) == (True, 1)
 
 
+@pytest.mark.parametrize("shape", ["pod", "array", "gang"])
+async def test_after_days_away_with_no_accounting_the_journal_gives_the_outcome(site, shape):
+    await site.submit(shape)
+    for uid in site.records.by_uid:
+        site.start(SUCCEEDED, uid)
+    site.slurm.held.clear()
+    site.clock.now += 5 * 86400
+    site.restart()
+    await site.let_pass(6)
+    assert (site.records.live(), site.pod.report, site.slurm.submitted) == ([], SUCCEEDED, 1)
+
+
+@pytest.mark.parametrize("shape", ["pod", "gang"])
+async def test_a_pods_next_job_does_not_get_the_time_limit_of_its_last(site, shape):
+    await site.submit(shape)
+    site.slurm.become("RUNNING", **ON_A_NODE)
+    await site.let_pass(PACE + 6)
+    limits = [pathlib.Path(record.file(formats.ENDS)) for record in site.records.live()]
+    assert {path.read_text() for path in limits} == {"100\n"}
+    site.slurm.become("NODE_FAIL")
+    await site.let_pass(3 * PACE)
+    assert site.slurm.submitted == 2 and not any(path.exists() for path in limits)
+
+
+async def test_a_lost_answer_waits_for_a_list_of_each_cluster(site):
+    await site.submit()
+    site.pod.cluster = "west"
+    site.pods.groups.listed = dict.fromkeys(("", "east"), Queue([])), site.clock.now + 1
+    with pytest.raises(Outage):
+        await site.pods.groups.queues([site.pod])
+
+
+async def test_no_mark_is_taken_from_a_spool_that_has_not_been_checked(site, monkeypatch):
+    async def listen_and_refuse(record, request):
+        (bell := pathlib.Path(site.pods.bell_folder(record))).mkdir(parents=True)
+        (bell / "thesis.tex").touch()
+        await site.listener.listen()
+        raise Refusal(f"kept {list(bell.iterdir())}")
+
+    monkeypatch.setattr(site.pods, "_start", listen_and_refuse)
+    with pytest.raises(Refusal, match="thesis"):
+        await site.submit()
+
+
 async def test_a_thousand_queued_pods_cost_few_reads_and_a_mark_is_heard_at_once(site, monkeypatch):
     for number in range(1000):
         await site.pods.submit(pb.SubmitRequest(uid=f"{number:08}", account="a", workload=b"{}"))
@@ -196,7 +241,7 @@ async def test_a_thousand_queued_pods_cost_few_reads_and_a_mark_is_heard_at_once
     await site.listener.listen()
     record = site.records.by_uid["00000777"]
     site.start(uid=record.uid)
-    (bell := pathlib.Path(site.pods.bell_folder(record))).mkdir(parents=True)
+    bell = pathlib.Path(site.pods.bell_folder(record))
     (bell / f"{record.uid}.1").touch()
     await site.listener.listen()
     assert (record.state, list(bell.iterdir())) == ("RUNNING", []) and len(read) <= 41

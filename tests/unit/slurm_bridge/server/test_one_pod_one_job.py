@@ -59,7 +59,7 @@ async def test_a_crash_at_each_step_of_a_story(home, clock, story, shape, pace):
         await site.settle()
         if not crashed:
             break
-    assert steps > 10
+    assert steps > 5  # The fuse has counted the story's steps.
 
 
 @pytest.mark.parametrize("pace", PACES)

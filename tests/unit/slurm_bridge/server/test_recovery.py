@@ -157,6 +157,16 @@ async def test_only_a_bridge_that_takes_over_notes_a_start_and_pauses(
     assert (bool(paused), len(slurmctld.crashes(tmp_path))) == (stood_by, stood_by)
 
 
+async def test_a_bridge_on_a_login_node_waits_for_no_lock(bridge, tmp_path, monkeypatch):
+    async def return_at_once(on_jobs):
+        pass
+
+    monkeypatch.setattr(assembly.fcntl, "lockf", lambda *_: pytest.fail("It asked for a lock"))
+    bridge.monitor.run = return_at_once
+    await assembly.activate(bridge, tmp_path)
+    assert bridge.active.is_set()
+
+
 async def test_only_slurms_own_silence_counts_as_an_outage(programs, bridge):
     async def fail(jobs, asked):
         followed.set()
