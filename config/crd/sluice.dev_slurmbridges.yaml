@@ -271,8 +271,8 @@ spec:
                     type: integer
                     description: The least time between two lists of jobs. By default, 60.
                   cluster:
-                    maxLength: 253
-                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    maxLength: 64
+                    pattern: ^\w[-\w.]*$
                     type: string
                     description: Which of the site's clusters to use, as for `sbatch -M`. By default,
                       the login node's.

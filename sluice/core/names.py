@@ -42,6 +42,8 @@ VIRTUAL_NODE_TAINT = "sluice.dev/virtual-node"
 NON_DEFAULT_PARTITION_TAINT = "sluice.dev/non-default-partition"
 # Steers pods that select no cluster away from one that has onlyWhenSelected.
 UNSELECTED_TAINT = "sluice.dev/only-when-selected"
+# How the names of a check's pod, and of the SlurmBridge that goes with it, begin.
+CHECK_PREFIX = "sluice-check-"
 # Keeps pods waiting while a partition has no node, as Slurm would refuse their jobs.
 NO_NODES_TAINT = "sluice.dev/no-nodes"
 # Keeps new pods off a partition that takes no jobs, or that the account can no longer use.

@@ -23,7 +23,8 @@ _UNFIT = re.compile(
     r"|SLURMD?_(?!(CONF|CONF_SERVER|CLUSTERS)$).*|(APPTAINER|SINGULARITY)ENV_.*"
     r"|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|DBUS_SESSION_BUS_ADDRESS|DISPLAY"
     r"|HOSTNAME|LANGUAGE|OLDPWD|PWD|SHLVL|TERM|TMPDIR|TMP|TEMP|TZ|_"
-    r"|(?i:.*(TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|_KEY$|_PASS$|_PAT$|JWT).*)"
+    r"|(?i:.*(TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|JWT).*)"
+    r"|(?i:.*_(KEY|PASS|PWD|PAT|AUTH))"
 )
 _PASSWORD = re.compile(r"([-+\w]+://)?[^\s:/@]+:(?!//)\S*@")
 _login: dict[str, str] = {}
@@ -38,7 +39,8 @@ class Result:
 
 def keep_login_variables() -> None:
     """At a site, where commands and jobs need what they would get from a person's own shell."""
-    _login.update({k: v for k, v in os.environ.items() if not _UNFIT.fullmatch(k)})
+    if os.geteuid():  # Root's would go to the jobs of every account.
+        _login.update({k: v for k, v in os.environ.items() if not _UNFIT.fullmatch(k)})
     # Or each scancel with a filter, also a runner's, would first fetch the site's whole queue.
     _login["SCANCEL_CTLD"] = "true"
 

@@ -141,7 +141,9 @@ def _partition(
         node.labels[architectures.LABEL] = node.info["architecture"] = architecture
     # The scheduler prefers the emptiest Node, also for a pod that tolerates all NoSchedule taints.
     node.taints.append({**node.taints[0], "effect": "PreferNoSchedule"})
-    if bridge.spec.only_when_selected:
+    if bridge.key.name.startswith(names.CHECK_PREFIX):  # Any other pod would be lost with it.
+        node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "NoSchedule"})
+    elif bridge.spec.only_when_selected:
         node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "PreferNoSchedule"})
     if not partition.is_default:
         node.taints.append({"key": names.NON_DEFAULT_PARTITION_TAINT, "effect": "PreferNoSchedule"})

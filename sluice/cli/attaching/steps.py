@@ -181,7 +181,7 @@ class _Visit:
 
     async def check(self, spec: Json) -> None:
         """By a SlurmBridge and a spool of its own, so that all of it can be removed."""
-        key = Key(self.wish.namespace, f"sluice-check-{secrets.token_hex(3)}")
+        key = Key(self.wish.namespace, names.CHECK_PREFIX + secrets.token_hex(3))
         spec = await self._with_defaults(
             merged(spec, dict.fromkeys(["endpoints", "tlsSecretRef", "mirror", "machines"]))
         )

@@ -29,6 +29,8 @@ _ROUTINE = (
     "Killing",
 )
 _STUCK = ("ImagePullBackOff", "InvalidImageName")
+# A new Node has the first until Kubernetes has looked at it.
+_TOLERATED = ("node.kubernetes.io/not-ready", names.UNSELECTED_TAINT)
 _LOOK_SECONDS = 0.2
 _RUN_SECONDS, _UNPLACED_SECONDS, _REMOVAL_SECONDS = 300, 20, 30
 
@@ -47,15 +49,18 @@ def pod_for(bridge: SlurmBridge, image: str | None, wait: int) -> Json:
     container = {"name": "check", "image": image or "none", "command": ["sh", "-c", _SCRIPT]}
     notes = {} if image else {names.MODULES_ANNOTATION: ""}
     return {
-        "metadata": {"generateName": "sluice-check-", "namespace": namespace, "annotations": notes},
+        "metadata": {
+            "generateName": names.CHECK_PREFIX,
+            "namespace": namespace,
+            "annotations": notes,
+        },
         "spec": {
             "runtimeClassName": names.RUNTIME_CLASS,
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "activeDeadlineSeconds": wait + _RUN_SECONDS,
             "nodeSelector": selector,
-            # A new Node has this taint until Kubernetes has looked at it.
-            "tolerations": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}],
+            "tolerations": [{"key": taint, "effect": "NoSchedule"} for taint in _TOLERATED],
             "containers": [container],
         },
     }

@@ -116,7 +116,7 @@ class SshAccess(base.Model):
     """The most that the bridge may ask of slurmctld. By default, there is no limit."""
     squeue_seconds: int | None = Field(default=None, ge=3, le=300)
     """The least time between two lists of jobs. By default, 60."""
-    cluster: base.ObjectName | None = None
+    cluster: Annotated[str, Field(pattern=r"^\w[-\w.]*$", max_length=64)] | None = None
     """Which of the site's clusters to use, as for `sbatch -M`. By default, the login node's."""
     backend: Backend | None = None
     """How the bridge talks to Slurm. By default, Auto."""

@@ -17,6 +17,8 @@ _MAX_OUTPUT = 1 << 20
 # A login's or a module's settings that would give a container other mounts, or another user.
 _IGNORED = re.compile(
     "(APPTAINER|SINGULARITY)_(BIND|BINDPATH|MOUNT|OVERLAY|OVERLAYIMAGE|WRITABLE(_TMPFS)?|FAKEROOT)"
+    # These may have a password, and pass into the container in spite of --cleanenv.
+    "|(?i:.*_proxy)"
 )
 
 

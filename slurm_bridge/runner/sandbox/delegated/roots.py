@@ -84,7 +84,15 @@ class Root:
         os.makedirs(path := f"{self._folder}/empty", exist_ok=True)
         return path
 
-    def make(self, target: str, *, folder: bool = True) -> str:
+    def has(self, target: str) -> bool:
+        """In the image or in a mount. Nothing is known of a SIF file."""
+        try:
+            self.make(target, create=False)
+        except OSError:
+            return False
+        return self.is_folder
+
+    def make(self, target: str, *, folder: bool = True, create: bool = True) -> str:
         """Create it if it is missing, and return its path without symlinks."""
         if not self.is_folder:
             return target
@@ -107,7 +115,7 @@ class Root:
                 continue
             within = next((x for x, _ in reversed(way) if x in self._mounted), "/")
             entry = self._mounted.get(path) or self._entry(
-                parent, name, folder=folder or any(ahead), fixed=within in self._fixed
+                parent, name, folder=folder or any(ahead), fixed=within in self._fixed or not create
             )
             if not stat.S_ISLNK(os.fstat(entry).st_mode):
                 way = [*way, (path, entry)]

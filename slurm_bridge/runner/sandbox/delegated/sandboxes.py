@@ -22,6 +22,11 @@ from slurm_bridge.runner.sandbox.delegated import commands, starter
 from slurm_bridge.runner.sandbox.delegated.roots import Root
 
 _START_SECONDS = 300
+_PRELOAD = "/etc/ld.so.preload"
+_PRELOADED = (
+    "would run the image's code before the pod's NetworkPolicies hold, with this site's runtime. "
+    "Remove the file, and set LD_PRELOAD."
+)
 _KILLED = 128 + signal.SIGKILL
 
 
@@ -41,6 +46,8 @@ class Delegated:
             self._copy_image(f"{folder}/root")
         with contextlib.closing(Root(self._image.sif or f"{folder}/root", folder)) as root:
             outer = commands.prepare(self._request, root)
+            if self._network.rules and root.has(_PRELOAD):
+                raise StartError(f"{_PRELOAD} {_PRELOADED}")
             if self._request.read_only:
                 root.make(command.folder)
             runtime = self._start_runtime(outer)

@@ -176,3 +176,16 @@ def test_the_runtime_that_is_asked_for_must_be_there(tmp_path, monkeypatch):
         engines.find({"name": "Enroot"})
     with pytest.raises(Blocked, match="`module load absent/1` fails"):
         engines.find({"modules": ["absent/1"]})
+
+
+def test_a_file_is_found_in_the_image_or_in_a_mount_and_is_not_made(root, tmp_path):
+    (tmp_path / "volume/ld.so.preload").touch()
+    assert not root.has("/etc/ld.so.preload") and not any((tmp_path / "root/etc").iterdir())
+    root.mount([Mount(str(tmp_path), "volume", "/etc")])
+    assert root.has("/etc/ld.so.preload")
+
+
+def test_the_runtime_gets_no_proxy_to_pass_into_a_container(tmp_path, monkeypatch):
+    (tmp_path / "apptainer").touch(0o755)
+    monkeypatch.setattr(os, "environ", {"PATH": str(tmp_path), "HTTPS_PROXY": "http://a:b@c"})
+    assert engines.find({}).env == {"PATH": str(tmp_path)}

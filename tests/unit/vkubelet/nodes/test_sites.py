@@ -2,6 +2,7 @@
 
 import pytest
 
+from sluice.cli.attaching import trials
 from sluice.core import names
 from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.resources import bodies, kinds
@@ -108,3 +109,11 @@ async def test_a_node_that_is_no_longer_offered_stays_for_its_pods(submitted, en
     assert virtual.CLOSED in node["spec"]["taints"] and bodies.is_true(node, "Ready")
     assert node["status"]["addresses"][0]["address"] == "192.0.2.2"
     assert await sync([], end) is None
+
+
+def test_no_other_pod_is_scheduled_to_the_slurm_bridge_of_a_check():
+    passing = bridge(accounts={"*": "ada"})
+    passing.metadata.name = f"{names.CHECK_PREFIX}abc"
+    (node,) = virtual.desired(passing, pb.Cluster(partitions=[pb.Partition(name="p")]), "")
+    bar = {"key": names.UNSELECTED_TAINT, "effect": "NoSchedule"}
+    assert bar in node.taints and bar in trials.pod_for(passing, None, 0)["spec"]["tolerations"]
