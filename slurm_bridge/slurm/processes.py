@@ -25,6 +25,8 @@ _UNFIT = re.compile(
     r"|HOSTNAME|LANGUAGE|OLDPWD|PWD|SHLVL|TERM|TMPDIR|TMP|TEMP|TZ|_"
     r"|(?i:.*(TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|JWT).*)"
     r"|(?i:.*_(KEY|PASS|PWD|PAT|AUTH))"
+    # A node's login shell sets PATH anew, and would take these modules for loaded all the same.
+    r"|LOADEDMODULES|_LMFILES_.*|__MODULES_.*|_ModuleTable.*|__LMOD_.*|__Init_Default_Modules"
 )
 _PASSWORD = re.compile(r"([-+\w]+://)?[^\s:/@]+:(?!//)\S*@")
 _login: dict[str, str] = {}

@@ -16,7 +16,7 @@ POLICY = {"spoolDir": SPOOL}
 def where(strict_site):
     with centre.attached("files", POLICY, squeueSeconds=3) as spec:
         yield spec
-    centre.slurm(f"rm -r {SPOOL}")
+    centre.slurm(f"rm -rf {SPOOL}")
 
 
 @contextlib.contextmanager

@@ -45,7 +45,8 @@ def test_a_short_pods_end_and_whole_log_show_with_no_squeue(unpolled):
 
 def test_start_exec_and_deletion_need_no_squeue(unpolled):
     h.apply(h.idle("idle", spec=unpolled))
-    assert h.until_phase("idle", "Running")["status"]["hostIP"]
+    h.until_phase("idle", "Running")
+    assert h.until("its node's address", lambda: h.get("pod", "idle")["status"].get("hostIP"), 10)
     assert h.run("exec", "idle", "--", "echo", "here") == "here\n"
     h.run("delete", "pod", "idle", "--timeout=30s")
 
@@ -60,8 +61,8 @@ def test_a_gang_runs_and_is_deleted_with_no_squeue(unpolled):
 
 
 def test_an_arrays_task_takes_exec_and_is_deleted_with_no_squeue(unpolled):
-    h.apply(indexed.job("tasks", 3, "trap exit TERM; sleep 9999 & wait", spec=unpolled))
-    for index, pod in enumerate(indexed.pods_of("tasks", 3, "Running")):
+    h.apply(indexed.job("tasks", 4, "trap exit TERM; sleep 9999 & wait", spec=unpolled))
+    for index, pod in enumerate(indexed.pods_of("tasks", 4, "Running")):
         assert "_" in h.job_of(pod)
         words = (pod["metadata"]["name"], "--", "sh", "-c", "echo $JOB_COMPLETION_INDEX")
         assert h.run("exec", *words) == f"{index}\n"
@@ -70,20 +71,20 @@ def test_an_arrays_task_takes_exec_and_is_deleted_with_no_squeue(unpolled):
 
 def test_queued_pods_are_deleted_with_no_squeue_and_spare_their_arrays_others(seldom):
     before, later = counted(LOOKS), {"slurm.sluice.dev/begin": "now+1hour"}
-    body = indexed.job("later", 3, "true", spec=seldom)
+    body = indexed.job("later", 4, "true", spec=seldom)
     body["spec"]["template"]["metadata"] = {"annotations": later}
     body["spec"] |= {"backoffLimitPerIndex": 0, "backoffLimit": 9}
     h.apply(body)
 
     def submitted():
-        pods = indexed.pods_of("later", 3, "Pending")
+        pods = indexed.pods_of("later", 4, "Pending")
         return all("sluice.dev/job-id" in pod["metadata"]["annotations"] for pod in pods) and pods
 
-    pods = h.until("their jobs", submitted)
-    h.run("delete", "pod", pods[1]["metadata"]["name"], "--timeout=30s")
+    kept = h.until("their jobs", submitted)
+    h.run("delete", "pod", kept.pop(1)["metadata"]["name"], "--timeout=30s")
     assert counted(LOOKS) == before
     queue = "squeue --all --sort=i -h -r -u robot -t pending -o %i"
-    assert sorted(centre.slurm(queue, "root").split()) == sorted(map(h.job_of, pods[::2]))
+    assert sorted(centre.slurm(queue, "root").split()) == sorted(map(h.job_of, kept))
     h.run("delete", "job", "later", "--cascade=foreground", "--timeout=30s")
     assert centre.slurm(queue, "root") == ""
 
@@ -96,7 +97,7 @@ def test_an_image_that_a_job_pulls_arrives_with_no_squeue(strict_site):
         assert h.output_of(h.pod("pulled", "echo", "here", spec=where)) == "here\n"
         assert counted(LOOKS) == before
         assert "pull-" in centre.slurm("squeue --all -h -t all -u robot -o %j", "root")
-    centre.slurm("rm -r /scratch/robot/pulled")
+    centre.slurm("rm -rf /scratch/robot/pulled")
 
 
 @pytest.mark.slow

@@ -95,6 +95,7 @@ def test_a_gang_spans_both_nodes(attached):
     h.run("delete", "job", "pair")
 
 
+@pytest.mark.slow
 def test_a_container_does_not_outlive_its_runner(attached):
     h.apply(h.pod("orphan", "sleep", "9876", spec=attached))
     job = h.job_of(h.until_phase("orphan", "Running"))

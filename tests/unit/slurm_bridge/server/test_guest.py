@@ -324,7 +324,7 @@ def test_the_logins_variables_reach_jobs_but_no_secret_reaches_slurm(monkeypatch
     kept = {"no_proxy": "a,b", "HTTP_PROXY": "http://proxy:3128", "SSL_CERT_FILE": "/ca.pem"}
     kept |= {"APPTAINER_TMPDIR": "/t", "SLURM_CLUSTERS": "west", "MODULEPATH": "/m", "WORK": "/w"}
     unfit = ["SBATCH_ACCOUNT", "SQUEUE_STATES", "SLURM_JOB_ID", "APPTAINERENV_A", "HF_TOKEN"]
-    unfit += ["MYSQL_PWD", "REGISTRY_AUTH"]
+    unfit += ["MYSQL_PWD", "REGISTRY_AUTH", "LOADEDMODULES", "_ModuleTable001_"]
     aside = {"https_proxy": "http://ada:secret@proxy:3128", "TMPDIR": str(tmp_path)}
     monkeypatch.setattr(os, "environ", kept | aside | dict.fromkeys(unfit, "x"))
     monkeypatch.setattr(processes, "_login", {})
