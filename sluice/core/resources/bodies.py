@@ -6,7 +6,7 @@ from sluice.core.resources.kinds import Json
 
 def condition(body: Json, type_: str) -> Json:
     """Empty if the object has none of this type."""
-    conditions = body.get("status", {}).get("conditions", [])
+    conditions = body.get("status", {}).get("conditions") or []
     return next((item for item in conditions if item["type"] == type_), {})
 
 

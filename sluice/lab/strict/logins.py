@@ -68,6 +68,6 @@ def sign(seconds: int, *options: str) -> pathlib.Path:
     """Certify the person's key from now on. The options are those of `ssh-keygen -O`."""
     public = layout.STRICT / f"{PERSON}.pub"
     public.write_text(key(PERSON).with_suffix(".pub").read_text())
-    terms = ["-I", PERSON, "-n", PERSON, f"-V-1m:+{seconds}s", *(f"-O{item}" for item in options)]
+    terms = ["-I", PERSON, "-n", PERSON, f"-V-1m:{seconds:+}s", *(f"-O{item}" for item in options)]
     commands.run("ssh-keygen", "-q", "-s", AUTHORITY, *terms, public)
     return CERTIFICATE
