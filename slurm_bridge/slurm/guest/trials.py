@@ -266,7 +266,7 @@ class _Study:
         """By harmless values, so that a limit on a value is not taken for a ban on its option."""
         doubts = {k: v for k, v in (DISPENSABLE | MEMORY).items() if k in job}
         if not doubts or await self._passes(taken | doubts):
-            self._rules.rejected -= doubts.keys()
+            self._rules.rejected -= frozenset(doubts)
             return
         for name, value in doubts.items():
             await self._judge(taken, name, value)

@@ -227,3 +227,12 @@ def test_a_gang_gets_the_same_on_each_node():
     job = substitutes.apply(gang, {"mem", "gres"})
     assert (job["mem-per-cpu"], job["gpus-per-node"]) == ("1000M", "4")
     assert substitutes.apply(gang, {"gres", "gpus-per-node"}) == gang
+
+
+async def test_each_new_rule_is_announced():
+    site, announced = FakeSite(accounts=["climate"]), []
+    submitter = trials.Submitter(site, lambda: announced.append(submitter.findings()))
+    await submitter.submit(ADA, JOB, "")
+    site.rejected = {"comment"}
+    await submitter.submit(ADA, JOB, "")
+    assert [len(findings) for findings in announced] == [1, 2]
