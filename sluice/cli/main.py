@@ -11,6 +11,7 @@ from sluice.cli import (
     daemons,
     dashboard,
     doctor,
+    explain,
     lab,
     lease,
     pool,
@@ -19,13 +20,13 @@ from sluice.cli import (
     recipes,
     release,
     rules,
-    sbatch,
     sites,
     ssh,
     usage,
 )
 from sluice.cli.attaching import command as attach
 from sluice.cli.hosts import commands as host
+from sluice.cli.scripts import commands as scripts
 from sluice.cli.simulating import plan, sim
 from sluice.core.errors import SluiceError
 
@@ -42,7 +43,7 @@ _SECTIONS = {
         "import",
         "ssh",
     ),
-    "Run pods on Slurm": ("attach", "explain", "convert", "pull", "usage"),
+    "Run pods on Slurm": ("attach", "explain", "convert", "sbatch", "pull", "usage"),
     "Measure and plan": ("profile", "plan", "sim", "rules"),
     "Install it": ("release", "manager", "vkubelet", "gateway", "version"),
 }
@@ -82,8 +83,9 @@ app.command()(doctor.doctor)
 app.command()(profile.profile)
 app.command()(ssh.ssh)
 app.command()(attach.attach)
-app.command()(sbatch.explain)
-app.command()(sbatch.convert)
+app.command()(explain.explain)
+app.command(context_settings=scripts.CONVERT)(scripts.convert)
+app.command(context_settings=scripts.SBATCH)(scripts.sbatch)
 app.command()(pull.pull)
 app.command()(usage.usage)
 app.command()(release.release)

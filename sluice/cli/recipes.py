@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli import sbatch, tables
+from sluice.cli import streams, tables
 from sluice.core.errors import SluiceError
 
 
 def import_(
-    file: sbatch.File,
+    file: streams.File,
     name: Annotated[
         str | None, typer.Option(help="The cluster's name. By default, the file's.")
     ] = None,
@@ -36,7 +36,7 @@ def import_(
     given = dict(item.split("=", 1) for item in inputs or ())
     name = name or ("imported" if str(file) == "-" else file.stem)
     try:
-        with sbatch.reading(file, model.MAX_BYTES) as data:
+        with streams.reading(file, model.MAX_BYTES) as data:
             manifests, notes = importing.convert(data, name, given, image)
     except SluiceError as error:
         raise SluiceError(tables.printable(str(error))) from None

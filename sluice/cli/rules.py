@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sluice.cli import options, sbatch, tables
+from sluice.cli import options, streams, tables
 from sluice.core.errors import SluiceError
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def check(
 
     if at and not (balancer or saved):
         raise SluiceError("--at needs a pool to try the rules on. Add --balancer or --snapshot.")
-    with sbatch.reading(file, files.MAX_BYTES) as data:
+    with streams.reading(file, files.MAX_BYTES) as data:
         text = files.read(data, balancer)
         facts.zone(text.time_zone or "UTC")
     try:

@@ -68,6 +68,10 @@ VOLUME_PATH_ANNOTATION = "sluice.dev/volume-path"
 JOB_ID_ANNOTATION = "sluice.dev/job-id"
 # On a pod: run it with no container, after loading these environment modules (there may be none).
 MODULES_ANNOTATION = "sluice.dev/modules"
+# On a pod: the text of an sbatch script, which it runs in place of a command.
+SCRIPT_ANNOTATION = "sluice.dev/script"
+# Kubernetes' own, on the pods of a Job.
+JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 # On a pod: with "true", it succeeds once its images are in a cache, and never runs.
 PULL_ONLY_ANNOTATION = "sluice.dev/pull-only"
 # On a pod or its workload: "true" makes an Indexed Job's pods one multi-node job, and "false" keeps

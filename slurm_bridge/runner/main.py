@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 # The bridge sends URG to say that the spool has news. Unlike most, it harms no process that has
 # not begun to wait for it. Slurm sends CONT just before TERM.
 _SIGNALS = {signal.SIGTERM, signal.SIGURG, signal.SIGCONT}
+# What --signal and scancel may send to a batch script. A script's runner passes them on.
+_FOR_SCRIPT = {
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGXCPU, signal.SIGABRT, signal.SIGWINCH, signal.SIGTSTP),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
 _TICK_SECONDS = 2.0
 _FULL_DISK_SECONDS = 600
 _MENDING_SECONDS = 60
@@ -51,6 +57,7 @@ class Runner:
         self._terminated = False
         self._continued = float("-inf")
         self._over = False
+        self._script = workload["containers"][0]["name"] if "script" in workload else ""
 
     def run(self) -> int:
         self._check_stop()
@@ -59,7 +66,8 @@ class Runner:
         grace = self._gang.grace if self._gang else self._runtime.workload["graceSeconds"]
         told = f"{self._spool}/{formats.ENDS}" if "folder" in self._reporter.doorbell else ""
         stop = functools.partial(self._pod.fail, *policies.TIME_LIMIT)
-        threads.start(own_job.stop_in_time, grace, stop, told)
+        if not self._script:
+            threads.start(own_job.stop_in_time, grace, stop, told)
         while self._await_signal(self._time_to_wait()):
             self._check_stop()
             self._check_gang()
@@ -98,11 +106,16 @@ class Runner:
     def _await_signal(self, seconds: float) -> bool:
         """Return whether the pod goes on."""
         deadline = time.monotonic() + seconds
-        while found := signal.sigtimedwait(_SIGNALS, max(0, deadline - time.monotonic())):
+        awaited = _SIGNALS | _FOR_SCRIPT if self._script else _SIGNALS
+        while found := signal.sigtimedwait(awaited, max(0, deadline - time.monotonic())):
             if found.si_signo == signal.SIGCONT:
                 self._continued = time.monotonic()
                 continue
-            if found.si_signo == signal.SIGTERM and not self._terminated:
+            if found.si_pid != os.getpid() and (script := self._pod.find_run(self._script)):
+                # Even TERM may be only a warning. If it is not, Slurm's KILL follows.
+                script.process.pass_on(found.si_signo)
+                self._terminated |= found.si_signo == signal.SIGTERM
+            elif found.si_signo == signal.SIGTERM and not self._terminated:
                 self._terminated = True
                 self._pod.stop()
             deadline = 0
@@ -217,11 +230,15 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
         sys.exit(formats.PURGED)
     if workload["version"] != formats.VERSION:
         sys.exit(f"This runner cannot read workload version {workload['version']}. Upgrade Sluice.")
+    if "script" in workload:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_SCRIPT)
     marker = f"{spool}/{formats.STARTED}"
     try:
         _write_when_there_is_room(marker, "xb", b"")
     except FileExistsError:
-        sys.exit(formats.ALREADY_RUN)
+        if not ("script" in workload and own_job.requeues()):
+            sys.exit(formats.ALREADY_RUN)
+        _clear_earlier_runs(spool, workload["containers"][0]["name"])
     reporter = Reporter(spool, len(workload["containers"]))
     try:
         runner = Runner(spool, _fitted(workload, gang), reporter, gang)
@@ -234,6 +251,16 @@ def _run(spool: str, gang: gangs.Gang | None = None) -> int:
     code = runner.run()
     reporter.leave()
     return code
+
+
+def _clear_earlier_runs(spool: str, container: str) -> None:
+    """As on a kubelet, only the previous run's log is kept."""
+    old = (formats.log_name(container, attempt) for attempt in range(own_job.requeues() - 1))
+    gone = (formats.LEFT, *old)
+    for name in freshness.names_in(spool):
+        if name.startswith(gone):
+            with contextlib.suppress(OSError):
+                os.unlink(f"{spool}/{name}")
 
 
 def _leave_if_forgotten(spool: str) -> None:

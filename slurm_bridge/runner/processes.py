@@ -122,6 +122,14 @@ class Process:
             with contextlib.suppress(OSError):
                 os.kill(-self.pid if group else self.pid, number)
 
+    def pass_on(self, number: int) -> None:
+        """A signal to the runner. One that the keeper has too was meant for all the processes."""
+        if number != signal.SIGTERM or not self._has_heard_slurm():
+            self.signal(number, group=self._is_pending(number))
+
+    def _has_heard_slurm(self) -> bool:
+        return self._is_pending(signal.SIGCONT) and self.terminated_by_slurm()
+
     def terminated_by_slurm(self) -> bool:
         """Without cgroups, Slurm signals each process of a job: first CONT, and then TERM.
 

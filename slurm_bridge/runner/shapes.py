@@ -192,6 +192,8 @@ class _LaterFields(TypedDict, total=False):
     hostLibraries: list[str]
     # The partitions whose GPUs Slurm does not know of.
     wholeNodeGPUs: list[str]
+    # A user's sbatch script, which the pod's one container runs with its args.
+    script: str
 
 
 class Workload(_LaterFields):

@@ -83,6 +83,12 @@ class Slurm(abc.ABC):
         may be replaced, and a Slurm account be added, as `findings` then says.
         """
 
+    async def submit_as_it_is(
+        self, account: Account, options: Mapping[str, str], script: str
+    ) -> str:
+        """As `submit`, but no option is added or replaced, so Slurm may requeue the job."""
+        return await self.submit(account, options, script)
+
     @abc.abstractmethod
     async def cancel(
         self, account: Account, job_name: str, only_if_pending: bool, tasks: Sequence[str] = ()

@@ -114,6 +114,11 @@ def plain_id(id_: str) -> str:
     return f"{array}_[{','.join(map(str, indices(tasks))) if ':' in tasks else tasks}]"
 
 
+def job_number(id_: str) -> str:
+    """Of the whole array, or of the whole heterogeneous job."""
+    return id_.partition("_")[0].partition("+")[0]
+
+
 def task_ids(id_: str) -> list[str]:
     """7_[1-2,5] stands for 7_1, 7_2 and 7_5. Any other id stands for itself."""
     array, bracket, tasks = plain_id(id_).partition("_[")
@@ -124,7 +129,9 @@ def recorded_states(text: str, ids: Sequence[str] = ()) -> dict[tuple[str, str],
     """Parse sacct's JobID, State and JobName into the state of each ended job, by id and name."""
     rows = [line.split("|", 2) for line in text.splitlines() if line.count("|") > 1]
     states = {
-        (task, name): state.partition(" ")[0] for id_, state, name in rows for task in task_ids(id_)
+        (task, name): state.partition(" ")[0]
+        for id_, state, name in rows
+        for task in task_ids(id_.removesuffix("+0"))
     }
     # A waiting task that is cancelled leaves nothing behind but a gap in its array.
     for array, name in {(id_.partition("_")[0], name) for id_, _, name in rows if "_" in id_}:

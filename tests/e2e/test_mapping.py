@@ -4,20 +4,19 @@ import re
 import shutil
 
 import pytest
-import yaml
 
 from sluice.core.errors import SluiceError
 from sluice.lab import layout
 from tests.e2e import api, sbatch_cases
 from tests.e2e import harness as h
-from vkubelet.mapping import conversion, dialect
+from vkubelet.mapping import conversion, dialect, submissions
 
 OURS = "slurm.sluice.dev/"
 HELD = {f"{OURS}hold": "true"}
 # These tell one submission from another, and are no part of the request.
 INCIDENTAL = {
-    *("JobId", "JobName", "SubmitTime", "LastSchedEval", "Scheduler", "AllocNode:Sid"),
-    *("Command", "WorkDir", "StdErr", "StdOut", "Requeue"),
+    *("JobId", "SubmitTime", "LastSchedEval", "Scheduler", "AllocNode:Sid"),
+    *("Command", "WorkDir", "StdErr", "StdOut"),
 }
 
 
@@ -71,9 +70,10 @@ def requests():
 
 
 def request_for(body, found):
-    """By the job's name, as a queued pod's own annotation gives way in a burst."""
-    name = f"pod-{body['metadata']['uid']}"
-    return {fields["JobName"]: fields for fields in found.values()}[name]
+    """By the job's folder, as a queued pod's own annotation gives way in a burst."""
+    return {fields["WorkDir"].split("/")[-1]: fields for fields in found.values()}[
+        body["metadata"]["uid"]
+    ]
 
 
 def requests_of_jobs(selector, count):
@@ -101,7 +101,9 @@ def test_scripts_ask_for_the_same_through_sbatch_and_through_convert(features):
     for name, text in zip(names, sbatch_cases.SCRIPTS, strict=True):
         script = text.format(node=features[0], feature=f"on-{features[0]}").encode()
         (folder / name).write_bytes(script)
-        job, _ = conversion.convert(script, name, None)
+        job, _ = conversion.convert(
+            submissions.read(script, name, submissions.Shell("/shared")), None
+        )
         job["metadata"] = {"name": name, "labels": {"test": "e2e"}}
         job["spec"]["template"].setdefault("metadata", {})["labels"] = {"converted": "yes"}
         manifests.append(job)
@@ -114,28 +116,12 @@ def test_scripts_ask_for_the_same_through_sbatch_and_through_convert(features):
     differences = {}
     for name, text, job in zip(names, sbatch_cases.SCRIPTS, direct, strict=True):
         theirs, ours = found[job], converted[name]
-        # A pod's job also has an upper limit of one node.
-        for request in (theirs, ours):
-            request["NumNodes"] = request["NumNodes"].removesuffix("-1")
-        ignored = INCIDENTAL | ({"Comment"} - theirs.keys())
-        fields = (theirs.keys() | ours.keys()) - ignored
+        fields = (theirs.keys() | ours.keys()) - INCIDENTAL
         if odd := {k: (theirs.get(k), ours.get(k)) for k in fields if theirs.get(k) != ours.get(k)}:
             differences[text] = odd
     assert len(direct) >= 30 and not differences, "\n".join(map(str, differences.items()))
     api.request("DELETE", "/apis/batch/v1/namespaces/default/jobs?labelSelector=test%3De2e")
     api.request("DELETE", f"{api.path('default', 'pods')}?labelSelector=converted")
-
-
-@pytest.mark.parametrize("image", [[], ["--image=lab.test/busybox:1"]], ids=["bare", "contained"])
-def test_a_converted_script_runs_with_its_text_unchanged(image, tmp_path):
-    name = f"text-{len(image)}"
-    lines = ["#!/bin/sh", "#SBATCH --export=A='$(A)'", "echo \"$A\" '$(A) $$ $$(A)' $(echo é)"]
-    (tmp_path / name).write_bytes("\r\n".join(lines).encode("utf-8-sig"))
-    job = yaml.safe_load(h.sluice("convert", tmp_path / name, *image).stdout)
-    template, pod = job["spec"]["template"], h.pod(name)
-    pod["spec"] = template["spec"]
-    pod["metadata"] |= template.get("metadata", {})
-    assert h.output_of(pod) == "$(A) $(A) $$ $$(A) é\n"
 
 
 @pytest.mark.parametrize(

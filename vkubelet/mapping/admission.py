@@ -90,6 +90,8 @@ def _variables() -> dict[str, str]:
         # What an object has already must not block its updates, such as a finalizer's removal.
         "found": (
             f"{_annotations('object')}.map(m, m.filter(k,\n"
+            # A script's options are many more, and Slurm judges their values.
+            f"!('{names.SCRIPT_ANNOTATION}' in m) &&\n"
             "variables.prefixes.exists(p, k.startsWith(p)) &&\n"
             "!variables.old.exists(o, k in o && o[k] == m[k]) &&\n"
             "!(k.lowerAscii() in variables.rules && variables.rules[k.lowerAscii()][0] != '' &&\n"

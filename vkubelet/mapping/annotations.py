@@ -5,10 +5,12 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sluice.core import names
-from slurm_bridge.slurm.sbatch import checks, table
+from slurm_bridge.slurm.sbatch import checks, scripts, table
 from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.mapping import other_bridges
 from vkubelet.translation.inputs import Refusal
+
+_SWITCHES = {"true": "", "false": None}
 
 
 class Setting(NamedTuple):
@@ -31,18 +33,28 @@ def setting(name: str, text: str, source: str) -> Setting:
     value = text.strip()
     if checks.check(name, value).argument is table.Argument.REQUIRED:
         return Setting(name, value, source)
-    return Setting(name, {"true": "", "false": None}.get(value.lower(), value), source)
+    return Setting(name, _SWITCHES.get(value.lower(), value), source)
 
 
-def read(annotations: Mapping[str, str]) -> Annotated:
+def read(annotations: Mapping[str, str], *, of_script: bool = False) -> Annotated:
     annotated = Annotated()
     for key, text in annotations.items():
         prefix, slash, suffix = key.lower().partition("/")
         try:
-            _read_one(annotated, prefix + slash, suffix, text.strip())
+            if of_script and prefix + slash == names.SBATCH_PREFIX:
+                annotated.own.append(_of_script(suffix, text, key))
+            else:
+                _read_one(annotated, prefix + slash, suffix, text.strip())
         except BadOption as error:
             raise Refusal("InvalidOption", f"Annotation {key}: {error}") from None
     return annotated
+
+
+def _of_script(key: str, text: str, source: str) -> Setting:
+    switch = checks.look_up(checks.component_of(key)[1]).argument is not table.Argument.REQUIRED
+    value = _SWITCHES.get(text.strip().lower(), text) if switch else text
+    scripts.check(key, value or "")
+    return Setting(key, value, source)
 
 
 def _read_one(annotated: Annotated, prefix: str, suffix: str, text: str) -> None:

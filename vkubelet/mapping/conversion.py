@@ -1,197 +1,116 @@
-"""Turns an sbatch script into a Job that asks Slurm for the same."""
+"""Turns what sbatch would submit into a Job that does the same."""
 
-import dataclasses
-import math
-import posixpath
 import re
 
 from sluice.core import names
-from sluice.core.errors import SluiceError
 from sluice.core.resources.kinds import Json
-from slurm_bridge.slurm.sbatch import checks, table, values
-from slurm_bridge.slurm.sbatch.checks import BadOption
-from vkubelet.mapping import directives, multiples
-from vkubelet.mapping.directives import BadLine, Directive, Remark
+from slurm_bridge.slurm.sbatch import checks, scripts, table, values
+from vkubelet.mapping import permissions
+from vkubelet.mapping.directives import BadLine, Remark
+from vkubelet.mapping.submissions import Submission
 from vkubelet.translation import gpus, sizes
 
-# The script becomes one argument, and Linux allows 128 KiB for that.
-MAX_BYTES = 120 << 10
-_TAKES_A_COMMAND = re.compile(r"(ba|da|z|k|a)?sh|python[0-9.]*")
-# With no container, the termination log is in a folder that goes with the pod.
-_THROUGH_A_FILE = (
-    'f=$(mktemp "${SLUICE_TERMINATION_LOG:-/tmp/script}.XXXXXX") && '
-    'printf %s "$0" >"$f" && exec "$@" "$f"'
+_NEEDS_THE_NODE = re.compile(r"(?:^|[;&|(`])\s*(srun|sbatch|scontrol|squeue|scancel|module)\s")
+_GPUS = re.compile(r"gpu(?::([A-Za-z][^:,]*))?(?::([1-9][0-9]{0,3}))?")
+# With one of these, a job may have more than one task, or one node.
+_SPREADING = (*table.TASK_COUNTS, "nodes", "nodelist", "gpus", "extra-node-info")
+_IN_IMAGE = (
+    "In an image, the script sees {folder} and none of the node's other files, it has no Slurm "
+    "commands and no login's variables, and its output goes to `kubectl logs` and to no file."
 )
-_NEEDS_THE_NODE = re.compile(r"^\s*(srun|sbatch|module)\s|\$\{?(SLURM_\w+)")
-_LAUNCHER = re.compile(r"(?<![-\w.])(srun|mpirun|mpiexec)\s")
-_SUBMIT_FOLDER = re.compile(r"\$\{?SLURM_SUBMIT_DIR")
-_MANY_NODES = re.compile(r"[0-9][-0-9,:k]*", re.IGNORECASE)
 
 
-@dataclasses.dataclass
-class _Draft:
-    name: str
-    container: Json
-    annotations: dict[str, str] = dataclasses.field(default_factory=dict)
-    selector: dict[str, str] = dataclasses.field(default_factory=dict)
-    limits: dict[str, str] = dataclasses.field(default_factory=dict)
-    remarks: list[Remark] = dataclasses.field(default_factory=list)
-    array: multiples.Array | None = None
-    # For a gang: its nodes, and the pods on each.
-    ranks: tuple[int, int] | None = None
+def convert(
+    submission: Submission, image: str | None, *, with_fields: bool = True
+) -> tuple[Json, list[Remark]]:
+    """With no image, the script runs straight on the node. May raise BadLine.
+
+    `with_fields` gives options as the pod's own limits and selectors, where those mean the same.
+    """
+    options = {key: item.value for key, item in submission.options.items()}
+    remarks = [*submission.remarks, *(_fit_to_image(submission, options) if image else ())]
+    container: Json = {"name": "main", "image": image or "none", "workingDir": submission.folder}
+    container |= {"args": list(map(_literal, submission.args))} if submission.args else {}
+    container["env"] = [{"name": k, "value": _literal(v)} for k, v in submission.variables.items()]
+    selector, limits = _fields(options) if with_fields else ({}, {})
+    container |= {"resources": {"limits": limits}} if limits else {}
+    selector |= _cluster(submission.unsent.get("clusters", ""))
+    spec = {
+        "runtimeClassName": names.RUNTIME_CLASS,
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        **({"nodeSelector": selector} if selector else {}),
+        "containers": [container],
+    }
+    if image:
+        container["volumeMounts"] = [{"name": "folder", "mountPath": submission.folder}]
+        source = {"path": submission.folder, "type": "Directory"}
+        spec["volumes"] = [{"name": "folder", "hostPath": source}]
+    notes = {} if image else {names.MODULES_ANNOTATION: ""}
+    for key, value in options.items():
+        line, name, _ = submission.options[key]
+        switch = not value and table.OPTIONS[name].argument is not table.Argument.REQUIRED
+        notes[names.SBATCH_PREFIX + key] = "true" if switch else value
+        if permissions.is_guarded(key, value):
+            remarks.append(Remark(line, f"--{name} is carried, but the admin must allow it."))
+    notes[names.SCRIPT_ANNOTATION] = submission.script
+    template = {"metadata": {"annotations": notes}, "spec": spec}
+    job = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": _name(options["job-name"])},
+        "spec": _counts(options.get("array")) | {"template": template},
+    }
+    return job, sorted(remarks)
 
 
-def convert(data: bytes, name: str, image: str | None) -> tuple[Json, list[Remark]]:
-    """With no image, the script runs straight on the node. May raise BadLine."""
-    script = _text(data)
-    found, remarks = directives.read(script)
-    draft = _Draft(name, {"name": "main", "image": image or "none"}, remarks=remarks)
-    # As in sbatch, the last of a repeated option counts.
-    last = {item.name: item for item in found}
-    if "array" not in last:
-        draft.ranks = multiples.ranks({name: item.value for name, item in last.items()})
-    several_tasks = not draft.ranks and any(name in last for name in table.TASK_COUNTS)
-    for item in last.values():
-        try:
-            if not _carry_otherwise(draft, item):
-                checks.check(item.name, item.value)
-                checks.require_no_rivals(n for n in last if last[n].line <= item.line)
-                _carry(draft, item, several_tasks=several_tasks)
-        except BadOption as error:
-            raise BadLine(item.line, error) from None
-    tasks = last.get("ntasks")
-    if draft.ranks:
-        _make_gang(draft, last.get("nodes") or last["ntasks"])
-    elif tasks and (each := last.get("ntasks-per-node")) and int(tasks.value) > int(each.value):
-        cause = "These tasks need several nodes, which only a gang can have."
-        raise BadLine(tasks.line, f"{cause} Give each node as many, and use no --array.")
-    elif tasks and "nodes" not in last and int(tasks.value) > 1:
-        text = "All tasks will share one node. Add --nodes=1 if that is what you want."
-        draft.remarks.append(Remark(tasks.line, text))
-    command = [*(draft.array.wrapper if draft.array else []), *_command(draft, script)]
-    draft.container["command"] = [_literal(word) for word in command]
-    _review_commands(draft, script, contained=bool(image))
-    if not image:
-        draft.annotations[names.MODULES_ANNOTATION] = ""
-    return _manifest(draft), sorted(draft.remarks)
-
-
-def _text(data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        advice = "Move its body to a file on the shared file system, and call that."
-        raise SluiceError(f"The script exceeds {MAX_BYTES >> 10} KiB. {advice}")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadLine(line, "This is not UTF-8 text. Save the script as UTF-8.") from None
-    if "\0" in text:
-        raise SluiceError("The script has NUL bytes. Save it as UTF-8 text.")
-    if not text.strip():
-        raise SluiceError("The script is empty. Give the file that you would give to sbatch.")
-    return re.sub("\r\n?", "\n", text)
-
-
-def _carry_otherwise(draft: _Draft, item: Directive) -> bool:
-    """Deal with an option that cannot become an annotation, and say whether it was one."""
-    line, name, value = item
-    objection = table.OPTIONS[name].objection
-    if name == "job-name":
-        draft.name = value
-    elif name == "chdir" and value.startswith("/"):
-        draft.container["workingDir"] = value
-    elif name == "export":
-        _export(draft, item)
-    elif name == "array":
-        draft.array = multiples.array(value)
-        variables = [{"name": k, "value": str(v)} for k, v in draft.array.variables.items()]
-        draft.container.setdefault("env", []).extend(variables)
-    elif name == "nodes" and _MANY_NODES.fullmatch(value) and not values.ONE_NODE.fits(value):
-        if not draft.ranks:
-            cause = "a gang has as many tasks on each node, up to 1024 in all, and is no array"
-            draft.remarks.append(Remark(line, f"--nodes={value} is left out: {cause}."))
-    elif objection and name != "no-requeue":
-        draft.remarks.append(Remark(line, f"--{name} is left out: {objection}."))
-    else:
-        return bool(objection)
-    return True
-
-
-def _make_gang(draft: _Draft, item: Directive) -> None:
-    nodes, each = draft.ranks or (1, 1)
-    draft.annotations[names.GANG_ANNOTATION] = "true"
-    draft.annotations.pop(f"{names.SBATCH_PREFIX}ntasks", None)
-    if each > 1:
-        draft.annotations[f"{names.SBATCH_PREFIX}ntasks-per-node"] = str(each)
-    text = f"The whole script will run once for each of {nodes * each} tasks, on {nodes} nodes."
-    draft.remarks.append(Remark(item.line, f"{text} RANK tells them apart."))
-
-
-def _export(draft: _Draft, item: Directive) -> None:
-    for entry in item.value.split(","):
-        variable, equals, text = entry.partition("=")
-        if equals and variable:
-            draft.container.setdefault("env", []).append(
-                {"name": variable, "value": _literal(text)}
-            )
-        elif entry.upper() not in ("NONE", "NIL"):
-            advice = "a pod inherits nothing from your shell; add what it needs to env"
-            draft.remarks.append(Remark(item.line, f"--export={entry} is left out: {advice}."))
-
-
-def _carry(draft: _Draft, item: Directive, *, several_tasks: bool) -> None:
-    """As a field of the pod where that means exactly the same, and otherwise as an annotation."""
-    line, name, value = item
-    gpu = re.fullmatch(r"gpu(?::([A-Za-z][^:,]*))?(?::([1-9][0-9]{0,3}))?", value)
-    # These are asked for by the node, and a pod's resources are its own.
-    if name in ("mem", "gres") and draft.ranks and draft.ranks[1] > 1:
-        draft.annotations[names.SBATCH_PREFIX + name] = value
-    elif name == "cpus-per-task" and not several_tasks:
-        draft.limits["cpu"] = str(int(value))
-    elif name == "mem" and (mebibytes := values.mebibytes(value)) >= sizes.LEAST_MEMORY_MIB:
-        draft.limits["memory"] = f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes >> 10}Gi"
-    elif name == "partition" and names.is_label_text(value):
-        draft.selector[names.PARTITION_LABEL] = value
-    elif name == "gres" and gpu and (not gpu[1] or names.is_label_text(gpu[1])):
-        draft.limits[gpus.RESOURCES[gpus.vendor_of(gpu[1] or "", {})]] = gpu[2] or "1"
-        draft.selector |= {names.GPU_TYPE_LABEL_PREFIX + gpu[1]: "true"} if gpu[1] else {}
-    elif name != "nodes":
-        draft.annotations[names.SBATCH_PREFIX + name] = value or "true"
-        if table.OPTIONS[name].access is table.Access.GUARDED:
-            draft.remarks.append(Remark(line, f"--{name} is carried, but the admin must allow it."))
-
-
-def _command(draft: _Draft, script: str) -> list[str]:
-    script = script.lstrip()
-    first = script.partition("\n")[0]
-    interpreter = first[2:].split() if first.startswith("#!") else []
-    if not interpreter:
-        draft.remarks.append(Remark(1, "There is no #! line, so the script runs in /bin/sh."))
-        interpreter = ["/bin/sh"]
-    programs = [posixpath.basename(word) for word in interpreter if not word.startswith("-")]
-    ends_options = interpreter[-1] in ("-", "--")
-    if programs and _TAKES_A_COMMAND.fullmatch(programs[-1]) and not ends_options:
-        return [*interpreter, "-c", script]
-    return ["/bin/sh", "-c", _THROUGH_A_FILE, script, *interpreter]
-
-
-def _review_commands(draft: _Draft, script: str, *, contained: bool) -> None:
-    for number, line in enumerate(script.split("\n"), 1):
-        if line.lstrip().startswith("#"):
-            continue
-        line = re.sub("SLURM_ARRAY_TASK_(ID|COUNT|MIN|MAX)", "", line) if draft.array else line
-        if draft.ranks and (found := _LAUNCHER.search(line)):
-            advice = f"For MPI, set the annotation {names.MPI_ANNOTATION} to pmi2 or pmix."
-            text = f"Each pod is a task already. Remove {found[1]}, and keep its program. {advice}"
-            draft.remarks.append(Remark(number, text))
-        elif contained and (found := _NEEDS_THE_NODE.search(line)):
+def _fit_to_image(submission: Submission, options: dict[str, str]) -> list[Remark]:
+    remarks = [Remark(0, _IN_IMAGE.format(folder=submission.folder))]
+    for key, (line, name, value) in submission.options.items():
+        several = checks.component_of(key)[0] or (
+            name == "nodes" and not values.ONE_NODE.fits(value)
+        )
+        if several or name == "input":
+            cause = "reads no input" if name == "input" else "has no srun to reach other nodes"
+            raise BadLine(line, f"In an image, the script {cause}. Convert it without --image.")
+        if name in (*scripts.FILES, "open-mode"):
+            del options[key]
+    for number, text in enumerate(submission.script.split("\n"), 1):
+        if not text.lstrip().startswith("#") and (found := _NEEDS_THE_NODE.search(text)):
             advice = "Change the line, or convert without --image."
-            draft.remarks.append(
-                Remark(number, f"A container has no {found[1] or found[2]}. {advice}")
-            )
-        elif _SUBMIT_FOLDER.search(line):
-            text = "SLURM_SUBMIT_DIR will not be your folder. Use #SBATCH --chdir=/FOLDER."
-            draft.remarks.append(Remark(number, text))
+            remarks.append(Remark(number, f"A container has no {found[1]}. {advice}"))
+    return remarks
+
+
+def _fields(options: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Take out the options that become a selector or a limit, which quotas can count."""
+    selector, limits = {}, {}
+    if names.is_label_text(options.get("partition", "")):
+        selector[names.PARTITION_LABEL] = options.pop("partition")
+    counts = (options.get(name, "1") for name in _SPREADING)
+    if not all(map(values.ONE_NODE.fits, counts)) or any(
+        checks.component_of(x)[0] for x in options
+    ):
+        return selector, {}
+    if values.COUNT.fits(options.get("cpus-per-task", "")):
+        limits["cpu"] = str(int(options.pop("cpus-per-task")))
+    memory = options.get("mem", "")
+    if values.SIZE.fits(memory) and (size := values.mebibytes(memory)) >= sizes.LEAST_MEMORY_MIB:
+        limits["memory"] = f"{size}Mi" if size % 1024 else f"{size >> 10}Gi"
+        del options["mem"]
+    gpu = _GPUS.fullmatch(options.get("gres", ""))
+    if gpu and (not gpu[1] or names.is_label_text(gpu[1])):
+        limits[gpus.RESOURCES[gpus.vendor_of(gpu[1] or "", {})]] = gpu[2] or "1"
+        selector |= {names.GPU_TYPE_LABEL_PREFIX + gpu[1]: "true"} if gpu[1] else {}
+        del options["gres"]
+    return selector, limits
+
+
+def _cluster(name: str) -> dict[str, str]:
+    """`sluice attach` names a SlurmBridge for its cluster."""
+    if name and (not names.is_label_text(name) or name.lower() == "all"):
+        raise BadLine(0, f"--clusters cannot be {name[:64]!r}. Give the name of one SlurmBridge.")
+    return {names.BRIDGE_LABEL: name} if name else {}
 
 
 def _literal(text: str) -> str:
@@ -199,31 +118,14 @@ def _literal(text: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
-def _manifest(draft: _Draft) -> Json:
-    name = re.sub("[^a-z0-9]+", "-", draft.name.lower()).strip("-")[:52].rstrip("-") or "job"
-    resources = {"resources": {"limits": draft.limits}} if draft.limits else {}
-    command = {"command": draft.container.pop("command")}
-    spec = {
-        "runtimeClassName": names.RUNTIME_CLASS,
-        "restartPolicy": "Never",
-        **({"nodeSelector": draft.selector} if draft.selector else {}),
-        "containers": [draft.container | resources | command],
-    }
-    metadata = {"metadata": {"annotations": draft.annotations}} if draft.annotations else {}
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": name},
-        "spec": _counts(draft) | {"template": metadata | {"spec": spec}},
-    }
+def _name(job_name: str) -> str:
+    stem = re.sub(r"\.(sbatch|slurm|sh|job)$", "", job_name.lower())
+    return re.sub("[^a-z0-9]+", "-", stem).strip("-")[:52].rstrip("-") or "job"
 
 
-def _counts(draft: _Draft) -> Json:
+def _counts(array: str | None) -> Json:
     """sbatch runs a failing script once, and an array's other tasks go on."""
-    if draft.array:
-        counts = {"completions": draft.array.size, "parallelism": draft.array.at_once}
-        return {"completionMode": "Indexed", **counts, "backoffLimitPerIndex": 0}
-    if draft.ranks:
-        counts = dict.fromkeys(("completions", "parallelism"), math.prod(draft.ranks))
-        return {"completionMode": "Indexed", **counts, "backoffLimit": 0}
-    return {"backoffLimit": 0}
+    if array is None:
+        return {"backoffLimit": 0}
+    counts = dict.fromkeys(("completions", "parallelism"), len(scripts.tasks(array)))
+    return {"completionMode": "Indexed", **counts, "backoffLimitPerIndex": 0}

@@ -154,13 +154,14 @@ async def _explain(
     if job.gang:
         (members := met[namespace, job.gang.title]).append(job.as_member(spec))
         gangs.merge(members)
-    options = dict(sorted(job.complete().items()))
     own = "the gang" if job.gang else "Sluice"
-    for name, argument in zip(options, checks.arguments(options), strict=True):
-        result.arguments[argument] = job.settings[name].source if name in job.settings else own
+    for key, value in sorted(job.complete().items(), key=lambda x: checks.component_of(x[0])):
+        component, argument = checks.component_of(key)[0], checks.argument(key, value)
+        shown = f"{component}:{argument}" if component else argument
+        result.arguments[shown] = job.settings[key].source if key in job.settings else own
     for item in () if policy else job.settings.values():
-        if permissions.is_guarded(item.name):
-            warnings.append(f"The admin must allow --{item.name}.")
+        if permissions.is_guarded(item.name, item.value):
+            warnings.append(f"The admin must allow --{checks.component_of(item.name)[1]}.")
 
 
 def _place(node: Json | None) -> jobs.Place:

@@ -74,7 +74,7 @@ def of(pod: Json, owners: Sequence[Json]) -> Gang | None:
     if "LeaderWorkerSet" in by_kind:
         return _limited(_of_leader(pod, by_kind["LeaderWorkerSet"]) or gang)
     if not whole and marked and ("Job" in by_kind or not gang):
-        whole = _of_job(pod, by_kind.get("Job"))
+        whole = of_job(pod, by_kind.get("Job"))
     return _limited(whole or gang)
 
 
@@ -128,7 +128,7 @@ def merge(all_asked: Sequence[MemberOptions]) -> checks.Options:
     return merged
 
 
-def _of_job(pod: Json, job: Json | None) -> Gang:
+def of_job(pod: Json, job: Json | None) -> Gang:
     if job is None or job["spec"].get("completionMode") != "Indexed":
         advice = "Use a Job with completionMode: Indexed, a JobSet or a PodGroup."
         raise _invalid(f"The pod has {names.GANG_ANNOTATION}, but nothing gives its rank. {advice}")

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from sluice.core import names
 from sluice.core.resources.kinds import Json
 from sluice.core.resources.pods import PodPolicy, SbatchRules
-from slurm_bridge.slurm.sbatch import checks, values
+from slurm_bridge.slurm.sbatch import checks, scripts, values
 from slurm_bridge.slurm.sbatch.checks import BadOption
-from vkubelet.mapping import annotations, gangs, permissions, selections, time_limits
+from vkubelet.mapping import annotations, gangs, permissions, script_pods, selections, time_limits
 from vkubelet.mapping.annotations import Setting
-from vkubelet.translation import gpus, sizes
+from vkubelet.translation import gpus, sizes, workloads
 from vkubelet.translation.inputs import Refusal
 
 # For the runner to start, and to report, so that its own deadline comes before Slurm's.
@@ -43,6 +43,9 @@ class Job:
     gang: gangs.Gang | None = None
     mpi: str = ""
     machines: tuple[str, ...] = ()
+    # It runs a user's sbatch script, perhaps as an array of these pods.
+    script: bool = False
+    array: gangs.Gang | None = None
 
     @property
     def options(self) -> checks.Options:
@@ -50,6 +53,8 @@ class Job:
 
     def complete(self) -> checks.Options:
         """With what the bridge adds."""
+        if self.script:
+            return scripts.checked(self.options)
         if self.gang:
             return checks.complete_gang({}, self.options, self.gang.size)
         return checks.complete({}, self.options)
@@ -74,27 +79,32 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
     """`owners` are the pod's workloads, the nearest first."""
     spec, namespace = pod["spec"], pod["metadata"]["namespace"]
     rules, selection = policy.sbatch_of(namespace), selections.read(spec, place.node)
+    script = bool(workloads.script_of(pod))
     annotated = [
-        annotations.read(body["metadata"].get("annotations", {}))
+        annotations.read(body["metadata"].get("annotations", {}), of_script=script)
         for body in (*reversed(owners), pod)
     ]
     asked = [
         setting for item in annotated for setting in (*item.interlink, *item.slinky, *item.own)
     ]
     permissions.require_allowed(asked, rules, namespace)
-    job = Job(warnings=[warning for item in annotated for warning in item.warnings])
+    job = Job(warnings=[warning for item in annotated for warning in item.warnings], script=script)
     job.uncounted = permissions.uncounted(asked, rules)
     job.gang, job.mpi = gangs.of(pod, owners), gangs.mpi_of(pod, owners)
     if job.mpi and not job.gang:
         job.warnings.append(f"Annotation {names.MPI_ANNOTATION} is ignored: the pod has no gang.")
     wanted = gpus.wanted(spec)
-    chosen = place.partition or spec.get("nodeSelector", {}).get(names.PARTITION_LABEL)
+    selected = spec.get("nodeSelector", {}).get(names.PARTITION_LABEL)
+    # For a script that names none, the choice is Slurm's.
+    chosen = (selected or not script) and (place.partition or selected)
     partition = [Setting("partition", chosen, _NODE)] if chosen else []
     sized = list(_sizes(spec, rules))
+    sized += script_pods.gpus_of(spec, selection.gpu_type) if script else []
+    defaults = permissions.preset(rules.defaults, "defaults")
     # From the weakest to the strongest. Each other bridge's keep the rank that they have there.
     layers = [
         partition,
-        permissions.preset(rules.defaults, "defaults"),
+        defaults,
         partition if selection.steers or wanted else [],
         _flavor([item.flavor for item in annotated], rules),
         _priority(spec, rules),
@@ -112,9 +122,12 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
             _size_for_nodes(job, sized, neighbours)
         else:
             _share_cpus(job, sized)
-        _make_room_to_stop(job, spec.get("terminationGracePeriodSeconds", 30))
         _add_features(job, selection)
         _keep_to_machines(job, selection.machines, place)
+        if script:
+            _fit_to_script(job, pod, owners, defaults)
+            return job
+        _make_room_to_stop(job, spec.get("terminationGracePeriodSeconds", 30))
         if wanted and _gives_whole_nodes(job, policy):
             job.overlay([Setting("exclusive", "", "wholeNodeGPUs")])
         elif wanted:
@@ -125,6 +138,17 @@ def plan(pod: Json, owners: Sequence[Json], policy: PodPolicy, place: Place) -> 
     except BadOption as error:
         raise Refusal("InvalidOption", str(error)) from None
     return job
+
+
+def _fit_to_script(job: Job, pod: Json, owners: Sequence[Json], defaults: list[Setting]) -> None:
+    script_pods.require_plain(pod)
+    if job.gang:
+        raise BadOption("A script's job has all its nodes, so its pod cannot be in a gang.")
+    if job.options.get("job-name") is None:
+        job.overlay([Setting("job-name", "sbatch", "Sluice")])
+    job.overlay(list(script_pods.files(pod, job.settings)))
+    job.overlay(script_pods.further_defaults(defaults, job.settings))
+    job.array = script_pods.array_of(pod, owners, job.complete())
 
 
 def _sizes(spec: Json, rules: SbatchRules) -> Iterator[Setting]:

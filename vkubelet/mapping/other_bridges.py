@@ -73,8 +73,6 @@ def from_flags(text: str) -> Iterator[tuple[str, str]]:
     except ValueError as error:
         raise BadOption(f"{error}. Quote it as for a shell.") from None
     for item in directives.parse(directives.Word(0, word) for word in words):
-        if isinstance(item, directives.Remark):
-            raise BadOption(item.text)
         yield item.name, item.value
 
 

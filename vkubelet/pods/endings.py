@@ -49,7 +49,14 @@ _RUNNER_FAILED = Ending(
     "ended without a report; check that the node is up, has python3 and can reach the spool",
 )
 _RANK_LOST = Ending(formats.GANG_FAILED, "was ended by srun, as one of its ranks was lost")
+_UNSTARTED_SCRIPT = Ending(
+    "RunnerFailed",
+    "ended without a report; see its output file. If there is none, Slurm could not open it, or "
+    "the input file: the account must be able to write to the script's folder on every node",
+)
 
 
 def of(job: pb.Job) -> Ending:
+    if job.script:
+        return _BY_STATE.get(job.state, _UNSTARTED_SCRIPT)
     return _BY_STATE.get(job.state, _RANK_LOST if job.gang else _RUNNER_FAILED)

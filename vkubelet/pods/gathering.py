@@ -122,7 +122,7 @@ class Gatherer:
             self._dismiss(members, None)
             return _AT_ONCE
         if not gang.may_grow and (done or await self._has_lost_an_index(group_key, gang)):
-            cause = "A pod of the gang has finished, and will not be made again"
+            cause = "One of its pods has finished, and will not be made again"
             return Refuse(INCOMPLETE, f"{cause}. Start {gang.title} afresh.")
         message = (
             f"{gang.title} needs {gang.size} pods at once, and {len(members)} are ready for "

@@ -19,6 +19,7 @@ class GroupKey(NamedTuple):
     bridge: Key
     namespace: str
     name: str
+    # They must all be there: a gang's, or those of a script's array.
     gang: gangs.Gang | None
     # For an array: how many pods to expect, and when their Job was made.
     expected: int = 0
@@ -43,10 +44,10 @@ def member(
     """None for a pod that goes alone."""
     key, uid = Key.of(pod), pod["metadata"]["uid"]
     place: tuple[object, ...] = (uid,)
-    if job.gang:
-        group_key = GroupKey(bridge, key.namespace, job.gang.name, job.gang, likeness=(account,))
-        place = gangs.place_of(pod, owners, job.gang)
-    elif owners and owners[0]["kind"] == "Job":
+    if gang := job.gang or job.array:
+        group_key = GroupKey(bridge, key.namespace, gang.name, gang, likeness=(account,))
+        place = gangs.place_of(pod, owners, gang)
+    elif owners and owners[0]["kind"] == "Job" and not job.script:
         spec, metadata = owners[0]["spec"], owners[0]["metadata"]
         expected = min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
         if expected < LEAST_ARRAY:
@@ -69,7 +70,7 @@ def request(group_key: GroupKey, members: list[Member]) -> pb.GroupRequest:
         title=f"{group_key.namespace}/{group_key.name}",
         options=gangs.merge([member.options for member in members]),
     )
-    if group_key.gang:
+    if group_key.gang and "array" not in result.options:
         result.gang.indivisible = group_key.gang.indivisible
         result.gang.mpi = next(filter(None, (member.mpi for member in members)), "")
         result.gang.grace_seconds = max(member.grace_seconds for member in members)

@@ -14,10 +14,11 @@ from slurm_bridge.runner import shapes
 from vkubelet.admission import people
 from vkubelet.bridges.links import Link
 from vkubelet.bridges.placements import Placements
-from vkubelet.mapping import jobs, quotas
+from vkubelet.mapping import dependencies, jobs, quotas
 from vkubelet.network.plans import Network
 from vkubelet.nodes import virtual
 from vkubelet.pods import (
+    earlier_jobs,
     gathering,
     groups,
     holds,
@@ -212,16 +213,25 @@ class PodReconciler:
         request.partition = place.partition
         request.stamp = revisions.stamp_of(memory, request.workload)
         request.options.update(job.options)
+        self._follow_earlier_jobs(request, link)
         request.machines.extend(job.machines)
         with self._ports.claim(pod, link, job, own=own) as apart:
             if apart:
                 request.options["exclude"] = ",".join(
                     filter(None, [job.options.get("exclude"), *apart])
                 )
-            alone = memory.goes_alone or apart is not None
+            alone = not job.array and (memory.goes_alone or apart is not None)
             member = None if alone else groups.member(pod, owners, job, link.key, account)
             request.stage = member is not None
             return await self._submit(pod, memory, link, request, member)
+
+    def _follow_earlier_jobs(self, request: pb.SubmitRequest, link: Link) -> None:
+        def look_up(name: str) -> dependencies.Earlier:
+            return earlier_jobs.look_up(name, self._placements.pods.all(request.namespace), link)
+
+        if dependencies.PREFIX in request.options.get("dependency", ""):
+            text = dependencies.resolve(request.options.pop("dependency"), look_up)
+            request.options.update({"dependency": text} if text else {})
 
     async def _submit(
         self,

@@ -6,7 +6,7 @@ from sluice.core.resources.kinds import Json
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import formats
 from vkubelet.nodes.conditions import condition
-from vkubelet.pods import container_statuses, endings
+from vkubelet.pods import container_statuses, endings, requeueing
 from vkubelet.pods.reports import Report
 
 ENDED_PHASES = ("Succeeded", "Failed")
@@ -15,6 +15,7 @@ _DISRUPTIONS = (formats.GANG_FAILED, formats.TIME_LIMIT)
 
 def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") -> Json:
     job = record.job
+    report = requeueing.settle(job, report) if job.script else report
     ending = endings.of(job) if job.ended and report.outcome not in ENDED_PHASES else None
     if ending:
         verdict = {"outcome": "Failed", "reason": ending.reason, "message": ending.message(job)}

@@ -115,6 +115,11 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "scratchDir": policy.scratch_dir or "",
         "logLimit": policy.log_limit_mib << 20,
     }
+    if script := script_of(pod):
+        workload["script"] = script
+        # Only Slurm holds a script to its memory, and it knows nothing of Kubernetes.
+        everyone[0]["memoryLimit"] = 0
+        workload["serviceEnv"] = workload["serviceEnv"] if modules is None else {}
     return Translation(workload, refusals, [name for name, entries in rings.items() if not entries])
 
 
@@ -128,6 +133,7 @@ def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
         cpus=sizes.cpus(spec),
         memory_mib=sizes.memory_mib(spec),
         workload=workload,
+        script=bool(script_of(pod)),
     )
 
 
@@ -138,6 +144,11 @@ def _may_go_uncontained(pod: Json, policy: PodPolicy) -> bool:
 def named_account(pod: Json | None) -> str:
     notes: dict[str, str] = pod["metadata"].get("annotations", {}) if pod else {}
     return notes.get(names.ACCOUNT_ANNOTATION) or ""
+
+
+def script_of(pod: Json) -> str:
+    notes: dict[str, str] = pod["metadata"].get("annotations", {})
+    return notes.get(names.SCRIPT_ANNOTATION, "")
 
 
 def modules_of(pod: Json) -> list[str] | None:

@@ -14,7 +14,7 @@ from balancer.model import Side
 from balancer.rules import engine, files
 from balancer.simulating import manifests, piloting, replaying
 from simulator.studies import Steerer
-from sluice.cli import sbatch
+from sluice.cli import streams
 from sluice.core.errors import SluiceError
 from sluice.core.resources.balancers import BalancerSpec
 
@@ -30,12 +30,12 @@ class RuleText(NamedTuple):
 def rules_in(file: pathlib.Path | None) -> RuleText | None:
     if file is None:
         return None
-    with sbatch.reading(file, files.MAX_BYTES) as data:
+    with streams.reading(file, files.MAX_BYTES) as data:
         return _rules(file, data)
 
 
 def balancer_in(file: pathlib.Path) -> tuple[manifests.Manifest, RuleText | None]:
-    with sbatch.reading(file, manifests.MAX_BYTES) as data:
+    with streams.reading(file, manifests.MAX_BYTES) as data:
         manifest = manifests.read(data)
         return manifest, _rules(file, data) if manifest.spec.rules else None
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli import options, sbatch, tables
+from sluice.cli import options, streams, tables
 from sluice.cli.simulating import sim_options
 from sluice.core.errors import SluiceError
 
@@ -83,7 +83,7 @@ def plan(
             made = dataclasses.replace(made, assumptions=[*made.assumptions, *pool.notes])
             plan_output.print_plan(made, output)
             return
-        with sbatch.reading(place, manifests.MAX_BYTES) as data:
+        with streams.reading(place, manifests.MAX_BYTES) as data:
             found = candidates.read(data, namespace, pool.seen, pool.pod_policy)
         fixed, balanced = (placing.place(now, found, terms, balanced=b) for b in (False, True))
     notes = [*terms.assumptions(), *pool.notes, *[_SIZES_ONLY] * bool(snapshot)]

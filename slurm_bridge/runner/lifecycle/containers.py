@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from slurm_bridge.runner import formats, shapes, threads
 from slurm_bridge.runner.errors import Blocked, StartError
-from slurm_bridge.runner.lifecycle import policies
+from slurm_bridge.runner.lifecycle import own_job, policies
 from slurm_bridge.runner.lifecycle.consoles import Console, Log
 from slurm_bridge.runner.lifecycle.health import Health
 from slurm_bridge.runner.lifecycle.reporting import Reporter
@@ -48,6 +48,8 @@ class Container:
         self._logs: list[Log] = []
         self._endings: list[shapes.Json] = []
         self._runs = 0
+        # Its runs before Slurm requeued the job.
+        self._earlier = own_job.requeues() if "script" in runtime.workload else 0
         self._image_id = ""
         self._cleaners: list[threading.Thread] = []
 
@@ -55,6 +57,10 @@ class Container:
     def run(self) -> Run | None:
         health = self._health
         return health.run if health else None
+
+    @property
+    def _attempt(self) -> int:
+        return self._earlier + max(0, self._runs - 1)
 
     def live(self) -> None:
         try:
@@ -204,7 +210,7 @@ class Container:
         # As on a kubelet, only the previous run's log is kept.
         if len(self._logs) == 2:
             self._logs.pop(0).remove()
-        path = f"{self._runtime.spool}/{formats.log_name(self.name, self._runs - 1)}"
+        path = f"{self._runtime.spool}/{formats.log_name(self.name, self._attempt)}"
         self._logs.append(Log(path, self._runtime.workload["logLimit"]))
         return Console(self._logs[-1])
 
@@ -235,7 +241,7 @@ class Container:
         entry: shapes.ContainerReport = {
             "state": state,
             "lastState": {"terminated": earlier[-1]} if earlier else {},
-            "restartCount": max(0, self._runs - 1),
+            "restartCount": self._attempt,
             "started": started,
             "ready": ready,
             "imageID": self._image_id,

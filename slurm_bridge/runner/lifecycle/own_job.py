@@ -44,6 +44,10 @@ def stopping_time(limit: float, grace: float) -> float:
     return run if run >= limit / 4 else limit / 2
 
 
+def requeues() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
+
 def cancel() -> None:
     """So that Slurm records a deleted pod as cancelled, and not as failed."""
     # With the name, as after a crash of slurmctld the id may be another job's.

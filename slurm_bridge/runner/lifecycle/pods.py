@@ -55,6 +55,9 @@ class Pod:
     def update(self, workload: shapes.Workload) -> None:
         # An annotation can change, but a pod must not leave its containers on a restart.
         workload["modules"] = self._runtime.workload["modules"]
+        workload.pop("script", None)
+        if "script" in self._runtime.workload:
+            workload["script"] = self._runtime.workload["script"]
         self._runtime.workload = workload
         self._runtime.network.update(workload)
         for failure in self._sync_volumes():

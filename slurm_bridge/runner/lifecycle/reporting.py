@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from slurm_bridge.runner import formats, log_files, shapes, threads
 from slurm_bridge.runner.inputs import network
+from slurm_bridge.runner.lifecycle import own_job
 
 # How long each kind of news may wait for more. Each report costs a write to the API server.
 _STATE_SECONDS, _NEWS_SECONDS, _REPEAT_SECONDS = 0.15, 1, 15
@@ -38,7 +39,7 @@ class Reporter:
             "jobId": os.environ.get("SLURM_JOB_ID", ""),
             "logs": {},
             "startedAt": formats.timestamp(),
-            "requeues": int(os.environ.get("SLURM_RESTART_COUNT", 0)),
+            "requeues": own_job.requeues(),
             "prepared": False,
             "network": None,
             "outcome": None,

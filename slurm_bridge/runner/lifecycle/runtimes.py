@@ -19,7 +19,7 @@ from slurm_bridge.runner.lifecycle.consoles import Console
 from slurm_bridge.runner.lifecycle.runs import Run
 from slurm_bridge.runner.network.handle import PodNetwork
 from slurm_bridge.runner.processes import Command
-from slurm_bridge.runner.sandbox import apptainer, engines, limits, mounts, sandboxes
+from slurm_bridge.runner.sandbox import apptainer, engines, limits, mounts, sandboxes, scripts
 from slurm_bridge.runner.users import choosing, identities, tracing
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -89,7 +89,12 @@ class Launch:
         if spec["error"]:
             raise Blocked(*spec["error"])
         rank = runtime.facts.rank
-        self._gpus = gpus.share(spec, runtime.workload, os.environ, rank.seat if rank else (0, 1))
+        self._in_image = runtime.workload["modules"] is None
+        self._script = runtime.workload.get("script", "") if spec["role"] == "main" else ""
+        self._gpus = gpus.Share("", {})
+        if self._in_image or not self._script:
+            seat = rank.seat if rank else (0, 1)
+            self._gpus = gpus.share(spec, runtime.workload, os.environ, seat)
         mains = (item["name"] for item in runtime.workload["containers"] if item["role"] == "main")
         # A rank has one connection to Slurm's process manager.
         self._mpi = rank.mpi if rank and spec["name"] == next(mains) else None
@@ -97,7 +102,8 @@ class Launch:
         given = runtime.workload["serviceEnv"] | (cluster["serviceEnv"] if cluster else {})
         given |= rank.variables if rank else {}
         given |= {"LOCAL_RANK": "0"} if rank and self._gpus.apart else {}
-        self._in_image = runtime.workload["modules"] is None
+        if self._script and self._in_image:
+            given |= {name: text for name, text in os.environ.items() if name.startswith("SLURM")}
         self._delegated = self._in_image and not runtime.engine()[1]
         if self._delegated:
             # Loaded only now, as most sites never need it.
@@ -114,6 +120,9 @@ class Launch:
         self.image = self._fetch(fresh_since, tell) if self._in_image else Image("", {})
         self._config = self.image.config or {}
         self._env, command, args = environment.resolve(spec, given, runtime.facts)
+        if self._script:
+            folder = "" if self._in_image else self._folder
+            command, args = scripts.command(self._script, f"{folder}/{scripts.FILE}", args), []
         self._argv = entrypoint(command, args, self.image.config)
         if not self._argv:
             message = "Neither the container nor its image has a command. Set `command`."
@@ -131,12 +140,19 @@ class Launch:
         os.mkdir(self._folder)
         with open(self.message_file, "w") as file:
             os.fchmod(file.fileno(), 0o666)
+        if self._script:
+            with open(f"{self._folder}/{scripts.FILE}", "w") as file:
+                file.write(self._script)
+                os.fchmod(file.fileno(), 0o755)
         folder = self._spec["workingDir"]
         if self._in_image:
             self._sandbox, env = self._in_its_image()
             folder = os.path.join("/", folder or self._config.get("WorkingDir") or "")
         else:
-            self._sandbox = sandboxes.OnNode(self._runtime.workload["modules"] or [])
+            modules = self._runtime.workload["modules"] or []
+            self._sandbox = (
+                scripts.Batch(modules, self._env) if self._script else sandboxes.OnNode(modules)
+            )
             places = self._runtime.volumes.variables()
             env = {**os.environ, **places, "SLUICE_TERMINATION_LOG": self.message_file}
             folder = folder or self._folder
@@ -183,6 +199,9 @@ class Launch:
         cgroup = mounts.Mount(disk, os.path.relpath(folder, disk), limits.TARGET, read_only=True)
         for_mpi = self._mpi.mounts if self._mpi else []
         everything = [cgroup, *self._mounts, message, *self._fabric.mounts, *for_mpi]
+        if self._script:
+            path = os.path.relpath(f"{self._folder}/{scripts.FILE}", disk)
+            everything.append(mounts.Mount(disk, path, f"/{scripts.FILE}", read_only=True))
         hostname = runtime.workload["hostname"] or os.uname().nodename
         sandbox = (self._by_runtime if self._delegated else self._by_runner)(everything, hostname)
         given = {"PATH": _PATH, "HOSTNAME": hostname, "APPTAINER_CONTAINER": self.reference}

@@ -21,7 +21,7 @@ from slurm_bridge.runner.users import identities, switching
 from slurm_bridge.runner.users.choosing import User
 
 # Run by a login shell, which knows `module`. Its arguments: a count, the modules, the command.
-_WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
+WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
 
 
 class Sandbox(Protocol):
@@ -213,13 +213,13 @@ class OnNode:
     """For sites that use environment modules: the node's own files, and no namespaces."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        self._prefix = ["/bin/bash", "-lc", _WITH_MODULES, "sluice", str(len(modules)), *modules]
+        self._prefix = ["/bin/bash", "-lc", WITH_MODULES, "sluice", str(len(modules)), *modules]
 
     def start(self, command: Command, streams: Streams) -> Process:
         return Process(command._replace(argv=[*self._prefix, *command.argv]), streams)
 
     def start_beside(self, main: Process, command: Command, streams: Streams) -> Process:
-        return self.start(command, streams)
+        return OnNode.start(self, command, streams)
 
     def release(self) -> None:
         pass

@@ -23,7 +23,9 @@ from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 _FIELDS = ("User", "UID", "ElapsedRaw", "AllocTRES", "JobName", "WorkDir")
 # A row for each run of a requeued job, with only its seconds within the period, and no steps.
 _ROWS = ("--allocations", "--duplicates", "--truncate", "--noheader", "--parsable", "--noconvert")
-_WORK_DIR = re.compile(rf"/{ledger.NAMESPACES}/({ledger.NAMESPACE})/(?:pods/[-0-9a-f]+|groups)\Z")
+_WORK_DIR = re.compile(
+    rf"/{ledger.NAMESPACES}/({ledger.NAMESPACE})/(?:pods/[-0-9a-f]+|groups[-/\w]*)\Z"
+)
 _MOST_CALLERS = 4
 _LEAST_REST_SECONDS = 0.2
 _SETTINGS_SECONDS = 5

@@ -112,7 +112,7 @@ class Conclusions:
             inquiry.early = unseen < memory - 1
             if record.stage is Stage.UNRUN:
                 continue
-            inquiry.state = recorded.get((record.job_id, record.job_name), "")
+            inquiry.state = recorded.get((record.job_id, record.listed_name), "")
             # A task that is cancelled as it waits just drops out of its array.
             dropped_out = inquiry.early and record.in_array and queue.has_namesake(record)
             if dropped_out and not inquiry.state:

@@ -106,14 +106,14 @@ class Follower:
         await self._read_journals(account, records)
         for record in records:
             await self._place_by_report(record)
-            if record.report and record.state == "PENDING" and not record.fate:
+            if record.report and record.state == "PENDING" and not (record.fate or record.requeued):
                 self._records.apply(record, lifecycle.Described("RUNNING", ""))
         submitted = [record for record in records if record.stage is Stage.SUBMITTED]
         over = [record for record in submitted if record.reported("outcome", str)]
         for record in over:
             if record.cancel_at:
                 self._pods.groups.let_go(record)
-        over = [record for record in over if not record.ended]
+        over = [record for record in over if not (record.ended or record.script)]
         for record in {item.group if item.in_gang else item.uid: item for item in over}.values():
             await self._end_if_left(account, [record, *self._pods.groups.peers(record)])
         if not self._turns[name].locked():
@@ -141,7 +141,7 @@ class Follower:
             return
         # The pod's end now waits for Slurm's word.
         outcome = record.reported("outcome", str)
-        if outcome == "Stopped" or (outcome and record.cancel_at):
+        if outcome == "Stopped" or (outcome and (record.cancel_at or record.script)):
             self._monitor.hurry()
         await self._place_by_report(record)
 
@@ -153,7 +153,7 @@ class Follower:
 
     def evicting(self, job_id: str) -> None:
         for record in self._records.live():
-            if record.job_id == job_id:
+            if record.job_id == job_id and not record.script:
                 self._records.apply(record, lifecycle.Fated(EVICTED, record.cancel_at))
 
     async def _jobs_elsewhere(self) -> tuple[dict[str, list[parsing.Job]], dict[str, str]]:
@@ -230,8 +230,8 @@ class Follower:
         if record.if_queued and record.report and job.state == "RUNNING":
             self._records.apply(record, lifecycle.CancelDue(0, if_queued=False))
         # Another run would have a new address and empty volumes, so it would be another pod.
-        moved = job.requeues and record.report and job.requeues > record.reported("requeues", int)
-        if moved and not record.fate:
+        record.requeues = job.requeues
+        if record.requeued and not (record.fate or record.script):
             self._records.apply(record, lifecycle.Fated(REQUEUED, cancel_at=time.time()))
         if job.nodes and not record.fate:
             own = record.reported("node", str) if record.in_gang else job.nodes[0]
@@ -253,7 +253,7 @@ class Follower:
         elif job.held_after_launch or (record.fate == LAUNCH_FAILED and job.state != "COMPLETING"):
             self._records.apply(record, lifecycle.Fated(record.fate or LAUNCH_FAILED, cancel_at=0))
             await self._pods.cancel_held(record)
-        elif record.reported("outcome", str) and job.state != "COMPLETING":
+        elif record.reported("outcome", str) and job.state != "COMPLETING" and not record.requeued:
             await self._end_if_lingering(record)
 
     async def _tell_time_limit(self, record: Record, ends_at: int) -> None:

@@ -25,7 +25,7 @@ from slurm_bridge.slurm import accounts
 from slurm_bridge.slurm.budgets import Pauses
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
-from slurm_bridge.slurm.sbatch import checks
+from slurm_bridge.slurm.sbatch import checks, scripts
 
 # Ranks end each other gently. This is for a runner that cannot, as it has been killed.
 _SRUN = ("srun", "--kill-on-bad-exit=1", "--wait=0", "--input=none", "--distribution=block")
@@ -43,8 +43,10 @@ class Groups:
 
     async def submit(self, request: pb.GroupRequest) -> list[Record]:
         uids = [member.uid for member in request.members]
-        if not 0 < len(set(uids)) == len(uids) <= wellknown.MAX_GROUP_PODS:
-            raise Refusal(f"A group needs 1 to {wellknown.MAX_GROUP_PODS} different pods.")
+        of_script = "array" in request.options
+        most = scripts.MAX_TASKS if of_script else wellknown.MAX_GROUP_PODS
+        if not 0 < len(set(uids)) == len(uids) <= most:
+            raise Refusal(f"A group needs 1 to {most} different pods.")
         async with contextlib.AsyncExitStack() as stack:
             for uid in sorted(uids):
                 await stack.enter_async_context(self._records.lock(uid))
@@ -58,10 +60,14 @@ class Groups:
                         self._records.apply(record, lifecycle.Withdrawn())
             staged = [item for item in known if item.stage is Stage.STAGED]
             self._pauses.require_none()
-            if not request.HasField("gang"):
+            if any(item.script != of_script for item in staged):
+                raise Refusal("A script's pods go in as its own array, and no other pods do.")
+            if not (of_script or request.HasField("gang")):
                 await self._submit_arrays(staged, request)
             elif len(staged) == len(uids):
-                await self._submit_gang(staged, request)
+                await (
+                    self._submit_tasks(staged) if of_script else self._submit_gang(staged, request)
+                )
             return known
 
     async def submit_gang_again(self, record: Record) -> bool:
@@ -82,8 +88,9 @@ class Groups:
         self, pods: Sequence[Record], options: Mapping[str, str], script: str
     ) -> tuple[str, str]:
         """Run sbatch. Return the job's id, and its cluster if that is another."""
+        submit = self._slurm.submit_as_it_is if pods[0].script else self._slurm.submit
         try:
-            answer = await self._slurm.submit(accounts.look_up(pods[0].account), options, script)
+            answer = await submit(accounts.look_up(pods[0].account), options, script)
         finally:
             # Where the answer is lost, only a later list can tell.
             for record in pods:
@@ -111,7 +118,10 @@ class Groups:
     async def recover(self, record: Record, queues: Mapping[str, Queue]) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
         for cluster, queue in queues.items():
-            if job := queue.job_of(record):
+            job = queue.job_of(record)
+            if record.script and not job:
+                job = await queue.job_of_script(self._slurm.on(cluster), record)
+            if job:
                 self._records.apply(record, lifecycle.Accepted(job.id, job.state, cluster))
                 return True
         self.require_listed(record)
@@ -161,11 +171,25 @@ class Groups:
             part = members[start : start + limit]
             folder, runner = await self._enrol(part, ledger.ARRAY, "")
             own = {"array": f"0-{len(part) - 1}", "output": spools.output_pattern(folder, "%a")}
-            script = spools.script([*runner, "task"])
-            job_id, cluster = await self._sbatch(part, _with_place(part[0], options | own), script)
-            for record in part:
-                task_id = f"{job_id}_{record.index}"
-                self._records.apply(record, lifecycle.Accepted(task_id, "PENDING", cluster))
+            await self._sbatch_array(part, _with_place(part[0], options | own), runner)
+
+    async def _submit_tasks(self, members: Sequence[Record]) -> None:
+        """A script's own array."""
+        first = members[0]
+        tasks = scripts.tasks(first.options.get("array", ""))
+        if len(tasks) != len(members):
+            raise Refusal(f"The array has {len(tasks)} tasks, and not {len(members)}.")
+        folder, runner = await self._enrol(members, ledger.ARRAY, "", tasks)
+        place = {"output": spools.output_pattern(folder, "%a"), "chdir": first.work_dir}
+        await self._sbatch_array(members, place | first.options, runner)
+
+    async def _sbatch_array(
+        self, members: Sequence[Record], options: Mapping[str, str], runner: Sequence[str]
+    ) -> None:
+        job_id, cluster = await self._sbatch(members, options, spools.script([*runner, "task"]))
+        for record in members:
+            task_id = f"{job_id}_{record.index}"
+            self._records.apply(record, lifecycle.Accepted(task_id, "PENDING", cluster))
 
     async def _submit_gang(self, members: Sequence[Record], request: pb.GroupRequest) -> None:
         gang = request.gang
@@ -196,15 +220,15 @@ class Groups:
             self._records.apply(record, lifecycle.Accepted(job_id, "PENDING", cluster))
 
     async def _enrol(
-        self, members: Sequence[Record], prefix: str, gang: str
+        self, members: Sequence[Record], prefix: str, gang: str, indices: Sequence[int] = ()
     ) -> tuple[str, list[str]]:
         """Return the group's folder, and the command that runs one of its pods."""
         name = prefix + secrets.token_hex(12)
-        for index, record in enumerate(members):
+        for index, record in zip(indices or range(len(members)), members):
             self._records.apply(record, lifecycle.Enrolled(name, index, time.time()))
         self._records.settle()
         account, folder = accounts.look_up(members[0].account), members[0].group_folder
-        folders = [record.folder for record in members]
+        folders = {str(record.index): record.folder for record in members}
         runner = await self._spool.call(account, spool_worker.create_group, folder, folders, gang)
         # What suits them all. If nothing does, no node passes the check.
         wishes = [set(record.machines) for record in members if record.machines]

@@ -13,8 +13,12 @@ MAX_JOBS = 2000
 
 
 def others(jobs: Iterable[parsing.Job], records: Iterable[Record]) -> pb.JobList:
-    pods = {(record.account, record.job_name) for record in records}
-    found = [job for job in jobs if (job.user, job.name) not in pods]
+    pods = {(x.account, x.number if x.script else x.job_name) for x in records}
+    found = [
+        job
+        for job in jobs
+        if pods.isdisjoint([(job.user, job.name), (job.user, parsing.job_number(job.id))])
+    ]
     # A deleted pod's job stays in Slurm's list for a while.
     found = [job for job in found if not (job.ended and ledger.JOB_NAME.fullmatch(job.name))]
     found.sort(key=lambda job: (job.ended, job.state == "PENDING", len(job.id), job.id))

@@ -24,7 +24,7 @@ from slurm_bridge.slurm import accounts, processes
 from slurm_bridge.slurm.budgets import Pauses
 from slurm_bridge.slurm.errors import Busy, Outage, Refusal
 from slurm_bridge.slurm.interface import Slurm
-from slurm_bridge.slurm.sbatch import checks
+from slurm_bridge.slurm.sbatch import checks, scripts
 
 # What a runner may take beyond the grace period, before its job is cancelled under it.
 _STOPPING_SECONDS = 15
@@ -92,7 +92,8 @@ class Pods:
         ranks = [record, *self.groups.peers(record)]
         if record.in_gang and str(len(ranks)) != record.gang_options.get("ntasks"):
             return False
-        if any(rank.cancel_at or rank.report for rank in ranks):
+        # Other jobs may depend on a script's by its id, and Slurm requeues that job itself.
+        if record.script or any(rank.cancel_at or rank.report for rank in ranks):
             return False
         return all(await self._spool.ask(spool_worker.unstarted, ranks))
 
@@ -139,9 +140,10 @@ class Pods:
             if self.groups.let_go(record):
                 return
             account = accounts.look_up(record.account)
+            gently = not (request.only_if_pending or record.script)
             if record.stage is Stage.UNRUN:
                 self.cancel_in(0, record)
-            elif not request.only_if_pending and await self._ask_to_stop(record, request):
+            elif gently and await self._ask_to_stop(record, request):
                 deadline = time.time() + request.grace_seconds + _STOPPING_SECONDS
                 if record.cancel_at and not record.if_queued:
                     deadline = min(deadline, record.cancel_at)
@@ -150,7 +152,7 @@ class Pods:
                 with contextlib.suppress(Refusal):
                     if not record.in_gang:
                         slurm = self._slurm.on(record.cluster)
-                        await slurm.alert(account, record.alias or record.job_name, record.tasks)
+                        await slurm.alert(account, record.listed_name, record.tasks)
             else:
                 if not any(peer.cancel_at for peer in self.groups.peers(record)):
                     await self._revoke([record], request.only_if_pending)
@@ -223,11 +225,11 @@ class Pods:
     async def _scancel(self, namesakes: Sequence[Record], only_if_pending: bool) -> None:
         first = namesakes[0]
         tasks = list(dict.fromkeys(task for record in namesakes for task in record.tasks if task))
-        # With no id, the name would hit the array's other tasks.
-        if tasks or not first.in_array:
+        # With no id, the name would hit other jobs.
+        if tasks or not first.tasks:
             account = accounts.look_up(first.account)
             await self._slurm.on(first.cluster).cancel(
-                account, first.alias or first.job_name, only_if_pending, tasks
+                account, first.listed_name, only_if_pending, tasks
             )
 
     async def _ask_to_stop(self, record: Record, request: pb.CancelRequest) -> bool:
@@ -314,7 +316,8 @@ def _new_record(request: pb.SubmitRequest) -> Record:
     identity = (request.uid, request.namespace, request.name, request.owner, account.name)
     stage = Stage.STAGED if request.stage else Stage.SUBMITTING
     record = Record(*identity, folder=folder, token=secrets.token_hex(16), stage=stage)
-    record.options = sbatch_options(record, request)
+    record.script = request.script
+    record.options = (_script_options if record.script else sbatch_options)(record, request)
     record.machines = list(request.machines)
     record.submitted_at = time.time()
     return record
@@ -341,3 +344,11 @@ def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
         "chdir": record.work_dir,
         "output": spools.output_pattern(record.folder),
     }
+
+
+def _script_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
+    asked = {"job-name": "sbatch", **scripts.checked(request.options)}
+    if ("array" in asked) != request.stage:
+        raise Refusal("A script's pod is staged if it has the option array, and only then.")
+    place = {"output": spools.output_pattern(record.folder), "chdir": record.work_dir}
+    return asked if request.stage else place | asked

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from slurm_bridge.server.state.ledger import Record
 from slurm_bridge.slurm.interface import Slurm
-from slurm_bridge.slurm.parsing import Details, Job, task_ids
+from slurm_bridge.slurm.parsing import Details, Job, job_number, task_ids
 
 
 class Queue:
@@ -16,14 +16,19 @@ class Queue:
         self._named: dict[str, list[Job]] = collections.defaultdict(list)
         self._tasks: dict[tuple[str, str], dict[str, tuple[str, Job]]] = {}
         self._live: set[tuple[str, str]] = set()
+        self._work_dirs: dict[str, str] = {}
         for job in jobs:
-            self._named[job.name].append(job)
+            # A heterogeneous job goes by its first component, which runs the script.
+            if job.id.endswith("+0"):
+                job = dataclasses.replace(job, id=job_number(job.id))
+            if "+" not in job.id:
+                self._named[job.name].append(job)
             if not job.ended:
-                self._live.add((job.user, job.id.partition("_")[0]))
+                self._live.add((job.user, job_number(job.id)))
 
     def has_number_of(self, record: Record) -> bool:
         """Whether a job that has not ended has the number of the pod's, under whatever name."""
-        return (record.account, record.job_id.partition("_")[0]) in self._live
+        return (record.account, record.number) in self._live
 
     def has_namesake(self, record: Record) -> bool:
         return bool(self._namesakes(record))
@@ -40,6 +45,19 @@ class Queue:
             default=None,
         )
 
+    async def job_of_script(self, slurm: Slurm, record: Record) -> Job | None:
+        """For one whose id is not known. Of the jobs of its name, one works in its spool."""
+        jobs = (
+            job for job in self._named.get(record.listed_name, []) if job.user == record.account
+        )
+        for number in sorted({job_number(job.id) for job in jobs}, key=int, reverse=True):
+            if number not in self._work_dirs:
+                details = await slurm.details_of(number)
+                self._work_dirs[number] = details.work_dir if details else ""
+            if self._work_dirs[number] in record.work_dirs:
+                return self.job_of(dataclasses.replace(record, job_id=number))
+        return None
+
     def waiting_twins(self, record: Record) -> list[str]:
         """The ids of a pod's further jobs, which could only wait and then run nothing."""
         if record.in_array or len(self._named.get(record.job_name, ())) < 2:
@@ -49,11 +67,11 @@ class Queue:
 
     def _namesakes(self, record: Record) -> list[Job]:
         """The id will do in place of the user, whom Slurm cannot name while LDAP is down."""
-        number = record.job_id.partition("_")[0]
+        number, name = record.number, record.listed_name
         jobs = self._named.get(record.job_name, [])
-        renamed = self._named.get(record.alias, []) if record.alias else []
-        found = [j for j in jobs if j.user == record.account or j.id.partition("_")[0] == number]
-        return found + [job for job in renamed if job.id.partition("_")[0] == number]
+        renamed = self._named.get(name, []) if name != record.job_name else []
+        found = [j for j in jobs if j.user == record.account or job_number(j.id) == number]
+        return found + [job for job in renamed if job_number(job.id) == number]
 
     def _task(self, record: Record) -> list[Job]:
         key = (record.account, record.job_name)
@@ -70,5 +88,5 @@ async def unlisted_job(slurm: Slurm, record: Record) -> Details | None:
     if job is None or job.name == record.job_name:
         return job
     # An account's groups share their working directory.
-    same_place = job.work_dir in record.work_dirs and record.group in job.output
+    same_place = job.work_dir in record.work_dirs and (record.script or record.group in job.output)
     return job if same_place and job.user == record.account else None

@@ -100,12 +100,12 @@ def _make_private(account: pathlib.Path) -> None:
         raise PermissionError(f"{account} must belong to the account, and be writable by it alone")
 
 
-def create_group(folder: str, spools: list[str], gang: str) -> str:
+def create_group(folder: str, spools: dict[str, str], gang: str) -> str:
     """Make ACCOUNT/groups/NAME for pods whose spools are ready, and return the runner."""
     group = pathlib.Path(folder)
     group.mkdir(parents=True)
-    for index, spool in enumerate(spools):
-        (group / str(index)).symlink_to(os.path.relpath(spool, group))
+    for index, spool in spools.items():
+        (group / index).symlink_to(os.path.relpath(spool, group))
     if gang:
         (group / formats.MARKS).mkdir()
         replace(str(group / formats.GANG), gang)

@@ -13,6 +13,7 @@ from slurm_bridge import durable
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.runner import freshness
 from slurm_bridge.server.state.lifecycle import Stage
+from slurm_bridge.slurm import parsing
 
 VERSION = 1
 # How the names of jobs begin.
@@ -23,7 +24,7 @@ NAMESPACES = "namespaces"
 NAMESPACE = "[a-z0-9][-a-z0-9]{0,62}"
 
 # A stamp might outlast the workload's file in a power cut. The stage is saved as format 1 has it.
-_IN_MEMORY = {"stage", "stamp", "alive_at", "over_since", "inquiry", "ends_at"}
+_IN_MEMORY = {"stage", "stamp", "alive_at", "over_since", "inquiry", "ends_at", "requeues"}
 
 T = TypeVar("T")
 
@@ -90,6 +91,8 @@ class Record:
     gang_script: str = ""
     # See SubmitRequest.machines.
     machines: list[str] = dataclasses.field(default_factory=list)
+    # See SubmitRequest.script.
+    script: bool = False
     stamp: str = ""
     # When Slurm last showed the job to be alive. An older list may rightly lack the job.
     alive_at: float = float("-inf")
@@ -98,6 +101,8 @@ class Record:
     inquiry: Inquiry | None = None
     # What the runner has been told of the job's time limit.
     ends_at: int = 0
+    # How often Slurm has requeued the job, by its last list.
+    requeues: int = 0
 
     @property
     def ended(self) -> bool:
@@ -113,8 +118,24 @@ class Record:
         return self.reported("outcome", str) in ("Succeeded", "Failed")
 
     @property
+    def requeued(self) -> bool:
+        """Since the run that its report is of."""
+        return bool(self.requeues and self.report) and self.requeues > self.reported(
+            "requeues", int
+        )
+
+    @property
     def job_name(self) -> str:
         return self.group or f"{POD}{self.uid}"
+
+    @property
+    def listed_name(self) -> str:
+        """Unlike `job_name`, other jobs may have it too."""
+        return self.alias or (self.options["job-name"] if self.script else self.job_name)
+
+    @property
+    def number(self) -> str:
+        return parsing.job_number(self.job_id)
 
     @property
     def in_gang(self) -> bool:
@@ -127,7 +148,7 @@ class Record:
     @property
     def tasks(self) -> list[str]:
         """What narrows a command from all the jobs of its name to its own."""
-        return [self.job_id] if self.in_array or self.alias else []
+        return [self.job_id] if self.in_array or self.alias or self.script else []
 
     @property
     def account_folder(self) -> str:
@@ -152,6 +173,8 @@ class Record:
         """The first is the plain path, which the jobs of earlier releases have."""
         # The group's own folder may go before its last task has quite ended.
         plain = self.group_folder.rpartition("/")[0] if self.group else self.folder
+        if self.group and self.script:  # Nothing else tells its job from others of its name.
+            plain = self.group_folder
         link, spool = self.namespace_link, self.account_folder
         return [plain, link + plain.removeprefix(spool)] if link else [plain]
 
@@ -181,6 +204,7 @@ class Record:
             address=self.address,
             starts_at=self.starts_at,
             gang=self.in_gang,
+            script=self.script,
         )
         return pb.Pod(
             uid=self.uid,
@@ -218,8 +242,9 @@ class Ledger:
         # A live job's report would be stale when loaded, and is in the spool anyway.
         report = record.report if record.ended else ""
         fields = {name: value for name, value in vars(record).items() if name not in _IN_MEMORY}
-        if not record.machines:  # So that the release before this one can still read it.
-            del fields["machines"]
+        for name in ("machines", "script"):
+            if not fields[name]:  # So that the release before this one can still read it.
+                del fields[name]
         stage = {"staged": record.stage is Stage.STAGED, "ended": record.ended}
         text = json.dumps({"version": VERSION, **fields, **stage, "report": report})
         path = self.folder / f"{record.uid}.json"

@@ -162,6 +162,14 @@ class Commands(Slurm):
         self.budget.listed_any = True
         return answer
 
+    async def submit_as_it_is(
+        self, account: Account, options: Mapping[str, str], script: str
+    ) -> str:
+        # Only sbatch itself reads every option as sbatch does.
+        answer = await Commands.send(self, account, options, script)
+        self.budget.listed_any = True
+        return answer
+
     async def try_out(self, account: Account, options: Mapping[str, str]) -> str | None:
         await self.budget.spend(["sbatch"])
         flags = checks.arguments({**options, **_TRIAL})

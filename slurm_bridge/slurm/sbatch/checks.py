@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 
 from slurm_bridge.slurm.errors import Refusal
 from slurm_bridge.slurm.sbatch import table, values
 
-# In a mapping of options, an empty value stands for an option with no argument.
+# In a mapping of options, an empty value stands for no argument, if the option may have none.
 Options = dict[str, str]
 
 
@@ -58,8 +59,26 @@ def displaced_by(name: str) -> tuple[str, ...]:
     return next((group for group in table.RIVALS if name in group), (name,))
 
 
+def component_of(key: str) -> tuple[int, str]:
+    """The number of a heterogeneous job's component, and the option's name."""
+    found = re.fullmatch(r"([1-9][0-9]?)\.(.+)", key)
+    return (int(found[1]), found[2]) if found else (0, key)
+
+
+def argument(key: str, value: str) -> str:
+    name = component_of(key)[1]
+    needed = name in table.OPTIONS and table.OPTIONS[name].argument is table.Argument.REQUIRED
+    return f"--{name}={value}" if value or needed else f"--{name}"
+
+
 def arguments(options: Mapping[str, str]) -> list[str]:
-    return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
+    found: list[str] = []
+    reached = 0
+    for key in sorted(options, key=lambda key: component_of(key)[0]):
+        number = component_of(key)[0]
+        found += [*":" * (number - reached), argument(key, options[key])]
+        reached = number
+    return found
 
 
 def complete(usual: Mapping[str, str], asked: Mapping[str, str]) -> Options:

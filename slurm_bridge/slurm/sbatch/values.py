@@ -31,6 +31,7 @@ def list_of(*words: str) -> Form:
 _N = "[0-9]{1,9}"
 _POSITIVE = "0*[1-9][0-9]{0,8}"
 _NAME = "[a-z0-9_][-a-z0-9_.+]*"
+_ANY_NAME = r"[^\x00-\x20\x7f,]+"
 _RESOURCE = f"(gres[:/])?{_NAME}(:{_NAME}){{0,3}}"
 _GPUS = f"({_NAME}:)?{_N}"
 
@@ -44,11 +45,11 @@ TIME = Form(
     "MINUTES, HH:MM:SS, DAYS-HH:MM:SS or UNLIMITED",
 )
 SIZE = Form("[0-9]{1,12}([kmgt]b?)?", "a whole number with K, M, G or T, such as 1500M")
-NAME = Form(_NAME, "a name")
-NAMES = Form(f"{_NAME}(,{_NAME})*", "names, with commas")
+NAME = Form(_ANY_NAME, "a name")
+NAMES = Form(f"{_ANY_NAME}(,{_ANY_NAME})*", "names, with commas")
 # With a slash, sbatch would read the names from a file.
 HOSTS = Form(r"[-a-z0-9_.,\[\]]+", "node names, such as n[01-04]")
-FEATURES = Form(r"[-a-z0-9_.,:=+&|*()\[\]]+", "features, joined by & or |")
+FEATURES = Form(r"[-a-z0-9_.,:=+@/&|*()\[\]]+", "features, joined by & or |")
 RESOURCES = Form(f"{_RESOURCE}(,{_RESOURCE})*", "NAME[:TYPE][:COUNT], with commas")
 GPUS = Form(f"{_GPUS}(,{_GPUS})*", "[TYPE:]COUNT")
 MOMENT = Form("[a-z0-9][-a-z0-9:+/. ]*", "a time, such as 16:00, now+1hour or 2030-01-31T08:00")

@@ -1,15 +1,11 @@
 """Which pods are a gang, what they ask of sbatch, and the scripts that become several pods."""
 
 import random
-import subprocess
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from slurm_bridge.runner.inputs import environment, gpus
-from vkubelet.mapping import conversion, explanations, gangs, multiples
-from vkubelet.mapping.directives import BadLine
+from slurm_bridge.runner.inputs import gpus
+from vkubelet.mapping import explanations, gangs
 from vkubelet.translation.inputs import Refusal
 
 GANG = {"sluice.dev/gang": "True "}
@@ -179,44 +175,3 @@ def test_pods_that_are_meant_to_outlast_others_do_not_hold_those_up():
     owners = (job(2), job(2, successPolicy={}), job_set(WORKERS), job_set(early), led)
     found = [gangs.of(pod, [owner]).indivisible for owner in owners]
     assert found == [True, False, True, False, False]
-
-
-def convert(*lines):
-    return conversion.convert("\n".join(["#!/bin/sh", *lines]).encode(), "job", "busybox")
-
-
-SPANS = st.tuples(st.integers(0, 30), st.integers(0, 4), st.integers(1, 3))
-
-
-@settings(max_examples=20)
-@given(st.lists(SPANS, min_size=1, max_size=3))
-def test_a_converted_array_runs_each_of_its_ids_once(spans):
-    text = ",".join(f"{first}-{first + more}:{step}" for first, more, step in spans)
-    ids = {n for first, more, step in spans for n in range(first, first + more + 1, step)}
-    body, remarks = convert(f"#SBATCH --array={text}%2", "echo $SLURM_ARRAY_TASK_ID")
-    spec = body["spec"]
-    command = spec["template"]["spec"]["containers"][0]["command"]
-    argv = [environment.expand(word, {}) for word in command]
-    found = [
-        int(subprocess.check_output(argv, env={"JOB_COMPLETION_INDEX": str(index)}))
-        for index in range(spec["completions"])
-    ]
-    assert (found, spec["parallelism"], remarks) == (sorted(ids), min(2, len(ids)), [])
-
-
-@pytest.mark.parametrize("text", ["", "5-1", "1-2:0", "1%x", "0-999999999", "1,,2", "$(id)"])
-def test_a_bad_array_is_refused_with_its_line(text):
-    with pytest.raises(BadLine, match="array") as caught:
-        convert(f"#SBATCH '--array={text}'", "true")
-    assert caught.value.line == 2
-
-
-def test_a_script_for_several_nodes_becomes_a_gang():
-    body, remarks = convert("#SBATCH -N2 -n8 -c3 --mem=8G --gres=gpu:4", "cd x && srun solver")
-    assert " ".join(explained(body).arguments) == (
-        "--cpus-per-task=3 --gres=gpu:4 --mem=8G --nodes=2 --ntasks=8 --ntasks-per-node=4"
-    )
-    assert "once for each of 8 tasks" in remarks[0].text and "Remove srun" in remarks[1].text
-    assert multiples.ranks({"ntasks": "6", "ntasks-per-node": "2"}) == (3, 2)
-    with pytest.raises(BadLine, match="each node as many"):
-        convert("#SBATCH -n6 --ntasks-per-node=4", "true")

@@ -1,0 +1,1 @@
+"""`sluice convert` and `sluice sbatch`, which take what sbatch takes."""

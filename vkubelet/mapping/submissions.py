@@ -1,0 +1,166 @@
+"""Works out what sbatch would submit, from a script, a command line and a shell's variables."""
+
+import dataclasses
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+
+from sluice.core.errors import SluiceError
+from slurm_bridge.slurm.sbatch import checks, scripts
+from slurm_bridge.slurm.sbatch.checks import BadOption
+from vkubelet.mapping import directives
+from vkubelet.mapping.directives import BadLine, Directive, Remark
+
+# Kubernetes allows 256 KiB for all of a pod's annotations, and kubectl keeps a copy in one.
+MAX_BYTES = 120 << 10
+MAX_COMPONENTS = 100
+# These are for the command, or become fields of the Job.
+_NOT_SENT = {
+    *("chdir", "export", "clusters", "wrap", "get-user-env", "ignore-pbs"),
+    *("wait", "parsable", "quiet", "verbose"),
+}
+# Each of these sets what the others do, so the last counts.
+_OVERLAPS = {"requeue": "no-requeue", "no-requeue": "requeue"}
+_PARTS = ("sockets-per-node", "cores-per-socket", "threads-per-core")
+# A login at the site sets these, and the submitter's may be another machine's.
+_OF_LOGIN = re.compile(
+    r"(SLURMD?|SBATCH|SRUN|SSH|XDG|LC|BASH|LMOD)_.*|.*PATH|.*_VISIBLE_DEVICES|HOME|USER|LOGNAME"
+    r"|SHELL|HOSTNAME|HOST|PWD|OLDPWD|TMPDIR|TMP|TEMP|TERM|DISPLAY|LANG|SHLVL|MODULESHOME|_"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASS|CREDENTIAL|KEY|JWT|_(PWD|PAT|AUTH)$", re.IGNORECASE)
+_PASSWORD = re.compile(r"://[^\s/]*@")
+_MENTION = re.compile(r"""\$\{?[#!]?([A-Za-z_]\w*)|(?:env\w*|ENV)\W+(?:get\W+)?([A-Z_]\w*)""")
+_EXPORT = re.compile(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""")
+
+
+@dataclasses.dataclass(frozen=True)
+class Shell:
+    """Where the command is run."""
+
+    folder: str
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    umask: int = 0o022
+
+
+@dataclasses.dataclass
+class Submission:
+    script: str
+    # By the keys of slurm_bridge.slurm.sbatch.scripts.
+    options: dict[str, Directive]
+    # The others, by name.
+    unsent: dict[str, str]
+    folder: str
+    args: Sequence[str]
+    variables: dict[str, str]
+    remarks: list[Remark]
+
+
+def read(
+    data: bytes,
+    name: str,
+    shell: Shell,
+    given: Sequence[Sequence[Directive]] = ((),),
+    args: Sequence[str] = (),
+) -> Submission:
+    """`name` is the file's, and `given` has the command line's options. May raise BadLine."""
+    script = _text(data)
+    written, remarks = directives.read(script)
+    if (count := max(len(written), len(given))) > MAX_COMPONENTS:
+        raise SluiceError(f"A heterogeneous job may have {MAX_COMPONENTS} components.")
+    options, unsent = {"job-name": Directive(0, "job-name", name)}, dict[str, str]()
+    for number in range(count):
+        own = written[number] if number < len(written) else []
+        found = _last_ones(own, shell, given[min(number, len(given) - 1)])
+        for_command = {key: found.pop(key).value for key in _NOT_SENT & found.keys()}
+        unsent = for_command | unsent
+        # Or nothing would show that it is there.
+        found = found or ({"nodes": Directive(0, "nodes", "1")} if number else {})
+        options |= {f"{number}.{key}" if number else key: item for key, item in found.items()}
+    if "ignore-pbs" not in unsent and (lines := directives.foreign_lines(script)):
+        advice = "Rewrite it as an #SBATCH line, or pass --ignore-pbs if those say it all."
+        raise BadLine(lines[0], f"sbatch would translate this line, and Sluice does not. {advice}")
+    script = script.lstrip()
+    if not script.startswith("#!"):
+        remarks.append(Remark(1, "There is no #! line, so the script runs in /bin/sh."))
+        script = f"#!/bin/sh\n{script}"
+    folder = posixpath.normpath(posixpath.join(shell.folder, unsent.get("chdir", "")))
+    variables = _exported(script, unsent.get("export", "ALL"), shell)
+    variables |= {"SLURM_SUBMIT_DIR": shell.folder, "SLURM_UMASK": f"{shell.umask:04o}"}
+    return Submission(script, options, unsent, folder, args, variables, remarks)
+
+
+def _text(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        advice = "Move its body to a file on the shared file system, and call that."
+        raise SluiceError(f"The script exceeds {MAX_BYTES >> 10} KiB. {advice}")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadLine(line, "This is not UTF-8 text. Save the script as UTF-8.") from None
+    if "\0" in text:
+        raise SluiceError("The script has NUL bytes. Save it as UTF-8 text.")
+    if not text.strip():
+        raise SluiceError("The script is empty. Give the file that you would give to sbatch.")
+    # A lone CR is the script's own, unless all its lines end so.
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
+
+
+def _last_ones(
+    written: Sequence[Directive], shell: Shell, given: Sequence[Directive]
+) -> dict[str, Directive]:
+    rivals = {
+        x for item in (*written, *given) for x in checks.displaced_by(item.name) if x != item.name
+    }
+    inherited = [
+        item for item in directives.of_variables(shell.variables) if item.name not in rivals
+    ]
+    found: dict[str, Directive] = {}
+    for item in (*written, *inherited, *given):
+        try:
+            if item.name not in _NOT_SENT:
+                scripts.check(item.name, item.value)
+            checks.require_no_rivals([*found, item.name])
+        except BadOption as error:
+            raise BadLine(item.line, error) from None
+        found.pop(_OVERLAPS.get(item.name, ""), None)
+        if item.name == "mail-type" and item.name in found:
+            item = item._replace(value=_all_mail(found[item.name].value, item.value))
+        elif item.name == "extra-node-info":
+            found = {name: other for name, other in found.items() if name not in _PARTS}
+        found[item.name] = item
+    return found
+
+
+def _all_mail(*values: str) -> str:
+    """Unlike the others, this option adds up. NONE clears only its own list."""
+    lists = (value.upper().split(",") for value in values)
+    kinds = [kind for words in lists if "NONE" not in words for kind in words]
+    return ",".join(dict.fromkeys(kinds)) or "NONE"
+
+
+def _exported(script: str, export: str, shell: Shell) -> dict[str, str]:
+    """Of all that sbatch would pass on, those that the script names. The rest are a login's."""
+    entries = _EXPORT.findall(export)
+    kinds = {entry.upper() for entry in entries}
+    found = {} if kinds == {"ALL"} else {"SLURM_EXPORT_ENV": export}
+    if "ALL" in kinds:
+        found |= _named_in(script, shell.variables, {x.partition("=")[0] for x in entries})
+    for entry in () if kinds & {"NONE", "NIL"} else entries:
+        name, equals, value = entry.partition("=")
+        if name and (equals or name in shell.variables):
+            found[name] = value if equals else shell.variables[name]
+    return found
+
+
+def _named_in(script: str, variables: Mapping[str, str], settled: set[str]) -> dict[str, str]:
+    code = "\n".join(line for line in script.split("\n") if not line.lstrip().startswith("#"))
+    names = {first or second for first, second in _MENTION.findall(code)} & variables.keys()
+    found = {x: variables[x] for x in sorted(names - settled) if not _OF_LOGIN.fullmatch(x)}
+    for name, value in found.items():
+        if _SECRET.search(name) or _PASSWORD.search(value):
+            raise SluiceError(
+                f"The script uses {name} from your shell, which may be a secret. To write it into "
+                f"the Job, pass --export=ALL,{name}. To leave it out, unset it."
+            )
+    return found

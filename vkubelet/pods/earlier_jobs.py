@@ -1,0 +1,27 @@
+"""Finds out from its pods how far a Job is that another depends on."""
+
+from collections.abc import Iterable
+
+from sluice.core import names
+from sluice.core.resources.kinds import Json
+from slurm_bridge.slurm import parsing
+from vkubelet.bridges.links import Link
+from vkubelet.mapping.dependencies import Earlier
+from vkubelet.pods import statuses
+from vkubelet.translation import workloads
+
+
+def look_up(name: str, everyones: Iterable[Json], link: Link) -> Earlier:
+    """Only a script's Job, as another's pods may not all be there, or be made again."""
+    pods = [
+        pod
+        for pod in everyones
+        if pod["metadata"].get("labels", {}).get(names.JOB_NAME_LABEL) == name
+        and "deletionTimestamp" not in pod["metadata"]
+        and workloads.script_of(pod)
+    ]
+    records = filter(None, (link.pods.get(pod["metadata"]["uid"]) for pod in pods))
+    numbers = sorted({parsing.job_number(record.job.id) for record in records} - {""})
+    phases = {pod["status"]["phase"] for pod in pods}
+    ended = phases and phases <= {*statuses.ENDED_PHASES}
+    return Earlier(numbers, phases == {"Succeeded"} if ended else None)
