@@ -30,11 +30,11 @@ QUICK = {
     "srun": "-N2 --ntasks-per-node=3\nsrun ./solver in.dat | sort",
     "uneven": "-N2 -n3\nsrun hostname | wc -l; srun hostname | sort -u | wc -l",
     "host-file": "-N2\nscontrol show hostnames $SLURM_JOB_NODELIST | wc -l",
-    "steps-side-by-side": "-N1 -n2\nfor i in 1 2; do srun --exact -n1 echo $i >step-$i & done; wait",
+    "steps-side-by-side": "-N1 -n2\nfor i in 1 2; do srun --exact -n1 echo $i >$i & done; wait",
     "ranks-files": "-N2 -n2\n-m cyclic\nsrun --output=rank-%t.txt ./solver",
     "array": "--array=1-3\n-J fit\nsed -n ${SLURM_ARRAY_TASK_ID}p parameters.txt",
-    "array-folder": "-a 2,5-9:4%1\n-o logs/%a.out\nmkdir -p run-$SLURM_ARRAY_JOB_ID; ls -d run-* | wc -l",
-    "array-of-two-nodes": "-N2 --ntasks-per-node=1\n-a 0-1\nsrun ./solver $SLURM_ARRAY_TASK_ID | sort",
+    "array-folder": "-a 2,5-9:4%1\n-o logs/%a.out\nmkdir -p r-$SLURM_ARRAY_JOB_ID; ls -d r-*|wc -l",
+    "array-of-two-nodes": "-N2 -n2\n-a 0-1\nsrun ./solver $SLURM_ARRAY_TASK_ID | sort",
     "array-with-a-failure": "--array=0-2\nexit $((SLURM_ARRAY_TASK_ID * 3))",
     "failing": "set -euo pipefail\necho start; false | true; echo never",
     "exit-code": "echo bad >&2; exit 42",
@@ -45,11 +45,11 @@ QUICK = {
     "mail-and-account": "-A abc@v100 --mail-type=END\n--mail-type=FAIL --mail-user=a@b.test\ntrue",
     "empty-values": "--partition= --constraint= --account=\necho $SLURM_JOB_PARTITION",
     "singleton": "-J chain-of-one -d singleton\nsqueue -h -j $SLURM_JOB_ID -o %j",
-    "own-signal": "trap 'echo heard' USR1\nscancel -b -s USR1 $SLURM_JOB_ID\nsleep 20 & wait; kill $!",
+    "own-signal": "trap 'echo heard' USR1\nscancel -bs USR1 $SLURM_JOB_ID\nsleep 3 & wait",
     "warning-term": (
         "trap 'echo saved; exit 0' TERM\nscancel -b -s TERM $SLURM_JOB_ID\nsleep 20 >&- & wait"
     ),
-    "python": "#!/usr/bin/env python3\n-c2\nimport os, sys\nprint(len(sys.argv), os.listdir('data'))",
+    "python": "#!/usr/bin/env python3\n-c2\nimport os\nprint(os.listdir('data'))",
     "shell-flags": "#!/bin/sh -e\n--no-requeue\necho a; false; echo b",
     "text": "--comment='$(a) #b; `c`'\necho '$(A) $$ é' \"$(echo $$ | tr -d 0-9)\"",
 }

@@ -154,14 +154,14 @@ def test_directives_are_read_as_the_real_sbatch_reads_them():
         found = re.findall(r"defined options\n(.*?)sbatch: end of defined", said, re.DOTALL)
         lines = (set(component.splitlines()) for component in found)
         usual = "sbatch: job-name "
-        return [{x for x in part if not re.match(rf"{usual}*: \d+$", x)} for part in lines], said
+        return [{x for x in part if not re.match(rf"{usual}*: \d+$", x)} for part in lines]
 
     differences, agreed = [], 0
     for n in (name for name in files if name.isdecimal()):
-        theirs, said = understood(f"{n}.said")
+        theirs = understood(f"{n}.said")
         if len(theirs) <= files[n].count("hetjob"):  # sbatch has refused it.
             continue
-        found = ours.get(int(n)) or understood(f"{n}.ours.said")[0]
+        found = ours.get(int(n)) or understood(f"{n}.ours.said")
         agreed += found == theirs
         differences += [(files[n], theirs, found)] * (found != theirs)
     assert not differences, "\n".join(map(str, differences[:10]))
