@@ -70,6 +70,8 @@ JOB_ID_ANNOTATION = "sluice.dev/job-id"
 MODULES_ANNOTATION = "sluice.dev/modules"
 # On a pod: the text of an sbatch script, which it runs in place of a command.
 SCRIPT_ANNOTATION = "sluice.dev/script"
+# Beside it: the umask for the script and its output files, such as 027.
+UMASK_ANNOTATION = "sluice.dev/umask"
 # Kubernetes' own, on the pods of a Job.
 JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 # On a pod: with "true", it succeeds once its images are in a cache, and never runs.

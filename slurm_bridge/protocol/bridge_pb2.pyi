@@ -118,7 +118,7 @@ class CancelRequest(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., grace_seconds: _Optional[int] = ..., only_if_pending: _Optional[bool] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "options", "stage", "stamp", "machines", "script")
+    __slots__ = ("uid", "namespace", "name", "owner", "account", "spool_dir", "partition", "cpus", "memory_mib", "workload", "bridge_address", "must_exist", "options", "stage", "stamp", "machines", "script", "umask")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +143,7 @@ class SubmitRequest(_message.Message):
     STAMP_FIELD_NUMBER: _ClassVar[int]
     MACHINES_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    UMASK_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
@@ -160,7 +161,8 @@ class SubmitRequest(_message.Message):
     stamp: str
     machines: _containers.RepeatedScalarFieldContainer[str]
     script: bool
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ..., stamp: _Optional[str] = ..., machines: _Optional[_Iterable[str]] = ..., script: _Optional[bool] = ...) -> None: ...
+    umask: int
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., account: _Optional[str] = ..., spool_dir: _Optional[str] = ..., partition: _Optional[str] = ..., cpus: _Optional[int] = ..., memory_mib: _Optional[int] = ..., workload: _Optional[bytes] = ..., bridge_address: _Optional[str] = ..., must_exist: _Optional[bool] = ..., options: _Optional[_Mapping[str, str]] = ..., stage: _Optional[bool] = ..., stamp: _Optional[str] = ..., machines: _Optional[_Iterable[str]] = ..., script: _Optional[bool] = ..., umask: _Optional[int] = ...) -> None: ...
 
 class PullRequest(_message.Message):
     __slots__ = ("account", "spool_dir", "options", "order", "most_bytes", "patient")
@@ -348,7 +350,7 @@ class Pod(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., account: _Optional[str] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., report: _Optional[bytes] = ..., stamp: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "ended", "reason", "node", "output", "address", "starts_at", "gang", "script")
+    __slots__ = ("id", "state", "ended", "reason", "node", "output", "address", "starts_at", "gang", "script", "requeued")
     ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
@@ -359,6 +361,7 @@ class Job(_message.Message):
     STARTS_AT_FIELD_NUMBER: _ClassVar[int]
     GANG_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    REQUEUED_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: str
     ended: bool
@@ -369,7 +372,8 @@ class Job(_message.Message):
     starts_at: int
     gang: bool
     script: bool
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., ended: _Optional[bool] = ..., reason: _Optional[str] = ..., node: _Optional[str] = ..., output: _Optional[str] = ..., address: _Optional[str] = ..., starts_at: _Optional[int] = ..., gang: _Optional[bool] = ..., script: _Optional[bool] = ...) -> None: ...
+    requeued: bool
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., ended: _Optional[bool] = ..., reason: _Optional[str] = ..., node: _Optional[str] = ..., output: _Optional[str] = ..., address: _Optional[str] = ..., starts_at: _Optional[int] = ..., gang: _Optional[bool] = ..., script: _Optional[bool] = ..., requeued: _Optional[bool] = ...) -> None: ...
 
 class JobList(_message.Message):
     __slots__ = ("jobs",)

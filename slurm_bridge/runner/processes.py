@@ -42,6 +42,7 @@ class Command(NamedTuple):
     folder: str = "/"
     # Descriptors that it gets besides its standard streams.
     inherited: Sequence[int] = ()
+    umask: int = 0o022
 
 
 class Streams(NamedTuple):
@@ -294,6 +295,7 @@ def become(command: Command, news: socket.socket, tty: bool) -> NoReturn:
     if tty:
         _open_terminal(news)
     os.chdir(command.folder)
+    os.umask(command.umask)
     program = find_program(command.argv[0], command.env.get("PATH", ""))
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)

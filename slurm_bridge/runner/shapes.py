@@ -179,6 +179,13 @@ class RuntimeSettings(TypedDict, total=False):
     modules: list[str]
 
 
+class Script(TypedDict):
+    """A user's sbatch script, which the pod's one container runs with its args."""
+
+    text: str
+    umask: int
+
+
 class _LaterFields(TypedDict, total=False):
     runtime: RuntimeSettings
     images: ImageSettings
@@ -192,8 +199,7 @@ class _LaterFields(TypedDict, total=False):
     hostLibraries: list[str]
     # The partitions whose GPUs Slurm does not know of.
     wholeNodeGPUs: list[str]
-    # A user's sbatch script, which the pod's one container runs with its args.
-    script: str
+    script: Script
 
 
 class Workload(_LaterFields):

@@ -39,15 +39,15 @@ QUICK = {
     "failing": "set -euo pipefail\necho start; false | true; echo never",
     "exit-code": "echo bad >&2; exit 42",
     "missing-program": "./absent 2>/dev/null",
-    "clean-up-trap": "trap 'echo cleaned' EXIT\nsleep 60 &\nkill $!; wait $! 2>/dev/null; true",
+    "clean-up-trap": "work=$(mktemp -d); trap 'rm -r $work; echo cleaned' EXIT\nexit 2",
     "exports": "--export=ALL,MODE=fast,TEXT=$(MODE)\necho $MODE $TEXT; srun printenv MODE",
     "exports-none": "--export=NONE\necho $SLURM_EXPORT_ENV; srun /usr/bin/id -un",
     "mail-and-account": "-A abc@v100 --mail-type=END\n--mail-type=FAIL --mail-user=a@b.test\ntrue",
-    "empty-values": "--partition= --constraint= --account=\necho $SLURM_JOB_PARTITION",
+    "empty-values": "-C absent -A none\n--constraint= --account=\necho $SLURM_JOB_ACCOUNT",
     "singleton": "-J chain-of-one -d singleton\nsqueue -h -j $SLURM_JOB_ID -o %j",
-    "own-signal": "trap 'echo heard' USR1\nscancel -bs USR1 $SLURM_JOB_ID\nsleep 3 & wait",
+    "own-signal": "trap 'echo heard' USR1\nscancel -bs USR1 $SLURM_JOB_ID\nsleep 3 & wait; :",
     "warning-term": (
-        "trap 'echo saved; exit 0' TERM\nscancel -b -s TERM $SLURM_JOB_ID\nsleep 20 >&- & wait"
+        "-e none\ntrap 'echo saved; exit 0' TERM\nscancel -bs TERM $SLURM_JOB_ID\nsleep 20 & wait"
     ),
     "python": "#!/usr/bin/env python3\n-c2\nimport os\nprint(os.listdir('data'))",
     "shell-flags": "#!/bin/sh -e\n--no-requeue\necho a; false; echo b",
@@ -56,7 +56,7 @@ QUICK = {
 # Slurm looks at these only twice a minute.
 SLOW = {
     "heterogeneous": (
-        "-N1 -n1\n#SBATCH hetjob\n-N1 -n2 --mem=100M\n"
+        "-N1 -n1\n#SBATCH hetjob\n-N1 -n2 --mem-per-cpu=100M\n"
         "srun --het-group=0 echo a : --het-group=1 echo b | sort"
     ),
     "warned-before-its-limit": (

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from sluice.lab import layout
-from slurm_bridge.slurm.sbatch import checks
+from slurm_bridge.slurm.sbatch import checks, scripts
 from slurm_bridge.slurm.sbatch.checks import BadOption
 from tests.e2e import api, sbatch_cases, script_cases
 from tests.e2e import harness as h
@@ -24,6 +24,9 @@ INCIDENTAL = re.compile(
     r"|SLURM_(JOB_?ID|ARRAY_JOB_ID|(JOB_)?NODELIST|TASK_PID|JOB_(START|END)_TIME|TOPOLOGY_ADDR)\w*"
     r"|SLURMD_NODENAME"
 )
+# Of what sbatch has understood: a script's own name, and options that later ones have undone.
+IDLE = re.compile(r"sbatch: (job-name *: \d+|requeue *: no-requeue|no-requeue *: requeue)")
+PARTS = r"sbatch: (sockets|cores|threads)-per-.*\n"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -73,13 +76,16 @@ def records():
 
 def outcome(side, name, number, known):
     def plain(text):
-        text = text.replace(f"{FOLDER}/{side}/", "")
+        # The backfill scheduler writes no limit as a year.
+        text = text.replace(f"{FOLDER}/{side}/", "").replace("365-00:00:00", "UNLIMITED")
         return re.sub(rf"(?<=[-.]){number}(?=[._]|$)", "ID", text)
 
     def variables(text):
         found = dict(line.split("=", 1) for line in text.splitlines())
-        for key in {"SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"} & found.keys():
-            found[key] = ",".join(sorted(found[key].split(",")))
+        if "," in found["SLURM_TASKS_PER_NODE"]:  # Either node may be the one with more.
+            for key in ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"):
+                found[key] = ",".join(sorted(found[key].split(",")))
+            del found["SLURM_CPUS_ON_NODE"]
         return {k: "set" if INCIDENTAL.fullmatch(k) else plain(v) for k, v in found.items()}
 
     found, place = {}, OUTSIDE / side / name
@@ -90,6 +96,7 @@ def outcome(side, name, number, known):
         found[f"{title} mode"] = path.stat().st_mode
     for fields in known[number]:
         part = fields.get("ArrayTaskId") or fields.get("HetJobOffset", "")
+        fields = {k: v.replace(f"-{fields['JobId']}.", "-ID.") for k, v in fields.items()}
         found |= {f"{part} {k}": plain(v) for k, v in fields.items() if not INCIDENTAL.fullmatch(k)}
     return found
 
@@ -107,9 +114,9 @@ def test_scripts_do_the_same_by_sbatch_and_as_jobs(cases):
             for side in ("theirs", "ours")
         )
         commands[name] = f"cd {theirs}; sbatch --parsable {shlex.join(words)}"
-        jobs.append(job_for(name, text, words, submissions.Shell(ours)))
+        jobs.append(job_for(name, text, words, submissions.Shell(ours, umask=0o027)))
     h.apply(*jobs)
-    direct = h.slurm("; ".join(["umask 022", *commands.values()]), "lab1").split()
+    direct = h.slurm("; ".join(["umask 027", *commands.values()]), "lab1").split()
     h.until("the jobs to end", lambda: not h.slurm("squeue -h -u lab1"), 150)
 
     def ended(name):
@@ -143,7 +150,7 @@ def test_directives_are_read_as_the_real_sbatch_reads_them():
         except BadOption as error:
             ours[n] = str(error)
         else:
-            words = checks.arguments({key: item.value for key, item in found.items()})
+            words = checks.arguments(scripts.checked({k: x.value for k, x in found.items()}))
             files[f"{n}.ours"] = f"exec sbatch -v --test-only {shlex.join(words)} empty\n"
     place = make_folder("drawn", files | {"empty": "#!/bin/sh\n"})
     script = "for n in $(ls | grep -x '[0-9]*'); do sbatch -v --test-only $n >$n.said 2>&1 || true"
@@ -152,18 +159,23 @@ def test_directives_are_read_as_the_real_sbatch_reads_them():
     def understood(name):
         said = (OUTSIDE / "drawn" / name).read_text()
         found = re.findall(r"defined options\n(.*?)sbatch: end of defined", said, re.DOTALL)
-        lines = (set(component.splitlines()) for component in found)
-        usual = "sbatch: job-name "
-        return [{x for x in part if not re.match(rf"{usual}*: \d+$", x)} for part in lines]
+        # That option's own line shows these.
+        found = [re.sub(PARTS, "", x) if "extra-node-info" in x else x for x in found]
+        return [{x for x in part.splitlines() if not IDLE.fullmatch(x)} for part in found]
 
     differences, agreed = [], 0
     for n in (name for name in files if name.isdecimal()):
         theirs = understood(f"{n}.said")
-        if len(theirs) <= files[n].count("hetjob"):  # sbatch has refused it.
+        refused = len(theirs) <= files[n].count("hetjob")
+        if refused or "A later component" in ours.get(int(n), ""):
             continue
         found = ours.get(int(n)) or understood(f"{n}.ours.said")
         agreed += found == theirs
-        differences += [(files[n], theirs, found)] * (found != theirs)
+        if found != theirs:
+            alike = isinstance(found, list) and len(found) == len(theirs)
+            differences.append(
+                (files[n], list(map(set.__xor__, theirs, found)) if alike else found)
+            )
     assert not differences, "\n".join(map(str, differences[:10]))
     assert agreed > len(files) / 8
 
@@ -237,11 +249,14 @@ def test_a_script_requeues_itself_at_a_signal_and_stays_one_pod():
     h.until("its log", lambda: "ready" in h.run("logs", name))
     assert h.run("exec", name, "--", "printenv", "SLURM_JOB_ID").strip() == number
     h.slurm(f"scancel --batch --signal=USR1 {number}")
-    h.until("the queue", lambda: h.container_state(h.get("pod", name))["waiting"])
+    h.until("the queue", lambda: "Requeued" in str(h.container_state(h.get("pod", name))))
     assert h.run("logs", "--previous", name).startswith("run 0\nready\n")
+    h.until("Slurm to set its time", lambda: h.job_state(number) == "PENDING")
     h.slurm(f"scontrol update job={number} StartTime=now")
     pod = h.until_phase(name, "Succeeded", "Failed")
-    assert pod["status"]["phase"] == "Succeeded" and h.job_of(pod) == number
+    assert (pod["status"]["phase"], h.job_of(pod)) == ("Succeeded", number), (
+        OUTSIDE / "again/out"
+    ).read_text()
     assert pod["status"]["containerStatuses"][0]["restartCount"] == 1
     assert h.run("logs", name) == "run 1\n"
     assert re.findall(r"run \d", (OUTSIDE / "again/out").read_text()) == ["run 0", "run 1"]

@@ -11,7 +11,7 @@ from sluice.core.resources.kinds import Json
 from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.protocol.client import BridgeError
 from vkubelet.bridges.links import Link
-from vkubelet.pods import container_statuses
+from vkubelet.pods import container_statuses, requeueing
 from vkubelet.pods.reports import Report
 
 
@@ -27,7 +27,8 @@ async def serve(request: web.Request, pod: Json, link: Link) -> web.StreamRespon
 
 def _logs_request(pod: Json, link: Link, name: str, query: Mapping[str, str]) -> pb.LogsRequest:
     uid, where = pod["metadata"]["uid"], f'container "{name}" in pod "{pod["metadata"]["name"]}"'
-    container = Report.of(link.pods.get(uid, pb.Pod())).containers.get(name)
+    record = link.pods.get(uid, pb.Pod())
+    container = requeueing.settle(record.job, Report.of(record)).containers.get(name)
     if container is None or ("waiting" in container.state and not container.last_state):
         raise web.HTTPBadRequest(text=f"{where} {_why_no_log(pod, name)}")
     attempt = container.restart_count

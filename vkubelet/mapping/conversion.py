@@ -53,6 +53,7 @@ def convert(
         notes[names.SBATCH_PREFIX + key] = "true" if switch else value
         if permissions.is_guarded(key, value):
             remarks.append(Remark(line, f"--{name} is carried, but the admin must allow it."))
+    notes[names.UMASK_ANNOTATION] = f"{submission.umask:03o}"
     notes[names.SCRIPT_ANNOTATION] = submission.script
     template = {"metadata": {"annotations": notes}, "spec": spec}
     job = {

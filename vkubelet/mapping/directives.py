@@ -170,8 +170,6 @@ def _take(rest: collections.deque[Word]) -> list[Directive]:
             value = rest.popleft().text
         elif value is not None and option.argument is Argument.NONE:
             raise BadLine(line, f"--{option.name} takes no value. Remove it.")
-        elif value == "" and option.name == "nice":  # With no value at all, it is 100.
-            value = "0"
         found.append(Directive(line, option.name, value or ""))
     return found
 

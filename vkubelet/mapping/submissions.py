@@ -1,9 +1,10 @@
 """Works out what sbatch would submit, from a script, a command line and a shell's variables."""
 
+import contextlib
 import dataclasses
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sluice.core.errors import SluiceError
 from slurm_bridge.slurm.sbatch import checks, scripts
@@ -52,6 +53,7 @@ class Submission:
     folder: str
     args: Sequence[str]
     variables: dict[str, str]
+    umask: int
     remarks: list[Remark]
 
 
@@ -67,15 +69,24 @@ def read(
     written, remarks = directives.read(script)
     if (count := max(len(written), len(given))) > MAX_COMPONENTS:
         raise SluiceError(f"A heterogeneous job may have {MAX_COMPONENTS} components.")
-    options, unsent = {"job-name": Directive(0, "job-name", name)}, dict[str, str]()
+    options, unsent, title = (
+        dict[str, Directive](),
+        dict[str, str](),
+        Directive(0, "job-name", name),
+    )
     for number in range(count):
         own = written[number] if number < len(written) else []
         found = _last_ones(own, shell, given[min(number, len(given) - 1)])
         for_command = {key: found.pop(key).value for key in _NOT_SENT & found.keys()}
         unsent = for_command | unsent
-        # Or nothing would show that it is there.
-        found = found or ({"nodes": Directive(0, "nodes", "1")} if number else {})
+        title = found.get("job-name", title)
+        # It has that name anyway, and with no option nothing would show that it is there.
+        found = found if number and found else {"job-name": title} | found
         options |= {f"{number}.{key}" if number else key: item for key, item in found.items()}
+    values = {key: item.value for key, item in options.items()}
+    for key, item in options.items():
+        with _at(item):
+            scripts.require_separable(key, values)
     if "ignore-pbs" not in unsent and (lines := directives.foreign_lines(script)):
         advice = "Rewrite it as an #SBATCH line, or pass --ignore-pbs if those say it all."
         raise BadLine(lines[0], f"sbatch would translate this line, and Sluice does not. {advice}")
@@ -85,8 +96,16 @@ def read(
         script = f"#!/bin/sh\n{script}"
     folder = posixpath.normpath(posixpath.join(shell.folder, unsent.get("chdir", "")))
     variables = _exported(script, unsent.get("export", "ALL"), shell)
-    variables |= {"SLURM_SUBMIT_DIR": shell.folder, "SLURM_UMASK": f"{shell.umask:04o}"}
-    return Submission(script, options, unsent, folder, args, variables, remarks)
+    variables["SLURM_SUBMIT_DIR"] = shell.folder
+    return Submission(script, options, unsent, folder, args, variables, shell.umask, remarks)
+
+
+@contextlib.contextmanager
+def _at(item: Directive) -> Iterator[None]:
+    try:
+        yield
+    except BadOption as error:
+        raise BadLine(item.line, error) from None
 
 
 def _text(data: bytes) -> str:
@@ -117,23 +136,26 @@ def _last_ones(
     ]
     found: dict[str, Directive] = {}
     for item in (*written, *inherited, *given):
-        try:
+        with _at(item):
             if item.name not in _NOT_SENT:
                 scripts.check(item.name, item.value)
             checks.require_no_rivals([*found, item.name])
-        except BadOption as error:
-            raise BadLine(item.line, error) from None
         found.pop(_OVERLAPS.get(item.name, ""), None)
         if item.name == "mail-type" and item.name in found:
             item = item._replace(value=_all_mail(found[item.name].value, item.value))
+        elif item.name == "signal" and item.name in found:  # Its flags add up.
+            flags = {x for one in (found[item.name], item) for x in one.value.rpartition(":")[0]}
+            words = ("".join(sorted(flags)), item.value.rpartition(":")[2])
+            item = item._replace(value=":".join(filter(None, words)))
         elif item.name == "extra-node-info":
-            found = {name: other for name, other in found.items() if name not in _PARTS}
+            undone = _PARTS[: item.value.count(":") + 1]
+            found = {name: other for name, other in found.items() if name not in undone}
         found[item.name] = item
     return found
 
 
 def _all_mail(*values: str) -> str:
-    """Unlike the others, this option adds up. NONE clears only its own list."""
+    """Unlike most options, this one adds up. NONE clears only its own list."""
     lists = (value.upper().split(",") for value in values)
     kinds = [kind for words in lists if "NONE" not in words for kind in words]
     return ",".join(dict.fromkeys(kinds)) or "NONE"
@@ -143,7 +165,7 @@ def _exported(script: str, export: str, shell: Shell) -> dict[str, str]:
     """Of all that sbatch would pass on, those that the script names. The rest are a login's."""
     entries = _EXPORT.findall(export)
     kinds = {entry.upper() for entry in entries}
-    found = {} if kinds == {"ALL"} else {"SLURM_EXPORT_ENV": export}
+    found = {} if kinds == {"ALL"} else {"SLURM_EXPORT_ENV": export, "SLURM_GET_USER_ENV": "1"}
     if "ALL" in kinds:
         found |= _named_in(script, shell.variables, {x.partition("=")[0] for x in entries})
     for entry in () if kinds & {"NONE", "NIL"} else entries:

@@ -8,7 +8,9 @@ _KILLED = Detail(exit_code=137, reason="Error")
 
 
 def settle(job: pb.Job, report: Report) -> Report:
-    if not job.ended:
+    if not job.script:
+        return report
+    if job.requeued or not job.ended:
         containers = {name: _not_final(job, item) for name, item in report.containers.items()}
         return report.model_copy(update={"outcome": None, "containers": containers})
     if not report.outcome or job.state == "GONE":
@@ -19,7 +21,7 @@ def settle(job: pb.Job, report: Report) -> Report:
 def _not_final(job: pb.Job, container: Container) -> Container:
     """The API server lets no container come back from an exit."""
     ending = container.state.get("terminated")
-    if job.state == "PENDING":
+    if job.requeued:
         why = Detail(
             reason="Requeued", message=f"Slurm job {job.id} is queued again: {job.reason}."
         )

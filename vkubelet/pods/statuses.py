@@ -15,7 +15,7 @@ _DISRUPTIONS = (formats.GANG_FAILED, formats.TIME_LIMIT)
 
 def compute(pod: Json, record: pb.Pod, report: Report, own_address: str = "") -> Json:
     job = record.job
-    report = requeueing.settle(job, report) if job.script else report
+    report = requeueing.settle(job, report)
     ending = endings.of(job) if job.ended and report.outcome not in ENDED_PHASES else None
     if ending:
         verdict = {"outcome": "Failed", "reason": ending.reason, "message": ending.message(job)}

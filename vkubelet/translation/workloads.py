@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from typing import cast
 
 from sluice.core import clock, names
@@ -116,7 +117,7 @@ async def translate(pod: Json, policy: PodPolicy, inputs: Inputs) -> Translation
         "logLimit": policy.log_limit_mib << 20,
     }
     if script := script_of(pod):
-        workload["script"] = script
+        workload["script"] = {"text": script, "umask": _umask_of(pod)}
         # Only Slurm holds a script to its memory, and it knows nothing of Kubernetes.
         everyone[0]["memoryLimit"] = 0
         workload["serviceEnv"] = workload["serviceEnv"] if modules is None else {}
@@ -134,6 +135,7 @@ def request(pod: Json, workload: bytes) -> pb.SubmitRequest:
         memory_mib=sizes.memory_mib(spec),
         workload=workload,
         script=bool(script_of(pod)),
+        umask=_umask_of(pod),
     )
 
 
@@ -149,6 +151,13 @@ def named_account(pod: Json | None) -> str:
 def script_of(pod: Json) -> str:
     notes: dict[str, str] = pod["metadata"].get("annotations", {})
     return notes.get(names.SCRIPT_ANNOTATION, "")
+
+
+def _umask_of(pod: Json) -> int:
+    text = pod["metadata"].get("annotations", {}).get(names.UMASK_ANNOTATION, "022")
+    if not re.fullmatch("0?[0-7]{3}", text):
+        raise Refusal("InvalidOption", f"{names.UMASK_ANNOTATION} must be octal, such as 022.")
+    return int(text, 8)
 
 
 def modules_of(pod: Json) -> list[str] | None:

@@ -90,7 +90,7 @@ class Launch:
             raise Blocked(*spec["error"])
         rank = runtime.facts.rank
         self._in_image = runtime.workload["modules"] is None
-        self._script = runtime.workload.get("script", "") if spec["role"] == "main" else ""
+        self._script = runtime.workload.get("script") if spec["role"] == "main" else None
         self._gpus = gpus.Share("", {})
         if self._in_image or not self._script:
             seat = rank.seat if rank else (0, 1)
@@ -122,7 +122,7 @@ class Launch:
         self._env, command, args = environment.resolve(spec, given, runtime.facts)
         if self._script:
             folder = "" if self._in_image else self._folder
-            command, args = scripts.command(self._script, f"{folder}/{scripts.FILE}", args), []
+            command = scripts.command(self._script["text"], f"{folder}/{scripts.FILE}")
         self._argv = entrypoint(command, args, self.image.config)
         if not self._argv:
             message = "Neither the container nor its image has a command. Set `command`."
@@ -142,7 +142,7 @@ class Launch:
             os.fchmod(file.fileno(), 0o666)
         if self._script:
             with open(f"{self._folder}/{scripts.FILE}", "w") as file:
-                file.write(self._script)
+                file.write(self._script["text"])
                 os.fchmod(file.fileno(), 0o755)
         folder = self._spec["workingDir"]
         if self._in_image:
@@ -160,6 +160,7 @@ class Launch:
         env = self._gpus.applied_to(env | self._env, in_image=self._in_image)
         env = self._fabric.applied_to(env) if self._in_image else env
         command = Command(self._argv, env, folder, self._mpi.descriptors if self._mpi else ())
+        command = command._replace(umask=self._script["umask"]) if self._script else command
         return Run(self._spec, self._sandbox, command, console, self._stop_signal(), self._limits)
 
     def release(self) -> None:

@@ -22,18 +22,17 @@ _GIVEN = "SLUICE_GIVEN_"
 # its umask or the variables that it was given.
 _QUIETLY = 'exec /bin/bash -lc "$@" 7<&0 8>&1 9>&2 </dev/null >/dev/null 2>&1'
 _AFTER_PROFILE = (
-    'exec <&7 >&8 2>&9 7<&- 8>&- 9>&-; cd -- "$1" || exit; shift; '
+    'exec <&7 >&8 2>&9 7<&- 8>&- 9>&-; cd -- "$1" || exit; umask "$2"; shift 2; '
     f'for v in "${{!{_GIVEN}@}}"; do export "${{v#{_GIVEN}}}=${{!v}}"; unset "$v"; done; '
-    'umask "${SLURM_UMASK:-022}"; '
 )
 _POLL_SECONDS = 0.2
 # The log keeps only its end, so there is no use in copying more.
 _MOST_BEHIND = 64 << 20
 
 
-def command(script: str, path: str, args: Sequence[str]) -> list[str]:
+def command(script: str, path: str) -> list[str]:
     """As the kernel reads a first line, which it would not do on a file system with noexec."""
-    return [*script.partition("\n")[0].removeprefix("#!").strip().split(None, 1), path, *args]
+    return [*script.partition("\n")[0].removeprefix("#!").strip().split(None, 1), path]
 
 
 class Batch(sandboxes.OnNode):
@@ -49,7 +48,8 @@ class Batch(sandboxes.OnNode):
                 f"{os.uname().nodename} has no folder {command.folder} for the script to start in. "
                 "Submit it from a folder that the nodes share, or give one with --chdir."
             )
-        login = [_AFTER_PROFILE + sandboxes.WITH_MODULES, "sluice", command.folder, *self._modules]
+        place = (command.folder, f"{command.umask:o}")
+        login = [_AFTER_PROFILE + sandboxes.WITH_MODULES, "sluice", *place, *self._modules]
         argv = ["/bin/bash", "-c", _QUIETLY, "sluice", *login, *command.argv]
         return _WithJobsFiles(command._replace(argv=argv, env=command.env | self._given), Streams())
 

@@ -145,7 +145,7 @@ class Conclusions:
 
     async def _decide(self, record: Record, inquiry: Inquiry, output: str) -> None:
         state = record.fate or inquiry.state
-        if record.cancel_at or record.reported("outcome", str):
+        if record.cancel_at or (record.reported("outcome", str) and not record.requeued):
             self._end(record, state, output)
             return
         # A runner that says why it cannot start gets one more try, as a purge may be the cause.

@@ -230,7 +230,7 @@ class Follower:
         if record.if_queued and record.report and job.state == "RUNNING":
             self._records.apply(record, lifecycle.CancelDue(0, if_queued=False))
         # Another run would have a new address and empty volumes, so it would be another pod.
-        record.requeues = job.requeues
+        self._records.apply(record, lifecycle.Counted(job.requeues))
         if record.requeued and not (record.fate or record.script):
             self._records.apply(record, lifecycle.Fated(REQUEUED, cancel_at=time.time()))
         if job.nodes and not record.fate:

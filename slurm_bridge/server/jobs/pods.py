@@ -348,6 +348,7 @@ def sbatch_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
 
 def _script_options(record: Record, request: pb.SubmitRequest) -> dict[str, str]:
     asked = {"job-name": "sbatch", **scripts.checked(request.options)}
+    asked[scripts.UMASK] = f"{request.umask:04o}"
     if ("array" in asked) != request.stage:
         raise Refusal("A script's pod is staged if it has the option array, and only then.")
     place = {"output": spools.output_pattern(record.folder), "chdir": record.work_dir}

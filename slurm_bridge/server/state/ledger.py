@@ -205,6 +205,7 @@ class Record:
             starts_at=self.starts_at,
             gang=self.in_gang,
             script=self.script,
+            requeued=self.requeued,
         )
         return pb.Pod(
             uid=self.uid,

@@ -142,6 +142,11 @@ class Described(Note):
 
 
 @dataclass
+class Counted(Note):
+    requeues: int
+
+
+@dataclass
 class CancelDue(Note):
     cancel_at: float
     if_queued: bool

@@ -17,7 +17,7 @@ from slurm_bridge.slurm.errors import Outage
 # A job may be submitted only once these are on disk, or it could not be found after a restart.
 _BEFORE_SBATCH = (lifecycle.Enrolled, lifecycle.SbatchDue, lifecycle.Withdrawn)
 # These fields can be learnt again after a restart, so a change in them is not worth a save.
-_FLEETING = {"state", "reason", "node", "output", "report", "address", "starts_at"}
+_FLEETING = {"requeues", "state", "reason", "node", "output", "report", "address", "starts_at"}
 _WATCHED = {"job_id", *_FLEETING}
 
 

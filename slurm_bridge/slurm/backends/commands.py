@@ -23,7 +23,7 @@ from slurm_bridge.slurm.errors import Busy, Full, Outage, Refusal
 from slurm_bridge.slurm.guest import surveys, trials, views
 from slurm_bridge.slurm.guest.associations import Association
 from slurm_bridge.slurm.interface import Slurm
-from slurm_bridge.slurm.sbatch import checks
+from slurm_bridge.slurm.sbatch import checks, scripts
 
 T = TypeVar("T")
 
@@ -186,9 +186,11 @@ class Commands(Slurm):
         raise failure
 
     async def send(self, account: Account, options: Mapping[str, str], script: str) -> str:
-        argv = ("sbatch", "--parsable", *checks.arguments(options))
+        flags = dict(options)
+        env = {"SLURM_UMASK": flags.pop(scripts.UMASK)} if scripts.UMASK in flags else None
+        argv = ("sbatch", "--parsable", *checks.arguments(flags))
         await self.budget.spend(argv)
-        result = await processes.run(*argv, stdin=script, account=account)
+        result = await processes.run(*argv, stdin=script, account=account, env=env)
         whose = (account.name, *(options.get(key, "") for key in ("account", "qos", "partition")))
         if result.code > 0 and verdicts.is_own_limit(_summary(result)):
             await self._require_jobs_that_could_end(whose, _summary(result))

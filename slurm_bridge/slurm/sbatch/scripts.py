@@ -25,6 +25,16 @@ OWN = FREE | {
     *("spread-job", "use-min-nodes", "wait-all-nodes", "no-kill", "segment", "batch"),
     *("ntasks-per-tres", "oom-kill-step", "resv-ports", "stepmgr"),
 }
+# On a command line, unlike in a script, sbatch gives these to all the components if any has them.
+_SHARED = {
+    *FREE,
+    *("account", "acctg-freq", "batch", "begin", "comment", "deadline", "delay-boot", "dependency"),
+    *("exclude", "extra", "hold", "kill-on-invalid-dep", "mcs-label", "mem", "nice", "no-kill"),
+    *("oom-kill-step", "prefer", "priority", "profile", "propagate", "qos", "reboot", "requeue"),
+    *("reservation", "signal", "time", "time-min", "wckey"),
+}
+# Not an option, but kept with them: sbatch takes it from a variable, for the job and its files.
+UMASK = "umask"
 # For these, sbatch prints a list and submits nothing.
 _LISTS = ("gres", "hint", "distribution", "mem-bind", "gpu-bind", "tres-bind", "gpu-freq")
 # How the bridge names the jobs that it finds by name.
@@ -63,8 +73,19 @@ def check(key: str, value: str) -> table.Option:
 def checked(options: Mapping[str, str]) -> checks.Options:
     for key, value in options.items():
         check(key, value)
+        require_separable(key, options)
     checks.require_no_rivals(options)
-    return dict(sorted(options.items()))
+    # That option sets three others, which are to win over it.
+    return dict(sorted(options.items(), key=lambda x: (not x[0].endswith("extra-node-info"), x)))
+
+
+def require_separable(key: str, options: Mapping[str, str]) -> None:
+    """That an option of a later component stays with that component."""
+    name = checks.component_of(key)[1]
+    if name in _SHARED and not any(x in options for x in checks.displaced_by(name)):
+        raise BadOption(f"A later component has --{name}, and the first has none. Give it one.")
+    if name in ("hint", "signal") and options.get(name, options[key]) != options[key]:
+        raise BadOption(f"A later component has another --{name}, which sbatch mixes up. Use one.")
 
 
 def tasks(array: str) -> list[int]:

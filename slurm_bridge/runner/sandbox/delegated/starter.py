@@ -50,7 +50,6 @@ def _run(news: int, given: list[int], line: socket.socket | None) -> NoReturn:
     news, *given = (fcntl.fcntl(x, fcntl.F_DUPFD_CLOEXEC, max(places) + 1) for x in (news, *given))
     reply = socket.socket(fileno=news)
     try:
-        os.umask(0o022)
         if line:
             _furnish(order, command.folder)
             _leave_helper(line, order["rules"])

@@ -95,7 +95,8 @@ def test_one_tasks_gpus_become_a_limit_and_a_selector():
         (["--requeue --no-requeue"], "--no-requeue"),
         (["--mail-type=end", "--mail-type=FAIL"], "--mail-type=END,FAIL"),
         (["-p a -C b", "--partition= --constraint="], "--constraint= --partition="),
-        (["--comment=true --nice= --exclusive"], "--comment=true --exclusive --nice=0"),
+        (["--comment=true --nice= --exclusive"], "--comment=true --exclusive --nice"),
+        (["--signal=B:10 --signal=R:TERM@5"], "--signal=BR:TERM@5"),
         (["-D run -o %x.log -e none"], "--error=none --output=/work/run/%x.log"),
         (["-n2", "hetjob", "-n4 --gres=gpu:1"], "--ntasks=2 1:--gres=gpu:1 1:--ntasks=4"),
         (["-a 1-3%2 -N4"], "--array=1-3%2 --nodes=4 --output=/work/slurm-%A_%a.out"),
@@ -129,7 +130,7 @@ def test_the_admins_defaults_reach_each_component_until_the_script_sets_them():
         (["-N2"], [], "--nodes=2"),
         (["-N2 --signal=USR1 -d singleton,afterok:job/a"], ["standard"], ""),
         (["-d afterok:12"], ["standard"], "--dependency"),
-        (["-n1", "hetjob", "--qos=high"], ["standard", "qos=low"], "--qos=high"),
+        (["--qos=low", "hetjob", "--qos=high"], ["standard", "qos=low"], "--qos=high"),
     ],
 )
 def test_the_allow_list_holds(lines, allow, refused):
@@ -149,14 +150,14 @@ def test_the_job_has_the_folder_the_arguments_and_the_variables_that_the_script_
     shell = {"DATA": "$(x)", "UNUSED": "a", "HOME": "/laptop", "MODEL": "m", "API_TOKEN": "t"}
     body = 'run "$DATA" ${HOME} && python -c \'os.environ["MODEL"]\''
     job, _ = convert("# $API_TOKEN", body, words=["job", "-n", "$(DATA)"], **shell)
-    usual = {"SLURM_SUBMIT_DIR": "/work", "SLURM_UMASK": "0022"}
+    usual = {"SLURM_SUBMIT_DIR": "/work"}
     assert variables_of(job) == {"DATA": "$(x)", "MODEL": "m", **usual}
     assert (container_of(job)["workingDir"], container_of(job)["args"]) == (
         "/work",
         ["-n", "$$(DATA)"],
     )
     job, _ = convert("#SBATCH --export=NONE", body, **shell)
-    assert variables_of(job) == {"SLURM_EXPORT_ENV": "NONE", **usual}
+    assert variables_of(job) == {"SLURM_EXPORT_ENV": "NONE", "SLURM_GET_USER_ENV": "1", **usual}
 
 
 def test_a_secret_of_the_shell_is_written_only_when_asked_for():
@@ -199,6 +200,7 @@ def test_a_line_that_may_not_count_gets_a_warning(line, words):
         ("#SBATCH -w /etc/passwd", "node names"),
         ("#SBATCH --gres=help", "cannot be"),
         ("#SBATCH -J pod-0123abcd", "a pod's job"),
+        ("#SBATCH hetjob --time=5", "first has none"),
         ("#PBS -l walltime=1", "Rewrite"),
         *((f"#SBATCH '--array={x}'", "array") for x in ("", "5-1", "1-2:0", "1%x", "0-999999999")),
     ],
