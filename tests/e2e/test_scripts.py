@@ -208,6 +208,7 @@ def test_a_job_that_is_refused_fails_the_command_and_is_removed(line, words):
     assert "refused" not in h.run("get", "jobs", "--output=name")
 
 
+@pytest.mark.slow
 def test_a_folder_that_the_nodes_lack_is_named():
     done = h.sluice("sbatch", "-W", "-D", "/absent", "-o", "/dev/null", "--wrap=true", check=False)
     assert done.returncode == 1 and "has no folder /absent" in done.stderr
@@ -215,6 +216,7 @@ def test_a_folder_that_the_nodes_lack_is_named():
     assert done.returncode == 1 and "could not open it" in done.stderr
 
 
+@pytest.mark.slow
 def test_jobs_wait_for_each_other_by_number_by_name_and_as_singletons():
     def chained(name, *options):
         lines = (f"-J {name}", f"echo {name} >>../order")
@@ -252,7 +254,7 @@ def test_a_script_requeues_itself_at_a_signal_and_stays_one_pod():
     h.until("the queue", lambda: "Requeued" in str(h.container_state(h.get("pod", name))))
     assert h.run("logs", "--previous", name).startswith("run 0\nready\n")
     h.until("Slurm to set its time", lambda: h.job_state(number) == "PENDING")
-    h.slurm(f"scontrol update job={number} StartTime=now")
+    h.slurm(f"scontrol update job={number} StartTime=now+2")
     pod = h.until_phase(name, "Succeeded", "Failed")
     assert (pod["status"]["phase"], h.job_of(pod)) == ("Succeeded", number), (
         OUTSIDE / "again/out"
@@ -262,6 +264,7 @@ def test_a_script_requeues_itself_at_a_signal_and_stays_one_pod():
     assert re.findall(r"run \d", (OUTSIDE / "again/out").read_text()) == ["run 0", "run 1"]
 
 
+@pytest.mark.slow
 def test_deleting_a_job_cancels_it_and_no_other_of_its_name():
     lines = ("-J same", "trap 'echo term; exit 0' TERM; echo ready; sleep 99 & wait")
     doomed, cancelled, spared = (

@@ -132,6 +132,19 @@ def test_a_gang_follows_a_site_that_has_come_to_reject_more(where):
 
 
 @pytest.mark.slow
+def test_a_script_is_refused_or_run_as_sbatch_would_have_it():
+    words = ("sbatch", "--wait", "--clusters=scripts", "--chdir=/scratch/robot", "--nodes=2")
+    policy = UNCONTAINED | {"sbatch": {"default": {"allow": ["standard", "account"]}}}
+    account = centre.slurm("sacctmgr -nP show assoc user=robot format=account").split()[0]
+    with centre.attached("scripts", policy):
+        refused = h.sluice(*words, "--wrap=true", check=False)
+        done = h.sluice(*words, "-A", account, "--wrap=srun hostname | sort; exit 3", check=False)
+        h.run("delete", "jobs", "--all", "--cascade=foreground")
+    assert refused.returncode == 1 and "Say which project pays" in refused.stderr
+    assert (done.returncode, done.stdout.splitlines()[1:]) == (3, list(centre.NODES)), done
+
+
+@pytest.mark.slow
 def test_memory_that_cannot_be_asked_for_must_fit_the_default():
     with centre.rejecting("mem", "mem-per-cpu"), centre.attached("fixed", UNCONTAINED) as where:
         assert ran(pod("fits", "true", where, resources=memory("1Gi", 2)))["MinMemoryCPU"] == "512M"

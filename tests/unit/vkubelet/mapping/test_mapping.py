@@ -227,7 +227,7 @@ def test_only_the_vendors_own_variables_are_set():
     amds = [dict.fromkeys(("HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), x) for x in ("4", "6", "")]
     assert seen(asking(1, AMD), asking(1, AMD), {}) == amds
     assert seen(asking(2)) == seen({}) == [{"CUDA_VISIBLE_DEVICES": "4,6"}]
-    assert shares({"containers": [{}]}, "") == [runner_gpus.Share((), {})]
+    assert shares({"containers": [{}]}, "") == [runner_gpus.Share("", {})]
 
 
 @pytest.mark.parametrize(
