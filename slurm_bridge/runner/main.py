@@ -13,10 +13,10 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from slurm_bridge.runner import formats, freshness, shapes, threads
+from slurm_bridge.runner import formats, freshness, login, shapes, threads
 from slurm_bridge.runner.access.listening import Listener
 from slurm_bridge.runner.errors import StartError
-from slurm_bridge.runner.inputs import environment, fabric, login, network
+from slurm_bridge.runner.inputs import environment, fabric, network
 from slurm_bridge.runner.lifecycle import own_job, policies
 from slurm_bridge.runner.lifecycle.metering import Meter
 from slurm_bridge.runner.lifecycle.pods import Pod

@@ -7,10 +7,9 @@ import json
 import os
 import time
 
-from slurm_bridge.runner import formats, freshness, scratch, shapes
+from slurm_bridge.runner import formats, freshness, login, scratch, shapes
 from slurm_bridge.runner.errors import PullError
 from slurm_bridge.runner.images import caches, pulling
-from slurm_bridge.runner.inputs import login
 
 _ABANDONED_SECONDS = 30 * 86400
 

@@ -12,8 +12,7 @@ import sys
 import pytest
 
 from slurm_bridge.protocol import bridge_pb2 as pb
-from slurm_bridge.runner import formats, freshness, scratch
-from slurm_bridge.runner.inputs import login
+from slurm_bridge.runner import formats, freshness, login, scratch
 from slurm_bridge.runner.lifecycle import consoles
 from slurm_bridge.server.jobs import logs, spool_worker
 from slurm_bridge.server.jobs.queues import Queue
