@@ -112,6 +112,8 @@ class Host:
     vm: Vm | None = None
     lease: str = ""
     """The lease that holds it, as namespace/name."""
+    avoided: bool = False
+    """Its Node has the balancer's taint, which steers new pods to other workers."""
 
     @property
     def unmade(self) -> bool:
@@ -207,6 +209,22 @@ class Running:
     ends_at: float = math.inf
     where: Where | None = None
     """Where a pod could start again. None for what cannot."""
+    endless: bool = False
+    """It never ends by itself, and a controller would replace it. A Job's pod is not endless."""
+    budget: str = ""
+    """The PodDisruptionBudget that covers it, as a key of the snapshot's `disruptions`."""
+    apart: str = ""
+    """As for Work."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class History:
+    """A group's past demand, in hosts. Only `forecasting` gives the numbers a meaning."""
+
+    at: float
+    """When it was last added to."""
+    recent: tuple[float, ...] = ()
+    daily: tuple[float, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -245,6 +263,10 @@ class Snapshot:
     """Those of every Site, also of one that may not be used."""
     leases: Sequence[Lease] = ()
     """Those that hold some of the hosts."""
+    disruptions: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """By PodDisruptionBudget: how many evictions it allows now. One that is missing allows none."""
+    history: Mapping[str, History] = dataclasses.field(default_factory=dict)
+    """By group, as `forecasting.recorded` last returned it."""
 
 
 class ProposalKind(enum.StrEnum):
@@ -327,3 +349,5 @@ class Wait:
 class Decision:
     actions: Sequence[Action] = ()
     waits: Sequence[Wait] = ()
+    avoided: frozenset[str] = frozenset()
+    """All the workers that new pods should avoid. Any other loses the balancer's taint."""

@@ -35,6 +35,9 @@ class Verb(enum.StrEnum):
     DRAIN = "drain"
     RESUME = "resume"
     FAIL = "fail"
+    TAINT = "taint"
+    """With PreferNoSchedule, so that pods go to it only when they fit nowhere else."""
+    UNTAINT = "untaint"
 
 
 class Action(NamedTuple):
@@ -134,6 +137,8 @@ class Hosts:
             self._drain(action, side, lambda: self._stop(host))
         elif verb == Verb.DRAIN and in_service:
             self._drain(action, side, None)
+        elif verb in (Verb.TAINT, Verb.UNTAINT) and in_service:
+            self._engine.taint(host, verb == Verb.TAINT)
         else:
             self.refused += 1
 
@@ -157,6 +162,7 @@ class Hosts:
         if becomes:
             self._engine.refit(host, becomes)
         self.sides[host] = side
+        self._engine.taint(host, 0)
         self._enter(host, Phase.READY, side)
 
     def _stop(self, host: int) -> None:

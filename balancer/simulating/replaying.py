@@ -1,5 +1,6 @@
 """Puts a scenario of the simulator's, such as a log on some nodes, under a Balancer."""
 
+import contextlib
 import datetime
 import functools
 import math
@@ -9,12 +10,28 @@ import simulator as sim
 from balancer.live import observing
 from balancer.model import Host, Side, Size, Snapshot, State, Where, Work
 from balancer.rules import facts
+from balancer.rules.engine import Rules
+from balancer.simulating import piloting
 from balancer.simulating.stages import SIDES, Stage
 from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU
 from sluice.core.resources.balancers import BalancerSpec
 
+GROUPS = {"slurm": Side.SLURM, "kubernetes": Side.KUBERNETES}
 # A workload with no dates begins as this Monday does.
 _FIRST_DAY = datetime.date(2024, 1, 1)
+
+
+def replay(scenario: sim.Scenario, spec: BalancerSpec | None = None) -> sim.Result:
+    """Run it under a Balancer whose groups are named `slurm` and `kubernetes`.
+
+    By default either may have every node. Each node begins on the side that it names.
+    """
+    groups = [{"name": name, "max": len(scenario.nodes)} for name in GROUPS]
+    spec = spec or BalancerSpec.model_validate({"groups": groups})
+    with Rules(spec.rules) if spec.rules else contextlib.nullcontext() as rules:
+        propose = rules.propose if rules else None
+        pilot = piloting.Pilot(stage(scenario, spec, GROUPS), propose, veto=False)
+        return sim.simulate(pilot.scenario)
 
 
 def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side]) -> Stage:

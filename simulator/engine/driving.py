@@ -84,6 +84,12 @@ class Engine:
             record["freed"], self.world.freed[s["freed"]] = 1, node
             s["freed"] += 1
 
+    def taint(self, node: int, count: int) -> None:
+        """Give a node this many PreferNoSchedule taints, which no pod tolerates."""
+        taints = self.pool.nodes["taints"]
+        self.scalars["tainted"] += count - taints[node]
+        taints[node] = count
+
     def refit(self, node: int, like: Node) -> None:
         """Give an empty node another's amounts and traits."""
         amounts = model.capacities([like])[:, 0]

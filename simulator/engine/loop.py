@@ -45,6 +45,7 @@ def _entry(sources: int) -> Advance:
         s = w.scalars[0]
         if s.evicting and sources:
             _evict(w, pool, table)
+        queued = s.queued
         while True:
             if s.batch_due:
                 s.batch_due = 0
@@ -55,7 +56,9 @@ def _entry(sources: int) -> Advance:
                     conservative.backfill(w, pool, table.assumed, planning, rank)
             if s.fresh or s.freed or s.asking != NONE:
                 pods.place(w, pool, table)
-            time = _next_event(w)
+            # For a Steering, a queue that has grown is news, as is a node that has emptied.
+            s.emptied |= s.heeds_queue & (s.queued > queued)
+            time, queued = _next_event(w), s.queued
             if s.asking != NONE or s.emptied or time > until or time == np.inf:
                 return time
             s.now = s.last_event = time

@@ -73,7 +73,7 @@ def _choose(w: World, pool: Pool, table: Scoring, job: int) -> int:
     if policy == state.ROUND_ROBIN or policy == state.RANDOM:
         for step in range(_GUESSES):
             node = _draw(w.scalars, count) if policy == state.RANDOM else (s.turn + step) % count
-            if _fits(pool, w.jobs, w.needs, job, node):
+            if _fits(pool, w.jobs, w.needs, job, node) and not pool.nodes[node].taints:
                 return node
     if not _filter(pool, scores, w.jobs, w.needs, job):
         return NONE
@@ -96,6 +96,10 @@ def _choose(w: World, pool: Pool, table: Scoring, job: int) -> int:
                 # Whole points, as in the paper's plugin. The many ties pack the first nodes.
                 gain = gpus.least_fragmenting(pool, table.shapes, node, cpu, whole, share)[0]
                 scores[node] = np.floor(100 / (1 + np.exp(-gain / WHOLE_GPU)))
+    if s.tainted:
+        # The other policies do not score in points, so for them a taint outweighs all else.
+        points = policy == state.DEFAULT or policy == state.BEST_FIT or policy == state.FGD
+        scoring.taint_toleration(pool.nodes, scores, scoring.TAINT_WEIGHT if points else 1e15)
     return _best(scores)
 
 

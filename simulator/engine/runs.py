@@ -83,6 +83,7 @@ def start(w: World, pool: Pool, assumed: Array, job: int, count: int, device: in
             at -= 1
         w.running[at] = s.runs
         s.running += 1
+    s.queued -= 1
     s.ends += 1
     s.runs += 1
     s.shares += count
@@ -96,6 +97,7 @@ def unblock(w: World, job: int) -> None:
     if progress.blockers > 0:
         return
     progress.waiting, progress.ready = FRESH, min(progress.ready, s.now)
+    s.queued += 1
     if spec.side == PODS:
         queues.push(w.fresh, s.fresh, 0.0, float(job))
         s.fresh += 1

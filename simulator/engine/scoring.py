@@ -8,6 +8,19 @@ from simulator.model import BANDWIDTH, CPU, GPUS, MEMORY, STORAGE, WHOLE_GPU, Ar
 
 # Makes a product with an inverse round down as the exact quotient would.
 _NUDGE = 1e-10
+TAINT_WEIGHT = 3.0
+
+
+@compiled
+def taint_toleration(nodes: Array, scores: Array, weight: float) -> None:
+    """Of 100 points, a node loses its share of the most taints that any node which fits has."""
+    fewest, most = 1 << 30, 0
+    for node in range(len(scores)):
+        if scores[node] > -np.inf:
+            fewest, most = min(fewest, nodes[node].taints), max(most, nodes[node].taints)
+    for node in range(len(scores) if most > fewest else 0):
+        # What every node would lose is left out, as it would round small scores away.
+        scores[node] -= weight * (100 * nodes[node].taints // most - 100 * fewest // most)
 
 
 @compiled

@@ -57,14 +57,15 @@ SCALARS = _record(
     # The first line counts the rows in use of the World's arrays.
     i8="arrived ends fresh freed running runs shares "
     "pod_policy batch_policy pod_count max_restarts random turn epoch events "
-    "asks asking answer batch_due evicting emptied",
+    "asks asking answer batch_due evicting emptied tainted queued heeds_queue",
 )
 # verdict is the epoch in which a batch job was found to fit the empty nodes, or minus it if not.
 PROGRESS = _record(f8="ready", i4="blockers rank first_child children restarts verdict waiting")
+# taints counts those with the effect PreferNoSchedule, and SCALARS' tainted is their sum.
 NODE = _record(
     f8="speed idle_watts busy_watts gpu_watts price idle_since",
     i8="model",
-    i4="runs freed watched evict",
+    i4="runs freed watched evict taints",
 )
 RUN = _record(f8="start end limit", i8="first", i4="job count device ending")
 SHARE = _record(i4="run node tasks")
