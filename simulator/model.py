@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import graphlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -37,6 +37,12 @@ class Side(enum.IntEnum):
 
     def __str__(self) -> str:
         return self.name.lower()
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +78,11 @@ class Node:
     """By default, the scenario's."""
     traits: frozenset[str] = frozenset()
     """More names that it answers to, besides its GPU model, when work lists those it runs on."""
+    labels: tuple[tuple[str, str], ...] = ()
+    """Keys and values, for pods' node affinity."""
+    taints: tuple[Taint, ...] = ()
+    partitions: tuple[str, ...] = ()
+    """While Slurm has it. By default, those of the nodes that have the same kind of GPU or none."""
 
 
 def capacities(nodes: Sequence[Node]) -> Array:
@@ -95,9 +106,35 @@ JOB = np.dtype(
         ("home", "i4"),  # One more than an index of Workload.homes, if it runs there already.
         ("side", "i4"),
         ("group", "i4"),  # The generated task that it belongs to, counted from one.
+        ("held", "f8"),  # How long before `submit` it was handed in, without being eligible.
+        ("recorded_wait", "f8"),  # From `submit` to its real start. NaN if that is not known.
+        # What a batch job needs in all, however it falls on its nodes. With any of these, each
+        # task is one node, and its own amounts are the least that the job takes there.
+        ("total_cpu", "f8"),
+        ("total_memory", "f8"),
+        ("total_gpus", "f8"),
+        # These are TEXTS.
+        ("user", "i4"),
+        ("account", "i4"),
+        ("partition", "i4"),  # Several are joined with commas, as for sbatch.
+        ("qos", "i4"),
+        ("placement", "i4"),  # A pod's nodeSelector, affinity and tolerations, as a JSON object.
+        ("priority", "i4"),  # A pod's. The highest goes first.
+        ("preempts", "?"),  # Whether a pod may evict those of lower priority. By default it may.
+        ("whole_nodes", "?"),  # Whether each task of a batch job takes a node for itself.
     ],
     align=True,
 )
+# The fields of JOB that hold an index of Workload.texts[field]. The first text is the empty one.
+TEXTS = ("user", "account", "partition", "qos", "placement")
+TOTALS = ("total_cpu", "total_memory", "total_gpus")
+
+
+class Coded(NamedTuple):
+    """A column of text, for a reader that has found its distinct values already."""
+
+    indexes: npt.ArrayLike
+    texts: Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +153,9 @@ class Workload:
     """How many records of a trace were left out, by reason."""
     origin: float | None = None
     """The Unix time at which its clock starts, if its trace has dates."""
+    texts: dict[str, tuple[str, ...]] = dataclasses.field(
+        default_factory=lambda: dict.fromkeys(TEXTS, ("",))
+    )
 
     def __len__(self) -> int:
         return len(self.jobs)
@@ -132,18 +172,26 @@ class Workload:
         homes: Sequence[str] = (),
         skipped: dict[str, int] | None = None,
         origin: float | None = None,
-        **columns: npt.ArrayLike,
+        **columns: npt.ArrayLike | Coded,
     ) -> "Workload":
-        """Further columns are resources, or fields of JOB. One value stands for a whole column."""
+        """Further columns are resources, or fields of JOB. One value stands for a whole column.
+        Those of TEXTS are given as strings."""
         count = np.size(submit)
         if not 0 < count <= MAX_JOBS:
             raise SluiceError(f"A workload needs 1 to {MAX_JOBS:,} jobs, and this has {count:,}.")
         jobs, needs = np.zeros(count, JOB), np.zeros((count, len(RESOURCES)))
         given = {"submit": submit, "duration": duration, "tasks": 1, "per_node": MAX_TASKS}
+        jobs["recorded_wait"], jobs["preempts"] = np.nan, True
+        texts = dict.fromkeys(TEXTS, tuple[str, ...]([""]))
         for name, values in (given | columns).items():
+            if name in TEXTS:
+                jobs[name], texts[name] = _merged(texts[name], _coded(name, values))
+                continue
             _check(name, np.asarray(values))
             if name in RESOURCES:
-                needs[:, RESOURCES.index(name)] = np.ceil(np.round(np.asarray(values, float), 6))
+                needs[:, RESOURCES.index(name)] = _whole(values)
+            elif name in TOTALS:
+                jobs[name] = _whole(values)
             else:
                 jobs[name] = values
         jobs["estimate"] = np.maximum(jobs["estimate"], jobs["duration"])
@@ -152,7 +200,7 @@ class Workload:
         edges = np.asarray(dependencies, dtype=np.int32).reshape(-1, 2)
         _refuse_cycles(edges, labels)
         whole = cls(jobs, needs, labels, edges, tuple(model_names), tuple(homes), skipped or {})
-        return dataclasses.replace(whole, origin=origin)._in_order()
+        return dataclasses.replace(whole, origin=origin, texts=texts)._in_order()
 
     def beside(self, other: "Workload") -> "Workload":
         """Both workloads, on one clock. They start together, unless both have dates."""
@@ -169,6 +217,11 @@ class Workload:
         for bit, model in enumerate(other.gpu_models):
             added["gpu_models"] |= (other.jobs["gpu_models"] >> bit & 1) << models.index(model)
         added["home"][added["home"] > 0] += len(self.homes)
+        texts = {}
+        for name in TEXTS:
+            added[name], texts[name] = _merged(
+                self.texts[name], Coded(added[name], other.texts[name])
+            )
         reasons = self.skipped | other.skipped
         return Workload(
             np.concatenate([own, added]),
@@ -179,7 +232,19 @@ class Workload:
             self.homes + other.homes,
             {why: self.skipped.get(why, 0) + other.skipped.get(why, 0) for why in reasons},
             origin,
+            texts,
         )._in_order()
+
+    def text(self, field: str) -> Array:
+        """One of TEXTS, as a string for each job."""
+        found: Array = np.array(self.texts[field], dtype=object)[self.jobs[field]]
+        return found
+
+    def total(self, resource: int) -> Array:
+        """The least that each job needs of a resource, on all its nodes together."""
+        amounts: Array = self.needs[:, resource] * self.jobs["tasks"]
+        field = f"total_{RESOURCES[resource]}"
+        return np.maximum(amounts, self.jobs[field]) if field in TOTALS else amounts
 
     def gpu_demand(self) -> Array:
         """Thousandths of a GPU, for each task of each job."""
@@ -199,6 +264,29 @@ class Workload:
         )
 
 
+def _whole(amounts: object) -> Array:
+    rounded: Array = np.ceil(np.round(np.asarray(amounts, float), 6))
+    return rounded
+
+
+def _coded(name: str, values: npt.ArrayLike | Coded) -> Coded:
+    if not isinstance(values, Coded):
+        seen: dict[str, int] = {}
+        cells = np.asarray(values, dtype=object).reshape(-1).tolist()
+        return Coded([seen.setdefault(str(cell), len(seen)) for cell in cells], list(seen))
+    indexes = np.asarray(values.indexes)
+    if ((indexes < 0) | (indexes >= len(values.texts))).any():
+        raise SluiceError(f"Every job's {name} must be the index of one of its texts.")
+    return values
+
+
+def _merged(known: tuple[str, ...], column: Coded) -> tuple[Array, tuple[str, ...]]:
+    """The column as indexes of the known texts, and those with its own added."""
+    places = {text: index for index, text in enumerate(dict.fromkeys([*known, *column.texts]))}
+    indexes = np.array([places[text] for text in column.texts])[np.asarray(column.indexes)]
+    return indexes, tuple(places)
+
+
 def _check(name: str, values: Array) -> None:
     """The compiled engine checks nothing, so nothing odd may reach it."""
     bounds = {
@@ -212,10 +300,18 @@ def _check(name: str, values: Array) -> None:
         "home": (0, MAX_NODES),
         "side": (0, 1),
         "group": (0, MAX_JOBS),
-    } | dict.fromkeys(RESOURCES[:SLOTS], (0, MAX_AMOUNT))
+        "held": (0, MAX_SECONDS),
+        "recorded_wait": (0, MAX_SECONDS),
+        "priority": (-(2**31), 2**31 - 1),
+        "preempts": (0, 1),
+        "whole_nodes": (0, 1),
+    } | dict.fromkeys(RESOURCES[:SLOTS] + TOTALS, (0, MAX_AMOUNT))
     if name not in bounds:
-        raise SluiceError(f"A workload has no column {name}. It has {', '.join(bounds)}.")
+        known = ", ".join([*bounds, *TEXTS])
+        raise SluiceError(f"A workload has no column {name}. It has {known}.")
     least, most = bounds[name]
+    if name == "recorded_wait":
+        values = values[~np.isnan(values)]
     if not ((values >= least) & (values <= most)).all():
         raise SluiceError(f"Every job's {name} must be from {least:g} to {most:g}.")
 
@@ -225,6 +321,15 @@ def _apply_sides(jobs: Array, needs: Array) -> None:
     if (jobs["tasks"][pods] > 1).any():
         raise SluiceError("A pod runs on one node. Give work with several tasks to the slurm side.")
     needs[:, SLOTS] = pods
+    jobs["whole_nodes"] &= ~pods
+    jobs["per_node"][jobs["whole_nodes"]] = 1
+    for field, resource in zip(TOTALS, (CPU, MEMORY, GPUS), strict=True):
+        if not jobs[field].any():
+            continue
+        single = jobs["tasks"] == 1
+        needs[single, resource] = np.maximum(needs[single, resource], jobs[field][single])
+        jobs["per_node"][jobs[field] > 0] = 1
+        jobs[field][jobs[field] <= needs[:, resource] * jobs["tasks"]] = 0
     # Slurm gives out whole GPUs, and no job goes without a CPU.
     jobs["gpu_share"] = np.where(needs[:, GPUS] > 0, 0, np.ceil(jobs["gpu_share"]))
     needs[~pods & (jobs["gpu_share"] > 0), GPUS] = 1

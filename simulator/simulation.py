@@ -12,6 +12,7 @@ from simulator.engine.driving import Engine
 from simulator.hosts import Action, Delays, Hosts, Verb
 from simulator.model import Node, Side, Workload
 from simulator.results import Result
+from simulator.slurm import Slurm
 from simulator.steering import Helm, Steering
 from sluice.core.errors import SluiceError
 
@@ -39,6 +40,8 @@ class Scenario:
     """For each kWh."""
     until: float | None = None
     """When the run ends, whatever is left. By default, when no more work can end or start."""
+    slurm: Slurm | None = None
+    """The site's own settings, which schedule batch jobs unless the policy says otherwise."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.nodes) <= model.MAX_NODES:
@@ -51,6 +54,17 @@ class Scenario:
                     f"Node {node.name} needs a speed above 0, at most {model.MAX_GPUS} GPUs, "
                     f"and amounts from 0 to {model.MAX_AMOUNT:g}."
                 )
+
+    def notes(self) -> list[str]:
+        """What the inputs say that bears on waits, and that a run leaves aside."""
+        notes = list(self.slurm.ignored if self.slurm else ())
+        named = {name for text in self.workload.texts["partition"] for name in text.split(",")}
+        if len(named - {""}) > 1 and not any(node.partitions for node in self.nodes):
+            notes.append(
+                "The jobs' partitions are ignored, because no node has any, so every job may run "
+                "on every node. Pass --slurm-conf, or give the nodes their partitions."
+            )
+        return notes
 
     def sides(self) -> list[Side]:
         """Who has each node at first."""

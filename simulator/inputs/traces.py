@@ -1,5 +1,6 @@
 """Reads a trace, in whichever format it is."""
 
+import dataclasses
 import math
 import pathlib
 import re
@@ -70,7 +71,7 @@ def inflated(workload: Workload, gpus: float, seed: int) -> Workload:
     jobs = workload.jobs[picks]
     jobs["submit"], jobs["duration"], jobs["estimate"] = np.arange(len(jobs)), np.inf, np.inf
     needs, names, none = workload.needs[picks], workload.names[picks], workload.dependencies[:0]
-    return Workload(jobs, needs, names, none, workload.gpu_models, workload.homes, workload.skipped)
+    return dataclasses.replace(workload, jobs=jobs, needs=needs, names=names, dependencies=none)
 
 
 def _is_swf(path: pathlib.Path) -> bool:
