@@ -16,7 +16,6 @@ from balancer.live.rulebooks import Rulebook
 from balancer.live.sides import LiveGroup
 from balancer.live.vacancies import Samples, Vacancy
 from balancer.model import Action, Decision, Snapshot, Verb
-from balancer.simulating.reviewing import Reviewer
 from sluice.core import names
 from sluice.core.control.reconciling import Reconciler
 from sluice.core.control.runtime import Runtime
@@ -60,7 +59,6 @@ class BalancerReconciler(Reconciler[Balancer]):
         super().__init__(runtime)
         for kind in (*snapshots.KINDS, *inventory.KINDS, Site.KIND, HostLease.KIND):
             runtime.store(kind)
-        self._reviewer = Reviewer()
         self._sessions: dict[Key, _Session] = {}
 
     async def reconcile(self, balancer: Balancer) -> float:
@@ -122,8 +120,6 @@ class BalancerReconciler(Reconciler[Balancer]):
         if session := self._sessions.pop(key, None):
             self._connect(key, session, [])
             session.rulebook.close()
-        if not self._sessions:
-            await self._reviewer.close()
 
     async def _session(self, balancer: Balancer) -> _Session:
         known = self._sessions.get(balancer.key)
@@ -168,17 +164,7 @@ class BalancerReconciler(Reconciler[Balancer]):
         reason = "BadRule" if fault else "Accepted" if balancer.spec.rules else "NoRules"
         if balancer.set_condition("RulesAccepted", not fault, reason, fault) and fault:
             await self.event(balancer, reason, fault, warning=True)
-        decision = await asyncio.to_thread(deciding.decide, snapshot, proposals)
-        if not balancer.spec.simulate:
-            balancer.set_condition("Simulating", False, "Disabled")
-            return decision
-        await self._reviewer.start()
-        decision = await self._reviewer.review(snapshot, decision)
-        trouble = self._reviewer.state and f"{self._reviewer.state} Moves go ahead unchecked."
-        balancer.set_condition(
-            "Simulating", not trouble, "NotNow" if trouble else "Working", trouble
-        )
-        return decision
+        return await asyncio.to_thread(deciding.decide, snapshot, proposals)
 
     async def _act(self, balancer: Balancer, session: _Session, actions: Sequence[Action]) -> bool:
         assert session.inventory is not None
@@ -207,6 +193,9 @@ class BalancerReconciler(Reconciler[Balancer]):
         return bool(done)
 
     async def _summarise(self, balancer: Balancer, snapshot: Snapshot, faults: list[str]) -> None:
+        # A stored Balancer may have this one, which nothing keeps true.
+        conditions = balancer.status.conditions
+        conditions[:] = [item for item in conditions if item.type != "Simulating"]
         if faults:
             if balancer.set_condition("Ready", False, "Misconfigured", message := " ".join(faults)):
                 await self.event(balancer, "Misconfigured", message, warning=True)

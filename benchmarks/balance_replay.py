@@ -87,7 +87,7 @@ def figures(result):
 def balanced(scenario, spec):
     with Rules(spec.rules) if spec.rules else contextlib.nullcontext() as rules:
         stage = replaying.stage(scenario, spec, SIDES)
-        pilot = piloting.Pilot(stage, rules and rules.propose, veto=spec.simulate)
+        pilot = piloting.Pilot(stage, rules and rules.propose)
         return figures(sim.simulate(pilot.scenario)), pilot
 
 
@@ -124,9 +124,8 @@ def main():
     began = time.process_time()
     found, pilot = balanced(split(scenario, best), spec)
     row("Balancer", found.values())
-    veto = f"applied, and changed {pilot.vetoed:,}" if spec.simulate else "not applied"
     spent = time.process_time() - began
-    print(f"{pilot.decisions:,} decisions, in {spent:.0f} s of CPU. The veto was {veto}.")
+    print(f"{pilot.decisions:,} decisions, in {spent:.0f} s of CPU.")
     gain, pod_waits = (
         1 - found["batch"] / curve[best]["batch"],
         (found["pods"], curve[best]["pods"]),

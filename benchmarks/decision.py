@@ -71,7 +71,7 @@ def main():
     h.apply(h.thing("Balancer", "benchmark", "sluice.dev/v1alpha1", spec=spec))
     times, chance = {job: [], pod: []}, random.Random(1)
     try:
-        h.until_condition("balancer", "benchmark", "Simulating", timeout=300, status="True")
+        h.until_condition("balancer", "benchmark", reason="Balancing")
         for arrive in [job, pod] * rounds:
             with requests() as wait:
                 # So that arrivals fall at every point of the polling cycle.

@@ -1,1 +1,1 @@
-"""The balancer in the simulator, and the simulator in the balancer. See docs/planning.md."""
+"""The balancer in the simulator, from a log or from the live pool. See docs/planning.md."""

@@ -29,9 +29,13 @@ def read(data: bytes) -> Manifest:
     found = [body for body in bodies if body["kind"] == "Balancer"]
     if len(found) != 1:
         raise SluiceError(f"{len(found)} objects have `kind: Balancer`. Give a file with one.")
+    fields = found[0].get("spec", {})
+    if isinstance(fields, dict):
+        # Each Balancer that was saved from a cluster with the first CRD has this.
+        fields.pop("simulate", None)
     try:
         # A misspelt field would otherwise be simulated as its default.
-        spec = BalancerSpec.model_validate(found[0].get("spec", {}), extra="forbid")
+        spec = BalancerSpec.model_validate(fields, extra="forbid")
     except pydantic.ValidationError as error:
         problem = outlines.describe(error)
         raise SluiceError(f"spec.{problem} See kubectl explain balancer.") from None

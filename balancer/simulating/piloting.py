@@ -8,7 +8,6 @@ import simulator as sim
 from balancer import deciding
 from balancer.model import Proposal, Snapshot
 from balancer.simulating.stages import Stage
-from balancer.simulating.vetoing import Veto
 from balancer.simulating.viewing import Viewer
 
 Propose = Callable[[Snapshot], Iterable[Proposal]]
@@ -20,12 +19,9 @@ _QUIET_SECONDS, _MINUTE = 3600.0, 60.0
 class Pilot:
     """For one run of its `scenario`."""
 
-    def __init__(self, stage: Stage, propose: Propose | None = None, *, veto: bool = True) -> None:
+    def __init__(self, stage: Stage, propose: Propose | None = None) -> None:
         self.decisions = 0
-        self.vetoed = 0
-        """Decisions from which the veto dropped something."""
         self._stage, self._propose, self._viewer = stage, propose, Viewer(stage)
-        self._veto = Veto(stage.scenario.delays) if veto else None
         self._due = stage.begins
         steering = sim.Steering(self._steer, _TICK_SECONDS, _QUIET_SECONDS, self._alarm)
         self.scenario = dataclasses.replace(stage.scenario, steering=steering)
@@ -43,7 +39,5 @@ class Pilot:
         self.decisions += 1
         if not decision.actions:
             return []
-        kept = self._veto.review(snapshot, decision) if self._veto else decision
-        self.vetoed += len(kept.actions) < len(decision.actions)
-        self._viewer.note(snapshot.now, kept.actions)
-        return list(self._stage.orders(snapshot, kept.actions))
+        self._viewer.note(snapshot.now, decision.actions)
+        return list(self._stage.orders(snapshot, decision.actions))

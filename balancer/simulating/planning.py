@@ -10,7 +10,7 @@ import numpy as np
 import simulator as sim
 from balancer import deciding, siting
 from balancer.model import Decision, Side, Snapshot, State
-from balancer.simulating import additions, piloting, staging, vetoing
+from balancer.simulating import additions, piloting, staging
 from balancer.simulating.stages import BEGINS, Stage
 from simulator import model
 from simulator.engine import state
@@ -26,7 +26,6 @@ SHORTEST_HORIZON, LONGEST_HORIZON = 3600.0, 31 * 86400.0
 class Terms:
     propose: piloting.Propose | None = None
     """The Balancer's rules."""
-    veto: bool = True
     runtime: float = math.inf
     """How much longer a Slurm job runs if it has no time limit."""
     energy_price: float = 0.0
@@ -36,7 +35,7 @@ class Terms:
         return staging.stage(snapshot, runtime=self.runtime)
 
     def piloted(self, staged: Stage) -> sim.Scenario:
-        return piloting.Pilot(staged, self.propose, veto=self.veto).scenario
+        return piloting.Pilot(staged, self.propose).scenario
 
     def assumptions(self) -> list[str]:
         unlimited = "Work with none never ends."
@@ -96,7 +95,6 @@ def plan(
     larger = [additions.applied(snapshot, addition) for addition in what_ifs]
     staged = terms.stage(snapshot)
     decision = deciding.decide(snapshot, terms.propose(snapshot) if terms.propose else ())
-    decision = vetoing.Veto().review(snapshot, decision) if terms.veto else decision
     horizon = _usual_horizon(staged) if horizon is None else horizon
     until = BEGINS + horizon
 

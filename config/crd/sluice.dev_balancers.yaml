@@ -331,10 +331,6 @@ spec:
                     type: integer
                 type: object
                 description: Limits on moves.
-              simulate:
-                default: true
-                description: Whether a move for waiting work is dropped if a simulation shows no gain.
-                type: boolean
               rules:
                 maxLength: 65536
                 type: string

@@ -48,4 +48,3 @@ spec:
   sites: [{name: vms}]
   giveBackSeconds: 5
   cooldownSeconds: 0
-  simulate: false

@@ -70,7 +70,7 @@ def _steered(
     ]
     stage = replaying.stage(dataclasses.replace(scenario, nodes=nodes), spec, sides)
     with loaded(rules) as propose:
-        yield piloting.Pilot(stage, propose, veto=spec.simulate).scenario
+        yield piloting.Pilot(stage, propose).scenario
 
 
 def steerers(

@@ -77,7 +77,7 @@ def plan(
         pool = plan_input.live(balancer, namespace, kubeconfig)
     now = pool.seen if isinstance(pool.seen, Snapshot) else pool.seen.snapshot
     with balancing.loaded(balancing.rules_in(rules) or pool.rules) as propose:
-        terms = planning.Terms(propose, pool.veto, lasting or math.inf, energy_price)
+        terms = planning.Terms(propose, lasting or math.inf, energy_price)
         if not place:
             made = planning.plan(now, terms, what_ifs, ahead)
             made = dataclasses.replace(made, assumptions=[*made.assumptions, *pool.notes])

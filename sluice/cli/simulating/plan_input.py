@@ -19,7 +19,6 @@ from sluice.core.resources.pods import PodPolicy
 class Pool(NamedTuple):
     seen: Observation | Snapshot
     rules: balancing.RuleText | None = None
-    veto: bool = True
     acting: bool = True
     pod_policy: PodPolicy | None = None
     notes: Sequence[str] = ()
@@ -48,7 +47,7 @@ def saved(file: pathlib.Path, balancer: str | None, rule_file: pathlib.Path | No
         note = "A snapshot has no rules. Pass --balancer or --rules."
         return Pool(snapshot, notes=() if rule_file else (note,))
     manifest, rules = balancing.balancer_in(pathlib.Path(balancer))
-    return Pool(manifests.imposed(manifest.spec, snapshot), rules, manifest.spec.simulate)
+    return Pool(manifests.imposed(manifest.spec, snapshot), rules)
 
 
 def live(balancer: str | None, namespace: str, kubeconfig: pathlib.Path | None) -> Pool:
@@ -62,4 +61,4 @@ def live(balancer: str | None, namespace: str, kubeconfig: pathlib.Path | None) 
     if look.spec.rules and not rules:
         rules = balancing.RuleText("The Balancer's rules", look.spec.rules)
     acting = look.acting or manifest is not None
-    return Pool(look.observation, rules, look.spec.simulate, acting, look.pod_policy, look.notes)
+    return Pool(look.observation, rules, acting, look.pod_policy, look.notes)

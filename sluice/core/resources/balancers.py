@@ -67,8 +67,6 @@ class BalancerSpec(base.Model):
     """How long a machine that it ordered is idle before it is destroyed or suspended."""
     budget: Budget = Field(default_factory=Budget)
     """Limits on moves."""
-    simulate: bool = True
-    """Whether a move for waiting work is dropped if a simulation shows no gain."""
     rules: Annotated[str, Field(max_length=MAX_RULES_BYTES)] | None = None
     """CLIPS rules, which propose more."""
     time_zone: Annotated[str, Field(pattern=r"^[-A-Za-z0-9_+/]+$", max_length=64)] = "UTC"

@@ -10,6 +10,7 @@ from balancer.live.memory import Memory
 from balancer.live.rulebooks import Rulebook
 from balancer.live.sides import Use
 from balancer.model import Snapshot, State, Wait
+from balancer.simulating import manifests
 from capi_provider.members import Member
 from sluice.core import clock, names
 from sluice.core.control.runtime import Runtime, Scope
@@ -147,8 +148,9 @@ async def live(monkeypatch):
     runtime = Runtime(api, Scope())
     reconciler = controller.BalancerReconciler(runtime)
 
-    async def reconcile(**spec):
-        subject = balancer(simulate=False, **spec)
+    async def reconcile(status=(), **spec):
+        subject = balancer(**spec)
+        subject.status = BalancerStatus.model_validate(dict(status))
         for _ in range(2):
             two_groups.fill(runtime, api)
             await reconciler.reconcile(subject)
@@ -176,6 +178,15 @@ async def test_a_group_that_is_missing_is_left_alone_and_a_pause_stops_all(live)
     assert "Group gone is left alone" in status.condition("Ready").message
     assert [wait.message for wait in status.waits] == ["a is paused."]
     assert api.all_but_events() == before
+
+
+async def test_a_balancer_that_was_stored_with_the_field_simulate_opens(live):
+    stale = {"conditions": [{"type": "Simulating", "status": "True"}]}
+    status = await live[2](stale, simulate=True)
+    assert status.is_true("Ready") and not status.condition("Simulating")
+    saved = b"{apiVersion: sluice.dev/v1alpha1, kind: Balancer, metadata: {name: pool}, spec: "
+    saved += b"{simulate: true, groups: [{name: a, max: 2}]}}"
+    assert manifests.read(saved).spec.groups[0].max == 2
 
 
 async def test_it_stands_still_while_the_managers_caches_are_stale(live):

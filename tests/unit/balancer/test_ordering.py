@@ -42,7 +42,6 @@ class World:
         self.spec = {
             "groups": [{"name": "batch", "max": 4}],
             "sites": [{"name": "dear"}, {"name": "cheap"}],
-            "simulate": False,
             "cooldownSeconds": 0,
             "giveBackSeconds": 0,
         }

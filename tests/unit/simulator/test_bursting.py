@@ -1,14 +1,13 @@
-"""The veto and the plan, where a Site has room."""
+"""The plan, where a Site has room."""
 
 import dataclasses
 
 import pytest
 
 import simulator as sim
-from balancer import deciding
 from balancer.model import Site, State, Vm, VmState
-from balancer.simulating import planning, vetoing
-from tests.unit.simulator.pools import ROOM, busy, free, snapshot, work
+from balancer.simulating import planning
+from tests.unit.simulator.pools import ROOM, free, snapshot, work
 
 START = sim.Delays().boot + sim.Delays().to_slurm
 
@@ -18,21 +17,6 @@ def pool(hosts, *waiting, machines=2, **policy):
     room = [free(name, State.OFF, site="cloud", takes=ROOM, vm=vm, price=3.6) for name in "xy"]
     plain = snapshot([*hosts, *room], waiting, **policy)
     return dataclasses.replace(plain, sites=[Site("cloud", machines)])
-
-
-def ordered(snapshot):
-    return [a.host for a in vetoing.Veto().review(snapshot, deciding.decide(snapshot)).actions]
-
-
-@pytest.mark.parametrize(("seconds", "expected"), [(30, []), (3000, ["x"])])
-def test_no_machine_is_ordered_that_would_boot_after_the_job_has_started(seconds, expected):
-    assert ordered(pool([busy("a", "hpc", seconds)], work("job", "axy"))) == expected
-
-
-def test_an_order_is_not_dropped_for_a_start_across_sites():
-    hosts = [busy("a", "hpc", 30, site="north"), busy("b", "hpc", 30, site="south")]
-    assert ordered(pool(hosts, work("job", "abxy", tasks=2))) == []
-    assert ordered(pool(hosts, work("job", "abxy", tasks=2, one_site=True))) == ["x", "y"]
 
 
 def test_a_plan_keeps_to_the_quota_and_pays_only_until_the_machine_is_given_back():
