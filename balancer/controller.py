@@ -6,8 +6,8 @@ import math
 import time
 from collections.abc import Sequence
 
-from balancer import deciding
-from balancer.live import acting, inventory, observing, reporting, states
+from balancer import deciding, forecasting
+from balancer.live import acting, history, inventory, observing, reporting, states, tainting
 from balancer.live.feeds import Feed
 from balancer.live.inventory import Inventory
 from balancer.live.memory import Memory
@@ -15,9 +15,9 @@ from balancer.live.orders import Orders
 from balancer.live.rulebooks import Rulebook
 from balancer.live.sides import LiveGroup
 from balancer.live.vacancies import Samples, Vacancy
-from balancer.model import Action, Decision, Snapshot, Verb
+from balancer.model import Action, Decision, Snapshot, Verb, Wait
 from sluice.core import names
-from sluice.core.control.reconciling import Reconciler
+from sluice.core.control.reconciling import Problem, Reconciler
 from sluice.core.control.runtime import Runtime
 from sluice.core.kube.client import Conflict, NotFound
 from sluice.core.resources.balancers import Balancer
@@ -32,6 +32,8 @@ _TICK_SECONDS = 1.0
 _REST = 3
 _LEAST_REST_SECONDS = 0.2
 _TEMPLATE_SECONDS = 30
+# A restart, or a watch that breaks, should not send new pods to the workers that were emptying.
+_STANDSTILL_SECONDS = 60
 _STALE = "A watch has gone silent, so the Hosts may not be as they seem. It is being restarted."
 
 
@@ -40,6 +42,7 @@ class _Session:
     """What is kept in memory for one Balancer."""
 
     uid: str
+    tainter: tainting.Tainter
     memory: Memory = dataclasses.field(default_factory=Memory)
     rulebook: Rulebook = dataclasses.field(default_factory=Rulebook)
     reporter: reporting.Reporter = dataclasses.field(default_factory=reporting.Reporter)
@@ -50,6 +53,11 @@ class _Session:
     orders: Orders = dataclasses.field(default_factory=Orders)
     kubeadm: tuple[float, list[Json]] = (-math.inf, [])
     rested_at: float = 0.0
+    decided_at: float = dataclasses.field(default_factory=time.monotonic)
+
+    @property
+    def sources(self) -> dict[Key, Feed]:
+        return {cluster: feed for cluster, (feed, _) in self.feeds.items()}
 
 
 class BalancerReconciler(Reconciler[Balancer]):
@@ -68,14 +76,25 @@ class BalancerReconciler(Reconciler[Balancer]):
         seen = await self._observe(balancer, session)
         halt = seen.snapshot.standstill or (_STALE if self.runtime.staleness() else "")
         snapshot = session.memory.applied_to(dataclasses.replace(seen.snapshot, standstill=halt))
+        snapshot = forecasting.recorded(snapshot)
+        history.write(balancer, snapshot.history)
         decision = await self._decide(balancer, session, snapshot)
         rest = max(_LEAST_REST_SECONDS, _REST * (time.process_time() - began))
         session.rested_at = time.monotonic() + min(rest, _TICK_SECONDS)
         acts = balancer.spec.mode == "Act"
+        # Ahead of the moves, so that evicted pods are drawn to the workers that they fit on.
+        if acts and not halt:
+            session.decided_at = time.monotonic()
+            await session.tainter.steer(
+                balancer, decision.avoided, seen.live_groups, session.sources
+            )
+        elif not acts or time.monotonic() - session.decided_at > _STANDSTILL_SECONDS:
+            await self._untaint(balancer, "stands still" if acts else "only recommends")
         acted = acts and await self._act(balancer, session, decision.actions)
         if not acts:
             await self._call_off_drains(balancer)
-        waits = [*session.memory.waits(), *decision.waits, *seen.passed_over]
+        waits = [*session.memory.waits(), *session.tainter.waits()]
+        waits += [*decision.waits, *seen.passed_over]
         advice = () if acts else decision.actions
         urgent = acted or balancer.status.observed_generation != balancer.metadata.generation
         news = session.reporter.describe(balancer.status, snapshot, waits, advice, urgent=urgent)
@@ -87,6 +106,25 @@ class BalancerReconciler(Reconciler[Balancer]):
     async def finalize(self, balancer: Balancer) -> None:
         await self._call_off_drains(balancer)
         await self._give_all_back(balancer)
+        if waits := await self._untaint(balancer, "is being deleted"):
+            advice = f"To leave the taint there, remove the finalizer {names.FINALIZER}."
+            message = f"{waits[0].message} {advice}"
+            raise Problem(waits[0].reason, message, retry=tainting.RETRY_SECONDS)
+
+    async def while_paused(self, balancer: Balancer) -> float | None:
+        waits = await self._untaint(balancer, "is paused")
+        balancer.status.waits = reporting.notes(waits)
+        return tainting.RETRY_SECONDS if waits else None
+
+    async def _untaint(self, balancer: Balancer, why: str) -> list[Wait]:
+        """Return what stands in the way."""
+        tainter = (await self._session(balancer)).tainter
+        for cluster in await tainter.withdraw(balancer):
+            message = f"New pods may go to any worker of {cluster} again, as the Balancer {why}."
+            await self.event(balancer, "NotSteering", message)
+            for group in balancer.status.groups or ():
+                group.surplus = None
+        return tainter.waits()
 
     async def _give_all_back(self, balancer: Balancer) -> None:
         """Nobody else would. A machine that is in a group may have work, and stays."""
@@ -125,7 +163,8 @@ class BalancerReconciler(Reconciler[Balancer]):
         known = self._sessions.get(balancer.key)
         if known is None or known.uid != balancer.metadata.uid:
             await self.forget(balancer.key)
-            self._sessions[balancer.key] = _Session(balancer.metadata.uid)
+            tainter = tainting.Tainter(self.api, self.publish)
+            self._sessions[balancer.key] = _Session(balancer.metadata.uid, tainter)
         return self._sessions[balancer.key]
 
     async def _observe(self, balancer: Balancer, session: _Session) -> observing.Observation:
@@ -142,10 +181,9 @@ class BalancerReconciler(Reconciler[Balancer]):
         session.vacancies = found.vacancies
         live_groups, faults = await asyncio.to_thread(found.live_groups, balancer)
         self._connect(balancer.key, session, live_groups)
-        sources = {cluster: feed for cluster, (feed, _) in session.feeds.items()}
         shunned = session.orders.shunned()
         return await asyncio.to_thread(
-            observing.observe, balancer, found, live_groups, faults, sources, shunned
+            observing.observe, balancer, found, live_groups, faults, session.sources, shunned
         )
 
     def _connect(self, key: Key, session: _Session, live_groups: Sequence[LiveGroup]) -> None:

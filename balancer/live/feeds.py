@@ -4,15 +4,16 @@ import abc
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
 
-from balancer.live import nodes, pods
+from balancer.live import budgets, nodes, pods
 from balancer.model import Size
 from capi_provider.bootstrap import keys
 from sluice.core.errors import SluiceError
 from sluice.core.kube import workloads
 from sluice.core.kube.caching import Cache
-from sluice.core.kube.client import Client
+from sluice.core.kube.client import ApiError, Client
 from sluice.core.kube.watching import Watch
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
@@ -23,6 +24,7 @@ from slurm_bridge.protocol import client, wellknown
 _POLL_SECONDS = 0.7
 _ANSWER_SECONDS = 20
 _RETRY_SECONDS = 2
+_ABSENT_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
@@ -95,17 +97,65 @@ class SlurmFeed(Feed):
             await asyncio.sleep(_POLL_SECONDS)
 
 
+class Extra(abc.ABC):
+    """A part of a Kubernetes cluster's load, without which balancing can go on."""
+
+    def __init__(self, loss: str) -> None:
+        self.trouble = ""
+        """Why it is not known, or empty."""
+        self._loss = loss
+        self._watches: Sequence[Watch[Any]] = ()
+
+    async def read(self, api: Client) -> None:
+        try:
+            self._watches, self.trouble = await self._fill(api), ""
+        except ApiError as error:
+            self._watches, self.trouble = (), f"{self._loss} {str(error).rstrip('.')}."
+
+    async def follow(self, api: Client, changed: Callable[[], None]) -> None:
+        while True:
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for watch in self._watches:
+                        group.create_task(watch.follow(api, changed))
+            except* ApiError as errors:
+                log.info("%s", errors.exceptions[0])
+            await asyncio.sleep(_RETRY_SECONDS if self._watches else _ABSENT_SECONDS)
+            await self.read(api)
+            changed()
+
+    @abc.abstractmethod
+    async def _fill(self, api: Client) -> Sequence[Watch[Any]]:
+        """Return the watches to follow."""
+
+
+class BudgetFeed(Extra):
+    def __init__(self) -> None:
+        super().__init__("No pod is consolidated, as PodDisruptionBudgets cannot be read.")
+        self._watch = Watch(kinds.DISRUPTION_BUDGET, Cache(budgets.digest))
+
+    def items(self) -> list[budgets.Budget] | None:
+        return None if self.trouble else list(self._watch.cache.items.copy().values())
+
+    async def _fill(self, api: Client) -> Sequence[Watch[Any]]:
+        await self._watch.fill(api, afresh=True)
+        return [self._watch]
+
+
 class KubernetesFeed(Feed):
     def __init__(self, api: Client, cluster: Key) -> None:
         super().__init__(api, cluster)
         self.nodes = Watch(kinds.NODE, Cache(nodes.digest))
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
         self.pods = Watch(kinds.POD, Cache(pods.digest), fieldSelector=unfinished)
+        self.budgets = BudgetFeed()
+        self.extras: list[Extra] = [self.budgets]
         self.overheads: dict[str, Size] = {}
 
     async def _follow(self, changed: Callable[[], None] | None) -> None:
         # The manager's own account may not list pods, but whoever runs a command usually may.
         async with workloads.connect(self._api, self._cluster, reuse=changed is None) as workload:
+            await asyncio.gather(*(extra.read(workload) for extra in self.extras))
             await self.nodes.fill(workload, afresh=True)
             await self.pods.fill(workload, afresh=True)
             self.trouble = ""
@@ -114,3 +164,5 @@ class KubernetesFeed(Feed):
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self.nodes.follow(workload, changed))
                     group.create_task(self.pods.follow(workload, changed))
+                    for extra in self.extras:
+                        group.create_task(extra.follow(workload, changed))

@@ -40,6 +40,8 @@ class Node(NamedTuple):
     size: Size
     joined: bool = True
     closed: bool = False
+    surplus: Json | None = None
+    """The taint of a Balancer."""
 
 
 def digest(body: Json) -> Node | None:
@@ -49,6 +51,7 @@ def digest(body: Json) -> Node | None:
     room = status.get("allocatable", {})
     hard = [taint for taint in spec.get("taints", []) if taint["effect"] != "PreferNoSchedule"]
     passing = {taint["key"] for taint in hard if taint["key"].startswith(_PASSING)}
+    soft = (taint for taint in spec.get("taints", []) if taint not in hard)
     closing = passing - {"node.kubernetes.io/unschedulable", names.MOVING_TAINT, *_ARRIVING}
     return Node(
         name=metadata["name"],
@@ -57,6 +60,7 @@ def digest(body: Json) -> Node | None:
         size=pods.size_of(scheduling.sizes(room), scheduling.quantity(room.get("pods", "0"))),
         joined=bodies.is_true(body, "Ready") and passing.isdisjoint(_ARRIVING),
         closed=bool(spec.get("unschedulable") or closing),
+        surplus=next((taint for taint in soft if taint["key"] == names.SURPLUS_TAINT), None),
     )
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from balancer import model
-from balancer.live import batch, feeds, reporting, sites, states
+from balancer.live import batch, feeds, history, reporting, sites, states
 from balancer.live.inventory import Inventory
 from balancer.live.sides import LiveGroup, SideState
 from balancer.live.workers import Workers
@@ -27,6 +27,7 @@ class Observation:
     faults: list[str]
     """What an admin must mend."""
     passed_over: list[Wait]
+    live_groups: Sequence[LiveGroup]
     workers: list[Workers]
     """One for each Kubernetes cluster, to ask where a pod would fit."""
     queues: list[batch.Queue]
@@ -34,7 +35,7 @@ class Observation:
 
 
 async def read(api: Client, namespace: str, name: str) -> Snapshot:
-    """For commands. They know no history, so a host that is idle counts as having long been so.
+    """For commands. They know no idle times, so a host that is idle counts as having long been so.
 
     It calls each Slurm cluster's bridge, so in the lab it needs `with_api(reach_hosts=True)`.
     """
@@ -71,7 +72,7 @@ def observe(
     """It may run in a thread, while the feeds go on. So it asks first whether they are sound."""
     halts: list[str | None] = [feed.trouble for feed in sources.values()]
     now, pool, seen, workers = time.time(), inventory.pool, SideState(), []
-    queues = []
+    queues, unread = [], []
     for cluster, feed in sources.items():
         own = [live_group for live_group in live_groups if live_group.cluster == cluster]
         alike = sum(type(other) is type(feed) for other in sources.values())
@@ -82,8 +83,10 @@ def observe(
         elif isinstance(feed, feeds.KubernetesFeed):
             nodes = {key.name: node for key, node in feed.nodes.cache.items.copy().items()}
             pods = feed.pods.cache.items.copy().values()
-            workers.append(Workers(own, nodes, pods, feed.overheads))
+            workers.append(Workers(own, nodes, pods, feed.overheads, feed.budgets.items()))
             seen.add(workers[-1].see(label))
+            troubles = filter(None, (extra.trouble for extra in feed.extras))
+            unread += [Wait("NotRead", f"In {cluster.name}: {text}") for text in troubles]
     name, groups = balancer.key.name, {live_group.name for live_group in live_groups}
     hosts = [
         states.of(host, pool.holder(host), seen.uses.get(host.key.name), name, groups, now)
@@ -112,8 +115,10 @@ def observe(
         sites=list(sites.usable(balancer, inventory, shunned or {})),
         hypervisors=list(sites.hypervisors(inventory)),
         leases=list(sites.leases(inventory)),
+        disruptions=seen.disruptions,
+        history=history.read(balancer),
     )
-    return Observation(snapshot, faults, _passed_over(seen), workers, queues)
+    return Observation(snapshot, faults, unread + _passed_over(seen), live_groups, workers, queues)
 
 
 def policy_of(spec: BalancerSpec) -> model.Policy:

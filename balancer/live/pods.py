@@ -1,21 +1,21 @@
 """The little that the balancer keeps of a pod."""
 
 import dataclasses
+import functools
 import json
 import math
 import re
 import sys
-from collections.abc import Callable
 
 from balancer.model import Size
 from sluice.core import clock, names
-from sluice.core.resources import bodies, scheduling
+from sluice.core.resources import bodies, scheduling, selectors
 from sluice.core.resources.kinds import Json, Key
-from sluice.core.resources.selectors import Selector
 from sluice.moves import evicting
 
 HOSTNAME = "kubernetes.io/hostname"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_SCHEDULER = "default-scheduler"
 _COUNTED = ("cpu", "memory", "ephemeral-storage", *scheduling.GPUS)
 _CLAIMS = re.compile("persistent ?volume|volume node affinity|resourceclaim", re.IGNORECASE)
 
@@ -27,13 +27,17 @@ class Pod:
     size: Size
     labels: dict[str, str]
     needs: str
-    """What it asks of a Node and its neighbours, as JSON, which like pods share."""
+    """What it asks of a Node's labels and taints, as JSON, which like pods share."""
     ports: frozenset[str]
+    avoids: tuple[str, ...]
+    """The pods that may not share its Node, each term as JSON."""
     apart: str
     resident: bool
     """Every Node has one, and a drain passes it by."""
     leaving: bool
     evictable: bool
+    predictable: bool
+    """What is kept here is all that decides where it fits."""
     unschedulable_since: float | None
     hopeless: str
     """Why another Node would not help it."""
@@ -59,7 +63,8 @@ def digest(body: Json) -> Pod | None:
         for term in _on_host(spec, "podAntiAffinity")
         if "labelSelector" in term
     ]
-    own = (json.dumps(item) for item in avoids if avoider(item)(key.namespace, labels))
+    terms = tuple(json.dumps(item, sort_keys=True) for item in avoids)
+    own = (term for term in terms if is_avoided(term, key.namespace, labels))
     asked = {field: spec.get(field) for field in ("nodeSelector", "tolerations") if field in spec}
     asked["affinity"] = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
     verdict = bodies.condition(body, "PodScheduled")
@@ -70,12 +75,14 @@ def digest(body: Json) -> Pod | None:
         node=spec.get("nodeName", ""),
         size=size_of(scheduling.requests(spec), pods=1),
         labels=labels,
-        needs=sys.intern(json.dumps({**asked, "ports": ports, "avoids": avoids}, sort_keys=True)),
+        needs=sys.intern(json.dumps(asked, sort_keys=True)),
         ports=frozenset(ports),
+        avoids=terms,
         apart=next(own, "") or "".join(ports[:1]),
         resident=evicting.stays(metadata),
         leaving="deletionTimestamp" in metadata,
         evictable=evicting.is_evictable(body),
+        predictable=_is_predictable(spec),
         unschedulable_since=clock.parse_time(metadata["creationTimestamp"]) if stuck else None,
         hopeless=_hopeless(spec, status, verdict) if stuck else "",
         priority=spec.get("priority", 0),
@@ -88,19 +95,48 @@ def size_of(amounts: dict[str, float], pods: float) -> Size:
     return Size(round(amounts["cpu"] * 1000), math.ceil(amounts["memory"]), amounts["gpus"], pods)
 
 
-def avoider(term: Json) -> Callable[[str, dict[str, str]], bool]:
-    """Whether the term avoids a pod, by its namespace and labels."""
-    within, selector = term["namespaces"], Selector.model_validate(term["selector"])
-    return lambda space, labels: (within is None or space in within) and selector.matches(labels)
+def is_avoided(term: str, namespace: str, labels: dict[str, str]) -> bool:
+    """Whether one of a pod's `avoids` applies to a pod with this namespace and these labels."""
+    within, selector = _parsed(term)
+    return (within is None or namespace in within) and selectors.selects(selector, labels)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(term: str) -> tuple[list[str] | None, Json]:
+    found = json.loads(term)
+    return found["namespaces"], found["selector"]
 
 
 def _namespaces(term: Json, own: str) -> list[str] | None:
     return None if "namespaceSelector" in term else term.get("namespaces") or [own]
 
 
+def _required(spec: Json, kind: str) -> list[Json]:
+    terms: list[Json] = spec.get("affinity", {}).get(kind, {}).get(_REQUIRED, [])
+    return terms
+
+
 def _on_host(spec: Json, kind: str) -> list[Json]:
-    terms = spec.get("affinity", {}).get(kind, {}).get(_REQUIRED, [])
-    return [term for term in terms if term["topologyKey"] == HOSTNAME]
+    return [term for term in _required(spec, kind) if term["topologyKey"] == HOSTNAME]
+
+
+def _uncounted(spec: Json) -> str | None:
+    asked = (
+        name for c in spec["containers"] for name in c.get("resources", {}).get("requests", {})
+    )
+    return next((name for name in asked if name not in _COUNTED), None)
+
+
+def _is_predictable(spec: Json) -> bool:
+    spreads = spec.get("topologySpreadConstraints", [])
+    return not (
+        any(item["whenUnsatisfiable"] == "DoNotSchedule" for item in spreads)
+        or _required(spec, "podAffinity")
+        or _required(spec, "podAntiAffinity") != _on_host(spec, "podAntiAffinity")
+        or _uncounted(spec)
+        or spec.get("resourceClaims")
+        or spec.get("schedulerName", _SCHEDULER) != _SCHEDULER
+    )
 
 
 def _hopeless(spec: Json, status: Json, verdict: Json) -> str:
@@ -110,8 +146,5 @@ def _hopeless(spec: Json, status: Json, verdict: Json) -> str:
         return "a volume or a device claim"
     if _on_host(spec, "podAffinity"):
         return "a place beside another pod"
-    asked = (
-        name for c in spec["containers"] for name in c.get("resources", {}).get("requests", {})
-    )
-    other = next((name for name in asked if name not in _COUNTED), None)
+    other = _uncounted(spec)
     return f"{other}, which Hosts do not declare" if other else ""

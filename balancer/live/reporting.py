@@ -37,9 +37,7 @@ class Reporter:
             return []
         before = status.model_copy()
         waits, advice = waits[:_MAX_WAITS], advice[:_MAX_STEPS]
-        status.waits = [
-            Note(reason=w.reason, message=w.message[:_MAX_LENGTH]) for w in waits
-        ] or None
+        status.waits = notes(waits)
         status.recommendations = [_step(action, None) for action in advice] or None
         if not snapshot.standstill:
             status.groups = _groups(snapshot)
@@ -60,6 +58,10 @@ class Reporter:
                 self._told_at[reason] = now
                 due.append((reason, item.message))
         return due
+
+
+def notes(waits: Sequence[Wait]) -> list[Note] | None:
+    return [Note(reason=wait.reason, message=wait.message[:_MAX_LENGTH]) for wait in waits] or None
 
 
 def record(status: BalancerStatus, action: Action, now: float) -> None:
@@ -90,7 +92,15 @@ def _groups(snapshot: Snapshot) -> list[GroupStatus]:
     serving = (host for host in snapshot.hosts if host.state is State.SERVING)
     idle = collections.Counter(host.group for host in serving if not host.jobs)
     waiting = collections.Counter(name for work in snapshot.waiting for name in work.where)
+    surplus = collections.Counter(host.group for host in snapshot.hosts if host.avoided)
     return [
-        GroupStatus(name=name, side=side, hosts=hosts[name], idle=idle[name], waiting=waiting[name])
-        for name, side in ((group.name, group.side) for group in snapshot.groups)
+        GroupStatus(
+            name=group.name,
+            side=group.side,
+            hosts=hosts[group.name],
+            idle=idle[group.name],
+            waiting=waiting[group.name],
+            surplus=surplus.get(group.name),
+        )
+        for group in snapshot.groups
     ]

@@ -45,6 +45,7 @@ class Use:
     running: list[Running] = dataclasses.field(default_factory=list)
     anchored: bool = False
     free_at: float = math.inf
+    avoided: bool = False
 
 
 @dataclasses.dataclass
@@ -56,9 +57,11 @@ class SideState:
     waiting: list[Work] = dataclasses.field(default_factory=list)
     passed_over: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     """How much work waits for something that no Host would bring, by the cause."""
+    disruptions: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def add(self, other: "SideState") -> None:
         self.offers |= other.offers
         self.uses |= other.uses
+        self.disruptions |= other.disruptions
         self.waiting += other.waiting
         self.passed_over += other.passed_over

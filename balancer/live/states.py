@@ -55,6 +55,7 @@ def of(
         or bool(holder and not group)
         or (state is State.DRAINING and _is_endless(host, holder)),
         anchored=use.anchored,
+        avoided=use.avoided,
         switchable=host.spec.power is not None,
         price=profile.number("price") or 0.0,
         site=host.spec.site or "",

@@ -3,15 +3,15 @@
 import collections
 import functools
 import json
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from balancer.live import nodes, pods
+from balancer.live.budgets import Budget, Budgets
 from balancer.live.nodes import Node
 from balancer.live.pods import Pod
 from balancer.live.sides import LiveGroup, SideState, Use
 from balancer.model import Running, Side, Size, Where, Work
 from sluice.core.resources import scheduling
-from sluice.core.resources.kinds import Json
 from slurm_bridge.server.nodes.demand import MAX_WAITING
 
 
@@ -22,12 +22,14 @@ class Workers:
         actual: Mapping[str, Node],
         every_pod: Iterable[Pod],
         overheads: dict[str, Size],
+        budgets: Iterable[Budget] | None = (),
     ) -> None:
         """`overheads` remembers, by group, how much of a Host is not for ordinary pods."""
         self._pods: dict[str, list[Pod]] = collections.defaultdict(list)
         for pod in every_pod:
             self._pods[pod.node].append(pod)
-        self._places: dict[str, Where] = {}
+        self._budgets = Budgets(budgets)
+        self._places: dict[Hashable, Where] = {}
         self._admitted: dict[str, Where] = {}
         self._joined: dict[str, Node] = {}
         self._nodes = {
@@ -41,6 +43,7 @@ class Workers:
             {g: {h: node.size for h, node in of.items()} for g, of in self._nodes.items()}
         )
         seen.uses = {host: self._use(node, label) for host, node in self._joined.items()}
+        seen.disruptions = {label + name: count for name, count in self._budgets.allowed.items()}
         # A DaemonSet's pod is bound to its Node in all but name.
         stuck = [
             p for p in self._pods[""] if p.unschedulable_since and not (p.leaving or p.resident)
@@ -93,51 +96,72 @@ class Workers:
     def _use(self, node: Node, label: str) -> Use:
         own = [pod for pod in self._pods[node.name] if not pod.resident]
         staying = [pod for pod in own if not pod.leaving]
-        running = [
-            Running(
-                f"pod {label}{pod.key}",
-                pod.size,
-                pod.key.namespace,
-                pod.ends_at,
-                where=self._where(pod) if pod.evictable else None,
-            )
-            for pod in staying
-        ]
-        anchored = not all(pod.evictable for pod in staying)
-        return Use(not node.closed, _total(staying), len(own), running, anchored)
+        covered = [(pod, self._budgets.of(pod) if pod.evictable else []) for pod in staying]
+        running = [self._running(pod, budgets, label) for pod, budgets in covered]
+        # The API server refuses to evict a pod that has two budgets.
+        anchored = any(not pod.evictable or len(budgets) > 1 for pod, budgets in covered)
+        avoided = node.surplus is not None
+        return Use(not node.closed, _total(staying), len(own), running, anchored, avoided=avoided)
+
+    def _running(self, pod: Pod, budgets: list[str], label: str) -> Running:
+        movable = pod.evictable and pod.predictable and len(budgets) < 2
+        return Running(
+            f"pod {label}{pod.key}",
+            pod.size,
+            pod.key.namespace,
+            pod.ends_at,
+            where=self._where(pod) if movable else None,
+            endless=pod.evictable,
+            budget=label + budgets[0] if budgets else "",
+            apart=pod.apart,
+        )
 
     def _where(self, pod: Pod) -> Where:
-        if pod.needs not in self._places:
-            needs = json.loads(pod.needs)
-            barred = self._barred(needs.pop("ports"), needs.pop("avoids"))
+        near = self._repellers
+        terms = (*near.get(pod.key.namespace, ()), *near.get(None, ())) if near else ()
+        against = tuple(t for t in terms if pods.is_avoided(t, pod.key.namespace, pod.labels))
+        key = pod.needs, pod.ports, pod.avoids, against
+        if key not in self._places:
+            barred = self._barred(pod, against)
             found = {
                 group: hosts - barred if barred else hosts
-                for group, hosts in self._admitting(needs).items()
+                for group, hosts in self._admitting(pod.needs).items()
             }
-            self._places[pod.needs] = {group: hosts for group, hosts in found.items() if hosts}
-        return self._places[pod.needs]
+            self._places[key] = {group: hosts for group, hosts in found.items() if hosts}
+        return self._places[key]
 
-    def _admitting(self, needs: Json) -> Where:
+    def _admitting(self, needs: str) -> Where:
         """By labels and taints alone, of which far more pods ask the same."""
-        if (key := json.dumps(needs)) not in self._admitted:
-            self._admitted[key] = {
+        if needs not in self._admitted:
+            spec = json.loads(needs)
+            self._admitted[needs] = {
                 group: frozenset(
                     host
                     for host, node in of.items()
-                    if scheduling.admits(needs, node.name, node.labels, node.taints)
+                    if scheduling.admits(spec, node.name, node.labels, node.taints)
                 )
                 for group, of in self._nodes.items()
             }
-        return self._admitted[key]
+        return self._admitted[needs]
 
-    def _barred(self, ports: list[str], avoids: list[Json]) -> set[str]:
-        """The Hosts that have a pod beside which it could not run."""
-        tests, barred = [pods.avoider(term) for term in avoids], set()
-        for other, hosts in self._neighbours if ports or avoids else ():
-            avoided = any(test(other.key.namespace, other.labels) for test in tests)
-            if avoided or not other.ports.isdisjoint(ports):
+    def _barred(self, pod: Pod, against: Collection[str]) -> set[str]:
+        """The Hosts that have a pod that it avoids, or one that avoids it by those terms."""
+        barred = set()
+        for other, hosts in self._neighbours if pod.ports or pod.avoids or against else ():
+            avoided = any(pods.is_avoided(t, other.key.namespace, other.labels) for t in pod.avoids)
+            if avoided or other.ports & pod.ports or any(t in against for t in other.avoids):
                 barred |= hosts
         return barred
+
+    @functools.cached_property
+    def _repellers(self) -> dict[str | None, set[str]]:
+        """What the pods that have a Node avoid, by the namespace that it is in. None is any."""
+        terms = {t for node, own in self._pods.items() if node for pod in own for t in pod.avoids}
+        found = collections.defaultdict(set)
+        for term in terms:
+            for namespace in json.loads(term)["namespaces"] or [None]:
+                found[namespace].add(term)
+        return found
 
     @functools.cached_property
     def _neighbours(self) -> list[tuple[Pod, set[str]]]:
@@ -146,7 +170,7 @@ class Workers:
         for of in self._nodes.values():
             for host, node in of.items():
                 for pod in self._pods.get(node.name, ()):
-                    key = pod.key.namespace, frozenset(pod.labels.items()), pod.ports
+                    key = pod.key.namespace, frozenset(pod.labels.items()), pod.ports, pod.avoids
                     found.setdefault(key, (pod, set()))[1].add(host)
         return list(found.values())
 

@@ -116,6 +116,10 @@ spec:
                     waiting:
                       description: How many jobs or pods wait for a Host that it could give them.
                       type: integer
+                    surplus:
+                      type: integer
+                      description: How many of its workers have the taint that steers new pods to the
+                        others.
                   required:
                   - name
                   - side
@@ -205,6 +209,38 @@ spec:
                 type: array
                 description: When each move of the last hour began, so that a restart does not renew the
                   budget.
+              history:
+                items:
+                  properties:
+                    name:
+                      description: The MachineDeployment.
+                      type: string
+                    at:
+                      description: When it was last added to, in Unix time.
+                      type: number
+                    recent:
+                      description: Its recent demand, in Hosts.
+                      items:
+                        type: number
+                      type: array
+                    daily:
+                      description: Its demand by the time of day.
+                      items:
+                        type: number
+                      type: array
+                  required:
+                  - name
+                  - at
+                  type: object
+                type: array
+                description: Past demand, from which it sizes spare room, kept here so that a restart
+                  does not lose it.
+              taintedClusters:
+                items:
+                  type: string
+                type: array
+                description: The Clusters in which Nodes may have its taint, which it removes when it
+                  stops acting.
               acceptedRules:
                 type: string
                 description: The last rules that worked. They stay in force while the spec's do not.

@@ -121,6 +121,8 @@ EARLIER_DEADLINE_ANNOTATION = "sluice.dev/drain-deadline-before-move"
 DRAIN_ANNOTATION = "sluice.dev/drain-for-move"
 # On that Machine's real Node. Not a cordon, which would hide an admin's.
 MOVING_TAINT = "sluice.dev/moving"
+# Steers new pods away from a worker that a Balancer wants empty. Its value is that Balancer.
+SURPLUS_TAINT = "sluice.dev/surplus"
 # On a MachineDeployment: a size to set once, in place of `replicas`, and the last that was set.
 SIZE_ANNOTATION = "sluice.dev/initial-replicas"
 SIZED_ANNOTATION = "sluice.dev/initial-replicas-applied"
@@ -201,6 +203,8 @@ VIRTUAL_NODE_LABELS = {"type": "virtual-kubelet", "node.kubernetes.io/exclude-di
 SAFE_TO_EVICT_ANNOTATION = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 NODE_LABELS_ANNOTATION = "capacity.cluster-autoscaler.kubernetes.io/labels"
 NODE_TAINTS_ANNOTATION = "capacity.cluster-autoscaler.kubernetes.io/taints"
+# Kueue's own: on a pod that had to wait in its queue, as its replacement would.
+KUEUE_MANAGED_LABEL = "kueue.x-k8s.io/managed"
 
 
 def is_label_text(text: str) -> bool:

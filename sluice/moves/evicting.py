@@ -1,11 +1,13 @@
 """Empties a kubelet's Node ahead of its Machine's deletion, while that can still be called off."""
 
 import contextlib
+from collections.abc import Iterable
 
 from sluice.core import names
-from sluice.core.kube.client import ApiError, Client, NotFound
-from sluice.core.resources import bodies, kinds
+from sluice.core.kube.client import ApiError, Client, Conflict, NotFound
+from sluice.core.resources import bodies, kinds, scheduling
 from sluice.core.resources.kinds import Json, Key
+from sluice.moves import taints
 
 _LISTED_PODS = 5
 _TAINT = {"key": names.MOVING_TAINT, "effect": "NoSchedule"}
@@ -18,55 +20,62 @@ async def pods_on(api: Client, node: str) -> list[Json]:
     return [pod for pod in pods if not stays(pod["metadata"])]
 
 
-async def close(api: Client, name: str) -> None:
-    """With a taint, as a cordon would not show whether an admin has cordoned the Node too."""
-    node = await api.find(kinds.NODE, Key("", name))
-    if node and _TAINT not in (taints := node["spec"].get("taints", [])):
-        await _change(api, node, {"spec": {"taints": [*taints, _TAINT]}})
+async def close(api: Client, name: str) -> bool:
+    """With a taint, as a cordon would not show whether an admin has cordoned the Node too.
+
+    Return whether it was open.
+    """
+    return await taints.add(api, name, _TAINT) is not None
 
 
 async def reopen(api: Client, name: str) -> None:
-    if (node := await api.find(kinds.NODE, Key("", name))) is None:
-        return
-    taints = node["spec"].get("taints", [])
-    if _TAINT in taints:
-        node = await _change(api, node, {"spec": {"taints": [t for t in taints if t != _TAINT]}})
+    await taints.remove(api, name, _TAINT)
+    node = await api.find(kinds.NODE, Key("", name))
     # A move that began before an upgrade has cordoned the Node, and left this mark.
-    if names.DRAIN_ANNOTATION in node["metadata"].get("annotations", {}):
+    if node and names.DRAIN_ANNOTATION in node["metadata"].get("annotations", {}):
         unmarked = {"annotations": {names.DRAIN_ANNOTATION: None}}
-        await _change(api, node, {"metadata": unmarked, "spec": {"unschedulable": False}})
+        patch = bodies.if_unchanged(node, {"metadata": unmarked, "spec": {"unschedulable": False}})
+        await api.patch(kinds.NODE, Key.of(node), patch)
 
 
-async def evict(api: Client, node: str) -> str | None:
-    """Ask each pod to go. Return what is waited for, or None once the Node is empty."""
-    return _listed([await _evict(api, pod) for pod in await pods_on(api, node)])
+async def evict(api: Client, pods: Iterable[Json]) -> str | None:
+    """Ask each pod to go. Return what is waited for, or None if there is none."""
+    return _listed([await _evict(api, pod) for pod in pods])
 
 
-async def wait(api: Client, node: str) -> str | None:
-    """The same, but no pod that runs is asked."""
-    pods = await pods_on(api, node)
-    running = [f"pod {Key.of(pod)} to end" for pod in pods if not _ended(pod)]
-    # Cluster API would evict those that have ended, and then not look again for 20 s.
-    return _listed(running or [await _evict(api, pod) for pod in pods])
+def running(pods: Iterable[Json]) -> str | None:
+    """What is waited for where no pod that runs may be evicted."""
+    return _listed([f"pod {Key.of(pod)} to end" for pod in pods if not _ended(pod)])
 
 
-async def wait_for_anchors(api: Client, node: str) -> str | None:
+def anchors(pods: Iterable[Json]) -> str | None:
     """The same, for the pods that a Balancer must not evict."""
-    pods = (p for p in await pods_on(api, node) if "deletionTimestamp" not in p["metadata"])
-    return _listed([f"pod {Key.of(p)} to end" for p in pods if not (_ended(p) or is_evictable(p))])
+    staying = (pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
+    return running(pod for pod in staying if not is_evictable(pod))
 
 
 def is_evictable(pod: Json) -> bool:
-    """Not if it would be lost, or might lose its progress or data, unless it says that it is."""
-    metadata, volumes = pod["metadata"], pod["spec"].get("volumes", [])
+    """Whether a Balancer may evict it: only if it would start again elsewhere, and lose nothing."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    labels, references = metadata.get("labels", {}), metadata.get("ownerReferences", [])
+    owners = {item["kind"] for item in references if item.get("controller")}
+    # Work that ends would lose its progress, whichever controller has made it.
+    ends = "Job" in owners or spec.get("restartPolicy", "Always") != "Always"
+    if not owners or ends or labels.get(names.DRAIN_LABEL) == "wait-completed" or _returns(pod):
+        return False
     if said := metadata.get("annotations", {}).get(names.SAFE_TO_EVICT_ANNOTATION):
         return bool(said.lower() == "true")
-    owners = {
-        item["kind"] for item in metadata.get("ownerReferences", []) if item.get("controller")
-    }
     # A claim's volume may be on the Host's own disk.
-    stores = any("hostPath" in item or "persistentVolumeClaim" in item for item in volumes)
-    return bool(owners & _REPLACERS) and not stores
+    stores = any("hostPath" in v or "persistentVolumeClaim" in v for v in spec.get("volumes", []))
+    return bool(owners & _REPLACERS) and not stores and names.KUEUE_MANAGED_LABEL not in labels
+
+
+def _returns(pod: Json) -> bool:
+    """Whether its replacement could land on the same Node, to be evicted again and again."""
+    # A binding leaves no such entry, so this is a template that names the Node.
+    writes = (entry.get("fieldsV1", {}) for entry in pod["metadata"].get("managedFields", []))
+    pinned = any("f:nodeName" in fields.get("f:spec", {}) for fields in writes)
+    return pinned or scheduling.bears(pod["spec"], _TAINT)
 
 
 def _listed(waits: list[str]) -> str | None:
@@ -84,18 +93,15 @@ async def _evict(api: Client, pod: Json) -> str:
         return f"pod {key} to complete"
     if "deletionTimestamp" not in metadata:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": key._asdict()}
+        # A StatefulSet's next pod has the same name, and may run on another Node by now.
+        eviction["deleteOptions"] = {"preconditions": {"uid": metadata["uid"]}}
         try:
-            with contextlib.suppress(NotFound):
+            with contextlib.suppress(NotFound, Conflict):
                 await api.request("POST", kinds.POD.path(*key, "eviction"), eviction)
         except ApiError as error:
             cause = "its PodDisruptionBudget allows no eviction" if error.status == 429 else error
             return f"pod {key}, as {cause}"
     return f"pod {key} to stop"
-
-
-async def _change(api: Client, node: Json, patch: Json) -> Json:
-    # Taints are one list, so the version guards those that others have just added.
-    return await api.patch(kinds.NODE, Key.of(node), bodies.if_unchanged(node, patch))
 
 
 def stays(metadata: Json) -> bool:

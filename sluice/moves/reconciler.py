@@ -4,6 +4,7 @@ A Machine's deletion cannot be undone, so the Host is drained first, while the m
 cancelled. Only then is the move committed, and the two MachineDeployments scaled.
 """
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 
@@ -21,6 +22,8 @@ from sluice.moves.snapshots import Snapshot
 
 # Pods and paused Clusters are not watched from here.
 _POLL_SECONDS = 1.0
+# The scheduler may still bind a pod that it placed just before it saw the taint.
+_BINDING_SECONDS = 0.5
 
 Progress = tuple[MovePhase, str]
 
@@ -98,16 +101,20 @@ class MoveReconciler:
             return None
         try:
             async with workloads.connect(self._api, machine.cluster) as workload:
-                await evicting.close(workload, machine.node)
+                if await evicting.close(workload, machine.node) and move.by:
+                    await asyncio.sleep(_BINDING_SECONDS)
+                # One list, so that no pod is evicted that has not been looked at.
+                pods = await evicting.pods_on(workload, machine.node)
                 if not move.evict:
-                    return await evicting.wait(workload, machine.node)
+                    # Cluster API would evict those that have ended, and not look again for 20 s.
+                    return evicting.running(pods) or await evicting.evict(workload, pods)
                 # Such a pod may have come between the Balancer's look and the taint.
-                if move.by and (wait := await evicting.wait_for_anchors(workload, machine.node)):
+                if move.by and (wait := evicting.anchors(pods)):
                     return wait
                 # Such rules are Cluster API's to apply, when it deletes the Machine.
                 if await self._api.items(kinds.DRAIN_RULE, machine.key.namespace):
                     return None
-                return await evicting.evict(workload, machine.node)
+                return await evicting.evict(workload, pods)
         except Conflict:
             raise
         except ApiError as error:

@@ -84,6 +84,19 @@ class GroupStatus(base.Model):
     """How many of them have no work."""
     waiting: int
     """How many jobs or pods wait for a Host that it could give them."""
+    surplus: int | None = None
+    """How many of its workers have the taint that steers new pods to the others."""
+
+
+class GroupHistory(base.Model):
+    name: str
+    """The MachineDeployment."""
+    at: float
+    """When it was last added to, in Unix time."""
+    recent: list[float] = Field(default_factory=list)
+    """Its recent demand, in Hosts."""
+    daily: list[float] = Field(default_factory=list)
+    """Its demand by the time of day."""
 
 
 class Step(base.Model):
@@ -119,6 +132,10 @@ class BalancerStatus(base.Status):
     """What is not being done, and why."""
     moves_begun: list[base.Time] | None = None
     """When each move of the last hour began, so that a restart does not renew the budget."""
+    history: list[GroupHistory] | None = None
+    """Past demand, from which it sizes spare room, kept here so that a restart does not lose it."""
+    tainted_clusters: list[str] | None = None
+    """The Clusters in which Nodes may have its taint, which it removes when it stops acting."""
     accepted_rules: str | None = None
     """The last rules that worked. They stay in force while the spec's do not."""
 

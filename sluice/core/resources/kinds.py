@@ -50,7 +50,7 @@ class Kind:
     def plural(self) -> str:
         # Cluster API's contract fixes this rule for every kind that it refers to.
         lower = self.name.lower()
-        if lower.endswith("cy"):
+        if lower.endswith(("cy", "gy")):
             return f"{lower[:-1]}ies"
         return f"{lower}es" if lower.endswith("s") else f"{lower}s"
 
@@ -81,6 +81,7 @@ ENDPOINT_SLICE = Kind("discovery.k8s.io", "v1", "EndpointSlice")
 NETWORK_POLICY = Kind("networking.k8s.io", "v1", "NetworkPolicy")
 SIGNING_REQUEST = Kind("certificates.k8s.io", "v1", "CertificateSigningRequest", namespaced=False)
 POD = Kind("", "v1", "Pod")
+DISRUPTION_BUDGET = Kind("policy", "v1", "PodDisruptionBudget")
 SECRET = Kind("", "v1", "Secret")
 SERVICE_ACCOUNT = Kind("", "v1", "ServiceAccount")
 DEPLOYMENT = Kind("apps", "v1", "Deployment")

@@ -49,14 +49,17 @@ def admits(spec: Json, name: str, labels: Mapping[str, str], taints: Sequence[Js
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
     terms = required.get("nodeSelectorTerms", []) if required else None
-    tolerations = spec.get("tolerations", [])
     return (
         spec.get("nodeSelector", {}).items() <= labels.items()
         and (
             terms is None or any(any(term.values()) and meets(term, name, labels) for term in terms)
         )
-        and all(any(_tolerates(item, taint) for item in tolerations) for taint in taints)
+        and all(bears(spec, taint) for taint in taints)
     )
+
+
+def bears(spec: Json, taint: Json) -> bool:
+    return any(_tolerates(item, taint) for item in spec.get("tolerations", []))
 
 
 def meets(term: Json, name: str, labels: Mapping[str, str]) -> bool:

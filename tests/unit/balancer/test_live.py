@@ -17,9 +17,8 @@ from sluice.core.control.runtime import Runtime, Scope
 from sluice.core.resources.balancers import Balancer, BalancerStatus
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Key
-from sluice.moves import evicting, requests
+from sluice.moves import requests
 from tests.unit import builders
-from tests.unit.fake_api import FakeApi
 from tests.unit.sluice.moves import two_groups
 
 NOW = 2_000_000_000
@@ -203,22 +202,6 @@ async def test_a_person_who_asks_for_the_balancers_move_takes_it_over():
     assert await requests.start(api, two_groups.HOST, "b", None) == "move0001"
     move = Host.model_validate(api.objects["hosts", "h"]).spec.move
     assert (move.by, move.evict) == (None, True)
-
-
-async def test_a_pod_that_must_not_be_evicted_is_waited_for():
-    def add_pod(name, owner, phase="Running", **spec):
-        metadata = {"namespace": "n", "ownerReferences": [{"kind": owner, "controller": True}]}
-        api.add("pods", name, metadata, spec=spec | {"nodeName": "h"}, status={"phase": phase})
-
-    api = FakeApi()
-    add_pod("web", "ReplicaSet")
-    add_pod("done", "Job", "Succeeded")
-    add_pod("agent", "DaemonSet")
-    assert await evicting.wait_for_anchors(api, "h") is None
-    add_pod("job", "Job")
-    add_pod("db", "StatefulSet", volumes=[{"persistentVolumeClaim": {}}])
-    wait = await evicting.wait_for_anchors(api, "h")
-    assert wait == "Waiting for pod n/job to end; pod n/db to end."
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from balancer.live import batch, constraints, nodes, pods
+from balancer.live import batch, budgets, constraints, nodes, pods
 from balancer.live.sides import LiveGroup
 from balancer.live.workers import Workers
 from balancer.model import Side, Size
@@ -162,7 +162,7 @@ def pod(name, node=None, owner="ReplicaSet", message="", cpu="1", metadata=(), *
     )
 
 
-def sight(*every_pod, template=None, notes=None, node_spec=None):
+def sight(*every_pod, template=None, notes=None, node_spec=None, covers=()):
     status = {
         "allocatable": {"cpu": "7", "memory": "15Gi", "pods": "110"},
         "conditions": [{"type": "Ready", "status": "True"}],
@@ -170,7 +170,7 @@ def sight(*every_pod, template=None, notes=None, node_spec=None):
     labels = {"kubernetes.io/hostname": "a", "tier": "web"}
     body = {"metadata": {"name": "a", "labels": labels}, "spec": node_spec or {}, "status": status}
     seats = [seat("web", Side.KUBERNETES, template or {}, "a", notes)]
-    return Workers(seats, {"a": nodes.digest(body)}, every_pod, {}).see()
+    return Workers(seats, {"a": nodes.digest(body)}, every_pod, {}, covers).see()
 
 
 def test_a_host_that_has_not_joined_is_expected_to_be_like_its_groups_nodes():
@@ -213,20 +213,58 @@ def test_pods_that_no_host_would_start_are_passed_over():
 
 
 @pytest.mark.parametrize(
-    ("owner", "safe", "anchored"),
+    ("owner", "endless"), [("ReplicaSet", True), ("Job", False), (None, False)]
+)
+def test_a_pod_that_would_be_lost_anchors_its_host(owner, endless):
+    use = sight(pod("p", "a", owner)).uses["a"]
+    assert (not use.anchored, use.running[0].endless, bool(use.running[0].where)) == (endless,) * 3
+
+
+def budget(name, selector, namespace="shop", seen=1):
+    metadata = {"name": name, "namespace": namespace, "generation": 1}
+    status = {"disruptionsAllowed": 2, "observedGeneration": seen}
+    return budgets.digest({"metadata": metadata, "spec": {"selector": selector}, "status": status})
+
+
+def test_a_pod_has_the_budget_that_selects_it_and_with_two_it_cannot_be_evicted():
+    web, db = ({"matchLabels": {"app": app}} for app in ("web", "db"))
+    covers = [budget("web", web), budget("db", db, seen=0), budget("all", {}, "elsewhere")]
+    seen = sight(pod("p", "a"), covers=covers)
+    assert seen.disruptions == {"shop/web": 2, "shop/db": 0, "elsewhere/all": 2}
+    assert (seen.uses["a"].running[0].budget, budget("none", None)) == ("shop/web", None)
+    twice = sight(pod("p", "a"), covers=[*covers, budget("all", {})]).uses["a"]
+    assert twice.anchored and twice.running[0].where is None
+
+
+def test_budgets_that_cannot_be_read_allow_nothing():
+    seen = sight(pod("p", "a"), covers=None)
+    assert seen.uses["a"].running[0].budget and not seen.disruptions
+
+
+def affinity(kind, key, app="web"):
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+@pytest.mark.parametrize(
+    "spec",
     [
-        ("ReplicaSet", None, False),
-        ("Job", None, True),
-        (None, None, True),
-        ("Job", "True", False),
-        ("StatefulSet", "false", True),
+        affinity("podAffinity", pods.HOSTNAME),
+        affinity("podAntiAffinity", "zone"),
+        {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
+        {"containers": [{"resources": {"requests": {"example.com/fpga": "1"}}}]},
+        {"resourceClaims": [{"name": "gpu"}]},
+        {"schedulerName": "volcano"},
     ],
 )
-def test_a_pod_that_would_be_lost_anchors_its_host(owner, safe, anchored):
-    notes = {"cluster-autoscaler.kubernetes.io/safe-to-evict": safe} if safe else {}
-    assert (
-        sight(pod("p", "a", owner, metadata={"annotations": notes})).uses["a"].anchored == anchored
-    )
+def test_no_place_is_promised_to_a_pod_whose_needs_are_not_all_known(spec):
+    assert sight(pod("p", "a", **spec)).uses["a"].running[0].where is None
+
+
+def test_a_pod_has_no_place_beside_one_that_avoids_it():
+    db = pod("db", "a", metadata={"labels": {}}, **affinity("podAntiAffinity", pods.HOSTNAME))
+    seen = sight(db, pod("web"), pod("welcome", metadata={"labels": {"app": "cache"}}))
+    assert [work.where for work in seen.waiting] == [{"web": {"b"}}, {"web": {"a", "b"}}]
 
 
 def test_a_node_that_an_admin_has_cordoned_takes_no_work():
