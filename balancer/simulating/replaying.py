@@ -30,7 +30,7 @@ def replay(scenario: sim.Scenario, spec: BalancerSpec | None = None) -> sim.Resu
     spec = spec or BalancerSpec.model_validate({"groups": groups})
     with Rules(spec.rules) if spec.rules else contextlib.nullcontext() as rules:
         propose = rules.propose if rules else None
-        pilot = piloting.Pilot(stage(scenario, spec, GROUPS), propose, veto=False)
+        pilot = piloting.Pilot(stage(scenario, spec, GROUPS), propose)
         return sim.simulate(pilot.scenario)
 
 
