@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Result:
     refused_actions: int = 0
     energy_price: float = 0.0
     max_restarts: int = 5
+    unfit: Callable[[], Mapping[str, Array]] = dict
+    """Finds the work that even an empty pool would not take, by the reason."""
 
     @property
     def start(self) -> float:
@@ -62,24 +64,34 @@ class Result:
         return found.astype(np.int8)
 
     @functools.cached_property
+    def placed(self) -> Array:
+        """For each job, whether it got its place."""
+        placed: Array = self.outcomes < UNPLACED
+        return placed
+
+    @functools.cached_property
     def run_times(self) -> Array:
         return self._per_job(self.run_ends - self.runs["start"])
 
     @functools.cached_property
     def waits(self) -> Array:
-        """Time in the queue. Work that never gets a place waits until the run ends."""
+        """Time in the queue. Work that never gets a place waits until the run ends. So that it
+        never lowers a mean, that is no less than its own duration, or than any other wait."""
         since = np.where(self.ready < np.inf, self.ready, self.workload.jobs["submit"])
-        placed = self.outcomes < UNPLACED
+        placed, durations = self.placed, self.workload.jobs["duration"]
         last_start = self.of_last_run(self.runs["start"], self.end)
         lengths = self.run_ends - self.runs["start"]
         earlier = self.run_times - np.where(placed, self.of_last_run(lengths, 0), 0)
         waits: Array = np.maximum(np.where(placed, last_start, self.end) - since - earlier, 0)
+        if not placed.all():
+            least = np.maximum(np.nan_to_num(durations, posinf=0), waits[placed].max(initial=0))
+            waits[~placed] = np.maximum(waits, least)[~placed]
         return waits
 
     @functools.cached_property
     def slowdowns(self) -> Array:
         durations = self.workload.jobs["duration"]
-        unrun = (self.outcomes >= UNPLACED) & (durations < np.inf)
+        unrun = ~self.placed & (durations < np.inf)
         run = np.where(unrun, durations, self.run_times)
         slowdowns: Array = np.maximum(1, (self.waits + run) / np.maximum(run, _SHORTEST_SECONDS))
         return slowdowns

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simulator import results, simulation
+from simulator import simulation
 from simulator.model import Array, Node, Side
 from simulator.results import Result
 from simulator.simulation import Scenario
@@ -127,10 +127,7 @@ def _assigned(
 
 
 def _costs(result: Result, waits: Array) -> Costs:
-    batch, unplaced = (
-        result.workload.jobs["side"] == Side.SLURM,
-        result.outcomes >= results.UNPLACED,
-    )
+    batch, unplaced = result.workload.jobs["side"] == Side.SLURM, ~result.placed
     # Only work that ran counts in the wait, as the other's depends on when the run ends.
     slurm, kubernetes = (
         Cost(int(np.count_nonzero(unplaced & own)), float(waits[own & ~unplaced].sum()))

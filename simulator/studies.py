@@ -56,6 +56,21 @@ def plan(settings: Settings, axes: Mapping[str, Sequence[Any]], seeds: int = 1) 
     return trials
 
 
+def unchanged(variants: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A sentence for each varied setting whose values all gave the same figures."""
+    said = []
+    for key in variants[0]["settings"]:
+        outcomes: dict[str, list[object]] = {}
+        for variant in variants:
+            others = {name: value for name, value in variant["settings"].items() if name != key}
+            outcomes.setdefault(repr(others), []).append(variant["mean"])
+        if all(
+            len(means) > 1 and means.count(means[0]) == len(means) for means in outcomes.values()
+        ):
+            said.append(f"Every value of {key} gave the same figures.")
+    return said
+
+
 def steered(trials: Sequence[Trial], name: str, steerers: Mapping[str, Steerer]) -> list[Trial]:
     """The trials once for each steerer, as one more axis."""
     found = []
@@ -107,6 +122,8 @@ def aggregate(trials: Sequence[Trial], summaries: Sequence[Summary]) -> list[dic
                 "mean": {name: statistics.fmean(values) for name, values in samples.items()},
                 "ci95": {name: interval(values) for name, values in samples.items()},
                 "runs": runs,
+                "never_ran": next((s["never_ran"] for _, s in members if s["never_ran"]), []),
+                "skipped_because": members[0][1]["skipped_because"],
             }
         )
     return variants

@@ -48,6 +48,10 @@ class Settings:
         """What was set, as plain data."""
         return {key: entry.given for key, entry in self._entries.items()}
 
+    def sources(self) -> dict[str, object]:
+        """Where each of those was set: a file's path, or a flag."""
+        return {key: entry.source for key, entry in self._entries.items()}
+
     def updated(self, changes: Mapping[str, Any], source: object = "--set") -> "Settings":
         """A key such as workload_pods_cpu_dist.mean changes one part of a setting."""
         entries = dict(self._entries)

@@ -18,7 +18,9 @@ _COMPARED = ("mean_wait_s", "mean_bounded_slowdown", "utilisation.cpu", "energy_
 MAX_DETAILED = 8
 
 
-def render(variants: Sequence[Mapping[str, Any]], details: Mapping[str, Result]) -> str:
+def render(
+    variants: Sequence[Mapping[str, Any]], details: Mapping[str, Result], notes: Sequence[str] = ()
+) -> str:
     """`details` has one run of some variants, by title."""
     loader = jinja2.FileSystemLoader(pathlib.Path(__file__).parent)
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
@@ -29,7 +31,10 @@ def render(variants: Sequence[Mapping[str, Any]], details: Mapping[str, Result])
         height=_HEIGHT,
         titles=titles,
         seeds=len(variants[0]["runs"]),
+        preface=[*wording.preface(variants), *notes],
         rows=rows.values(),
+        record=wording.beside_the_record(variants),
+        caution=wording.caution(variants),
         bars={rows[name][0]: _bars(variants, name, titles, rows[name][1]) for name in compared},
         details={title: _detail(result) for title, result in details.items()},
     )

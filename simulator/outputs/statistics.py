@@ -11,6 +11,7 @@ from simulator import model, results, scores
 from simulator.engine import state
 from simulator.hosts import Phase
 from simulator.model import CPU, GPUS, MEMORY, RESOURCES, SLOTS, STORAGE, Array, Side
+from simulator.outputs import records, unplaced
 from simulator.results import Result
 
 VERSION = 1
@@ -28,7 +29,8 @@ def summarise(result: Result) -> Summary:
     phases = [change.phase for change in result.changes if change.time <= result.end]
     summary: Summary = {
         "version": VERSION,
-        **_waits(result.waits, result.slowdowns),
+        "never_ran": unplaced.causes(result),
+        **_waits(result, slice(None)),
         **dict(zip(results.OUTCOMES, outcomes, strict=True)),
         "skipped": sum(result.workload.skipped.values()),
         "skipped_because": result.workload.skipped,
@@ -59,8 +61,10 @@ def summarise(result: Result) -> Summary:
         summary["balance"] = _balance(result, capacity)
     if sides.min() != sides.max():
         for side in (Side.KUBERNETES, Side.SLURM):
-            own = sides == side
-            summary[str(side)] = _waits(result.waits[own], result.slowdowns[own])
+            summary[str(side)] = _waits(result, sides == side)
+    if any(result.workload.texts["partition"]):
+        found = records.partitions(result.workload).items()
+        summary["partitions"] = {name: _waits(result, jobs) for name, jobs in found}
     return summary
 
 
@@ -98,7 +102,7 @@ def flatten(summary: Summary) -> dict[str, float]:
     flat: dict[str, float] = {}
     for name, value in summary.items():
         if isinstance(value, dict):
-            flat |= {f"{name}.{inner}": figure for inner, figure in value.items()}
+            flat |= {f"{name}.{inner}": figure for inner, figure in flatten(value).items()}
         elif name != "version" and isinstance(value, int | float):
             flat[name] = value
     return flat
@@ -119,12 +123,18 @@ def _student(freedom: int) -> float:
     return sum(term / freedom**power for power, term in enumerate(terms))
 
 
-def _waits(waits: Array, slowdowns: Array) -> Summary:
-    return {
+def _waits(result: Result, among: Array | slice) -> Summary:
+    waits, placed = result.waits[among], result.placed[among]
+    found: Summary = {
         "jobs": len(waits),
         "mean_wait_s": float(waits.mean()),
-        "mean_bounded_slowdown": float(slowdowns.mean()),
+        "mean_bounded_slowdown": float(result.slowdowns[among].mean()),
     }
+    if placed.any():
+        found["mean_wait_of_placed_s"] = float(waits[placed].mean())
+    if recorded := records.beside(result, among):
+        found["recorded"] = recorded
+    return found
 
 
 def _spread(values: Array) -> dict[str, float]:

@@ -24,6 +24,8 @@ def run(
     files: o.Files = None,
     trace: o.Traces = None,
     nodes: o.Nodes = None,
+    slurm_conf: o.SlurmConf = None,
+    sacctmgr: o.Sacctmgr = None,
     policy: o.Policy = None,
     seed: o.Seed = None,
     column: o.Columns = None,
@@ -47,7 +49,9 @@ def run(
     """Simulate one workload under one policy."""
     from sluice.cli.simulating import sim_work as work
 
-    flags = o.Flags(files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_)
+    flags = o.Flags(
+        files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_, slurm_conf, sacctmgr
+    )
     steerers = work.steerers([balancer] if balancer else None, rules, slurm_group)
     with work.settings(flags, kubeconfig, namespace) as settings:
         cluster = work.Cluster(backend, kubeconfig, namespace, image)
@@ -69,6 +73,8 @@ def compare(
     slurm_group: o.SlurmGroups = None,
     trace: o.Traces = None,
     nodes: o.Nodes = None,
+    slurm_conf: o.SlurmConf = None,
+    sacctmgr: o.Sacctmgr = None,
     seed: o.Seed = None,
     seeds: o.Seeds = 1,
     column: o.Columns = None,
@@ -86,7 +92,9 @@ def compare(
     """Run several policies, or Balancers, on the same workloads."""
     from sluice.cli.simulating import sim_work as work
 
-    flags = o.Flags(files, trace, nodes, None, seed, column, inflate, slurm_nodes, set_)
+    flags = o.Flags(
+        files, trace, nodes, None, seed, column, inflate, slurm_nodes, set_, slurm_conf, sacctmgr
+    )
     if not policy and not balancer:
         raise typer.BadParameter("Say what to compare, with --policy or --balancer.")
     names = [name.strip() for name in ",".join(policy or ()).split(",")]
@@ -105,6 +113,8 @@ def sweep(
     ] = None,
     trace: o.Traces = None,
     nodes: o.Nodes = None,
+    slurm_conf: o.SlurmConf = None,
+    sacctmgr: o.Sacctmgr = None,
     policy: o.Policy = None,
     seed: o.Seed = None,
     seeds: o.Seeds = 1,
@@ -127,7 +137,9 @@ def sweep(
     """Run every combination of some settings' values."""
     from sluice.cli.simulating import sim_work as work
 
-    flags = o.Flags(files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_)
+    flags = o.Flags(
+        files, trace, nodes, policy, seed, column, inflate, slurm_nodes, set_, slurm_conf, sacctmgr
+    )
     with work.settings(flags, kubeconfig, namespace) as settings:
         axes = work.assignments("--vary", vary, several=True)
         to = work.Destinations(output, out, tables, report)

@@ -26,6 +26,13 @@ Nodes = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="CSV or YAML; `live`; or as count=8,cpu=32,memory=64Gi."),
 ]
+SlurmConf = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Slurm's nodes, partitions and scheduling.")
+]
+Sacctmgr = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="A dump of accounts, or of QOS. May be repeated."),
+]
 Policy = Annotated[
     str | None,
     typer.Option(
@@ -73,3 +80,5 @@ class Flags(NamedTuple):
     inflate: float | None = None
     slurm_nodes: int | None = None
     set_: list[str] | None = None
+    slurm_conf: str | None = None
+    sacctmgr: list[str] | None = None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from simulator.outputs import tables, wording
 from simulator.results import Result
 from sluice.cli.simulating.sim_options import TableFormat
-from sluice.cli.tables import Format, lined_up
+from sluice.cli.tables import Format, lined_up, printable
 from sluice.core import extras
 from sluice.core.errors import SluiceError
 
@@ -51,9 +51,16 @@ class Destinations(NamedTuple):
         variants: Sequence[Mapping[str, Any]],
         written: Mapping[str, tables.Table],
         details: Callable[[], Mapping[str, Result]],
+        notes: Sequence[str],
     ) -> None:
+        preface = "\n".join(map(printable, [*wording.preface(variants), *notes]))
         encoded = json.dumps(document, indent=2, default=str)
-        print(encoded if self.output == Format.JSON else _table(variants), flush=True)
+        if self.output == Format.JSON:
+            print(preface, end="\n" * bool(preface), file=sys.stderr)
+            print(encoded, flush=True)
+        else:
+            parts = [preface, *_tables(variants), *wording.caution(variants)]
+            print("\n\n".join(filter(None, parts)), flush=True)
         if self.out:
             with writing(self.out / "summary.json") as draft:
                 draft.write_text(encoded + "\n")
@@ -65,7 +72,7 @@ class Destinations(NamedTuple):
             from simulator.outputs import report
 
             with writing(page) as draft:
-                draft.write_text(report.render(variants, details()), encoding="utf-8")
+                draft.write_text(report.render(variants, details(), notes), encoding="utf-8")
 
 
 @contextlib.contextmanager
@@ -100,10 +107,14 @@ def progress(title: str) -> Iterator[Callable[[float], None]]:
         yield lambda done: bar.update(task, completed=done)
 
 
-def _table(variants: Sequence[Mapping[str, Any]]) -> str:
+def _tables(variants: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     figures, titles = wording.rows(variants), [wording.title(v["settings"]) for v in variants]
     narrow = len(variants) <= _MOST_COLUMNS and max(map(len, titles)) <= 30
     shown = (row for name, row in figures.items() if narrow or name.endswith(_BRIEF))
-    rows = [["", *titles], *([label, *cells] for label, cells in shown)]
-    rows = rows if narrow else [list(row) for row in zip(*rows, strict=True)]
-    return lined_up(rows, gap="  ", align=str.rjust)
+    main = [["", *titles], *([label, *cells] for label, cells in shown)]
+    for rows in filter(None, (main, wording.beside_the_record(variants))):
+        yield aligned(rows if narrow else zip(*rows, strict=True))
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> str:
+    return lined_up([list(map(printable, row)) for row in rows], gap="  ", align=str.rjust)

@@ -11,11 +11,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from simulator import policies, scenarios, simulation, studies
+from simulator import effects, policies, scenarios, simulation, studies
 from simulator.inputs import documents
 from simulator.inputs.settings import FILE_KEYS, Settings
 from simulator.learning import episodes
-from simulator.model import Side, Workload
 from simulator.outputs import statistics, tables, usage, wording
 from simulator.results import Result
 from sluice.cli import options
@@ -58,6 +57,8 @@ def settings(
     for flag, key, value in (
         ("--trace", "workload_traces", flags.trace),
         ("--nodes", "cluster_files", flags.nodes),
+        ("--slurm-conf", "cluster_slurm_conf", flags.slurm_conf),
+        ("--sacctmgr", "cluster_sacctmgr", flags.sacctmgr),
         ("--policy", "scheduler_type", flags.policy),
         ("--seed", "simulation_seed", flags.seed),
         ("--column", "workload_columns", assignments("--column", flags.column) or None),
@@ -102,7 +103,8 @@ def run(
     if settings["cluster_type"] != "Python" and cluster.backend == "virtual":
         print("This runs in virtual time. Only --backend chooses a cluster.", file=sys.stderr)
     scenario, written = scenarios.build(settings), {}
-    _note_idle_policy(settings, scenario.workload)
+    effects.check_policy([(settings, scenario)])
+    notes = effects.check([(settings, scenario)], cluster.backend, steered=bool(steerer))
     with steerer(scenario) if steerer else contextlib.nullcontext(scenario) as steered:
         if cluster.backend != "virtual":
             result = _on_a_cluster(steered, settings, cluster)
@@ -121,23 +123,17 @@ def run(
         written["usage"] = usage.table(result, settings, scenario.seed)
     trial = studies.Trial({"scheduler_type": settings["scheduler_type"]}, settings, scenario.seed)
     variants = studies.aggregate([trial], [summary])
-    to.deliver(summary, variants, written, lambda: {settings["scheduler_type"]: result})
+    to.deliver(
+        summary,
+        variants,
+        written,
+        lambda: {settings["scheduler_type"]: result},
+        notes + scenario.notes(),
+    )
 
 
 def _inputs(settings: Settings) -> set[str]:
     return {name for key in FILE_KEYS for name in settings[key]}
-
-
-def _note_idle_policy(settings: Settings, workload: Workload) -> None:
-    chosen, usual, sides = scenarios.policy(settings), policies.Policy(), workload.jobs["side"]
-    for named, side, work in (
-        (chosen.pods != usual.pods, Side.KUBERNETES, "pods"),
-        (chosen.batch != usual.batch, Side.SLURM, "batch jobs"),
-    ):
-        if named and not (sides == side).any():
-            print(
-                f"{settings['scheduler_type']} is for {work}, and there are none.", file=sys.stderr
-            )
 
 
 def _clean_up_on_sigterm() -> None:
@@ -189,8 +185,7 @@ def study(
     trials = studies.plan(settings, axes, seeds)
     to.prepare(set().union(*(_inputs(trial.settings) for trial in trials[::seeds])), ["runs"])
     first = scenarios.build(trials[0].settings, trials[0].seed)
-    for variant in {t.settings["scheduler_type"]: t.settings for t in trials}.values():
-        _note_idle_policy(variant, first.workload)
+    notes = effects.check_study(trials[::seeds], steered=bool(balancers)) + first.notes()
     if balancers:
         # Nodes with no side begin free under a Balancer, and without one there is no such pool.
         split = all(node.side is not None for node in first.nodes)
@@ -215,7 +210,13 @@ def study(
         return {wording.title(trial.changes): trial.result() for trial in firsts}
 
     document = {"version": statistics.VERSION, "variants": variants}
-    to.deliver(document, variants, {"runs": tables.of_rows(rows)}, details)
+    to.deliver(
+        document,
+        variants,
+        {"runs": tables.of_rows(rows)},
+        details,
+        notes + studies.unchanged(variants),
+    )
 
 
 def model_file(path: pathlib.Path) -> pathlib.Path:
@@ -230,6 +231,7 @@ def train(settings: Settings, model: pathlib.Path, minutes: float) -> None:
 
     if model_file(model).is_dir() or not os.access(model.parent, os.W_OK):
         raise SluiceError(f"Cannot write {model}. Pass another --model.")
+    effects.check([(settings, episodes.scenario(settings, 0, varied=True))], "train")
     with progress("Training") as show:
         outcome = training.train(settings, minutes * 60, show)
     with writing(model) as draft:
