@@ -7,13 +7,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from balancer.live import budgets, nodes, pods
+from balancer.live import budgets, kueue, nodes, pods
 from balancer.model import Size
 from capi_provider.bootstrap import keys
 from sluice.core.errors import SluiceError
 from sluice.core.kube import workloads
 from sluice.core.kube.caching import Cache
-from sluice.core.kube.client import ApiError, Client
+from sluice.core.kube.client import ApiError, Client, NotFound
 from sluice.core.kube.watching import Watch
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
@@ -142,14 +142,39 @@ class BudgetFeed(Extra):
         return [self._watch]
 
 
+class KueueFeed(Extra):
+    """Kueue may be installed, upgraded or removed at any time."""
+
+    def __init__(self) -> None:
+        super().__init__("Kueue's Workloads draw no Host, as they cannot be read.")
+
+    def queues(self) -> kueue.Queues | None:
+        found = [watch.cache.items.copy() for watch in self._watches]
+        return kueue.Queues(*found) if found else None
+
+    async def _fill(self, api: Client) -> Sequence[Watch[Any]]:
+        try:
+            group = await api.request("GET", f"/apis/{kueue.GROUP}")
+        except NotFound:
+            return []
+        version = group["preferredVersion"]["version"]
+        watches = [
+            Watch(kinds.Kind(kueue.GROUP, version, name), Cache(digest))
+            for name, digest in kueue.DIGESTS.items()
+        ]
+        for watch in watches:
+            await watch.fill(api)
+        return watches
+
+
 class KubernetesFeed(Feed):
     def __init__(self, api: Client, cluster: Key) -> None:
         super().__init__(api, cluster)
         self.nodes = Watch(kinds.NODE, Cache(nodes.digest))
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
         self.pods = Watch(kinds.POD, Cache(pods.digest), fieldSelector=unfinished)
-        self.budgets = BudgetFeed()
-        self.extras: list[Extra] = [self.budgets]
+        self.budgets, self.kueue = BudgetFeed(), KueueFeed()
+        self.extras = self.budgets, self.kueue
         self.overheads: dict[str, Size] = {}
 
     async def _follow(self, changed: Callable[[], None] | None) -> None:

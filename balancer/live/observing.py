@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from balancer import model
-from balancer.live import batch, feeds, history, reporting, sites, states
+from balancer.live import admitting, batch, feeds, history, reporting, sites, states
 from balancer.live.inventory import Inventory
 from balancer.live.sides import LiveGroup, SideState
 from balancer.live.workers import Workers
@@ -85,6 +85,8 @@ def observe(
             pods = feed.pods.cache.items.copy().values()
             workers.append(Workers(own, nodes, pods, feed.overheads, feed.budgets.items()))
             seen.add(workers[-1].see(label))
+            if held := feed.kueue.queues():
+                seen.add(admitting.see(held, workers[-1], label))
             troubles = filter(None, (extra.trouble for extra in feed.extras))
             unread += [Wait("NotRead", f"In {cluster.name}: {text}") for text in troubles]
     name, groups = balancer.key.name, {live_group.name for live_group in live_groups}

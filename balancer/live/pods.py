@@ -91,6 +91,24 @@ def digest(body: Json) -> Pod | None:
     )
 
 
+def imagined(metadata: Json, spec: Json) -> Pod | None:
+    """One that does not exist yet, were it to find no Node."""
+    status = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
+    return digest({"metadata": metadata, "spec": spec, "status": status})
+
+
+def defaulted(template: Json) -> Json:
+    """A template's spec, with the requests that the API server would give a pod for its limits."""
+
+    def with_requests(container: Json) -> Json:
+        resources = container.get("resources", {})
+        requests = resources.get("limits", {}) | resources.get("requests", {})
+        return container | {"resources": {"requests": requests}}
+
+    fields = ("containers", "initContainers")
+    return template | {name: list(map(with_requests, template.get(name, []))) for name in fields}
+
+
 def size_of(amounts: dict[str, float], pods: float) -> Size:
     return Size(round(amounts["cpu"] * 1000), math.ceil(amounts["memory"]), amounts["gpus"], pods)
 

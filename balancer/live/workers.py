@@ -31,18 +31,20 @@ class Workers:
         self._budgets = Budgets(budgets)
         self._places: dict[Hashable, Where] = {}
         self._admitted: dict[str, Where] = {}
-        self._joined: dict[str, Node] = {}
-        self._nodes = {
+        self.joined: dict[str, Node] = {}
+        """By Host."""
+        self.nodes = {
             live_group.name: self._nodes_of(live_group, actual, overheads)
             for live_group in live_groups
         }
+        """By group, and then by Host: the Node that it has there, or would have."""
 
     def see(self, label: str = "") -> SideState:
         """`label` follows "pod" in each name, where there is more than one cluster."""
         seen = SideState(
-            {g: {h: node.size for h, node in of.items()} for g, of in self._nodes.items()}
+            {g: {h: node.size for h, node in of.items()} for g, of in self.nodes.items()}
         )
-        seen.uses = {host: self._use(node, label) for host, node in self._joined.items()}
+        seen.uses = {host: self._use(node, label) for host, node in self.joined.items()}
         seen.disruptions = {label + name: count for name, count in self._budgets.allowed.items()}
         # A DaemonSet's pod is bound to its Node in all but name.
         stuck = [
@@ -66,6 +68,12 @@ class Workers:
             duration=pod.duration,
         )
 
+    def against(self, pod: Pod) -> tuple[str, ...]:
+        """The terms by which pods that have a Node avoid this one."""
+        near, namespace = self._repellers, pod.key.namespace
+        terms = (*near.get(namespace, ()), *near.get(None, ()))
+        return tuple(term for term in terms if pods.is_avoided(term, namespace, pod.labels))
+
     def _nodes_of(
         self, live_group: LiveGroup, actual: Mapping[str, Node], overheads: dict[str, Size]
     ) -> dict[str, Node]:
@@ -81,12 +89,12 @@ class Workers:
                 room = room._replace(gpus=max(room.gpus, whole.gpus))
                 # The manager, too, labels a Node some time after it is ready.
                 node = node._replace(size=room, labels=node.labels | nodes.site_label(host))
-                found[host.key.name] = self._joined[host.key.name] = node
+                found[host.key.name] = self.joined[host.key.name] = node
         labels, taints = nodes.pattern(live_group, list(found.values()))
         for name, node in found.items():
             # Such a taint is an admin's, and would be lost with the Node.
             if any(taint not in taints for taint in node.taints):
-                self._joined[name] = node._replace(closed=True)
+                self.joined[name] = node._replace(closed=True)
         overhead = overheads.get(live_group.name, nodes.DEFAULT_OVERHEAD)
         for host in live_group.hosts:
             if host.key.name not in found:
@@ -117,9 +125,7 @@ class Workers:
         )
 
     def _where(self, pod: Pod) -> Where:
-        near = self._repellers
-        terms = (*near.get(pod.key.namespace, ()), *near.get(None, ())) if near else ()
-        against = tuple(t for t in terms if pods.is_avoided(t, pod.key.namespace, pod.labels))
+        against = self.against(pod)
         key = pod.needs, pod.ports, pod.avoids, against
         if key not in self._places:
             barred = self._barred(pod, against)
@@ -140,7 +146,7 @@ class Workers:
                     for host, node in of.items()
                     if scheduling.admits(spec, node.name, node.labels, node.taints)
                 )
-                for group, of in self._nodes.items()
+                for group, of in self.nodes.items()
             }
         return self._admitted[needs]
 
@@ -167,7 +173,7 @@ class Workers:
     def _neighbours(self) -> list[tuple[Pod, set[str]]]:
         """One of each set of like pods, and the Hosts that have any."""
         found: dict[Hashable, tuple[Pod, set[str]]] = {}
-        for of in self._nodes.values():
+        for of in self.nodes.values():
             for host, node in of.items():
                 for pod in self._pods.get(node.name, ()):
                     key = pod.key.namespace, frozenset(pod.labels.items()), pod.ports, pod.avoids

@@ -15,8 +15,6 @@ from slurm_bridge.protocol import bridge_pb2 as pb
 from slurm_bridge.server.nodes.demand import MAX_WAITING
 from vkubelet.mapping import explanations, gangs, manifests
 
-_UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
-
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
@@ -102,24 +100,16 @@ def _count(workload: manifests.Workload) -> int:
 
 def _pod(workload: manifests.Workload, now: float) -> pods.Pod:
     """With the defaults that the API server would give it."""
-    spec = dict(workload.pod["spec"])
+    spec = pods.defaulted(workload.pod["spec"])
     spec.pop("nodeName", None)
-    for field in ("containers", "initContainers"):
-        spec[field] = list(map(_with_requests, spec.get(field, [])))
     specs = [spec, *(owner["spec"] for owner in workload.owners)]
     deadlines = [item["activeDeadlineSeconds"] for item in specs if "activeDeadlineSeconds" in item]
     if deadlines:
         spec["activeDeadlineSeconds"] = min(deadlines)
     metadata = workload.pod["metadata"] | {"name": "-", "creationTimestamp": clock.format_time(now)}
-    pod = pods.digest({"metadata": metadata, "spec": spec, "status": _UNSCHEDULABLE})
+    pod = pods.imagined(metadata, spec)
     assert pod is not None
     return pod
-
-
-def _with_requests(container: Json) -> Json:
-    resources = container.get("resources", {})
-    requests = resources.get("limits", {}) | resources.get("requests", {})
-    return container | {"resources": {"requests": requests}}
 
 
 def _pod_work(pod: pods.Pod, pool: Observation | Snapshot, node: str | None) -> Work:

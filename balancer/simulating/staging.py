@@ -19,6 +19,7 @@ from sluice.core.errors import SluiceError
 # Pods that keep apart take a host's one unit of "storage".
 _SEAT, _SEATS = 2**16, 2**36
 _UNLIMITED_PODS = 10**6
+_LARGEST_GANG = 10_000
 
 
 class _Row(NamedTuple):
@@ -69,8 +70,10 @@ def stage(snapshot: Snapshot, delays: sim.Delays | None = None, runtime: float =
         if group
         for row in _running(snapshot, index, group, kinds)
     ]
-    queued = {row.work.name: index for index, row in enumerate(waiting, len(rows))}
-    rows += waiting
+    queued = {}
+    for row in waiting:
+        rows += (row._replace(work=part) for part in _parts(row.work))
+        queued[row.work.name] = len(rows) - 1
 
     @functools.cache
     def node(index: int, group: str) -> sim.Node:
@@ -92,6 +95,17 @@ def stage(snapshot: Snapshot, delays: sim.Delays | None = None, runtime: float =
         if host.state is State.DRAINING or (host.state is State.MOVING and host.target)
     )
     return dataclasses.replace(made, scenario=made.ordered(under_way))
+
+
+def _parts(work: Work) -> Iterator[Work]:
+    """The engine has no gangs of pods. They queue one by one, and the last stands for them all."""
+    if work.side is Side.SLURM or work.tasks == 1:
+        yield work
+        return
+    one = dataclasses.replace(work, tasks=1, per_host=1)
+    for number in range(1, min(work.tasks, _LARGEST_GANG)):
+        yield dataclasses.replace(one, name=f"{work.name} #{number}")
+    yield one
 
 
 def _home(host: Host, groups: dict[str, Group]) -> Group | None:

@@ -63,7 +63,9 @@ class FakeApi(Client):
         return merged(last, {"metadata": {"deletionGracePeriodSeconds": None}})
 
     async def request(self, method, path, body=None, *, query=None, content_type=""):
-        namespace, plural, name, part = _PATH.fullmatch(path).groups()
+        if not (match := _PATH.fullmatch(path)):
+            raise NotFound(404, "no such group")
+        namespace, plural, name, part = match.groups()
         name, query, body = _name(Key(namespace, name)) if name else "", query or {}, _copy(body)
         if method == "GET" and not name:
             found = [item for item in self.all(plural) if _selected(item, namespace, query)]

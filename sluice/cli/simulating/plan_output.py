@@ -89,6 +89,8 @@ def _section(title: str, lines: Sequence[str], *, end: str = "\n") -> None:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
+    if isinstance(value, frozenset):
+        return sorted(value)
     if not dataclasses.is_dataclass(value):
         return value
     return {to_camel(f.name): _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}

@@ -38,7 +38,7 @@ def sizes(amounts: Json) -> dict[str, float]:
 
 
 @functools.lru_cache(maxsize=1024)
-def quantity(text: str) -> float:
+def quantity(text: str | int) -> float:
     from kubernetes.utils import parse_quantity  # Slow to import, and most commands never need it.
 
     return min(float(parse_quantity(text)), _LARGEST)

@@ -65,17 +65,25 @@ def conda(specs: list[str], folder: pathlib.Path, *, runs_at: str | None = None)
         ) from error
 
 
-def _build_cluster_api(folder: pathlib.Path) -> None:
-    module = folder / "module"
-    shutil.copytree(_GO_TOOLS, module)
-    go = _go()
+def go_tools(module: pathlib.Path, folder: pathlib.Path) -> None:
+    """Compile the tools that a module pins into the folder's bin/."""
+    shutil.copytree(module, folder / "module")
     # Less collecting of the compiler's garbage, and no debug data that the linker would drop.
     settings = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "1500MiB"}
     flags = ("-gcflags=all=-dwarf=false", "-ldflags=-s -w")
-    build = (go, "build", *flags, "-o", f"{folder}/bin/", "tool")
-    commands.run(*build, cwd=module, env=settings, timeout=3600)
-    locate = (go, "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api")
-    source = pathlib.Path(commands.run(*locate, cwd=module).strip())
+    build = (_go(), "build", *flags, "-o", f"{folder}/bin/", "tool")
+    commands.run(*build, cwd=folder / "module", env=settings, timeout=3600)
+
+
+def go_source(name: str, folder: pathlib.Path) -> pathlib.Path:
+    """Where Go keeps a module that `go_tools` has compiled into this folder."""
+    locate = (_go(), "list", "-m", "-f", "{{.Dir}}", name)
+    return pathlib.Path(commands.run(*locate, cwd=folder / "module").strip())
+
+
+def _build_cluster_api(folder: pathlib.Path) -> None:
+    go_tools(_GO_TOOLS, folder)
+    source = go_source("sigs.k8s.io/cluster-api", folder)
     shutil.copytree(source / "core/config", folder / "core")
     shutil.copytree(source / "bootstrap/kubeadm/config", folder / "kubeadm")
 

@@ -41,3 +41,8 @@ def test_exclusive_jobs_and_pods_that_keep_apart_do_not_share():
     queue = [work("whole", "a", cpu=1000, exclusive=True), work("small", "a", cpu=1000)]
     queue += [work(name, "b", "web", cpu=1, apart="port 80") for name in ("one", "two")]
     assert waits(snapshot(hosts, queue)) == {"whole": 0, "small": 600, "one": 0, "two": 600}
+
+
+def test_a_gang_of_pods_has_started_when_its_last_has():
+    hosts = [free("a", State.SERVING, group="web"), busy("b", "web", 100)]
+    assert waits(snapshot(hosts, [work("gang", "ab", "web", tasks=2)])) == {"gang": 100}
