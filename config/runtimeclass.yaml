@@ -16,6 +16,9 @@ scheduling:
       operator: Equal
       value: partition
       effect: PreferNoSchedule
+    - key: sluice.dev/not-a-worker
+      operator: Exists
+      effect: PreferNoSchedule
     # A job goes on running while the virtual kubelet is away, so its pod must not be evicted.
     - key: node.kubernetes.io/not-ready
       operator: Exists

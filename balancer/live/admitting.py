@@ -118,15 +118,8 @@ class _Places:
     def work(self, workload: Workload, pod_set: PodSet, flavors: frozenset[str]) -> Work:
         pod = pod_set.pod
         like = pod.key.namespace, pod.needs, pod.ports, pod.avoids, pod.size, pod.duration
-        key = (
-            like,
-            self._workers.against(pod),
-            pod.apart,
-            pod_set.pods,
-            pod_set.level,
-            pod_set.together,
-            flavors,
-        )
+        shape = pod_set.pods, pod_set.level, pod_set.together
+        key = like, shape, pod.apart, self._workers.against(pod), flavors
         if key not in self._known:
             self._known[key] = self._work(pod_set, flavors)
         part = f" ({pod_set.name})" if len(workload.pod_sets) > 1 else ""

@@ -38,6 +38,8 @@ METRICS_PATH_ANNOTATION = "metrics.k8s.io/resource-metrics-path"
 
 # Keeps ordinary pods off virtual Nodes. The RuntimeClass tolerates the partition value alone.
 VIRTUAL_NODE_TAINT = "sluice.dev/virtual-node"
+# A second reason to avoid a partition's Node, so that a worker with the surplus taint is preferred.
+NOT_A_WORKER_TAINT = "sluice.dev/not-a-worker"
 # Steers pods that select no partition to Slurm's default one.
 NON_DEFAULT_PARTITION_TAINT = "sluice.dev/non-default-partition"
 # Steers pods that select no cluster away from one that has onlyWhenSelected.

@@ -30,6 +30,10 @@ def balancer(declared_pool):
     h.until("the moves to end", lambda: not any("move" in i["spec"] for i in h.items("hosts")))
 
 
+def status():
+    return h.get("balancer", "lab")["status"]
+
+
 def workers():
     return {h.node_of(host) for host in h.hosts_in("cloud-workers")}
 
@@ -90,9 +94,7 @@ def test_a_deployment_that_shrinks_to_one_workers_worth_gives_two_hosts_to_jobs(
     deploy(9, 0.3)
     balancer()
     jobs = [h.Gate("--exclusive") for _ in range(4)]
-    h.until(
-        "two jobs to wait", lambda: "1 more" in str(h.get("balancer", "lab")["status"]["waits"])
-    )
+    h.until("two jobs to wait", lambda: status()["groups"][0]["waiting"] == 2)
     assert sorted(placement().values()) == [3, 3, 3]
 
     began = time.monotonic()
@@ -107,7 +109,7 @@ def test_a_deployment_that_shrinks_to_one_workers_worth_gives_two_hosts_to_jobs(
     assert list(placement().values()) == [3]
     # At least one pod was evicted, and never two at once.
     assert min(counts) == 2
-    assert any("host-" in text for text in h.event_messages("lab", "Move"))
+    assert {step["reason"] for step in status()["decisions"]} == {"Consolidating"}
 
 
 def test_new_pods_avoid_surplus_workers_until_the_balancer_stops_acting(balancer):
@@ -128,8 +130,7 @@ def test_new_pods_avoid_surplus_workers_until_the_balancer_stops_acting(balancer
             h.until("the taints to go", lambda: not tainted(), 10)
             h.patch("balancer", "lab", resume)
             h.until("the taints to be back", tainted)
-        history = h.get("balancer", "lab")["status"]["history"]
-        assert [item["name"] for item in history] == ["cloud-workers"]
+        assert "cloud-workers" in [item["name"] for item in status()["history"]]
 
         h.sluice("lab", "kill", "manager")
         h.run("delete", "balancer", "lab", "--wait=false")

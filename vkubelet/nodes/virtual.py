@@ -24,6 +24,7 @@ _CLOSED = ("INACTIVE", "DRAIN")
 CLOSED = {"key": names.CLOSED_TAINT, "effect": "NoSchedule"}
 OWN_TAINTS = (
     names.VIRTUAL_NODE_TAINT,
+    names.NOT_A_WORKER_TAINT,
     names.NON_DEFAULT_PARTITION_TAINT,
     names.NO_NODES_TAINT,
     names.UNSELECTED_TAINT,
@@ -141,6 +142,7 @@ def _partition(
         node.labels[architectures.LABEL] = node.info["architecture"] = architecture
     # The scheduler prefers the emptiest Node, also for a pod that tolerates all NoSchedule taints.
     node.taints.append({**node.taints[0], "effect": "PreferNoSchedule"})
+    node.taints.append({"key": names.NOT_A_WORKER_TAINT, "effect": "PreferNoSchedule"})
     if bridge.key.name.startswith(names.CHECK_PREFIX):  # Any other pod would be lost with it.
         node.taints.append({"key": names.UNSELECTED_TAINT, "effect": "NoSchedule"})
     elif bridge.spec.only_when_selected:

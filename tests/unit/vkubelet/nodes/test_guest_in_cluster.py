@@ -14,6 +14,7 @@ from sluice.cli import options
 from sluice.core import local_lab, names, shipped
 from sluice.core.errors import SluiceError
 from sluice.core.kube import workloads
+from sluice.core.resources import scheduling
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.moves import requests, sizing, snapshots
 from slurm_bridge.protocol import bridge_pb2 as pb
@@ -60,9 +61,11 @@ def test_an_attached_site_takes_one_node_for_each_partition():
 
 def test_only_slurm_pods_are_not_steered_away_from_a_partition():
     runtime_class = yaml.safe_load((shipped.CONFIG / "runtimeclass.yaml").read_text())
-    own = [t for t in virtual_nodes(ATTACHED)[0].taints if t["key"] == names.VIRTUAL_NODE_TAINT]
-    assert {taint["effect"] for taint in own} == {"NoSchedule", "PreferNoSchedule"}
-    assert all(t | {"operator": "Equal"} in runtime_class["scheduling"]["tolerations"] for t in own)
+    own = [t for t in virtual_nodes(ATTACHED)[0].taints if t["key"] != names.NO_NODES_TAINT]
+    own = [t for t in own if t["key"] != names.NON_DEFAULT_PARTITION_TAINT]
+    # The scheduler counts them, and a surplus worker has one.
+    assert [t["effect"] for t in own] == ["NoSchedule", "PreferNoSchedule", "PreferNoSchedule"]
+    assert all(scheduling.bears(runtime_class["scheduling"], taint) for taint in own)
 
 
 @pytest.fixture
