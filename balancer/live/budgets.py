@@ -30,6 +30,7 @@ class Budgets:
         """With None they are not known, so each pod is taken to have one that allows nothing."""
         self._known = every is not None
         self._within: dict[str, list[Budget]] = collections.defaultdict(list)
+        self._covers: dict[str, list[str]] = {}
         self.allowed: dict[str, int] = {}
         for budget in every or ():
             self._within[budget.key.namespace].append(budget)
@@ -38,5 +39,8 @@ class Budgets:
     def of(self, pod: Pod) -> list[str]:
         if not self._known:
             return ["unknown"]
-        near = self._within.get(pod.key.namespace, ())
-        return [str(item.key) for item in near if selectors.selects(item.selector, pod.labels)]
+        if pod.likeness not in self._covers:
+            near = self._within.get(pod.key.namespace, ())
+            found = (item for item in near if selectors.selects(item.selector, pod.labels))
+            self._covers[pod.likeness] = [str(item.key) for item in found]
+        return self._covers[pod.likeness]

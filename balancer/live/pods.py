@@ -26,6 +26,8 @@ class Pod:
     node: str
     size: Size
     labels: dict[str, str]
+    likeness: str
+    """Its namespace and labels, so no selector tells apart two pods that have the same."""
     needs: str
     """What it asks of a Node's labels and taints, as JSON, which like pods share."""
     ports: frozenset[str]
@@ -75,6 +77,7 @@ def digest(body: Json) -> Pod | None:
         node=spec.get("nodeName", ""),
         size=size_of(scheduling.requests(spec), pods=1),
         labels=labels,
+        likeness=sys.intern(json.dumps([key.namespace, labels], sort_keys=True)),
         needs=sys.intern(json.dumps(asked, sort_keys=True)),
         ports=frozenset(ports),
         avoids=terms,

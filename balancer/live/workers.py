@@ -30,6 +30,7 @@ class Workers:
             self._pods[pod.node].append(pod)
         self._budgets = Budgets(budgets)
         self._places: dict[Hashable, Where] = {}
+        self._against: dict[str, tuple[str, ...]] = {}
         self._admitted: dict[str, Where] = {}
         self.joined: dict[str, Node] = {}
         """By Host."""
@@ -70,9 +71,12 @@ class Workers:
 
     def against(self, pod: Pod) -> tuple[str, ...]:
         """The terms by which pods that have a Node avoid this one."""
-        near, namespace = self._repellers, pod.key.namespace
-        terms = (*near.get(namespace, ()), *near.get(None, ()))
-        return tuple(term for term in terms if pods.is_avoided(term, namespace, pod.labels))
+        if pod.likeness not in self._against:
+            near, namespace = self._repellers, pod.key.namespace
+            terms = (*near.get(namespace, ()), *near.get(None, ()))
+            found = (term for term in terms if pods.is_avoided(term, namespace, pod.labels))
+            self._against[pod.likeness] = tuple(found)
+        return self._against[pod.likeness]
 
     def _nodes_of(
         self, live_group: LiveGroup, actual: Mapping[str, Node], overheads: dict[str, Size]
@@ -176,7 +180,7 @@ class Workers:
         for of in self.nodes.values():
             for host, node in of.items():
                 for pod in self._pods.get(node.name, ()):
-                    key = pod.key.namespace, frozenset(pod.labels.items()), pod.ports, pod.avoids
+                    key = pod.likeness, pod.ports, pod.avoids
                     found.setdefault(key, (pod, set()))[1].add(host)
         return list(found.values())
 
