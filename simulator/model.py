@@ -16,7 +16,7 @@ Array = npt.NDArray[Any]
 # Amounts are whole numbers held in floats: millicores, MiB, GiB, Mbit/s, whole GPUs and pods.
 CPU, MEMORY, STORAGE, BANDWIDTH, GPUS, SLOTS = range(6)
 RESOURCES = ("cpu", "memory", "storage", "bandwidth", "gpus", "pods")
-WHOLE_GPU = 1000.0
+CORE = WHOLE_GPU = 1000.0
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 50_000
@@ -81,6 +81,8 @@ class Node:
     labels: tuple[tuple[str, str], ...] = ()
     """Keys and values, for pods' node affinity."""
     taints: tuple[Taint, ...] = ()
+    weight: int = 1
+    """A site's own scheduler prefers the nodes with the least."""
     partitions: tuple[str, ...] = ()
     """While Slurm has it. By default, those of the nodes that have the same kind of GPU or none."""
 
@@ -109,7 +111,7 @@ JOB = np.dtype(
         ("held", "f8"),  # How long before `submit` it was handed in, without being eligible.
         ("recorded_wait", "f8"),  # From `submit` to its real start. NaN if that is not known.
         # What a batch job needs in all, however it falls on its nodes. With any of these, each
-        # task is one node, and its own amounts are the least that the job takes there.
+        # task is one node, and its needs become the mean, in whole CPUs and GPUs.
         ("total_cpu", "f8"),
         ("total_memory", "f8"),
         ("total_gpus", "f8"),
@@ -323,13 +325,12 @@ def _apply_sides(jobs: Array, needs: Array) -> None:
     needs[:, SLOTS] = pods
     jobs["whole_nodes"] &= ~pods
     jobs["per_node"][jobs["whole_nodes"]] = 1
-    for field, resource in zip(TOTALS, (CPU, MEMORY, GPUS), strict=True):
-        if not jobs[field].any():
-            continue
-        single = jobs["tasks"] == 1
-        needs[single, resource] = np.maximum(needs[single, resource], jobs[field][single])
-        jobs["per_node"][jobs[field] > 0] = 1
-        jobs[field][jobs[field] <= needs[:, resource] * jobs["tasks"]] = 0
+    for field, resource, unit in zip(TOTALS, (CPU, MEMORY, GPUS), (CORE, 1, 1), strict=True):
+        given = np.flatnonzero(jobs[field])
+        total, tasks = jobs[field][given], jobs["tasks"][given]
+        mean = np.where(tasks > 1, total // (tasks * unit) * unit, total)
+        needs[given, resource] = np.maximum(needs[given, resource], mean)
+        jobs["per_node"][given], jobs[field][given] = 1, np.where(tasks > 1, total, 0)
     # Slurm gives out whole GPUs, and no job goes without a CPU.
     jobs["gpu_share"] = np.where(needs[:, GPUS] > 0, 0, np.ceil(jobs["gpu_share"]))
     needs[~pods & (jobs["gpu_share"] > 0), GPUS] = 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from simulator.engine import state
 from simulator.hosts import Change, Phase
-from simulator.model import GPUS, WHOLE_GPU, Array, Node, Workload
+from simulator.model import CPU, GPUS, MEMORY, WHOLE_GPU, Array, Node, Workload
 
 OUTCOMES = ("completed", "running", "failed", "unplaced", "blocked")
 COMPLETED, RUNNING, FAILED, UNPLACED, BLOCKED = range(len(OUTCOMES))
@@ -33,6 +33,8 @@ class Result:
     max_restarts: int = 5
     unfit: Callable[[], Mapping[str, Array]] = dict
     """Finds the work that even an empty pool would not take, by the reason."""
+    extras: Array = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
+    """The CPU, memory and GPUs of each share beyond its tasks' needs, if any share has some."""
 
     @property
     def start(self) -> float:
@@ -59,7 +61,8 @@ class Result:
     def outcomes(self) -> Array:
         ending = self.of_last_run(self.runs["ending"], state.EVICTED)
         crashes = self._per_job(self.runs["ending"] == state.CRASHED)
-        cases = [ending == state.COMPLETED, ending == state.RUNNING, crashes > self.max_restarts]
+        failed = (crashes > self.max_restarts) | (ending == state.CANCELLED)
+        cases = [ending == state.COMPLETED, ending == state.RUNNING, failed]
         found = np.select([*cases, self.ready < np.inf], range(BLOCKED), BLOCKED)
         return found.astype(np.int8)
 
@@ -103,10 +106,16 @@ class Result:
         held: Array = needs[self.runs["job"]]
         return held
 
+    def held(self, resource: int) -> Array:
+        """What each share holds on its node."""
+        amounts: Array = self.task_needs(resource)[self.shares["run"]] * self.shares["tasks"]
+        if len(self.extras) and resource in (CPU, MEMORY, GPUS):
+            amounts += self.extras[:, (CPU, MEMORY, GPUS).index(resource)]
+        return amounts
+
     def node_seconds(self, resource: int) -> Array:
         """For each node, the amount allocated times how long."""
-        each = self.task_needs(resource) * (self.run_ends - self.runs["start"])
-        weights = each[self.shares["run"]] * self.shares["tasks"]
+        weights = self.held(resource) * (self.run_ends - self.runs["start"])[self.shares["run"]]
         return np.bincount(self.shares["node"], weights, len(self.nodes))
 
     def powered_seconds(self) -> Array:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from simulator import model, policies
+from simulator import accounting, model, partitions, policies
 from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.hosts import Action, Delays, Hosts, Verb
-from simulator.model import Node, Side, Workload
+from simulator.model import Array, Node, Side, Workload
 from simulator.results import Result
 from simulator.slurm import Slurm
 from simulator.steering import Helm, Steering
@@ -59,12 +59,39 @@ class Scenario:
         """What the inputs say that bears on waits, and that a run leaves aside."""
         notes = list(self.slurm.ignored if self.slurm else ())
         named = {name for text in self.workload.texts["partition"] for name in text.split(",")}
-        if len(named - {""}) > 1 and not any(node.partitions for node in self.nodes):
+        offered = {name for node in self.nodes for name in node.partitions}
+        if len(named - {""}) > 1 and not offered:
             notes.append(
                 "The jobs' partitions are ignored, because no node has any, so every job may run "
                 "on every node. Pass --slurm-conf, or give the nodes their partitions."
             )
+        batch = self.workload.jobs["side"] == Side.SLURM
+        if len(offered) > 1 and (count := (self.workload.jobs["partition"][batch] == 0).sum()):
+            notes.append(f"{count:,} of the batch jobs name no partition, and may run on any node.")
+        if self.slurm and not self.site:
+            notes.append(
+                f"The policy {self.policy.scheduler(True)} replaces Slurm's scheduler, with its "
+                "priorities, limits and preemption."
+            )
+        elif self.slurm and self.slurm.priority.fair_share and len(self.workload.texts["user"]) < 2:
+            notes.append("Fair share has no effect, because the trace names no users.")
         return notes
+
+    def unfit(self) -> dict[str, Array]:
+        """The batch jobs that could not run even on an idle pool, by why not. Where hosts may move,
+        that is with all of them."""
+        usable = (np.array(self.sides()) == Side.SLURM) | bool(self.script or self.steering)
+        found = partitions.unfit(self.nodes, self.workload, usable)
+        refused = accounting.Books(self.site, self.workload).refused() if self.site else {}
+        named = np.concatenate([[], *found.values()])
+        others = {why: np.setdiff1d(jobs, named) for why, jobs in refused.items()}
+        return found | {why: jobs for why, jobs in others.items() if len(jobs)}
+
+    @property
+    def site(self) -> Slurm | None:
+        """The settings that batch jobs are scheduled by, if the policy is Slurm's own."""
+        scheduler = self.policy.scheduler(self.slurm is not None)
+        return self.slurm or Slurm() if scheduler == "slurm" else None
 
     def sides(self) -> list[Side]:
         """Who has each node at first."""
@@ -83,12 +110,18 @@ class Simulation:
 
     def __init__(self, scenario: Scenario, *, asks: bool = False) -> None:
         self.scenario, policy = scenario, scenario.policy
+        site, scheduler = scenario.site, policy.scheduler(scenario.slurm is not None)
+        ordering = self._ordering = policy.ordering(scenario.workload)
+        priorities = scenario.workload.jobs["estimate"] if scheduler == "sjf" else None
+        sorter = ordering.sort if ordering and (ordering.views or site) else None
         self.engine = Engine(
             scenario.nodes,
             scenario.workload,
             pod_policy=policy.pod_code,
-            batch_policy=policy.batch_code,
-            priorities=policy.priorities(scenario.workload),
+            batch_policy=policies.BATCH_POLICIES[scheduler],
+            priorities=ordering.priorities() if ordering and not ordering.views else priorities,
+            sorter=sorter,
+            slurm=site,
             asks=asks,
             seed=scenario.seed,
             max_restarts=scenario.max_restarts,
@@ -131,6 +164,8 @@ class Simulation:
                 self._until = min(self._until, call)
 
     def result(self) -> Result:
+        if self._ordering:
+            self._ordering.check()
         world, s = self.engine.world, self.engine.scalars
         runs = world.runs[: s["runs"]]
         latest = np.where(runs["ending"] == state.RUNNING, runs["start"], runs["end"])
@@ -146,6 +181,8 @@ class Simulation:
             refused_actions=self.hosts.refused,
             energy_price=self.scenario.energy_price,
             max_restarts=self.scenario.max_restarts,
+            unfit=self.scenario.unfit,
+            extras=world.extras[: s["shares"]],
         )
 
     def _act(self) -> bool:

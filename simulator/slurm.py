@@ -29,11 +29,11 @@ class Preemption(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Partition:
-    default: bool = False
     tier: int = 1
     job_factor: int = 1
     qos: str = ""
-    exclusive: bool = False
+    billing: tuple[float, float, float] = (1, 0, 0)
+    """What a CPU, a MiB and a GPU count for in fair share."""
     preemption: Preemption = Preemption.OFF
 
 
@@ -85,6 +85,8 @@ class Priority:
     period: float = 300
     favours_small: bool = False
     fair_tree: bool = True
+    bills_greatest: bool = False
+    """Whether only the resource that counts most is billed."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -77,7 +77,7 @@ def pack(trials: Sequence[studies.Trial], shards: int) -> dict[str, bytes]:
     runs = []
     for trial in trials:
         policy = scenarios.policy(trial.settings)
-        if not isinstance(policy.pods, str) or not isinstance(policy.batch, str):
+        if not isinstance(policy.pods, str) or callable(policy.batch):
             raise SluiceError("A Job runs only built-in policies. Sweep your own without --pod.")
         named = {key: list(map(ship, trial.settings[key])) for key in FILE_KEYS}
         runs.append([trial.settings.given() | named, trial.seed])

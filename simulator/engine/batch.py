@@ -4,7 +4,7 @@ import numpy as np
 
 from simulator.engine import fitting, queues, runs
 from simulator.engine.queues import ANY
-from simulator.engine.state import BATCH, NONE, Pool, World, compiled, variable
+from simulator.engine.state import BATCH, NONE, Pool, World, compiled, inlined, variable
 from simulator.model import CPU, Array
 
 
@@ -19,7 +19,7 @@ def in_order(w: World, pool: Pool, assumed: Array) -> int:
             return NONE
         job, count = w.by_rank[rank], 0
         if w.jobs[job].tasks * w.needs[job, CPU] <= s.idle_cpu:
-            count = fitting.fit(w, pool, pool.free, job)
+            count = fitting.fit(w, pool, pool.free, job, s.shares)
         if count:
             runs.start(w, pool, assumed, job, count, variable(NONE))
         elif fitting.possible(w, pool, job):
@@ -33,12 +33,19 @@ def _shift(
     """Add a job's shares to what is free later. Returns the gains: room for `head`, and CPU."""
     room, cpu = 0, 0.0
     for index in range(first, first + count):
-        node, times = w.shares[index].node, sign * w.shares[index].tasks
+        node = w.shares[index].node
         room -= fitting.room(pool, later, node, w.jobs, w.needs, head)
-        runs.add(later, node, w.needs, job, times)
+        cpu += runs.hold(w, later, index, job, sign)[0] * (pool.serves[node] == BATCH)
         room += fitting.room(pool, later, node, w.jobs, w.needs, head)
-        cpu += times * w.needs[job, CPU] * (pool.serves[node] == BATCH)
     return room, cpu
+
+
+@inlined
+def _holds(w: World, pool: Pool, later: Array, head: int, room: int, first: int) -> bool:
+    """Room for its tasks is enough, unless a job is uneven."""
+    if room < 0 or not w.jobs[head].total_cpu:
+        return room >= 0
+    return fitting.fit(w, pool, later, head, first) > 0
 
 
 @compiled
@@ -54,7 +61,7 @@ def easy(w: World, pool: Pool, assumed: Array, later: Array, rank: int) -> None:
         room += fitting.room(pool, later, node, w.jobs, w.needs, head)
     for index in range(s.running):
         run = w.runs[w.running[index]]
-        if room >= 0 and run.limit > reservation:
+        if run.limit > reservation and _holds(w, pool, later, head, room, s.shares):
             break
         gained, cpu = _shift(w, pool, later, head, int(run.job), run.first, int(run.count), 1.0)
         room, spare, reservation = room + gained, spare + cpu, run.limit
@@ -65,13 +72,13 @@ def easy(w: World, pool: Pool, assumed: Array, later: Array, rank: int) -> None:
         if rank == NONE:
             return
         job = w.by_rank[rank]
-        count = fitting.fit(w, pool, pool.free, job)
+        count = fitting.fit(w, pool, pool.free, job, s.shares)
         if not count:
             continue
         speed = runs.pace(pool.nodes, w.shares, s.shares, count)
         if s.now + w.jobs[job].estimate / speed > reservation:
             gained, cpu = _shift(w, pool, later, head, job, s.shares, count, -1.0)
-            if room + gained < 0:
+            if not _holds(w, pool, later, head, room + gained, s.shares + count):
                 _shift(w, pool, later, head, job, s.shares, count, 1.0)
                 continue
             room, spare = room + gained, spare + cpu

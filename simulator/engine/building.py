@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simulator import model
+from simulator import model, partitions
 from simulator.engine import state
 from simulator.model import CPU, GPUS, MEMORY, Array, Node, Side, Workload
 from sluice.core.errors import SluiceError
@@ -21,6 +21,16 @@ def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -
     count, jobs = len(workload), workload.jobs.copy()
     places = {node.name: index + 1 for index, node in enumerate(nodes)}
     jobs["home"] = np.array([0, *(places.get(name, 0) for name in workload.homes)])[jobs["home"]]
+    uneven = partitions.uneven(nodes, workload)
+    for field, resource in zip(model.TOTALS, (CPU, MEMORY, GPUS), strict=True):
+        # Only uneven jobs keep totals, and then all three.
+        totals = np.maximum(
+            jobs[field][uneven], workload.needs[uneven, resource] * jobs["tasks"][uneven]
+        )
+        jobs[field] = 0
+        jobs[field][uneven] = totals
+    # A trial placement is written after the last share in use, and EASY may make two.
+    shares = _shares(int(np.minimum(jobs["tasks"], len(nodes)).sum()) + 2 * len(nodes))
     pods, batch = (np.flatnonzero(jobs["side"] == side) for side in (state.PODS, state.BATCH))
     if priorities is not None:
         batch = batch[np.argsort(priorities[batch], kind="stable")]
@@ -34,6 +44,7 @@ def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -
     progress["first_child"] = np.cumsum(progress["children"]) - progress["children"]
     scalars = np.zeros(1, state.SCALARS)
     scalars["pod_count"], scalars["asking"] = len(pods), state.NONE
+    scalars["joined"] = scalars["preempted"] = state.NONE
     return state.World(
         scalars=scalars,
         jobs=jobs,
@@ -47,7 +58,8 @@ def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -
         freed=np.zeros(len(nodes), np.int64),
         running=np.zeros(len(batch), np.int64),
         runs=np.zeros(count, state.RUN),
-        shares=_shares(int(np.minimum(jobs["tasks"], len(nodes)).sum()) + len(nodes)),
+        shares=shares,
+        extras=np.zeros((len(shares) if len(uneven) or jobs["whole_nodes"].any() else 0, 3)),
     )
 
 
@@ -77,7 +89,9 @@ def enlarged(w: state.World, runs: int, shares: int) -> state.World:
     if shares > len(w.shares):
         larger = _shares(shares + shares // 8)
         larger[: s["shares"]] = w.shares[: s["shares"]]
-        w = w._replace(shares=larger)
+        extras = np.zeros((len(larger) if len(w.extras) else 0, 3))
+        extras[: s["shares"]] = w.extras[: s["shares"]]
+        w = w._replace(shares=larger, extras=extras)
     return w
 
 
@@ -94,17 +108,13 @@ def pool(nodes: Sequence[Node], workload: Workload) -> state.Pool:
     records = np.zeros(len(nodes), state.NODE)
     for field in ("speed", "idle_watts", "busy_watts", "gpu_watts", "price"):
         records[field] = model.column(nodes, field)
-    records["model"] = model_bits(nodes, workload)
+    records["model"] = partitions.model_bits(nodes, workload)
     capacity = model.capacities(nodes)
     devices = int(capacity[GPUS].max()) if workload.jobs["gpu_share"].any() else 0
     shared = np.full((len(nodes), devices), model.WHOLE_GPU)
     serves = np.full(len(nodes), state.CLOSED, np.int64)
-    return state.Pool(records, serves, capacity, capacity.copy(), shared)
-
-
-def model_bits(nodes: Sequence[Node], workload: Workload) -> list[int]:
-    bits = {name: 1 << bit for bit, name in enumerate(workload.gpu_models)}
-    return [sum(bits.get(name, 0) for name in {node.gpu_model, *node.traits}) for node in nodes]
+    members = partitions.members(nodes, workload)
+    return state.Pool(records, serves, capacity, capacity.copy(), shared, members)
 
 
 def scoring(capacity: Array, workload: Workload, policy: int) -> state.Scoring:

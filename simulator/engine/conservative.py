@@ -28,9 +28,8 @@ def _book(
 ) -> None:
     step = planning.steps[at]
     for index in range(first, first + count):
-        node, times = w.shares[index].node, sign * w.shares[index].tasks
-        runs.add(planning.plan[step.row], node, w.needs, job, times)
-        step.cpu += times * w.needs[job, CPU] * (pool.serves[node] == BATCH)
+        cpu = runs.hold(w, planning.plan[step.row], index, job, sign)[0]
+        step.cpu += cpu * (pool.serves[w.shares[index].node] == BATCH)
 
 
 @compiled
@@ -51,10 +50,11 @@ def _earliest(
         for at in range(first + 1, last):
             row = steps[at].row
             for resource in range(SLOTS):
-                for node in range(later.shape[1] if w.needs[job, resource] else 0):
+                matters = w.needs[job, resource] or len(w.extras)
+                for node in range(later.shape[1] if matters else 0):
                     least = min(later[resource, node], planning.plan[row, resource, node])
                     later[resource, node] = least
-        shares = fitting.fit(w, pool, later, job)
+        shares = fitting.fit(w, pool, later, job, w.scalars[0].shares)
         if shares:
             return first, last, shares
         first += 1

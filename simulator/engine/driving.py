@@ -4,9 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from simulator import model
-from simulator.engine import building, loop, state
+from simulator import model, partitions
+from simulator.engine import building, loop, queues, state
+from simulator.engine.site import building as site
 from simulator.model import CPU, GPUS, MEMORY, Array, Node, Workload
+from simulator.slurm import Slurm
+
+# Gets the time, and the waiting batch jobs. Returns them in the order in which they are to start.
+Sorter = Callable[[float, list[int]], list[int]]
 
 
 class Engine:
@@ -18,6 +23,8 @@ class Engine:
         pod_policy: int,
         batch_policy: int,
         priorities: Array | None,
+        sorter: Sorter | None,
+        slurm: Slurm | None,
         asks: bool,
         seed: int,
         max_restarts: int,
@@ -26,11 +33,14 @@ class Engine:
         self.pool = building.pool(nodes, workload)
         self._scoring = building.scoring(self.pool.capacity, workload, pod_policy)
         self._planning = building.planning(self.pool.capacity, batch_policy)
+        self._site = site.site(slurm, nodes, workload) if slurm else None
+        self._sorter, self._ranks = sorter, np.zeros(len(workload) if sorter else 0, np.int64)
         self._runs, self._shares = len(self.world.runs), len(self.world.shares)
         self._widest = min(len(nodes), int(workload.jobs["tasks"].max()))
         self._workload, self._hosts_changed, self.now = workload, True, 0.0
         s = self.scalars = self.world.scalars[0]
         s["pod_policy"], s["batch_policy"], s["asks"] = pod_policy, batch_policy, asks
+        s["orders"] = sorter is not None
         s["random"], s["max_restarts"] = np.random.default_rng(seed).integers(2**62), max_restarts
         s["slowest"], s["fastest"] = self.pool.nodes["speed"].min(), self.pool.nodes["speed"].max()
         largest = self.pool.capacity.max(axis=1)
@@ -65,7 +75,16 @@ class Engine:
             s["epoch"] += 1
             s["batch_due"], self._hosts_changed = 1, False
         s["emptied"] = 0
-        coming = loop.advance(self.world, self.pool, self._scoring, self._planning, float(until))
+        arrays = self.pool, self._scoring, self._planning, self._site
+        while True:
+            coming = loop.advance(self.world, *arrays, float(until))
+            if s["ordering"]:
+                self._sort()
+            elif s["preemptions"]:
+                self._make_rows(int(s["preemptions"]))
+                s["preemptions"] = 0
+            else:
+                break
         self.now = float(s["now"])
         return coming
 
@@ -94,7 +113,7 @@ class Engine:
         """Give an empty node another's amounts and traits."""
         amounts = model.capacities([like])[:, 0]
         self.pool.capacity[:, node] = self.pool.free[:, node] = amounts
-        self.pool.nodes["model"][node] = building.model_bits([like], self._workload)[0]
+        self.pool.nodes["model"][node] = partitions.model_bits([like], self._workload)[0]
         self._scoring.inverse[:, node] = 1 / np.maximum(amounts[[CPU, MEMORY]], 1)
 
     def evict(self, node: int, ending: int) -> None:
@@ -102,9 +121,22 @@ class Engine:
         record = self.pool.nodes[node]
         if count := int(record["runs"]):
             record["evict"], self.scalars["evicting"] = max(record["evict"], ending), 1
-            self._runs += count
-            self._shares += count * self._widest
-            self.world = building.enlarged(self.world, self._runs, self._shares)
+            self._make_rows(count)
+
+    def _make_rows(self, restarts: int) -> None:
+        self._runs += restarts
+        self._shares += restarts * self._widest
+        self.world = building.enlarged(self.world, self._runs, self._shares)
+
+    def _sort(self) -> None:
+        """The waiting batch jobs trade their places in the tree."""
+        assert self._sorter
+        w, s = self.world, self.scalars
+        ranks = self._ranks[: queues.waiting(w.tree, s["pod_count"], self._ranks)]
+        jobs = self._sorter(float(s["now"]), np.sort(w.by_rank[ranks]).tolist())
+        sizes = w.tree[len(w.tree) // 2 + w.progress["rank"][jobs]]
+        w.by_rank[ranks], w.progress["rank"][jobs] = jobs, ranks
+        queues.refill(w.tree, ranks, sizes)
 
 
 # Picks the index of a node for a pod.

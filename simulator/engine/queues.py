@@ -1,10 +1,12 @@
-"""A heap, and a tree that finds the next waiting job that is small enough."""
+"""A heap, a sort, and a tree that finds the next waiting job that is small enough."""
 
-from simulator.engine.state import NONE, compiled, inlined
+from simulator.engine.state import NONE, cached, compiled, inlined
 from simulator.model import Array
 
 # Above any job's size, and below the infinity that marks an empty place in the tree.
 ANY = 1e300
+# So many new rows are sooner put in their places one by one.
+_FEW = 16
 
 
 @compiled
@@ -75,3 +77,39 @@ def find(tree: Array, rank: int, first: float, second: float, third: float, smal
         at = after(at)
         if at == 1:
             return NONE
+
+
+@cached
+def waiting(tree: Array, rank: int, ranks: Array) -> int:
+    """Write the ranks in use from this one on, and count them."""
+    count, rank = 0, find(tree, rank, ANY, ANY, ANY, ANY)
+    while rank != NONE:
+        ranks[count] = rank
+        count, rank = count + 1, find(tree, rank + 1, ANY, ANY, ANY, ANY)
+    return count
+
+
+@cached
+def refill(tree: Array, ranks: Array, sizes: Array) -> None:
+    for at in range(len(ranks)):
+        put(tree, ranks[at], sizes[at, 0], sizes[at, 1], sizes[at, 2], sizes[at, 3])
+
+
+@compiled
+def sort(rows: Array, first: int, last: int, known: int) -> None:
+    """Shell sort, by key and then item. The rows before `known` are in order already."""
+    gap = 1
+    while last - known > _FEW and 9 * gap < last - first:
+        gap = 3 * gap + 1
+    start = known if gap == 1 else first
+    while gap:
+        for index in range(max(start, first + gap), last):
+            key, item, at = rows[index, 0], rows[index, 1], index
+            while at >= first + gap:
+                above, other = rows[at - gap, 0], rows[at - gap, 1]
+                if above < key or (above == key and other < item):
+                    break
+                rows[at, 0], rows[at, 1] = above, other
+                at -= gap
+            rows[at, 0], rows[at, 1] = key, item
+        gap //= 3

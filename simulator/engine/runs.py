@@ -5,6 +5,7 @@ import numpy as np
 from simulator.engine import queues
 from simulator.engine.state import (
     BATCH,
+    CANCELLED,
     COMPLETED,
     CRASHED,
     FRESH,
@@ -28,6 +29,21 @@ def add(amounts: Array, node: int, needs: Array, job: int, times: float) -> None
 
 
 @inlined
+def hold(w: World, amounts: Array, share: int, job: int, sign: float) -> tuple[float, float]:
+    """Take a share from these amounts with sign -1, or return it. Gives its signed CPU and GPUs."""
+    node, times = w.shares[share].node, sign * w.shares[share].tasks
+    add(amounts, node, w.needs, job, times)
+    cpu, gpus = times * w.needs[job, CPU], times * w.needs[job, GPUS]
+    if len(w.extras):
+        more_cpu, more_gpus = sign * w.extras[share, 0], sign * w.extras[share, 2]
+        amounts[CPU, node] += more_cpu
+        amounts[MEMORY, node] += sign * w.extras[share, 1]
+        amounts[GPUS, node] += more_gpus
+        cpu, gpus = cpu + more_cpu, gpus + more_gpus
+    return cpu, gpus
+
+
+@inlined
 def pace(nodes: Array, shares: Array, first: int, count: int) -> float:
     speed: float = nodes[shares[first].node].speed
     for index in range(first + 1, first + count):
@@ -40,16 +56,15 @@ def _account(w: World, pool: Pool, assumed: Array, run: int, sign: float) -> Non
     """Take a run's resources with sign -1, or return them with +1."""
     s, job, device = w.scalars[0], w.runs[run].job, w.runs[run].device
     for index in range(w.runs[run].first, w.runs[run].first + w.runs[run].count):
-        node, times = w.shares[index].node, sign * w.shares[index].tasks
-        w.shares[index].run = run
-        add(pool.free, node, w.needs, job, times)
+        node, w.shares[index].run = w.shares[index].node, run
+        cpu, gpus = hold(w, pool.free, index, job, sign)
         state = pool.nodes[node]
         state.runs -= int(sign)
         state.idle_since = s.now
         s.emptied |= state.watched & (state.runs == 0)
         if pool.serves[node] == BATCH:
-            s.idle_cpu += times * w.needs[job, CPU]
-            s.idle_gpus += times * w.needs[job, GPUS]
+            s.idle_cpu += cpu
+            s.idle_gpus += gpus
         if w.jobs[job].side == BATCH:
             continue
         assumed[CPU, node] -= sign * ASSUMED_CPU * (w.needs[job, CPU] == 0)
@@ -71,6 +86,8 @@ def start(w: World, pool: Pool, assumed: Array, job: int, count: int, device: in
     run.job, run.first, run.count, run.device = job, s.shares, count, device
     run.start, run.end = s.now, s.now + w.jobs[job].duration / speed
     run.limit = s.now + w.jobs[job].estimate / speed
+    if len(w.extras) and w.jobs[job].side == PODS:  # A batch job's trial may have left some.
+        w.extras[s.shares, 0] = w.extras[s.shares, 1] = w.extras[s.shares, 2] = 0
     _account(w, pool, assumed, s.runs, -1.0)
     if w.progress[job].waiting == IN_TREE:
         queues.put(w.tree, w.progress[job].rank, np.inf, np.inf, np.inf, np.inf)
@@ -105,6 +122,7 @@ def unblock(w: World, job: int) -> None:
         cpu, gpus = spec.tasks * w.needs[job, CPU], spec.tasks * w.needs[job, GPUS]
         queues.put(w.tree, progress.rank, cpu, gpus, spec.estimate, np.inf)
         s.batch_due, progress.waiting = 1, IN_TREE
+        progress.next, s.joined = s.joined, job
 
 
 @compiled
@@ -123,5 +141,16 @@ def finish(w: World, pool: Pool, assumed: Array, run: int, ending: int) -> None:
     if ending == COMPLETED:
         for index in range(progress.first_child, progress.first_child + progress.children):
             unblock(w, w.children[index])
-    elif progress.restarts <= s.max_restarts:
+    elif ending != CANCELLED and progress.restarts <= s.max_restarts:
         unblock(w, job)
+
+
+@inlined
+def preempt(w: World, pool: Pool, assumed: Array, run: int, ending: int) -> None:
+    """End a run in the middle of a pass. Its job is held until there are rows for another run."""
+    s, job = w.scalars[0], w.runs[run].job
+    if ending != CANCELLED:
+        w.progress[job].blockers = 2
+        w.progress[job].next, s.preempted = s.preempted, job
+        s.preemptions += 1
+    finish(w, pool, assumed, run, ending)

@@ -12,9 +12,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PODS, BATCH, CLOSED = 0, 1, 2
 DEFAULT, ROUND_ROBIN, MOST_AVAILABLE, BEST_FIT, RANDOM, FGD, ENERGY, COST = range(8)
-STRICT, EASY, CONSERVATIVE = range(3)
+STRICT, EASY, CONSERVATIVE, SITE = range(4)
 # How a run ended.
-RUNNING, COMPLETED, EVICTED, CRASHED = range(4)
+RUNNING, COMPLETED, EVICTED, CRASHED, CANCELLED = range(5)
 # Where a job waits, if it does.
 FRESH, IN_TREE = 1, 2
 NONE = -1
@@ -45,32 +45,37 @@ def inlined(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
-def _record(**types: str) -> np.dtype[Any]:
+def record(**types: str) -> np.dtype[Any]:
     fields = [(name, type_) for type_, names in types.items() for name in names.split()]
     return np.dtype(fields, align=True)
 
 
-SCALARS = _record(
+SCALARS = record(
     # batch_cpu is of the nodes that serve Slurm, and idle_* are what is free there.
     f8="now last_event batch_cpu idle_cpu idle_gpus slowest fastest largest_cpu largest_memory "
     "largest_gpus",
     # The first line counts the rows in use of the World's arrays.
     i8="arrived ends fresh freed running runs shares "
     "pod_policy batch_policy pod_count max_restarts random turn epoch events "
-    "asks asking answer batch_due evicting emptied tainted queued heeds_queue",
+    "asks asking answer batch_due evicting emptied tainted queued heeds_queue "
+    # joined and preempted begin lists of jobs, which go on through their progress.
+    "joined preempted preemptions orders ordering",
 )
+# limited marks a batch job that a limit of its QOS or association holds back.
 # verdict is the epoch in which a batch job was found to fit the empty nodes, or minus it if not.
-PROGRESS = _record(f8="ready", i4="blockers rank first_child children restarts verdict waiting")
+PROGRESS = record(
+    f8="ready", i4="blockers rank first_child children restarts verdict waiting next limited"
+)
 # taints counts those with the effect PreferNoSchedule, and SCALARS' tainted is their sum.
-NODE = _record(
+NODE = record(
     f8="speed idle_watts busy_watts gpu_watts price idle_since",
     i8="model",
     i4="runs freed watched evict taints",
 )
-RUN = _record(f8="start end limit", i8="first", i4="job count device ending")
-SHARE = _record(i4="run node tasks")
-SHAPE = _record(f8="cpu gpus share weight")
-STEP = _record(f8="time cpu", i8="row")
+RUN = record(f8="start end limit", i8="first", i4="job count device ending")
+SHARE = record(i4="run node tasks")
+SHAPE = record(f8="cpu gpus share weight")
+STEP = record(f8="time cpu", i8="row")
 
 
 class Pool(NamedTuple):
@@ -81,6 +86,8 @@ class Pool(NamedTuple):
     free: Array
     shared: Array
     """Thousandths left of each node's shared GPUs. An entry that is whole is not in use."""
+    members: Array
+    """For each partition that jobs name, whether each node is in it."""
 
 
 class Scoring(NamedTuple):
@@ -121,3 +128,6 @@ class World(NamedTuple):
     runs: Array
     shares: Array
     """The nodes of each run."""
+    extras: Array
+    """The CPU, memory and GPUs that each share holds beyond its tasks' needs, or short of them.
+    It has no rows unless some job takes whole nodes or is uneven."""

@@ -148,7 +148,7 @@ KEYS: dict[str, tuple[Any, Any]] = {
     "simulation_node_aware_execution": (bool, False),
     "simulation_node_aware_execution_mode": (_one_of("node_type", "cpu_based"), "node_type"),
     "simulation_node_aware_reference_cpu": (_Positive, 8000),
-    "scheduler_type": (str, "default+easy"),
+    "scheduler_type": (str, "default"),
     "scheduler_reward_type": (_one_of(*REWARDS, "CompositeReward"), "Coop_LB_reward"),
     "scheduler_composite_reward_parts": (_several(_one_of(*REWARDS), ","), ()),
     "scheduler_composite_reward_weights": (Sequence[pydantic.FiniteFloat] | None, None),

@@ -88,10 +88,10 @@ def allocation(result: Result, resources: Sequence[int], step: float, count: int
         for times in (result.runs["start"], result.runs["end"])
     )
     seen = np.flatnonzero(first != last)
-    run, tasks, first, last = run[seen], result.shares["tasks"][seen], first[seen], last[seen]
+    first, last = first[seen], last[seen]
     levels = []
     for resource in resources:
-        amounts = result.task_needs(resource)[run] * tasks
+        amounts = result.held(resource)[seen]
         steps = np.bincount(first, amounts, cells) - np.bincount(last, amounts, cells)
         levels.append(steps.reshape(-1, count + 1).cumsum(axis=1)[:, :count])
     return np.array(levels, dtype=float)
@@ -158,10 +158,9 @@ def _cost_of_work(result: Result, capacity: Array) -> float:
         return 0.0
     part = np.zeros(len(run))
     for resource in (CPU, MEMORY, GPUS):
-        held = result.task_needs(resource)[run]
-        part = np.maximum(part, held / np.maximum(capacity[resource], 1)[node])
+        part = np.maximum(part, result.held(resource) / np.maximum(capacity[resource], 1)[node])
     hours = (result.run_ends - result.runs["start"])[run] / 3600
-    return float((part * result.shares["tasks"] * prices[node] * hours).sum())
+    return float((part * prices[node] * hours).sum())
 
 
 def _balance(result: Result, capacity: Array) -> dict[str, float]:

@@ -65,7 +65,7 @@ def events(result: Result) -> Table:
     """In order of time. A job's start and end have a row for each of its nodes."""
     runs, run, node = result.runs, result.shares["run"], result.shares["node"]
     every, over = np.arange(len(result.workload)), runs["ending"][run] != state.RUNNING
-    endings = words(("", "completed", "evicted", "crashed"), runs["ending"][run][over])
+    endings = words(("", "completed", "evicted", "crashed", "cancelled"), runs["ending"][run][over])
     changes = result.changes
     phases = np.array([f"{change.phase} in {change.side}" for change in changes], dtype=object)
     parts: list[tuple[Any, Any, Any, Any]] = [

@@ -20,7 +20,7 @@ def table(result: Result, settings: Settings, seed: int) -> tables.Table:
     if count * nodes > _MAX_ROWS or count > _MAX_INSTANTS or samples > _MAX_SAMPLES:
         raise settings.fault(_KEY, f"it gives {count:,} rows for each node. Make it longer.")
     resources, run = range(len(keys.RESOURCES)), result.shares["run"]
-    held = np.array([result.task_needs(r)[run] * result.shares["tasks"] for r in resources]).T
+    held = np.array([result.held(r) for r in resources]).T
     dists = [settings[f"workload_pods_{name}_dist"] for name in keys.RESOURCES]
     usual, least, most = np.array(
         [(d.task_intensity, d.min_util, 1 + d.max_over_perc) for d in dists]

@@ -37,8 +37,9 @@ Policy = Annotated[
     str | None,
     typer.Option(
         help="For pods: default, round-robin, most-available, best-fit, random, fgd, energy, cost, "
-        "or a trained model. For batch jobs: fcfs, sjf, easy, conservative. Your own: "
-        "FILE.py:FUNCTION. Join one of each with +. By default, default+easy."
+        "or a trained model. For batch jobs: fcfs, sjf, easy, conservative, slurm. Your own: "
+        "FILE.py:FUNCTION. Join one of each with +. By default, default+easy, or with a "
+        "slurm.conf default+slurm."
     ),
 ]
 Seed = Annotated[int | None, typer.Option(help="The first seed.")]

@@ -11,7 +11,7 @@ from simulator.engine import state
 from simulator.outputs import tables
 from tests.unit.simulator.reference import Reference
 
-BATCH = list(policies.BATCH_POLICIES)
+BATCH = ["fcfs", "sjf", "easy", "conservative"]
 EXACT = ["default", "round-robin", "most-available", "best-fit", "energy", "cost"]
 
 
