@@ -81,7 +81,7 @@ def _idle_policy(words: str, scenario: Scenario) -> str | None:
     chosen, sides = scenario.policy, scenario.workload.jobs["side"]
     if chosen.pods != usual.pods and not (sides == Side.KUBERNETES).any():
         return "it is for pods, and there are none"
-    batch = chosen.batch != usual.batch or (len(named) == 1 and named[0] in policies.BATCH_POLICIES)
+    batch = chosen.batch not in (None, "easy") or named == ["easy"]
     if batch and not (sides == Side.SLURM).any():
         return "it is for batch jobs, and there are none"
     goes_by: dict[object, tuple[str, Callable[[Node], float]]] = {

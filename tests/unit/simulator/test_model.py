@@ -17,8 +17,8 @@ def test_texts_follow_their_jobs_through_sorting_and_joining():
         sim.Workload.of([0], 1, user=model.Coded([2], ["bo"]))
 
 
-def test_a_total_on_one_node_is_a_plain_need():
+def test_a_total_gives_the_mean_as_the_need_of_each_node():
     work = sim.Workload.of([0, 0], 1, side=sim.Side.SLURM, tasks=[1, 2], total_gpus=3)
-    assert work.needs[:, model.GPUS].tolist() == [3, 0]
+    assert work.needs[:, model.GPUS].tolist() == [3, 1]
     assert work.jobs["total_gpus"].tolist() == [0, 3]
     assert work.total(model.GPUS).tolist() == [3, 3]
