@@ -110,6 +110,8 @@ KEYS: dict[str, tuple[Any, Any]] = {
     "cluster_type": (_one_of("Python", "KWOK", "K8s"), "Python"),
     "cluster_reset": (bool, True),
     "cluster_files": (_several(str), ()),
+    "cluster_slurm_conf": (_several(str), ()),
+    "cluster_sacctmgr": (_several(str), ()),
     "cluster_slurm_nodes": (_whole(0, model.MAX_NODES) | None, None),
     "cluster_energy_price": (Amount, 0),
     **_class("cloud", 1, 110, 240, 0.6),

@@ -13,7 +13,7 @@ from simulator.inputs.distributions import Distribution
 from simulator.inputs.text import InputError
 
 _SPELLINGS = {text.plain(key): key for key in keys.KEYS}
-FILE_KEYS = ("workload_traces", "cluster_files")
+FILE_KEYS = ("workload_traces", "cluster_files", "cluster_slurm_conf", "cluster_sacctmgr")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -77,6 +77,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"There are: {listed or 'none'}{', and more' * (len(names) > 20)}."
 
 
+def listed(names: Iterable[str]) -> str:
+    """The first few, in order."""
+    shown = sorted(names)
+    return ", ".join(map(_printable, shown[:5])) + f" and {len(shown) - 5:,} more" * (len(shown) > 5)
+
+
 def _printable(name: str) -> str:
     return name if name.isprintable() and len(name) <= 60 else quote(name)
 
