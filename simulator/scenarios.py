@@ -7,11 +7,12 @@ import functools
 import pathlib
 
 from simulator.hosts import Action, Delays, Verb
-from simulator.inputs import pools, synthetic, text, traces
+from simulator.inputs import pools, slurmconf, synthetic, text, traces
 from simulator.inputs.settings import Settings
 from simulator.model import Node, Side, Workload
 from simulator.policies import Policy
 from simulator.simulation import Scenario
+from simulator.slurm import Slurm
 from sluice.core.errors import SluiceError
 
 _LEARNED = ("daroinfer", "darotrain")
@@ -20,7 +21,8 @@ _LEARNED = ("daroinfer", "darotrain")
 def build(settings: Settings, seed: int | None = None) -> Scenario:
     seed = (settings["simulation_seed"] or 0) if seed is None else seed
     chosen = policy(settings)
-    nodes = _nodes(settings, seed)
+    nodes, slurm = _site(settings)
+    nodes = _nodes(settings, seed, nodes)
     workload, machine = _workload(settings, seed, sum(int(node.cpu // 1000) for node in nodes))
     nodes = nodes or machine
     if not nodes:
@@ -47,6 +49,7 @@ def build(settings: Settings, seed: int | None = None) -> Scenario:
         mean_time_to_failure=settings["hosts_mean_time_to_failure"],
         max_restarts=settings["workload_pods_max_restarts"],
         energy_price=settings["cluster_energy_price"],
+        slurm=slurm,
     )
 
 
@@ -60,8 +63,24 @@ def policy(settings: Settings) -> Policy:
         raise settings.fault("scheduler_type", str(error)) from error
 
 
-def _nodes(settings: Settings, seed: int) -> list[Node]:
-    nodes: dict[str, Node] = {}
+def _site(settings: Settings) -> tuple[list[Node], Slurm | None]:
+    confs, books = (
+        [pathlib.Path(name) for name in settings[key]]
+        for key in ("cluster_slurm_conf", "cluster_sacctmgr")
+    )
+    if books and not confs:
+        raise settings.fault("cluster_sacctmgr", "it has no effect without --slurm-conf.")
+    nodes, slurm = slurmconf.read(confs, books) if confs else ([], None)
+    if slurm and not (nodes or settings["cluster_files"]):
+        problem = (
+            "it has no NodeName lines. Add what `scontrol show nodes` prints, or pass --nodes."
+        )
+        raise settings.fault("cluster_slurm_conf", problem)
+    return nodes, slurm
+
+
+def _nodes(settings: Settings, seed: int, configured: list[Node]) -> list[Node]:
+    nodes = {node.name: node for node in configured}
     for source in settings["cluster_files"]:
         for node in pools.read(source):
             name = node.name

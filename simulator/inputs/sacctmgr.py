@@ -73,7 +73,9 @@ def read(paths: Sequence[pathlib.Path], cluster: str) -> Books:
             unmodelled.setdefault(key, set()).add(_name(row, "user", "account", "name"))
     books.associations = tuple(associations.values())
     for key, owners in unmodelled.items():
-        books.ignored.append(f"sacctmgr sets {key} for {text.listed(owners)}, which is not modelled.")
+        books.ignored.append(
+            f"sacctmgr sets {key} for {text.listed(owners)}, which is not modelled."
+        )
     accounts = [a for a in books.associations if not a.user and a.account != "root"]
     if len(accounts) > 1 and not any("parentname" in row.columns for row in rows):
         books.ignored.append(

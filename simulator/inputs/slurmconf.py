@@ -60,7 +60,9 @@ def read(
     config = slurmfiles.read(paths)
     settings, notes = config.settings, list(_ignored(config))
     books = sacctmgr.read(accounting, settings.text("ClusterName"))
-    enforced = bool({"limits", "safe", "all"} & _options(settings, "AccountingStorageEnforce").keys())
+    enforced = bool(
+        {"limits", "safe", "all"} & _options(settings, "AccountingStorageEnforce").keys()
+    )
     priority = _priority(settings, notes)
     preempts_by = {"preempt/partition_prio": "partition", "preempt/qos": "qos"}.get(
         settings.text("PreemptType").lower(), ""
@@ -111,7 +113,9 @@ def _nodes(config: Config, notes: list[str]) -> list[Node]:
     nodes, absent, mixed = [], [], []
     for name, record in config.nodes.items():
         partitions = joined[name] or list(filter(None, record.text("Partitions").split(",")))
-        if record.text("State").lower().startswith("future") or (config.partitions and not partitions):
+        if record.text("State").lower().startswith("future") or (
+            config.partitions and not partitions
+        ):
             absent.append(name)
             continue
         gpus = record.parsed("Gres", _gpus) or {}
@@ -134,7 +138,9 @@ def _nodes(config: Config, notes: list[str]) -> list[Node]:
             )
         )
     if absent:
-        notes.append(f"Nodes that are in no partition, or FUTURE, are left out: {text.listed(absent)}.")
+        notes.append(
+            f"Nodes that are in no partition, or FUTURE, are left out: {text.listed(absent)}."
+        )
     if mixed:
         notes.append(f"On {text.listed(mixed)}, any GPU counts as any of the node's several types.")
     return sorted(nodes, key=lambda node: node.weight)
@@ -210,7 +216,9 @@ def _priority(settings: Record, notes: list[str]) -> Priority:
         return default if given is None else given
 
     flags = _options(settings, "PriorityFlags")
-    weights = {field: _whole(settings, f"PriorityWeight{key}", 0) for field, key in _WEIGHTS.items()}
+    weights = {
+        field: _whole(settings, f"PriorityWeight{key}", 0) for field, key in _WEIGHTS.items()
+    }
     cpu, memory, gpus = _tres_weights(settings, "PriorityWeightTRES", notes) or (0, 0, 0)
     return dataclasses.replace(
         Priority(
@@ -244,7 +252,10 @@ def _tres_weights(record: Record, key: str, notes: list[str]) -> tuple[float, fl
     if not (given := _options(record, key)):
         return None
     found = weight("cpu"), weight("mem"), weight("gres/gpu")
-    if given and (note := f"{key} counts {text.listed(given)}, which is not modelled.") not in notes:
+    if (
+        given
+        and (note := f"{key} counts {text.listed(given)}, which is not modelled.") not in notes
+    ):
         notes.append(note)
     return found
 

@@ -56,7 +56,11 @@ class Config:
 
 def read(paths: Sequence[pathlib.Path]) -> Config:
     config = Config()
-    kinds = {"NodeName": config.nodes, "NodeSet": config.node_sets, "PartitionName": config.partitions}
+    kinds = {
+        "NodeName": config.nodes,
+        "NodeSet": config.node_sets,
+        "PartitionName": config.partitions,
+    }
     defaults = {key: Record() for key in kinds}
     for path in paths:
         last, shown, known = config.settings, False, len(config.settings)
@@ -75,7 +79,9 @@ def read(paths: Sequence[pathlib.Path]) -> Config:
                 last.update({name: value for name, value in record.items() if name not in last})
             elif first != "downnodes":
                 config.settings.update(record)
-        if known >= 0 and not any(key.startswith(("cluster", "slurmctld", "priority", "sched")) for key in config.settings):
+        if known >= 0 and not any(
+            key.startswith(("cluster", "slurmctld", "priority", "sched")) for key in config.settings
+        ):
             raise InputError(path, None, None, "it is neither a slurm.conf nor scontrol's output.")
     return config
 
@@ -84,7 +90,9 @@ def hosts(cell: str) -> tuple[str, ...]:
     try:
         return parsing.expand(cell)
     except ValueError:
-        raise ValueError(f"a list of up to {model.MAX_NODES:,} nodes, such as n[01-16],gpu1") from None
+        raise ValueError(
+            f"a list of up to {model.MAX_NODES:,} nodes, such as n[01-16],gpu1"
+        ) from None
 
 
 def _add(records: dict[str, Record], key: str, record: Record) -> None:

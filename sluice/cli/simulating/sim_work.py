@@ -73,7 +73,7 @@ def settings(
         return
     with tempfile.TemporaryDirectory(prefix="sluice-live-") as folder:
         snapshot(pathlib.Path(folder), kubeconfig, namespace)
-        for key, name in zip(FILE_KEYS, ("jobs.csv", "nodes.csv"), strict=True):
+        for key, name in (("workload_traces", "jobs.csv"), ("cluster_files", "nodes.csv")):
             files = [f"{folder}/{name}" if item == _LIVE else item for item in found[key]]
             found = found.updated({key: files})
         yield found
