@@ -158,6 +158,8 @@ class Workload:
     texts: dict[str, tuple[str, ...]] = dataclasses.field(
         default_factory=lambda: dict.fromkeys(TEXTS, ("",))
     )
+    notes: tuple[str, ...] = ()
+    """Sentences on what its trace does not tell, and what was assumed."""
 
     def __len__(self) -> int:
         return len(self.jobs)
@@ -235,6 +237,7 @@ class Workload:
             {why: self.skipped.get(why, 0) + other.skipped.get(why, 0) for why in reasons},
             origin,
             texts,
+            self.notes + other.notes,
         )._in_order()
 
     def text(self, field: str) -> Array:

@@ -30,6 +30,7 @@ def build(settings: Settings, seed: int | None = None) -> Scenario:
             "There are no nodes. Pass --nodes FILE, or a line such as --nodes "
             "count=16,cpu=64,memory=256Gi, or set cluster_nodes_cloud."
         )
+    nodes, workload = pools.matched(nodes, workload)
     if factor := settings["workload_inflate"]:
         nodes = [node for node in nodes if node.gpus]
         workload = traces.inflated(workload, factor * sum(node.gpus for node in nodes), seed)
@@ -95,13 +96,13 @@ def _nodes(settings: Settings, seed: int, configured: list[Node]) -> list[Node]:
 def _workload(settings: Settings, seed: int, processors: int) -> tuple[Workload, list[Node]]:
     """Generated work joins the traces, unless they have work for its side."""
     parts, machine = [], list[Node]()
-    for path in map(pathlib.Path, settings["workload_traces"]):
-        changed = 0
+    if paths := tuple(map(pathlib.Path, settings["workload_traces"])):
+        changed = []
         with contextlib.suppress(OSError):  # The reader words the error.
-            changed = path.stat().st_mtime_ns
-        part, own = _trace(path, changed, tuple(settings["workload_columns"].items()), processors)
+            changed = [path.stat().st_mtime_ns for path in paths]
+        columns = tuple(settings["workload_columns"].items())
+        part, machine = _traces(paths, tuple(changed), columns, processors)
         parts.append(part)
-        machine = max(machine, own, key=lambda nodes: sum(node.cpu for node in nodes))
     side = Side[settings["workload_side"].upper()]
     if settings["workload_tasks"] and not any((part.jobs["side"] == side).any() for part in parts):
         parts.append(synthetic.workload(settings, seed))
@@ -111,11 +112,14 @@ def _workload(settings: Settings, seed: int, processors: int) -> tuple[Workload,
 
 
 @functools.lru_cache(maxsize=2)
-def _trace(
-    path: pathlib.Path, changed: int, columns: tuple[tuple[str, str], ...], processors: int
+def _traces(
+    paths: tuple[pathlib.Path, ...],
+    changed: tuple[int, ...],
+    columns: tuple[tuple[str, str], ...],
+    processors: int,
 ) -> tuple[Workload, list[Node]]:
     """A sweep reads each file once."""
-    return traces.read(path, dict(columns), processors)
+    return traces.read_all(paths, dict(columns), processors)
 
 
 def _script(settings: Settings, nodes: list[Node]) -> list[tuple[float, Action]]:

@@ -57,7 +57,7 @@ class Scenario:
 
     def notes(self) -> list[str]:
         """What the inputs say that bears on waits, and that a run leaves aside."""
-        notes = list(self.slurm.ignored if self.slurm else ())
+        notes = [*self.workload.notes, *(self.slurm.ignored if self.slurm else ())]
         named = {name for text in self.workload.texts["partition"] for name in text.split(",")}
         offered = {name for node in self.nodes for name in node.partitions}
         if len(named - {""}) > 1 and not offered:

@@ -2,7 +2,10 @@
 
 import array
 import collections
-from collections.abc import Sequence
+import dataclasses
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +13,12 @@ from simulator import model
 from simulator.inputs import text
 from simulator.inputs.tables import Row
 from simulator.inputs.text import InputError
-from simulator.model import Side, Workload
+from simulator.model import Array, Side, Workload
 from sluice.core.errors import SluiceError
 
-_DEFAULTS = dict.fromkeys(("estimate", "cpu", "memory", "storage", "bandwidth"), 0.0) | {
+_ZEROS = ("submit", "run", "estimate", "cpu", "memory", "storage", "bandwidth", "gpus")
+_DEFAULTS = dict.fromkeys((*_ZEROS, "total_cpu", "total_gpus", "priority", "whole_nodes"), 0.0) | {
+    "recorded_wait": np.nan,
     "tasks": 1,
     "per_node": model.MAX_TASKS,
     "side": Side.KUBERNETES,
@@ -22,11 +27,35 @@ _DEFAULTS = dict.fromkeys(("estimate", "cpu", "memory", "storage", "bandwidth"),
 _CALENDAR = 1e8
 
 
+def workload(
+    source: object,
+    submit: Array,
+    run: Array,
+    skipped: Mapping[str, int],
+    notes: Sequence[str] = (),
+    **columns: Any,
+) -> Workload:
+    origin = None if 0 <= submit.min() < _CALENDAR else float(submit.min())
+    try:
+        made = Workload.of(submit - (origin or 0), run, origin=origin, **columns)
+    except SluiceError as error:
+        raise InputError(source, None, None, str(error)) from None
+    return dataclasses.replace(made, skipped=dict(skipped), notes=tuple(notes))
+
+
+def no_jobs(source: object, skipped: Mapping[str, int]) -> InputError:
+    left_out = "; ".join(f"{count:,} ({why})" for why, count in skipped.items())
+    return InputError(
+        source, None, None, f"it has no jobs{left_out and ' that can run. Left out: '}{left_out}."
+    )
+
+
 class Collector:
     def __init__(self, source: object) -> None:
         self.skipped: collections.Counter[str] = collections.Counter()
         self._source = source
-        self._columns = {name: array.array("d") for name in (*_DEFAULTS, "submit", "run", "gpus")}
+        self._columns = {name: array.array("d") for name in _DEFAULTS}
+        self._texts: dict[str, list[str]] = collections.defaultdict(list)
         self._names: list[str] = []
         self._masks, self._homes = array.array("q"), array.array("q")
         self._model_bits: dict[str, int] = {}
@@ -41,9 +70,10 @@ class Collector:
         gpu_models: str = "",
         home: str = "",
         after: Sequence[str] = (),
+        texts: Mapping[str, str] | None = None,
         **figures: float | None,
     ) -> None:
-        """The figures are submit, run, gpus, and any of the other columns."""
+        """The figures are submit, run and other columns. All jobs have the same fields of text."""
         index, gpus = len(self._names), figures.get("gpus") or 0
         if index == model.MAX_JOBS:
             raise InputError(row.source, row.line, None, f"the limit is {index:,} jobs.")
@@ -51,7 +81,10 @@ class Collector:
             raise row.fault("gpus", f"{gpus:g} is neither whole nor a share of one GPU.")
         self._names.append(name or str(index + 1))
         for field, column in self._columns.items():
-            column.append(figures.get(field) or _DEFAULTS.get(field, 0))
+            figure = figures.get(field)
+            column.append(_DEFAULTS[field] if figure is None else figure)
+        for field, cell in (texts or {}).items():
+            self._texts[field].append(sys.intern(cell))
         models = {word.strip() for word in gpu_models.split("|")} - {""}
         bits = [self._model_bits.setdefault(m, len(self._model_bits)) for m in sorted(models)]
         if len(self._model_bits) > model.MAX_GPU_MODELS:
@@ -64,29 +97,25 @@ class Collector:
 
     def workload(self) -> Workload:
         if not self._names:
-            left_out = f" that can run. Left out: {dict(self.skipped)}" if self.skipped else ""
-            raise InputError(self._source, None, None, f"it has no jobs{left_out}.")
+            raise no_jobs(self._source, self.skipped)
         columns = {name: np.array(values) for name, values in self._columns.items()}
-        submit, gpus, edges = columns.pop("submit"), columns.pop("gpus"), self._dependencies()
-        origin = None if 0 <= submit.min() < _CALENDAR else float(submit.min())
-        try:
-            return Workload.of(
-                submit - (origin or 0),
-                columns.pop("run"),
-                names=np.array(self._names, dtype=object),
-                dependencies=edges,
-                model_names=list(self._model_bits),
-                homes=list(self._home_numbers),
-                skipped=dict(self.skipped),
-                origin=origin,
-                gpus=np.floor(gpus),
-                gpu_share=np.minimum(np.ceil(np.round(gpus % 1 * 1000, 6)), 999),
-                gpu_models=self._masks,
-                home=self._homes,
-                **columns,
-            )
-        except SluiceError as error:
-            raise InputError(self._source, None, None, str(error)) from None
+        gpus = columns.pop("gpus")
+        return workload(
+            self._source,
+            columns.pop("submit"),
+            columns.pop("run"),
+            self.skipped,
+            names=np.array(self._names, dtype=object),
+            dependencies=self._dependencies(),
+            model_names=list(self._model_bits),
+            homes=list(self._home_numbers),
+            gpus=np.floor(gpus),
+            gpu_share=np.minimum(np.ceil(np.round(gpus % 1 * 1000, 6)), 999),
+            gpu_models=self._masks,
+            home=self._homes,
+            **self._texts,
+            **columns,
+        )
 
     def _dependencies(self) -> list[tuple[int, int]]:
         places: dict[str, list[int]] = collections.defaultdict(list)

@@ -11,7 +11,7 @@ from simulator.inputs.text import InputError
 _MAX_BYTES = 2**24
 _MAX_DEPTH = 20
 _MAX_VALUES = 2_000_000
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Mapping(dict[str, Any]):
@@ -52,18 +52,22 @@ def parse(content: str, source: object) -> list[Any]:
 
     try:
         _refuse_depth(content, source)
-        built = [build(node, 0) for node in yaml.compose_all(content, _LOADER)]
+        built = [build(node, 0) for node in yaml.compose_all(content, LOADER)]
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = f"it is not valid YAML: {getattr(error, 'problem', error)}."
-        raise InputError(source, mark and mark.line + 1, None, problem) from None
+        raise invalid(source, error) from None
     return [document for document in built if document is not None]
+
+
+def invalid(source: object, error: Exception) -> InputError:
+    mark = getattr(error, "problem_mark", None)
+    problem = f"it is not valid YAML: {getattr(error, 'problem', error)}."
+    return InputError(source, mark and mark.line + 1, None, problem)
 
 
 def _refuse_depth(content: str, source: object) -> None:
     """The composer recurses, in C."""
     depth = 0
-    for event in yaml.parse(content, _LOADER):
+    for event in yaml.parse(content, LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH:

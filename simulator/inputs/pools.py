@@ -3,16 +3,38 @@
 import dataclasses
 import functools
 import pathlib
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from simulator import model
-from simulator.inputs import documents, text, values
+from simulator.inputs import documents, kubectl, streams, text, values
 from simulator.inputs.tables import Row, Table
 from simulator.inputs.text import InputError
-from simulator.model import Node
+from simulator.model import Node, Taint, Workload
+from sluice.core import names
 from sluice.core.resources import scheduling
 from sluice.core.resources.kinds import Json
+
+_TAINT = re.compile(r"([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)")
+# Kubernetes and Sluice set these for a while, so they say nothing of what a node is for.
+_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "sluice.dev/surplus")
+
+
+def _words(cell: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s,;|]+", cell))
+
+
+def _labels(cell: str) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(word.partition("=")[::2] for word in _words(cell)))
+
+
+def _taints(cell: str) -> tuple[Taint, ...]:
+    found = [match for word in _words(cell) if (match := _TAINT.fullmatch(word))]
+    if len(found) < len(_words(cell)):
+        raise ValueError("a list of taints, such as gpu=yes:NoSchedule")
+    return tuple(Taint(*match.groups("")) for match in found)
+
 
 _READERS: dict[str, Callable[[str], Any]] = {
     "cpu": values.millicores,
@@ -23,6 +45,9 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "gpu_model": str,
     "kind": str,
     "side": values.side,
+    "partitions": _words,
+    "labels": _labels,
+    "taints": _taints,
     **dict.fromkeys(("bandwidth", "speed", "price"), values.number),
     **dict.fromkeys(("idle_watts", "busy_watts", "gpu_watts"), values.number),
 }
@@ -44,6 +69,10 @@ def read(source: str) -> list[Node]:
         cells = {key.strip(): value for key, _, value in pairs}
         _refuse_unknown(source, dict.fromkeys(cells))
         return from_rows([Row.of(source, None, cells)], source)
+    beginning = text.beginning(path)
+    if streams.recognises(beginning) and re.search(r"\bmetadata\"?:", beginning):
+        return from_rows(_of_kubernetes(path), source)
+    kubectl.refuse_table(path, beginning)
     if YAML_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
         return from_rows(_listed(path, documents.read(path)), source)
     table = Table(path, (*FIELDS, "cpu_milli"))
@@ -78,9 +107,61 @@ def node_fields(node: Json) -> dict[str, Any]:
     status = node["status"]
     amounts = status.get("allocatable") or status["capacity"]
     sizes = {name: size or None for name, size in scheduling.sizes(amounts).items()}
-    model = node["metadata"].get("labels", {}).get("nvidia.com/gpu.product")
-    own = {"name": node["metadata"]["name"], "pods": amounts.get("pods"), "gpu_model": model}
-    return own | sizes
+    labels = node["metadata"].get("labels") or {}
+    taints = [
+        f"{taint['key']}={taint.get('value') or ''}:{taint['effect']}"
+        for taint in (node.get("spec") or {}).get("taints") or ()
+        if not taint["key"].startswith(_PASSING_TAINTS)
+    ]
+    return sizes | {
+        "name": node["metadata"]["name"],
+        "pods": amounts.get("pods"),
+        "gpu_model": labels.get("nvidia.com/gpu.product"),
+        "labels": " ".join(f"{key}={value or ''}" for key, value in labels.items()) or None,
+        "taints": " ".join(taints) or None,
+    }
+
+
+def matched(nodes: Sequence[Node], workload: Workload) -> tuple[list[Node], Workload]:
+    """Let a node answer to a trace's name for its GPU, as NVIDIA-A100-SXM4-80GB does to a100."""
+
+    def parts(name: str) -> set[str]:
+        return set(re.findall(r"[a-z0-9]+", name.lower()))
+
+    asked = workload.gpu_models
+    if asked and not any(node.gpu_model or node.traits for node in nodes):
+        jobs = workload.jobs.copy()
+        jobs["gpu_models"] = 0
+        notes = (*workload.notes, "Jobs take any type of GPU, as no node has a gpu_model.")
+        return list(nodes), dataclasses.replace(workload, jobs=jobs, gpu_models=(), notes=notes)
+    # A name that some node has exactly, such as a100 beside a100_80gb, means only that.
+    owned = {node.gpu_model.lower() for node in nodes}
+    answers = {
+        own: {
+            n for n in asked if (n.lower() == own if n.lower() in owned else parts(n) <= parts(own))
+        }
+        for own in owned
+    }
+    more = (answers[node.gpu_model.lower()] - {node.gpu_model} for node in nodes)
+    return [
+        dataclasses.replace(node, traits=node.traits | added) if added else node
+        for node, added in zip(nodes, more, strict=True)
+    ], workload
+
+
+def _of_kubernetes(path: pathlib.Path) -> Iterable[Row]:
+    """Of several snapshots, the last that has a Node counts. Sluice's virtual Nodes are none."""
+    rows = {}
+    for item in streams.items(path):
+        try:
+            if item.fields.get("kind", "Node") == "Node":
+                fields = node_fields(item.fields)
+                if names.NODE_ROLE_LABEL not in (item.fields["metadata"].get("labels") or ()):
+                    rows[fields["name"]] = Row.of(path, item.line, fields)
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            problem = f"a Node needs a name and valid status.allocatable ({error})."
+            raise InputError(path, item.line, None, problem) from None
+    return rows.values()
 
 
 def _node(row: Row) -> Node:
@@ -108,15 +189,15 @@ def _listed(path: pathlib.Path, items: list[Any]) -> Iterator[Row]:
             raise InputError(path, None, None, f"{text.quote(item)} is not a node with fields.")
         elif "items" in item or "nodes" in item:
             yield from _listed(path, [item.get("items", item.get("nodes"))])
-        elif "metadata" in item:
-            try:
-                yield Row.of(path, item.line, node_fields(item))
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                problem = f"a Node needs a name and valid status.allocatable ({error})."
-                raise InputError(path, item.line, None, problem) from None
         else:
             _refuse_unknown(path, item.lines)
-            yield Row.of(path, item.line, item)
+            yield Row.of(path, item.line, {field: _cell(value) for field, value in item.items()})
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        value = [f"{key}={each}" for key, each in value.items()]
+    return " ".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _refuse_unknown(source: object, lines: dict[str, Any]) -> None:

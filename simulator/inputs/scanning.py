@@ -12,22 +12,23 @@ _NEWLINE, _SPACE, _MINUS, _POINT, _ZERO = b"\n -.0"
 _EXACT = 2.0**53
 
 
-def columns(lines: str, wanted: Sequence[int]) -> Array | None:
-    """These fields of each line that is not blank. None if any is missing or is not plain."""
+def columns(lines: str, wanted: Sequence[int], needed: int) -> Array | None:
+    """These fields of each line that is not blank. None if any is not plain, or if a line has
+    fewer than `needed`. Others that it lacks are -1."""
     slots = np.full(max(wanted) + 1, -1)
     slots[list(wanted)] = np.arange(len(wanted))
-    table = np.empty((lines.count("\n") + 1, len(wanted)))
-    rows = _scan(np.frombuffer(f"{lines}\n".encode(), np.uint8), slots, table)
+    table = np.full((lines.count("\n") + 1, len(wanted)), -1.0)
+    rows = _scan(np.frombuffer(f"{lines}\n".encode(), np.uint8), slots, needed, table)
     return None if rows < 0 else table[:rows]
 
 
 @state.cached
-def _scan(data: Array, slots: Array, table: Array) -> int:
+def _scan(data: Array, slots: Array, needed: int, table: Array) -> int:
     """The data ends with a newline, which stops every inner loop."""
     at = row = field = 0
     while at < len(data):
         if data[at] == _NEWLINE and field:
-            if field < len(slots):
+            if field < needed:
                 return -1
             row, field = row + 1, 0
         if data[at] <= _SPACE:

@@ -1,5 +1,6 @@
 """The Standard Workload Format of the Parallel Workloads Archive."""
 
+import dataclasses
 import pathlib
 import re
 
@@ -13,11 +14,16 @@ from simulator.model import Array, Node, Side, Workload
 _FIELDS = {
     0: "job number",
     1: "submit time",
+    2: "wait time",
     3: "run time",
     4: "allocated processors",
     7: "requested processors",
     8: "requested time",
+    11: "user",
+    12: "group",
 }
+# Some logs leave out the fields from here on.
+_OPTIONAL = 9
 _HEADER = re.compile(r";[ \t]*(MaxProcs|MaxNodes)[ \t]*:[ \t]*(\d{1,9})\b", re.IGNORECASE)
 _COMMENT = re.compile(r"[;#].*")
 
@@ -25,8 +31,11 @@ _COMMENT = re.compile(r"[;#].*")
 def read(path: pathlib.Path, processors: int | None = None) -> tuple[Workload, list[Node]]:
     """The jobs, and the log's machine as one node. `processors` overrides the header."""
     header: dict[str, int] = {}
-    number, submit, run, allocated, requested, estimate = _records(path, header).T
-    processors = processors or header.get("maxprocs") or header.get("maxnodes")
+    number, submit, wait, run, allocated, requested, estimate, user, group = _records(
+        path, header
+    ).T
+    own = header.get("maxprocs") or header.get("maxnodes")
+    processors = processors or own
     if not processors:
         problem = "the header has none. Add a line such as `; MaxProcs: 128`, or pass --nodes."
         raise InputError(path, None, "MaxProcs", problem)
@@ -52,8 +61,21 @@ def read(path: pathlib.Path, processors: int | None = None) -> tuple[Workload, l
         cpu=1000,
         side=Side.SLURM,
         skipped=skipped,
+        recorded_wait=np.where(wait < 0, np.nan, wait)[kept],
+        user=_coded(user[kept]),
+        account=_coded(group[kept]),
     )
+    if own and own != processors:
+        note = f"{path.name} was recorded on {own:,} processors, and the pool has {processors:,}."
+        workload = dataclasses.replace(workload, notes=(note,))
     return workload, [Node("machine", cpu=1000 * processors)]
+
+
+def _coded(numbers: Array) -> model.Coded:
+    whole = numbers.astype(np.int64).clip(-1)
+    distinct = np.unique(whole)
+    texts = [str(number) if number >= 0 else "" for number in distinct.tolist()]
+    return model.Coded(distinct.searchsorted(whole), texts)
 
 
 def _records(path: pathlib.Path, header: dict[str, int]) -> Array:
@@ -64,9 +86,11 @@ def _records(path: pathlib.Path, header: dict[str, int]) -> Array:
             for name, count in _HEADER.findall(block, 0, last):
                 header.setdefault(name.lower(), int(count))
             block = _COMMENT.sub("", block[:last]) + block[last:]
-        if (part := scanning.columns(block, list(_FIELDS))) is None:
+        if (part := scanning.columns(block, list(_FIELDS), _OPTIONAL)) is None:
             try:  # It may only have such as 1e3.
-                part = np.loadtxt(block.split("\n"), usecols=list(_FIELDS), ndmin=2)
+                lines = (line for line in block.split("\n") if line.strip())
+                padded = [line + " -1" * 4 * (len(line.split()) >= _OPTIONAL) for line in lines]
+                part = np.loadtxt(padded, usecols=list(_FIELDS), ndmin=2)
             except ValueError:
                 raise _first_fault(path) from None
         parts.append(part)
@@ -86,6 +110,8 @@ def _first_fault(path: pathlib.Path) -> InputError:
         words = _COMMENT.sub("", line).split()
         for index, name in _FIELDS.items() if words else ():
             field = f"field {index + 1} ({name})"
+            if index >= len(words) >= _OPTIONAL:
+                break
             if index >= len(words):
                 problem = f"it is missing: SWF has 18 fields, and this line has {len(words)}."
                 return InputError(path, number, field, problem)

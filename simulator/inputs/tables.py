@@ -1,4 +1,4 @@
-"""Reads delimited text, and sacct's aligned columns, as rows that know where they came from."""
+"""Reads delimited text, and aligned columns, as rows that know where they came from."""
 
 import csv
 import dataclasses
@@ -8,14 +8,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from simulator.inputs import text
+from simulator.inputs import text, values
 from simulator.inputs.text import InputError
 
 T = TypeVar("T")
 _DELIMITERS = ",;\t|"
 _RULER = re.compile(r"(-+ )+-*\s*")
 _TITLE_LINES = 20
-_ABSENT = ("", "na", "n/a", "nan", "null", "none", "unknown")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Row:
     def get(self, field: str, parse: Callable[[str], T]) -> T | None:
         cell = self.text(field) if field in self.columns else ""
         try:
-            return None if cell.lower() in _ABSENT else parse(cell)
+            return None if cell.lower() in values.ABSENT else parse(cell)
         except ValueError as error:
             raise self.fault(field, f"{text.quote(cell)} is not {error}.") from None
 

@@ -38,16 +38,24 @@ def lines(path: pathlib.Path) -> Iterator[str]:
 
 def blocks(path: pathlib.Path, most: int = MAX_BYTES) -> Iterator[str]:
     """A text file, which may be compressed with gzip, in pieces that end with a line."""
+    for block in pieces(path, most):
+        if len(block) == 2 * MAX_LINE and not block.endswith("\n"):
+            raise InputError(path, None, None, "it is not a text file with lines under 1 MiB.")
+        yield block
+
+
+def pieces(path: pathlib.Path, most: int = MAX_BYTES) -> Iterator[str]:
+    """The same, for JSON, which may be all one line."""
     size = 0
     with _opened(path) as file:
-        while block := file.read(MAX_LINE):
-            block += file.readline(MAX_LINE)
-            size += len(block)
+        while piece := file.read(MAX_LINE):
+            piece += file.readline(MAX_LINE)
+            size += len(piece)
             if size > most:
                 raise InputError(path, None, None, f"it holds more than {most // 2**20:,} MiB.")
-            if "\0" in block or (len(block) == 2 * MAX_LINE and not block.endswith("\n")):
-                raise InputError(path, None, None, "it is not a text file with lines under 1 MiB.")
-            yield block
+            if "\0" in piece:
+                raise InputError(path, None, None, "it is not a text file.")
+            yield piece
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from slurm_bridge.slurm import units
 
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _SIDES = {"pod": Side.KUBERNETES, "batch": Side.SLURM} | {str(side): side for side in Side}
+ABSENT = ("", "na", "n/a", "nan", "null", "none", "unknown")
 ENDLESS = ("inf", "infinite", "unlimited")
 
 
@@ -24,6 +25,12 @@ def count(cell: str, most: int = model.MAX_TASKS) -> int:
     if (value := number(cell, most)) % 1:
         raise ValueError("a whole number")
     return int(value)
+
+
+def priority(cell: str) -> int:
+    if not re.fullmatch(r"[-+]?\d{1,10}", cell, re.ASCII) or not -(2**31) <= int(cell) < 2**31:
+        raise ValueError("a whole number of 32 bits, as a PriorityClass has")
+    return int(cell)
 
 
 def millicores(cell: str) -> float:

@@ -12,26 +12,11 @@ from simulator.model import CPU, GPUS, MEMORY
 from sluice.core.errors import SluiceError
 from tests.unit.simulator.traces import SWF
 
-SACCT = """JobID|JobName|Submit|Start|Elapsed|Timelimit|NNodes|NCPUS|AllocTRES
-7|"a|2026-01-01T00:00:00|2026-01-01T00:01:00|1-00:00:10|2-00:00:00|2|8|cpu=8,gres/gpu=4,mem=4G
-7.batch|batch|2026-01-01T00:01:00|2026-01-01T00:01:00|1-00:00:10||1|4|cpu=4
-8|b|2026-01-01T00:00:30|None|00:00:00|UNLIMITED|1|1|
-9_1|c|2026-01-01T00:02:00|2026-01-01T00:02:00|05:00|Partition_Limit|1|1|cpu=1
-"""
 CSV = "name,submit,duration,cpu,memory,gpus,after\na,0,1m,500m,1Gi,0.25,\nb,3,5,2,64,,a\n"
 YAML = """cluster_nodes_edge: 2
 workload_tasks: 9
 workload_pods_cpu_dist: {type: normal, mean: 9, stdev: 2}
 """
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="file"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -52,30 +37,12 @@ def test_swf_follows_the_archives_rules(saved, as_saved):
     assert work.skipped == {"no run time": 1, "no size": 1, "too big for the machine": 1}
 
 
-def test_sacct(saved):
-    work, _ = sim.read_trace(saved(SACCT))
-    fields = ["submit", "duration", "estimate", "tasks"]
-    assert work.jobs[fields].tolist() == [(0, 86410, 172800, 2), (120, 300, 300, 1)]
-    assert work.needs[0, [CPU, MEMORY, GPUS]].tolist() == [4000, 2048, 2]
-    assert work.skipped == {"no run time": 1}
-    aligned = (
-        "JobID Submit Elapsed NCPUS\n----- ------ ------- ----- \n   12      4   01:00    2K\n"
-    )
-    assert sim.read_trace(saved(aligned))[0].jobs[fields].tolist() == [(4, 60, 60, 2048)]
-
-
 @pytest.mark.parametrize("text", [CSV, "My jobs\n\n" + CSV.replace(",", ";").replace("cpu", "CPU")])
 def test_csv(saved, text):
     work, _ = sim.read_trace(saved(text))
     assert work.needs[:, [CPU, MEMORY]].tolist() == [[500, 1024], [2000, 64]]
     assert work.jobs[["duration", "gpu_share"]].tolist() == [(60, 250), (5, 0)]
     assert work.dependencies.tolist() == [[0, 1]]
-
-
-def test_sacct_with_typed_gpus_and_an_invalid_time(saved):
-    text = SACCT.replace("gres/gpu=4", "gres/gpu:a100=4").replace("|05:00|", "|INVALID|")
-    work, _ = sim.read_trace(saved(text))
-    assert (work.needs[:, GPUS].tolist(), work.skipped) == ([2], {"no run time": 2})
 
 
 def test_traces_with_dates_keep_their_distance(saved):
@@ -115,10 +82,9 @@ def test_mapped_and_alibaba_columns(saved):
         (CSV.replace(",a\n", ",aa\n"), "line 3, after: no job is named 'aa'. Did you mean a?"),
         (CSV.replace("memory", "memroy"), "line 1, memroy: is it memory"),
         (CSV.replace("submit", "submitted"), "--column submit=HEADING. Did you mean submitted"),
-        (SACCT.replace("Submit", "Eligible"), "Submit: it is missing. Use `sacct"),
         (b"\0\1\2", "not a text file"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_bad_trace_is_located(saved, text, message):
     with pytest.raises(SluiceError, match=message):
@@ -187,7 +153,7 @@ def test_generated_tasks_are_dags_that_arrive_mostly_by_day(saved):
 
 
 @hypothesis.given(
-    st.sampled_from([SWF, SACCT, CSV, YAML]),
+    st.sampled_from([SWF, CSV, YAML]),
     st.integers(0, 250),
     st.integers(0, 4),
     st.sampled_from([*'\n",|;:-[{&*9e. ', "1e999", "nan", "99999999999999", "", "é"]),
@@ -202,13 +168,13 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(saved, text, at, cu
 
 @hypothesis.given(st.lists(st.lists(st.text("-.0129e", min_size=1, max_size=20), max_size=4)))
 def test_the_fast_scanner_reads_as_python_does_or_declines(lines):
-    found = scanning.columns("\n".join(map(" \t".join, lines)), [0, 2])
+    found = scanning.columns("\n".join(map(" \t".join, lines)), [0, 2], 3)
     if found is not None:
         assert found.tolist() == [[float(words[0]), float(words[2])] for words in lines if words]
 
 
 def test_the_fast_scanner_reads_plain_decimals():
-    assert scanning.columns(" 1.10 x -3 y\n\n.5 x 7.", [0, 2]).tolist() == [[1.1, -3], [0.5, 7]]
+    assert scanning.columns(" 1.10 x -3 y\n\n.5 x 7.", [0, 2], 3).tolist() == [[1.1, -3], [0.5, 7]]
 
 
 @pytest.mark.parametrize(
@@ -224,3 +190,36 @@ def test_the_fast_scanner_reads_plain_decimals():
 def test_distributions_have_their_means(given, mean):
     drawn = distributions.Distribution(**given).draw(np.random.default_rng(0), 20_000)
     assert drawn.mean() == pytest.approx(mean, rel=0.03)
+
+
+def test_swf_keeps_what_was_recorded(saved):
+    log = "; MaxProcs: 8\n1 0 70 9 1 -1 -1 1 9 -1 1 5 3 1 1 1 -1 -1\n2 0 -1 9 1 -1 -1 1 9\n"
+    work, _ = sim.read_trace(saved(log), processors=4)
+    assert work.jobs["recorded_wait"].tolist() == pytest.approx([70, np.nan], nan_ok=True)
+    assert (work.text("user").tolist(), work.text("account").tolist()) == (["5", ""], ["3", ""])
+    assert work.notes == ("file was recorded on 8 processors, and the pool has 4.",)
+
+
+def test_a_table_may_give_totals_or_only_nodes(saved):
+    table = (
+        "job,user,gpu_num,cpu_num,node_num,submit_time,start_time,duration\n"
+        "a,ada,3,65,2,13/03/2026 09:00,13/03/2026 09:01,60\n"
+        "b,bob,,,2,01/04/2026 09:00,,60\n"
+        "c,ada,2,8,,02/04/2026 09:00,,60\n"
+    )
+    work, _ = sim.read_trace(saved(table))
+    assert (work.total(GPUS).tolist(), work.total(CPU)[[0, 2]].tolist()) == ([3, 0, 2], [65e3, 8e3])
+    assert work.jobs["whole_nodes"].tolist() == [False, True, False]
+    assert (work.jobs["submit"] / 86400).tolist() == [0, 19, 20]
+    assert (work.jobs["recorded_wait"][0], work.text("user")[1]) == (60, "bob")
+
+
+@pytest.mark.parametrize(
+    ("models", "waits"),
+    [(["NVIDIA-A100-SXM4-80GB", "T4"], [0, 9]), (["A100", "a100_80"], [0, 9]), (["", ""], [0, 0])],
+)
+def test_a_type_of_gpu_is_found_however_the_nodes_spell_it(saved, models, waits):
+    trace = saved("submit,duration,cpu,gpus,gpu_model\n" + "0,9,1,1,a100\n" * 2)
+    nodes = [f"cpu=8,gpus=1,gpu_model={name}" for name in models]
+    keys = {"workload_traces": str(trace), "cluster_files": nodes}
+    assert sim.simulate(sim.build(sim.Settings().updated(keys))).waits.tolist() == waits
