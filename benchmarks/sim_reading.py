@@ -12,6 +12,7 @@ from tests.unit.simulator import dumps
 
 _SHORT = "JobID Submit Start Elapsed Timelimit NNodes NCPUS AllocTRES"
 _FULL = fields.COMMAND.split()[-1].replace(",", " ")
+_SWF_WIDTHS = (5, 8, 6, 6, 4, 6, 5, 4, 6, 5, 2, 3, 3, 3, 2, 2, 2, 2)
 _FORMS = {
     "-XP, 8 columns": functools.partial(dumps.text, names=_SHORT),
     "-XP, the manual's 13 columns": functools.partial(dumps.text, names=_FULL),
@@ -30,9 +31,7 @@ def _swf(jobs: list[dict[str, int]]) -> str:
         times = (job["eligible"] - dumps.EPOCH, job["start"] - job["eligible"], job["run"])
         sizes = (job["cpus"], -1, -1, job["cpus"], job["limit"], job["memory"])
         row = (number, *times, *sizes, 1, str(job["user"])[4:], 1, -1, -1, 1, -1, -1)
-        lines.append(
-            "%5s %8s %6s %6s %4s %6s %5s %4s %6s %5s %2s %3s %3s %3s %2s %2s %2s %2s" % row
-        )  # noqa: UP031
+        lines.append(" ".join(map(str.rjust, map(str, row), _SWF_WIDTHS)))
     return "\n".join(lines) + "\n"
 
 
@@ -52,9 +51,8 @@ def main() -> None:
             print(f"{count:,} jobs as SWF: {floor * 1000:.1f} ms")
             for form, printed in _FORMS.items():
                 ratio = cost(dump := printed(jobs), count) / floor
-                print(
-                    f"  sacct {form}: {ratio:.2f} times that, for {len(dump) / len(log):.1f} times the bytes"
-                )
+                size = len(dump) / len(log)
+                print(f"  sacct {form}: {ratio:.2f} times that, for {size:.1f} times the bytes")
 
 
 if __name__ == "__main__":

@@ -98,7 +98,8 @@ def _wanted(recipe: Recipe) -> tuple[list[System], System | None]:
     fronts = [system for system in recipe.systems if system.front]
     front = fronts[0] if fronts and any(system.worker for system in recipe.systems) else None
     if recipe.scheduler not in (None, "slurm"):
-        notes.left_out("the file", "its scheduler is not Slurm, so only machines are made.")
+        other = f"its scheduler is not Slurm but {recipe.scheduler[:60]!r}"
+        notes.left_out("the file", f"{other}, so only machines are made.")
         front = None
     wanted = []
     for system in recipe.systems:

@@ -13,6 +13,10 @@ _OTHER_SENTENCES = {
     "ansible": "Ansible is not run.",
     "include": "no other file is read. Join the files with cat.",
 }
+# As EC3's templates are named.
+_SCHEDULERS = re.compile(
+    "(?<![a-z])(slurm|torque|maui|sge|htcondor|nomad|mesos|kubernetes|swarm|hadoop|spark)(?![a-z])"
+)
 _HINTS = {
     "credentials": "Sluice logs in with the key in a Secret.",
     "applications": "name packages in the Site's machines.packages.",
@@ -85,6 +89,7 @@ def read(text: str) -> Recipe:
         if system.fallback and system.fallback not in found:
             raise BadRecipe(system.where, "its ec3_if_fail names no system of this file.")
     scheduler = systems["front"][1].word("queue_system") if "front" in systems else None
+    scheduler = scheduler or _implied_scheduler(sentences)
     for sentence in sentences:
         title = f"{sentence.keyword} {sentence.name[:60]}".strip()
         if hint := _OTHER_SENTENCES.get(sentence.keyword):
@@ -94,6 +99,15 @@ def read(text: str) -> Recipe:
                 hint = next((f": {text}" for part, text in _HINTS.items() if part in key), "")
                 notes.left_out(f"line {feature.line}", f"{key[:80]} of {title}{hint}")
     return Recipe(list(found.values()), scheduler, notes)
+
+
+def _implied_scheduler(sentences: list[Sentence]) -> str | None:
+    """By the templates that the recipe is made of or asks for."""
+    names = [name for sentence in sentences for name in sentence.templates]
+    names += [s.name for s in sentences if s.keyword in ("description", "include")]
+    names += [str(f.value) for s in sentences if (f := s.features.get("ec3_templates"))]
+    found = _SCHEDULERS.findall(" ".join(names).lower())
+    return "slurm" if "slurm" in found else next(iter(found), None)
 
 
 def _merged(

@@ -33,6 +33,8 @@ class Sentence:
     features: dict[str, Feature] = dataclasses.field(default_factory=dict, repr=False)
     count: object = 0
     cloud: bool = False
+    templates: list[str] = dataclasses.field(default_factory=list)
+    """The words after `ec3_templates contains`."""
 
 
 def parse(text: str) -> list[Sentence]:
@@ -102,6 +104,11 @@ def _sentence(parser: Any, tokens: list[Any]) -> Sentence:
     if found.keyword not in ("system", "network", "deploy"):
         return found
     line = found.line
+    found.templates = [
+        str(word.value).lower()
+        for key, sign, word in zip(tokens, tokens[1:], tokens[2:], strict=False)
+        if (key.value, sign.type, word.type) == ("ec3_templates", "CONTAINS", "STRING")
+    ]
 
     def feed() -> Iterator[Any]:
         nonlocal line

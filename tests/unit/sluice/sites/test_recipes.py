@@ -150,6 +150,23 @@ def test_what_does_not_carry_over_is_said(old, new, kinds, note):
     assert kinds in (None, {body["kind"] for body in found.manifests})
 
 
+@pytest.mark.parametrize(
+    ("before", "feature"),
+    [
+        ("", "ec3_templates contains 'im' and ec3_templates contains 'NAME'"),
+        ("", "ec3_templates = 'im,NAME'"),
+        ("description NAME (kind = 'component')", "cpu.count = 2"),
+        ("include NAME_misc (template = 'clues2')", "cpu.count = 2"),
+    ],
+)
+def test_the_templates_tell_the_scheduler(before, feature):
+    recipe = f"{before}\nsystem front ({feature} and {AWS})\n"
+    recipe += f"system wn (ec3_max_instances = 4 and {AWS})\ndeploy front 1"
+    other = Result(recipe.replace("NAME", "nomad"))
+    assert "not Slurm but 'nomad'" in other.notes and not other.specs("Cluster")
+    assert Result(recipe.replace("NAME", "slurm")).specs("Cluster")
+
+
 @pytest.mark.parametrize("text", [RADL, TOSCA], ids=["radl", "tosca"])
 def test_untidy_files_read_like_clean_ones(text):
     untidy = text.replace("\n", " \r\n\r\n").replace(": ", ":\N{NO-BREAK SPACE}")
