@@ -102,7 +102,7 @@ def _cause(key: str, causes: Iterable[_Cause]) -> str | None:
 
 
 def _of_nodes(settings: Settings, scenario: Scenario) -> _Causes:
-    given = settings["cluster_files"] or settings.given().get("cluster_slurm_conf")
+    given = settings["cluster_files"] or settings["cluster_slurm_conf"]
     yield _GENERATED_NODES, given, "it is for generated nodes, and the nodes are given"
     aware = settings["simulation_node_aware_execution"]
     by_cpu = settings["simulation_node_aware_execution_mode"] == "cpu_based"

@@ -5,7 +5,7 @@ import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Cost(NamedTuple):
 # The costs of Slurm's work and of Kubernetes'.
 Costs = tuple[Cost, Cost]
 _NOTHING = Cost(0, 0.0)
+_ROUNDED = ("memory", "storage", "bandwidth")
 
 
 def split(scenario: Scenario, slurm: int) -> Scenario:
@@ -75,10 +76,12 @@ def best(
 
 
 def kinds(nodes: Sequence[Node]) -> list[list[int]]:
-    """The indexes of nodes that can stand in for each other."""
+    """The indexes of nodes that can stand in for each other. Like machines report sizes that differ
+    a little, so only two digits of those count."""
     found: dict[Node, list[int]] = {}
     for index, node in enumerate(nodes):
-        found.setdefault(dataclasses.replace(node, name="", side=None), []).append(index)
+        sizes: dict[str, Any] = {name: float(f"{getattr(node, name):.2g}") for name in _ROUNDED}
+        found.setdefault(dataclasses.replace(node, name="", side=None, **sizes), []).append(index)
     return list(found.values())
 
 

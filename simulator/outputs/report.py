@@ -22,11 +22,9 @@ def render(
     variants: Sequence[Mapping[str, Any]], details: Mapping[str, Result], notes: Sequence[str] = ()
 ) -> str:
     """`details` has one run of some variants, by title."""
-    loader = jinja2.FileSystemLoader(pathlib.Path(__file__).parent)
-    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     rows, titles = wording.rows(variants), [wording.title(v["settings"]) for v in variants]
     compared = [name for name in _COMPARED if name in rows and len(variants) > 1]
-    return pages.get_template("report.html").render(
+    return template(pathlib.Path(__file__).with_name("report.html")).render(
         width=_WIDTH,
         height=_HEIGHT,
         titles=titles,
@@ -38,6 +36,11 @@ def render(
         bars={rows[name][0]: _bars(variants, name, titles, rows[name][1]) for name in compared},
         details={title: _detail(result) for title, result in details.items()},
     )
+
+
+def template(path: pathlib.Path) -> jinja2.Template:
+    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return pages.from_string(path.read_text(encoding="utf-8"))
 
 
 def _bars(

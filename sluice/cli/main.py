@@ -27,7 +27,7 @@ from sluice.cli import (
 from sluice.cli.attaching import command as attach
 from sluice.cli.hosts import commands as host
 from sluice.cli.scripts import commands as scripts
-from sluice.cli.simulating import plan, sim
+from sluice.cli.simulating import capacity, plan, sim
 from sluice.core.errors import SluiceError
 
 _SECTIONS = {
@@ -44,7 +44,7 @@ _SECTIONS = {
         "ssh",
     ),
     "Run pods on Slurm": ("attach", "explain", "convert", "sbatch", "pull", "usage"),
-    "Measure and plan": ("profile", "plan", "sim", "rules"),
+    "Measure and plan": ("profile", "capacity", "plan", "sim", "rules"),
     "Install it": ("release", "manager", "vkubelet", "gateway", "version"),
 }
 
@@ -77,6 +77,7 @@ app.command()(pool.status)
 app.command()(pool.move)
 app.command()(dashboard.dashboard)
 app.command()(sites.sites)
+app.command()(capacity.capacity)
 app.command()(plan.plan)
 app.command("import")(recipes.import_)
 app.command()(doctor.doctor)

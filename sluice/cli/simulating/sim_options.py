@@ -27,7 +27,8 @@ Nodes = Annotated[
     typer.Option(metavar="FILE", help="CSV or YAML; `live`; or as count=8,cpu=32,memory=64Gi."),
 ]
 SlurmConf = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Slurm's nodes, partitions and scheduling.")
+    list[str] | None,
+    typer.Option(metavar="FILE", help="slurm.conf, or `scontrol show`'s output. May be repeated."),
 ]
 Sacctmgr = Annotated[
     list[str] | None,
@@ -81,5 +82,5 @@ class Flags(NamedTuple):
     inflate: float | None = None
     slurm_nodes: int | None = None
     set_: list[str] | None = None
-    slurm_conf: str | None = None
+    slurm_conf: list[str] | None = None
     sacctmgr: list[str] | None = None
