@@ -5,7 +5,8 @@ import copy
 from collections.abc import Mapping
 from typing import Self
 
-from balancer.model import Group, Host, Snapshot, State
+from balancer import forecasting
+from balancer.model import Group, Host, Side, Snapshot, State
 from balancer.quotas import Quotas
 from balancer.rooms import Rooms
 from balancer.terms import Terms
@@ -32,8 +33,12 @@ class Bounds:
             elif terms.keeps and (own := homes[host.name]):
                 self._kept.update(self._keeps(host, own))
         self._rooms = rooms
+        self._workers = [g.name for g in snapshot.groups if g.side is Side.KUBERNETES]
         self.quotas = Quotas.of(snapshot)
         self._headroom = {g.name: rooms.headroom(g) for g in snapshot.groups if g.spare}
+        self.forecasts = forecasting.forecasts(snapshot)
+        self.vacated: dict[str, frozenset[str]] = {}
+        """By group: the busy hosts that it gives up."""
 
     def trial(self) -> Self:
         other = copy.copy(self)
@@ -52,10 +57,19 @@ class Bounds:
             if self._kept[index] <= self._terms.keeps[index].count:
                 return f"kept by rule {self._terms.keeps[index].rule}"
         if group.spare and not outranked:
-            left = self._headroom[group.name] - self._rooms.share(host.name)
+            left = self._headroom[group.name] - self._room_lost(host)
             if left < group.spare - SLACK:
                 return f"needed for the spare room of {group.name}"
         return ""
+
+    def is_reserved(self, group: Group) -> bool:
+        """Its pods are expected to need all the hosts that it has."""
+        expected = self.forecasts.get(group.name)
+        return expected is not None and self.least[group.name] <= expected.hosts
+
+    def leaves_a_third(self, source: Group, to: Group) -> bool:
+        """Of the two groups' hosts. So no flood of pods starves a group of equal priority."""
+        return 2 * (self.least[source.name] - 1) >= self.most[to.name] + 1
 
     def record(self, host: Host, to: Group | None) -> None:
         if to:
@@ -66,7 +80,15 @@ class Bounds:
             self.least[host.group] -= 1
             self._kept.subtract(self._keeps(host, host.group))
             if host.group in self._headroom:
-                self._headroom[host.group] -= self._rooms.share(host.name)
+                self._headroom[host.group] -= self._room_lost(host)
+            if host.jobs:
+                before = self.vacated.get(host.group, frozenset())
+                self.vacated = self.vacated | {host.group: before | {host.name}}
+
+    def _room_lost(self, host: Host) -> float:
+        """A worker's pods go on to take room on the others."""
+        evicted = host.jobs and host.group in self._workers
+        return 1.0 if evicted else self._rooms.share(host.name)
 
     def _keeps(self, host: Host, group: str) -> list[int]:
         return [

@@ -7,14 +7,17 @@ import collections
 import math
 from collections.abc import Iterable
 
-from balancer import bounds, instances, releasing, serving, terms
+from balancer import bounds, instances, releasing, reserving, serving, terms
 from balancer.drafts import Cause, Draft
 from balancer.model import Action, Decision, Group, Proposal, Snapshot, State, Verb, Wait, Work
 from balancer.rooms import Rooms
 from balancer.siting import Siting
 
 
-def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
+def decide(
+    snapshot: Snapshot, proposals: Iterable[Proposal] = (), *, explains: bool = True
+) -> Decision:
+    """Without `explains`, it acts the same, but spends no time on why work must go on waiting."""
     if snapshot.standstill:
         return Decision(waits=[Wait("StandingStill", snapshot.standstill)])
     agreed = terms.of(snapshot, proposals)
@@ -28,7 +31,7 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
     for group in groups:
         lacking = group.minimum - draft.bounds.most[group.name]
         _add(draft, group, lacking, None, Cause("BelowMinimum", f"for the min of {group.name}"))
-    server = serving.Server(draft, siting)
+    server = serving.Server(draft, siting, explains=explains)
     queues = _by_priority(waiting, groups)
     for priority in sorted({group.priority for group in groups}, reverse=True):
         peers = [group for group in groups if group.priority == priority]
@@ -38,12 +41,14 @@ def decide(snapshot: Snapshot, proposals: Iterable[Proposal] = ()) -> Decision:
             server.serve(work, takers)
         for group in peers:
             _top_up(draft, group)
+            reserving.reserve(draft, group)
     for name, rule in agreed.packed.items():
         releasing.pack(draft, draft.groups[name], rule)
     instances.tend(draft)
     releasing.sleep(draft)
+    avoided = frozenset(host for group in groups for host in reserving.steer(draft, group))
     waits = [*server.waits(), *agreed.refusals, *draft.waits, *_ignored(snapshot, agreed)]
-    return Decision([*_cancellations(draft), *draft.actions], list(dict.fromkeys(waits)))
+    return Decision([*_cancellations(draft), *draft.actions], list(dict.fromkeys(waits)), avoided)
 
 
 def _by_priority(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from balancer import bounds
+from balancer.consolidating import Consolidation
 from balancer.guests import Guests
 from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait
 from balancer.rooms import Rooms
@@ -31,9 +32,11 @@ class Tier(enum.IntEnum):
     OFF = 1
     IDLE = 2
     DRAINING = 3
-    SUSPENDED = 4
-    UNMADE = 5
-    BUSY = 6
+    SPARSE = 4
+    """A worker whose pods would fit on the others."""
+    SUSPENDED = 5
+    UNMADE = 6
+    BUSY = 7
 
 
 class Pick(NamedTuple):
@@ -63,6 +66,11 @@ class Draft:
         self.waits: list[Wait] = []
         self.spoken_for: set[str] = set()
         self._claimed = claimed.used
+        self._consolidations = {
+            group.name: Consolidation(snapshot, group, claimed)
+            for group in snapshot.groups
+            if group.side is Side.KUBERNETES
+        }
         self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
         self._under_way = collections.Counter([host.state for host in snapshot.hosts])
         self._under_way[State.MOVING] += self.guests.migrating
@@ -70,13 +78,22 @@ class Draft:
         self._site_ranks = {name: rank for rank, name in enumerate(self.sites)}
 
     def gather(
-        self, groups: Sequence[Group], worth: Worth, need: int, *, paying: bool = True
+        self,
+        groups: Sequence[Group],
+        worth: Worth,
+        need: int,
+        *,
+        paying: bool = True,
+        for_work: bool = False,
     ) -> list[Pick]:
         """The best hosts to meet the need. They may fall short of it.
 
-        Without `paying`, no machine is ordered or resumed.
+        Without `paying`, no machine is ordered or resumed. Pods are consolidated only `for_work`.
         """
-        ranked = self._ranked(groups)
+        if not (ranked := self._ranked(groups)):
+            return []
+        if not for_work:
+            ranked = [pair for pair in ranked if not self._consolidates(*pair)]
         if self.sites and not paying:
             ranked = [pair for pair in ranked if not is_paid_for(pair[0])]
         picks = self._pick(ranked, worth, need)
@@ -193,7 +210,8 @@ class Draft:
         batch = host.jobs and self.groups[host.group or ""].side is Side.SLURM
         delay = (host.free_at if batch else 0, host.jobs)
         gpus = group.offers[host.name].gpus
-        return tier(host), delay, gpus, host.price, len(host.name), host.name
+        rank = Tier.SPARSE if self._consolidates(host, group) else Tier.BUSY
+        return min(tier(host), rank), delay, gpus, host.price, len(host.name), host.name
 
     def _obstacle(self, host: Host, to: Group) -> str:
         """What keeps a host from a group, whatever else is decided."""
@@ -216,12 +234,27 @@ class Draft:
             return "draining for another"
         if to.priority > source.priority:
             return "running a pod that cannot be evicted" if host.anchored else ""
-        if host.jobs or host.state is State.DRAINING:
-            return f"busy in {source.name}"
-        if self.is_cooling(host):
+        draining, recalled = host.state is State.DRAINING, self._recalls(source, to)
+        if (host.jobs or draining) and not recalled:
+            workers = self._consolidations.get(source.name)
+            if objection := workers.objection(host) if workers else f"busy in {source.name}":
+                return objection
+        if self.is_cooling(host) and not draining:
             return "moved too recently"
+        if host.jobs or draining or recalled:
+            return ""
         brief = self.snapshot.now - host.idle_since < self.snapshot.policy.idle_seconds
         return "not idle for long enough" if brief else ""
+
+    def _recalls(self, source: Group, to: Group) -> bool:
+        """Pods that come and go cannot wait for a Slurm node to fall idle by chance."""
+        peers = source.side is Side.SLURM and source.priority == to.priority
+        return peers and to.name in self.bounds.forecasts
+
+    def _consolidates(self, host: Host, to: Group) -> bool:
+        if not host.jobs or host.group not in self._consolidations:
+            return False
+        return to.priority <= self.groups[host.group].priority
 
     def _hindrance(self, host: Host, to: Group, limits: bounds.Bounds) -> str:
         """What keeps it because of what has been decided so far."""
@@ -234,9 +267,20 @@ class Draft:
             return ""
         source = self.groups[host.group]
         outranked = to.priority > source.priority
-        if self.is_wanted(host) and not outranked:
-            return f"needed by work that waits in {source.name}"
-        return limits.hold_on(host, source, outranked=outranked)
+        if (hold := limits.hold_on(host, source, outranked=outranked)) or outranked:
+            return hold
+        if host.jobs or self.is_wanted(host):
+            if source.side is Side.SLURM and self._recalls(source, to):
+                return "" if limits.leaves_a_third(source, to) else f"busy in {source.name}"
+            if self.is_wanted(host):
+                return f"needed by work that waits in {source.name}"
+        if limits.is_reserved(source):
+            return f"needed for the pods that {source.name} expects"
+        if self._consolidates(host, to):
+            leaving = limits.vacated.get(source.name, frozenset()) | {host.name}
+            if not self._consolidations[source.name].fits(leaving):
+                return "running pods that would not fit elsewhere"
+        return ""
 
     def _leave(self, host: Host, to: Group | None, cause: Cause) -> None:
         target = to.name if to else None
@@ -248,6 +292,9 @@ class Draft:
             message = f"{host.name} moves to {target or POOL} once its work has gone."
             self.waits.append(Wait("Draining", message))
         elif self._afford(State.DRAINING if host.jobs else State.MOVING):
+            if to and self._consolidates(host, to):
+                text = f"{cause.text}, as its pods never end and fit on the other workers"
+                cause = Cause("Consolidating", text, cause.work)
             message = f"{_described(host)} {target or POOL}, {cause.text}."
             verb, evicts = Verb.MOVE if to else Verb.RELEASE, host.jobs > 0
             action = Action(verb, host.name, cause.reason, message, target, evicts, cause.work)

@@ -35,6 +35,12 @@ def _share(free: Size, offer: Size) -> float:
     return max(0.0, min((left / whole for left, whole in pairs if whole), default=0.0))
 
 
+@_remembered
+def fullness(used: Size, offer: Size) -> float:
+    """What part of a host is used, by its scarcest resource."""
+    return 1 - _share(offer.plus(used, -1), offer)
+
+
 class Rooms:
     def __init__(self, hosts: Iterable[Host], groups: Mapping[str, Group]) -> None:
         self.used: set[str] = set()
@@ -94,6 +100,9 @@ class Rooms:
             )
             self._words[host].add(work.apart)
             self.used.add(host)
+
+    def free(self, host: str) -> Size:
+        return self._free[host]
 
     def share(self, host: str) -> float:
         """What part of the host is free, by its scarcest resource."""

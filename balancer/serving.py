@@ -12,6 +12,7 @@ from balancer.rooms import Rooms, Spots
 from balancer.siting import Siting
 
 _SCHEDULER = Wait("HasRoom", "there is room, or soon will be, and the rest is up to the scheduler")
+_UNEXPLAINED = Wait("NoHostToTake", "no Host can be taken")
 
 
 def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms, siting: Siting) -> Rooms:
@@ -68,8 +69,8 @@ class _Own:
 
 
 class Server:
-    def __init__(self, draft: Draft, siting: Siting) -> None:
-        self._draft, self._siting = draft, siting
+    def __init__(self, draft: Draft, siting: Siting, *, explains: bool) -> None:
+        self._draft, self._siting, self._explains = draft, siting, explains
         self._left: dict[Wait, list[str]] = collections.defaultdict(list)
         self._own: _Own | None
         self._forget()
@@ -91,18 +92,19 @@ class Server:
             # Slurm keeps what comes free for it.
             serving = {h.name for h in draft.snapshot.hosts if h.state is State.SERVING}
             draft.rooms.fill(work, {h: n for h, n in best.spots.items() if h in serving})
-        if key[:2] not in self._causes:
+        if self._explains and key[:2] not in self._causes:
             cause = draft.why_not(groups, functools.partial(rooms.when_empty, work))
             within = "all its Hosts must be in one site, and " * (len(options) > 1)
             self._causes[key[:2]] = Wait(cause.reason, within + cause.message)
-        self._hopeless[key] = self._causes[key[:2]]
+        self._hopeless[key] = self._causes.get(key[:2], _UNEXPLAINED)
         self._left[self._hopeless[key]].append(work.name)
 
     def _to_start(self, work: Work, groups: Sequence[Group]) -> _Option:
         spots = self._draft.rooms.find(work, work.tasks)
         if not (missing := work.tasks - sum(spots.values())):
             return _Option(work, spots, [], True)
-        picks = self._draft.gather(groups, functools.partial(rooms.when_empty, work), missing)
+        worth = functools.partial(rooms.when_empty, work)
+        picks = self._draft.gather(groups, worth, missing, for_work=True)
         return _Option(work, spots, picks, _meet(picks, missing))
 
     def _to_start_ever(self, failed: _Option, groups: Sequence[Group]) -> _Option:
@@ -115,7 +117,7 @@ class Server:
         lacking = work.tasks - self._capacity(work) if work.tasks > 1 else missing
         if 0 < lacking < missing:
             worth = functools.partial(rooms.when_empty, work)
-            picks = self._draft.gather(groups, worth, lacking, paying=False)
+            picks = self._draft.gather(groups, worth, lacking, paying=False, for_work=True)
         return _Option(work, failed.spots, picks, _meet(picks, lacking))
 
     def waits(self) -> list[Wait]:

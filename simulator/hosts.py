@@ -37,7 +37,6 @@ class Verb(enum.StrEnum):
     FAIL = "fail"
     TAINT = "taint"
     """With PreferNoSchedule, so that pods go to it only when they fit nowhere else."""
-    UNTAINT = "untaint"
 
 
 class Action(NamedTuple):
@@ -52,6 +51,8 @@ class Action(NamedTuple):
     becomes: Node | None = None
     """The amounts and traits that a host has once it has moved. With this, a move may stay on one
     side, as between two of its groups."""
+    taints: int = 1
+    """How many it has from now on, after a TAINT."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,11 +91,16 @@ class Hosts:
         # A host has one timer at most. Any other in the heap has been overtaken.
         self._timer_of: dict[int, int] = {}
         self._when_empty: dict[int, Callable[[], None]] = {}
+        self._watches_all = False
         for host, side in enumerate(sides):
             if nodes[host].on:
                 engine.serve(host, int(side))
             else:
                 self._enter(host, Phase.OFF, side)
+
+    def watch_all(self) -> None:
+        """Have the engine stop when any host empties, and not only one that drains."""
+        self._engine.pool.nodes["watched"] = self._watches_all = True
 
     def next_timer(self) -> float:
         while self._timers and self._timer_of.get(self._timers[0][2]) != self._timers[0][1]:
@@ -117,7 +123,7 @@ class Hosts:
         return self.phases[host] not in (Phase.OFF, Phase.FAILED)
 
     def apply(self, action: Action) -> None:
-        verb, host, to, seconds, _, becomes = action
+        verb, host, to, seconds, _, becomes, _ = action
         if not 0 <= host < len(self.phases) or not (seconds or 0) >= 0:
             raise SluiceError(f"{action} needs the index of a host, and seconds from 0.")
         phase, side = self.phases[host], Side(self.sides[host])
@@ -137,8 +143,8 @@ class Hosts:
             self._drain(action, side, lambda: self._stop(host))
         elif verb == Verb.DRAIN and in_service:
             self._drain(action, side, None)
-        elif verb in (Verb.TAINT, Verb.UNTAINT) and in_service:
-            self._engine.taint(host, verb == Verb.TAINT)
+        elif verb == Verb.TAINT:
+            self._engine.taint(host, action.taints)
         else:
             self.refused += 1
 
@@ -182,7 +188,7 @@ class Hosts:
         """Whatever the host was waiting for is forgotten."""
         self._timer_of.pop(host, None)
         self._when_empty.pop(host, None)
-        self._engine.pool.nodes["watched"][host] = 0
+        self._engine.pool.nodes["watched"][host] = self._watches_all
         self.phases[host], self.targets[host] = phase, target
         self._engine.serve(host, int(target) if phase == Phase.READY else state.CLOSED)
         self.history.append(Change(self._engine.now, host, phase, Side(self.sides[host])))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -27,11 +28,22 @@ class Snapshot:
 
     def waiting(self, side: Side) -> Array:
         """The workload's indexes of the jobs that lack only resources, in their queue's order."""
-        world, recent = self._engine.world, slice(self._oldest, self._engine.scalars["arrived"])
-        found = self._oldest + np.flatnonzero(world.progress["waiting"][recent])
-        found = found[world.jobs["side"][found] == int(side)]
-        ordered: Array = found[np.argsort(world.progress["rank"][found])]
-        return ordered if side == Side.SLURM else found
+        found = self._waiting[self._engine.world.jobs["side"][self._waiting] == int(side)]
+        if side != Side.SLURM or len(found) < 2:
+            return found
+        ordered: Array = found[self._engine.world.progress["rank"][found].argsort()]
+        return ordered
+
+    @functools.cached_property
+    def _waiting(self) -> Array:
+        recent = slice(self._oldest, self._engine.scalars["arrived"])
+        found: Array = self._engine.world.progress["waiting"][recent].nonzero()[0]
+        return self._oldest + found
+
+    @property
+    def queued(self) -> int:
+        """How many jobs and pods wait."""
+        return int(self._engine.scalars["queued"])
 
     @property
     def running(self) -> Array:
@@ -60,10 +72,38 @@ class Snapshot:
     @functools.cached_property
     def free_at(self) -> Array:
         """When the time limits of each host's batch jobs will have ended them all."""
-        world, latest = self._engine.world, np.full(len(self.sides), self.now)
-        for run in world.runs[world.running[: self._engine.scalars["running"]]]:
-            latest[world.shares["node"][run["first"] : run["first"] + run["count"]]] = run["limit"]
+        return np.maximum(self.batch_limits, self.now)
+
+    @property
+    def batch_limits(self) -> Array:
+        """The same, but minus infinity for a host that has none."""
+        latest = np.full(len(self.sides), -np.inf)
+        runs = self._batch_runs
+        np.maximum.at(latest, self._shares_of(runs)["node"], runs["limit"].repeat(runs["count"]))
         return latest
+
+    @property
+    def next_batch_end(self) -> float:
+        """What no real controller could know. It serves to set an alarm."""
+        return min(self._batch_runs["end"].tolist(), default=np.inf)
+
+    def present(self) -> tuple[Array, Array]:
+        """For each share of a run that is going on: the run, and the share."""
+        world = self._engine.world
+        runs = world.runs.take(world.ends[: self._engine.scalars["ends"], 1].astype(int))
+        runs = runs[runs["ending"] == state.RUNNING]
+        return runs.repeat(runs["count"]), self._shares_of(runs)
+
+    @functools.cached_property
+    def _batch_runs(self) -> Array:
+        world = self._engine.world
+        return world.runs.take(world.running[: self._engine.scalars["running"]])
+
+    def _shares_of(self, runs: Array) -> Array:
+        counts = runs["count"]
+        offsets = (runs["first"] + counts - counts.cumsum()).repeat(counts)
+        shares: Array = self._engine.world.shares.take(offsets + np.arange(len(offsets)))
+        return shares
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +115,8 @@ class Steering:
     """The same while nothing happens, which is most of a long log."""
     alarm: Callable[[], float] = lambda: np.inf
     """When `decide` wants its next call, should nothing happen before."""
+    every_event: bool = True
+    """If not, all that counts as happening is that a queue grows, or a host empties or changes."""
 
     def __post_init__(self) -> None:
         if not 0 < self.interval <= self.quiet_interval < np.inf:
@@ -87,14 +129,19 @@ class Helm:
     def __init__(self, steering: Steering, engine: Engine, hosts: Hosts, work: Workload) -> None:
         self._steering, self._engine, self._hosts, self._workload = steering, engine, hosts, work
         self._last, self._seen = -np.inf, (-1, -1)
-        self._oldest = self._skipped_at = 0
+        self._oldest = self._skipped_at = self._stops = 0
+        if not steering.every_event:
+            engine.scalars["heeds_queue"] = 1
+            hosts.watch_all()
 
     def next_call(self, next_event: float) -> float:
         interval, now = self._steering.interval, self._engine.now
-        news = now if self._news() != self._seen else next_event
+        self._stops += int(self._engine.scalars["emptied"])
+        coming = next_event if self._steering.every_event else np.inf
+        news = now if self._news() != self._seen else coming
         quiet = min(self._last + self._steering.quiet_interval, self._steering.alarm())
         wanted = max(now, min(news, quiet))
-        return max(float(np.ceil(wanted / interval - 1e-9)) * interval, self._last + interval, now)
+        return max(math.ceil(wanted / interval - 1e-9) * interval, self._last + interval, now)
 
     def call(self) -> Iterable[Action]:
         self._last, self._seen = self._engine.now, self._news()
@@ -103,7 +150,8 @@ class Helm:
         return list(self._steering.decide(snapshot))
 
     def _news(self) -> tuple[int, int]:
-        return int(self._engine.scalars["events"]), len(self._hosts.history)
+        events = int(self._engine.scalars["events"]) if self._steering.every_event else self._stops
+        return events, len(self._hosts.history)
 
     def _skip_started(self) -> None:
         """Keep the search for waiting jobs short, however long the log is."""

@@ -6,14 +6,16 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 import simulator as sim
 from balancer.live import observing
-from balancer.model import Host, Side, Size, Snapshot, State, Where, Work
+from balancer.model import Host, Running, Side, Size, Snapshot, State, Where, Work
 from balancer.rules import facts
 from balancer.rules.engine import Rules
 from balancer.simulating import piloting
 from balancer.simulating.stages import SIDES, Stage
-from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU
+from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU, Array
 from sluice.core.resources.balancers import BalancerSpec
 
 GROUPS = {"slurm": Side.SLURM, "kubernetes": Side.KUBERNETES}
@@ -34,8 +36,16 @@ def replay(scenario: sim.Scenario, spec: BalancerSpec | None = None) -> sim.Resu
         return sim.simulate(pilot.scenario)
 
 
-def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side]) -> Stage:
-    """Every group accepts every node, and at first each side's first group has that side's."""
+def stage(
+    scenario: sim.Scenario,
+    spec: BalancerSpec,
+    sides: Mapping[str, Side],
+    services: Array | None = None,
+) -> Stage:
+    """Every group accepts every node, and at first each side's first group has that side's.
+
+    `services` marks the pods that may be consolidated. By default they are those that never end.
+    """
     nodes = scenario.nodes
     groups = [
         observing.group_from(terms, sides[terms.name], _offers(scenario, sides[terms.name]))
@@ -51,7 +61,16 @@ def stage(scenario: sim.Scenario, spec: BalancerSpec, sides: Mapping[str, Side])
         for node, side in zip(nodes, scenario.sides(), strict=True)
     ]
     start = Snapshot(now, groups, hosts, policy=observing.policy_of(spec), time_zone=spec.time_zone)
-    return Stage(start, scenario, _describer(start, scenario), lambda host, _: nodes[host])
+    jobs, work = scenario.workload.jobs, _describer(start, scenario)
+    if services is None:
+        services = jobs["duration"] == math.inf
+    pods = np.flatnonzero(services & (jobs["side"] == sim.Side.KUBERNETES)).tolist()
+    endless = {job: _endless(work(job)) for job in pods}
+    return Stage(start, scenario, work, lambda host, _: nodes[host], endless=endless)
+
+
+def _endless(pod: Work) -> Running:
+    return Running(pod.name, pod.size, where=pod.where, endless=True)
 
 
 def _offers(scenario: sim.Scenario, side: Side) -> dict[str, Size]:

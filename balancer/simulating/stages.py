@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 import simulator as sim
-from balancer.model import Action, Group, Side, Snapshot, State, Verb, Work
+from balancer.model import Action, Group, Running, Side, Snapshot, State, Verb, Work
 
 SIDES = {Side.SLURM: sim.Side.SLURM, Side.KUBERNETES: sim.Side.KUBERNETES}
 # In a staged snapshot, running work takes its hosts at 0, hosts are told what to do, and then the
@@ -28,6 +28,8 @@ class Stage:
     """The snapshot's time on the scenario's clock."""
     queued: dict[str, int] = dataclasses.field(default_factory=dict)
     """The workload's index of the snapshot's waiting work, but for any past the engine's limit."""
+    endless: Mapping[int, Running] = dataclasses.field(default_factory=dict)
+    """The pods that never end and that a controller would replace, by the workload's index."""
 
     @functools.cached_property
     def groups(self) -> dict[str, Group]:

@@ -2,82 +2,98 @@
 
 import collections
 import dataclasses
-import heapq
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 import simulator as sim
-from balancer.model import Action, Host, Running, Side, Size, Snapshot, State, Verb, VmState, Work
+from balancer import forecasting
+from balancer.model import (
+    Decision,
+    Host,
+    Running,
+    Side,
+    Size,
+    Snapshot,
+    State,
+    Verb,
+    VmState,
+    Work,
+)
 from balancer.simulating.stages import SIDES, Stage
-from simulator.engine import state
 from simulator.hosts import Change
 from simulator.model import CPU, GPUS, MEMORY, SLOTS
 
 _HOUR = 3600.0
-_SIZE = (CPU, MEMORY, GPUS, SLOTS)
+_SIZE = np.array([CPU, MEMORY, GPUS, SLOTS])
 _VM_STATES = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
+_REMEMBERED = 64
+# What is used of a host, as a Size, then how many jobs it has and when they will have ended.
+_Load = tuple[float, ...]
 
 
 class Viewer:
     """Follows one run, and looks again only at the hosts on which something has happened."""
 
-    def __init__(self, stage: Stage) -> None:
-        start = stage.start
+    def __init__(self, stage: Stage, *, lists_running: bool) -> None:
+        """What runs on each host matters only to rules, and where pods can be consolidated."""
+        start, self._lists_running = stage.start, lists_running
         self._stage, self._origin = stage, start.now - stage.begins
         self._hosts = [_as_staged(host) for host in start.hosts]
         self._left_alone = {i for i in range(len(start.hosts)) if self._is_outside(i)}
         moving = (State.DRAINING, State.MOVING)
         self._targets = {i: h.target for i, h in enumerate(self._hosts) if h.state in moving}
         self._phases = [sim.Phase.READY] * len(start.hosts)
-        self._runs: list[list[tuple[int, int]]] = [[] for _ in start.hosts]
+        # A worker passes through the same few loads again and again.
+        self._seen: list[dict[_Load, Host]] = [{} for _ in start.hosts]
+        self._stale = set(range(len(start.hosts)))
+        self._avoided: frozenset[str] = frozenset()
         self._works: dict[int, Work | None] = {}
         self._moves = collections.deque([start.now] * start.recent_moves)
-        self._alarms: list[float] = []
-        self._changes = self._shares = 0
+        self._history = start.history
+        self._changes = 0
         self._last = -math.inf
 
     def look(self, pool: sim.Snapshot) -> Snapshot:
         """Its `running` is good only until the simulation goes on."""
-        now, runs = self._origin + pool.now, pool.runs
-        changed = set(np.flatnonzero(pool.touched_at >= self._last).tolist())
-        for change in pool.changes[self._changes :]:
-            self._follow(change)
-            changed.add(change.host)
-        for run, host, tasks in pool.shares[self._shares :].tolist():
-            self._runs[host].append((run, tasks))
-            self._shares += 1
-        self._last, self._changes = pool.now, len(pool.changes)
-        endings = runs["ending"]
-        for host in changed - self._left_alone:
-            self._runs[host] = [s for s in self._runs[host] if endings[s[0]] == state.RUNNING]
-            self._hosts[host] = self._host(host, pool, runs)
+        now, start = self._origin + pool.now, self._stage.start
+        self._refresh(pool)
         while self._moves and self._moves[0] <= now - _HOUR:
             self._moves.popleft()
-        start = self._stage.start
-        return Snapshot(
+        snapshot = Snapshot(
             now,
             start.groups,
             list(self._hosts),
             self._waiting(pool),
-            _Running(self._stage, self._runs, runs, self._origin),
+            _Running(self._stage, pool, self._origin) if self._lists_running else {},
             start.policy,
             len(self._moves),
             start.time_zone,
             sites=start.sites,
             hypervisors=start.hypervisors,
             leases=start.leases,
+            disruptions=start.disruptions,
+            history=self._history,
         )
+        snapshot = forecasting.recorded(snapshot)
+        self._history = snapshot.history
+        return snapshot
 
-    def note(self, now: float, actions: Iterable[Action]) -> None:
-        """These are being carried out."""
-        for action in actions:
+    def note(self, now: float, decision: Decision) -> Iterator[sim.Action]:
+        """The decision is being carried out. Yields the changes of taints that it takes."""
+        for name in decision.avoided ^ self._avoided:
+            host = self._stage.places[name]
+            self._forget(host)
+            yield sim.Action(sim.Verb.TAINT, host, taints=int(name in decision.avoided))
+        self._avoided = decision.avoided
+        for action in decision.actions:
             host = self._stage.places[action.host]
+            self._forget(host)
             if action.verb in (Verb.MOVE, Verb.RELEASE):
                 self._targets[host] = action.to
                 self._moves.append(now)
-                self._ring(now + _HOUR)
             elif action.verb is Verb.CANCEL:
                 del self._targets[host]
             if vm := self._hosts[host].vm:
@@ -89,16 +105,33 @@ class Viewer:
                 vm = dataclasses.replace(vm, state=after, hypervisor=here)
                 self._hosts[host] = dataclasses.replace(self._hosts[host], vm=vm)
 
-    def alarm(self) -> float:
-        """When one of the policy's times next runs out."""
-        while self._alarms and self._alarms[0] <= self._last:
-            heapq.heappop(self._alarms)
-        return self._alarms[0] if self._alarms else math.inf
+    def budget_renews_at(self) -> float:
+        spent = len(self._moves) >= self._stage.start.policy.moves_per_hour / 2
+        return self._moves[0] + _HOUR if spent and self._moves else math.inf
 
-    def _ring(self, at: float) -> None:
-        # A little late, so that rounding cannot make it early.
-        if (time := at - self._origin + 1e-3) > self._last:
-            heapq.heappush(self._alarms, time)
+    def _forget(self, host: int) -> None:
+        self._stale.add(host)
+        self._seen[host].clear()
+
+    def _refresh(self, pool: sim.Snapshot) -> None:
+        for change in pool.changes[self._changes :]:
+            self._follow(change)
+        touched = pool.touched_at
+        self._stale.update((touched >= self._last).nonzero()[0].tolist())
+        self._last, self._changes = pool.now, len(pool.changes)
+        stale = list(self._stale - self._left_alone)
+        self._stale.clear()
+        loads = np.empty((6, len(touched)))
+        loads[:4] = (pool.capacity - pool.free).take(_SIZE, axis=0)
+        loads[4], loads[5] = pool.running, pool.batch_limits
+        rows = zip(*loads.take(stale, axis=1).tolist(), strict=True)
+        for index, load in zip(stale, rows, strict=True):
+            seen = self._seen[index]
+            if not (host := seen.get(load)):
+                host = self._host(index, load, float(touched[index]))
+                if host.jobs and len(seen) < _REMEMBERED:
+                    seen[load] = host
+            self._hosts[index] = host
 
     def _is_outside(self, index: int) -> bool:
         host, stage = self._stage.start.hosts[index], self._stage
@@ -108,6 +141,7 @@ class Viewer:
     def _follow(self, change: Change) -> None:
         index, time = change.host, self._origin + change.time
         before, self._phases[index] = self._phases[index], change.phase
+        self._forget(index)
         if change.phase == sim.Phase.FAILED:
             self._targets.pop(index, None)
         if change.phase != sim.Phase.READY:
@@ -116,41 +150,31 @@ class Viewer:
         # A script may move hosts too, and names only their side.
         known = (self._targets.pop(index, host.group), host.group, *self._stage.groups)
         group = next((g for g in known if self._stage.side_of(g) == change.side), None)
+        if before != sim.Phase.DRAINING and host.name in self._avoided:
+            self._avoided -= {host.name}
         if group is None and before == sim.Phase.MOVING:
             emptied = time if host.jobs else host.idle_since
-            self._hosts[index] = dataclasses.replace(host, group=None, jobs=0, idle_since=emptied)
+            self._hosts[index] = _copy(host, None, 0, emptied, host.moved_at)
         else:
-            self._hosts[index] = dataclasses.replace(
-                host, group=group, moved_at=time, idle_since=time
-            )
-            self._ring(time + self._stage.start.policy.cooldown_seconds)
+            self._hosts[index] = _copy(host, group, host.jobs, time, time)
 
-    def _host(self, index: int, pool: sim.Snapshot, runs: sim.model.Array) -> Host:
-        old, shares, policy = self._hosts[index], self._runs[index], self._stage.start.policy
-        used = (pool.capacity[:, index] - pool.free[:, index]).tolist()
-        batch = shares and pool.sides[index] == sim.Side.SLURM
-        limit = float(max(runs["limit"][run] for run, _ in shares)) if batch else math.inf
-        idle_since, touched = old.idle_since, float(pool.touched_at[index])
+    def _host(self, index: int, load: _Load, touched: float) -> Host:
+        old, jobs = self._hosts[index], int(load[4])
+        idle_since = old.idle_since
         if touched > self._stage.begins or old.jobs:
             idle_since = max(idle_since, self._origin + touched)
-        if not shares:
-            self._ring(old.moved_at + policy.cooldown_seconds)
-            self._ring(idle_since + policy.idle_seconds)
-            self._ring(idle_since + (policy.power_off_seconds or 0))
-            if old.vm:
-                self._ring(idle_since + policy.give_back_seconds)
         return Host(
             old.name,
             self._state(index, old.group),
             old.group,
             self._targets.get(index),
-            Size(*(used[resource] for resource in _SIZE)),
-            len(shares),
-            self._origin + limit,
+            Size(*load[:4]),
+            jobs,
+            self._origin + load[5] if load[5] > -math.inf else math.inf,
             idle_since,
             old.moved_at,
             old.fixed,
-            old.anchored and bool(shares),
+            old.anchored and jobs > 0,
             old.switchable,
             old.price,
             old.facts,
@@ -158,6 +182,7 @@ class Viewer:
             old.site,
             old.takes,
             old.vm,
+            avoided=old.name in self._avoided,
         )
 
     def _state(self, index: int, group: str | None) -> State:
@@ -170,9 +195,16 @@ class Viewer:
 
     def _waiting(self, pool: sim.Snapshot) -> list[Work]:
         known, describe = self._works, self._stage.work
-        jobs = (job for side in SIDES.values() for job in pool.waiting(side).tolist())
+        sides = SIDES.values() if pool.queued else ()
+        jobs = (job for side in sides for job in pool.waiting(side).tolist())
         self._works = {job: known.get(job) or describe(job) for job in jobs}
         return list(filter(None, self._works.values()))
+
+
+def _copy(host: Host, group: str | None, jobs: int, idle_since: float, moved_at: float) -> Host:
+    return dataclasses.replace(
+        host, group=group, jobs=jobs, idle_since=idle_since, moved_at=moved_at
+    )
 
 
 def _as_staged(host: Host) -> Host:
@@ -184,28 +216,32 @@ def _as_staged(host: Host) -> Host:
 class _Running(Mapping[str, Sequence[Running]]):
     """Worked out on demand, as few decisions read it."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        shares: Sequence[Sequence[tuple[int, int]]],
-        runs: sim.model.Array,
-        origin: float,
-    ) -> None:
-        self._stage, self._shares, self._runs, self._origin = stage, shares, runs, origin
+    def __init__(self, stage: Stage, pool: sim.Snapshot, origin: float) -> None:
+        self._stage, self._pool, self._origin = stage, pool, origin
 
     def __getitem__(self, host: str) -> list[Running]:
         found = []
-        for run, tasks in self._shares[self._stage.places[host]]:
-            if work := self._stage.work(int(self._runs["job"][run])):
-                limited = work.duration < math.inf
-                ends = self._origin + float(self._runs["limit"][run]) if limited else math.inf
+        for job, tasks, limit in self._shares.get(self._stage.places[host], ()):
+            if known := self._stage.endless.get(job):
+                found.append(known)
+            elif work := self._stage.work(job):
+                ends = self._origin + limit if work.duration < math.inf else math.inf
                 where = work.where if work.side is Side.KUBERNETES and work.where else None
                 size = Size().plus(work.size, tasks)
                 found.append(Running(work.name, size, work.user, ends, where))
+        return found
+
+    @functools.cached_property
+    def _shares(self) -> dict[int, list[tuple[int, int, float]]]:
+        found = collections.defaultdict(list)
+        runs, shares = self._pool.present()
+        columns = (shares["node"], runs["job"], shares["tasks"], runs["limit"])
+        for host, job, tasks, limit in zip(*(column.tolist() for column in columns), strict=True):
+            found[host].append((job, tasks, limit))
         return found
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._stage.places)
 
     def __len__(self) -> int:
-        return len(self._shares)
+        return len(self._stage.places)

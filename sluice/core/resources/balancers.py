@@ -52,9 +52,9 @@ class BalancerSpec(base.Model):
     """The groups that share the pool."""
     mode: Literal["Act", "Recommend"] = "Act"
     """Recommend only reports what would be done."""
-    idle_seconds: Seconds = 120
+    idle_seconds: Seconds = 60
     """How long a Host is idle before a group of no higher priority may take it."""
-    cooldown_seconds: Seconds = 300
+    cooldown_seconds: Seconds = 60
     """How long a Host stays where it has been put."""
     power_off_seconds: Seconds | None = None
     """How long a Host is idle before it is switched off. By default, none ever is."""

@@ -2,7 +2,7 @@
 
 import collections
 
-from balancer.model import State, Verb, VmState
+from balancer.model import Side, State, Verb, VmState
 
 FOR_VMS = (Verb.SUSPEND, Verb.RESUME, Verb.MIGRATE, Verb.DESTROY)
 
@@ -24,6 +24,9 @@ def check(snapshot, decision):
     drains = [h for h in snapshot.hosts if h.state is State.DRAINING and h.name not in cancelled]
     steps = [(hosts[a.host].group, a.to) for a in moves] + [(h.group, h.target) for h in drains]
     _check_bounds(snapshot, steps)
+    for name in decision.avoided:
+        assert groups[hosts[name].group].side is Side.KUBERNETES
+        assert not hosts[name].fixed or hosts[name].state is State.DRAINING
 
 
 def sizes(snapshot):
@@ -57,9 +60,16 @@ def _check_action(snapshot, action, host, groups):
     assert action.to != host.group
     assert host.name in groups[action.to].offers
     if host.group and groups[action.to].priority <= groups[host.group].priority:
-        assert not host.jobs
-        assert snapshot.now - host.idle_since >= snapshot.policy.idle_seconds
         assert snapshot.now - host.moved_at >= snapshot.policy.cooldown_seconds
+        if groups[host.group].side is Side.SLURM and action.to in snapshot.history:
+            assert not host.jobs or groups[action.to].priority == groups[host.group].priority
+        elif host.jobs:
+            assert (action.reason, bool(action.work)) == ("Consolidating", True)
+            for pod in snapshot.running[host.name]:
+                assert pod.endless
+                assert not pod.budget or snapshot.disruptions[pod.budget] > 0
+        else:
+            assert snapshot.now - host.idle_since >= snapshot.policy.idle_seconds
 
 
 def _check_vm(snapshot, action, host):

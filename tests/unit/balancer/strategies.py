@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from balancer.model import (
     Group,
+    History,
     Host,
     Policy,
     Proposal,
@@ -44,7 +45,13 @@ def snapshots(draw):
     anywhere = {"web": frozenset(HOSTS)}
     running = {
         host.name: [
-            Running(f"pod {host.name}", host.used, where=None if host.anchored else anywhere)
+            Running(
+                f"pod {host.name}",
+                host.used,
+                where=None if host.anchored else anywhere,
+                endless=host.group == "web" and not draw(_rarely),
+                budget=draw(st.sampled_from(["", "", "open", "spent"])),
+            )
         ]
         for host in hosts
         if host.jobs
@@ -56,7 +63,10 @@ def snapshots(draw):
         moves_at_once=draw(st.sampled_from([100, 1, 3])),
         moves_per_hour=draw(st.sampled_from([100, 4])),
     )
-    return Snapshot(NOW, groups, hosts, waiting, running, policy, draw(st.integers(0, 4)))
+    past = st.lists(st.sampled_from([0.0, 1.5, 4.0]), max_size=8).map(tuple)
+    history = draw(st.sampled_from([{}, {"web": History(NOW, draw(past), draw(past))}]))
+    more = {"disruptions": {"open": 1, "spent": 0}, "history": history}
+    return Snapshot(NOW, groups, hosts, waiting, running, policy, draw(st.integers(0, 4)), **more)
 
 
 proposals = st.lists(

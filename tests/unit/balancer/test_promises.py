@@ -14,6 +14,8 @@ def test_no_snapshot_or_proposal_breaks_a_bound_or_a_promise(snapshot, proposals
     decision = decide(snapshot, proposals)
     promises.check(snapshot, decision)
     assert decide(snapshot, proposals) == decision
+    hasty = decide(snapshot, proposals, explains=False)
+    assert (hasty.actions, hasty.avoided) == (decision.actions, decision.avoided)
     assert not decide(dataclasses.replace(snapshot, standstill="Paused."), proposals).actions
 
 
@@ -50,6 +52,7 @@ def settle(snapshot, proposals):
         promises.check(snapshot, decision)
         actions = {action.host: action for action in decision.actions}
         hosts = [after(host, actions.get(host.name)) for host in snapshot.hosts]
+        hosts = [dataclasses.replace(h, avoided=h.name in decision.avoided) for h in hosts]
         if hosts == snapshot.hosts:
             return
         snapshot = dataclasses.replace(snapshot, hosts=hosts)

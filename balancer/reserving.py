@@ -1,0 +1,77 @@
+"""Keeps as many workers as pods are expected to need, and steers new pods away from the rest."""
+
+import math
+
+from balancer import rooms
+from balancer.bounds import SLACK
+from balancer.drafts import Cause, Draft
+from balancer.model import Group, Host, Side, State, Wait
+
+# So that a Deployment's replicas can still be spread.
+_FEWEST_OPEN = 2
+# How much fuller an avoided worker must be than an open one for the two to change places.
+_PLAY = 0.1
+# Part of the demand runs on avoided workers, so fewer need to be open: by this much of a swing.
+_TIGHTNESS = 0.6
+
+
+def reserve(draft: Draft, group: Group) -> None:
+    """Nothing is evicted, bought or woken for a forecast. A host in the pool is as good as had."""
+    expected = draft.bounds.forecasts.get(group.name)
+    if not expected or (lacking := expected.hosts - draft.bounds.most[group.name]) <= 0:
+        return
+    workers = {other.name for other in draft.snapshot.groups if other.side is Side.KUBERNETES}
+    with_pods = {host.name for host in draft.snapshot.hosts if host.jobs and host.group in workers}
+    picks = draft.gather([group], lambda host, _: host not in with_pods, lacking, paying=False)
+    text = (
+        f"as {group.name} is expected to need {expected.hosts} Hosts: its pods fill "
+        f"{expected.demand:.1f}, which often changes by {expected.swing:.1f} and is due to grow "
+        f"by {expected.rise:.1f}"
+    )
+    draft.take([pick for pick in picks if pick.host.group], Cause("Forecast", text))
+
+
+def steer(draft: Draft, group: Group) -> list[str]:
+    """The emptiest workers, which new pods should avoid so that they can be given up."""
+    if group.name not in draft.snapshot.history:
+        return []
+    name, offers, homes = group.name, group.offers, draft.homes
+    own = [host for host in draft.snapshot.hosts if host.group == name and host.name in offers]
+    serving, draining = State.SERVING, State.DRAINING
+    # Should its move be called off, it is still the one to empty.
+    avoided = [host.name for host in own if host.state is draining and host.avoided]
+    staying = [host for host in own if host.state is serving and homes[host.name] == name]
+    fullness = [rooms.fullness(host.used, offers[host.name]) for host in staying]
+    needed = _needed(draft, group, sum(fullness), sum([not host.avoided for host in staying]))
+    surplus = len(staying) - max(needed, group.minimum, _FEWEST_OPEN)
+    if surplus <= 0:
+        return avoided
+    ranks = [full - _PLAY * host.avoided for host, full in zip(staying, fullness, strict=True)]
+    for index in sorted(range(len(staying)), key=ranks.__getitem__):
+        if surplus and _has_other_use(draft, staying[index], group):
+            avoided.append(staying[index].name)
+            surplus -= 1
+    if avoided:
+        message = f"{name} has more workers than it needs, so new pods should avoid the emptiest."
+        draft.waits.append(Wait("Steering", message))
+    return avoided
+
+
+def _needed(draft: Draft, group: Group, filled: float, open_now: int) -> int:
+    """How many workers stay open to new pods."""
+    if expected := draft.bounds.forecasts.get(group.name):
+        return round(expected.demand - _TIGHTNESS * expected.swing) + group.spare
+    # Half a host of play keeps one pod from turning a taint on and off.
+    fewest, most = math.ceil(filled - 0.5), math.ceil(filled - SLACK)
+    spare = max(group.spare, 1)
+    return max(fewest + spare, min(open_now, most + spare))
+
+
+def _has_other_use(draft: Draft, host: Host, group: Group) -> bool:
+    if host.fixed or host.name in draft.terms.held:
+        return False
+    for other in draft.snapshot.groups:
+        if other is not group and other.maximum and host.name in other.offers:
+            return True
+    sleeps = host.switchable and draft.snapshot.policy.power_off_seconds is not None
+    return sleeps or bool(host.vm and host.vm.own)
