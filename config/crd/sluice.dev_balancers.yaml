@@ -302,13 +302,13 @@ spec:
                 - Recommend
                 type: string
               idleSeconds:
-                default: 120
+                default: 60
                 description: How long a Host is idle before a group of no higher priority may take it.
                 maximum: 2678400
                 minimum: 0
                 type: integer
               cooldownSeconds:
-                default: 300
+                default: 60
                 description: How long a Host stays where it has been put.
                 maximum: 2678400
                 minimum: 0
