@@ -40,6 +40,10 @@ class Slurm(abc.ABC):
         """Ask slurmctld about a job that `jobs` lacks."""
         return None
 
+    async def work_dirs(self, user: str) -> dict[str, str]:
+        """The working directory of each of an account's jobs, by the whole job's number."""
+        return {}
+
     @abc.abstractmethod
     async def backend(self) -> pb.Backend:
         """Which back end is in use now."""

@@ -120,24 +120,21 @@ def job_number(id_: str) -> str:
 
 
 def task_ids(id_: str) -> list[str]:
-    """7_[1-2,5] stands for 7_1, 7_2 and 7_5. Any other id stands for itself."""
-    array, bracket, tasks = plain_id(id_).partition("_[")
-    return [f"{array}_{index}" for index in indices(tasks[:-1])] if bracket else [id_]
+    """7_[1-2,5] stands for 7_1, 7_2 and 7_5, and a first component, 7+0, for all of job 7."""
+    array, bracket, tasks = plain_id(id_.removesuffix("+0")).partition("_[")
+    return [f"{array}_{index}" for index in indices(tasks[:-1])] if bracket else [array]
 
 
 def recorded_states(text: str, ids: Sequence[str] = ()) -> dict[tuple[str, str], str]:
     """Parse sacct's JobID, State and JobName into the state of each ended job, by id and name."""
     rows = [line.split("|", 2) for line in text.splitlines() if line.count("|") > 1]
     states = {
-        (task, name): state.partition(" ")[0]
-        for id_, state, name in rows
-        for task in task_ids(id_.removesuffix("+0"))
+        (task, name): state.partition(" ")[0] for id_, state, name in rows for task in task_ids(id_)
     }
+    gaps = set(ids) - {task for task, _ in states}
     # A waiting task that is cancelled leaves nothing behind but a gap in its array.
     for array, name in {(id_.partition("_")[0], name) for id_, _, name in rows if "_" in id_}:
-        for task in ids:
-            if task.startswith(f"{array}_"):
-                states.setdefault((task, name), "CANCELLED")
+        states |= {(task, name): "CANCELLED" for task in gaps if task.startswith(f"{array}_")}
     return {job: state for job, state in states.items() if state in ENDED}
 
 

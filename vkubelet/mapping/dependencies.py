@@ -9,6 +9,7 @@ from vkubelet.translation.inputs import Refusal
 
 PREFIX = "job/"
 _NAMED = re.compile(rf"{PREFIX}([-a-z0-9.]+)(\+[0-9]+)?")
+_KINDS = ("after", "afterany", "afterburstbuffer", "aftercorr", "afternotok", "afterok")
 _RETRY_SECONDS = 1.0
 
 
@@ -34,6 +35,8 @@ def resolve(text: str, look_up: Callable[[str], Earlier]) -> str:
     if PREFIX not in text:
         return text
     any_will_do = "?" in text
+    if any_will_do and "," in text:
+        raise Refusal("InvalidOption", "--dependency cannot have both , and ?. Use one of them.")
     terms: list[str] = []
     for kind, *targets in (term.split(":") for term in re.split("[,?]", text)):
         terms += [] if targets else [kind]
@@ -53,6 +56,9 @@ def _resolve(kind: str, target: str, look_up: Callable[[str], Earlier]) -> list[
     """What Slurm is to wait for, or whether the dependency is met."""
     if not (named := _NAMED.fullmatch(target)):
         return [target]
+    if kind not in _KINDS:
+        advice = f"Use one of {', '.join(_KINDS)}."
+        raise Refusal("InvalidOption", f"--dependency has no type {kind[:64]!r}. {advice}")
     (numbers, succeeded), delay = look_up(named[1]), named[2] or ""
     # Only Slurm knows when a job started, and which task goes with which.
     undecided = succeeded is None or (
@@ -61,7 +67,10 @@ def _resolve(kind: str, target: str, look_up: Callable[[str], Earlier]) -> list[
     if not undecided:
         return succeeded != (kind == "afternotok") or not kind.endswith(("ok", "corr"))
     if not numbers:
-        message = f"The job depends on Job {named[1]}, which Slurm does not have yet."
+        message = (
+            f"The job depends on Job {named[1]}, which Slurm does not have yet. "
+            "That must be the name of a script's Job in this namespace."
+        )
         raise Waiting("Dependency", message, retry=_RETRY_SECONDS)
     return [number + delay for number in numbers]
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from sluice.core.errors import SluiceError
@@ -25,12 +26,16 @@ _OVERLAPS = {"requeue": "no-requeue", "no-requeue": "requeue"}
 _PARTS = ("sockets-per-node", "cores-per-socket", "threads-per-core")
 # A login at the site sets these, and the submitter's may be another machine's.
 _OF_LOGIN = re.compile(
-    r"(SLURMD?|SBATCH|SRUN|SSH|XDG|LC|BASH|LMOD)_.*|.*PATH|.*_VISIBLE_DEVICES|HOME|USER|LOGNAME"
-    r"|SHELL|HOSTNAME|HOST|PWD|OLDPWD|TMPDIR|TMP|TEMP|TERM|DISPLAY|LANG|SHLVL|MODULESHOME|_"
+    r"(SLURMD?|SBATCH|SRUN|SSH|XDG|LC|BASH|LMOD)_.*|.*_VISIBLE_DEVICES|HOME|USER|LOGNAME|SHELL"
+    r"|HOSTNAME|HOST|PWD|OLDPWD|TMPDIR|TMP|TERM|DISPLAY|LANG|SHLVL|MODULESHOME|_"
+    r"|(C|CLASS|INFO|MAN|MODULE|(\w+_)?(LIBRARY|INCLUDE)_|PKG_CONFIG_|CMAKE_PREFIX_)?PATH"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASS|CREDENTIAL|KEY|JWT|_(PWD|PAT|AUTH)$", re.IGNORECASE)
-_PASSWORD = re.compile(r"://[^\s/]*@")
-_MENTION = re.compile(r"""\$\{?[#!]?([A-Za-z_]\w*)|(?:env\w*|ENV)\W+(?:get\W+)?([A-Z_]\w*)""")
+_SECRET = re.compile(
+    r"TOKEN|SECRET|PASS|CREDENTIAL|KEY|JWT|WEBHOOK|COOKIE|_(PWD?|PAT|AUTH)$", re.IGNORECASE
+)
+_PASSWORD = re.compile(r"://[^\s/]*@|(password|pwd|key|token|sig)=|PRIVATE KEY", re.IGNORECASE)
+# How Python keeps such bytes of a command line or a variable.
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _EXPORT = re.compile(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""")
 
 
@@ -69,11 +74,8 @@ def read(
     written, remarks = directives.read(script)
     if (count := max(len(written), len(given))) > MAX_COMPONENTS:
         raise SluiceError(f"A heterogeneous job may have {MAX_COMPONENTS} components.")
-    options, unsent, title = (
-        dict[str, Directive](),
-        dict[str, str](),
-        Directive(0, "job-name", name),
-    )
+    options, unsent = dict[str, Directive](), dict[str, str]()
+    title = Directive(0, "job-name", name)
     for number in range(count):
         own = written[number] if number < len(written) else []
         found = _last_ones(own, shell, given[min(number, len(given) - 1)])
@@ -95,8 +97,13 @@ def read(
         remarks.append(Remark(1, "There is no #! line, so the script runs in /bin/sh."))
         script = f"#!/bin/sh\n{script}"
     folder = posixpath.normpath(posixpath.join(shell.folder, unsent.get("chdir", "")))
-    variables = _exported(script, unsent.get("export", "ALL"), shell)
+    export = unsent.get("export", "ALL")
+    variables = _exported(script, export, shell, consent=Directive(0, "export", export) in given[0])
     variables["SLURM_SUBMIT_DIR"] = shell.folder
+    pairs = (f"{key}={value}" for key, value in (values | variables).items())
+    for text in filter(_NOT_UTF8.search, (folder, *args, *pairs)):
+        what = text.partition("=")[0][:64]
+        raise SluiceError(f"{what!r} has bytes that are not UTF-8, which a Job cannot hold.")
     return Submission(script, options, unsent, folder, args, variables, shell.umask, remarks)
 
 
@@ -161,28 +168,32 @@ def _all_mail(*values: str) -> str:
     return ",".join(dict.fromkeys(kinds)) or "NONE"
 
 
-def _exported(script: str, export: str, shell: Shell) -> dict[str, str]:
-    """Of all that sbatch would pass on, those that the script names. The rest are a login's."""
+def _exported(script: str, export: str, shell: Shell, *, consent: bool) -> dict[str, str]:
+    """Of all that sbatch would pass on, those that the script names. The rest are a login's.
+
+    Only the command line gives `consent` to store a secret, as a script is written for sbatch.
+    """
     entries = _EXPORT.findall(export)
     kinds = {entry.upper() for entry in entries}
     found = {} if kinds == {"ALL"} else {"SLURM_EXPORT_ENV": export, "SLURM_GET_USER_ENV": "1"}
-    if "ALL" in kinds:
-        found |= _named_in(script, shell.variables, {x.partition("=")[0] for x in entries})
-    for entry in () if kinds & {"NONE", "NIL"} else entries:
-        name, equals, value = entry.partition("=")
-        if name and (equals or name in shell.variables):
-            found[name] = value if equals else shell.variables[name]
-    return found
-
-
-def _named_in(script: str, variables: Mapping[str, str], settled: set[str]) -> dict[str, str]:
-    code = "\n".join(line for line in script.split("\n") if not line.lstrip().startswith("#"))
-    names = {first or second for first, second in _MENTION.findall(code)} & variables.keys()
-    found = {x: variables[x] for x in sorted(names - settled) if not _OF_LOGIN.fullmatch(x)}
-    for name, value in found.items():
-        if _SECRET.search(name) or _PASSWORD.search(value):
+    if kinds & {"NONE", "NIL"}:
+        return found
+    parts = [entry.partition("=") for entry in entries]
+    valued = {name: value for name, equals, value in parts if name and equals}
+    named = _words_of(script) if "ALL" in kinds else set()
+    for name in sorted((named | {*entries}) & shell.variables.keys() - valued.keys()):
+        value = found[name] = shell.variables[name]
+        if (_SECRET.search(name) or _PASSWORD.search(value)) and not (consent and name in entries):
+            wish = shlex.quote(",".join(dict.fromkeys([*entries, name])))
             raise SluiceError(
                 f"The script uses {name} from your shell, which may be a secret. To write it into "
-                f"the Job, pass --export=ALL,{name}. To leave it out, unset it."
+                f"the Job, put --export={wish} on the command line. To leave it out, unset it."
             )
-    return found
+    return found | valued
+
+
+def _words_of(script: str) -> set[str]:
+    """A variable needs no $ in $((N + 1)), in another language, or to be handed on."""
+    code = "\n".join(line for line in script.split("\n") if not line.lstrip().startswith("#"))
+    words = set(re.findall(r"[A-Za-z_]\w*", code, re.ASCII))
+    return {word for word in words if not _OF_LOGIN.fullmatch(word)}

@@ -1,10 +1,13 @@
 """Finds out from its pods how far a Job is that another depends on."""
 
+import contextlib
 from collections.abc import Iterable
 
 from sluice.core import names
 from sluice.core.resources.kinds import Json
 from slurm_bridge.slurm import parsing
+from slurm_bridge.slurm.sbatch import scripts
+from slurm_bridge.slurm.sbatch.checks import BadOption
 from vkubelet.bridges.links import Link
 from vkubelet.mapping.dependencies import Earlier
 from vkubelet.pods import statuses
@@ -24,4 +27,13 @@ def look_up(name: str, everyones: Iterable[Json], link: Link) -> Earlier:
     numbers = sorted({parsing.job_number(record.job.id) for record in records} - {""})
     phases = {pod["status"]["phase"] for pod in pods}
     ended = phases and phases <= {*statuses.ENDED_PHASES}
-    return Earlier(numbers, phases == {"Succeeded"} if ended else None)
+    # Only Slurm knows how a task has done whose pod has been deleted.
+    if not ended or (phases == {"Succeeded"} and len(pods) < _size(pods[0])):
+        return Earlier(numbers, None)
+    return Earlier(numbers, phases == {"Succeeded"})
+
+
+def _size(pod: Json) -> int:
+    with contextlib.suppress(KeyError, BadOption):
+        return len(scripts.tasks(pod["metadata"]["annotations"][f"{names.SBATCH_PREFIX}array"]))
+    return 1

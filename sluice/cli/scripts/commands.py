@@ -5,9 +5,10 @@ import os
 import pathlib
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+import typer.core
 
 from sluice.cli import options, streams, tables
 from sluice.core.errors import SluiceError
@@ -27,6 +28,15 @@ Image = Annotated[
 ]
 CONVERT = {"ignore_unknown_options": True}
 SBATCH = {**CONVERT, "allow_interspersed_args": False}
+
+
+class KeepingDashes(typer.core.TyperCommand):
+    """The parser swallows the first --, which may be among the script's arguments."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            args.insert(args.index("--"), "--")
+        return super().parse_args(ctx, args)
 
 
 def convert(words: Words = None, image: Image = None) -> None:

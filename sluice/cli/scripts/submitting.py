@@ -9,7 +9,7 @@ import time
 from sluice.cli import tables
 from sluice.core import names
 from sluice.core.errors import SluiceError
-from sluice.core.kube.client import Client
+from sluice.core.kube.client import ApiError, Client, NotFound
 from sluice.core.resources import bodies, kinds
 from sluice.core.resources.kinds import Json, Key
 from slurm_bridge.slurm import parsing
@@ -66,7 +66,13 @@ async def _submit(api: Client, namespace: str, wanted: Json) -> tuple[Key, str]:
         return Key.of(job), await _await_number(api, job)
     except BaseException:
         path = kinds.JOB.path(*Key.of(job))
-        await api.request("DELETE", path, query={"propagationPolicy": "Background"})
+        try:
+            await api.request("DELETE", path, query={"propagationPolicy": "Background"})
+        except NotFound:
+            pass
+        except ApiError as error:
+            advice = f"The Job {Key.of(job).name} is left, and may yet run. Delete it."
+            raise SluiceError(f"{str(error).rstrip('.')}. {advice}") from None
         raise
 
 
@@ -99,6 +105,8 @@ def _require_hope(pod: Json) -> None:
 
 
 async def _require_admitted(api: Client, job: Json) -> None:
+    if await api.find(kinds.JOB, Key.of(job)) is None:
+        raise SluiceError(f"The Job {Key.of(job).name} has been deleted.")
     selector = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
     for event in await api.items(kinds.EVENT, Key.of(job).namespace, fieldSelector=selector):
         raise SluiceError(tables.printable(event["message"]))

@@ -21,7 +21,8 @@ from slurm_bridge.runner.users import identities, switching
 from slurm_bridge.runner.users.choosing import User
 
 # Run by a login shell, which knows `module`. Its arguments: a count, the modules, the command.
-WITH_MODULES = 'n=$1; shift; [ "$n" = 0 ] || module load "${@:1:n}" || exit; exec "${@:n+1}"'
+# It sets no variable, as the command might have one of that name.
+WITH_MODULES = '[ "$1" = 0 ] || module load "${@:2:$1}" || exit; exec "${@:$1+2}"'
 
 
 class Sandbox(Protocol):

@@ -23,7 +23,8 @@ _GIVEN = "SLUICE_GIVEN_"
 _QUIETLY = 'exec /bin/bash -lc "$@" 7<&0 8>&1 9>&2 </dev/null >/dev/null 2>&1'
 _AFTER_PROFILE = (
     'exec <&7 >&8 2>&9 7<&- 8>&- 9>&-; cd -- "$1" || exit; umask "$2"; shift 2; '
-    f'for v in "${{!{_GIVEN}@}}"; do export "${{v#{_GIVEN}}}=${{!v}}"; unset "$v"; done; '
+    f'for SLUICE_N in "${{!{_GIVEN}@}}"; do '
+    f'export "${{SLUICE_N#{_GIVEN}}}=${{!SLUICE_N}}"; unset "$SLUICE_N"; done; '
 )
 _POLL_SECONDS = 0.2
 # The log keeps only its end, so there is no use in copying more.

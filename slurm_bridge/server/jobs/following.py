@@ -188,6 +188,10 @@ class Follower:
             log.exception("Could not follow the jobs of %s", name)
 
     async def _follow(self, name: str, pairs: list[Pair], queue: Queue, asked: float) -> None:
+        for index, (record, job) in enumerate(pairs):
+            if record.script and record.job_id and not job:  # It may have renamed its job.
+                job = await queue.job_of_script(self._slurm, record, record.cluster)
+                pairs[index] = record, job
         started = [
             record
             for record, job in pairs
@@ -229,8 +233,8 @@ class Follower:
     async def _take(self, record: Record, job: parsing.Job, output: str) -> None:
         if record.if_queued and record.report and job.state == "RUNNING":
             self._records.apply(record, lifecycle.CancelDue(0, if_queued=False))
-        # Another run would have a new address and empty volumes, so it would be another pod.
         self._records.apply(record, lifecycle.Counted(job.requeues))
+        # Another run would have a new address and empty volumes, so it would be another pod.
         if record.requeued and not (record.fate or record.script):
             self._records.apply(record, lifecycle.Fated(REQUEUED, cancel_at=time.time()))
         if job.nodes and not record.fate:

@@ -31,6 +31,9 @@ from slurm_bridge.slurm.sbatch import checks, scripts
 _SRUN = ("srun", "--kill-on-bad-exit=1", "--wait=0", "--input=none", "--distribution=block")
 # No site purges younger files.
 _PURGE_SECONDS = 86400
+# For so long sbatch tries again by itself, also after the bridge has died. A script's second job
+# would have no name to be told by, and would empty the output file of the first.
+_LATE_SCRIPT_SECONDS = 120
 
 
 class Groups:
@@ -96,6 +99,10 @@ class Groups:
             for record in pods:
                 record.alive_at = time.monotonic()
         job_id, _, cluster = answer.partition(";")
+        # A site's slurmctld gives out again the ids that it has lost in a crash.
+        for record in self._records.live() if pods[0].script else ():
+            if record.script and record.number == job_id and record.cluster == cluster:
+                self._records.apply(record, lifecycle.Accepted("", GONE))
         return job_id, cluster
 
     async def queues(self, pods: Sequence[Record]) -> dict[str, Queue]:
@@ -110,19 +117,21 @@ class Groups:
 
     def require_listed(self, record: Record) -> None:
         """Wait until a job from the pod's last sbatch would be in Slurm's list."""
-        if (lag := self._slurm.listing_lag()) and self._slurm.budget.list_seconds:
+        lag = self._slurm.listing_lag() + _LATE_SCRIPT_SECONDS * record.script
+        if lag and self._slurm.budget.list_seconds:
             lag += time.monotonic() - self.listed[1]
         if 0 <= time.time() - record.submitted_at < lag:
-            raise Outage("The site's squeue may be slow to show whether sbatch took the job")
+            raise Outage("Slurm may be slow to show whether sbatch took the job")
 
     async def recover(self, record: Record, queues: Mapping[str, Queue]) -> bool:
         """Find out whether an earlier sbatch went through, although its answer was lost."""
         for cluster, queue in queues.items():
             job = queue.job_of(record)
-            if record.script and not job:
-                job = await queue.job_of_script(self._slurm.on(cluster), record)
+            if record.script:
+                job = await queue.job_of_script(self._slurm, record, cluster)
             if job:
-                self._records.apply(record, lifecycle.Accepted(job.id, job.state, cluster))
+                alias = job.name if record.script else ""
+                self._records.apply(record, lifecycle.Accepted(job.id, job.state, cluster, alias))
                 return True
         self.require_listed(record)
         # First, so that no job can start the pod after we have seen that none has.

@@ -16,13 +16,16 @@ class Queue:
         self._named: dict[str, list[Job]] = collections.defaultdict(list)
         self._tasks: dict[tuple[str, str], dict[str, tuple[str, Job]]] = {}
         self._live: set[tuple[str, str]] = set()
-        self._work_dirs: dict[str, str] = {}
+        self._numbered: dict[str, list[Job]] = collections.defaultdict(list)
+        self._by_id: dict[str, dict[str, list[Job]]] = {}
+        self._numbers_in: dict[tuple[str, str], dict[str, list[str]]] = {}
         for job in jobs:
             # A heterogeneous job goes by its first component, which runs the script.
             if job.id.endswith("+0"):
                 job = dataclasses.replace(job, id=job_number(job.id))
             if "+" not in job.id:
                 self._named[job.name].append(job)
+                self._numbered[job_number(job.id)].append(job)
             if not job.ended:
                 self._live.add((job.user, job_number(job.id)))
 
@@ -34,6 +37,9 @@ class Queue:
         return bool(self._namesakes(record))
 
     def job_of(self, record: Record) -> Job | None:
+        if record.script:
+            jobs = self.with_id(record.job_id)
+            return next((job for job in jobs if job.name == record.listed_name), None)
         jobs = self._task(record) if record.in_array else self._namesakes(record)
         # After a crash, slurmctld may give the pod's new job a former one's id.
         past = {id_ for id_ in record.former if record.unrun or id_ != record.job_id}
@@ -45,18 +51,28 @@ class Queue:
             default=None,
         )
 
-    async def job_of_script(self, slurm: Slurm, record: Record) -> Job | None:
-        """For one whose id is not known. Of the jobs of its name, one works in its spool."""
-        jobs = (
-            job for job in self._named.get(record.listed_name, []) if job.user == record.account
-        )
-        for number in sorted({job_number(job.id) for job in jobs}, key=int, reverse=True):
-            if number not in self._work_dirs:
-                details = await slurm.details_of(number)
-                self._work_dirs[number] = details.work_dir if details else ""
-            if self._work_dirs[number] in record.work_dirs:
-                return self.job_of(dataclasses.replace(record, job_id=number))
-        return None
+    def with_id(self, id_: str) -> list[Job]:
+        """One for each cluster that has such a job, or such a task."""
+        if (number := job_number(id_)) not in self._by_id:
+            found = self._by_id[number] = collections.defaultdict(list)
+            for job in self._numbered.get(number, []):
+                for task in task_ids(job.id):
+                    found[task].append(dataclasses.replace(job, id=task))
+        return self._by_id[number].get(id_, [])
+
+    async def job_of_script(self, slurm: Slurm, record: Record, cluster: str) -> Job | None:
+        """Where its id and its name leave a doubt. Only the pod's own job works in its spool."""
+        if record.job_id and not self.with_id(record.job_id):
+            return None
+        if (key := (cluster, record.account)) not in self._numbers_in:
+            found = collections.defaultdict(list)
+            for number, folder in (await slurm.on(cluster).work_dirs(record.account)).items():
+                found[folder].append(number)
+            self._numbers_in[key] = found
+        task = f"_{record.index}" if record.in_array else ""
+        ids = (number + task for number in self._numbers_in[key].get(record.work_dir, []))
+        jobs = (job for id_ in ids if record.job_id in ("", id_) for job in self.with_id(id_))
+        return next((job for job in jobs if job.user == record.account), None)
 
     def waiting_twins(self, record: Record) -> list[str]:
         """The ids of a pod's further jobs, which could only wait and then run nothing."""

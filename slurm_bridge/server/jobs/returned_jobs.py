@@ -46,6 +46,10 @@ async def cancel(records: Records, slurm: Slurm, queue: Queue, asked: float) -> 
 
 async def _live_job(slurm: Slurm, queue: Queue, record: Record) -> tuple[str, str] | None:
     """Its id and its name."""
+    if record.script:
+        live = any(not job.ended for job in queue.with_id(record.job_id))
+        job = await queue.job_of_script(slurm, record, record.cluster) if live else None
+        return (job.id, job.name) if job and not job.ended else None
     if job := queue.job_of(record):
         return None if job.ended else (job.id, job.name)
     # A pod may be deleted before any list has shown that the site has renamed its job.

@@ -98,6 +98,11 @@ class Commands(Slurm):
             raise
         return parsing.details(text)
 
+    async def work_dirs(self, user: str) -> dict[str, str]:
+        options = ("--all", "--states=all", "--noheader", _UNSORTED, f"--user={user}")
+        text = await self.query("squeue", *options, "--format=%i %Z")
+        return dict(re.findall(r"^(\d+)(?:_\S+|\+0)? (.*)$", text, re.MULTILINE))
+
     async def recorded_states(self, ids: Sequence[str]) -> dict[tuple[str, str], str]:
         options = ("--allusers", "--allocations", "--noheader", "--parsable2")
         # Asked for one task, sacct leaves out the row of those that never started.

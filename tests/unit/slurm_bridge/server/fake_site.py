@@ -107,10 +107,14 @@ class FakeSlurmctld:
     async def details_of(self, job_id):
         for job in self.held:
             if job.id == job_id:
-                options = self.options[job.id.partition("_")[0]]
+                options = self.options[parsing.job_number(job.id)]
                 places = options["chdir"], options["output"]
                 return parsing.Details(job.name, job.state, job.user, *places)
         return None
+
+    async def work_dirs(self, user):
+        numbers = {parsing.job_number(job.id) for job in self.held if job.user == user}
+        return {number: self.options[number]["chdir"] for number in sorted(numbers)}
 
     async def recorded_states(self, ids):
         return {}
@@ -133,6 +137,8 @@ class FakeSlurmctld:
         id_ = str(self.submitted)
         self.options[id_] = options
         ids = parsing.task_ids(f"{id_}_[{options['array']}]" if "array" in options else id_)
+        if any(key.startswith("1.") for key in options):
+            ids = [f"{id_}+0", f"{id_}+1"]
         self.held += [
             parsing.Job(task, account.name, "PENDING", "", (), 0, options["job-name"])
             for task in ids
@@ -140,6 +146,8 @@ class FakeSlurmctld:
         if self.lose_answer:
             raise Outage("Unexpected message received")
         return id_
+
+    submit_as_it_is = submit
 
     async def cancel(self, account, job_name, only_if_pending, tasks):
         if self.error:
@@ -150,7 +158,7 @@ class FakeSlurmctld:
     def become(self, state, only=(), **fields):
         self.held = [
             job
-            if job.ended or (only and job.id not in only)
+            if job.ended or (only and job.id.partition("+")[0] not in only)
             else dataclasses.replace(job, state=state, **fields)
             for job in self.held
         ]

@@ -141,3 +141,24 @@ async def test_a_fault_in_one_tick_is_reported_and_does_not_end_the_bridge(fake,
     with pytest.raises(asyncio.CancelledError):
         await watcher.run(observe)
     assert errors == ["", "The bridge cannot follow Slurm: KeyError('odd')", ""]
+
+
+async def test_a_heterogeneous_job_is_cancelled_whole(fake, tmp_path):
+    rows = "".join(f"{id_}@ada@RUNNING@@@@j@@@0@@" for id_ in ("7+0", "7+1", "9"))
+    fake("squeue", f'words="$*"; echo {rows} | sed "s/@/${{words##*:}}/g"')
+    fake("scancel", f'echo "$@" >>{tmp_path}/cancelled')
+    await commands.Commands(Budget()).cancel(ACCOUNT, "j", False, ["7"])
+    assert (tmp_path / "cancelled").read_text() == "--quiet 7\n"
+
+
+async def test_working_directories_are_those_of_whole_jobs(fake):
+    fake("squeue", "printf '%s\\n' '5 /a b' '6_[1-9:2%3] /c' '6_0 /c' '7+0 /d' '7+1 /e'")
+    found = await commands.Commands(Budget()).work_dirs("ada")
+    assert found == {"5": "/a b", "6": "/c", "7": "/d"}
+
+
+async def test_a_scripts_job_gets_its_umask_and_no_option_of_the_bridges(fake, tmp_path):
+    fake("sbatch", f'echo "$SLURM_UMASK $*" >{tmp_path}/asked; echo 7')
+    options = {"umask": "0027", "nodes": "2", "1.hold": ""}
+    assert await commands.Commands(Budget()).submit_as_it_is(ACCOUNT, options, "") == "7"
+    assert (tmp_path / "asked").read_text() == "0027 --parsable --nodes=2 : --hold\n"

@@ -127,6 +127,15 @@ def test_an_arrays_waiting_tasks_have_one_spelling(printed, plain, tasks):
     assert (job.id, parsing.task_ids(job.id)) == (plain, tasks)
 
 
+def test_a_renamed_task_is_no_gap_and_a_heterogeneous_job_goes_by_its_first_component():
+    text = "7_0|COMPLETED|new\n7_1|FAILED|a\n8+0|TIMEOUT|h\n"
+    assert parsing.recorded_states(text, ["7_0", "7_1", "8"]) == {
+        ("7_0", "new"): "COMPLETED",
+        ("7_1", "a"): "FAILED",
+        ("8", "h"): "TIMEOUT",
+    }
+
+
 def test_a_gap_in_a_recorded_array_is_a_cancelled_task():
     text = "7_0|FAILED|a\n7_[2]|PENDING|a\n8_[0-1]|CANCELLED by 5|b\n"
     assert parsing.recorded_states(text, ["7_0", "7_1", "7_2", "77_1"]) == {

@@ -167,6 +167,47 @@ def test_a_secret_of_the_shell_is_written_only_when_asked_for():
     assert variables_of(job)["HF_TOKEN"] == "t"
 
 
+@pytest.mark.parametrize(
+    ("body", "name", "carried"),
+    [
+        ("cp $DATA_PATH .", "DATA_PATH", True),
+        ("md --kelvin $TEMP", "TEMP", True),
+        ("for ((i = 0; i < N; i++)); do :; done", "N", True),
+        ("getattr(os, 'environ').get('rate')", "rate", True),
+        ("echo $NN", "N", False),
+        ("export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH", "LD_LIBRARY_PATH", False),
+    ],
+)
+def test_a_variable_is_carried_however_the_script_names_it(body, name, carried):
+    assert (name in variables_of(convert(body, **{name: "5"})[0])) == carried
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value", "remedy"),
+    [
+        ("#SBATCH --export=ALL,HF_TOKEN", "HF_TOKEN", "t", "ALL,HF_TOKEN"),
+        ("#SBATCH --export=A=1,HF_TOKEN", "HF_TOKEN", "t", "A=1,HF_TOKEN"),
+        ("curl $SLACK_WEBHOOK", "SLACK_WEBHOOK", "https://a.test/b", "ALL,SLACK_WEBHOOK"),
+        ("psql $DB", "DB", "host=a password=b", "ALL,DB"),
+    ],
+)
+def test_only_the_command_line_lets_a_secret_into_the_job(line, name, value, remedy):
+    with pytest.raises(SluiceError, match=f"--export={remedy} on the command line"):
+        convert(line, **{name: value})
+    job, _ = convert(line, words=[f"--export={remedy}", "job"], **{name: value})
+    assert variables_of(job)[name] == value
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"words": ["job", "\udcfe"]}, {"words": ["-J\udcfe", "job"]}, {"A": "\udcfe"}],
+    ids=ascii,
+)
+def test_bytes_that_kubernetes_would_replace_are_refused(more):
+    with pytest.raises(SluiceError, match="not UTF-8"):
+        convert("echo $A", **more)
+
+
 def test_with_an_image_the_differences_are_said_and_slurm_opens_no_file_of_the_users_choice():
     job, remarks = convert("#SBATCH -o /home/ada/.bashrc", "module load gcc", image="busybox")
     assert [line for line, _ in remarks] == [0, 3] and "to no file" in remarks[0].text
