@@ -129,15 +129,15 @@ def _lack(shape: _Shape, workload: Workload) -> str | None:
         for field, resource in zip(model.TOTALS, (CPU, MEMORY, GPUS), strict=True):
             total = max(spec[field], tasks * shape.needs[resource])
             if np.sort(capacity[resource])[-tasks:].sum() < total:
-                return f"no {tasks:,} nodes {place} have {_amount(resource, total)} together"
+                return f"no {tasks:,} nodes {place} have {amount(resource, total)} together"
         return None
     for resource, need in enumerate(shape.needs):
         if need > capacity[resource].max():
-            return f"no node {place} has {_amount(resource, need)}"
-    asked = " and ".join(_amount(r, need) for r, need in enumerate(shape.needs) if need)
+            return f"no node {place} has {amount(resource, need)}"
+    asked = " and ".join(amount(r, need) for r, need in enumerate(shape.needs) if need)
     return f"the nodes {place} cannot hold {tasks:,} times {asked}"
 
 
-def _amount(resource: int, amount: float) -> str:
+def amount(resource: int, size: float) -> str:
     scale, unit = _UNITS[resource]
-    return f"{amount / scale:,.12g} {unit.replace('PUs', 'PU') if amount == scale else unit}"
+    return f"{size / scale:,.12g} {unit.replace('PUs', 'PU') if size == scale else unit}"

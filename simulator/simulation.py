@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from simulator import accounting, model, partitions, policies
+from simulator import accounting, model, partitions, placements, policies
 from simulator.engine import state
 from simulator.engine.driving import Engine
 from simulator.hosts import Action, Delays, Hosts, Verb
@@ -75,13 +75,14 @@ class Scenario:
             )
         elif self.slurm and self.slurm.priority.fair_share and len(self.workload.texts["user"]) < 2:
             notes.append("Fair share has no effect, because the trace names no users.")
-        return notes
+        return notes + placements.notes(self.nodes, self.workload)
 
     def unfit(self) -> dict[str, Array]:
-        """The batch jobs that could not run even on an idle pool, by why not. Where hosts may move,
+        """The work that could not run even on an idle pool, by why not. Where hosts may move,
         that is with all of them."""
-        usable = (np.array(self.sides()) == Side.SLURM) | bool(self.script or self.steering)
-        found = partitions.unfit(self.nodes, self.workload, usable)
+        sides, moving = np.array(self.sides()), bool(self.script or self.steering)
+        found = partitions.unfit(self.nodes, self.workload, (sides == Side.SLURM) | moving)
+        found |= placements.unfit(self.nodes, self.workload, (sides == Side.KUBERNETES) | moving)
         refused = accounting.Books(self.site, self.workload).refused() if self.site else {}
         named = np.concatenate([[], *found.values()])
         others = {why: np.setdiff1d(jobs, named) for why, jobs in refused.items()}

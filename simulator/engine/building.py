@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simulator import model, partitions
+from simulator import model, partitions, placements
 from simulator.engine import state
 from simulator.model import CPU, GPUS, MEMORY, Array, Node, Side, Workload
 from sluice.core.errors import SluiceError
@@ -44,6 +44,9 @@ def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -
     progress["first_child"] = np.cumsum(progress["children"]) - progress["children"]
     scalars = np.zeros(1, state.SCALARS)
     scalars["pod_count"], scalars["asking"] = len(pods), state.NONE
+    if jobs["priority"].any():
+        levels = np.unique(-jobs["priority"][pods].astype(np.int64), return_inverse=True)[1]
+        progress["level"][pods], scalars["last_level"] = levels, levels.max(initial=0)
     scalars["joined"] = scalars["preempted"] = state.NONE
     return state.World(
         scalars=scalars,
@@ -108,7 +111,7 @@ def pool(nodes: Sequence[Node], workload: Workload) -> state.Pool:
     records = np.zeros(len(nodes), state.NODE)
     for field in ("speed", "idle_watts", "busy_watts", "gpu_watts", "price"):
         records[field] = model.column(nodes, field)
-    records["model"] = partitions.model_bits(nodes, workload)
+    records["model"], records["first_run"] = partitions.model_bits(nodes, workload), state.NONE
     capacity = model.capacities(nodes)
     devices = int(capacity[GPUS].max()) if workload.jobs["gpu_share"].any() else 0
     shared = np.full((len(nodes), devices), model.WHOLE_GPU)
@@ -117,11 +120,17 @@ def pool(nodes: Sequence[Node], workload: Workload) -> state.Pool:
     return state.Pool(records, serves, capacity, capacity.copy(), shared, members)
 
 
-def scoring(capacity: Array, workload: Workload, policy: int) -> state.Scoring:
+def scoring(
+    nodes: Sequence[Node], capacity: Array, workload: Workload, policy: int
+) -> state.Scoring:
     count = capacity.shape[1]
     shapes = _shapes(workload) if policy == state.FGD else np.zeros(0, state.SHAPE)
     inverse = 1 / np.maximum(capacity[[CPU, MEMORY]], 1)
-    return state.Scoring(np.zeros(count), inverse, np.zeros((2, count)), shapes)
+    verdicts = np.zeros((0, count), placements.VERDICT)
+    if placements.matter(nodes, workload):
+        verdicts = placements.verdicts(nodes, workload)
+    victims = np.zeros(len(workload), np.int64)
+    return state.Scoring(np.zeros(count), inverse, np.zeros((2, count)), shapes, verdicts, victims)
 
 
 def planning(capacity: Array, policy: int) -> state.Planning:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from simulator import model, partitions
+from simulator import model, partitions, placements
 from simulator.engine import building, loop, queues, state
 from simulator.engine.site import building as site
 from simulator.model import CPU, GPUS, MEMORY, Array, Node, Workload
@@ -31,7 +31,7 @@ class Engine:
     ) -> None:
         self.world = building.world(nodes, workload, priorities)
         self.pool = building.pool(nodes, workload)
-        self._scoring = building.scoring(self.pool.capacity, workload, pod_policy)
+        self._scoring = building.scoring(nodes, self.pool.capacity, workload, pod_policy)
         self._planning = building.planning(self.pool.capacity, batch_policy)
         self._site = site.site(slurm, nodes, workload) if slurm else None
         self._sorter, self._ranks = sorter, np.zeros(len(workload) if sorter else 0, np.int64)
@@ -115,6 +115,8 @@ class Engine:
         self.pool.capacity[:, node] = self.pool.free[:, node] = amounts
         self.pool.nodes["model"][node] = partitions.model_bits([like], self._workload)[0]
         self._scoring.inverse[:, node] = 1 / np.maximum(amounts[[CPU, MEMORY]], 1)
+        if len(self._scoring.verdicts):
+            self._scoring.verdicts[:, node] = placements.verdicts([like], self._workload)[:, 0]
 
     def evict(self, node: int, ending: int) -> None:
         """Send a node's work back to its queue, at the next `advance`."""

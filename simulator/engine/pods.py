@@ -1,44 +1,14 @@
-"""Places pods one at a time. A pod that fits nowhere holds up no other."""
+"""Places pods one at a time, by priority and then by age. One that fits nowhere holds up none."""
 
 import numpy as np
 
-from simulator.engine import gpus, queues, runs, scoring, state
+from simulator.engine import filtering, gpus, queues, runs, scoring, state, victims
 from simulator.engine.state import NONE, PODS, Pool, Scoring, World, compiled, inlined
-from simulator.model import BANDWIDTH, CPU, GPUS, MEMORY, SLOTS, STORAGE, WHOLE_GPU, Array
+from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU, Array
 
 _GUESSES = 8
-
-
-@compiled
-def _fits(pool: Pool, jobs: Array, needs: Array, job: int, node: int) -> bool:
-    spec = jobs[job]
-    fits: bool = pool.serves[node] == PODS and (spec.home == 0 or spec.home == node + 1)
-    for resource in range(SLOTS + 1):
-        fits &= pool.free[resource, node] >= needs[job, resource]
-    if spec.gpu_models:
-        fits &= spec.gpu_models & pool.nodes[node].model != 0
-    if fits and spec.gpu_share:
-        return gpus.tightest(pool.shared, node, pool.free[GPUS, node], spec.gpu_share) >= 0
-    return fits
-
-
-@compiled
-def _filter(pool: Pool, scores: Array, jobs: Array, needs: Array, job: int) -> bool:
-    """Score the nodes that fit zero, and the others minus infinity. False if none can fit."""
-    free, serves, found = pool.free, pool.serves, 0
-    cpu, memory, storage = needs[job, CPU], needs[job, MEMORY], needs[job, STORAGE]
-    bandwidth, whole = needs[job, BANDWIDTH], needs[job, GPUS]
-    for node in range(len(scores)):
-        fits = (serves[node] == PODS) & (free[CPU, node] >= cpu) & (free[MEMORY, node] >= memory)
-        fits &= (free[STORAGE, node] >= storage) & (free[BANDWIDTH, node] >= bandwidth)
-        fits &= (free[GPUS, node] >= whole) & (free[SLOTS, node] >= 1)
-        scores[node] = 0.0 if fits else -np.inf
-        found += fits
-    if jobs[job].gpu_share or jobs[job].gpu_models or jobs[job].home:
-        for node in range(len(scores)):
-            if scores[node] == 0 and not _fits(pool, jobs, needs, job, node):
-                scores[node] = -np.inf
-    return found > 0
+# A waiting pod's turn is its level times this, which is above MAX_JOBS, plus its index.
+_LEVEL = 2**23
 
 
 @inlined
@@ -67,15 +37,18 @@ def _choose(w: World, pool: Pool, table: Scoring, job: int) -> int:
     s, scores, count = w.scalars[0], table.scores, len(table.scores)
     policy, share = s.pod_policy, w.jobs[job].gpu_share
     cpu, memory, whole = w.needs[job, CPU], w.needs[job, MEMORY], w.needs[job, GPUS]
-    if s.freed == 1:  # The pod has waited, so no other node can take it.
+    if s.freed == 1 and not s.last_level:  # The pod has waited, so no other node can take it.
         return int(w.freed[0])
     # These two seldom need to look at every node.
-    if policy == state.ROUND_ROBIN or policy == state.RANDOM:
+    if (policy == state.ROUND_ROBIN or policy == state.RANDOM) and not len(table.verdicts):
         for step in range(_GUESSES):
             node = _draw(w.scalars, count) if policy == state.RANDOM else (s.turn + step) % count
-            if _fits(pool, w.jobs, w.needs, job, node) and not pool.nodes[node].taints:
+            if (
+                filtering.fits(pool, table.verdicts, w.jobs, w.needs, job, node)
+                and not pool.nodes[node].taints
+            ):
                 return node
-    if not _filter(pool, scores, w.jobs, w.needs, job):
+    if not filtering.mark(pool, scores, table.verdicts, w.jobs, w.needs, job):
         return NONE
     if policy == state.ROUND_ROBIN:
         for node in range(s.turn):
@@ -96,45 +69,71 @@ def _choose(w: World, pool: Pool, table: Scoring, job: int) -> int:
                 # Whole points, as in the paper's plugin. The many ties pack the first nodes.
                 gain = gpus.least_fragmenting(pool, table.shapes, node, cpu, whole, share)[0]
                 scores[node] = np.floor(100 / (1 + np.exp(-gain / WHOLE_GPU)))
-    if s.tainted:
+    if len(table.verdicts) and policy == state.DEFAULT:
+        scoring.node_affinity(table.verdicts, w.jobs[job].placement, scores)
+    if s.tainted or len(table.verdicts):
         # The other policies do not score in points, so for them a taint outweighs all else.
         points = policy == state.DEFAULT or policy == state.BEST_FIT or policy == state.FGD
-        scoring.taint_toleration(pool.nodes, scores, scoring.TAINT_WEIGHT if points else 1e15)
+        weight = scoring.TAINT_WEIGHT if points else 1e15
+        scoring.taint_toleration(pool.nodes, table.verdicts, w.jobs[job].placement, scores, weight)
     return _best(scores)
 
 
 @inlined
-def _oldest_that_fits(w: World, pool: Pool, node: int, oldest: float) -> float:
-    """The index of the first waiting pod that a node can take, if it is below `oldest`."""
+def _first_that_fits(
+    w: World, pool: Pool, table: Scoring, node: int, first: float, evicts: bool
+) -> float:
+    """The turn of the first waiting pod that a node can take, if it is below `first`."""
     tree, cpu, memory = w.tree, pool.free[CPU, node], pool.free[MEMORY, node]
     if pool.serves[node] != PODS or pool.free[SLOTS, node] < 1:
-        return oldest
+        return first
     gpu = max(pool.free[GPUS, node] * WHOLE_GPU, gpus.left_over(pool.shared, node, WHOLE_GPU))
     at = 1
     while True:
         within = tree[at, 0] <= cpu and tree[at, 1] <= memory and tree[at, 2] <= gpu
-        if within and tree[at, 3] < oldest:
+        if within and tree[at, 3] < first:
             if at < len(tree) >> 1:
                 at *= 2
                 continue
-            if _fits(pool, w.jobs, w.needs, int(tree[at, 3]), node):
-                oldest = tree[at, 3]
+            job = int(tree[at, 3]) % _LEVEL
+            if (w.jobs[job].preempts or not evicts) and filtering.fits(
+                pool, table.verdicts, w.jobs, w.needs, job, node
+            ):
+                first = tree[at, 3]
         at = queues.after(at)
         if at == 1:
-            return oldest
+            return first
+
+
+@compiled
+def _first_that_preempts(w: World, pool: Pool, table: Scoring, node: int, first: float) -> float:
+    """The same for pods that fit once those of lower priority are gone, a level at a time."""
+    count = victims.listed(w, pool, table, node, state.variable(0))
+    for index in range(count):
+        level = victims.level(w, table.victims[index])
+        victims.lend(w, pool, table.victims[index], node, 1.0)
+        if index + 1 == count or victims.level(w, table.victims[index + 1]) != level:
+            bound = min(first, float(level * _LEVEL))
+            found = _first_that_fits(w, pool, table, node, bound, True)
+            first = found if found < bound else first
+    for index in range(count):
+        victims.lend(w, pool, table.victims[index], node, -1.0)
+    return first
 
 
 @inlined
-def _next(w: World, pool: Pool) -> int:
-    """A waiting pod that fits a node which has gained room, or else a pod not yet tried."""
-    s, oldest = w.scalars[0], np.inf
+def _next(w: World, pool: Pool, table: Scoring) -> int:
+    """A waiting pod that can use a node which has gained room, or else a pod not yet tried."""
+    s, first = w.scalars[0], np.inf
     for index in range(s.freed - 1, -1, -1):
-        oldest = _oldest_that_fits(w, pool, w.freed[index], oldest)
-        if oldest == np.inf:
+        first = _first_that_fits(w, pool, table, w.freed[index], first, False)
+        if s.last_level and w.tree[1, 3] < min(first, s.last_level * _LEVEL):
+            first = _first_that_preempts(w, pool, table, w.freed[index], first)
+        if first == np.inf:
             pool.nodes[w.freed[index]].freed = 0
             s.freed = index
-    if oldest < np.inf:
-        return int(oldest)
+    if first < ((w.fresh[0, 0] + 1) * _LEVEL if s.fresh else np.inf):
+        return int(first) % _LEVEL
     if not s.fresh:
         return NONE
     s.fresh -= 1
@@ -149,18 +148,21 @@ def place(w: World, pool: Pool, table: Scoring) -> None:
         job, node = s.asking, s.answer
         s.asking = NONE
         if job == NONE:
-            job = _next(w, pool)
+            job = _next(w, pool, table)
             if job == NONE:
                 return
             node = _choose(w, pool, table, job)
             if s.asks and node != NONE:
-                _filter(pool, table.scores, w.jobs, w.needs, job)
+                filtering.mark(pool, table.scores, table.verdicts, w.jobs, w.needs, job)
                 s.asking, s.answer = job, node
                 return
         cpu, whole, share = w.needs[job, CPU], w.needs[job, GPUS], w.jobs[job].gpu_share
+        level = w.progress[job].level
+        if node == NONE and level < s.last_level and w.jobs[job].preempts:
+            node = victims.make_room(w, pool, table, job)
         if node == NONE:
-            gpu = whole * WHOLE_GPU + share
-            queues.put(w.tree, w.progress[job].rank, cpu, w.needs[job, MEMORY], gpu, float(job))
+            gpu, turn = whole * WHOLE_GPU + share, float(level * _LEVEL + job)
+            queues.put(w.tree, w.progress[job].rank, cpu, w.needs[job, MEMORY], gpu, turn)
             w.progress[job].waiting = state.IN_TREE
             continue
         device = NONE
@@ -171,3 +173,7 @@ def place(w: World, pool: Pool, table: Scoring) -> None:
         w.shares[s.shares].node, w.shares[s.shares].tasks = node, 1
         s.turn = node + 1
         runs.start(w, pool, table.assumed, job, state.variable(1), device)
+        if s.last_level:
+            victims.enlist(w, pool, table, node, s.runs - 1)
+            if s.preempted != NONE:  # They are to be back in the queue before the next choice.
+                return

@@ -44,6 +44,16 @@ def hold(w: World, amounts: Array, share: int, job: int, sign: float) -> tuple[f
 
 
 @inlined
+def hold_device(w: World, pool: Pool, run: int, node: int, sign: float) -> None:
+    """The same for a pod's share of a GPU, if it has one."""
+    job, device = w.runs[run].job, w.runs[run].device
+    if device >= 0:
+        pool.free[GPUS, node] -= pool.shared[node, device] == WHOLE_GPU
+        pool.shared[node, device] += sign * w.jobs[job].gpu_share
+        pool.free[GPUS, node] += pool.shared[node, device] == WHOLE_GPU
+
+
+@inlined
 def pace(nodes: Array, shares: Array, first: int, count: int) -> float:
     speed: float = nodes[shares[first].node].speed
     for index in range(first + 1, first + count):
@@ -54,7 +64,7 @@ def pace(nodes: Array, shares: Array, first: int, count: int) -> float:
 @compiled
 def _account(w: World, pool: Pool, assumed: Array, run: int, sign: float) -> None:
     """Take a run's resources with sign -1, or return them with +1."""
-    s, job, device = w.scalars[0], w.runs[run].job, w.runs[run].device
+    s, job = w.scalars[0], w.runs[run].job
     for index in range(w.runs[run].first, w.runs[run].first + w.runs[run].count):
         node, w.shares[index].run = w.shares[index].node, run
         cpu, gpus = hold(w, pool.free, index, job, sign)
@@ -69,10 +79,7 @@ def _account(w: World, pool: Pool, assumed: Array, run: int, sign: float) -> Non
             continue
         assumed[CPU, node] -= sign * ASSUMED_CPU * (w.needs[job, CPU] == 0)
         assumed[MEMORY, node] -= sign * ASSUMED_MEMORY * (w.needs[job, MEMORY] == 0)
-        if device >= 0:
-            pool.free[GPUS, node] -= pool.shared[node, device] == WHOLE_GPU
-            pool.shared[node, device] += sign * w.jobs[job].gpu_share
-            pool.free[GPUS, node] += pool.shared[node, device] == WHOLE_GPU
+        hold_device(w, pool, run, node, sign)
         if sign > 0 and not state.freed:
             state.freed, w.freed[s.freed] = 1, node
             s.freed += 1
@@ -116,7 +123,7 @@ def unblock(w: World, job: int) -> None:
     progress.waiting, progress.ready = FRESH, min(progress.ready, s.now)
     s.queued += 1
     if spec.side == PODS:
-        queues.push(w.fresh, s.fresh, 0.0, float(job))
+        queues.push(w.fresh, s.fresh, float(progress.level), float(job))
         s.fresh += 1
     else:
         cpu, gpus = spec.tasks * w.needs[job, CPU], spec.tasks * w.needs[job, GPUS]

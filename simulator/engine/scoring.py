@@ -3,24 +3,39 @@
 import numpy as np
 
 from simulator.engine import gpus, runs, state
-from simulator.engine.state import Pool, Scoring, compiled
+from simulator.engine.state import Pool, Scoring, compiled, inlined
 from simulator.model import BANDWIDTH, CPU, GPUS, MEMORY, STORAGE, WHOLE_GPU, Array
 
 # Makes a product with an inverse round down as the exact quotient would.
 _NUDGE = 1e-10
-TAINT_WEIGHT = 3.0
+TAINT_WEIGHT, _AFFINITY_WEIGHT = 3.0, 2.0
+
+
+@inlined
+def _taints(nodes: Array, verdicts: Array, placement: int, node: int) -> int:
+    return int(nodes[node].taints + (verdicts[placement, node].taints if len(verdicts) else 0))
 
 
 @compiled
-def taint_toleration(nodes: Array, scores: Array, weight: float) -> None:
+def taint_toleration(
+    nodes: Array, verdicts: Array, placement: int, scores: Array, weight: float
+) -> None:
     """Of 100 points, a node loses its share of the most taints that any node which fits has."""
-    fewest, most = 1 << 30, 0
+    most = 0
     for node in range(len(scores)):
-        if scores[node] > -np.inf:
-            fewest, most = min(fewest, nodes[node].taints), max(most, nodes[node].taints)
-    for node in range(len(scores) if most > fewest else 0):
-        # What every node would lose is left out, as it would round small scores away.
-        scores[node] -= weight * (100 * nodes[node].taints // most - 100 * fewest // most)
+        most = max(most, _taints(nodes, verdicts, placement, node) * (scores[node] > -np.inf))
+    for node in range(len(scores) if most else 0):
+        scores[node] -= weight * (100 * _taints(nodes, verdicts, placement, node) // most)
+
+
+@compiled
+def node_affinity(verdicts: Array, placement: int, scores: Array) -> None:
+    """Of 100 points, a node gains its share of the most liking that any node which fits has."""
+    most = 0
+    for node in range(len(scores)):
+        most = max(most, verdicts[placement, node].liking * (scores[node] > -np.inf))
+    for node in range(len(scores) if most else 0):
+        scores[node] += _AFFINITY_WEIGHT * (100 * verdicts[placement, node].liking // most)
 
 
 @compiled

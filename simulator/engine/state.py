@@ -56,23 +56,24 @@ SCALARS = record(
     "largest_gpus",
     # The first line counts the rows in use of the World's arrays.
     i8="arrived ends fresh freed running runs shares "
-    "pod_policy batch_policy pod_count max_restarts random turn epoch events "
+    "pod_policy batch_policy pod_count last_level max_restarts random turn epoch events "
     "asks asking answer batch_due evicting emptied tainted queued heeds_queue "
     # joined and preempted begin lists of jobs, which go on through their progress.
     "joined preempted preemptions orders ordering",
 )
 # limited marks a batch job that a limit of its QOS or association holds back.
 # verdict is the epoch in which a batch job was found to fit the empty nodes, or minus it if not.
+# level counts the priorities above a pod's own, up to SCALARS' last_level.
 PROGRESS = record(
-    f8="ready", i4="blockers rank first_child children restarts verdict waiting next limited"
+    f8="ready", i4="blockers rank first_child children restarts verdict waiting next limited level"
 )
 # taints counts those with the effect PreferNoSchedule, and SCALARS' tainted is their sum.
 NODE = record(
     f8="speed idle_watts busy_watts gpu_watts price idle_since",
     i8="model",
-    i4="runs freed watched evict taints",
+    i4="runs freed watched evict taints first_run",
 )
-RUN = record(f8="start end limit", i8="first", i4="job count device ending")
+RUN = record(f8="start end limit", i8="first", i4="job count device ending next")
 SHARE = record(i4="run node tasks")
 SHAPE = record(f8="cpu gpus share weight")
 STEP = record(f8="time cpu", i8="row")
@@ -98,6 +99,10 @@ class Scoring(NamedTuple):
     """CPU and memory that Kubernetes counts for pods that request none."""
     shapes: Array
     """The commonest pods, for FGD."""
+    verdicts: Array
+    """As from `placements.verdicts`. It has no rows if no label or taint matters."""
+    victims: Array
+    """Runs that might be evicted."""
 
 
 class Planning(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simulator import model
+from simulator import model, placements
 from simulator.inputs import collecting, streams, text
 from simulator.inputs.text import InputError
 from simulator.model import Workload
@@ -200,7 +200,7 @@ def _pod(pod: Json) -> _Pod:
     columns |= {"placement": placement(spec), "priority": int(spec.get("priority") or 0)}
     columns["preempts"] = spec.get("preemptionPolicy") != "Never"
     # A spec that cannot be judged must be refused here, where its line is known.
-    scheduling.admits(json.loads(columns["placement"] or "{}"), "", {}, [{"key": "", "effect": ""}])
+    placements.check(columns["placement"])
     deadline = float(spec.get("activeDeadlineSeconds") or math.inf)
     lifetime = deadline if endless else None
     name = f"{namespace}/{metadata['name']}"
