@@ -24,8 +24,8 @@ def worker_cpus():
     return int(h.get("node", h.node_of(host))["status"]["allocatable"]["cpu"])
 
 
-def set_quota(cpus, **spec):
-    flavors = [{"name": "workers", "resources": [{"name": "cpu", "nominalQuota": cpus}]}]
+def set_quota(cpus, flavor="workers", **spec):
+    flavors = [{"name": flavor, "resources": [{"name": "cpu", "nominalQuota": cpus}]}]
     groups = [{"coveredResources": ["cpu"], "flavors": flavors}]
     spec = {"namespaceSelector": {}, "resourceGroups": groups, "stopPolicy": "None", **spec}
     h.apply(h.thing("ClusterQueue", "all", kueue.API, spec=spec))
@@ -81,3 +81,19 @@ def test_work_that_lacks_only_room_draws_the_hosts_that_its_quota_can_use(cpus):
     assert [step["to"] for step in drawn] == ["cloud-workers"]
     assert "for workload default/job-wide-" in drawn[0]["message"]
     assert h.get("job", "next")["spec"]["suspend"]
+
+
+def test_a_workload_whose_pods_were_removed_for_not_all_starting_is_still_demand(cpus):
+    h.patch("balancer", "lab", {"spec": {"mode": "Recommend"}})
+    h.delete("jobs", "--selector=test=e2e")
+    h.apply(h.thing("ResourceFlavor", "plain", kueue.API))
+    set_quota(9 * cpus, "plain")
+    patience = {"timeout": "2s", "requeuingStrategy": {"backoffBaseSeconds": 600}}
+    kueue.start(waitForPodsReady=patience)
+    submit("gang", 3, cpus)
+
+    def is_advised():
+        return "for workload default/job-gang-" in str(status()["recommendations"])
+
+    h.until("a Host to be advised for the Workload", is_advised)
+    assert h.get("job", "gang")["spec"]["suspend"]

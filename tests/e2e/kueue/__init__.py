@@ -23,14 +23,12 @@ shift; exec "$@"
 
 @contextlib.contextmanager
 def running():
-    pins = (_MODULE / "go.mod").read_text()
-    folder = cache.cached("kueue", "Compiling Kueue (some minutes, once)", [pins], _build)
-    manifests = kubectl.run("kustomize", folder / "config/default")
+    manifests = kubectl.run("kustomize", _folder() / "config/default")
     objects = cluster_api.without_pods(manifests, _PORT, certificates.CA)
     objects = [item for item in objects if item["kind"] != "APIService"]
     try:
         kubectl.apply(objects)
-        _start(folder / "bin/kueue")
+        start()
         yield
         # Only Kueue takes its finalizers off them.
         for kind in ("workloads", "localqueues", "clusterqueues", "resourceflavors", "topologies"):
@@ -41,12 +39,19 @@ def running():
         services.remove("kueue")
 
 
+def _folder():
+    pins = (_MODULE / "go.mod").read_text()
+    return cache.cached("kueue", "Compiling Kueue (some minutes, once)", [pins], _build)
+
+
 def _build(folder):
     programs.go_tools(_MODULE, folder)
     shutil.copytree(programs.go_source("sigs.k8s.io/kueue", folder) / "config", folder / "config")
 
 
-def _start(program):
+def start(**more):
+    """Or start it again, with more settings."""
+    services.remove("kueue")
     (own := layout.STATE / "kueue").mkdir(exist_ok=True)
     pair = certificates.issue("kueue", serves=["127.0.0.1"])
     for source, name in zip(pair, ("tls.crt", "tls.key"), strict=True):
@@ -62,10 +67,8 @@ def _start(program):
         "integrations": {"frameworks": ["batch/job"]},
         "featureGates": {"VisibilityOnDemand": False},
     }
-    (own / "config.yaml").write_text(yaml.safe_dump(settings))
+    (own / "config.yaml").write_text(yaml.safe_dump(settings | more))
     kubeconfig = kubectl.account_kubeconfig("kueue-system", "kueue-controller-manager")
-    flags = [f"--kubeconfig={kubeconfig}", f"--config={own}/config.yaml"]
-    services.start(
-        "kueue", ["unshare", "--mount", "sh", "-ec", _OWN_ETC, "sh", own, program, *flags]
-    )
+    command = [_folder() / "bin/kueue", f"--kubeconfig={kubeconfig}", f"--config={own}/config.yaml"]
+    services.start("kueue", ["unshare", "--mount", "sh", "-ec", _OWN_ETC, "sh", own, *command])
     services.wait_for_port("kueue", _PORT)
