@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sluice.core.control.reconciling import Waiting
 from vkubelet.translation.inputs import Refusal
 
 PREFIX = "job/"
 _NAMED = re.compile(rf"{PREFIX}([-a-z0-9.]+)(\+[0-9]+)?")
 _KINDS = ("after", "afterany", "afterburstbuffer", "aftercorr", "afternotok", "afterok")
-_RETRY_SECONDS = 1.0
 
 
 class Earlier(NamedTuple):
@@ -18,7 +16,7 @@ class Earlier(NamedTuple):
 
     # Slurm's, if it has them.
     numbers: list[str]
-    # None until all have ended.
+    # None where only Slurm can tell, which then has them.
     succeeded: bool | None
 
 
@@ -66,12 +64,6 @@ def _resolve(kind: str, target: str, look_up: Callable[[str], Earlier]) -> list[
     )
     if not undecided:
         return succeeded != (kind == "afternotok") or not kind.endswith(("ok", "corr"))
-    if not numbers:
-        message = (
-            f"The job depends on Job {named[1]}, which Slurm does not have yet. "
-            "That must be the name of a script's Job in this namespace."
-        )
-        raise Waiting("Dependency", message, retry=_RETRY_SECONDS)
     return [number + delay for number in numbers]
 
 

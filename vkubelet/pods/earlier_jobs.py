@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 
 from sluice.core import names
+from sluice.core.control.reconciling import Waiting
 from sluice.core.resources.kinds import Json
 from slurm_bridge.slurm import parsing
 from slurm_bridge.slurm.sbatch import scripts
@@ -12,6 +13,8 @@ from vkubelet.bridges.links import Link
 from vkubelet.mapping.dependencies import Earlier
 from vkubelet.pods import statuses
 from vkubelet.translation import workloads
+
+_RETRY_SECONDS = 1.0
 
 
 def look_up(name: str, everyones: Iterable[Json], link: Link) -> Earlier:
@@ -28,9 +31,15 @@ def look_up(name: str, everyones: Iterable[Json], link: Link) -> Earlier:
     phases = {pod["status"]["phase"] for pod in pods}
     ended = phases and phases <= {*statuses.ENDED_PHASES}
     # Only Slurm knows how a task has done whose pod has been deleted.
-    if not ended or (phases == {"Succeeded"} and len(pods) < _size(pods[0])):
-        return Earlier(numbers, None)
-    return Earlier(numbers, phases == {"Succeeded"})
+    if ended and (phases != {"Succeeded"} or len(pods) >= _size(pods[0])):
+        return Earlier(numbers, phases == {"Succeeded"})
+    if not numbers:
+        message = (
+            f"The job depends on Job {name}, which Slurm does not have yet. "
+            "That must be the name of a script's Job in this namespace."
+        )
+        raise Waiting("Dependency", message, retry=_RETRY_SECONDS)
+    return Earlier(numbers, None)
 
 
 def _size(pod: Json) -> int:

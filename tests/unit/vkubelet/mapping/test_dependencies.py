@@ -14,7 +14,6 @@ JOBS = {
     "live": Earlier(["1"], None),
     "good": Earlier(["2"], True),
     "bad": Earlier(["3"], False),
-    "unsent": Earlier([], None),
     "refused": Earlier([], False),
 }
 
@@ -58,7 +57,7 @@ def test_a_job_that_could_never_start_is_refused(text, reason):
 
 def test_a_job_waits_until_slurm_has_the_earlier_one():
     with pytest.raises(Waiting, match="Job unsent"):
-        resolve("afterok:job/unsent")
+        earlier_jobs.look_up("unsent", [], None)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,6 @@ def test_only_a_dependency_within_the_namespace_needs_no_permission(text, free):
         (["Succeeded", "Failed"], False),
         (["Failed", "Running"], None),
         (["Succeeded"], None),
-        ([], None),
     ],
 )
 def test_an_array_has_succeeded_only_if_all_its_pods_show_that(phases, succeeded):
@@ -87,4 +85,4 @@ def test_an_array_has_succeeded_only_if_all_its_pods_show_that(phases, succeeded
         for n, phase in enumerate(phases)
     ]
     link = types.SimpleNamespace(pods={n: pb.Pod(job=pb.Job(id=f"7_{n}")) for n in (0, 1)})
-    assert earlier_jobs.look_up("a", pods, link) == (["7"] if phases else [], succeeded)
+    assert earlier_jobs.look_up("a", pods, link) == (["7"], succeeded)
