@@ -1,0 +1,57 @@
+"""A few minutes in the life of a busy centre: its settings, its jobs, and what it records."""
+
+import random
+
+USERS = {"ada": "climate", "robot": "climate", "admin": "physics", "nobody": "physics"}
+SETTINGS = (
+    "PriorityType=priority/multifactor",
+    *("PriorityWeightAge=1000", "PriorityMaxAge=10", "PriorityCalcPeriod=1"),
+    *("PriorityWeightFairshare=500", "PriorityWeightJobSize=300", "PriorityWeightQOS=400"),
+    "SchedulerParameters=batch_sched_delay=0,bf_interval=10,bf_max_job_test=30,bf_resolution=10",
+    "PartitionName=wide Nodes=strict-[1-2] MaxTime=10",
+    "PartitionName=serial Nodes=strict-1 MaxTime=10",
+    "PartitionName=gpu Nodes=strict-2 MaxTime=10 PriorityTier=2",
+)
+PREPARE = """
+sacctmgr -i add qos capped set MaxTRESPerUser=cpu=4
+sacctmgr -i add qos urgent set Priority=10 MaxJobsPerUser=1
+sacctmgr -i add user admin,nobody account=physics
+sacctmgr -i modify account climate,physics set qos=normal,capped,urgent
+sacctmgr -i modify account climate set fairshare=3
+sacctmgr -i modify account climate,physics set rawusage=0
+"""
+RESTORE = """
+scancel --partition=wide,serial,gpu
+while squeue -h | grep -q .; do sleep 0.2; done
+sacctmgr -i modify account climate set fairshare=1
+sacctmgr -i modify account climate,physics set qos=normal
+sacctmgr -i delete user admin,nobody
+sacctmgr -i delete qos capped,urgent
+"""
+FIELDS = "JobID,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State"
+RECORDS = {
+    "sacct.txt": f"sacct -aP -S now-1hour -r wide,serial,gpu -o {FIELDS},NNodes,NCPUS,AllocTRES",
+    "slurm.conf": "cat /etc/slurm/slurm.conf",
+    "confinement.conf": "cat /etc/slurm/confinement.conf",
+    "accounts.cfg": "f=$(mktemp); sacctmgr dump strict file=$f >/dev/null 2>&1; cat $f; rm $f",
+    "qos.txt": "sacctmgr -P show qos",
+}
+
+
+def submissions(seed, count=90):
+    """A script, which hands the jobs in faster than they can run."""
+    draw, lines = random.Random(seed), []
+    for _ in range(count):
+        user, seconds = draw.choice(list(USERS)), draw.randint(6, 26)
+        partition = draw.choices(["wide", "serial", "gpu"], [2, 5, 3])[0]
+        size, qos = {
+            "wide": (f"-N2 --ntasks-per-node={draw.choice([2, 4, 8])}", "normal"),
+            "serial": (f"-c{draw.choice([1, 2, 2, 4])}", "capped"),
+            "gpu": (f"-c{draw.choice([2, 4])} --gpus=1", draw.choice(["normal", "urgent"])),
+        }[partition]
+        options = f"-p{partition} -q{qos} -A{USERS[user]} -t{draw.choice([1, 1, 2])} {size}"
+        lines += [
+            f"runuser -u {user} -- sbatch -Q -D/tmp -o/dev/null {options} --wrap='sleep {seconds}'",
+            f"sleep {draw.expovariate(2):.2f}",
+        ]
+    return "\n".join(lines)
