@@ -18,17 +18,7 @@ _COMMON_PODS, _MOST_SHAPES = 0.95, 200
 
 def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -> state.World:
     """Batch jobs queue by priority, lowest first, and then by submission."""
-    count, jobs = len(workload), workload.jobs.copy()
-    places = {node.name: index + 1 for index, node in enumerate(nodes)}
-    jobs["home"] = np.array([0, *(places.get(name, 0) for name in workload.homes)])[jobs["home"]]
-    uneven = partitions.uneven(nodes, workload)
-    for field, resource in zip(model.TOTALS, (CPU, MEMORY, GPUS), strict=True):
-        # Only uneven jobs keep totals, and then all three.
-        totals = np.maximum(
-            jobs[field][uneven], workload.needs[uneven, resource] * jobs["tasks"][uneven]
-        )
-        jobs[field] = 0
-        jobs[field][uneven] = totals
+    count, (jobs, uneven) = len(workload), _jobs(nodes, workload)
     # A trial placement is written after the last share in use, and EASY may make two.
     shares = _shares(int(np.minimum(jobs["tasks"], len(nodes)).sum()) + 2 * len(nodes))
     pods, batch = (np.flatnonzero(jobs["side"] == side) for side in (state.PODS, state.BATCH))
@@ -62,8 +52,23 @@ def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -
         running=np.zeros(len(batch), np.int64),
         runs=np.zeros(count, state.RUN),
         shares=shares,
-        extras=np.zeros((len(shares) if len(uneven) or jobs["whole_nodes"].any() else 0, 3)),
+        extras=np.zeros((len(shares) if uneven or jobs["whole_nodes"].any() else 0, 3)),
     )
+
+
+def _jobs(nodes: Sequence[Node], workload: Workload) -> tuple[Array, bool]:
+    """Homes become nodes, and only uneven jobs keep totals: all three. Also says if there are any."""
+    jobs = workload.jobs
+    totalled = any(jobs[field].any() for field in model.TOTALS)
+    if not workload.homes and not totalled:
+        return jobs, False  # The engine writes only to a job's home, and only to clear it.
+    jobs, uneven = jobs.copy(), partitions.uneven(nodes, workload)
+    places = {node.name: index + 1 for index, node in enumerate(nodes)}
+    jobs["home"] = np.array([0, *(places.get(name, 0) for name in workload.homes)])[jobs["home"]]
+    for field, resource in zip(model.TOTALS, (CPU, MEMORY, GPUS), strict=True):
+        jobs[field] = 0
+        jobs[field][uneven] = workload.total(resource)[uneven]
+    return jobs, len(uneven) > 0
 
 
 def _like_sizes_together(workload: Workload, pods: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Conservative backfill. As in Slurm, each pass plans the queue afresh, as deep as it has room."""
+"""Conservative backfill. As in Slurm, each pass plans afresh, and only so deep into the queue."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from simulator.model import CPU, SLOTS, Array
 
 # A job of no length still needs its nodes for an instant.
 INSTANT = 2.0**-10
+# Jobs further back get no reservation, which keeps a pass short however long the queue is.
+DEPTH = 100
 
 
 @compiled
@@ -34,12 +36,13 @@ def _book(
 
 @compiled
 def _earliest(
-    w: World, pool: Pool, planning: Planning, count: int, job: int, length: float
+    w: World, pool: Pool, planning: Planning, count: int, job: int, length: float, starts: int
 ) -> tuple[int, int, int]:
-    """The first and one past the last step of a job's reservation, and its number of shares."""
+    """The first and one past the last step of a job's reservation, and its number of shares.
+    It must begin within this many steps."""
     steps, later, cpu = planning.steps, planning.later, w.jobs[job].tasks * w.needs[job, CPU]
     first = 0
-    while first < count and steps[first].time < np.inf:
+    while first < starts and steps[first].time < np.inf:
         last, end = first, steps[first].time + length
         while last < count and steps[last].time < end and steps[last].cpu >= cpu:
             last += 1
@@ -62,6 +65,24 @@ def _earliest(
 
 
 @compiled
+def _hope(w: World, steps: Array, count: int, rank: int) -> int:
+    """From this rank on, the next job for which the plan has the CPU from now until its end."""
+    s, tree, leaves = w.scalars[0], w.tree, len(w.tree) >> 1
+    at = leaves + rank
+    while rank < leaves:
+        within = tree[at, 0] <= steps[0].cpu and tree[at, 1] <= s.idle_gpus
+        end, step = s.now + tree[at, 2] / s.slowest, 1
+        while within and step < count and steps[step].time < end:
+            within, step = tree[at, 0] <= steps[step].cpu, step + 1
+        if within and at >= leaves:
+            return at - leaves
+        at = 2 * at if within else queues.after(at)
+        if at == 1:
+            break
+    return NONE
+
+
+@compiled
 def backfill(w: World, pool: Pool, assumed: Array, planning: Planning, rank: int) -> None:
     s, steps = w.scalars[0], planning.steps
     hope = queues.find(w.tree, rank + 1, s.idle_cpu, s.idle_gpus, np.inf, ANY)
@@ -80,10 +101,15 @@ def backfill(w: World, pool: Pool, assumed: Array, planning: Planning, rank: int
         steps[count - 1].time = time
         _book(w, pool, planning, count - 1, int(run.job), run.first, int(run.count), 1.0)
     # Planning can stop when no job further on could start now.
-    while hope != NONE and count < len(steps):
-        job = w.by_rank[rank]
+    reserved = 0
+    while count < len(steps):
+        hope = _hope(w, steps, count, max(hope, rank))
+        if hope == NONE:
+            return
+        rank = queues.find(w.tree, rank, ANY, ANY, np.inf, ANY) if reserved < DEPTH else hope
+        job, starts = w.by_rank[rank], count if reserved < DEPTH else 1
         length = max(w.jobs[job].estimate / s.slowest, INSTANT)
-        first, last, shares = _earliest(w, pool, planning, count, job, length)
+        first, last, shares = _earliest(w, pool, planning, count, job, length, starts)
         if shares:
             end = steps[first].time + length
             if last == count or steps[last].time > end:
@@ -93,6 +119,4 @@ def backfill(w: World, pool: Pool, assumed: Array, planning: Planning, rank: int
                 _book(w, pool, planning, at, job, s.shares, shares, -1.0)
             if first == 0:
                 runs.start(w, pool, assumed, job, shares, variable(NONE))
-        if hope == rank:
-            hope = queues.find(w.tree, rank + 1, steps[0].cpu, s.idle_gpus, np.inf, ANY)
-        rank = queues.find(w.tree, rank + 1, ANY, ANY, np.inf, ANY)
+        rank, reserved = rank + 1, reserved + (first > 0)

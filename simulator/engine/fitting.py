@@ -38,7 +38,10 @@ def fit(w: World, pool: Pool, amounts: Array, job: int, first: int) -> int:
     """Write the first nodes that hold a job as shares from `first` on, and count them. Zero if
     none do."""
     count, wanted = 0, int(w.jobs[job].tasks)
+    least = CORE if w.jobs[job].total_cpu else w.needs[job, CPU]
     for node in range(len(pool.serves)):
+        if amounts[CPU, node] < least:  # As most nodes of a busy pool are.
+            continue
         tasks = min(room(pool, amounts, node, w.jobs, w.needs, job), wanted)
         if tasks:
             w.shares[first + count].node, w.shares[first + count].tasks = node, tasks
