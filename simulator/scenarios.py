@@ -89,7 +89,10 @@ def _nodes(settings: Settings, seed: int, configured: list[Node]) -> list[Node]:
                 name = f"node-{len(nodes)}"
             if name in nodes:
                 raise settings.fault("cluster_files", f"two nodes are named {text.quote(name)}.")
-            nodes[name] = dataclasses.replace(node, name=name)
+            # Beside slurm.conf's nodes, those with labels are kubectl's.
+            worker = configured and node.side is None and node.labels
+            side = Side.KUBERNETES if worker else node.side
+            nodes[name] = dataclasses.replace(node, name=name, side=side)
     return list(nodes.values()) or synthetic.nodes(settings, seed)
 
 

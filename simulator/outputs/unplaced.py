@@ -7,7 +7,7 @@ import numpy as np
 
 from simulator import results
 from simulator.inputs import text
-from simulator.model import Array, Workload
+from simulator.model import Array, Side, Workload
 from simulator.results import Result
 
 _NAMED, _MOST_CAUSES = 3, 8
@@ -28,7 +28,12 @@ def causes(result: Result) -> list[dict[str, Any]]:
 def listed(workload: Workload, found: Mapping[str, Array]) -> list[dict[str, Any]]:
     """From the jobs of each cause. The commonest comes first."""
     return [
-        {"why": why, "jobs": len(jobs), "names": list(map(str, workload.names[jobs[:_NAMED]]))}
+        {
+            "why": why,
+            "jobs": len(jobs),
+            "pods": int((workload.jobs["side"][jobs] == Side.KUBERNETES).sum()),
+        }
+        | {"names": list(map(str, workload.names[jobs[:_NAMED]]))}
         for why, jobs in sorted(found.items(), key=lambda item: -len(item[1]))
         if len(jobs)
     ]
@@ -38,7 +43,9 @@ def sentences(found: list[dict[str, Any]]) -> list[str]:
     said = []
     for cause in found[:_MOST_CAUSES]:
         names = ", ".join(map(text.quote, cause["names"])) + ", ..." * (cause["jobs"] > _NAMED)
-        said.append(f"{cause['jobs']:,} never ran ({names}): {cause['why'].rstrip('.')}.")
+        counts = {"job": cause["jobs"] - cause["pods"], "pod": cause["pods"]}
+        work = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+        said.append(f"{work} never ran ({names}): {cause['why'].rstrip('.')}.")
     if rest := sum(cause["jobs"] for cause in found[_MOST_CAUSES:]):
         said.append(f"{rest:,} more never ran, for other causes. `-o json` lists them all.")
     return said

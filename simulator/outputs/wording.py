@@ -124,7 +124,7 @@ def beside_the_record(variants: Sequence[Variant]) -> list[list[str]]:
         if not known and not prefix.startswith("partitions."):
             continue
         figures = prefix + "recorded." * bool(known)
-        simulated = f"{figures}simulated_mean_wait_s" if known else f"{prefix}mean_wait_s"
+        simulated = figures + ("simulated_mean_wait_s" if known else "mean_wait_of_placed_s")
         first = max(known or means[:1], key=lambda mean: mean[f"{figures}jobs"])
         waits = [first.get(f"{prefix}recorded.mean_wait_s"), *(m.get(simulated) for m in means)]
         show = in_one_unit(filter(None, waits))

@@ -13,6 +13,7 @@ from simulator.model import Node, Side, Workload
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # A node with no labels at all would meet every selector.
 _LABELLED = ("", "")
+_FULL = 0.8
 
 
 def is_control_plane(node: Node) -> bool:
@@ -57,7 +58,7 @@ def as_worker(node: Node, pool: Sequence[Node]) -> Node:
 
 
 def imagined_workers(work: Workload, slurm: Sequence[Node]) -> list[Node]:
-    """Copies of Slurm's commonest nodes, as many as the pods need at their peak or were seen on."""
+    """Copies of Slurm's commonest nodes, enough for the pods' peak and some to spare."""
     pods, found = work.jobs["side"] == Side.KUBERNETES, list[Node]()
     common = [slurm[kind[0]] for kind in sorted(splits.kinds(slurm), key=len, reverse=True)]
     needs = work.needs.copy()
@@ -76,9 +77,7 @@ def imagined_workers(work: Workload, slurm: Sequence[Node]) -> list[Node]:
         peak = (
             np.concatenate([-needs[own], needs[own]])[order].cumsum(axis=0).max(axis=0, initial=0)
         )
-        found += [sample] * math.ceil((peak / np.maximum(capacity, 1)).max())
-    plain = min(common, key=lambda node: bool(node.gpus))
-    found += [plain] * (max(len(set(work.homes)), 1) - len(found))
+        found += [sample] * max(math.ceil((peak / np.maximum(capacity, 1)).max() / _FULL), 1)
     return [
         dataclasses.replace(node, name=f"assumed worker {number}", side=Side.KUBERNETES)
         for number, node in enumerate(found, 1)

@@ -46,8 +46,9 @@ class Site:
     @classmethod
     def of(cls, scenario: Scenario) -> "Site":
         work, assumed, doubts = periods.aligned(scenario.workload)
-        assumed = [*getattr(work, "notes", ()), *assumed]
-        doubts += scenario.notes()
+        for note in scenario.notes():
+            # The record checks all that is assumed of Slurm, but nothing shows a missing pod.
+            (doubts if note.startswith("kubectl") else assumed).append(note)
         scenario = _pooled(dataclasses.replace(scenario, workload=work), assumed, doubts)
         work, unfit = scenario.workload, scenario.unfit()
         fits, causes = np.ones(len(work), bool), unplaced.listed(work, unfit)
@@ -102,11 +103,9 @@ def _pooled(scenario: Scenario, assumed: list[str], doubts: list[str]) -> Scenar
     """With the nodes that can be shared, each on its side, and no work that is tied to one."""
     work, pool = scenario.workload, list(scenario.nodes)
     busy = set(map(Side, np.unique(work.jobs["side"]).tolist()))
-    if control := {node.name for node in pool if machines.is_control_plane(node)}:
-        pool = [node for node in pool if node.name not in control]
-        there = np.array([False, *(name in control for name in work.homes)])[work.jobs["home"]]
-        work = periods.picked(work, np.flatnonzero(~there))
-        assumed.append("The nodes of Kubernetes' control plane, and their pods, are left out.")
+    if any(map(machines.is_control_plane, pool)):
+        pool = [node for node in pool if not machines.is_control_plane(node)]
+        assumed.append("The nodes of Kubernetes' control plane are left out.")
     if len(busy) > 1 or any(node.side is not None for node in pool):
         pool = machines.sided(pool)
     sides = dataclasses.replace(scenario, nodes=pool).sides()

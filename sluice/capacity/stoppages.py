@@ -7,7 +7,7 @@ import numpy as np
 from simulator.model import Array, Side, Workload
 from sluice.capacity import periods
 
-_SHORTEST, _WAITED, _PROMPTLY = 3 * 3600.0, 3600.0, 300.0
+_SHORTEST, _WAITED, _PROMPTLY = 3 * 3600.0, 3600.0, 900.0
 
 
 def held_back(work: Workload) -> tuple[Workload, Array]:

@@ -61,17 +61,14 @@ def gain(answer: Answer) -> str:
         return f"Work hardly waits today ({now} on average), so Sluice has no wait to shorten."
     said = (
         f"With Sluice, on the same nodes, work would wait {then} on average, against {now} today: "
-        f"{_change(today.mean_wait_s, sluice.mean_wait_s)}."
+        f"{_change(today.mean_wait_s, sluice.mean_wait_s)}{_at_the_cost(today, sluice)}."
     )
-    for side, waits in sluice.waits.items():
-        before = today.waits[side].mean_s
-        if waits.mean_s > before and not records.agree(waits.mean_s, before):
-            said += " The {} would wait longer, {} against {}.".format(
-                WORK[side], *times(waits.mean_s, before)
-            )
     if split == today:
         return f"{said} No other fixed split of the nodes does better than today's."
-    return f"{said} Dividing the nodes anew, once and without Sluice, would give {best}."
+    return (
+        f"{said} Dividing the nodes anew, once and without Sluice, would give "
+        f"{best}{_at_the_cost(today, split)}."
+    )
 
 
 def purchase(answer: Answer) -> str:
@@ -85,6 +82,8 @@ def purchase(answer: Answer) -> str:
             "other causes, such as limits on users."
         )
     ways = f"{_advice(with_)} with Sluice, or {_advice(without)} without it"
+    if with_ and with_.nodes == without.nodes:
+        ways = f"{_advice(with_)}, with Sluice or without it"
     return (
         f"For a mean wait of at most {targets}: {ways if answer.with_sluice else _advice(without)}."
     )
@@ -124,7 +123,7 @@ def trust(answer: Answer) -> tuple[str, list[str]]:
         )
         if not records.agree(recorded - gap, recorded):
             said.append(
-                f"If the cause is outages or rules, and not load, up to {times(gap)[0]} of the "
+                f"If its cause is rules, and not load, up to {times(gap)[0]} of the "
                 "mean wait stays whatever is bought."
             )
     if simulated > recorded and not records.agree(simulated, recorded):
@@ -237,6 +236,14 @@ def _change(before: float, after: float) -> str:
     if abs(after - before) <= 0.02 * before:
         return "about the same"
     return f"{min(1 - after / before, 0.99):.0%} less" if after < before else "that is longer"
+
+
+def _at_the_cost(today: Course, course: Course) -> str:
+    for side, waits in course.waits.items():
+        before, gains = today.waits[side].mean_s, course.mean_wait_s < today.mean_wait_s
+        if gains and waits.mean_s > before and not records.agree(waits.mean_s, before):
+            return f", though {WORK[side]} would then wait longer ({times(waits.mean_s)[0]})"
+    return ""
 
 
 def _advice(found: Purchase | None) -> str:

@@ -1,6 +1,7 @@
 """What the commands of `sluice sim` do."""
 
 import contextlib
+import dataclasses
 import os
 import pathlib
 import secrets
@@ -185,7 +186,10 @@ def study(
     trials = studies.plan(settings, axes, seeds)
     to.prepare(set().union(*(_inputs(trial.settings) for trial in trials[::seeds])), ["runs"])
     first = scenarios.build(trials[0].settings, trials[0].seed)
-    notes = effects.check_study(trials[::seeds], steered=bool(balancers)) + first.notes()
+    notes = effects.check_study(trials[::seeds], steered=bool(balancers))
+    for variant in {t.settings["scheduler_type"]: t.settings for t in trials}.values():
+        own = dataclasses.replace(first, policy=scenarios.policy(variant)).notes()
+        notes += [note for note in own if note not in notes]
     if balancers:
         # Nodes with no side begin free under a Balancer, and without one there is no such pool.
         split = all(node.side is not None for node in first.nodes)

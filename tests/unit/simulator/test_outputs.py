@@ -20,10 +20,10 @@ def test_what_never_ran_comes_first(tmp_path):
     )
     words = ("run", "--trace", trace, "--nodes", "count=100,cpu=36")
     said = " ".join(sluice_sim(*words, "--report", tmp_path / "r.html").split())
-    assert said.startswith("1 never ran ('big'): ")
+    assert said.startswith("1 job never ran ('big'): no node of Slurm's has 40 CPUs.")
     assert "Mean wait > 8.0 h Mean wait of the work that ran 0.0 s" in said
     page = (tmp_path / "r.html").read_text()
-    assert page.index("1 never ran") < page.index("<table")
+    assert page.index("1 job never ran") < page.index("<table")
     (cause,) = json.loads(sluice_sim(*words, "-o", "json"))["never_ran"]
     assert (cause["jobs"], cause["names"]) == (1, ["big"])
 

@@ -61,7 +61,7 @@ def test_like_workers_are_one_kind_and_the_control_plane_is_not_shared():
     assert splits.kinds(found.nodes) == [[0, 1], [2], [3, 4]]
     assert [node.side for node in found.nodes] == [KUBERNETES] * 3 + [SLURM] * 2
     assert found.nodes[3].labels == found.nodes[0].labels != ()
-    assert len(found.workload) == len(busy_jobs()) + 1
+    assert len(found.workload) == len(busy_jobs()) + 2
 
 
 def test_workers_that_are_not_given_are_assumed_from_the_pods_peak():
