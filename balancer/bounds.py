@@ -1,8 +1,7 @@
 """What keeps a host in its group, or out of another."""
 
-import collections
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from balancer import forecasting
@@ -23,15 +22,17 @@ class Bounds:
         self, snapshot: Snapshot, terms: Terms, rooms: Rooms, homes: Mapping[str, str | None]
     ) -> None:
         self._terms = terms
-        self.least = collections.Counter(filter(None, homes.values()))
+        places = list(homes.values())
+        self.least = {group.name: places.count(group.name) for group in snapshot.groups}
         # A Machine that waits for a host may get one, or may not.
-        self.most = self.least + collections.Counter({g.name: g.unfilled for g in snapshot.groups})
-        self._kept: collections.Counter[int] = collections.Counter()
+        self.most = {g.name: self.least[g.name] + g.unfilled for g in snapshot.groups}
+        self._kept = [0] * len(terms.keeps)
         for host in snapshot.hosts:
-            if host.target and host.state is State.UNAVAILABLE:
+            if host.target in self.most and host.state is State.UNAVAILABLE:
                 self.most[host.target] += 1
             elif terms.keeps and (own := homes[host.name]):
-                self._kept.update(self._keeps(host, own))
+                for index in self._keeps(host, own):
+                    self._kept[index] += 1
         self._rooms = rooms
         self._workers = [g.name for g in snapshot.groups if g.side is Side.KUBERNETES]
         self.quotas = Quotas.of(snapshot)
@@ -78,7 +79,8 @@ class Bounds:
             self.quotas = self.quotas.after(host)
         if host.group:
             self.least[host.group] -= 1
-            self._kept.subtract(self._keeps(host, host.group))
+            for index in self._keeps(host, host.group):
+                self._kept[index] -= 1
             if host.group in self._headroom:
                 self._headroom[host.group] -= self._room_lost(host)
             if host.jobs:
@@ -98,8 +100,10 @@ class Bounds:
         ]
 
 
-def home(host: Host) -> str | None:
-    """The group that a host counts for, unless it may be on its way out."""
-    if host.state is State.MOVING:
-        return host.target
-    return None if host.target and host.state is State.UNAVAILABLE else host.group
+def homes(hosts: Iterable[Host]) -> dict[str, str | None]:
+    """The group that each host counts for, unless it may be on its way out."""
+    moving, out = State.MOVING, State.UNAVAILABLE
+    return {
+        h.name: h.target if h.state is moving else None if h.target and h.state is out else h.group
+        for h in hosts
+    }

@@ -22,7 +22,10 @@ def decide(
         return Decision(waits=[Wait("StandingStill", snapshot.standstill)])
     agreed = terms.of(snapshot, proposals)
     waiting = [work for work in snapshot.waiting if work.name not in agreed.ignored]
-    rooms = Rooms(snapshot.hosts, {group.name: group for group in snapshot.groups})
+    needs_room = waiting or any(group.spare for group in snapshot.groups)
+    rooms = Rooms(
+        snapshot.hosts if needs_room else (), {group.name: group for group in snapshot.groups}
+    )
     siting = Siting(snapshot.hosts)
     draft = Draft(snapshot, agreed, rooms, serving.claims(snapshot, waiting, rooms, siting))
     groups = sorted(snapshot.groups, key=lambda group: -group.priority)
@@ -103,8 +106,8 @@ def _cancellations(draft: Draft) -> list[Action]:
     text = "Calling off the move of {}, as it is held up, and nothing now calls for waiting."
     return [
         Action(Verb.CANCEL, host.name, "NoLongerNeeded", text.format(host.name))
-        for host in draft.snapshot.hosts
-        if host.state is State.DRAINING and host.name not in draft.spoken_for
+        for host in draft.by_state[State.DRAINING]
+        if host.name not in draft.spoken_for
     ]
 
 

@@ -60,7 +60,7 @@ class Draft:
         self.sites = {site.name: site for site in snapshot.sites}
         self.guests = Guests(snapshot)
         self.rooms = rooms
-        self.homes = {host.name: bounds.home(host) for host in snapshot.hosts}
+        self.homes = bounds.homes(snapshot.hosts)
         self.bounds = bounds.Bounds(snapshot, terms, claimed, self.homes)
         self.actions: list[Action] = []
         self.waits: list[Wait] = []
@@ -72,8 +72,13 @@ class Draft:
             if group.side is Side.KUBERNETES
         }
         self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
-        self._under_way = collections.Counter([host.state for host in snapshot.hosts])
-        self._under_way[State.MOVING] += self.guests.migrating
+        self.by_state: dict[State, list[Host]] = collections.defaultdict(list)
+        for host in snapshot.hosts:
+            self.by_state[host.state].append(host)
+        self._under_way = {
+            State.DRAINING: len(self.by_state[State.DRAINING]),
+            State.MOVING: len(self.by_state[State.MOVING]) + self.guests.migrating,
+        }
         self._begun = snapshot.recent_moves
         self._site_ranks = {name: rank for rank, name in enumerate(self.sites)}
 
@@ -190,14 +195,16 @@ class Draft:
     def _ranked(self, groups: Sequence[Group]) -> list[tuple[Host, Group]]:
         key = tuple(group.name for group in groups)
         if key not in self._candidates:
-            pairs = [
-                (host, group)
-                for group in groups
-                for host in self.snapshot.hosts
-                if host.group not in key
-                and host.name in group.offers
-                and not self._obstacle(host, group)
-            ]
+            pairs = []
+            for group in groups:
+                # Most hosts are busy, and most busy ones are out of the question.
+                yielding = [g.name for g in self.snapshot.groups if self._yields_busy(g, group)]
+                pairs += [
+                    (host, group)
+                    for host in self.snapshot.hosts
+                    if host.group not in key and (not host.jobs or host.group in yielding)
+                    if host.name in group.offers and not self._obstacle(host, group)
+                ]
             self._candidates[key] = sorted(pairs, key=lambda pair: self._preference(*pair))
         return self._candidates[key]
 
@@ -236,7 +243,7 @@ class Draft:
             return "running a pod that cannot be evicted" if host.anchored else ""
         draining, recalled = host.state is State.DRAINING, self._recalls(source, to)
         if (host.jobs or draining) and not recalled:
-            workers = self._consolidations.get(source.name)
+            workers = self.snapshot.running and self._consolidations.get(source.name)
             if objection := workers.objection(host) if workers else f"busy in {source.name}":
                 return objection
         if self.is_cooling(host) and not draining:
@@ -246,10 +253,14 @@ class Draft:
         brief = self.snapshot.now - host.idle_since < self.snapshot.policy.idle_seconds
         return "not idle for long enough" if brief else ""
 
+    def _yields_busy(self, source: Group, to: Group) -> bool:
+        has_pods = source.name in self._consolidations and bool(self.snapshot.running)
+        return has_pods or to.priority > source.priority or self._recalls(source, to)
+
     def _recalls(self, source: Group, to: Group) -> bool:
         """Pods that come and go cannot wait for a Slurm node to fall idle by chance."""
-        peers = source.side is Side.SLURM and source.priority == to.priority
-        return peers and to.name in self.bounds.forecasts
+        peers = to.name in self.bounds.forecasts and source.priority == to.priority
+        return peers and source.side is Side.SLURM
 
     def _consolidates(self, host: Host, to: Group) -> bool:
         if not host.jobs or host.group not in self._consolidations:
@@ -270,7 +281,7 @@ class Draft:
         if (hold := limits.hold_on(host, source, outranked=outranked)) or outranked:
             return hold
         if host.jobs or self.is_wanted(host):
-            if source.side is Side.SLURM and self._recalls(source, to):
+            if self._recalls(source, to):
                 return "" if limits.leaves_a_third(source, to) else f"busy in {source.name}"
             if self.is_wanted(host):
                 return f"needed by work that waits in {source.name}"

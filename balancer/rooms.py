@@ -1,7 +1,5 @@
 """The room that is left on hosts, as waiting work is pencilled in."""
 
-import collections
-import copy
 import functools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Self
@@ -29,16 +27,21 @@ def when_empty(work: Work, host: str, group: Group) -> int:
     return _holds(offer, work.size, work.per_host)
 
 
-@_remembered
-def _share(free: Size, offer: Size) -> float:
-    pairs = zip(free, offer, strict=True)
-    return max(0.0, min((left / whole for left, whole in pairs if whole), default=0.0))
-
-
-@_remembered
 def fullness(used: Size, offer: Size) -> float:
     """What part of a host is used, by its scarcest resource."""
-    return 1 - _share(offer.plus(used, -1), offer)
+    cpu, memory, gpus, pods = offer
+    most = max(
+        used[0] / cpu if cpu else 0,
+        used[1] / memory if memory else 0,
+        used[2] / gpus if gpus else 0,
+        used[3] / pods if pods else 0,
+    )
+    return most if most < 1 else 1.0
+
+
+@_remembered
+def _share(free: Size, offer: Size) -> float:
+    return 1 - fullness(offer.plus(free, -1), offer) if any(offer) else 0.0
 
 
 class Rooms:
@@ -48,7 +51,7 @@ class Rooms:
         self._names: list[str] = []
         self._groups: dict[str, Group] = {}
         self._free: dict[str, Size] = {}
-        self._words: dict[str, set[str]] = collections.defaultdict(set)
+        self._words: set[tuple[str, str]] = set()
         # Room only shrinks, so the hosts before this index never suit that shape again.
         self._first: dict[Hashable, int] = {}
         # Idle hosts come after busy ones, so that they stay idle if they can.
@@ -58,16 +61,18 @@ class Rooms:
                 self.open(host.name, group, host.used)
             else:
                 later.append(host)
-        for host in sorted(later, key=lambda host: (host.state is State.MOVING, not host.jobs)):
-            name = {serving: host.group, State.MOVING: host.target}.get(host.state)
-            if group := groups.get(name or ""):
-                self.open(host.name, group)
+        moving = State.MOVING
+        idle = [(host.name, host.group) for host in later if host.state is serving]
+        coming = [(host.name, host.target) for host in later if host.state is moving]
+        for name, home in idle + coming:
+            if group := groups.get(home or ""):
+                self.open(name, group)
 
     def copy(self) -> Self:
-        other = copy.copy(self)
+        other = type(self)((), {})
         other.used, other._names, other._first = set(self.used), self._names[:], dict(self._first)
         other._groups, other._free = dict(self._groups), dict(self._free)
-        other._words = collections.defaultdict(set, {h: set(w) for h, w in self._words.items()})
+        other._words = set(self._words)
         return other
 
     def open(self, host: str, group: Group, used: Size | None = None) -> None:
@@ -84,21 +89,23 @@ class Rooms:
     def find(self, work: Work, tasks: int) -> Spots:
         """Room for as many of the tasks as there is."""
         key, spots = shape(work), {}
-        for index in range(self._first.get(key, 0), len(self._names)):
-            if room := self._takes(self._names[index], work):
-                spots[self._names[index]] = count = min(tasks, room)
+        names, rooms, cpu = self._names, self._free, work.size.cpu
+        first = len(names)
+        for index in range(self._first.get(key, 0), len(names)):
+            free = rooms.get(host := names[index])
+            if free and free.cpu >= cpu and (room := self._takes(host, free, work)):
+                first = min(first, index)
+                spots[host] = count = min(tasks, room)
                 if not (tasks := tasks - count):
                     break
-            elif not spots:
-                self._first[key] = index + 1
+        self._first[key] = first
         return spots
 
     def fill(self, work: Work, spots: Spots) -> None:
         for host, count in spots.items():
-            self._free[host] = (
-                Size() if work.exclusive else self._free[host].plus(work.size, -count)
-            )
-            self._words[host].add(work.apart)
+            left = Size() if work.exclusive else _plus(self._free[host], work.size, -count)
+            self._free[host] = left
+            self._words.add((host, work.apart))
             self.used.add(host)
 
     def free(self, host: str) -> Size:
@@ -115,14 +122,11 @@ class Rooms:
         groups, offers, rooms = self._groups, group.offers, self._free.items()
         return sum([_share(free, offers[host]) for host, free in rooms if groups[host] is group])
 
-    def _takes(self, host: str, work: Work) -> int:
-        free = self._free.get(host)
-        if free is None or free.cpu < work.size.cpu:
-            return 0
+    def _takes(self, host: str, free: Size, work: Work) -> int:
         group = self._groups[host]
         if work.exclusive and free != group.offers[host]:
             return 0
-        if work.apart and work.apart in self._words[host]:
+        if work.apart and (host, work.apart) in self._words:
             return 0
         suits = host in work.where.get(group.name, ())
         return _holds(free, work.size, work.per_host) if suits else 0

@@ -15,11 +15,11 @@ _SCHEDULER = Wait("HasRoom", "there is room, or soon will be, and the rest is up
 _UNEXPLAINED = Wait("NoHostToTake", "no Host can be taken")
 
 
-def claims(snapshot: Snapshot, waiting: Iterable[Work], unclaimed: Rooms, siting: Siting) -> Rooms:
+def claims(snapshot: Snapshot, waiting: Sequence[Work], unclaimed: Rooms, siting: Siting) -> Rooms:
     """What each side's work would take of the hosts that it has, were none to move."""
     groups, found = {group.name: group for group in snapshot.groups}, unclaimed.copy()
-    sound = (host for host in snapshot.hosts if host.state is not State.UNAVAILABLE)
-    own = _Own({host.name: host.target or host.group for host in sound}, groups)
+    out, hosts = State.UNAVAILABLE, snapshot.hosts if waiting else ()
+    own = _Own({h.name: h.target or h.group for h in hosts if h.state is not out}, groups)
     for work in waiting:
         choice = _roomiest(siting.choices(work), found, own) if work.one_site else work
         spots = found.find(choice, work.tasks)
@@ -90,8 +90,7 @@ class Server:
         if (best := _best([self._to_start_ever(option, groups) for option in options])).enough:
             self._take(work, best.picks)
             # Slurm keeps what comes free for it.
-            serving = {h.name for h in draft.snapshot.hosts if h.state is State.SERVING}
-            draft.rooms.fill(work, {h: n for h, n in best.spots.items() if h in serving})
+            draft.rooms.fill(work, {h: n for h, n in best.spots.items() if h in self._serving})
         if self._explains and key[:2] not in self._causes:
             cause = draft.why_not(groups, functools.partial(rooms.when_empty, work))
             within = "all its Hosts must be in one site, and " * (len(options) > 1)
@@ -125,6 +124,10 @@ class Server:
             Wait(cause.reason, f"For {summary(names)}: {cause.message}.")
             for cause, names in self._left.items()
         ]
+
+    @functools.cached_property
+    def _serving(self) -> set[str]:
+        return {host.name for host in self._draft.by_state[State.SERVING]}
 
     def _take(self, work: Work, picks: Sequence[Pick]) -> None:
         if picks:

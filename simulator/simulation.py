@@ -160,8 +160,11 @@ class Simulation:
             if self._helm:
                 call = self._helm.next_call(min(next_event, self._until))
                 if call <= engine.now and next_event > engine.now:
+                    changes = len(hosts.history)
                     for action in self._helm.call():
                         hosts.apply(action)
+                    if len(hosts.history) == changes:  # So no scheduler has anything new to do.
+                        call = self._helm.next_call(min(next_event, self._until))
                 self._until = min(self._until, call)
 
     def result(self) -> Result:

@@ -25,20 +25,25 @@ class Snapshot:
         self.capacity, self.free = engine.pool.capacity, engine.pool.free
         self.changes = hosts.history
         self._engine, self._oldest = engine, oldest
+        self._queues: tuple[Array, Array] | None = None
 
     def waiting(self, side: Side) -> Array:
         """The workload's indexes of the jobs that lack only resources, in their queue's order."""
-        found = self._waiting[self._engine.world.jobs["side"][self._waiting] == int(side)]
-        if side != Side.SLURM or len(found) < 2:
-            return found
-        ordered: Array = found[self._engine.world.progress["rank"][found].argsort()]
-        return ordered
+        if self._queues is None:
+            self._queues = self._find_queues()
+        return self._queues[side == Side.SLURM]
 
-    @functools.cached_property
-    def _waiting(self) -> Array:
-        recent = slice(self._oldest, self._engine.scalars["arrived"])
-        found: Array = self._engine.world.progress["waiting"][recent].nonzero()[0]
-        return self._oldest + found
+    def _find_queues(self) -> tuple[Array, Array]:
+        world = self._engine.world
+        recent = world.progress["waiting"][self._oldest : self._engine.scalars["arrived"]]
+        found = recent.nonzero()[0] + self._oldest
+        progress, is_batch = (
+            world.progress.take(found),
+            world.jobs["side"].take(found) == state.BATCH,
+        )
+        order = progress["rank"].argsort()
+        demand = is_batch & (progress["limited"] == 0)
+        return found[~is_batch], found[order[demand[order]]]
 
     @property
     def queued(self) -> int:
@@ -78,32 +83,35 @@ class Snapshot:
     def batch_limits(self) -> Array:
         """The same, but minus infinity for a host that has none."""
         latest = np.full(len(self.sides), -np.inf)
-        runs = self._batch_runs
-        np.maximum.at(latest, self._shares_of(runs)["node"], runs["limit"].repeat(runs["count"]))
+        world = self._engine.world
+        _raise_to_limits(latest, self._batch_runs, world.runs, world.shares)
         return latest
 
     @property
     def next_batch_end(self) -> float:
         """What no real controller could know. It serves to set an alarm."""
-        return min(self._batch_runs["end"].tolist(), default=np.inf)
+        return min(self._engine.world.runs["end"][self._batch_runs].tolist(), default=np.inf)
+
+    @property
+    def _batch_runs(self) -> Array:
+        return self._engine.world.running[: self._engine.scalars["running"]]
 
     def present(self) -> tuple[Array, Array]:
-        """For each share of a run that is going on: the run, and the share."""
+        """For each share of a run that is going on: the run, and the share's index."""
         world = self._engine.world
-        runs = world.runs.take(world.ends[: self._engine.scalars["ends"], 1].astype(int))
+        runs = world.runs[world.ends[: self._engine.scalars["ends"], 1].astype(int)]
         runs = runs[runs["ending"] == state.RUNNING]
-        return runs.repeat(runs["count"]), self._shares_of(runs)
-
-    @functools.cached_property
-    def _batch_runs(self) -> Array:
-        world = self._engine.world
-        return world.runs.take(world.running[: self._engine.scalars["running"]])
-
-    def _shares_of(self, runs: Array) -> Array:
         counts = runs["count"]
         offsets = (runs["first"] + counts - counts.cumsum()).repeat(counts)
-        shares: Array = self._engine.world.shares.take(offsets + np.arange(len(offsets)))
-        return shares
+        return runs.repeat(counts), offsets + np.arange(len(offsets))
+
+
+@state.cached
+def _raise_to_limits(latest: Array, by_limit: Array, runs: Array, shares: Array) -> None:
+    for index in by_limit:
+        run = runs[index]
+        for share in range(run.first, run.first + run.count):
+            latest[shares[share].node] = run.limit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,13 +143,16 @@ class Helm:
             hosts.watch_all()
 
     def next_call(self, next_event: float) -> float:
-        interval, now = self._steering.interval, self._engine.now
-        self._stops += int(self._engine.scalars["emptied"])
-        coming = next_event if self._steering.every_event else np.inf
-        news = now if self._news() != self._seen else coming
-        quiet = min(self._last + self._steering.quiet_interval, self._steering.alarm())
-        wanted = max(now, min(news, quiet))
-        return max(math.ceil(wanted / interval - 1e-9) * interval, self._last + interval, now)
+        steering, now, s = self._steering, self._engine.now, self._engine.scalars
+        self._stops, s["emptied"] = self._stops + int(s["emptied"]), 0
+        quiet = min(self._last + steering.quiet_interval, steering.alarm())
+        if self._news() != self._seen:
+            wanted = now
+        else:
+            wanted = max(now, min(next_event, quiet) if steering.every_event else quiet)
+        if steering.every_event:
+            wanted = math.ceil(wanted / steering.interval - 1e-9) * steering.interval
+        return max(wanted, self._last + steering.interval, now)
 
     def call(self) -> Iterable[Action]:
         self._last, self._seen = self._engine.now, self._news()

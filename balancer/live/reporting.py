@@ -88,7 +88,7 @@ def _step(action: Action, time: str | None) -> Step:
 
 
 def _groups(snapshot: Snapshot) -> list[GroupStatus]:
-    hosts = collections.Counter(map(bounds.home, snapshot.hosts))
+    hosts = collections.Counter(bounds.homes(snapshot.hosts).values())
     serving = (host for host in snapshot.hosts if host.state is State.SERVING)
     idle = collections.Counter(host.group for host in serving if not host.jobs)
     waiting = collections.Counter(name for work in snapshot.waiting for name in work.where)

@@ -32,6 +32,7 @@ _VM_STATES = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
 _REMEMBERED = 64
 # What is used of a host, as a Size, then how many jobs it has and when they will have ended.
 _Load = tuple[float, ...]
+_Seen = dict[_Load, Host]
 
 
 class Viewer:
@@ -46,8 +47,8 @@ class Viewer:
         moving = (State.DRAINING, State.MOVING)
         self._targets = {i: h.target for i, h in enumerate(self._hosts) if h.state in moving}
         self._phases = [sim.Phase.READY] * len(start.hosts)
-        # A worker passes through the same few loads again and again.
-        self._seen: list[dict[_Load, Host]] = [{} for _ in start.hosts]
+        # A worker passes through the same few loads again and again, open or avoided.
+        self._seen: list[tuple[_Seen, _Seen]] = [({}, {}) for _ in start.hosts]
         self._stale = set(range(len(start.hosts)))
         self._avoided: frozenset[str] = frozenset()
         self._works: dict[int, Work | None] = {}
@@ -85,7 +86,7 @@ class Viewer:
         """The decision is being carried out. Yields the changes of taints that it takes."""
         for name in decision.avoided ^ self._avoided:
             host = self._stage.places[name]
-            self._forget(host)
+            self._stale.add(host)
             yield sim.Action(sim.Verb.TAINT, host, taints=int(name in decision.avoided))
         self._avoided = decision.avoided
         for action in decision.actions:
@@ -111,7 +112,7 @@ class Viewer:
 
     def _forget(self, host: int) -> None:
         self._stale.add(host)
-        self._seen[host].clear()
+        self._seen[host] = {}, {}
 
     def _refresh(self, pool: sim.Snapshot) -> None:
         for change in pool.changes[self._changes :]:
@@ -126,10 +127,10 @@ class Viewer:
         loads[4], loads[5] = pool.running, pool.batch_limits
         rows = zip(*loads.take(stale, axis=1).tolist(), strict=True)
         for index, load in zip(stale, rows, strict=True):
-            seen = self._seen[index]
+            seen = self._seen[index][self._hosts[index].name in self._avoided]
             if not (host := seen.get(load)):
                 host = self._host(index, load, float(touched[index]))
-                if host.jobs and len(seen) < _REMEMBERED:
+                if host.jobs and host.free_at == math.inf and len(seen) < _REMEMBERED:
                     seen[load] = host
             self._hosts[index] = host
 
@@ -196,7 +197,7 @@ class Viewer:
     def _waiting(self, pool: sim.Snapshot) -> list[Work]:
         known, describe = self._works, self._stage.work
         sides = SIDES.values() if pool.queued else ()
-        jobs = (job for side in sides for job in pool.waiting(side).tolist())
+        jobs = [job for side in sides for job in pool.waiting(side).tolist()]
         self._works = {job: known.get(job) or describe(job) for job in jobs}
         return list(filter(None, self._works.values()))
 
@@ -234,7 +235,8 @@ class _Running(Mapping[str, Sequence[Running]]):
     @functools.cached_property
     def _shares(self) -> dict[int, list[tuple[int, int, float]]]:
         found = collections.defaultdict(list)
-        runs, shares = self._pool.present()
+        runs, indexes = self._pool.present()
+        shares = self._pool.shares[indexes]
         columns = (shares["node"], runs["job"], shares["tasks"], runs["limit"])
         for host, job, tasks, limit in zip(*(column.tolist() for column in columns), strict=True):
             found[host].append((job, tasks, limit))
