@@ -35,24 +35,31 @@ def _swf(jobs: list[dict[str, int]]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _costs(paths: list[pathlib.Path]) -> list[float]:
+    """The least of several, taken in turns so that a busy spell of the machine meets all alike."""
+    rounds = [
+        [sim_speed.least_cpu(functools.partial(sim.read_trace, p)) for p in paths] for _ in range(3)
+    ]
+    return list(map(min, *rounds))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("counts", type=int, nargs="*", default=[2000, 200_000], help="of jobs")
-    with tempfile.TemporaryDirectory() as folder:
-
-        def cost(content: str, count: int) -> float:
-            (path := pathlib.Path(folder, "trace")).write_text(content)
-            assert len(sim.read_trace(path)[0]) == count
-            return sim_speed.least_cpu(functools.partial(sim.read_trace, path))
-
-        for count in parser.parse_args().counts:
-            jobs = dumps.history(count)
-            floor = cost(log := _swf(jobs), count)
+    parser.add_argument("counts", type=int, nargs="*", default=[2000, 30_000], help="jobs")
+    for count in parser.parse_args().counts:
+        with tempfile.TemporaryDirectory() as folder:
+            jobs, paths = dumps.history(count), []
+            for index, printed in enumerate([_swf, *_FORMS.values()]):
+                paths.append(pathlib.Path(folder, str(index)))
+                paths[-1].write_text(printed(jobs))
+                assert len(sim.read_trace(paths[-1])[0]) == count
+            floor, *costs = _costs(paths)
             print(f"{count:,} jobs as SWF: {floor * 1000:.1f} ms")
-            for form, printed in _FORMS.items():
-                ratio = cost(dump := printed(jobs), count) / floor
-                size = len(dump) / len(log)
-                print(f"  sacct {form}: {ratio:.2f} times that, for {size:.1f} times the bytes")
+            for form, cost, path in zip(_FORMS, costs, paths[1:], strict=True):
+                size = path.stat().st_size / paths[0].stat().st_size
+                print(
+                    f"  sacct {form}: {cost / floor:.2f} times that, for {size:.1f} times the bytes"
+                )
 
 
 if __name__ == "__main__":

@@ -327,13 +327,13 @@ def _apply_sides(jobs: Array, needs: Array) -> None:
         raise SluiceError("A pod runs on one node. Give work with several tasks to the slurm side.")
     needs[:, SLOTS] = pods
     jobs["whole_nodes"] &= ~pods
-    jobs["per_node"][jobs["whole_nodes"]] = 1
+    tasks, totalled = jobs["tasks"].astype(float), jobs["whole_nodes"].copy()
     for field, resource, unit in zip(TOTALS, (CPU, MEMORY, GPUS), (CORE, 1, 1), strict=True):
-        given = np.flatnonzero(jobs[field])
-        total, tasks = jobs[field][given], jobs["tasks"][given]
-        mean = np.where(tasks > 1, total // (tasks * unit) * unit, total)
-        needs[given, resource] = np.maximum(needs[given, resource], mean)
-        jobs["per_node"][given], jobs[field][given] = 1, np.where(tasks > 1, total, 0)
+        if (total := jobs[field].copy()).any():
+            mean = np.where(tasks > 1, np.floor(total / (tasks * unit)) * unit, total)
+            np.maximum(needs[:, resource], mean, out=needs[:, resource])
+            jobs[field], totalled = total * (tasks > 1), totalled | (total > 0)
+    jobs["per_node"][totalled] = 1
     # Slurm gives out whole GPUs, and no job goes without a CPU.
     jobs["gpu_share"] = np.where(needs[:, GPUS] > 0, 0, np.ceil(jobs["gpu_share"]))
     needs[~pods & (jobs["gpu_share"] > 0), GPUS] = 1

@@ -11,13 +11,20 @@ import numpy as np
 
 from simulator.engine import state
 from simulator.engine.state import inlined
+from simulator.inputs import text
 from simulator.model import Array
 
 T = TypeVar("T")
 _NEWLINE, _SPACE, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _T, _BAR = b'\n "+-.0:T|'
 _WORD = 8
 _DAYS_BEFORE = np.cumsum([0, 0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+_ONES = np.full(256, -(10**12))
+_ONES[_ZERO : _ZERO + 10] = range(10)
+_TENS = 10 * _ONES
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+# Times a single bit, its top six bits tell which that was.
+_DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
+_LOWEST = np.argsort(_DE_BRUIJN << np.arange(64, dtype=np.uint64) >> np.uint64(58))
 _LONGEST_NAME = 40
 DECLINED = -np.inf
 
@@ -33,9 +40,9 @@ class Column(NamedTuple):
         ends = np.array([0, *itertools.accumulate(map(len, encoded))], np.int32)
         return cls(_padded(b"".join(encoded)), np.column_stack([ends[:-1], ends[1:]]))
 
-    def text(self, row: int) -> str:
-        start, end = self.bounds[row]
-        return self.data[start:end].tobytes().decode(errors="replace").strip()
+    def texts(self, rows: Array | slice) -> list[str]:
+        view = self.data.data
+        return [str(view[a:b], "utf-8", "replace") for a, b in self.bounds[rows].tolist()]
 
     def hashes(self) -> Array:
         """Of 64 bits, so that a million cells have one chance in 10^7 of a clash."""
@@ -63,27 +70,26 @@ class Vocabulary(Generic[T]):
 
     def __init__(self, parse: Callable[[str], T]) -> None:
         self.values = [parse("")]
-        self._parse, self._hashes = parse, Column.of([""]).hashes()
-        self._table = np.zeros((0, 2), np.uint64)
+        self._parse, self._hashes = parse, np.array([_MIXER])  # The hash of nothing.
+        self._grow(256)
 
     def codes(self, column: Column) -> Array:
         """Indexes of `values`. For a cell that is refused, a ValueError has the row as well."""
         hashes = column.hashes()
-        if len(self._table) < (needed := 2 * (len(self.values) + len(hashes))):
-            self._table = np.zeros((1 << needed.bit_length(), 2), np.uint64)
-            self._enter(self._hashes, 0)
-        codes, new = self._enter(hashes, len(self.values))
-        for row in new.tolist():
+        codes, new = np.empty((2, len(hashes)), np.int32)
+        while (count := _look_up(self._table, hashes, len(self.values), codes, new)) < 0:
+            self._grow(4 * len(self._table))
+        for row, cell in zip(new[:count].tolist(), column.texts(new[:count]), strict=True):
             try:
-                self.values.append(self._parse(column.text(row)))
+                self.values.append(self._parse(cell.strip()))
             except ValueError as error:
-                raise ValueError(str(error), row) from None
-        self._hashes = np.concatenate([self._hashes, hashes[new]])
+                raise ValueError(f"{text.quote(cell)} is not {error}.", row) from None
+        self._hashes = np.concatenate([self._hashes, hashes[new[:count]]])
         return codes
 
-    def _enter(self, hashes: Array, known: int) -> tuple[Array, Array]:
-        codes, new = np.empty((2, len(hashes)), np.int32)
-        return codes, new[: _look_up(self._table, hashes, known, codes, new)]
+    def _grow(self, size: int) -> None:
+        self._table = np.zeros((size, 2), np.uint64)
+        _look_up(self._table, self._hashes, 0, *np.empty((2, len(self._hashes)), np.int32))
 
 
 class Split(NamedTuple):
@@ -104,23 +110,39 @@ def split(lines: str, delimiter: str, spans: Array, wanted: Sequence[int], ids: 
     if that cell does not begin with a digit, or if the line does not have the columns.
     """
     data = _padded((lines if lines.endswith("\n") else f"{lines}\n").encode())
-    count = np.count_nonzero(data == _NEWLINE)
+    mark, breaks = ord(delimiter) if delimiter else 0, data == _NEWLINE
+    count = np.count_nonzero(breaks)
+    if mark:
+        breaks |= data == mark
+    marks = np.empty(np.count_nonzero(breaks), np.uint32)
+    _find(np.packbits(breaks, bitorder="little").view("<u8"), marks)
     bounds, rows = np.empty((len(wanted), count, 2), np.int32), np.empty(count, np.int32)
     odd, cells = np.empty((count, 3), np.int32), np.empty((len(spans), 2), np.int32)
-    mark = ord(delimiter) if delimiter else 0
-    marks = np.flatnonzero((data == _NEWLINE) | (data == (mark or _NEWLINE)))
     quotes = mark not in (0, _BAR) and '"' in lines
     places = np.array(wanted, np.int32)
     kept, left = _split(data, marks, mark, quotes, spans, places, ids, cells, bounds, rows, odd)
-    others = [
-        (line, data[start:end].tobytes().decode()) for line, start, end in odd[:left].tolist()
-    ]
+    others = list(
+        zip(odd[:left, 0].tolist(), Column(data, odd[:, 1:]).texts(slice(left)), strict=True)
+    )
     columns = [Column(data, each[:kept]) for each in bounds]
     return Split(columns, rows[:kept], others, count - kept - left, count)
 
 
 def _padded(data: bytes) -> Array:
-    return np.frombuffer(data + bytes(_WORD), np.uint8)
+    """So that a word can be read anywhere, and a bit for each byte fills whole words."""
+    return np.frombuffer(data + bytes(128 - len(data) % 64), np.uint8)
+
+
+@state.cached
+def _find(bits: Array, places: Array) -> None:
+    """Those of the bits that are set. It is faster than np.flatnonzero."""
+    count, one = np.uint64(0), np.uint64(1)
+    for index in range(len(bits)):
+        word = bits[index]
+        while word:
+            rest = word & word - one
+            places[count] = 64 * index + _LOWEST[(word ^ rest) * _DE_BRUIJN >> np.uint64(58)]
+            word, count = rest, count + one
 
 
 @inlined
@@ -167,7 +189,7 @@ def _split(
     for line in range(len(rows)):
         count, first = 0, start
         while True:
-            end = marks[at]
+            end = np.int64(marks[at])
             if count < len(cells):
                 cells[count, 0], cells[count, 1] = first, end
             count, first, at = count + 1, end + 1, at + 1
@@ -203,6 +225,7 @@ def _hash(words: Array, bounds: Array, hashes: Array) -> None:
 
 @state.cached
 def _look_up(table: Array, hashes: Array, known: int, codes: Array, new: Array) -> int:
+    """Returns how many are new, or -1 once the table is half full."""
     added, mask = 0, np.uint64(len(table) - 1)
     for row in range(len(hashes)):
         at = hashes[row] >> np.uint64(32) & mask
@@ -211,6 +234,8 @@ def _look_up(table: Array, hashes: Array, known: int, codes: Array, new: Array) 
         if not table[at, 0]:
             table[at, 0], table[at, 1], new[added] = hashes[row], known + added, row
             added += 1
+            if 2 * (known + added) > len(table):
+                return -1
         codes[row] = table[at, 1]
     return added
 
@@ -233,19 +258,24 @@ def _digits(data: Array, start: int, end: int) -> int:
 
 
 @inlined
+def _pair(data: Array, at: int) -> int:
+    """The same for two digits."""
+    return int(_TENS[data[np.uint32(at)]] + _ONES[data[np.uint32(at + 1)]])
+
+
+@inlined
 def _clock(data: Array, at: int) -> int:
     """Of HH:MM:SS, and likewise far below zero."""
     if data[at + 2] != _COLON or data[at + 5] != _COLON:
         return -(10**12)
-    hours, minutes = _digits(data, at, at + 2), _digits(data, at + 3, at + 5)
-    return hours * 3600 + minutes * 60 + _digits(data, at + 6, at + 8)
+    return _pair(data, at) * 3600 + _pair(data, at + 3) * 60 + _pair(data, at + 6)
 
 
 @inlined
 def _date(data: Array, at: int) -> int:
     """Of YYYY-MM-DDTHH:MM:SS, from 1970 to 2099."""
-    year, month = _digits(data, at, at + 4), _digits(data, at + 5, at + 7)
-    day, clock = _digits(data, at + 8, at + 10), _clock(data, at + 11)
+    year, month = _pair(data, at) * 100 + _pair(data, at + 2), _pair(data, at + 5)
+    day, clock = _pair(data, at + 8), _clock(data, at + 11)
     marked = data[at + 4] == data[at + 7] == _MINUS and data[at + 10] in (_T, _SPACE)
     if not (marked and 1970 <= year < 2100 and 1 <= month <= 12 and 0 <= clock < 86400):
         return -1

@@ -1,5 +1,6 @@
 """sacct's columns: which are read, and what their cells look like and mean."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Collection
@@ -146,17 +147,21 @@ def _tres(cell: str) -> Resources:
     items, cut = cell.split(","), cell.endswith("+")
     if not cut and "=" not in cell and cell.lower() not in values.ABSENT:
         raise ValueError("a list such as cpu=8,mem=4G")
-    pairs = dict(item.strip().partition("=")[::2] for item in items[: len(items) - cut])
-    typed = {name[9:]: _count(n) for name, n in pairs.items() if name.startswith("gres/gpu:")}
+    found = dict(map(_resource, items[:-1] if cut else items))
+    types = tuple(name[9:] for name in found if name.startswith("gres/gpu:")) if ":" in cell else ()
+    # A site may account for GPUs only by their type.
+    gpus = found.get("gres/gpu") or sum(found[f"gres/gpu:{name}"] for name in types)
     return Resources(
-        _count(pairs.get("cpu", "")),
-        _count(pairs.get("node", "")),
-        values.mebibytes(pairs.get("mem", "0")),
-        # A site may account for GPUs only by their type.
-        _count(pairs.get("gres/gpu", "")) or sum(typed.values()),
-        cut,
-        gpu_types=tuple(typed),
+        found.get("cpu", 0), found.get("node", 0), found.get("mem", 0), gpus, cut, False, types
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def _resource(item: str) -> tuple[str, float]:
+    name, _, amount = item.strip().partition("=")
+    if name == "mem":
+        return name, values.mebibytes(amount)
+    return name, _count(amount) if name.partition(":")[0] in ("cpu", "node", "gres/gpu") else 0
 
 
 def _gres(cell: str) -> Resources:

@@ -128,15 +128,18 @@ class _History:
         )
         # A job that asked for cores, and not for nodes, would have taken them anywhere.
         asked = _first(self._value("reqnodes"), self._part("reqtres", "nodes"))
-        anywhere = (cpus > 0) & ((nodes == 0) | ((asked > 0) & (asked < nodes) & (gpus == 0)))
-        tasks = np.where(anywhere, np.where(gpus > 0, np.minimum(gpus, cpus), cpus), each)
-        needs: dict[str, Any] = {"tasks": tasks, "whole_nodes": cpus == 0}
-        for name, total in (("cpu", 1000 * cpus), ("memory", memory), ("gpus", gpus)):
-            if total.any():
-                single = anywhere | (tasks == 1)
-                share = total / tasks
-                needs[name] = np.where(single, share if name == "gpus" else np.floor(share), 0)
-                needs[f"total_{name}"] = np.where(single, 0, total)
+        spread = (asked > 0) & (asked < nodes) & (gpus == 0)
+        if spread.any():  # One that got more than it asked for had its nodes to itself.
+            cores = _first(self._value("reqcpus"), self._part("reqtres", "cpus"))
+            spread &= (cores == cpus) | (cores == 0)
+        totals = {"total_cpu": model.CORE * cpus, "total_memory": memory, "total_gpus": gpus}
+        totals = {field: total for field, total in totals.items() if total.any()}
+        needs: dict[str, Any] = {"tasks": each, "whole_nodes": cpus == 0} | totals
+        if (anywhere := (cpus > 0) & (spread | (nodes == 0))).any():
+            tasks = np.where(anywhere, np.where(gpus > 0, np.minimum(gpus, cpus), cpus), each)
+            needs |= {field: total * ~anywhere for field, total in totals.items()}
+            needs |= {field[6:]: total // tasks * anywhere for field, total in totals.items()}
+            needs["tasks"] = tasks
         return needs | self._gpu_types()
 
     def _gpu_types(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simulator import model
-from simulator.inputs import cells, dates, text, values
+from simulator.inputs import cells, dates, values
 from simulator.inputs.cells import Column, Vocabulary
 from simulator.inputs.sacct import fields
 from simulator.inputs.text import InputError
@@ -52,7 +52,7 @@ class Records:
         given = dict(zip(headings, columns, strict=True))
         part = {
             "place": lines + np.int64(self._files << 32),
-            "dump": np.full(len(lines), self.dump),
+            "dump": np.full(len(lines), self.dump, np.int32),
         }
         part |= self._identities(given, lines)
         for field, column in given.items():
@@ -120,6 +120,5 @@ class Records:
         try:
             return words.codes(column)
         except ValueError as error:
-            expected, row = error.args
-            problem = f"{text.quote(column.text(row))} is not {expected}."
+            problem, row = error.args
             raise InputError(self.path, lines[row], heading, problem) from None
