@@ -32,7 +32,7 @@ class Engine:
         self.world = building.world(nodes, workload, priorities)
         self.pool = building.pool(nodes, workload)
         self._scoring = building.scoring(nodes, self.pool.capacity, workload, pod_policy)
-        self._planning = building.planning(self.pool.capacity, batch_policy)
+        self._planning = None if slurm else building.planning(self.pool.capacity, batch_policy)
         self._site = site.site(slurm, nodes, workload) if slurm else None
         self._sorter, self._ranks = sorter, np.zeros(len(workload) if sorter else 0, np.int64)
         self._runs, self._shares = len(self.world.runs), len(self.world.shares)

@@ -45,6 +45,12 @@ def inlined(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
+def spliced(function: F) -> F:
+    """For a large function with one caller. Compiled apart, all that it calls would be optimised
+    once more."""
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def record(**types: str) -> np.dtype[Any]:
     fields = [(name, type_) for type_, names in types.items() for name in names.split()]
     return np.dtype(fields, align=True)

@@ -5,7 +5,7 @@ import numpy as np
 from simulator.engine import fitting, queues, runs
 from simulator.engine.site import accounts, placing
 from simulator.engine.site.state import Site
-from simulator.engine.state import BATCH, NONE, Pool, World, compiled, inlined, variable
+from simulator.engine.state import BATCH, NONE, Pool, World, compiled, inlined, spliced, variable
 from simulator.model import CPU, SLOTS, Array
 
 
@@ -143,7 +143,7 @@ def _next_tried(w: World, pool: Pool, site: Site, at: int) -> int:
     return NONE
 
 
-@compiled
+@spliced
 def run(w: World, pool: Pool, assumed: Array, later: Array, site: Site) -> None:
     """Reservations only keep jobs from starting, so they are made only once a job behind could."""
     s, rules = w.scalars[0], site.rules[0]

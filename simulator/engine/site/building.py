@@ -57,6 +57,7 @@ def site(slurm: Slurm, nodes: Sequence[Node], workload: Workload) -> state.Site:
         bookings=np.zeros(running + reserved, state.BOOKING),
         passed=np.zeros(depth, np.int64),
         times=np.zeros((len(nodes), 2)),
+        usable=model.capacities(nodes),
         spare=model.capacities(nodes),
     )
 

@@ -5,11 +5,11 @@ import numpy as np
 from simulator.engine import fitting, queues
 from simulator.engine.site import accounts, backfill, placing
 from simulator.engine.site.state import Site
-from simulator.engine.state import NONE, Pool, World, compiled, inlined, variable
+from simulator.engine.state import NONE, Pool, World, compiled, inlined, spliced, variable
 from simulator.model import CPU, SLOTS, Array
 
 
-@inlined
+@spliced
 def _update_queue(w: World, site: Site) -> None:
     s, rules, queue = w.scalars[0], site.rules[0], site.queue
     known = rules.queued
@@ -36,7 +36,7 @@ def _drop_started(w: World, site: Site, started: int) -> None:
     rules.queued -= gone
 
 
-@inlined
+@spliced
 def _in_order(w: World, pool: Pool, assumed: Array, later: Array, site: Site, depth: int) -> None:
     """A job that must wait closes its partition's nodes to all the jobs behind it."""
     fitting.copy(pool.free, later)
@@ -62,10 +62,10 @@ def _next_sweep(site: Site) -> float:
     return float((np.floor(rules.swept_at / rules.interval) + 1) * rules.interval)
 
 
-@compiled
-def run(w: World, pool: Pool, assumed: Array, later: Array, site: Site) -> None:
+@spliced
+def run(w: World, pool: Pool, assumed: Array, site: Site) -> None:
     """Whichever passes are due now."""
-    s, rules = w.scalars[0], site.rules[0]
+    s, rules, later = w.scalars[0], site.rules[0], site.usable
     accounts.catch_up(w, site)
     news, s.batch_due = s.batch_due or rules.rank_due, 0
     _update_queue(w, site)

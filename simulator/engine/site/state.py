@@ -61,5 +61,7 @@ class Site(NamedTuple):
     """The jobs that a backfill pass has tried, and that could not start."""
     times: Array
     """A heap of when each node could next take a job."""
+    usable: Array
+    """What a job may use of each node, now or later."""
     spare: Array
     """What would be free after preemption."""
