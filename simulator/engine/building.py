@@ -57,7 +57,7 @@ def world(nodes: Sequence[Node], workload: Workload, priorities: Array | None) -
 
 
 def _jobs(nodes: Sequence[Node], workload: Workload) -> tuple[Array, bool]:
-    """Homes become nodes, and only uneven jobs keep totals: all three. Also says if there are any."""
+    """Homes become nodes, and only uneven jobs keep totals: all three. Also says if any do."""
     jobs = workload.jobs
     totalled = any(jobs[field].any() for field in model.TOTALS)
     if not workload.homes and not totalled:
