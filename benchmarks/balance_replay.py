@@ -1,12 +1,12 @@
-"""Replays a batch log beside day-and-night pods: under a Balancer, and with each fixed split."""
+"""Replays a batch log beside pods: under a Balancer, and with the best fixed split."""
 
 import argparse
-import contextlib
 import dataclasses
 import datetime
 import math
 import pathlib
 import re
+import statistics
 import time
 import zoneinfo
 
@@ -14,38 +14,43 @@ import numpy as np
 import yaml
 
 import simulator as sim
-from balancer.model import Side
-from balancer.rules.engine import Rules
-from balancer.simulating import piloting, replaying
-from simulator import results
+from balancer.simulating import replaying
+from simulator import results, splits
 from simulator.inputs import synthetic, text
+from simulator.model import CPU, GPUS, MEMORY, WHOLE_GPU
 from sluice.core.resources.balancers import Balancer
 
-TARGET = 0.4
+TARGET = 0.5
 DAY = 86400
 HOST_CPUS, POD_SECONDS, NOON_TO_MIDNIGHT = 4, 7200, 4
-SIDES = {"slurm": Side.SLURM, "kubernetes": Side.KUBERNETES}
+# Alibaba's G3 nodes, and the day of its trace on which pods begin to arrive in numbers.
+GPU_HOST, GPU_HOST_GPUS, ALIBABA_DAY = "cpu=128,memory=768Gi,gpus=8", 8, 114
+FEWEST_JOBS = 100
 # Of one host at a time, and of four at once, by benchmarks.move.
 DELAYS = {"one": sim.Delays(), "four": sim.Delays(to_kubernetes=27.2, to_slurm=21.1)}
 
 
-def batch_jobs(log, first_day, days):
-    """Part of a log, on a clock that starts at midnight where it was recorded."""
+def read_log(log):
+    """Its jobs, on a clock that starts at midnight where it was recorded, and its processors."""
     header = dict(re.findall(r"; *(UnixStartTime|TimeZoneString): *(\S+)", next(text.blocks(log))))
     zone = zoneinfo.ZoneInfo(header["TimeZoneString"])
     began = datetime.datetime.fromtimestamp(int(header["UnixStartTime"]), zone)
     whole, (machine,) = sim.read_trace(log)
     jobs = whole.jobs.copy()
-    jobs["submit"] += (began - began.replace(hour=0, minute=0, second=0)).seconds - first_day * DAY
-    jobs = jobs[(jobs["submit"] >= 0) & (jobs["submit"] < days * DAY)]
-    columns = {name: jobs[name] for name in ("submit", "duration", "estimate", "tasks", "side")}
-    return sim.Workload.of(**columns, cpu=1000), machine.cpu / 1000
+    jobs["submit"] += (began - began.replace(hour=0, minute=0, second=0)).seconds
+    return jobs, machine.cpu / 1000
 
 
-def scenario_of(log, first_day, days, seed):
+def window(jobs, first_day, days):
+    jobs = jobs[(jobs["submit"] >= first_day * DAY) & (jobs["submit"] < (first_day + days) * DAY)]
+    columns = {name: jobs[name] for name in ("duration", "estimate", "tasks", "side")}
+    return {"submit": jobs["submit"] - first_day * DAY, **columns}
+
+
+def beside_daily_pods(columns, processors, seed):
     """The pods ask for as much CPU time as the jobs. The pool is the log's machine, and enough
     hosts for the pods' load at noon plus its square root."""
-    batch, processors = batch_jobs(log, first_day, days)
+    batch = sim.Workload.of(**columns, cpu=1000)
     cpu_seconds = float(batch.jobs["duration"] @ batch.jobs["tasks"])
     span, count = float(batch.jobs["submit"][-1]), round(cpu_seconds / POD_SECONDS)
     keys = {
@@ -60,81 +65,128 @@ def scenario_of(log, first_day, days, seed):
     own = math.ceil(processors / HOST_CPUS)
     hosts = own + math.ceil((noon + math.sqrt(noon)) / HOST_CPUS)
     nodes = sim.read_nodes(f"count={hosts},cpu={HOST_CPUS}")
-    return sim.Scenario(nodes, batch.beside(pods)), own
+    return splits.split(sim.Scenario(nodes, batch.beside(pods)), own), None
 
 
-def split(scenario, slurm):
-    sides = [sim.Side.SLURM] * slurm + [sim.Side.KUBERNETES] * (len(scenario.nodes) - slurm)
-    nodes = [dataclasses.replace(n, side=s) for n, s in zip(scenario.nodes, sides, strict=True)]
-    return dataclasses.replace(scenario, nodes=nodes)
+def beside_alibaba(columns, processors, path):
+    """Each of the log's processors is a GPU. The pool is its machine, and enough hosts for the
+    most GPUs that the pods ever ask for. Those that run for over an hour count as services."""
+    batch = sim.Workload.of(**columns, cpu=1000, gpus=1)
+    whole, _ = sim.read_trace(path)
+    starts = whole.jobs["submit"] - whole.jobs["submit"][0] - ALIBABA_DAY * DAY
+    ends = starts + whole.jobs["duration"]
+    kept = (ends > 0) & (starts < columns["submit"][-1])
+    starts, ends, needs = np.maximum(starts[kept], 0), ends[kept], whole.needs[kept]
+    gpus = whole.gpu_demand()[kept] / WHOLE_GPU
+    pods = sim.Workload.of(
+        starts, ends - starts, cpu=needs[:, CPU], memory=needs[:, MEMORY], gpus=gpus
+    )
+    order = np.argsort(np.concatenate([ends, starts]), kind="stable")
+    most = np.concatenate([-gpus, gpus])[order].cumsum().max()
+    own = math.ceil(processors / GPU_HOST_GPUS)
+    nodes = sim.read_nodes(f"count={own + math.ceil(most / GPU_HOST_GPUS)},{GPU_HOST}")
+    scenario = sim.Scenario(nodes, batch.beside(pods))
+    return splits.split(scenario, own), scenario.workload.jobs["duration"] > 3600
 
 
 def figures(result):
-    batch = result.workload.jobs["side"] == sim.Side.SLURM
-    pods, summary = result.waits[~batch], sim.summarise(result)
+    batch, summary = result.workload.jobs["side"] == sim.Side.SLURM, sim.summarise(result)
     return {
-        "batch": result.waits[batch].mean(),
-        "pods": pods.mean(),
-        "pods p99": np.quantile(pods, 0.99),
+        "jobs": result.waits[batch].mean(),
+        "pods": result.waits[~batch].mean(),
         "all": result.waits.mean(),
+        "counts": {"jobs": int(batch.sum()), "pods": int((~batch).sum())},
         "unfinished": int((result.outcomes != results.COMPLETED).sum()),
         "evictions": summary["interruptions"],
-        "lost per pod": summary["lost_run_time_s"] / len(pods),
         "moves": summary["moves"],
     }
 
 
-def balanced(scenario, spec):
-    with Rules(spec.rules) if spec.rules else contextlib.nullcontext() as rules:
-        stage = replaying.stage(scenario, spec, SIDES)
-        pilot = piloting.Pilot(stage, rules and rules.propose)
-        return figures(sim.simulate(pilot.scenario)), pilot
+def best_split(scenario):
+    """Backfill can do worse with one node more, so the search's neighbours are tried as well."""
+    found, _ = splits.best(scenario)
+    middle = found.sides().count(sim.Side.SLURM)
+    near = range(max(middle - 2, 1), min(middle + 3, len(scenario.nodes)))
+    tried = {slurm: figures(sim.simulate(splits.split(scenario, slurm))) for slurm in near}
+    best = min(tried, key=lambda slurm: (tried[slurm]["unfinished"], tried[slurm]["all"]))
+    return best, tried[best]
 
 
-def row(title, cells):
-    shown = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print(f"{title:<16}" + "".join(f"{cell:>14}" for cell in shown), flush=True)
+def compare(columns, processors, seed, options):
+    if options.alibaba:
+        scenario, services = beside_alibaba(columns, processors, options.alibaba)
+    else:
+        scenario, services = beside_daily_pods(columns, processors, seed)
+    delays, policy = DELAYS[options.moves], sim.Policy.parse(options.pods)
+    scenario = dataclasses.replace(scenario, delays=delays, policy=policy)
+    slurm, fixed = best_split(scenario)
+    began = time.process_time()
+    start = splits.split(scenario, slurm)
+    result = replaying.replay(start, options.balancer, services, thorough=options.thorough)
+    spent = time.process_time() - began
+    return f"{slurm} + {len(scenario.nodes) - slurm}", fixed, figures(result) | {"spent": spent}
+
+
+def row(*cells):
+    print("".join(f"{cell:>11}" for cell in cells), flush=True)
+
+
+def read_balancer(path):
+    return Balancer.model_validate(yaml.safe_load(pathlib.Path(path).read_text())).spec
+
+
+def parse():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("log", type=pathlib.Path, help="an SWF log")
+    add("--first-day", type=int, default=0)
+    add("--days", type=float, default=math.inf, help="of each window; by default the whole log")
+    add("--every", type=int, help="days from one window to the next; by default there is one")
+    add("--seed", type=int, default=1, help="of the first window's pods; the next has the next")
+    add("--alibaba", type=pathlib.Path, help="openb_pod_list_default.csv, for real pods")
+    add("--balancer", type=read_balancer, help="with the groups slurm and kubernetes")
+    add("--moves", choices=DELAYS, default="one", help="whose measured times")
+    add("--pods", default="default", help="how kube-scheduler places them")
+    add("--thorough", action="store_true", help="decide after every event")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("log", type=pathlib.Path, help="an SWF log")
-    default = pathlib.Path(__file__).with_name("balance_replay.yaml")
-    parser.add_argument("--balancer", type=pathlib.Path, default=default)
-    parser.add_argument("--first-day", type=int, default=0)
-    parser.add_argument("--days", type=float, default=math.inf)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--moves", choices=DELAYS, default="one", help="whose measured times")
-    parser.add_argument("--pods", default="best-fit", help="how kube-scheduler places them")
-    options = parser.parse_args()
-    spec = Balancer.model_validate(yaml.safe_load(options.balancer.read_text())).spec
-    scenario, own = scenario_of(options.log, options.first_day, options.days, options.seed)
-    delays, policy = DELAYS[options.moves], sim.Policy.parse(options.pods)
-    scenario = dataclasses.replace(scenario, delays=delays, policy=policy)
-    hosts, (pods, jobs) = len(scenario.nodes), np.bincount(scenario.workload.jobs["side"])
-    print(f"{jobs:,} jobs and {pods:,} pods on {hosts} hosts. Waits are means, in seconds.")
+    options = parse()
+    jobs, processors = read_log(options.log)
+    days = [options.first_day]
+    if options.every:
+        last = jobs["submit"][-1] / DAY - options.days
+        days = range(options.first_day, int(last) + 1, options.every)
+    print("Mean waits in seconds, with the best fixed split and then under the Balancer.")
+    row("First day", "Split", "Jobs", "", "Pods", "", "Share", "Moves", "Evictions", "CPU s")
+    pairs = []
+    for seed, day in enumerate(days, options.seed):
+        columns = window(jobs, day, options.days)
+        if len(columns["submit"]) < FEWEST_JOBS:
+            row(day, "too few jobs")
+            continue
+        split, fixed, found = compare(columns, processors, seed, options)
+        pairs.append((fixed, found))
+        waits = (f"{run[side]:,.1f}" for side in ("jobs", "pods") for run in (fixed, found))
+        share = f"{found['all'] / fixed['all']:.2f}"
+        row(day, split, *waits, share, found["moves"], found["evictions"], f"{found['spent']:.1f}")
+    raise SystemExit(0 if summarise(pairs) else "The target was missed.")
 
-    curve = {slurm: figures(sim.simulate(split(scenario, slurm))) for slurm in range(1, hosts)}
-    whole = [slurm for slurm in curve if not curve[slurm]["unfinished"]]
-    best = min(whole, key=lambda slurm: curve[slurm]["all"])
-    row("Slurm + pods", curve[best])
-    for slurm in range(min(own, best - 2), min(best + 4, hosts)):
-        row(f"{slurm} + {hosts - slurm}{' best' * (slurm == best)}", curve[slurm].values())
 
-    began = time.process_time()
-    found, pilot = balanced(split(scenario, best), spec)
-    row("Balancer", found.values())
-    spent = time.process_time() - began
-    print(f"{pilot.decisions:,} decisions, in {spent:.0f} s of CPU.")
-    gain, pod_waits = (
-        1 - found["batch"] / curve[best]["batch"],
-        (found["pods"], curve[best]["pods"]),
-    )
+def summarise(pairs):
+    shares = [found["all"] / fixed["all"] for fixed, found in pairs]
+    mean = statistics.geometric_mean(shares)
     print(
-        "Batch wait is {:.1%} lower. Pods wait {:.1f} s, against {:.1f} s.".format(gain, *pod_waits)
+        f"Share of the fixed split's wait: {mean:.3f}, from {min(shares):.2f} to {max(shares):.2f}"
     )
-    met = gain >= TARGET and pod_waits[0] <= pod_waits[1] and not found["unfinished"]
-    raise SystemExit(0 if met else "The target was missed.")
+    met = mean <= TARGET and max(shares) <= 1
+    for side in ("jobs", "pods"):
+        counts = [fixed["counts"][side] for fixed, _ in pairs]
+        before, after = np.average([[run[side] for run in pair] for pair in pairs], 0, counts)
+        print(f"The {sum(counts):,} {side} wait {after:,.1f} s, against {before:,.1f} s.")
+        met &= after <= before
+    return met and all(found["unfinished"] <= fixed["unfinished"] for fixed, found in pairs)
 
 
 if __name__ == "__main__":

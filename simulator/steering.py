@@ -39,11 +39,11 @@ class Snapshot:
         found = recent.nonzero()[0] + self._oldest
         progress, is_batch = (
             world.progress.take(found),
-            world.jobs["side"].take(found) == state.BATCH,
+            world.jobs["side"][found] == state.BATCH,
         )
-        order = progress["rank"].argsort()
+        order = np.where(is_batch, progress["rank"], progress["level"]).argsort(kind="stable")
         demand = is_batch & (progress["limited"] == 0)
-        return found[~is_batch], found[order[demand[order]]]
+        return found[order[~is_batch[order]]], found[order[demand[order]]]
 
     @property
     def queued(self) -> int:

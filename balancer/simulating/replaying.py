@@ -15,6 +15,7 @@ from balancer.rules import facts
 from balancer.rules.engine import Rules
 from balancer.simulating import piloting
 from balancer.simulating.stages import SIDES, Stage
+from simulator import partitions, placements
 from simulator.model import CPU, GPUS, MEMORY, SLOTS, WHOLE_GPU, Array
 from sluice.core.resources.balancers import BalancerSpec
 
@@ -23,7 +24,13 @@ GROUPS = {"slurm": Side.SLURM, "kubernetes": Side.KUBERNETES}
 _FIRST_DAY = datetime.date(2024, 1, 1)
 
 
-def replay(scenario: sim.Scenario, spec: BalancerSpec | None = None) -> sim.Result:
+def replay(
+    scenario: sim.Scenario,
+    spec: BalancerSpec | None = None,
+    services: Array | None = None,
+    *,
+    thorough: bool = False,
+) -> sim.Result:
     """Run it under a Balancer whose groups are named `slurm` and `kubernetes`.
 
     By default either may have every node. Each node begins on the side that it names.
@@ -32,7 +39,7 @@ def replay(scenario: sim.Scenario, spec: BalancerSpec | None = None) -> sim.Resu
     spec = spec or BalancerSpec.model_validate({"groups": groups})
     with Rules(spec.rules) if spec.rules else contextlib.nullcontext() as rules:
         propose = rules.propose if rules else None
-        pilot = piloting.Pilot(stage(scenario, spec, GROUPS), propose)
+        pilot = piloting.Pilot(stage(scenario, spec, GROUPS, services), propose, thorough=thorough)
         return sim.simulate(pilot.scenario)
 
 
@@ -89,13 +96,22 @@ def _host(node: sim.Node, group: str | None, now: float) -> Host:
 
 
 def _describer(start: Snapshot, scenario: sim.Scenario) -> Callable[[int], Work]:
-    workload = scenario.workload
+    nodes, workload = scenario.nodes, scenario.workload
+    names, models = (
+        np.array([n.name for n in nodes]),
+        np.array(partitions.model_bits(nodes, workload)),
+    )
+    members = partitions.members(nodes, workload)
+    verdicts = placements.verdicts(nodes, workload) if placements.matter(nodes, workload) else None
 
     @functools.cache
-    def where(side: Side, bits: int) -> Where:
-        models = {name for bit, name in enumerate(workload.gpu_models) if bits >> bit & 1}
-        suited = (n for n in scenario.nodes if not bits or models & {n.gpu_model, *n.traits})
-        hosts = frozenset(node.name for node in suited)
+    def where(side: Side, bits: int, partition: int, placement: int) -> Where:
+        suited = (models & bits != 0) | (bits == 0)
+        if side is Side.SLURM:
+            suited &= members[partition]
+        elif verdicts is not None:
+            suited &= verdicts["allowed"][placement] != 0
+        hosts = frozenset(names[suited].tolist())
         return {group.name: hosts for group in start.groups if group.side is side}
 
     @functools.lru_cache(maxsize=4096)
@@ -108,9 +124,10 @@ def _describer(start: Snapshot, scenario: sim.Scenario) -> Callable[[int], Work]
             f"{'job' if batch else 'pod'} {index + 1}",
             side,
             Size(needs[CPU], needs[MEMORY], needs[GPUS] + gpus, needs[SLOTS]),
-            where(side, int(job["gpu_models"])),
+            where(side, int(job["gpu_models"]), int(job["partition"]), int(job["placement"])),
             tasks,
             int(job["per_node"]),
+            exclusive=bool(job["whole_nodes"]),
             since=start.now + float(job["submit"]),
             # Only the simulator knows how long a pod will run.
             duration=float(job["estimate"]) if batch else math.inf,

@@ -27,6 +27,7 @@ class _Row(NamedTuple):
     submit: float
     kind: int
     home: int = 0
+    running: Running | None = None
 
 
 class _Kinds:
@@ -94,7 +95,10 @@ def stage(snapshot: Snapshot, delays: sim.Delays | None = None, runtime: float =
         for index, host in enumerate(snapshot.hosts)
         if host.state is State.DRAINING or (host.state is State.MOVING and host.target)
     )
-    return dataclasses.replace(made, scenario=made.ordered(under_way))
+    endless = {
+        job: row.running for job, row in enumerate(rows) if row.running and row.running.endless
+    }
+    return dataclasses.replace(made, scenario=made.ordered(under_way), endless=endless)
 
 
 def _parts(work: Work) -> Iterator[Work]:
@@ -158,7 +162,7 @@ def _running(snapshot: Snapshot, index: int, group: Group, kinds: _Kinds) -> Ite
         work = Work(
             item.name, group.side, size, where, user=item.user, since=snapshot.now, duration=left
         )
-        yield _Row(work, 0.0, kind or 0, index + 1)
+        yield _Row(work, 0.0, kind or 0, index + 1, item)
 
 
 def _left(item: Running, snapshot: Snapshot) -> float:
