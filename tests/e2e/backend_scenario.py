@@ -37,7 +37,7 @@ REFERENCE = choosing.backend(budgets.Budget(), "Commands")
 async def recording(*argv, **options):
     result = await run(*argv, **options)
     COMMANDS.append(argv[0])
-    if "token" not in argv:
+    if not {"token", "--test-only"}.intersection(argv):
         OUTPUTS[argv[-1] if argv[0] == "scontrol" else argv[0]] = [argv, result.output]
     return result
 
