@@ -1,4 +1,4 @@
-"""Try them with --policy examples/simulator/policies.py:emptiest, or :widest_first."""
+"""Try them as --policy examples/simulator/policies.py:emptiest. See docs/simulator-policies.md."""
 
 
 def emptiest(pod, candidates):
@@ -7,3 +7,11 @@ def emptiest(pod, candidates):
 
 def widest_first(job):
     return -job.tasks * job.cpu
+
+
+def overdue(job, now):
+    return (job.submit - now) / job.estimate
+
+
+def light_users_first(job, queue):
+    return sum(other.user == job.user for other in queue)
