@@ -13,6 +13,8 @@ from tests.unit.simulator import dumps
 _SHORT = "JobID Submit Start Elapsed Timelimit NNodes NCPUS AllocTRES"
 _FULL = fields.COMMAND.split()[-1].replace(",", " ")
 _SWF_WIDTHS = (5, 8, 6, 6, 4, 6, 5, 4, 6, 5, 2, 3, 3, 3, 2, 2, 2, 2)
+# The jobs of a day, and those that the day before has too.
+_DAY, _OVERLAP = 500, 50
 _FORMS = {
     "-XP, 8 columns": functools.partial(dumps.text, names=_SHORT),
     "-XP, the manual's 13 columns": functools.partial(dumps.text, names=_FULL),
@@ -20,6 +22,14 @@ _FORMS = {
         dumps.text, names=_SHORT, steps=("batch", "extern")
     ),
     "-X, 8 columns of fixed width": functools.partial(dumps.text, names=_SHORT, delimiter=""),
+    "-XP, 8 columns, with energy": lambda jobs: dumps.text(
+        [job | {"metered": True} for job in jobs], _SHORT
+    ),
+    "-XP, 8 columns, daily dumps joined": lambda jobs: "".join(
+        dumps.text(jobs[max(at - _OVERLAP, 0) : at + _DAY], _SHORT)
+        for at in range(0, len(jobs), _DAY)
+    ),
+    "-XPn, 8 columns and no header": functools.partial(dumps.text, names=_SHORT, header=False),
     "--json": functools.partial(dumps.document, version=44),
 }
 

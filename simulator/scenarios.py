@@ -9,19 +9,24 @@ import pathlib
 from simulator.hosts import Action, Delays, Verb
 from simulator.inputs import pools, slurmconf, synthetic, text, traces
 from simulator.inputs.settings import Settings
-from simulator.model import Node, Side, Workload
+from simulator.model import GPUS, Node, Side, Workload
 from simulator.policies import Policy
 from simulator.simulation import Scenario
 from simulator.slurm import Slurm
 from sluice.core.errors import SluiceError
 
 _LEARNED = ("daroinfer", "darotrain")
+_NO_GPUS = (
+    "Slurm's nodes have GPUs, but no job of the trace has any, so none waits for one. sacct "
+    "records them in AllocTRES, and only if AccountingStorageTRES has gres/gpu."
+)
 
 
 def build(settings: Settings, seed: int | None = None) -> Scenario:
     seed = (settings["simulation_seed"] or 0) if seed is None else seed
     chosen = policy(settings)
     nodes, slurm = _site(settings)
+    has_gpus = any(node.gpus for node in nodes)
     nodes = _nodes(settings, seed, nodes)
     workload, machine = _workload(settings, seed, sum(int(node.cpu // 1000) for node in nodes))
     nodes = nodes or machine
@@ -30,6 +35,9 @@ def build(settings: Settings, seed: int | None = None) -> Scenario:
             "There are no nodes. Pass --nodes FILE, or a line such as --nodes "
             "count=16,cpu=64,memory=256Gi, or set cluster_nodes_cloud."
         )
+    batch = workload.jobs["side"] == Side.SLURM
+    if has_gpus and batch.any() and not workload.total(GPUS)[batch].any():
+        workload = dataclasses.replace(workload, notes=(*workload.notes, _NO_GPUS))
     nodes, workload = pools.matched(nodes, workload)
     if factor := settings["workload_inflate"]:
         nodes = [node for node in nodes if node.gpus]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simulator import model
-from simulator.inputs import text
+from simulator.inputs import tables, text
 from simulator.inputs.tables import Row
 from simulator.inputs.text import InputError
 from simulator.model import Array, Side, Workload
@@ -25,6 +25,8 @@ _DEFAULTS = dict.fromkeys((*_ZEROS, "total_cpu", "total_gpus", "priority", "whol
 }
 # Times this late are dates, and then the clock starts with the first job.
 _CALENDAR = 1e8
+# The years 2000 to 2050, as a spreadsheet counts days.
+_SERIAL_DAYS = (36526, 54789)
 
 
 def workload(
@@ -35,12 +37,25 @@ def workload(
     notes: Sequence[str] = (),
     **columns: Any,
 ) -> Workload:
+    if _SERIAL_DAYS[0] < submit.min() and submit.max() < _SERIAL_DAYS[1] and (submit % 1).any():
+        problem = f"times such as {submit.max():g} look like a spreadsheet's count of days."
+        remedy = "Format them as dates. If they are seconds, count them from the first job."
+        raise InputError(source, None, "submit", f"{problem} {remedy}")
     origin = None if 0 <= submit.min() < _CALENDAR else float(submit.min())
     try:
         made = Workload.of(submit - (origin or 0), run, origin=origin, **columns)
     except SluiceError as error:
         raise InputError(source, None, None, str(error)) from None
     return dataclasses.replace(made, skipped=dict(skipped), notes=tuple(notes))
+
+
+def sifted(kept: Array, reasons: Mapping[str, Array]) -> tuple[Array, dict[str, int]]:
+    """The jobs to which no reason applies, and for how many others each is the first."""
+    skipped = {}
+    for reason, applies in reasons.items():
+        if count := int(np.count_nonzero(kept & applies)):
+            skipped[reason], kept = count, kept & ~applies
+    return kept, skipped
 
 
 def no_jobs(source: object, skipped: Mapping[str, int]) -> InputError:
@@ -99,7 +114,12 @@ class Collector:
         if not self._names:
             raise no_jobs(self._source, self.skipped)
         columns = {name: np.array(values) for name, values in self._columns.items()}
-        gpus = columns.pop("gpus")
+        gpus, last, others = columns.pop("gpus"), self._names[-1], columns["run"][:-1]
+        summed = len(others) > 1 and np.isclose(others.sum(), columns["run"][-1])
+        if summed and text.plain(last) in tables.TOTALS:
+            raise InputError(
+                self._source, None, last, "this looks like a row of totals. Remove it."
+            )
         return workload(
             self._source,
             columns.pop("submit"),

@@ -1,6 +1,7 @@
 """Tables with a row for each job: CSV with Sluice's own fields, and those of public traces."""
 
 import pathlib
+import re
 from collections.abc import Callable, Mapping
 
 from simulator.inputs import dates, text, values
@@ -27,6 +28,7 @@ _SYNONYMS = {
     "processors": ("cpu_num", "processors_req"),
     "total_gpus": ("gpu_num", "gpus_req"),
 }
+_VALUE = re.compile(r"[\d.]+|.*\d:\d\d.*")
 _LANDMARKS = (*_SPELT_OUT, "submit_time", "cpu_milli", "Pod_name")
 
 
@@ -70,6 +72,9 @@ def _require_fields(table: Table, mapped: set[str]) -> None:
         "duration": "duration" in fields or fields >= {"start", "end"},
         "cpu": bool(fields & {"cpu", "processors", "nodes"}),
     }
+    if not any(present.values()) and any(map(_VALUE.fullmatch, table.headings)):
+        problem = "it has no header. Put the columns' names, as sacct does, in a first line."
+        raise InputError(table.path, table.line, None, problem)
     for field in (field for field, found in present.items() if not found):
         hint = text.suggest(field, table.headings)
         problem = f"there is no such column. Name it with --column {field}=HEADING. {hint}"

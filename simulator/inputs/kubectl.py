@@ -21,7 +21,6 @@ from sluice.core.resources.kinds import Json
 COMMAND = "kubectl get {} -o json"
 # For a pod that will end, at a time that nothing tells.
 _ASSUMED_SECONDS = 3600
-_ERRORS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 @dataclasses.dataclass
@@ -73,11 +72,8 @@ def read(paths: Sequence[pathlib.Path], since: float | None = None) -> Workload:
         start = created if math.isnan(pod.scheduled) else max(pod.scheduled, created)
         end, doubt = _end(pod, start, last, gone)
         wait = pod.scheduled - pod.created
-        if why := pod.left_out or (
-            "never started"
-            if not math.isnan(pod.ended) and end <= start and math.isnan(wait)
-            else ""
-        ):
+        unstarted = not math.isnan(pod.ended) and end <= start and math.isnan(wait)
+        if why := pod.left_out or "never started" * unstarted:
             skipped[why] += 1
             continue
         if since is not None and created < since:
@@ -149,15 +145,12 @@ def _snapshots(path: pathlib.Path) -> list[_Snapshot]:
     found: dict[int, _Snapshot] = collections.defaultdict(_Snapshot)
     others, count = set(), 0
     for item in streams.items(path):
-        try:
+        with streams.expecting("pod as kubectl", path, item):
             if (kind := item.fields.get("kind", "Pod")) != "Pod":
                 others.add(str(kind))
                 continue
             pod = _pod(item.fields)
             uid = item.fields["metadata"].get("uid") or f"{pod.name} {pod.created}"
-        except _ERRORS as error:
-            problem = f"this is no pod as kubectl prints it ({error!r})."
-            raise InputError(path, item.line, None, problem) from None
         if (count := count + 1) > model.MAX_JOBS:
             raise InputError(path, item.line, None, f"the limit is {model.MAX_JOBS:,} pods.")
         snapshot = found[item.dump]

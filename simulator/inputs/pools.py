@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from simulator import model
-from simulator.inputs import documents, kubectl, streams, text, values
+from simulator.inputs import documents, kubectl, streams, tables, text, values
 from simulator.inputs.tables import Row, Table
 from simulator.inputs.text import InputError
 from simulator.model import Node, Taint, Workload
@@ -17,6 +17,7 @@ from sluice.core.resources import scheduling
 from sluice.core.resources.kinds import Json
 
 _TAINT = re.compile(r"([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)")
+_FIGURE = re.compile(r"[\d.,]+ ?[A-Za-z]{0,3}")
 # Kubernetes and Sluice set these for a while, so they say nothing of what a node is for.
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "sluice.dev/surplus")
 
@@ -81,7 +82,7 @@ def read(source: str) -> list[Node]:
             if text.plain(heading) in table.columns:
                 table.rename(field, heading)
     else:
-        _refuse_unknown(path, dict.fromkeys(filter(None, table.headings), table.line))
+        return from_rows(_without_remarks(table), source)
     return from_rows(table, source)
 
 
@@ -149,18 +150,28 @@ def matched(nodes: Sequence[Node], workload: Workload) -> tuple[list[Node], Work
     ], workload
 
 
+def _without_remarks(table: Table) -> Iterator[Row]:
+    """Another column is ignored only if neither its heading nor a cell could be a field's."""
+    others = {key: heading for key, (_, heading) in table.columns.items() if key}
+    others = {key: heading for key, heading in others.items() if key not in _PLAIN.values()}
+    beginnings = {field[:3] for field in FIELDS}
+    alike = {key for key in others if key[:3] in beginnings or text.misspelt(key, FIELDS)}
+    for row in table:
+        for key, heading in others.items():
+            if key in alike or _FIGURE.fullmatch(row.text(key)):
+                _refuse_unknown(table.path, {heading: table.line})
+        yield row
+
+
 def _of_kubernetes(path: pathlib.Path) -> Iterable[Row]:
     """Of several snapshots, the last that has a Node counts. Sluice's virtual Nodes are none."""
     rows = {}
     for item in streams.items(path):
-        try:
+        with streams.expecting("Node as kubectl", path, item):
             if item.fields.get("kind", "Node") == "Node":
                 fields = node_fields(item.fields)
                 if names.NODE_ROLE_LABEL not in (item.fields["metadata"].get("labels") or ()):
                     rows[fields["name"]] = Row.of(path, item.line, fields)
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            problem = f"a Node needs a name and valid status.allocatable ({error})."
-            raise InputError(path, item.line, None, problem) from None
     return rows.values()
 
 
@@ -169,7 +180,7 @@ def _node(row: Row) -> Node:
     if "cpumilli" in row.columns:
         found["cpu"] = row.get("cpumilli", values.number)
         found["pods"] = 1001  # As the FGD paper's cluster has it.
-    if text.plain(row.text("name")) in ("total", "sum"):
+    if text.plain(row.text("name")) in tables.TOTALS:
         raise row.fault("name", "this looks like a row of totals. Remove it.")
     if not found["cpu"] or found["speed"] == 0:
         raise row.fault("speed" if found["cpu"] else "cpu", "it needs a value above 0.")

@@ -98,6 +98,8 @@ def _shown(path: pathlib.Path) -> Table:
     if not table.columns.keys() & {"name", "account"} or len(table.columns) < 2:
         problem = "it is not from `sacctmgr dump`, `show qos` or `show assoc`, with its header."
         raise InputError(path, table.line, None, problem)
+    if "parname" in table.columns:  # As older releases head it.
+        table.rename("ParentName", "Par Name")
     return table
 
 
@@ -128,7 +130,7 @@ def _qos(row: Row, unmodelled: list[str]) -> Qos:
     unmodelled += [flag for flag in ("NoReserve", "NoDecay", "Relative") if flag.lower() in flags]
     unmodelled += ["PreemptMode=suspend"] * ("suspend" in _name(row, "preemptmode"))
     return Qos(
-        priority=row.get("priority", _whole) or 0,
+        priority=row.get("priority", values.shortened) or 0,
         usage_factor=1 if factor is None else factor,
         group=_limits(row, *_GROUP, unmodelled),
         per_user=_limits(row, *_PER_USER, unmodelled),
@@ -142,14 +144,14 @@ def _association(row: Row, unmodelled: list[str]) -> Association:
     if not (account := _name(row, "account")):
         raise row.fault("account", "it needs a value.")
     field = "share" if "share" in row.columns else "fairshare"
-    shares = None if _name(row, field) in _AS_PARENT else row.get(field, _whole)
+    shares = None if _name(row, field) in _AS_PARENT else row.get(field, values.shortened)
     return Association(
         account,
         user=_name(row, "user"),
         partition=_uncut(row, "partition"),
         parent=_name(row, "parentname") or "root",
         shares=shares if row.text(field) else 1,
-        priority=row.get("priority", _whole),
+        priority=row.get("priority", values.shortened),
         default_qos=_name(row, "defaultqos", "defqos"),
         group=_limits(row, *_GROUP, unmodelled),
         max_jobs=_limits(row, ("maxjobs",), (), unmodelled).jobs,
@@ -159,12 +161,12 @@ def _association(row: Row, unmodelled: list[str]) -> Association:
 def _limits(row: Row, jobs: Sequence[str], tres: Sequence[str], unmodelled: list[str]) -> Limits:
     def parse(cell: str) -> dict[str, float]:
         found = {}
-        for name, _, amount in (item.strip().partition("=") for item in cell.lower().split(",")):
+        for name, amount in values.pairs(cell).items():
             if name == "mem":
                 found["memory"] = values.mebibytes(amount)
             elif name in ("cpu", "node", "gres/gpu"):
                 key, unit = {"cpu": ("cpu", CORE), "node": ("nodes", 1)}.get(name, ("gpus", 1))
-                found[key] = _whole(amount) * unit
+                found[key] = values.shortened(amount) * unit
             else:
                 unmodelled.append(f"a limit on {name}")
         return found
@@ -172,15 +174,12 @@ def _limits(row: Row, jobs: Sequence[str], tres: Sequence[str], unmodelled: list
     limits: dict[str, float] = {}
     for field in (*jobs, *tres):
         if _uncut(row, field) not in ("", "-1"):
-            limits |= {"jobs": row.need(field, _whole)} if field in jobs else row.need(field, parse)
+            limits |= (
+                {"jobs": row.need(field, values.shortened)}
+                if field in jobs
+                else row.need(field, parse)
+            )
     return Limits(**limits)
-
-
-def _whole(cell: str) -> int:
-    """sacctmgr shortens 2048 to 2K."""
-    if cell[-1:] in ("k", "K"):
-        return round(values.number(cell[:-1], scale=1024))
-    return values.count(cell, 2**32)
 
 
 def _name(row: Row, *fields: str) -> str:

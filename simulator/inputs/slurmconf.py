@@ -29,6 +29,7 @@ _IGNORED_IN_PARTITIONS = {
     **dict.fromkeys(("ExclusiveUser", "GraceTime", "LLN"), _OFF),
     **dict.fromkeys(("MaxCPUsPerNode", "MaxCPUsPerSocket"), _OFF),
     **dict.fromkeys(("OverSubscribe", "Shared"), ("no", "exclusive", "force:1")),
+    "State": ("up",),
 }
 _IGNORED_OPTIONS = {
     "SchedulerParameters": (
@@ -43,6 +44,7 @@ _IGNORED_OPTIONS = {
     "SelectTypeParameters": ("cr_lln",),
     "PreemptMode": ("gang", "suspend", "within"),
 }
+_DOWN = re.compile("down|drain|fail", re.IGNORECASE)
 _WEIGHTS = {
     "age": "Age",
     "fair_share": "Fairshare",
@@ -118,7 +120,9 @@ def _nodes(config: Config, notes: list[str]) -> list[Node]:
         ):
             absent.append(name)
             continue
-        gpus = record.parsed("Gres", _gpus) or {}
+        gpus = record.parsed("Gres", values.gpus) or {}
+        if sum(gpus.values()) > model.MAX_GPUS:
+            raise record.fault("Gres", f"a node has at most {model.MAX_GPUS} GPUs.")
         types = [type_ for type_ in gpus if type_]
         mixed += [name] * (len(types) > 1)
         memory = record.parsed("RealMemory", values.number) if counts_memory else None
@@ -141,6 +145,9 @@ def _nodes(config: Config, notes: list[str]) -> list[Node]:
         notes.append(
             f"Nodes that are in no partition, or FUTURE, are left out: {text.listed(absent)}."
         )
+    down = {n.name for n in nodes if _DOWN.search(config.nodes[n.name].text("State"))}
+    if down := down | (config.down & {node.name for node in nodes}):
+        notes.append(f"Nodes that are down or drained count as in service: {text.listed(down)}.")
     if mixed:
         notes.append(f"On {text.listed(mixed)}, any GPU counts as any of the node's several types.")
     return sorted(nodes, key=lambda node: node.weight)
@@ -172,20 +179,6 @@ def _cpus(record: Record) -> int:
     if cpus <= 0:
         raise record.fault("CPUs", "the node has no CPU left for jobs.")
     return cpus
-
-
-def _gpus(cell: str) -> dict[str, int]:
-    """By type, as in gpu:a100:4(S:0-1),shard:16."""
-    found: dict[str, int] = {}
-    for item in re.sub(r"\([^)]*\)", "", cell).split(","):
-        name, *parts = (part for part in item.split(":") if part != "no_consume")
-        if name.lower() == "gpu":
-            count = int(parts.pop()) if parts and parts[-1].isdecimal() else 1
-            type_ = parts[0] if parts else ""
-            found[type_] = found.get(type_, 0) + count
-    if sum(found.values()) > model.MAX_GPUS:
-        raise ValueError(f"at most {model.MAX_GPUS} GPUs")
-    return found
 
 
 def _partition(record: Record, settings: Record, notes: list[str]) -> Partition:
@@ -308,8 +301,7 @@ def _ignored(config: Config) -> Iterator[str]:
 
 
 def _options(record: Record, key: str) -> dict[str, str]:
-    pairs = (item.strip().partition("=") for item in record.text(key).lower().split(","))
-    return {name: value for name, _, value in pairs if name}
+    return values.pairs(record.text(key))
 
 
 def _whole(record: Record, key: str, default: int) -> int:

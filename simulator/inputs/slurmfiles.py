@@ -52,6 +52,7 @@ class Config:
     nodes: dict[str, Record] = dataclasses.field(default_factory=dict)
     node_sets: dict[str, Record] = dataclasses.field(default_factory=dict)
     partitions: dict[str, Record] = dataclasses.field(default_factory=dict)
+    down: set[str] = dataclasses.field(default_factory=set)
 
 
 def read(paths: Sequence[pathlib.Path]) -> Config:
@@ -77,7 +78,9 @@ def read(paths: Sequence[pathlib.Path]) -> Config:
             elif line[:1].isspace() and (shown or first in _SHOWN):
                 shown = True
                 last.update({name: value for name, value in record.items() if name not in last})
-            elif first != "downnodes":
+            elif first == "downnodes":
+                config.down.update(record.parsed("DownNodes", hosts) or ())
+            else:
                 config.settings.update(record)
         if known >= 0 and not any(
             key.startswith(("cluster", "slurmctld", "priority", "sched")) for key in config.settings

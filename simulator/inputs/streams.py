@@ -1,5 +1,6 @@
 """Reads the long lists that sacct and kubectl print as JSON or YAML, one item at a time."""
 
+import contextlib
 import json
 import pathlib
 import re
@@ -15,7 +16,8 @@ _LISTS = ("items", "jobs")
 _MAX_ITEM = 2**26
 _MAX_DEPTH = 100
 _BLANK = re.compile(r"[\s,:]*")
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]')
+# A line or two before it are for the reader to refuse, which can say why.
+_JSON = re.compile(r'\s*+([^\n{]*+\n\s*+){0,2}(\[\s*+)?\{\s*["}]')
 _YAML = re.compile(r"^(- )?(apiVersion|kind|items|jobs|meta):(\s|$)", re.MULTILINE)
 
 
@@ -37,6 +39,16 @@ def items(path: pathlib.Path) -> Iterator[Item]:
         yield from _Json(path).items() if _JSON.match(text.beginning(path)) else _yaml_items(path)
     except RecursionError:
         raise InputError(path, None, None, f"it nests more than {_MAX_DEPTH} deep.") from None
+
+
+@contextlib.contextmanager
+def expecting(what: str, path: pathlib.Path, item: Item) -> Iterator[None]:
+    """Blames the item for whatever goes wrong in taking it apart."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(path, item.line, None, f"this is no {what} prints it: {cause}.") from None
 
 
 class _Json:
@@ -64,7 +76,9 @@ class _Json:
 
     def _list(self, dump: int) -> Iterator[Item]:
         if self._peek() != "[":
-            raise InputError(self._path, self._line_now(), None, "here it stops being JSON.")
+            raise InputError(
+                self._path, self._line_now(), None, "this line is not JSON. Remove it."
+            )
         self._at += 1
         while self._peek() != "]":
             yield Item(dump, self._line_now(), self._value())

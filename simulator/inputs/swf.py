@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from simulator import model
-from simulator.inputs import scanning, text
+from simulator.inputs import collecting, scanning, text
 from simulator.inputs.text import InputError
 from simulator.model import Array, Node, Side, Workload
 
@@ -45,13 +45,9 @@ def read(path: pathlib.Path, processors: int | None = None) -> tuple[Workload, l
         "no size": size <= 0,
         "too big for the machine": size > processors,
     }
-    kept, skipped = np.ones(len(run), bool), {}
-    for reason, applies in reasons.items():
-        if count := int((kept & applies).sum()):
-            skipped[reason] = count
-        kept &= ~applies
+    kept, skipped = collecting.sifted(np.ones(len(run), bool), reasons)
     if not kept.any():
-        raise InputError(path, None, None, f"none of its jobs can run: {skipped}.")
+        raise collecting.no_jobs(path, skipped)
     workload = Workload.of(
         submit[kept] - min(submit[kept].min(), 0),
         run[kept],

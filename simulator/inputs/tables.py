@@ -13,8 +13,14 @@ from simulator.inputs.text import InputError
 
 T = TypeVar("T")
 _DELIMITERS = ",;\t|"
-_RULER = re.compile(r"(-+ )+-*\s*")
-_TITLE_LINES = 20
+RULER = re.compile(r"\s*(-+ +)+-*\s*")
+TITLE_LINES = 20
+TOTALS = ("total", "totals", "sum")
+# Numbers that leave no doubt as to the decimal mark, as 1,234 would.
+_DECIMALS = {
+    mark: re.compile(rf'(?<![^;\t"\n])\d+[{mark}](\d\d?|\d{{4,}})(?![^;\t"\n])') for mark in ",."
+}
+_CONTINENTAL = re.compile(r"(\d+|\d{1,3}([.\s]\d{3})+)(,\d+)?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Row:
     cells: Sequence[str]
     columns: Mapping[str, tuple[int, str]]
     """For each field, its place and its heading."""
+    decimal_comma: bool = False
 
     @classmethod
     def of(cls, source: object, line: int | None, cells: Mapping[str, object]) -> "Row":
@@ -37,6 +44,8 @@ class Row:
 
     def get(self, field: str, parse: Callable[[str], T]) -> T | None:
         cell = self.text(field) if field in self.columns else ""
+        if self.decimal_comma and _CONTINENTAL.fullmatch(cell):
+            cell = re.sub(r"[.\s]", "", cell).replace(",", ".")
         try:
             return None if cell.lower() in values.ABSENT else parse(cell)
         except ValueError as error:
@@ -56,17 +65,20 @@ class Table:
 
     def __init__(self, path: pathlib.Path, landmarks: Sequence[str]) -> None:
         self.path, lines = path, text.lines(path)
-        top = list(itertools.islice(lines, _TITLE_LINES))
+        top = list(itertools.islice(lines, TITLE_LINES))
         filled = [place for place, line in enumerate(top) if line.strip()]
         if not filled:
             raise InputError(path, None, None, "it is empty.")
         wanted = set(map(text.plain, landmarks))
         first = max(filled, key=lambda place: len(wanted & _fields(top[place])))
         self.line, rest = first + 1, itertools.chain(top[first:], lines)
-        if first + 1 < len(top) and _RULER.fullmatch(top[first + 1]):
+        delimiter, beginning = max(_DELIMITERS, key=top[first].count), text.beginning(path)
+        marks = [mark for mark, decimals in _DECIMALS.items() if decimals.search(beginning)]
+        self._decimal_comma = delimiter in ";\t" and marks == [","]
+        if first + 1 < len(top) and RULER.fullmatch(top[first + 1]):
             self._records = _aligned(rest, top[first + 1], first)
         else:
-            self._records = self._delimited(rest, max(_DELIMITERS, key=top[first].count), first)
+            self._records = self._delimited(rest, delimiter, first)
         self.headings = [heading.strip() for heading in next(self._records)[1]]
         self.commented_out = 0
         """Whole rows so far that began with #, which may have been a name."""
@@ -91,7 +103,7 @@ class Table:
                 problem = f"it has {len(cells)} cells, and the header has {len(self.headings)}."
                 raise InputError(self.path, line, None, f"{problem} Quote cells with a delimiter.")
             if "".join(cells).strip() and cells != self.headings:
-                yield Row(self.path, line, cells, self.columns)
+                yield Row(self.path, line, cells, self.columns, self._decimal_comma)
 
     def _delimited(
         self, lines: Iterator[str], delimiter: str, skipped: int
@@ -109,12 +121,16 @@ class Table:
             raise InputError(self.path, line, None, f"{error}. Check the quotes.") from None
 
 
+def spans(ruler: str) -> tuple[tuple[int, int], ...]:
+    return tuple(found.span() for found in re.finditer("-+", ruler))
+
+
 def _fields(line: str) -> set[str]:
     return {text.plain(word) for word in re.split(f"[{_DELIMITERS}]", line) + line.split()}
 
 
 def _aligned(lines: Iterator[str], ruler: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    spans = [found.span() for found in re.finditer("-+", ruler)]
+    columns = spans(ruler)
     for number, line in enumerate(lines, skipped + 1):
         if line != ruler:
-            yield number, [line[start:end].strip() for start, end in spans]
+            yield number, [line[start:end].strip() for start, end in columns]

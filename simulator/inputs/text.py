@@ -15,6 +15,7 @@ from slurm_bridge import texts
 
 MAX_BYTES = 2**31
 MAX_LINE = 2**20
+BEGINNING = 2**14
 
 
 class InputError(SluiceError):
@@ -28,7 +29,7 @@ class InputError(SluiceError):
 
 def beginning(path: pathlib.Path) -> str:
     with _opened(path) as file:
-        return file.read(2**14)
+        return file.read(BEGINNING)
 
 
 def lines(path: pathlib.Path) -> Iterator[str]:

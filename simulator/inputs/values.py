@@ -10,6 +10,10 @@ from sluice.core import clock
 from slurm_bridge.slurm import units
 
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+# As pandas and Python print a length of time.
+_DAYS = re.compile(r"(\d{1,6}) days?(?:,? (\d\d?:[\d:.]+))?", re.ASCII)
+# Before Slurm 20.11, sacct at times printed gpu as this sum of its letters.
+_GPU = re.compile(r"(PER_\w+:|gres[:/])?(gpu|7696487)", re.IGNORECASE)
 _SIDES = {"pod": Side.KUBERNETES, "batch": Side.SLURM} | {str(side): side for side in Side}
 ABSENT = ("", "na", "n/a", "nan", "null", "none", "unknown")
 ENDLESS = ("inf", "infinite", "unlimited")
@@ -25,6 +29,31 @@ def count(cell: str, most: int = model.MAX_TASKS) -> int:
     if (value := number(cell, most)) % 1:
         raise ValueError("a whole number")
     return int(value)
+
+
+def shortened(cell: str, most: int = 2**32) -> int:
+    """A count of sacct's or sacctmgr's, which shorten 2048 to 2K."""
+    if scale := {"k": 2**10, "m": 2**20}.get(cell[-1:].lower()):
+        return round(number(cell[:-1], most, scale))
+    return count(cell, most)
+
+
+def pairs(cell: str) -> dict[str, str]:
+    """Of a list such as cpu=8,mem=4G, in lower case."""
+    items = (item.strip().partition("=") for item in cell.lower().split(","))
+    return {name: value for name, _, value in items if name}
+
+
+def gpus(cell: str) -> dict[str, int]:
+    """By type, of GRES such as gpu:a100:4(S:0-1),shard:16."""
+    found: dict[str, int] = {}
+    for item in re.sub(r"\([^)]*\)|:no_consume", "", cell).split(","):
+        if (name := _GPU.match(item)) and item[name.end() :][:1] in ("", ":"):
+            parts = item[name.end() :].split(":")[1:]
+            amount = count(parts.pop()) if parts and parts[-1].isdecimal() else 1
+            type_ = parts[0] if parts else ""
+            found[type_] = found.get(type_, 0) + amount
+    return found
 
 
 def priority(cell: str) -> int:
@@ -56,6 +85,8 @@ def seconds(cell: str) -> float:
     if cell.lower() in ENDLESS:
         return float("inf")
     with contextlib.suppress(ValueError):
+        if days := _DAYS.fullmatch(cell):
+            return units.seconds(f"{days[1]}-{days[2] or 0}")
         if ":" in cell:
             return units.seconds(cell)
         if _NUMBER.fullmatch(cell):

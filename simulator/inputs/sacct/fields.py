@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from simulator import model
 from simulator.inputs import values
 
 COMMAND = (
     "TZ=UTC sacct -aXDP -S DATE -o JobID,User,Account,Partition,QOS,State,Submit,Eligible,Start,"
     "Elapsed,Timelimit,ReqTRES,AllocTRES"
 )
-# Each field has the first of its headings that a dump has. A fixed width cuts headings short too.
+# Of a field's two headings, the first is preferred. A fixed width cuts headings short too.
 HEADINGS = {
     "id": ("jobid", "jobidraw"),
     "rawid": ("jobidraw",),
@@ -63,7 +64,7 @@ WITH_COMMAS = re.compile(r"partition|nodelist|flags|reqreservation|qosreq|.*(tre
 ID = re.compile(r"\d+(_\d*|_\[.*)?(\+\d*)?(\.\S*)?\+?")
 DATE = re.compile(r".*\d.*\d:\d\d.*|\d{9,10}|Unknown|None|")
 CLOCK = re.compile(r"(\d+-)?\d+(:\d\d){1,2}(\.\d+)?|[-\d:]+\+|INVALID|UNLIMITED|Partition\S*|")
-COUNT = re.compile(r"([\d.]+[KM]?)?")
+COUNT = re.compile(r"([\d.]+([KM]|[eE]\+\d+)?)?")
 STATE = re.compile(r"[A-Z_]{6,}\+?( by \d+)?|")
 MEMORY = re.compile(r"([\d.]+ ?[KMGTP]?i?B?)([cn]?)\??|", re.IGNORECASE)
 # No name comes twice, which tells where AllocTRES ends and ReqTRES begins between commas.
@@ -81,8 +82,8 @@ _SHAPES = {
     **dict.fromkeys(COUNTS, COUNT),
 }
 SHAPES = {heading: shape for field, shape in _SHAPES.items() for heading in HEADINGS[field]}
-# Before 20.11, a type of GRES was at times printed as this sum of its name's letters.
-_GRES = re.compile(r"(?:PER_(\w+):|gres[:/])?(?:gpu|7696487)(?::(?!\d+$)([^:]+))?(?::(\d+))?")
+# Backfill plans with this much for a job that has no limit.
+_YEAR = 365 * 86400
 
 
 class Resources(NamedTuple):
@@ -98,10 +99,11 @@ class Resources(NamedTuple):
 
 def places(headings: list[str]) -> dict[str, int]:
     """Which column each field is in."""
-    found = {
-        field: [name for name in names if name in headings] for field, names in HEADINGS.items()
-    }
-    return {field: headings.index(names[0]) for field, names in found.items() if names}
+    first = {name: place for place, name in reversed(list(enumerate(headings)))}
+    found = (
+        (field, first.get(names[0], first.get(names[-1]))) for field, names in HEADINGS.items()
+    )
+    return {field: place for field, place in found if place is not None}
 
 
 def lacking(fields: Collection[str]) -> str | None:
@@ -119,19 +121,16 @@ def or_unknown(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def _limit(cell: str) -> float:
-    """Nothing for UNLIMITED and Partition_Limit. A fixed width cuts off only the seconds."""
+    """Nothing for Partition_Limit. A fixed width cuts off only the seconds."""
     if not cell[:1].isdigit():
-        return 0
+        return _YEAR if cell.lower() in values.ENDLESS else 0
     if cell.endswith("+"):
         cell = cell.rstrip("+:")
     return values.seconds(cell) if ":" in cell or not cell.isdigit() else 60 * values.number(cell)
 
 
 def _count(cell: str) -> float:
-    """sacct shortens 2048 to 2K."""
-    if cell.endswith(("K", "M")):
-        return round(values.number(cell[:-1], 10**8, 1024 if cell[-1] == "K" else 2**20))
-    return 0 if cell.lower() in values.ABSENT else values.count(cell)
+    return 0 if cell.lower() in values.ABSENT else values.shortened(cell, model.MAX_TASKS)
 
 
 def _memory(cell: str) -> tuple[float, float, float]:
@@ -166,12 +165,9 @@ def _resource(item: str) -> tuple[str, float]:
 
 def _gres(cell: str) -> Resources:
     """As gpu:a100:2. What is requested is for each node, unless it says otherwise."""
-    found = [match for item in cell.split(",") if (match := _GRES.fullmatch(item))]
+    found, per_node = values.gpus(cell), not re.search("PER_(?!NODE)", cell)
     return Resources(
-        gpus=sum(_count(match[3] or "1") for match in found),
-        cut=cell.endswith("+"),
-        per_node=all(match[1] in (None, "NODE") for match in found),
-        gpu_types=tuple(match[2] for match in found if match[2]),
+        0, 0, 0, sum(found.values()), cell.endswith("+"), per_node, tuple(filter(None, found))
     )
 
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import itertools
 import math
+import random
 import re
 from collections.abc import Callable, Sequence
 
@@ -14,12 +15,18 @@ from simulator.inputs.sacct import fields
 from simulator.inputs.sacct.layouts import Layout
 from simulator.model import Array
 
-_ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
+_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
 _RECORD = re.compile(
-    rf"(?=.*{_ISO})(?=.*(?<![T\d:])\d\d:\d\d:\d\d|.*{_ISO}.*{_ISO})|(?=.*\|1\d{{9}}\b)"
+    rf"(?=.*{_ISO})(?=.*(?<![T\d:])(?<!-\d\d )\d\d:\d\d:\d\d|.*{_ISO}.*{_ISO})|(?=.*\|1\d{{9}}\b)"
 )
 _DATE = re.compile(rf"{_ISO}|1\d{{9}}|Unknown|None")
-_SAMPLE = 2000
+_SAMPLE = 250
+# The orders of Sluice's manual and of Open XDMoD, which keeps its dumps without a header.
+_USUAL = (
+    fields.COMMAND.split()[-1],
+    "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,"
+    "Elapsed,ExitCode,State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,JobName",
+)
 
 
 def is_record(line: str) -> bool:
@@ -27,14 +34,16 @@ def is_record(line: str) -> bool:
 
 
 def unnamed(lines: Sequence[str]) -> tuple[Layout, list[list[str]]]:
-    """How the lines divide, and the cells of some."""
-    lines = [line for line in lines if is_record(line)]
-    sample = lines[:: len(lines) // _SAMPLE + 1]
-    beside = re.findall(rf"(?:{_ISO}|\b1\d{{9}})([^\w\s]+?(?=[\w\s]|$)|\t)", "\n".join(sample))
+    """How the lines divide, and the cells of some. The first is a record."""
+    # At random, as a stride might meet only steps.
+    picks = random.Random(0).sample(range(len(lines)), min(len(lines), _SAMPLE))
+    sample = [line for line in (lines[at] for at in sorted({0, *picks})) if is_record(line)]
+    unquoted = "\n".join(sample).replace('"', "")
+    beside = re.findall(rf"(?:{_ISO}|\b1\d{{9}})([^\w\s]+?(?=[\w\s]|$)|\t)", unquoted)
     if beside:
         layout = Layout((), min(beside, key=len))
     else:
-        usual = collections.Counter(map(len, lines)).most_common(1)[0][0]
+        usual = collections.Counter(map(len, sample)).most_common(1)[0][0]
         grid = np.array([line for line in lines if len(line) == usual]).view(np.uint32)
         filled = (grid.reshape(-1, usual) != ord(" ")).any(axis=0)
         ends = [found.end() for found in re.finditer(b"\x01+", filled.tobytes())]
@@ -42,7 +51,7 @@ def unnamed(lines: Sequence[str]) -> tuple[Layout, list[list[str]]]:
         if filled[0] and not filled[ends[0] : 13].any():
             ends[0] = max(ends[0], 12)
         layout = Layout((), "", tuple(zip([0, *(end + 1 for end in ends[:-1])], ends, strict=True)))
-        sample = [line for line in sample if len(line) == usual] or [lines[0]]
+        sample = [line for line in sample if len(line) == usual]
     rows = [layout.cells(line) for line in sample]
     width = collections.Counter(map(len, rows)).most_common(1)[0][0]
     return layout, [row for row in rows if len(row) == width]
@@ -56,7 +65,7 @@ def named(layout: Layout, rows: list[list[str]]) -> Layout:
         """The columns with no heading yet whose cells all have a shape, and one of them a sign."""
         return [
             place
-            for place, column in enumerate(zip(*rows, strict=True))
+            for place, column in enumerate(map(set, zip(*rows, strict=True)))
             if not headings[place]
             and all(map(shape.fullmatch, column))
             and re.search(once, " ".join(column))
@@ -67,8 +76,8 @@ def named(layout: Layout, rows: list[list[str]]) -> Layout:
             headings[place] = heading
 
     def read(place: int, parse: Callable[[str], float]) -> Array:
-        cells = (row[place] for row in rows)
-        return np.array([parse(c) if re.fullmatch(r"\d[-\d:T]*", c) else math.nan for c in cells])
+        known = {cell: _or_nan(parse, cell) for cell in {row[place] for row in rows}}
+        return np.array([known[row[place]] for row in rows])
 
     dates = having(_DATE, r"\d")
     ids = [place for place in having(fields.ID, r"\d") if place not in dates]
@@ -76,18 +85,31 @@ def named(layout: Layout, rows: list[list[str]]) -> Layout:
     if "JobID" in headings:
         rows = [row for row in rows if "." not in row[headings.index("JobID")]] or rows
     name(having(fields.STATE, "COMPLETED|RUNNING|CANCELLED|FAILED|TIMEOUT"), "State")
-    # What a job that never ran leaves blank is what is allocated.
-    lists = having(fields.TRES, "cpu=")
-    name(sorted(lists, key=lambda p: -sum(not row[p] for row in rows)), "AllocTRES", "ReqTRES")
+    # What is allocated is blank for a job that never ran, and never less than was asked for.
+    lists, size = having(fields.TRES, "cpu="), lambda cell: sum(fields.READERS["reqtres"](cell)[:3])
+    blanks = {p: (sum(not row[p] for row in rows), np.nansum(read(p, size))) for p in lists}
+    name(sorted(lists, key=lambda p: (*blanks[p], p), reverse=True), "AllocTRES", "ReqTRES")
     name(having(fields.MEMORY, r"\d[MG][cn]\b"), "ReqMem")
-    counts = {p: read(p, float) for p in having(fields.COUNT, r"\d") if p not in dates}
+    counts = {p: read(p, values.shortened) for p in having(fields.COUNT, r"\d") if p not in dates}
     if not lists and len(counts) <= 2:
         name(sorted(counts, key=lambda place: -np.nansum(counts[place])), "NCPUS", "NNodes")
     instants = {place: read(place, values.instant) for place in dates}
     clocks = {p: read(p, values.seconds) for p in having(fields.CLOCK, r"\d:\d\d")}
     for heading, place in _times(instants, clocks).items():
         headings[place] = heading
+    for order in _USUAL:
+        usual = order.split(",") + [""] * (not any(row[-1] for row in rows))  # -p ends with |.
+        agreed = [a == b for a, b in zip(headings, usual, strict=False) if a]
+        if len(usual) == len(headings) and len(agreed) > 6 and all(agreed):
+            headings = usual
     return dataclasses.replace(layout, headings=tuple(headings))
+
+
+def _or_nan(parse: Callable[[str], float], cell: str) -> float:
+    try:
+        return parse(cell) if cell.lower() not in values.ENDLESS else math.nan
+    except ValueError:
+        return math.nan
 
 
 def _times(dates: dict[int, Array], clocks: dict[int, Array]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Turns the records of sacct's dumps into a workload."""
 
 import collections
+import functools
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from simulator.inputs.text import InputError
 from simulator.model import Array, Side, Workload
 
 _TEXTS = ("user", "account", "partition", "qos")
+_HOUR = 3600
 _UNFINISHED = ("RUNNING", "SUSPEND")
 _RUNS_AGAIN = ("REQUEUE", "PREEMPT", "NODE_FA", "RESIZIN")
 
@@ -37,17 +39,21 @@ def read(paths: Sequence[pathlib.Path], columns: Mapping[str, str]) -> Workload:
 class _History:
     def __init__(self, records: Records) -> None:
         self._words = {field: words.values for field, words in records.words.items()}
-        self._notes, self._count = records.notes, records.count
+        self._notes, self._count, self._dumps = records.notes, records.count, records.dumps
         self._all = found = records.columns()
-        self._skipped: dict[str, int] = {}
-        run = _either(
-            found["elapsed"], found["end"] - found["start"] - np.nan_to_num(found["suspended"])
-        )
+        span = found["end"] - found["start"] - np.nan_to_num(found["suspended"])
+        run = _either(found["elapsed"], span)
+        found["shifted"] = abs(span - run) == _HOUR
         found["submit"] = _either(found["submit"], found["eligible"])
         found["eligible"] = np.fmax(
             found["submit"], _either(found["eligible"], found["start"] - found["planned"])
         )
         found["run"] = np.nan_to_num(run).clip(0)
+        # What was allocated, or failing that what was asked for.
+        for name in ("cpus", "nodes"):
+            allocated = _first(self._value(name), self._part("alloctres", name))
+            asked = _first(self._value(f"req{name}"), self._part("reqtres", name))
+            found[f"all_{name}"] = _first(allocated, asked)
 
     def workload(self, source: str) -> Workload:
         found = self._all
@@ -56,30 +62,29 @@ class _History:
         # Before Slurm 22.05, a job that was cancelled while it waited got that time as its start.
         unstarted = (np.isnan(found["start"]) & bool(found["start"].ndim)) | self._is("PENDING")
         unstarted = (unstarted | self._is("CANCELL")) & ~self._is(*_UNFINISHED)
-        sized = np.any(np.broadcast_arrays(*self._sizes(found)[:2]), axis=0)
-        for why, applies in (
-            ("never started", ~ran & unstarted),
-            ("no run time", ~ran),
-            ("no size", ~sized),
-        ):
-            if count := int(np.count_nonzero(kept & applies)):
-                self._skipped[why] = count
-                kept &= ~applies
+        unsized = found["all_cpus"] + found["all_nodes"] == 0
+        reasons = {
+            "never started": ~ran & unstarted,
+            "no run time": ~ran,
+            "resources cut short, which sacct -P avoids": unsized & self._cut(),
+            "no size": unsized,
+        }
+        kept, skipped = collecting.sifted(kept, reasons)
         rows = np.flatnonzero(kept)
         if (np.diff(found["place"]) < 0).any():
             rows = rows[np.argsort(found["place"][rows], kind="stable")]
         rows = rows[np.argsort(found["eligible"][rows], kind="stable")]
-        for field in found.keys() - {"place", "dump", "key", "cut", "elapsed", "planned"}:
+        for field in found.keys() - {"place", "key", "cut", "elapsed", "planned"}:
             found[field] = found[field].take(rows) if found[field].ndim else found[field]
         if not len(rows):
-            raise collecting.no_jobs(source, self._skipped)
+            raise collecting.no_jobs(source, skipped)
         needs = self._needs()
         return collecting.workload(
             source,
             found["eligible"],
             found["run"],
             names=self._value("name", object) if found["name"].ndim else found["id"],
-            skipped=self._skipped,
+            skipped=skipped,
             notes=self._notes + self._doubts(),
             side=Side.SLURM,
             held=found["eligible"] - found["submit"],
@@ -103,17 +108,13 @@ class _History:
         found: Array = np.isin(self._words["state"], states).take(self._all["state"])
         return found
 
-    def _sizes(self, found: Mapping[str, Array]) -> tuple[Array, Array]:
-        """CPUs and nodes: what was allocated, or failing that what was asked for."""
-        if "all_cpus" not in found:
-            for name in ("cpus", "nodes"):
-                allocated = _first(self._value(name), self._part("alloctres", name))
-                asked = _first(self._value(f"req{name}"), self._part("reqtres", name))
-                self._all[f"all_{name}"] = _first(allocated, asked)
-        return found["all_cpus"], found["all_nodes"]
+    def _cut(self) -> Array:
+        lists = ("alloctres", "allocgres", "reqgres")
+        found: Array = functools.reduce(np.logical_or, (self._part(each, "cut") for each in lists))
+        return found
 
     def _needs(self) -> dict[str, Any]:
-        cpus, nodes = self._sizes(self._all)
+        cpus, nodes = self._all["all_cpus"], self._all["all_nodes"]
         each = np.maximum(nodes, 1)
         memory = self._part("alloctres", "memory")
         if self._all["reqmem"].ndim and not memory.all():
@@ -161,14 +162,17 @@ class _History:
         Slurm gives a requeued job, and one whose ID is used again, a new Submit.
         """
         found, repeated = self._all, np.zeros(self._count, bool)
-        moment = np.nan_to_num(found["submit"]).astype(np.int64) * 1024 + found["cluster"]
+        moment = np.nan_to_num(found["submit"]).astype(np.int64) * 1024
+        if len(self._words["cluster"]) > 2:  # With only one, a dump that names none is of that.
+            moment += found["cluster"]
         keys = found["key"] + moment.view(np.uint64)
         ordered = np.sort(keys)
         if not len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
             return repeated
         rows = np.flatnonzero(twice[twice.searchsorted(keys).clip(max=len(twice) - 1)] == keys)
         begins = _either(found["start"], found["submit"])
-        table = (keys, found["cut"], found["dump"], begins, found["run"], self._is(*_RUNS_AGAIN))
+        dumps = np.searchsorted(self._dumps, found["place"])
+        table = (keys, found["cut"], dumps, begins, found["run"], self._is(*_RUNS_AGAIN))
         columns = [np.broadcast_to(column, self._count)[rows].tolist() for column in table]
         seen: collections.Counter[object] = collections.Counter()
         jobs = collections.defaultdict(list)
@@ -201,7 +205,6 @@ class _History:
     def _doubts(self) -> list[str]:
         """What the dumps cannot tell about the jobs that are kept."""
         found = self._all
-        cut = {field: self._part(field, "cut") for field in ("alloctres", "allocgres", "reqgres")}
         running = (
             self._is(*_UNFINISHED)
             if found["state"].ndim
@@ -213,7 +216,9 @@ class _History:
                 self._are_parts()
             ),
             "have their resources cut short, so their GPUs and memory may be missing. sacct -P "
-            "cuts nothing": cut["alloctres"] | cut["allocgres"] | cut["reqgres"],
+            "cuts nothing": self._cut(),
+            "ran while the clocks changed, so other jobs' recorded waits across that night are an "
+            "hour off. `TZ=UTC sacct` avoids it": found["shifted"],
         }
         for field in _TEXTS:
             shortened = np.array([name.endswith("+") for name in self._words[field]])

@@ -10,13 +10,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simulator.inputs import cells, text
+from simulator.inputs import cells, tables, text
 from simulator.inputs.sacct import fields
 
-RULER = re.compile(r"\s*(-+ +)+-*\s*")
 # Stands in for a delimiter of several bytes.
 _UNIT = "\x1f"
 _DELIMITER = re.compile(r"[^\w\s\"'#]+|[\t\x1c-\x1f]|#+(?<!^#)")
+_ENERGY = re.compile(r",energy=\d+(?=,)")
 _MOST_EXTRA_CELLS = 100
 
 
@@ -38,15 +38,15 @@ class Layout:
         """The column of each field that is read."""
         places = fields.places(self.names)
         for field, heading in self.named:
-            name = text.plain(heading)
+            name, own = text.plain(heading), fields.NAMED.get(field)
             # A heading of sacct's is read as what it is, as TimelimitRaw is in minutes.
             if field == "submit":
                 places.pop("eligible", None)
                 places.pop("planned", None)
-            if fields.NAMED[field] == "alloctres" and name.endswith("gres"):
+            if not own or (own == "alloctres" and name.endswith("gres")):
                 continue
             if name in self.names and (field, name) != ("name", "jobid"):
-                places[fields.NAMED[field]] = self.names.index(name)
+                places[own] = self.names.index(name)
         return places
 
     @functools.cached_property
@@ -56,11 +56,13 @@ class Layout:
 
     def split(self, lines: str) -> cells.Split:
         """Odd lines come back as they were."""
-        delimiter, plain = self.delimiter, lines
+        delimiter = self.delimiter
+        # With its energy, no job's AllocTRES is like another's, and each would be read anew.
+        plain = _ENERGY.sub("", lines) if delimiter not in ("", ",") else lines
         if delimiter == " ":
-            plain = re.sub(" +", _UNIT, re.sub("(?m)^ +| +$", "", lines))
+            plain = re.sub(" +", _UNIT, re.sub("(?m)^ +| +$", "", plain))
         elif len(delimiter.encode()) > 1:
-            plain = lines.replace(delimiter, _UNIT)
+            plain = plain.replace(delimiter, _UNIT)
         spans = np.array(self.spans or [(0, 0)] * len(self.headings), np.int64)
         # Without IDs, a date tells a record from other lines as well.
         ids = self.places.get("id", self.places.get("submit", self.places.get("eligible", 0)))
@@ -139,16 +141,15 @@ def of_header(line: str, following: str, columns: Mapping[str, str]) -> Layout |
     """None if the line is no header of sacct's."""
     if not re.search("(?i)job.?id|submit|eligible", line):
         return None
-    spans: tuple[tuple[int, int], ...] = ()
-    if RULER.fullmatch(following):
-        spans = tuple(found.span() for found in re.finditer("-+", following))
+    spans = tables.spans(following) if tables.RULER.fullmatch(following) else ()
     blank = Layout((), "" if spans else delimiter_of(line), spans)
     headings = tuple(heading.strip('"') for heading in blank.cells(line))
     own = dataclasses.replace(blank, headings=headings)
     # Other traces have such headings as job_id and submit too.
     telling = own.places.keys() & {*fields.SIZES, "elapsed", "limit"}
-    if not telling or (fields.lacking(own.places) and (columns or "id" not in own.places)):
+    sized = own.places.keys() & set(fields.SIZES)
+    if not telling or (not sized and {"cpu", "processors", "nodes"} & {*own.names}):
         return None
-    if not own.places.keys() & set(fields.SIZES) and {"cpu", "processors", "nodes"} & {*own.names}:
+    if fields.lacking(own.places) and ("id" not in own.places or (columns and not sized)):
         return None
     return dataclasses.replace(own, named=tuple(columns.items()))

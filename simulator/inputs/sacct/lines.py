@@ -1,27 +1,37 @@
 """Reads sacct's text: parsable or of fixed width, and any number of dumps in one file."""
 
 import dataclasses
+import functools
 import itertools
 import pathlib
 import re
 from collections.abc import Mapping
 
-from simulator.inputs import cells, text
+from simulator.inputs import cells, tables, text
 from simulator.inputs.sacct import fields, guessing, layouts
 from simulator.inputs.sacct.layouts import Layout
 from simulator.inputs.sacct.records import Records
 from simulator.inputs.text import InputError
 
-_TITLE_LINES = 20
 _MOST_LINES_OF_A_RECORD = 1000
 
 
 def recognises(beginning: str, columns: Mapping[str, str]) -> bool:
-    top = [line for line in beginning.split("\n") if line.strip()][:_TITLE_LINES]
+    top = [line for line in beginning.split("\n") if line.strip()][: tables.TITLE_LINES]
     pairs = itertools.pairwise([*top, ""])
-    return any(map(guessing.is_record, top[:1])) or any(
-        layouts.of_header(*p, columns) for p in pairs
-    )
+    return any(layouts.of_header(*p, columns) for p in pairs) or _untitled(top) is not None
+
+
+def _untitled(lines: list[str]) -> int | None:
+    """Where the records begin, if nothing before them could be a header."""
+    for place, line in enumerate(lines):
+        if guessing.is_record(line):
+            return place
+        if len(re.findall(r"[^|,;\t]*\w[^|,;\t]*", line[:1000])) > 2 or tables.RULER.fullmatch(
+            line
+        ):
+            break
+    return None
 
 
 class Reader:
@@ -29,6 +39,7 @@ class Reader:
 
     def __init__(self, records: Records, columns: Mapping[str, str]) -> None:
         self._records, self._columns = records, columns
+        self._header = functools.lru_cache(functools.partial(layouts.of_header, columns=columns))
         self._layout: Layout | None = None
         self._rows: list[tuple[int, tuple[str, ...]]] = []
         self._short: list[tuple[int, str]] = []
@@ -43,7 +54,7 @@ class Reader:
             block = block if number else self._begin(block)
             # A header is kept back, until it is known whether a ruler follows.
             last = block.rfind("\n", 0, -1) + 1
-            keep = last if layouts.of_header(block[last:], "", self._columns) else len(block)
+            keep = last if self._header(block[last:], "") else len(block)
             block, held = held + block[:keep], block[keep:]
             while block:
                 block = self._take(block)
@@ -53,22 +64,24 @@ class Reader:
             self._records.notes.append(f"{lines} are not records of sacct's, and are ignored.")
 
     def _begin(self, block: str) -> str:
-        """What is left of the first block, from its first record or header on."""
-        lines = block.split("\n")
+        """What is left of the first block, from its first record on."""
+        lines = block.split("\n", block.count("\n", 0, text.BEGINNING) + 2)
+        bare = _untitled(lines)
         for place, (line, following) in enumerate(itertools.pairwise([*lines, ""])):
-            if layout := layouts.of_header(line, following, self._columns):
-                self._line = place + 1
-                self._use(layout, self._line)
-                return "\n".join(lines[place:])
-            if guessing.is_record(line) and not any(line.strip() for line in lines[:place]):
-                self._guess(lines)
+            if layout := self._header(line, following):
+                self._line += 1
+                self._use(layout, place + 1)
                 break
-        return block
+            if place == bare:
+                self._guess(block.split("\n")[place:])
+                break
+            self._line += 1
+        return "\n".join(lines[self._line - 1 :])
 
     def _guess(self, lines: list[str]) -> None:
         before, (layout, rows) = self._layout, guessing.unnamed(lines)
         if before and before.delimiter == layout.delimiter:
-            found = before.cells(next(filter(guessing.is_record, lines)))
+            found = before.cells(lines[0])
             if len(found) == len(before.headings) and all(
                 map(before.fits, range(len(found)), found)
             ):
@@ -80,9 +93,10 @@ class Reader:
             raise InputError(self._path, None, None, f"{problem} {remedy}")
         self._use(dataclasses.replace(layout, named=tuple(self._columns.items())), 1)
         taken = ", ".join(heading or "?" for heading in layout.headings)
+        lost = " Users, accounts, partitions and QOS are read only under a header."
         self._records.notes.append(
-            f"{self._path.name} has no header, so its columns are taken to be {taken}. "
-            "Users, accounts, partitions and QOS are read only under a header."
+            f"{self._path.name} has no header, so its columns are taken to be {taken}."
+            + lost * ("user" not in layout.places)
         )
 
     def _use(self, layout: Layout, line: int) -> None:
@@ -98,7 +112,7 @@ class Reader:
         self._layout = layout
 
     def _take(self, block: str) -> str:
-        """Read lines up to a header, and return those after it."""
+        """Read lines up to a header of other columns, and return those after it."""
         assert self._layout
         layout, first = self._layout, self._line
         found = layout.split(block)
@@ -108,10 +122,14 @@ class Reader:
             following = next_odd[0][1] if next_odd and next_odd[0][0] == place + 1 else ""
             if self._short and self._short[-1][0] != first + place - 1:
                 self._end_short()
-            if header := layouts.of_header(line, following, self._columns):
+            if not (named := self._header(line, following)):
+                self._odd(layout, first + place, line)
+                continue
+            self._records.new_dump(first + place)
+            if named != layout:
+                header = named
                 rows, self._line = int(found.lines.searchsorted(place)), first + place + 1
                 break
-            self._odd(layout, first + place, line)
         columns = [cells.Column(each.data, each.bounds[:rows]) for each in found.columns]
         self._records.add(columns, found.lines[:rows] + first, layout.read)
         self._records.steps += found.steps
@@ -138,7 +156,7 @@ class Reader:
         found, width = layout.cells(line), len(layout.headings)
         if not any(found[width:]) and len(found) > width and not layout.readings(found):
             del found[width:]
-        if not any(found) or layouts.RULER.fullmatch(line):
+        if not any(found) or tables.RULER.fullmatch(line):
             return
         if not self._begins_record(layout, found):
             if guessing.is_record(line) and line.lstrip()[0].isdigit():
@@ -192,7 +210,6 @@ class Reader:
             self._row(layout, number, self._likeliest(layout, number, readings))
         self._doubtful = []
         self._flush()
-        self._records.dump += 1
 
     def _likeliest(
         self, layout: Layout, number: int, readings: set[tuple[str, ...]]

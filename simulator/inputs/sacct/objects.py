@@ -5,23 +5,24 @@ from typing import Any
 
 from simulator.inputs import streams
 from simulator.inputs.sacct.records import Records
-from simulator.inputs.text import InputError
 
 _TEXTS = ("user", "account", "partition", "qos", "cluster")
 _HEADINGS = {
     "id": "job_id",
     "submit": "time.submission",
     **{name: f"time.{name}" for name in ("eligible", "start", "end", "elapsed")},
-    "minutes": "time.limit",
     "nodes": "allocation_nodes",
     "reqcpus": "required.CPUs",
+    "minutes": "time.limit",
     "alloctres": "tres.allocated",
     "reqtres": "tres.requested",
     "state": "state.current",
     **{name: name for name in _TEXTS},
 }
 # Slurm's own marks for "not set" and "infinite".
-_NO_VALUE = 2**32 - 2
+_NO_VALUE, _INFINITE = 2**32 - 2, 2**32 - 1
+_TRUE = (True, "true")  # From YAML, it is text.
+_TIMES = ("submission", "eligible", "start", "end", "elapsed", "suspended")
 _BATCH = 10_000
 
 
@@ -31,38 +32,33 @@ def recognises(item: object) -> bool:
 
 def read(path: pathlib.Path, records: Records) -> None:
     records.begin(path)
-    rows, dump = list[tuple[int, list[str]]](), 0
+    rows: list[tuple[int, list[str]]] = []
     for item in streams.items(path):
-        if item.dump != dump or len(rows) == _BATCH:
+        if len(rows) == _BATCH:
             records.add_rows(rows, _HEADINGS)
-            records.dump += item.dump != dump
-            rows, dump = [], item.dump
-        try:
+            rows = []
+        with streams.expecting("job as `sacct --json`", path, item):
             rows.append((item.line, _cells(item.fields)))
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            problem = f"this is no job as `sacct --json` prints it ({error!r})."
-            raise InputError(path, item.line, None, problem) from None
     records.add_rows(rows, _HEADINGS)
 
 
 def _cells(job: Any) -> list[str]:
-    times, tres = job["time"], job.get("tres") or {}
-    submit, eligible, start, end, elapsed, suspended, limit = (
-        _number(times.get(name)) or 0
-        for name in ("submission", "eligible", "start", "end", "elapsed", "suspended", "limit")
-    )
+    times, tres, owner = job["time"], job.get("tres") or {}, job.get("association") or {}
+    submit, eligible, start, end, elapsed, suspended = [_known(times.get(name)) for name in _TIMES]
     # Slurm 21.08 gives the time at which a job became eligible as its start.
     if start == eligible and end and elapsed:
         start = max(start, end - elapsed - suspended)
-    state = (job.get("state") or {}).get("current") or ""
-    numbers = (submit, eligible, start, end, elapsed, limit, _number(job.get("allocation_nodes")))
+    nodes, cpus = job.get("allocation_nodes"), (job.get("required") or {}).get("CPUs")
+    numbers = (submit, eligible, start, end, elapsed, _known(nodes), _known(cpus))
+    state, limit = (job.get("state") or {}).get("current") or "", times.get("limit")
     return [
         _id(job),
-        *(str(number or "") for number in numbers),
-        str(_number((job.get("required") or {}).get("CPUs")) or ""),
-        *(",".join(map(_tres, tres.get(name) or ())) for name in ("allocated", "requested")),
+        *[str(number) if number else "" for number in numbers],
+        "UNLIMITED" if _number(limit) == _INFINITE else str(_known(limit)),
+        _tres(tres.get("allocated") or ()),
+        _tres(tres.get("requested") or ()),
         state if isinstance(state, str) else state[-1],
-        *(str(job.get(name) or (job.get("association") or {}).get(name) or "") for name in _TEXTS),
+        *[str(job.get(name) or owner.get(name) or "") for name in _TEXTS],
     ]
 
 
@@ -70,22 +66,35 @@ def _id(job: Any) -> str:
     """As sacct's text has it, so that a job in both is one."""
     for key, part, sign in (("array", "task_id", "_"), ("het", "job_offset", "+")):
         family = job.get(key) or {}
-        if (head := _number(family.get("job_id"))) and (
-            own := _number(family.get(part))
-        ) is not None:
+        head = _known(family.get("job_id"))
+        if head and (own := _number(family.get(part))) < _NO_VALUE:
             return f"{head}{sign}{own}"
-    return str(_number(job["job_id"]))
+    return str(_known(job["job_id"]))
 
 
-def _number(value: Any) -> int | None:
+def _number(value: Any) -> int:
     """From 23.02 on, many come as {set, infinite, number}."""
     if isinstance(value, dict):
-        flags = (str(value.get(flag)).lower() for flag in ("set", "infinite"))
-        unset, infinite = next(flags) == "false", next(flags) == "true"
-        value = None if unset or infinite else value.get("number")
-    return None if value is None or not 0 <= int(value) < _NO_VALUE else int(value)
+        if value.get("infinite") in _TRUE:
+            return _INFINITE
+        value = value.get("number") if value.get("set", True) in _TRUE else None
+    return _NO_VALUE if value is None else int(value)
 
 
-def _tres(item: Any) -> str:
-    name = f"{item['type']}/{item['name']}" if item.get("name") else item["type"]
-    return f"{name}={max(int(item['count'] or 0), 0)}"
+def _known(value: Any) -> int:
+    """Zero where it is not."""
+    number = value if isinstance(value, int) else _number(value)
+    return number if 0 <= number < _NO_VALUE else 0
+
+
+def _tres(items: Any) -> str:
+    """Without energy, which differs from job to job, so that few lists are distinct."""
+    return ",".join(
+        [
+            f"gres/{each['name']}={each['count']}"
+            if each["type"] == "gres"
+            else f"{each['type']}={each['count']}"
+            for each in items
+            if each["type"] in ("cpu", "mem", "node", "gres") and int(each["count"] or 0) > 0
+        ]
+    )

@@ -25,17 +25,21 @@ class Records:
         self.words = {field: Vocabulary(parse) for field, parse in fields.READERS.items()}
         self.notes: list[str] = []
         self.count = self.steps = 0
-        self.dump = 0
-        """Goes up with each header, or list of JSON."""
+        self.dumps: list[int] = []
+        """The place at which each begins."""
         self._parts: list[dict[str, Array]] = []
         self._files = 0
 
     def begin(self, path: pathlib.Path) -> None:
-        self.path, self._files, self.dump = path, self._files + 1, self.dump + 1
+        self.path, self._files = path, self._files + 1
+        self.new_dump(0)
         clocks, days = (
             Vocabulary(fields.or_unknown(f)) for f in (values.seconds, dates.Dates(path))
         )
         self._times = dict.fromkeys(fields.CLOCKS, clocks) | dict.fromkeys(fields.DATES, days)
+
+    def new_dump(self, line: int) -> None:
+        self.dumps.append(line + (self._files << 32))
 
     def add_rows(
         self, rows: Sequence[tuple[int, Sequence[str]]], headings: Mapping[str, str]
@@ -50,11 +54,7 @@ class Records:
         if not len(lines):
             return
         given = dict(zip(headings, columns, strict=True))
-        part = {
-            "place": lines + np.int64(self._files << 32),
-            "dump": np.full(len(lines), self.dump, np.int32),
-        }
-        part |= self._identities(given, lines)
+        part = {"place": lines + np.int64(self._files << 32)} | self._identities(given, lines)
         for field, column in given.items():
             if field in self.words:
                 part[field] = self._codes(self.words[field], column, lines, headings[field])

@@ -49,6 +49,7 @@ def _records(job, steps, time_format):
 
     gpus = f"gres/gpu={job['gpus']}," * bool(job["gpus"])
     tres = f"cpu={job['cpus']},{gpus}mem={job['memory'] // 1024}G,node={job['nodes']}"
+    energy = f"energy={job['run'] * job['cpus']}," * job.get("metered", False)
     record = {
         "JobID": job["id"],
         "JobName": job["name"],
@@ -65,7 +66,7 @@ def _records(job, steps, time_format):
         "TimelimitRaw": job["limit"] // 60,
         "NNodes": job["nodes"],
         "NCPUS": job["cpus"],
-        "AllocTRES": f"billing={job['cpus']},{tres}",
+        "AllocTRES": f"billing={job['cpus']},{energy}{tres}",
         "ReqTRES": f"billing=1,{tres}",
         "Constraints": job.get("constraints", ""),
     }
@@ -120,6 +121,7 @@ def document(jobs, version):
             "het": {"job_id": 0, "job_offset": number(None)},
             "job_id": 900_000 + index if task else int(head),
             **{name: job[name] for name in ("name", "user", "partition")},
+            "cluster": "hpc",
             "state": {"current": ["COMPLETED"] if version > 39 else "COMPLETED"},
             "steps": [{"step": {"id": f"{head}.batch"}, "time": {"elapsed": 1}}],
             "time": times,

@@ -83,12 +83,31 @@ def test_mapped_and_alibaba_columns(saved):
         (CSV.replace("memory", "memroy"), "line 1, memroy: is it memory"),
         (CSV.replace("submit", "submitted"), "--column submit=HEADING. Did you mean submitted"),
         (b"\0\1\2", "not a text file"),
+        (CSV + "Total,3,65,2.5,1088,,\n", "Total: this looks like a row of totals"),
+        (CSV.replace("a,0,", "a,46083.375,").replace("b,3,", "b,46084,"), "count of days"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_trace_is_located(saved, text, message):
     with pytest.raises(SluiceError, match=message):
         sim.read_trace(saved(text))
+
+
+def test_decimal_commas_are_read_where_they_leave_no_doubt(saved):
+    header = "submit;duration;cpu;memory\n"
+    work, _ = sim.read_trace(saved(f"{header}0;3.600;1,5;16\xa0384\n"))
+    assert [work.jobs["duration"][0], *work.needs[0, [CPU, MEMORY]]] == [3600, 1500, 16384]
+    with pytest.raises(SluiceError, match="line 2, duration: '3,600'"):
+        sim.read_trace(saved(f"{header}0;3,600;1;1\n"))
+
+
+def test_a_table_of_nodes_may_have_remarks_but_no_unknown_sizes(saved):
+    assert sim.read_nodes(str(saved("name,cpu,Notes\na,4,bought in 2024\n"))) == [
+        sim.Node("a", 4000)
+    ]
+    for heading, cell in (("RAM", "512 GB"), ("gpu_type", "A100")):
+        with pytest.raises(SluiceError, match=f"line 1, {heading}: a node has no such field"):
+            sim.read_nodes(str(saved(f"name,cpu,{heading}\na,4,{cell}\n")))
 
 
 def test_nodes_come_from_tables_lists_and_kubernetes(saved):

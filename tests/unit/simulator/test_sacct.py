@@ -1,6 +1,7 @@
 import contextlib
 import datetime
 import json
+import re
 
 import hypothesis
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import simulator as sim
 from simulator.inputs import cells, text, traces, values
+from simulator.inputs.sacct import fields
 from simulator.model import CPU, GPUS, MEMORY
 from sluice.core.errors import SluiceError
 from tests.unit.simulator import dumps
@@ -122,6 +124,49 @@ def test_with_no_header(read, names, but, delimiter, steps):
     assert "has no header, so its columns are taken to be JobID" in work.notes[0]
 
 
+@pytest.mark.parametrize(
+    "as_saved",
+    [
+        lambda dump: dump,
+        lambda dump: dump.replace("\n", "|\n"),
+        lambda dump: f"# Exported for March\n\n{dump}",
+        lambda dump: re.sub(r"(?<=\d)T", " ", dump),
+        lambda dump: re.sub(r"[^|\n]+", r'"\g<0>"', dump),
+    ],
+)
+def test_the_manuals_columns_are_known_without_their_header(read, as_saved):
+    names = fields.COMMAND.split()[-1].replace(",", " ")
+    check(read(as_saved(dumps.text(JOBS, names, header=False))))
+
+
+@pytest.mark.parametrize("lists", ["cpu=8,node=1|cpu=1,node=1", "cpu=1,node=1|cpu=8,node=1"])
+def test_with_no_header_the_larger_list_is_what_was_allocated(read, lists):
+    assert read(f"1|{at('09:00')}|01:00:07|{lists}\n").total(CPU).tolist() == [8000]
+
+
+def test_a_metered_jobs_energy_changes_nothing(read):
+    check(read(dumps.text([job | {"metered": True} for job in JOBS], FULL)))
+
+
+def test_a_change_of_the_clocks_is_noticed_and_lengthens_no_job(read):
+    night = "2026-03-29T01:30:00|2026-03-29T01:30:00|2026-03-29T03:30:00"
+    work = read(f"JobID|Submit|Start|End|Elapsed|NCPUS\n1|{night}|01:00:00|1\n")
+    assert work.jobs["duration"].tolist() == [3600] and "TZ=UTC" in work.notes[0]
+
+
+def test_a_job_with_no_limit_is_planned_as_backfill_plans_it(read):
+    document = json.loads(dumps.document(JOBS[:1], 44))
+    document["jobs"][0]["time"]["limit"] = {"set": False, "infinite": True, "number": 0}
+    assert read(json.dumps(document)).jobs["estimate"].tolist() == [365 * 86400]
+
+
+def test_a_dump_as_pandas_saves_it(read):
+    work = read(
+        "JobID,Submit,Elapsed,Timelimit,NCPUS\n1,2026-03-02 09:00:00,1 days 00:00:05,3 days,1"
+    )
+    assert work.jobs[["duration", "estimate"]].tolist() == [(86405, 3 * 86400)]
+
+
 def test_columns_that_values_cannot_tell_need_a_header(read):
     with pytest.raises(SluiceError, match=r"no header, .* which column is Submit"):
         read(dumps.text(JOBS, "JobID Start End Elapsed NCPUS", header=False))
@@ -191,7 +236,7 @@ def test_jobs_that_never_started_or_still_run(read):
         f"5|FAILED|{at('09:00')}|{at('09:05')}|INVALID|01:00:00|1|1|\n"
         f"6+0|COMPLETED|{at('09:01')}|{at('09:05')}|00:01:00|01:00:00|1|2K|\n"
     )
-    assert work.jobs[["duration", "estimate"]].tolist() == [(1200, 1200), (60, 3600)]
+    assert work.jobs[["duration", "estimate"]].tolist() == [(1200, 365 * 86400), (60, 3600)]
     assert work.total(CPU).tolist() == [1000, 2_048_000]
     assert work.skipped == {"never started": 3, "no run time": 1}
     assert [note[:19] for note in work.notes] == ["1 jobs still ran at", "1 jobs are parts of"]
@@ -245,6 +290,8 @@ def test_a_named_column_leaves_the_rest_as_it_is(read):
     check(work, but="submit")
     work = read(dump, submit="Submit", name="JobName")
     assert (work.origin, work.names[0]) == (min(job["submit"] for job in JOBS), "solve it")
+    unsubmitted = dumps.text(JOBS, "JobID Start Elapsed NCPUS", steps=STEPS)
+    assert len(read(unsubmitted, submit="Start", processors="NCPUS")) == len(JOBS)
     with pytest.raises(SluiceError, match="--column: it names headings, and this trace has none"):
         read(dumps.document(JOBS, 40), submit="Eligible")
 
@@ -261,8 +308,12 @@ def test_a_named_column_leaves_the_rest_as_it_is(read):
         ('{"jobs": [{"job_id": 1, "job_state": "RUNNING"}]}', "no job as `sacct --json` prints"),
         ('{"jobs": [' + "[" * 50_000, "nests more than"),
         (HEADER, "it has no jobs"),
+        (dumps.text(JOBS, "JobID Submit Elapsed AllocTRES", delimiter=""), "60 .resources cut"),
+        (dumps.text(JOBS, header=False, dates="%d.%m.%Y %T"), "line 1: it has no header"),
+        ("$ sacct --json\n" + dumps.document(JOBS, 40), "line 1: this line is not JSON"),
+        (f"{HEADER}1|FAILED|46083.375||01:00:00||1|1|\n", "spreadsheet's count of days"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_bad_dump_is_located(read, dump, message):
     with pytest.raises(SluiceError, match=message):
