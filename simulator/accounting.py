@@ -39,12 +39,16 @@ class Books:
         for association in slurm.associations:
             for name in (association.account, association.parent):
                 self._accounts.setdefault(name, Association(name))
+        # Pods pass for the first job, or their namespaces would take shares as accounts.
+        batch = workload.jobs["side"] == Side.SLURM
+        rows = np.where(batch, np.arange(len(workload)), batch.argmax())
+        columns = {field: workload.jobs[field][rows] for field in _FIELDS}
         code = np.zeros(len(workload), np.int64)
-        for field in _FIELDS:
-            code = code * len(workload.texts[field]) + workload.jobs[field]
+        for field, column in columns.items():
+            code = code * len(workload.texts[field]) + column
             _, firsts, code = np.unique(code, return_index=True, return_inverse=True)
         self.kind_of: Array = code
-        self.kinds = [self._kind(*(int(workload.jobs[f][job]) for f in _FIELDS)) for job in firsts]
+        self.kinds = [self._kind(*(int(own[job]) for own in columns.values())) for job in firsts]
 
     @property
     def associations(self) -> list[Association]:

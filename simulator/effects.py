@@ -135,6 +135,8 @@ def _of_work(settings: Settings, scenario: Scenario) -> _Causes:
     yield "workload_pods_nodes_dist", pods, "a pod has one node, and workload_side is not slurm"
     times = "*_interarrival_dist *_duration_dist workload_day_*"
     yield times, settings["workload_inflate"], "inflated pods arrive each second, and never end"
+    yield "cluster_sacctmgr", not jobs["side"].any(), "there are no batch jobs"
+    yield "cluster_sacctmgr", not scenario.site, "only the policy slurm has priorities and limits"
     yield "workload_columns", not traces, "there is no trace"
     yield "cluster_node_*_max_pods", jobs["side"].all(), "there are no pods"
 

@@ -183,11 +183,11 @@ def _pod(pod: Json) -> _Pod:
     endless = spec.get("restartPolicy", "Always") == "Always"
     left_out = ""
     if owners & {"DaemonSet", "Node"}:
-        left_out = "is part of its node, as a DaemonSet's pod is"
+        left_out = "part of a node, as a DaemonSet's pods are"
     elif spec.get("runtimeClassName") == names.RUNTIME_CLASS or names.MIRROR_LABEL in (
         metadata.get("labels") or ()
     ):
-        left_out = "is a Slurm job, which sacct records"
+        left_out = "run by Slurm, and so recorded by sacct"
     needs, namespace = scheduling.requests(spec), metadata.get("namespace") or "default"
     columns = needs | {"cpu": 1000 * needs["cpu"], "account": namespace}
     columns |= {"placement": placement(spec), "priority": int(spec.get("priority") or 0)}

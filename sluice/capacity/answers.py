@@ -70,6 +70,9 @@ class Answer:
     targets_s: dict[str, float]
     floors_s: dict[str, float]
     """The mean waits that stay in a pool several times as large."""
+    partition_floors_s: dict[str, float]
+    offer: str | None
+    """The only kind of node that may be bought, if there is one."""
     buy_without_sluice: Purchase | None
     """None if no purchase meets the targets."""
     buy_with_sluice: Purchase | None

@@ -68,6 +68,8 @@ def assess(
         with_sluice=with_sluice,
         targets_s={str(side): target for side, target in targets.items()},
         floors_s={side: waits.mean_s for side, waits in runs.floor.waits.items()},
+        partition_floors_s=runs.floor.partitions,
+        offer=runs.catalogue.describe(-1) if buy else None,
         buy_without_sluice=runs.purchase(fixed, balanced=False),
         buy_with_sluice=runs.purchase(balanced, balanced=True),
         checks=runs.correction.checks,

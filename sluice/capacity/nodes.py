@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simulator import model, splits
-from simulator.model import Node, Side, Workload
+from simulator import model, placements, splits
+from simulator.model import Array, Node, Side, Workload
 
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # A node with no labels at all would meet every selector.
@@ -18,6 +18,15 @@ _FULL = 0.8
 
 def is_control_plane(node: Node) -> bool:
     return any(taint.key in _CONTROL_PLANE for taint in node.taints)
+
+
+def on_control_plane(work: Workload, nodes: Sequence[Node]) -> Array:
+    """Marks the pods that may run there, and on no worker."""
+    allowed = placements.verdicts(nodes, work)["allowed"]
+    control = np.array(list(map(is_control_plane, nodes)))
+    workers = np.array([bool(node.labels) for node in nodes]) & ~control
+    tied: Array = allowed[:, control].any(axis=1) & ~allowed[:, workers].any(axis=1)
+    return tied[work.jobs["placement"]]
 
 
 def sided(nodes: Sequence[Node]) -> list[Node]:

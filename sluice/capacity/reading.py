@@ -104,8 +104,9 @@ def _pooled(scenario: Scenario, assumed: list[str], doubts: list[str]) -> Scenar
     work, pool = scenario.workload, list(scenario.nodes)
     busy = set(map(Side, np.unique(work.jobs["side"]).tolist()))
     if any(map(machines.is_control_plane, pool)):
+        work = periods.picked(work, np.flatnonzero(~machines.on_control_plane(work, pool)))
         pool = [node for node in pool if not machines.is_control_plane(node)]
-        assumed.append("The nodes of Kubernetes' control plane are left out.")
+        assumed.append("Kubernetes' control plane is left out, with the pods that only it may run.")
     if len(busy) > 1 or any(node.side is not None for node in pool):
         pool = machines.sided(pool)
     sides = dataclasses.replace(scenario, nodes=pool).sides()

@@ -40,8 +40,7 @@ class Search:
         """What a fixed split has to buy is the first guess, as runs under a Balancer are slow."""
         catalogue = self._catalogue
         if self._excess(pool := catalogue.today) > 1:
-            waiting = self._judge(pool).waiting
-            for kind, group in {group.kind: group for group in waiting if waiting[group]}.items():
+            for kind, group in {group.kind: group for group in catalogue.scales}.items():
                 pool = pool + Pool({group: max(catalogue.bought(fixed, kind), 0)})
         return self._fewest(pool)
 

@@ -56,37 +56,43 @@ def gain(answer: Answer) -> str:
             f"The files have only {WORK[side]}, so there is no other side to share nodes with, and "
             "no gain to show."
         )
-    now, best, then = times(today.mean_wait_s, split.mean_wait_s, sluice.mean_wait_s)
-    if max(today.mean_wait_s, sluice.mean_wait_s) < records.NOTICEABLE_SECONDS:
-        return f"Work hardly waits today ({now} on average), so Sluice has no wait to shorten."
-    said = (
-        f"With Sluice, on the same nodes, work would wait {then} on average, against {now} today: "
-        f"{_change(today.mean_wait_s, sluice.mean_wait_s)}{_at_the_cost(today, sluice)}."
-    )
+    longest = max(waits.mean_s for course in (today, sluice) for waits in course.waits.values())
+    if longest < records.NOTICEABLE_SECONDS:
+        return f"Work hardly waits today ({_each(today)}), so Sluice has no wait to shorten."
+    # Pods often outnumber jobs by far, so a mean over both would describe neither.
+    jobs, pods = (_change(today.waits[s].mean_s, sluice.waits[s].mean_s) for s in WORK)
+    said = f"With Sluice, on the same nodes, batch jobs would wait {jobs}. Pods would wait {pods}."
     if split == today:
         return f"{said} No other fixed split of the nodes does better than today's."
-    return (
-        f"{said} Dividing the nodes anew, once and without Sluice, would give "
-        f"{best}{_at_the_cost(today, split)}."
-    )
+    return f"{said} Dividing the nodes anew, once and without Sluice, would give {_each(split)}."
 
 
 def purchase(answer: Answer) -> str:
     without, with_ = answer.buy_without_sluice, answer.buy_with_sluice
-    targets = " and ".join(f"{times(t)[0]} for {WORK[s]}" for s, t in answer.targets_s.items())
+    targets = _for_each_side(answer.targets_s)
     if not without:
-        side = max(answer.targets_s, key=lambda s: answer.floors_s[s] / answer.targets_s[s])
         return (
-            f"No purchase was found that brings the mean wait down to {targets}. Even with four "
-            f"times the nodes, {WORK[side]} would wait {times(answer.floors_s[side])[0]}, for "
-            "other causes, such as limits on users."
+            f"No purchase was found that brings the mean wait down to {targets}. {_floor(answer)}"
         )
     ways = f"{_advice(with_)} with Sluice, or {_advice(without)} without it"
-    if with_ and with_.nodes == without.nodes:
+    if not answer.with_sluice:
+        ways = _advice(without)
+    elif not with_ or with_.nodes > without.nodes:
+        ways = f"{_advice(without)}, and keep a fixed split. With Sluice, {_advice(with_)}"
+    elif with_.nodes == without.nodes:
         ways = f"{_advice(with_)}, with Sluice or without it"
-    return (
-        f"For a mean wait of at most {targets}: {ways if answer.with_sluice else _advice(without)}."
-    )
+    return f"For a mean wait of at most {targets}: {ways}."
+
+
+def _floor(answer: Answer) -> str:
+    side = max(answer.targets_s, key=lambda s: answer.floors_s[s] / answer.targets_s[s])
+    wait, causes = _time(answer.floors_s[side]), "other causes, such as limits on users"
+    if side == "slurm" and len(floors := answer.partition_floors_s) > 1:
+        worst = max(floors, key=floors.__getitem__)
+        wait += f" ({_time(floors[worst])} in {_partition(worst)})"
+    if answer.offer:
+        causes = f"another kind of node than the one on offer ({answer.offer}), or for {causes}"
+    return f"Even with four times the nodes, {WORK[side]} would wait {wait}, for {causes}."
 
 
 def trust(answer: Answer) -> tuple[str, list[str]]:
@@ -123,13 +129,13 @@ def trust(answer: Answer) -> tuple[str, list[str]]:
         )
         if not records.agree(recorded - gap, recorded):
             said.append(
-                f"If its cause is rules, and not load, up to {times(gap)[0]} of the "
+                f"If its cause is rules, and not load, up to {_time(gap)} of the "
                 "mean wait stays whatever is bought."
             )
     if simulated > recorded and not records.agree(simulated, recorded):
         said.append(
-            "The simulation is harsher than the record, so fewer nodes may do. Check that the "
-            "files list all the nodes of that time."
+            "The simulation is harsher than the record, so fewer nodes may do. The files may lack "
+            "some nodes of that time."
         )
     if records.agree(recorded + error, recorded):
         return "moderate" if doubts else "high", said + doubts
@@ -232,18 +238,23 @@ def _mean(checks: Sequence[Check], figure: Callable[[Check], float]) -> float:
     return sum(figure(check) * check.count for check in checks) / sum(c.count for c in checks)
 
 
+def _time(seconds: float) -> str:
+    return times(seconds)[0].replace(".0 ", " ")
+
+
+def _for_each_side(seconds: Mapping[str, float]) -> str:
+    return " and ".join(f"{_time(time)} for {WORK[side]}" for side, time in seconds.items())
+
+
+def _each(course: Course) -> str:
+    return _for_each_side({side: waits.mean_s for side, waits in course.waits.items()})
+
+
 def _change(before: float, after: float) -> str:
-    if abs(after - before) <= 0.02 * before:
-        return "about the same"
-    return f"{min(1 - after / before, 0.99):.0%} less" if after < before else "that is longer"
-
-
-def _at_the_cost(today: Course, course: Course) -> str:
-    for side, waits in course.waits.items():
-        before, gains = today.waits[side].mean_s, course.mean_wait_s < today.mean_wait_s
-        if gains and waits.mean_s > before and not records.agree(waits.mean_s, before):
-            return f", though {WORK[side]} would then wait longer ({times(waits.mean_s)[0]})"
-    return ""
+    said = f"{_time(after)} on average, against {_time(before)} today"
+    if before < records.NOTICEABLE_SECONDS or after > 0.98 * before:
+        return said
+    return f"{said}: {min(1 - after / before, 0.99):.0%} less"
 
 
 def _advice(found: Purchase | None) -> str:

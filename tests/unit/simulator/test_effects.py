@@ -46,6 +46,15 @@ def test_a_policy_with_nothing_to_go_by_is_refused(policy, why):
         sluice_sim("run", CONTINUUM, "--nodes", "count=9,cpu=8", "--policy", policy)
 
 
+def test_limits_that_the_policy_would_set_aside_are_refused(log, tmp_path):
+    (conf := tmp_path / "slurm.conf").write_text("NodeName=n CPUs=64")
+    (qos := tmp_path / "qos").write_text("Name|Priority\nnormal|1\n")
+    with pytest.raises(SluiceError, match="only the policy slurm"):
+        sluice_sim(
+            "run", "--trace", log, "--slurm-conf", conf, "--sacctmgr", qos, "--policy", "sjf"
+        )
+
+
 def test_a_files_idle_settings_get_a_note():
     said = sluice_sim("run", CONTINUUM, "--nodes", "count=9,cpu=8", "--policy", "best-fit+easy")
     assert said.startswith("cluster_nodes_cloud, with 2 more, has no effect")

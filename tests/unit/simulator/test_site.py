@@ -96,6 +96,16 @@ def test_fair_share_goes_by_the_account_and_then_by_the_user(site, flags, order)
     assert [users[job] for job in np.argsort(found)[2:]] == order
 
 
+def test_the_namespaces_of_pods_take_no_share(site):
+    """Al has used more than Bo, which outweighs 17 minutes of age among two users, but not ten."""
+    conf = f"{ONE_NODE}PriorityWeightFairshare=1000 PriorityWeightAge=1000 PriorityMaxAge=60"
+    alone = site(conf, [0, 1, 1000], [2000, 10, 10], user=["al", "al", "bo"])
+    pods = sim.Workload.of([3000] * 8, 1, cpu=1, account=list("abcdefgh"))
+    nodes = [*alone.nodes, sim.Node("worker", 1000, side=sim.Side.KUBERNETES)]
+    both = dataclasses.replace(alone, nodes=nodes, workload=alone.workload.beside(pods))
+    assert starts(both)[:3] == starts(alone) == [0, 2010, 2000]
+
+
 @pytest.mark.parametrize(
     ("setting", "first"),
     [("", "bo"), ("PriorityDecayHalfLife=5", "al"), ("TRESBillingWeights=CPU=0,Mem=1G", "al")],

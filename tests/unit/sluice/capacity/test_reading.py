@@ -64,6 +64,18 @@ def test_like_workers_are_one_kind_and_the_control_plane_is_not_shared():
     assert len(found.workload) == len(busy_jobs()) + 2
 
 
+def test_a_pod_of_the_control_planes_is_not_said_never_to_have_run():
+    role = "node-role.kubernetes.io/control-plane"
+    pool = [worker("a"), dataclasses.replace(worker("boss", **{role: ""}), taints=(Taint(role),))]
+    tolerant = {"tolerations": [{"key": role, "operator": "Exists"}]}
+    specs = [tolerant, tolerant | {"nodeSelector": {role: ""}}, {"nodeSelector": {"no": "such"}}]
+    names, placement = ["anywhere", "tied", "lost"], list(map(json.dumps, specs))
+    pods = sim.Workload.of([0] * 3, np.inf, cpu=1, names=names, placement=placement)
+    found = capacity.Site.of(sim.Scenario([*pool, *nodes("cpu=1")], busy_jobs().beside(pods)))
+    assert [cause["names"] for cause in found.never_ran] == [["lost"]]
+    assert set(found.scenario.workload.names) & set(names) == {"anywhere"}
+
+
 def test_workers_that_are_not_given_are_assumed_from_the_pods_peak():
     pods = sim.Workload.of([0] * 10, np.inf, cpu=1000, gpus=[0] * 9 + [1])
     lines = "name=a,count=3,cpu=4,side=slurm", "name=b,count=1,cpu=4,gpus=2,side=slurm"

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import hypothesis
@@ -8,6 +9,7 @@ import pytest
 import simulator as sim
 from sluice import capacity
 from sluice.capacity import sizing, wording
+from sluice.capacity.answers import Waits
 from sluice.core.errors import SluiceError
 from tests.unit.sluice.capacity.sites import DAY, HOUR, SLURM, busy_jobs, site, waits
 
@@ -52,6 +54,14 @@ def test_the_node_on_offer_is_bought_instead():
     assert answer.buy_without_sluice.kinds == {"4 CPUs": math.ceil((fewest(work, 60) - 6) / 4)}
 
 
+def test_an_offer_that_the_waiting_work_cannot_use_is_named():
+    work = busy_jobs(gpus=1, partition="gpu").beside(busy_jobs(1, partition="cpu"))
+    lines = "name=c,count=30,cpu=1,partitions=cpu", "name=g,count=7,cpu=1,gpus=1,partitions=gpu"
+    answer = capacity.assess(site(work, *lines), target_wait=60, buy=sim.Node("", 4000))
+    said = "in partition gpu), for another kind of node than the one on offer (4 CPUs)"
+    assert said in wording.purchase(answer)
+
+
 def test_a_side_gets_the_others_idle_nodes_before_any_is_bought():
     jobs, pods = busy_jobs(), sim.Workload.of([0] * 2, np.inf, cpu=1000)
     lines = "name=s,count=6,cpu=1,side=slurm", "name=k,count=5,cpu=1,side=kubernetes"
@@ -61,6 +71,25 @@ def test_a_side_gets_the_others_idle_nodes_before_any_is_bought():
     assert answer.with_sluice.mean_wait_s < answer.today.mean_wait_s / 2
     assert answer.buy_with_sluice.course.waits["slurm"].mean_s <= 600
     assert "taken to be constant" in " ".join(wording.trust(answer)[1])
+
+
+def test_the_gain_is_told_for_each_side_and_sluice_is_not_advised_where_it_costs_nodes():
+    def course(jobs, pods):
+        waits = {"slurm": Waits(10, 0, jobs, jobs), "kubernetes": Waits(10**6, 0, pods, pods)}
+        return dataclasses.replace(answer.today, waits=waits, mean_wait_s=pods)
+
+    answer = capacity.assess(site(busy_jobs(), "count=9,cpu=1"), target_wait=600)
+    answer = dataclasses.replace(
+        answer,
+        today=course(8 * HOUR, 1),
+        best_split=course(5 * HOUR, 30),
+        with_sluice=course(2 * HOUR, 4),
+        buy_with_sluice=dataclasses.replace(answer.buy_without_sluice, nodes=99),
+    )
+    assert "2 h on average, against 8 h today: 75% less. Pods would wait 4 s" in wording.gain(
+        answer
+    )
+    assert wording.purchase(answer).endswith("keep a fixed split. With Sluice, buy 99 nodes.")
 
 
 def test_a_site_that_is_slower_than_its_simulation_is_not_told_to_buy_too_few():
@@ -85,7 +114,7 @@ def test_no_purchase_is_promised_to_remove_a_wait_that_has_another_cause():
     idle = site(busy_jobs(recorded_wait=2 * HOUR), "count=40,cpu=1")
     answer = capacity.assess(idle, target_wait=HOUR)
     assert answer.buy_without_sluice is None
-    assert "would wait 2.0 h, for other causes" in wording.purchase(answer)
+    assert "would wait 2 h, for other causes" in wording.purchase(answer)
     assert capacity.assess(idle).buy_without_sluice.nodes <= 0
 
 
