@@ -29,11 +29,12 @@ print(time.process_time() - began)
 """
 _CLASSES = {"cloud": 16000, "edge": 4000, "iot": 1000}
 _REPEATS = 5
+_COUNTS = (4_000, 16_000, 64_000, 256_000)
 
 
-def least_cpu(work: Callable[[], object]) -> float:
+def least_cpu(work: Callable[[], object], repeats: int = _REPEATS) -> float:
     times = []
-    for _ in range(_REPEATS):
+    for _ in range(repeats):
         began = time.process_time()
         work()
         times.append(time.process_time() - began)
@@ -136,6 +137,16 @@ def against_itself() -> None:
         print(f"A million {name}: {many:.2f} s, {many / few:.1f} times 100,000; {child(code)} MB")
 
 
+def overloaded() -> None:
+    """Twice the work that the pool can do, so the queue grows for as long as jobs arrive."""
+    print("Batch policy, µs a job under overload, for", *(f"{count:,}" for count in _COUNTS))
+    arrivals = {"workload_pods_interarrival_dist": {"type": "exponential", "mean": 35}}
+    for policy in ("easy", "conservative"):
+        runs = {count: batch(count) | arrivals | {"scheduler_type": policy} for count in _COUNTS}
+        costs = (least_cpu(functools.partial(generate, keys), 1) / n for n, keys in runs.items())
+        print(policy, *(f"{cost * 1e6:.1f}" for cost in costs), flush=True)
+
+
 def print_peak() -> None:
     # Not getrusage, whose figure a child inherits.
     status = dict(
@@ -159,6 +170,7 @@ def main() -> None:
             against_accasim(log.resolve(), pathlib.Path(folder))
             steering(log)
     against_itself()
+    overloaded()
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ from simulator.model import CPU, SLOTS, Array
 
 # A job of no length still needs its nodes for an instant.
 INSTANT = 2.0**-10
-# Jobs further back get no reservation, which keeps a pass short however long the queue is.
-DEPTH = 100
+# A pass reserves nodes for so many jobs, and gives up after so many tries, each of which settles
+# at least one job. That keeps it short however long the queue is.
+DEPTH, TRIES = 100, 1000
 
 
 @compiled
@@ -65,21 +66,23 @@ def _earliest(
 
 
 @compiled
-def _hope(w: World, steps: Array, count: int, rank: int) -> int:
-    """From this rank on, the next job for which the plan has the CPU from now until its end."""
+def _hope(w: World, steps: Array, count: int, rank: int, tries: int) -> tuple[int, int]:
+    """From this rank on, the next job for which the plan has the CPU from now until its end, and
+    the tries that are left."""
     s, tree, leaves = w.scalars[0], w.tree, len(w.tree) >> 1
     at = leaves + rank
-    while rank < leaves:
+    while rank < leaves and tries > 0:
         within = tree[at, 0] <= steps[0].cpu and tree[at, 1] <= s.idle_gpus
         end, step = s.now + tree[at, 2] / s.slowest, 1
         while within and step < count and steps[step].time < end:
             within, step = tree[at, 0] <= steps[step].cpu, step + 1
         if within and at >= leaves:
-            return at - leaves
+            return at - leaves, tries
+        tries -= not within and tree[at, 0] < np.inf
         at = 2 * at if within else queues.after(at)
         if at == 1:
             break
-    return NONE
+    return NONE, 0
 
 
 @compiled
@@ -101,9 +104,9 @@ def backfill(w: World, pool: Pool, assumed: Array, planning: Planning, rank: int
         steps[count - 1].time = time
         _book(w, pool, planning, count - 1, int(run.job), run.first, int(run.count), 1.0)
     # Planning can stop when no job further on could start now.
-    reserved = 0
+    reserved, tries = 0, variable(TRIES)
     while count < len(steps):
-        hope = _hope(w, steps, count, max(hope, rank))
+        hope, tries = _hope(w, steps, count, max(hope, rank), tries)
         if hope == NONE:
             return
         rank = queues.find(w.tree, rank, ANY, ANY, np.inf, ANY) if reserved < DEPTH else hope
@@ -119,4 +122,4 @@ def backfill(w: World, pool: Pool, assumed: Array, planning: Planning, rank: int
                 _book(w, pool, planning, at, job, s.shares, shares, -1.0)
             if first == 0:
                 runs.start(w, pool, assumed, job, shares, variable(NONE))
-        rank, reserved = rank + 1, reserved + (first > 0)
+        rank, reserved, tries = rank + 1, reserved + (first > 0), tries - (shares == 0)
