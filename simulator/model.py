@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import graphlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -244,6 +244,12 @@ class Workload:
         """One of TEXTS, as a string for each job."""
         found: Array = np.array(self.texts[field], dtype=object)[self.jobs[field]]
         return found
+
+    def renamed(self, field: str, names: Mapping[str, str]) -> "Workload":
+        """With some of the texts of one of TEXTS replaced."""
+        jobs, texts = self.jobs.copy(), [names.get(text, text) for text in self.texts[field]]
+        jobs[field], merged = _merged(("",), Coded(jobs[field], texts))
+        return dataclasses.replace(self, jobs=jobs, texts=self.texts | {field: merged})
 
     def total(self, resource: int) -> Array:
         """The least that each job needs of a resource, on all its nodes together."""

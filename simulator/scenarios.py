@@ -38,7 +38,7 @@ def build(settings: Settings, seed: int | None = None) -> Scenario:
     batch = workload.jobs["side"] == Side.SLURM
     if has_gpus and batch.any() and not workload.total(GPUS)[batch].any():
         workload = dataclasses.replace(workload, notes=(*workload.notes, _NO_GPUS))
-    nodes, workload = pools.matched(nodes, workload)
+    nodes, workload = pools.matched(nodes, traces.completed(workload, _names(nodes, slurm)))
     if factor := settings["workload_inflate"]:
         nodes = [node for node in nodes if node.gpus]
         workload = traces.inflated(workload, factor * sum(node.gpus for node in nodes), seed)
@@ -86,6 +86,16 @@ def _site(settings: Settings) -> tuple[list[Node], Slurm | None]:
         )
         raise settings.fault("cluster_slurm_conf", problem)
     return nodes, slurm
+
+
+def _names(nodes: list[Node], slurm: Slurm | None) -> dict[str, set[str]]:
+    slurm = slurm or Slurm()
+    return {
+        "partition": {*slurm.partitions, *(name for node in nodes for name in node.partitions)},
+        "qos": set(slurm.qos),
+        "account": {each.account for each in slurm.associations},
+        "user": {each.user for each in slurm.associations},
+    }
 
 
 def _nodes(settings: Settings, seed: int, configured: list[Node]) -> list[Node]:

@@ -111,10 +111,10 @@ def split(lines: str, delimiter: str, spans: Array, wanted: Sequence[int], ids: 
     """
     data = _padded((lines if lines.endswith("\n") else f"{lines}\n").encode())
     mark, breaks = ord(delimiter) if delimiter else 0, data == _NEWLINE
-    count = np.count_nonzero(breaks)
+    count = int(np.count_nonzero(breaks))
     if mark:
         breaks |= data == mark
-    marks = np.empty(np.count_nonzero(breaks), np.uint32)
+    marks = np.empty(np.count_nonzero(breaks), np.int32)
     _find(np.packbits(breaks, bitorder="little").view("<u8"), marks)
     bounds, rows = np.empty((len(wanted), count, 2), np.int32), np.empty(count, np.int32)
     odd, cells = np.empty((count, 3), np.int32), np.empty((len(spans), 2), np.int32)
@@ -189,7 +189,7 @@ def _split(
     for line in range(len(rows)):
         count, first = 0, start
         while True:
-            end = np.int64(marks[at])
+            end = int(marks[at])
             if count < len(cells):
                 cells[count, 0], cells[count, 1] = first, end
             count, first, at = count + 1, end + 1, at + 1
@@ -252,7 +252,7 @@ def _digits(data: Array, start: int, end: int) -> int:
     """Far below zero, unless there are 1 to 11 digits and nothing else."""
     value, sound = 0, 0 < end - start <= 11
     for at in range(start, end if sound else start):
-        digit = np.int64(data[np.uint32(at)]) - _ZERO
+        digit = int(data[np.uint32(at)]) - _ZERO
         value, sound = value * 10 + digit, sound & (0 <= digit <= 9)
     return value if sound else -(10**12)
 
@@ -289,7 +289,7 @@ def _date(data: Array, at: int) -> int:
 @state.cached
 def _times(data: Array, bounds: Array, dates: bool, times: Array) -> None:
     for row in range(len(bounds)):
-        start, end = np.int64(bounds[row, 0]), np.int64(bounds[row, 1])
+        start, end = int(bounds[row, 0]), int(bounds[row, 1])
         if dates and end - start == 19:
             value = _date(data, start)
         elif dates or end - start < 8 or data[end - 3] != _COLON:

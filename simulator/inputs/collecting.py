@@ -113,7 +113,7 @@ class Collector:
     def workload(self) -> Workload:
         if not self._names:
             raise no_jobs(self._source, self.skipped)
-        columns = {name: np.array(values) for name, values in self._columns.items()}
+        columns: dict[str, Any] = {name: np.array(values) for name, values in self._columns.items()}
         gpus, last, others = columns.pop("gpus"), self._names[-1], columns["run"][:-1]
         summed = len(others) > 1 and np.isclose(others.sum(), columns["run"][-1])
         if summed and text.plain(last) in tables.TOTALS:

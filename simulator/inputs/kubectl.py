@@ -190,10 +190,10 @@ def _pod(pod: Json) -> _Pod:
         left_out = "run by Slurm, and so recorded by sacct"
     needs, namespace = scheduling.requests(spec), metadata.get("namespace") or "default"
     columns = needs | {"cpu": 1000 * needs["cpu"], "account": namespace}
-    columns |= {"placement": placement(spec), "priority": int(spec.get("priority") or 0)}
-    columns["preempts"] = spec.get("preemptionPolicy") != "Never"
     # A spec that cannot be judged must be refused here, where its line is known.
-    placements.check(columns["placement"])
+    placements.check(wishes := placement(spec))
+    columns |= {"placement": wishes, "priority": int(spec.get("priority") or 0)}
+    columns["preempts"] = spec.get("preemptionPolicy") != "Never"
     deadline = float(spec.get("activeDeadlineSeconds") or math.inf)
     lifetime = deadline if endless else None
     name = f"{namespace}/{metadata['name']}"

@@ -5,6 +5,7 @@ import math
 import pathlib
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from simulator import model
 from simulator.inputs import sacctmgr, slurmfiles, text, values
@@ -209,22 +210,20 @@ def _priority(settings: Record, notes: list[str]) -> Priority:
         return default if given is None else given
 
     flags = _options(settings, "PriorityFlags")
-    weights = {
+    weights: dict[str, Any] = {
         field: _whole(settings, f"PriorityWeight{key}", 0) for field, key in _WEIGHTS.items()
     }
     cpu, memory, gpus = _tres_weights(settings, "PriorityWeightTRES", notes) or (0, 0, 0)
-    return dataclasses.replace(
-        Priority(
-            cpu=cpu,
-            memory=memory,
-            gpus=gpus,
-            max_age=max(time("PriorityMaxAge", Priority.max_age), 1),
-            half_life=time("PriorityDecayHalfLife", Priority.half_life) or math.inf,
-            period=min(max(time("PriorityCalcPeriod", Priority.period), 1), model.MAX_SECONDS),
-            favours_small=settings.text("PriorityFavorSmall").lower() in ("yes", "true", "1"),
-            fair_tree=not flags.keys() & {"no_fair_tree", "depth_oblivious"},
-            bills_greatest=bool(flags.keys() & {"max_tres", "max_tres_gres"}),
-        ),
+    return Priority(
+        cpu=cpu,
+        memory=memory,
+        gpus=gpus,
+        max_age=max(time("PriorityMaxAge", Priority.max_age), 1),
+        half_life=time("PriorityDecayHalfLife", Priority.half_life) or math.inf,
+        period=min(max(time("PriorityCalcPeriod", Priority.period), 1), model.MAX_SECONDS),
+        favours_small=settings.text("PriorityFavorSmall").lower() in ("yes", "true", "1"),
+        fair_tree=not flags.keys() & {"no_fair_tree", "depth_oblivious"},
+        bills_greatest=bool(flags.keys() & {"max_tres", "max_tres_gres"}),
         **weights,
     )
 

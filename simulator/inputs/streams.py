@@ -122,7 +122,7 @@ class _Stream:
     def __init__(self, path: pathlib.Path) -> None:
         self._pieces = text.pieces(path)
 
-    def read(self, _: int) -> str:
+    def read(self, _: int = 0, /) -> str:
         return next(self._pieces, "")
 
 

@@ -6,7 +6,7 @@ import enum
 import functools
 import pathlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -56,6 +56,28 @@ def read_all(
         since = min((part.origin for part in parts if part.origin is not None), default=None)
         parts.append(kubectl.read(paths[_Format.PODS], since))
     return functools.reduce(Workload.beside, parts), machine
+
+
+def completed(workload: Workload, known: Mapping[str, Collection[str]]) -> Workload:
+    """A name that a fixed width has cut short, as general-c+, becomes the only one that it fits.
+
+    `known` has the site's names for some of TEXTS. Those of the workload's other dumps count too.
+    """
+    for field, names in known.items():
+        texts = workload.texts[field]
+        whole = {name for name in (*names, *texts) if not name.endswith("+")}
+        fitting = {
+            cut: [name for name in whole if name.startswith(cut[:-1]) and len(name) > len(cut)]
+            for cut in set(texts) - whole - set(names)
+        }
+        found = {cut: fits[0] for cut, fits in fitting.items() if len(fits) == 1}
+        if found:
+            workload = workload.renamed(field, found)
+        if left := fitting.keys() - found.keys():
+            note = f"Names of the jobs' {field} are cut short, which sacct -P avoids: "
+            notes = (*workload.notes, f"{note}{text.listed(left)}.")
+            workload = dataclasses.replace(workload, notes=notes)
+    return workload
 
 
 def inflated(workload: Workload, gpus: float, seed: int) -> Workload:

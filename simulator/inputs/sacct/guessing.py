@@ -3,14 +3,13 @@
 import collections
 import dataclasses
 import itertools
-import math
 import random
 import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from simulator.inputs import values
+from simulator.inputs import cells
 from simulator.inputs.sacct import fields
 from simulator.inputs.sacct.layouts import Layout
 from simulator.model import Array
@@ -75,9 +74,16 @@ def named(layout: Layout, rows: list[list[str]]) -> Layout:
         for place, heading in zip(places, names, strict=False):
             headings[place] = heading
 
-    def read(place: int, parse: Callable[[str], float]) -> Array:
-        known = {cell: _or_nan(parse, cell) for cell in {row[place] for row in rows}}
-        return np.array([known[row[place]] for row in rows])
+    def times(place: int, dates: bool) -> Array:
+        found = cells.Column.of([row[place] for row in rows]).times(dates)
+        return np.where(found == cells.DECLINED, np.nan, found)
+
+    def total(place: int, parse: Callable[[str], float]) -> float:
+        counts = collections.Counter(row[place] for row in rows)
+        try:
+            return sum(parse(cell) * count for cell, count in counts.items())
+        except ValueError:
+            return 0
 
     dates = having(_DATE, r"\d")
     ids = [place for place in having(fields.ID, r"\d") if place not in dates]
@@ -86,15 +92,18 @@ def named(layout: Layout, rows: list[list[str]]) -> Layout:
         rows = [row for row in rows if "." not in row[headings.index("JobID")]] or rows
     name(having(fields.STATE, "COMPLETED|RUNNING|CANCELLED|FAILED|TIMEOUT"), "State")
     # What is allocated is blank for a job that never ran, and never less than was asked for.
-    lists, size = having(fields.TRES, "cpu="), lambda cell: sum(fields.READERS["reqtres"](cell)[:3])
-    blanks = {p: (sum(not row[p] for row in rows), np.nansum(read(p, size))) for p in lists}
-    name(sorted(lists, key=lambda p: (*blanks[p], p), reverse=True), "AllocTRES", "ReqTRES")
+    lists, parse = having(fields.TRES, "cpu="), fields.READERS["reqtres"]
+    sizes = {
+        p: (total(p, lambda cell: not cell), total(p, lambda cell: sum(parse(cell)[:3])), p)
+        for p in lists
+    }
+    name(sorted(lists, key=sizes.__getitem__, reverse=True), "AllocTRES", "ReqTRES")
     name(having(fields.MEMORY, r"\d[MG][cn]\b"), "ReqMem")
-    counts = {p: read(p, values.shortened) for p in having(fields.COUNT, r"\d") if p not in dates}
+    counts = [place for place in having(fields.COUNT, r"\d") if place not in dates]
     if not lists and len(counts) <= 2:
-        name(sorted(counts, key=lambda place: -np.nansum(counts[place])), "NCPUS", "NNodes")
-    instants = {place: read(place, values.instant) for place in dates}
-    clocks = {p: read(p, values.seconds) for p in having(fields.CLOCK, r"\d:\d\d")}
+        name(sorted(counts, key=lambda p: -total(p, fields.READERS["cpus"])), "NCPUS", "NNodes")
+    instants = {place: times(place, dates=True) for place in dates}
+    clocks = {place: times(place, dates=False) for place in having(fields.CLOCK, r"\d:\d\d")}
     for heading, place in _times(instants, clocks).items():
         headings[place] = heading
     for order in _USUAL:
@@ -103,13 +112,6 @@ def named(layout: Layout, rows: list[list[str]]) -> Layout:
         if len(usual) == len(headings) and len(agreed) > 6 and all(agreed):
             headings = usual
     return dataclasses.replace(layout, headings=tuple(headings))
-
-
-def _or_nan(parse: Callable[[str], float], cell: str) -> float:
-    try:
-        return parse(cell) if cell.lower() not in values.ENDLESS else math.nan
-    except ValueError:
-        return math.nan
 
 
 def _times(dates: dict[int, Array], clocks: dict[int, Array]) -> dict[str, int]:

@@ -48,7 +48,7 @@ class _History:
         found["eligible"] = np.fmax(
             found["submit"], _either(found["eligible"], found["start"] - found["planned"])
         )
-        found["run"] = np.nan_to_num(run).clip(0)
+        found["run"] = np.fmax(run, 0)
         # What was allocated, or failing that what was asked for.
         for name in ("cpus", "nodes"):
             allocated = _first(self._value(name), self._part("alloctres", name))
@@ -109,7 +109,7 @@ class _History:
         return found
 
     def _cut(self) -> Array:
-        lists = ("alloctres", "allocgres", "reqgres")
+        lists = ("alloctres" if self._all["alloctres"].ndim else "reqtres", "allocgres", "reqgres")
         found: Array = functools.reduce(np.logical_or, (self._part(each, "cut") for each in lists))
         return found
 
@@ -166,17 +166,21 @@ class _History:
         if len(self._words["cluster"]) > 2:  # With only one, a dump that names none is of that.
             moment += found["cluster"]
         keys = found["key"] + moment.view(np.uint64)
-        ordered = np.sort(keys)
-        if not len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+        if not len(rows := _shared(keys)):
             return repeated
-        rows = np.flatnonzero(twice[twice.searchsorted(keys).clip(max=len(twice) - 1)] == keys)
         begins = _either(found["start"], found["submit"])
-        dumps = np.searchsorted(self._dumps, found["place"])
-        table = (keys, found["cut"], dumps, begins, found["run"], self._is(*_RUNS_AGAIN))
+        # Most are plain copies, which need no closer look.
+        copies = np.diff(keys[rows]) == 0
+        copies &= (np.diff(begins[rows]) == 0) & (np.diff(found["run"][rows]) == 0)
+        repeated[rows[1:][copies & ~found["cut"][rows[1:]]]] = True
+        rows = rows[~repeated[rows]]
+        rows = rows[_shared(keys[rows])]
+        table = (keys, found["cut"], begins, found["run"], self._is(*_RUNS_AGAIN))
         columns = [np.broadcast_to(column, self._count)[rows].tolist() for column in table]
+        columns.append(np.searchsorted(self._dumps, found["place"][rows]).tolist())
         seen: collections.Counter[object] = collections.Counter()
         jobs = collections.defaultdict(list)
-        for row, key, cut, dump, begin, run, again in zip(rows.tolist(), *columns, strict=True):
+        for row, key, cut, begin, run, again, dump in zip(rows.tolist(), *columns, strict=True):
             if cut:  # The tasks of an array look alike, so only another dump can repeat one.
                 seen[key, begin, dump] += 1
                 key = (key, begin, seen[key, begin, dump])
@@ -220,10 +224,6 @@ class _History:
             "ran while the clocks changed, so other jobs' recorded waits across that night are an "
             "hour off. `TZ=UTC sacct` avoids it": found["shifted"],
         }
-        for field in _TEXTS:
-            shortened = np.array([name.endswith("+") for name in self._words[field]])
-            if shortened.any():
-                doubts[f"have their {field}'s name cut short"] = shortened.take(found[field])
         counts = {doubt: np.count_nonzero(marks) for doubt, marks in doubts.items()}
         notes = [f"{count:,} jobs {doubt}." for doubt, count in counts.items() if count]
         if len(clusters := [name for name in self._words["cluster"] if name]) > 1:
@@ -239,6 +239,15 @@ class _History:
             return np.array(False)
         parts: Array = np.strings.find(np.strings.rstrip(ids, "+"), "+") >= 0
         return parts
+
+
+def _shared(keys: Array) -> Array:
+    """The rows whose key another has too, with those of each key together and in order."""
+    ordered = np.sort(keys)
+    if not (same := ordered[1:] == ordered[:-1]).any():
+        return np.zeros(0, int)
+    rows = np.sort(np.argsort(keys)[np.r_[same, False] | np.r_[False, same]])
+    return rows[np.argsort(keys[rows], kind="stable")]
 
 
 def _either(known: Array, otherwise: Array) -> Array:

@@ -58,7 +58,8 @@ class Layout:
         """Odd lines come back as they were."""
         delimiter = self.delimiter
         # With its energy, no job's AllocTRES is like another's, and each would be read anew.
-        plain = _ENERGY.sub("", lines) if delimiter not in ("", ",") else lines
+        metered = delimiter not in ("", ",") and _ENERGY.search(lines, 0, text.BEGINNING)
+        plain = _ENERGY.sub("", lines) if metered else lines
         if delimiter == " ":
             plain = re.sub(" +", _UNIT, re.sub("(?m)^ +| +$", "", plain))
         elif len(delimiter.encode()) > 1:

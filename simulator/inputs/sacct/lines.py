@@ -65,7 +65,7 @@ class Reader:
 
     def _begin(self, block: str) -> str:
         """What is left of the first block, from its first record on."""
-        lines = block.split("\n", block.count("\n", 0, text.BEGINNING) + 2)
+        lines = block[: block.find("\n", text.BEGINNING) + 1 or len(block)].split("\n")
         bare = _untitled(lines)
         for place, (line, following) in enumerate(itertools.pairwise([*lines, ""])):
             if layout := self._header(line, following):
@@ -76,7 +76,7 @@ class Reader:
                 self._guess(block.split("\n")[place:])
                 break
             self._line += 1
-        return "\n".join(lines[self._line - 1 :])
+        return block[sum(len(line) + 1 for line in lines[: self._line - 1]) :]
 
     def _guess(self, lines: list[str]) -> None:
         before, (layout, rows) = self._layout, guessing.unnamed(lines)

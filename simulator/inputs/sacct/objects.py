@@ -21,7 +21,7 @@ _HEADINGS = {
 }
 # Slurm's own marks for "not set" and "infinite".
 _NO_VALUE, _INFINITE = 2**32 - 2, 2**32 - 1
-_TRUE = (True, "true")  # From YAML, it is text.
+_TRUE = (True, "true", "True", "TRUE")  # From YAML, it is text.
 _TIMES = ("submission", "eligible", "start", "end", "elapsed", "suspended")
 _BATCH = 10_000
 

@@ -10,6 +10,7 @@ from simulator import scenarios
 from simulator.inputs import sacctmgr, slurmconf
 from simulator.inputs.settings import Settings
 from sluice.core.errors import SluiceError
+from tests.unit.simulator import dumps
 
 CONF = """ClusterName=hpc  # A comment.
 NodeName=DEFAULT Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=64000
@@ -82,12 +83,29 @@ def test_what_is_not_modelled_is_named(saved, line, note):
     assert note in " ".join(slurmconf.read([saved(CONF + line)])[1].ignored)
 
 
+@pytest.fixture
+def history(saved):
+    def read(conf, dump):
+        files = {"cluster_slurm_conf": saved(conf), "workload_traces": saved(dump, "dump")}
+        settings = Settings().updated({key: [str(file)] for key, file in files.items()})
+        return scenarios.build(settings).workload
+
+    return read
+
+
 @pytest.mark.parametrize(("gpus", "noted"), [("", True), (",gres/gpu=1", False)])
-def test_a_history_with_no_gpus_at_a_site_that_has_some(saved, gpus, noted):
+def test_a_history_with_no_gpus_at_a_site_that_has_some(history, gpus, noted):
     dump = f"JobID|Submit|Elapsed|AllocTRES\n1|2026-03-02T09:00:00|01:00:00|cpu=1,node=1{gpus}\n"
-    files = {"cluster_slurm_conf": saved(CONF), "workload_traces": saved(dump, "dump")}
-    scenario = scenarios.build(Settings().updated({key: [str(f)] for key, f in files.items()}))
-    assert any("AccountingStorageTRES" in note for note in scenario.workload.notes) == noted
+    assert any("AccountingStorageTRES" in note for note in history(CONF, dump).notes) == noted
+
+
+def test_a_name_that_is_cut_short_becomes_the_only_one_that_it_fits(history):
+    names = ("general-compute", "large-memory-a", "large-memory-b")
+    conf = "NodeName=n CPUs=4\n" + "".join(f"PartitionName={name} Nodes=n\n" for name in names)
+    jobs = [job | {"partition": name} for job, name in zip(dumps.history(3), names, strict=True)]
+    work = history(conf, dumps.text(jobs, delimiter=""))
+    assert work.text("partition").tolist() == ["general-compute", "large-mem+", "large-mem+"]
+    assert work.notes[0].endswith("which sacct -P avoids: large-mem+.")
 
 
 @pytest.mark.parametrize(
