@@ -54,18 +54,32 @@ def _unreserved(site: Site, node: int, time: float, length: float) -> float:
     return time
 
 
+@inlined
+def _open(w: World, site: Site, node: int, job: int) -> bool:
+    """Whether a job that starts on a node now would end before its reservations."""
+    s = w.scalars[0]
+    return bool(_unreserved(site, node, s.now, w.jobs[job].estimate / s.slowest) == s.now)
+
+
 @compiled
-def _now(w: World, pool: Pool, site: Site, later: Array, job: int) -> int:
-    """Write what a job may use now, and return for how many of its tasks that has room."""
-    s, room = w.scalars[0], 0
-    length, preempts = w.jobs[job].estimate / s.slowest, site.kinds[site.jobs[job].kind].preempts
+def _has_room(w: World, pool: Pool, site: Site, amounts: Array, job: int) -> bool:
+    wanted = int(w.jobs[job].tasks)
     for node in range(len(pool.serves)):
-        later[CPU, node] = -np.inf
-        if (pool.free[CPU, node] or preempts) and _unreserved(site, node, s.now, length) == s.now:
-            for resource in range(SLOTS):
-                later[resource, node] = pool.free[resource, node]
-            room += fitting.room(pool, later, node, w.jobs, w.needs, job)
-    return room
+        room = fitting.room(pool, amounts, node, w.jobs, w.needs, job) if amounts[CPU, node] else 0
+        if room and _open(w, site, node, job):
+            wanted -= room
+            if wanted <= 0:
+                return True
+    return False
+
+
+@inlined
+def _start(w: World, pool: Pool, assumed: Array, site: Site, later: Array, job: int) -> bool:
+    fitting.copy(pool.free, later)
+    for node in range(len(pool.serves)):
+        if not _open(w, site, node, job):
+            later[CPU, node] = -np.inf
+    return placing.start(w, pool, assumed, site, later, job)
 
 
 @inlined
@@ -91,10 +105,11 @@ def _look_ahead(
 
 
 @compiled
-def _reserve(w: World, pool: Pool, site: Site, later: Array, job: int) -> None:
-    """Reserve the nodes on which a job can start soonest, if that is within the window."""
+def _reserve(w: World, pool: Pool, site: Site, later: Array, job: int, time: float) -> float:
+    """Reserve the nodes on which a job can start soonest, from this time on and within the window.
+    Returns when that is."""
     s, rules, spec = w.scalars[0], site.rules[0], w.jobs[job]
-    time, horizon, count = s.now, s.now + rules.window, 0
+    horizon, count = s.now + rules.window, 0
     fewest = (spec.tasks + spec.per_node - 1) // spec.per_node
     while not count:
         ready, coming, change = 0, 0, np.inf
@@ -112,17 +127,18 @@ def _reserve(w: World, pool: Pool, site: Site, later: Array, job: int) -> None:
         if ready >= fewest:
             count = placing.select(w, pool, site, later, job)
         elif fewest > 1 and ready + coming < fewest:
-            return
+            return np.inf
         for taken in range(fewest - ready if fewest > 1 else 0):
             change = site.times[0, 0]
             queues.pop(site.times, coming - taken)
         if not count and change > horizon:
-            return
+            return np.inf
         time = time if count else change
     end = _down(site, time + spec.estimate / s.slowest + rules.resolution - 1)
     for share in range(s.shares, s.shares + count):
         node = int(w.shares[share].node)
         _book(site, node, _down(site, time), end, variable(NONE), job)
+    return time
 
 
 @inlined
@@ -150,27 +166,41 @@ def run(w: World, pool: Pool, assumed: Array, later: Array, site: Site) -> None:
     for node in range(len(site.nodes)):
         site.nodes[node].running = site.nodes[node].reserved = NONE
     rules.booked, at, passed, planned, booked_runs = 0, NONE, 0, 0, NONE
+    # A job fares no better than the last one of its shape, which was refused or got a reservation.
+    refused, reserved, soonest = NONE, NONE, s.now
+    # The rank of the jobs for which Site.spare holds, and the CPU that they could preempt.
+    rank, yielding = NONE, 0.0
     for _ in range(rules.backfill_depth):
         at = _next_tried(w, pool, site, at + 1)
         if at == NONE:
             return
         job = int(site.queue[at, 1])
-        preempts = site.kinds[site.jobs[job].kind].preempts
-        small = w.jobs[job].tasks * w.needs[job, CPU] <= s.idle_cpu
-        while preempts or (small and _now(w, pool, site, later, job) >= w.jobs[job].tasks):
+        kind, amounts, cpu = site.kinds[site.jobs[job].kind], pool.free, s.idle_cpu
+        if kind.preempts:
+            if rank != kind.rank:
+                rank, yielding = kind.rank, placing.spare(w, site, pool.free, job)
+            amounts, cpu = site.spare, cpu + yielding
+        hope = site.jobs[job].shape != refused and w.jobs[job].tasks * w.needs[job, CPU] <= cpu
+        refused = site.jobs[job].shape
+        while hope and _has_room(w, pool, site, amounts, job):
             if planned == passed:
-                _now(w, pool, site, later, job)
-                preemptions = s.running
-                if placing.start(w, pool, assumed, site, later, job) and booked_runs != NONE:
-                    if s.running <= preemptions:
+                running, rank = s.running, NONE
+                if _start(w, pool, assumed, site, later, job):
+                    refused = NONE
+                    if booked_runs != NONE and s.running <= running:
                         return  # The plan counts on runs that have just been ended.
-                    _book_run(w, site, s.runs - 1)
+                    if booked_runs != NONE:
+                        _book_run(w, site, s.runs - 1)
                 break
             for index in range(s.running - 1 if booked_runs == NONE else NONE, NONE, -1):
                 _book_run(w, site, w.running[index])
             if rules.booked + 2 * len(site.nodes) > len(site.bookings):
                 return
-            _reserve(w, pool, site, later, int(site.passed[planned]))
+            ahead = int(site.passed[planned])
+            if site.jobs[ahead].shape != reserved:
+                reserved, soonest = site.jobs[ahead].shape, s.now
+            if soonest < np.inf:
+                soonest = _reserve(w, pool, site, later, ahead, soonest)
             planned, booked_runs = planned + 1, 1
         if w.progress[job].waiting:
             site.passed[passed] = job

@@ -25,7 +25,7 @@ def site(slurm: Slurm, nodes: Sequence[Node], workload: Workload) -> state.Site:
     books = accounting.Books(slurm, workload)
     tree, depths, leaves = _tree(books.associations)
     kinds, jobs = np.zeros(len(books.kinds), state.KIND), np.zeros(len(workload), state.JOB)
-    jobs["kind"] = books.kind_of
+    jobs["kind"], jobs["shape"] = books.kind_of, _shapes(workload)
     jobs["priority"] = _priorities(slurm, books, nodes, workload)
     jobs["billing"] = _billing(slurm, books, workload)
     claims, rows = list[tuple[float, ...]](), dict[object, int]()
@@ -60,6 +60,15 @@ def site(slurm: Slurm, nodes: Sequence[Node], workload: Workload) -> state.Site:
         usable=model.capacities(nodes),
         spare=model.capacities(nodes),
     )
+
+
+def _shapes(workload: Workload) -> Array:
+    fields = ("tasks", "per_node", "estimate", "gpu_models", "whole_nodes", "home", *model.TOTALS)
+    columns = [workload.jobs[field] for field in (*fields, "partition", "qos", "user", "account")]
+    batch, differs = np.flatnonzero(workload.jobs["side"]), np.zeros(len(workload), bool)
+    for column in (*columns, *workload.needs.T):
+        differs[batch[1:]] |= column[batch[1:]] != column[batch[:-1]]
+    return differs.cumsum()
 
 
 def _rules(slurm: Slurm, workload: Workload, depth: int) -> Array:

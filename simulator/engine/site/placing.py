@@ -58,17 +58,25 @@ def _victim(w: World, site: Site, node: int, job: int) -> int:
 
 
 @compiled
+def spare(w: World, site: Site, amounts: Array, job: int) -> float:
+    """Write to Site.spare these amounts plus all that a job may preempt, and return its CPU."""
+    fitting.copy(amounts, site.spare)
+    cpu = 0.0
+    for index in range(w.scalars[0].running):
+        run = w.runs[w.running[index]]
+        for share in range(run.count if _yields(site, run.job, job) else 0):
+            cpu += runs.hold(w, site.spare, run.first + share, run.job, 1.0)[0]
+    return cpu
+
+
+@compiled
 def start(w: World, pool: Pool, assumed: Array, site: Site, amounts: Array, job: int) -> bool:
     """The amounts are what is free, with CPU at minus infinity on nodes that are not to be used."""
     s, count = w.scalars[0], 0
     if w.jobs[job].tasks * w.needs[job, CPU] <= s.idle_cpu:
         count = select(w, pool, site, amounts, job)
     if not count and site.kinds[site.jobs[job].kind].preempts:
-        fitting.copy(amounts, site.spare)
-        for index in range(s.running):
-            run = w.runs[w.running[index]]
-            for share in range(run.count if _yields(site, run.job, job) else 0):
-                runs.hold(w, site.spare, run.first + share, run.job, 1.0)
+        spare(w, site, amounts, job)
         count = select(w, pool, site, site.spare, job)
         for share in range(s.shares, s.shares + count):
             while _crowded(w, pool, share, job):

@@ -26,8 +26,9 @@ KIND = record(
     f8="level",
     i4="user partition association first_claim last_claim rank preempts ending",
 )
-# priority is the part that never changes, and billing is the usage of each second.
-JOB = record(f8="priority billing", i4="kind")
+# priority is the part that never changes, and billing is the usage of each second. Jobs that
+# follow each other and ask for the same, as an array's do, have one shape.
+JOB = record(f8="priority billing", i4="kind shape")
 # The tree is laid out by depth, and padded so that all users are at the last. share is the part of
 # its parent's, or NONE if it stands as its parent does. rate is the billing of its running jobs.
 ASSOCIATION = record(f8="share usage rate since norm standing factor", i8="parent")
