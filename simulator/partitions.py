@@ -20,10 +20,11 @@ def of_nodes(nodes: Sequence[Node]) -> list[frozenset[str]]:
     for node in nodes:
         for likeness in _likenesses(node):
             joined[likeness].update(node.partitions)
-    return [
-        frozenset(node.partitions or next(filter(None, map(joined.get, _likenesses(node))), ()))
-        for node in nodes
-    ]
+
+    def of_its_like(node: Node) -> set[str]:
+        return next((joined[like] for like in _likenesses(node) if joined[like]), set())
+
+    return [frozenset(node.partitions or of_its_like(node)) for node in nodes]
 
 
 def _likenesses(node: Node) -> tuple[object, ...]:
@@ -127,7 +128,7 @@ def _lack(shape: _Shape, workload: Workload) -> str | None:
         return f"it needs {count:,} nodes, and can use only {capacity.shape[1]:,} {place}"
     if any(spec[field] for field in model.TOTALS):
         for field, resource in zip(model.TOTALS, (CPU, MEMORY, GPUS), strict=True):
-            total = max(spec[field], tasks * shape.needs[resource])
+            total = float(max(spec[field], tasks * shape.needs[resource]))
             if np.sort(capacity[resource])[-tasks:].sum() < total:
                 return f"no {tasks:,} nodes {place} have {amount(resource, total)} together"
         return None

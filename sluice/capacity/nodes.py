@@ -25,8 +25,8 @@ def on_control_plane(work: Workload, nodes: Sequence[Node]) -> Array:
     allowed = placements.verdicts(nodes, work)["allowed"]
     control = np.array(list(map(is_control_plane, nodes)))
     workers = np.array([bool(node.labels) for node in nodes]) & ~control
-    tied: Array = allowed[:, control].any(axis=1) & ~allowed[:, workers].any(axis=1)
-    return tied[work.jobs["placement"]]
+    tied = np.flatnonzero(allowed[:, control].any(axis=1) & ~allowed[:, workers].any(axis=1))
+    return np.isin(work.jobs["placement"], tied)
 
 
 def sided(nodes: Sequence[Node]) -> list[Node]:

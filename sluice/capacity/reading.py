@@ -96,7 +96,7 @@ def read(
 
 
 def _names(files: Files) -> list[str]:
-    return list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    return [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 
 def _pooled(scenario: Scenario, assumed: list[str], doubts: list[str]) -> Scenario:
