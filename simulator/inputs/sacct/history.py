@@ -48,6 +48,8 @@ class _History:
         found["eligible"] = np.fmax(
             found["submit"], _either(found["eligible"], found["start"] - found["planned"])
         )
+        if not found["start"].ndim:
+            found["start"] = _either(found["eligible"] + found["planned"], found["end"] - run)
         found["run"] = np.fmax(run, 0)
         # What was allocated, or failing that what was asked for.
         for name in ("cpus", "nodes"):

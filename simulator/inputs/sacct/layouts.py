@@ -144,7 +144,9 @@ def of_header(line: str, following: str, columns: Mapping[str, str]) -> Layout |
         return None
     spans = tables.spans(following) if tables.RULER.fullmatch(following) else ()
     blank = Layout((), "" if spans else delimiter_of(line), spans)
-    headings = tuple(heading.strip('"') for heading in blank.cells(line))
+    # Pasting drops the spaces before the first heading.
+    words = line.split() if spans and len(line.split()) == len(spans) else blank.cells(line)
+    headings = tuple(heading.strip('"') for heading in words)
     own = dataclasses.replace(blank, headings=headings)
     # Other traces have such headings as job_id and submit too.
     telling = own.places.keys() & {*fields.SIZES, "elapsed", "limit"}
@@ -152,5 +154,7 @@ def of_header(line: str, following: str, columns: Mapping[str, str]) -> Layout |
     if not telling or (not sized and {"cpu", "processors", "nodes"} & {*own.names}):
         return None
     if fields.lacking(own.places) and ("id" not in own.places or (columns and not sized)):
+        return None
+    if columns and not own.places.keys() & {"id", *fields.JOBS_ONLY}:
         return None
     return dataclasses.replace(own, named=tuple(columns.items()))

@@ -2,7 +2,8 @@
 
 import collections
 import pathlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Records:
         self.path, self._files = path, self._files + 1
         self.new_dump(0)
         clocks, days = (
-            Vocabulary(fields.or_unknown(f)) for f in (values.seconds, dates.Dates(path))
+            Vocabulary(fields.or_unknown(f)) for f in (values.seconds, _timed(dates.Dates(path)))
         )
         self._times = dict.fromkeys(fields.CLOCKS, clocks) | dict.fromkeys(fields.DATES, days)
 
@@ -64,7 +65,7 @@ class Records:
         if undated.any() and "submit" in part:
             raise InputError(self.path, lines[undated][0], headings["submit"], "it needs a value.")
         if part["cut"].any():
-            jobs = ~self._are_steps(given, part["cut"], lines)
+            jobs = ~self._are_steps(given, part, lines)
             self.steps += int((~jobs).sum())
             part = {field: column[jobs] for field, column in part.items()}
         self._parts.append(part)
@@ -92,14 +93,19 @@ class Records:
         names, cut = given["id"].names()
         return {"id": names, "cut": cut, "key": given["id"].hashes()}
 
-    def _are_steps(self, given: Mapping[str, Column], cut: Array, lines: Array) -> Array:
+    def _are_steps(
+        self, given: Mapping[str, Column], part: dict[str, Array], lines: Array
+    ) -> Array:
         """Of the records whose JobID is too short to say."""
+        cut = part["cut"]
         if "rawid" in given:
             names, unsure = given["rawid"].names()
             steps: Array = np.strings.find(names, ".") >= 0
             if not (cut & unsure & ~steps).any():
                 return steps
         blanks = [np.diff(given[f].bounds)[:, 0] == 0 for f in fields.JOBS_ONLY if f in given]
+        if not blanks and _without_steps(part):
+            return np.zeros(len(cut), bool)
         if not blanks:
             problem = "it is cut short or missing, so jobs cannot be told from their steps."
             raise InputError(
@@ -122,3 +128,25 @@ class Records:
         except ValueError as error:
             problem, row = error.args
             raise InputError(self.path, lines[row], heading, problem) from None
+
+
+def _timed(instant: Callable[[str], float]) -> Callable[[str], float]:
+    """A narrow column cuts a date short, and with no plus to show it."""
+
+    def read(cell: str) -> float:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d(T\d*)?", cell):
+            raise ValueError("a date with its time of day. sacct -P cuts nothing")
+        return instant(cell)
+
+    return read
+
+
+def _without_steps(part: Mapping[str, Array]) -> bool:
+    """A job's first step would follow it, and have the job's Start, or Submit, as its Submit."""
+    if not {"submit", "start"} <= part.keys():
+        return False
+    submit, start = part["submit"], part["start"]
+    waited = (start > submit)[:-1]
+    alike = (np.diff(submit) == 0) & (np.diff(start) == 0)
+    followed = waited & (alike | (abs(submit[1:] - start[:-1]) <= 1))
+    return bool(followed.sum() < waited.sum() / 10)

@@ -20,7 +20,7 @@ Files = Annotated[
 ]
 Traces = Annotated[
     list[str] | None,
-    typer.Option(metavar="FILE", help="SWF, sacct output or CSV; or `live`. May be repeated."),
+    typer.Option(metavar="FILE", help="sacct, kubectl's pods, SWF, CSV or `live`. Repeatable."),
 ]
 Nodes = Annotated[
     list[str] | None,
@@ -46,7 +46,7 @@ Policy = Annotated[
 Seed = Annotated[int | None, typer.Option(help="The first seed.")]
 Seeds = Annotated[int, typer.Option(min=1, help="How many seeds to run.")]
 Columns = Annotated[
-    list[str] | None, typer.Option(metavar="FIELD=HEADING", help="Names a CSV trace's column.")
+    list[str] | None, typer.Option(metavar="FIELD=HEADING", help="Names a column of a trace.")
 ]
 Inflate = Annotated[
     float | None, typer.Option(help="Pack GPUs: draw endless pods up to this multiple of them.")

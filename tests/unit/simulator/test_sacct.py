@@ -99,7 +99,12 @@ def test_slurm_time_format(read, form):
 
 @pytest.mark.parametrize(
     ("form", "message"),
-    [("%d %b %H:%M", "with its year"), ("%T", "SLURM_TIME_FORMAT"), ("%d/%m/%Y %T", "the month")],
+    [
+        ("%F", "time of day"),
+        ("%d %b %H:%M", "with its year"),
+        ("%T", "SLURM_TIME_FORMAT"),
+        ("%d/%m/%Y %T", "the month"),
+    ],
 )
 def test_a_time_format_that_loses_the_date_is_refused(read, form, message):
     with pytest.raises(SluiceError, match=f"line 2, Submit: .*{message}"):
@@ -142,6 +147,25 @@ def test_the_manuals_columns_are_known_without_their_header(read, as_saved):
 @pytest.mark.parametrize("lists", ["cpu=8,node=1|cpu=1,node=1", "cpu=1,node=1|cpu=8,node=1"])
 def test_with_no_header_the_larger_list_is_what_was_allocated(read, lists):
     assert read(f"1|{at('09:00')}|01:00:07|{lists}\n").total(CPU).tolist() == [8000]
+
+
+def test_with_no_ids_the_waits_show_whether_there_are_steps(read):
+    names = "Submit Start End NCPUS"
+    assert len(read(dumps.text(JOBS, names))) == len(JOBS)
+    with pytest.raises(SluiceError, match="cannot be told from their steps"):
+        read(dumps.text(JOBS, names, steps=STEPS))
+
+
+@pytest.mark.parametrize("known", [f"End|{at('10:30')}", "Planned|00:30:00", "Reserved|00:30:00"])
+def test_the_recorded_wait_needs_no_start(read, known):
+    heading, cell = known.split("|")
+    work = read(f"JobID|Submit|Elapsed|NCPUS|{heading}\n1|{at('09:00')}|01:00:00|1|{cell}\n")
+    assert work.jobs["recorded_wait"].tolist() == [1800]
+
+
+def test_a_pasted_header_may_have_lost_its_indent(read):
+    dump = dumps.text(JOBS, f"State {dumps.FORMAT.replace('State ', '')}", delimiter="")
+    check(read(dump.lstrip()), but="memory gpus")
 
 
 def test_a_metered_jobs_energy_changes_nothing(read):
