@@ -11,7 +11,6 @@ from simulator.inputs.text import InputError
 _MAX_BYTES = 2**24
 _MAX_DEPTH = 20
 _MAX_VALUES = 2_000_000
-LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Mapping(dict[str, Any]):
@@ -52,7 +51,7 @@ def parse(content: str, source: object) -> list[Any]:
 
     try:
         _refuse_depth(content, source)
-        built = [build(node, 0) for node in yaml.compose_all(content, LOADER)]
+        built = [build(node, 0) for node in yaml.compose_all(content, yaml.CSafeLoader)]
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise invalid(source, error) from None
     return [document for document in built if document is not None]
@@ -67,7 +66,7 @@ def invalid(source: object, error: Exception) -> InputError:
 def _refuse_depth(content: str, source: object) -> None:
     """The composer recurses, in C."""
     depth = 0
-    for event in yaml.parse(content, LOADER):
+    for event in yaml.parse(content, yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH:

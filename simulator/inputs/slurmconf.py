@@ -1,6 +1,7 @@
 """Reads a site's nodes and scheduling settings from slurm.conf, or from scontrol's output."""
 
 import dataclasses
+import functools
 import math
 import pathlib
 import re
@@ -88,19 +89,18 @@ def read(
     named = {partition.qos for partition in partitions.values()} - {"", *qos}
     if accounting and named:
         notes.append(f"No file describes the QOS {text.listed(named)}. Add `sacctmgr -P show qos`.")
-    timing = _options(settings, "SchedulerParameters")
     slurm = Slurm(
         partitions,
         qos,
         books.associations,
         priority,
-        _backfill(settings, timing),
-        queue_depth=int(_option(settings, timing, "default_queue_depth", Slurm.queue_depth)),
-        interval=max(_option(settings, timing, "sched_interval", Slurm.interval), 1),
+        _backfill(settings),
+        queue_depth=int(_option(settings, "default_queue_depth", Slurm.queue_depth)),
+        interval=max(_option(settings, "sched_interval", Slurm.interval), 1),
         preempts_by=preempts_by,
     )
     nodes = _nodes(config, notes)
-    return nodes, dataclasses.replace(slurm, ignored=(*notes, *books.ignored))
+    return nodes, dataclasses.replace(slurm, ignored=(*dict.fromkeys(notes), *books.ignored))
 
 
 def _nodes(config: Config, notes: list[str]) -> list[Node]:
@@ -231,31 +231,23 @@ def _priority(settings: Record, notes: list[str]) -> Priority:
 def _tres_weights(record: Record, key: str, notes: list[str]) -> tuple[float, float, float] | None:
     """Of a CPU, a MiB and a GPU, as in CPU=1,Mem=0.25G,GRES/gpu=2."""
 
-    def weight(name: str) -> float:
-        cell = given.pop(name, "0")
-        power = "kmgtp".find(cell[-1:]) if cell[-1:].isalpha() else None
-        try:
-            if power is None or power < 0:
-                return values.number(cell)
-            return math.ldexp(values.number(cell[:-1]), 10 - 10 * power)
-        except ValueError as error:
-            raise record.fault(key, f"{text.quote(cell)} is not {error}.") from None
+    def weight(cell: str) -> float:
+        if (power := "kmgtp".find(cell[-1:] or "?")) < 0:
+            return values.number(cell)
+        return math.ldexp(values.number(cell[:-1]), 10 - 10 * power)
 
-    if not (given := _options(record, key)):
-        return None
-    found = weight("cpu"), weight("mem"), weight("gres/gpu")
-    if (
-        given
-        and (note := f"{key} counts {text.listed(given)}, which is not modelled.") not in notes
-    ):
-        notes.append(note)
-    return found
+    def weights(cell: str) -> tuple[float, float, float]:
+        given = values.pairs(cell)
+        cpu, memory, gpus = (weight(given.pop(name, "0")) for name in ("cpu", "mem", "gres/gpu"))
+        if given:
+            notes.append(f"{key} counts {text.listed(given)}, which is not modelled.")
+        return cpu, memory, gpus
+
+    return record.parsed(key, weights)
 
 
-def _backfill(settings: Record, options: dict[str, str]) -> Backfill:
-    def option(name: str, default: float) -> float:
-        return _option(settings, options, name, default)
-
+def _backfill(settings: Record) -> Backfill:
+    option = functools.partial(_option, settings)
     interval = option("bf_interval", Backfill.interval)
     off = interval == model.MAX_SECONDS or "builtin" in settings.text("SchedulerType").lower()
     return Backfill(
@@ -268,9 +260,9 @@ def _backfill(settings: Record, options: dict[str, str]) -> Backfill:
     )
 
 
-def _option(settings: Record, options: dict[str, str], name: str, default: float) -> float:
+def _option(settings: Record, name: str, default: float) -> float:
     """One of SchedulerParameters, in which -1 means never."""
-    if name not in options:
+    if name not in (options := _options(settings, "SchedulerParameters")):
         return default
     try:
         return model.MAX_SECONDS if options[name] == "-1" else values.count(options[name])

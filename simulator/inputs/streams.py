@@ -128,7 +128,7 @@ class _Stream:
 
 def _yaml_items(path: pathlib.Path) -> Iterator[Item]:
     """By events, as two outputs of kubectl that are joined make one mapping with each key twice."""
-    events, dump = yaml.parse(_Stream(path), documents.LOADER), 0
+    events, dump = yaml.parse(_Stream(path), yaml.CSafeLoader), 0
 
     def inside() -> Iterator[Any]:
         while not isinstance(event := next(events), yaml.CollectionEndEvent):

@@ -89,9 +89,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def listed(names: Iterable[str]) -> str:
     """The first few, in order."""
     shown = sorted(names)
-    return ", ".join(map(_printable, shown[:5])) + f" and {len(shown) - 5:,} more" * (
-        len(shown) > 5
-    )
+    more = f" and {len(shown) - 5:,} more" if len(shown) > 5 else ""
+    return ", ".join(map(_printable, shown[:5])) + more
 
 
 def _printable(name: str) -> str:

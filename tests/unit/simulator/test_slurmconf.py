@@ -6,6 +6,7 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
+import simulator as sim
 from simulator import scenarios
 from simulator.inputs import sacctmgr, slurmconf
 from simulator.inputs.settings import Settings
@@ -97,6 +98,13 @@ def history(saved):
 def test_a_history_with_no_gpus_at_a_site_that_has_some(history, gpus, noted):
     dump = f"JobID|Submit|Elapsed|AllocTRES\n1|2026-03-02T09:00:00|01:00:00|cpu=1,node=1{gpus}\n"
     assert any("AccountingStorageTRES" in note for note in history(CONF, dump).notes) == noted
+
+
+def test_partitions_that_no_node_has_are_said_to_be_ignored(saved):
+    work, _ = sim.read_trace(saved(dumps.text(dumps.history(2))))
+    for nodes, ignored in (("cpu=8", True), ("cpu=8,partitions=short long", False)):
+        notes = sim.Scenario(sim.read_nodes(nodes), work).notes()
+        assert any("partitions are ignored" in note for note in notes) == ignored
 
 
 def test_a_name_that_is_cut_short_becomes_the_only_one_that_it_fits(history):
