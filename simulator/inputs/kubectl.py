@@ -146,8 +146,8 @@ def _snapshots(path: pathlib.Path) -> list[_Snapshot]:
     others, count = set(), 0
     for item in streams.items(path):
         with streams.expecting("pod as kubectl", path, item):
-            if (kind := item.fields.get("kind", "Pod")) != "Pod":
-                others.add(str(kind))
+            if text.plain(kind := str(item.fields.get("kind", "Pod"))) != "pod":
+                others.add(kind)
                 continue
             pod = _pod(item.fields)
             uid = item.fields["metadata"].get("uid") or f"{pod.name} {pod.created}"

@@ -168,7 +168,7 @@ def _of_kubernetes(path: pathlib.Path) -> Iterable[Row]:
     rows = {}
     for item in streams.items(path):
         with streams.expecting("Node as kubectl", path, item):
-            if item.fields.get("kind", "Node") == "Node":
+            if text.plain(str(item.fields.get("kind", "Node"))) == "node":
                 fields = node_fields(item.fields)
                 if names.NODE_ROLE_LABEL not in (item.fields["metadata"].get("labels") or ()):
                     rows[fields["name"]] = Row.of(path, item.line, fields)

@@ -133,6 +133,13 @@ def test_what_is_not_a_list_of_pods_says_so(saved, content, message):
         sim.read_trace(saved(content))
 
 
+def test_a_kind_that_was_typed_by_hand_is_not_dropped(saved):
+    pods = listed(pod("a", 1), pod("b", 1) | {"kind": "pod"})
+    assert len(sim.read_trace(saved(json.dumps(pods)))[0]) == 2
+    nodes = listed(node("a", "2"), node("b", "2") | {"kind": "node"})
+    assert len(sim.read_nodes(str(saved(json.dumps(nodes))))) == 2
+
+
 def test_the_table_of_nodes_is_refused(saved):
     with pytest.raises(SluiceError, match="kubectl get nodes -o json"):
         sim.read_nodes(str(saved("NAME  STATUS  ROLES  AGE  VERSION\na  Ready  <none>  1d  v1\n")))
