@@ -225,6 +225,8 @@ class History:
     """When it was last added to."""
     recent: tuple[float, ...] = ()
     daily: tuple[float, ...] = ()
+    first: int = 0
+    """How many hosts the group had when it began."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -10,25 +10,36 @@ from balancer.model import Group, Host, Side, State, Wait
 # So that a Deployment's replicas can still be spread.
 _FEWEST_OPEN = 2
 # How much fuller an avoided worker must be than an open one for the two to change places.
-_PLAY = 0.1
+_PLAY = 0.3
 # Part of the demand runs on avoided workers, so fewer need to be open: by this much of a swing.
 _TIGHTNESS = 0.6
+# How long Slurm keeps an idle node that pods will need later in the day.
+_UNUSED_SECONDS = 1200
 
 
 def reserve(draft: Draft, group: Group) -> None:
     """Nothing is evicted, bought or woken for a forecast. A host in the pool is as good as had."""
-    expected = draft.bounds.forecasts.get(group.name)
-    if not expected or (lacking := expected.hosts - draft.bounds.most[group.name]) <= 0:
+    if not (expected := draft.bounds.forecasts.get(group.name)):
         return
-    workers = {other.name for other in draft.snapshot.groups if other.side is Side.KUBERNETES}
-    with_pods = {host.name for host in draft.snapshot.hosts if host.jobs and host.group in workers}
-    picks = draft.gather([group], lambda host, _: host not in with_pods, lacking, paying=False)
-    text = (
-        f"as {group.name} is expected to need {expected.hosts} Hosts: its pods fill "
-        f"{expected.demand:.1f}, which often changes by {expected.swing:.1f} and is due to grow "
-        f"by {expected.rise:.1f}"
-    )
-    draft.take([pick for pick in picks if pick.host.group], Cause("Forecast", text))
+    hosts, name = draft.snapshot.hosts, group.name
+    batch = {other.name for other in draft.snapshot.groups if other.side is Side.SLURM}
+
+    def grow(size: int, when: str, among: set[str]) -> None:
+        lacking = size - draft.bounds.most[name]
+        picks = draft.gather([group], lambda host, _: host in among, lacking, paying=False)
+        text = f"as the pods of {name} fill {expected.demand:.1f} Hosts, and may need {size} {when}"
+        draft.take([pick for pick in picks if pick.host.group], Cause("Forecast", text))
+
+    if expected.hosts > draft.bounds.most[name]:
+        soon = expected.soon == expected.hosts
+        when = "within the hour" if soon else "before Slurm's jobs have ended"
+        grow(expected.hosts, when, {h.name for h in hosts if not h.jobs or h.group in batch})
+    if expected.peak > draft.bounds.most[name]:
+        # Slurm would start a job of any length there, before a decision could keep it.
+        since = draft.snapshot.now - _UNUSED_SECONDS
+        idle = [h for h in hosts if not h.jobs and h.idle_since <= since and h.group != name]
+        if unused := {host.name for host in idle if not draft.is_wanted(host)}:
+            grow(expected.peak, "within a day", unused)
 
 
 def steer(draft: Draft, group: Group) -> list[str]:

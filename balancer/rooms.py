@@ -27,6 +27,7 @@ def when_empty(work: Work, host: str, group: Group) -> int:
     return _holds(offer, work.size, work.per_host)
 
 
+@_remembered
 def fullness(used: Size, offer: Size) -> float:
     """What part of a host is used, by its scarcest resource."""
     cpu, memory, gpus, pods = offer
@@ -52,8 +53,9 @@ class Rooms:
         self._groups: dict[str, Group] = {}
         self._free: dict[str, Size] = {}
         self._words: set[tuple[str, str]] = set()
-        # Room only shrinks, so the hosts before this index never suit that shape again.
-        self._first: dict[Hashable, int] = {}
+        # Room only shrinks, so a host that has been found too full for a shape stays so.
+        self._hopeful: dict[Hashable, tuple[list[str], int]] = {}
+        """By shape: the hosts that may have room, last first, out of so many of `_names`."""
         # Idle hosts come after busy ones, so that they stay idle if they can.
         later, serving = [], State.SERVING
         for host in hosts:
@@ -70,7 +72,7 @@ class Rooms:
 
     def copy(self) -> Self:
         other = type(self)((), {})
-        other.used, other._names, other._first = set(self.used), self._names[:], dict(self._first)
+        other.used, other._names = set(self.used), self._names[:]
         other._groups, other._free = dict(self._groups), dict(self._free)
         other._words = set(self._words)
         return other
@@ -83,22 +85,23 @@ class Rooms:
 
     def close(self, host: str) -> None:
         if self._free.pop(host, None):
-            # A host that is opened again must come after every shape's first index.
+            # A host that is opened again comes last.
             self._names[self._names.index(host)] = ""
 
     def find(self, work: Work, tasks: int) -> Spots:
         """Room for as many of the tasks as there is."""
-        key, spots = shape(work), {}
-        names, rooms, cpu = self._names, self._free, work.size.cpu
-        first = len(names)
-        for index in range(self._first.get(key, 0), len(names)):
-            free = rooms.get(host := names[index])
-            if free and free.cpu >= cpu and (room := self._takes(host, free, work)):
-                first = min(first, index)
+        key, spots, rooms = shape(work), {}, self._free
+        hosts, seen = self._hopeful.get(key) or ([], 0)
+        if seen < len(self._names):
+            new, cpu = self._names[seen:], work.size.cpu
+            hosts[:0] = [h for h in reversed(new) if h in rooms and rooms[h][0] >= cpu]
+            self._hopeful[key] = hosts, len(self._names)
+        while tasks and hosts:
+            host = hosts.pop()
+            if host in rooms and host not in spots and (room := self._takes(host, work)):
                 spots[host] = count = min(tasks, room)
-                if not (tasks := tasks - count):
-                    break
-        self._first[key] = first
+                tasks -= count
+        hosts += reversed(spots)
         return spots
 
     def fill(self, work: Work, spots: Spots) -> None:
@@ -122,8 +125,8 @@ class Rooms:
         groups, offers, rooms = self._groups, group.offers, self._free.items()
         return sum([_share(free, offers[host]) for host, free in rooms if groups[host] is group])
 
-    def _takes(self, host: str, free: Size, work: Work) -> int:
-        group = self._groups[host]
+    def _takes(self, host: str, work: Work) -> int:
+        group, free = self._groups[host], self._free[host]
         if work.exclusive and free != group.offers[host]:
             return 0
         if work.apart and (host, work.apart) in self._words:

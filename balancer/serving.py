@@ -88,7 +88,7 @@ class Server:
                 self._left[_SCHEDULER].append(work.name)
             return
         if (best := _best([self._to_start_ever(option, groups) for option in options])).enough:
-            self._take(work, best.picks)
+            self._take(work, best.picks or self._soon_refilled(_best(options).picks))
             # Slurm keeps what comes free for it.
             draft.rooms.fill(work, {h: n for h, n in best.spots.items() if h in self._serving})
         if self._explains and key[:2] not in self._causes:
@@ -118,6 +118,11 @@ class Server:
             worth = functools.partial(rooms.when_empty, work)
             picks = self._draft.gather(groups, worth, lacking, paying=False, for_work=True)
         return _Option(work, failed.spots, picks, _meet(picks, lacking))
+
+    def _soon_refilled(self, picks: Iterable[Pick]) -> list[Pick]:
+        """Where pods come and go, an empty worker would not stay so until there were enough."""
+        restless = self._draft.bounds.forecasts
+        return [pick for pick in picks if pick.host.group in restless and not pick.host.jobs]
 
     def waits(self) -> list[Wait]:
         return [

@@ -17,7 +17,7 @@ import simulator as sim
 from balancer.simulating import replaying
 from simulator import results, splits
 from simulator.inputs import synthetic, text
-from simulator.model import CPU, GPUS, MEMORY, WHOLE_GPU
+from simulator.model import CPU, MEMORY, WHOLE_GPU
 from sluice.core.resources.balancers import Balancer
 
 TARGET = 0.5

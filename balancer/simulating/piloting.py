@@ -30,7 +30,7 @@ class Pilot:
     def __init__(
         self, stage: Stage, propose: Propose | None = None, *, thorough: bool = False
     ) -> None:
-        self.decisions = 0
+        self.decisions, self._decided = 0, -math.inf
         self._stage, self._propose = stage, propose
         self._viewer = Viewer(stage, lists_running=bool(propose or stage.endless))
         start, groups = stage.start, stage.start.groups
@@ -60,7 +60,7 @@ class Pilot:
         snapshot = self._viewer.look(pool)
         proposals = self._propose(snapshot) if self._propose else ()
         decision = deciding.decide(snapshot, proposals, explains=False)
-        self.decisions += 1
+        self.decisions, self._decided = self.decisions + 1, pool.now
         orders = [*self._viewer.note(snapshot.now, decision)]
         orders += self._stage.orders(snapshot, decision.actions)
         self._unsettled = any(wait.reason in _UNSETTLED for wait in decision.waits)
@@ -82,6 +82,8 @@ class Pilot:
         slurms = pool.targets == int(sim.Side.SLURM)
         if not (empty := (pool.running == 0) & ~slurms).any():
             return self._heeds_all or self._unsettled
+        if (pool.touched_at[empty] > self._decided).any():
+            return True
         # With the room that a job leaves, these hosts may be enough to start another.
         self._recheck = pool.next_batch_end
         works = filter(None, map(self._stage.work, pool.waiting(sim.Side.SLURM).tolist()))

@@ -228,6 +228,10 @@ spec:
                       items:
                         type: number
                       type: array
+                    first:
+                      default: 0
+                      description: How many Hosts it had when the history began.
+                      type: integer
                   required:
                   - name
                   - at

@@ -71,7 +71,8 @@ def placement():
 @contextlib.contextmanager
 def ready_counts():
     """Fills a list with how many of the pods were ready after each change of any."""
-    counts, version = [], h.get("--raw=/api/v1/namespaces/default/pods")["metadata"]
+    counts = []
+    version = json.loads(h.run("get", "--raw=/api/v1/namespaces/default/pods"))["metadata"]
     ready = {pod["metadata"]["name"]: True for pod in pods()}
     query = f"watch=1&labelSelector=app=shop&resourceVersion={version['resourceVersion']}"
     command = kubectl.command("get", f"--raw=/api/v1/namespaces/default/pods?{query}")

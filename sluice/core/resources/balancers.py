@@ -97,6 +97,8 @@ class GroupHistory(base.Model):
     """Its recent demand, in Hosts."""
     daily: list[float] = Field(default_factory=list)
     """Its demand by the time of day."""
+    first: int = 0
+    """How many Hosts it had when the history began."""
 
 
 class Step(base.Model):
