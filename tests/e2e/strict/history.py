@@ -22,10 +22,10 @@ sacctmgr -i add user admin,nobody account=physics
 sacctmgr -i modify account climate,physics set qos=normal,capped,urgent
 sacctmgr -i modify account climate set fairshare=3
 sacctmgr -i modify account climate,physics set rawusage=0
+sacctmgr -i modify user where name=ada,robot account=climate set rawusage=0
 """
+WAIT = "while squeue -h | grep -q .; do sleep 0.5; done"
 RESTORE = """
-scancel --partition=wide,serial,gpu
-while squeue -h | grep -q .; do sleep 0.2; done
 sacctmgr -i modify account climate set fairshare=1
 sacctmgr -i modify account climate,physics set qos=normal
 sacctmgr -i delete user admin,nobody

@@ -1,5 +1,6 @@
 """From a real Slurm's own files, the simulator gives the waits that its jobs had."""
 
+import contextlib
 import json
 import os
 
@@ -11,19 +12,21 @@ from tests.e2e.strict import centre, history
 
 @pytest.fixture
 def busy_centre():
-    with centre.configured(*history.SETTINGS):
-        try:
-            centre.slurm(history.PREPARE, "root")
-            yield
-        finally:
-            centre.slurm(history.RESTORE, "root")
+    """Slurm works out fair shares when it is reconfigured, so the accounts come first."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(centre.slurm, history.RESTORE, "root")
+        centre.slurm(history.PREPARE, "root")
+        stack.enter_context(centre.configured(*history.SETTINGS))
+        stack.callback(centre.slurm, f"scancel -p wide,serial,gpu; {history.WAIT}", "root")
+        yield
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(660)
 def test_each_partitions_mean_wait_is_simulated_to_within_a_tenth(busy_centre, tmp_path):
     since, seed = centre.slurm("date +%FT%T"), int(os.environ.get("SLUICE_E2E_SEED", "1"))
     centre.slurm(history.submissions(seed), "root", timeout=120)
-    centre.slurm("while squeue -h | grep -q .; do sleep 1; done", "root", timeout=330)
+    centre.slurm(history.WAIT, "root", timeout=480)
 
     def has_all_jobs():
         for name, command in history.records(since).items():
