@@ -23,12 +23,12 @@ _RECENT, _DAYS = 18, 7
 _REPEATS = 4
 # Demand that changes by less, in hosts, is steady.
 _STEADY = 0.25
-# Spare room covers only this much of a swing and of a rise, as pods that find none get a host too.
-_COVER, _RISE = 0.2, 0.5
+# Spare room covers only this much of a swing, as pods that find none still get a host.
+_COVER = 0.1
 # And this much of the day's height, as pods that wait there soon find room.
 _PEAK = 0.9
-# Jobs end, on the whole, when they have used this much of the time that they have left.
-_USED = 0.5
+# Of the jobs that wait, only this many will run for as long as they ask.
+_LASTING = 0.5
 # Until a day has been seen, the size that the admin chose is due in so many hours.
 _UNSEEN_HOURS = 8
 
@@ -78,7 +78,7 @@ def forecasts(snapshot: Snapshot) -> dict[str, Forecast]:
         if swing + rise >= _STEADY:
             # Following each pod would start and stop drains, but a steep fall counts at once.
             demand = min(past.recent[-1], _demand(snapshot, group) + 2 * swing)
-            soon = round(demand + _COVER * swing + _RISE * rise)
+            soon = round(demand + _COVER * swing + rise)
             peak = heights[-1][1] if heights else 0
             outlasted = _outlasted(snapshot, group, heights) if peak > soon else 0
             found[group.name] = Forecast(demand, swing, soon, peak, outlasted)
@@ -129,9 +129,9 @@ def _outlasted(snapshot: Snapshot, group: Group, heights: list[tuple[int, int]])
             if part * work.tasks <= len(hosts):
                 jobs.append((work.duration, part * work.tasks))
     for hours, needed in reversed(heights):
-        limit = hours * _HOUR / _USED
-        held = len(ends) - bisect.bisect(ends, snapshot.now + limit)
-        if held + sum([size for lasts, size in jobs if lasts > limit]) > len(hosts) - needed:
+        held: float = len(ends) - bisect.bisect(ends, snapshot.now + hours * _HOUR)
+        held += _LASTING * sum([size for limit, size in jobs if limit > hours * _HOUR])
+        if held > len(hosts) - needed:
             # Or the widest job would never start.
             return min(needed, len(hosts) - math.ceil(max([size for _, size in jobs], default=0)))
     return 0
