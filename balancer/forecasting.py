@@ -26,7 +26,7 @@ _STEADY = 0.25
 # Spare room covers only this much of a swing, as pods that find none still get a host.
 _COVER = 0.1
 # And this much of the day's height, as pods that wait there soon find room.
-_PEAK = 0.9
+_PEAK = 0.92
 # Of the jobs that wait, only this many will run for as long as they ask.
 _LASTING = 0.5
 # Until a day has been seen, the size that the admin chose is due in so many hours.
@@ -102,10 +102,7 @@ def _usual_day(hourly: tuple[float, ...], first: int) -> tuple[float, list[tuple
     """By how much demand grows in the coming hour, and each new height in the hours after that:
     in how many hours it comes, and how many hosts it calls for."""
     if len(hourly) <= _DAY:
-        # What has grown for two hours is expected to go on.
-        steps = list(map(operator.sub, hourly[1:], hourly))[-2:]
-        rise = max(0.0, min(steps)) if len(steps) == 2 else 0.0
-        return rise, [(_UNSEEN_HOURS, round(_PEAK * first))]
+        return 0.0, [(_UNSEEN_HOURS, round(_PEAK * first))]
     days = [hourly[at : at + _DAY] for at in range(len(hourly) - 1 - _DAY, -1, -_DAY)]
     usual = [sum(figures) / len(days) for figures in zip(*days, strict=True)]
     # The days before give the shape, and the last one gives the level.
