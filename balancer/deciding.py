@@ -5,12 +5,11 @@ It keeps no memory. A drain goes on only while each new decision would choose it
 
 import collections
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from balancer import bounds, instances, releasing, reserving, serving, terms
 from balancer.drafts import Cause, Draft
 from balancer.model import Action, Decision, Group, Proposal, Snapshot, State, Verb, Wait, Work
-from balancer.rooms import Rooms
 from balancer.siting import Siting
 
 
@@ -22,12 +21,8 @@ def decide(
         return Decision(waits=[Wait("StandingStill", snapshot.standstill)])
     agreed = terms.of(snapshot, proposals)
     waiting = [work for work in snapshot.waiting if work.name not in agreed.ignored]
-    needs_room = waiting or any(group.spare for group in snapshot.groups)
-    rooms = Rooms(
-        snapshot.hosts if needs_room else (), {group.name: group for group in snapshot.groups}
-    )
     siting = Siting(snapshot.hosts)
-    draft = Draft(snapshot, agreed, rooms, serving.claims(snapshot, waiting, rooms, siting))
+    draft = Draft(snapshot, agreed, waiting, lambda: serving.claims(snapshot, waiting, siting))
     groups = sorted(snapshot.groups, key=lambda group: -group.priority)
     for group in groups:
         releasing.trim(draft, group)
@@ -35,13 +30,13 @@ def decide(
         lacking = group.minimum - draft.bounds.most[group.name]
         _add(draft, group, lacking, None, Cause("BelowMinimum", f"for the min of {group.name}"))
     server = serving.Server(draft, siting, explains=explains)
-    queues = _by_priority(waiting, groups)
     for priority in sorted({group.priority for group in groups}, reverse=True):
         peers = [group for group in groups if group.priority == priority]
         for group in peers:
             _keep(draft, group)
-        for work, takers in queues[priority]:
-            server.serve(work, takers)
+        if explains or not draft.is_settled():
+            for work, takers in _queue(waiting, groups, priority):
+                server.serve(work, takers)
         for group in peers:
             _top_up(draft, group)
             reserving.reserve(draft, group)
@@ -54,11 +49,10 @@ def decide(
     return Decision([*_cancellations(draft), *draft.actions], list(dict.fromkeys(waits)), avoided)
 
 
-def _by_priority(
-    waiting: Iterable[Work], groups: list[Group]
-) -> dict[int, list[tuple[Work, list[Group]]]]:
+def _queue(
+    waiting: Iterable[Work], groups: list[Group], priority: int
+) -> Iterator[tuple[Work, list[Group]]]:
     """Work has the priority of the highest group that could run it. Equals go by age."""
-    queues = collections.defaultdict(list)
     # No work passes what is ahead of it in its own queue.
     ages: dict[object, float] = collections.defaultdict(lambda: -math.inf)
     aged = []
@@ -66,9 +60,9 @@ def _by_priority(
         ages[work.side] = max(ages[work.side], work.since)
         aged.append((ages[work.side], work))
     for _, work in sorted(aged, key=lambda pair: pair[0]):
-        if takers := [group for group in groups if group.name in work.where]:
-            queues[takers[0].priority].append((work, takers))
-    return queues
+        takers = [group for group in groups if group.name in work.where]
+        if takers and takers[0].priority == priority:
+            yield work, takers
 
 
 def _keep(draft: Draft, group: Group) -> None:

@@ -2,13 +2,14 @@
 
 import collections
 import enum
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from balancer import bounds
 from balancer.consolidating import Consolidation
 from balancer.guests import Guests
-from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait
+from balancer.model import Action, Group, Host, Side, Snapshot, State, Verb, Wait, Work
 from balancer.rooms import Rooms
 from balancer.terms import Terms
 from sluice.core.resources.hosts import POOL
@@ -53,24 +54,24 @@ class Cause(NamedTuple):
 
 
 class Draft:
-    def __init__(self, snapshot: Snapshot, terms: Terms, rooms: Rooms, claimed: Rooms) -> None:
-        """`claimed` is `rooms` with the work that each side could start on its present hosts."""
+    def __init__(
+        self, snapshot: Snapshot, terms: Terms, waiting: Sequence[Work], claims: Callable[[], Rooms]
+    ) -> None:
+        """`claims` gives the room that is left once each side has started what it can."""
         self.snapshot, self.terms = snapshot, terms
         self.groups = {group.name: group for group in snapshot.groups}
         self.sites = {site.name: site for site in snapshot.sites}
         self.guests = Guests(snapshot)
-        self.rooms = rooms
+        self._claims, self._waiting = claims, waiting
+        self._wanting = {name for work in waiting for name in work.where}
         self.homes = bounds.homes(snapshot.hosts)
-        self.bounds = bounds.Bounds(snapshot, terms, claimed, self.homes)
+        self._has_spare = any(group.spare for group in snapshot.groups)
+        left = self._claimed if self._has_spare else Rooms((), {})
+        self.bounds = bounds.Bounds(snapshot, terms, left, self.homes)
         self.actions: list[Action] = []
         self.waits: list[Wait] = []
         self.spoken_for: set[str] = set()
-        self._claimed = claimed.used
-        self._consolidations = {
-            group.name: Consolidation(snapshot, group, claimed)
-            for group in snapshot.groups
-            if group.side is Side.KUBERNETES
-        }
+        self._workers = {g.name for g in snapshot.groups if g.side is Side.KUBERNETES}
         self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
         self.by_state: dict[State, list[Host]] = collections.defaultdict(list)
         for host in snapshot.hosts:
@@ -81,6 +82,27 @@ class Draft:
         }
         self._begun = snapshot.recent_moves
         self._site_ranks = {name: rank for rank, name in enumerate(self.sites)}
+
+    @functools.cached_property
+    def rooms(self) -> Rooms:
+        needed = self._waiting or self._has_spare
+        return Rooms(self.snapshot.hosts if needed else (), self.groups)
+
+    @functools.cached_property
+    def _claimed(self) -> Rooms:
+        return self._claims()
+
+    @functools.cached_property
+    def _consolidations(self) -> dict[str, Consolidation]:
+        snapshot, claimed = self.snapshot, self._claimed
+        return {name: Consolidation(snapshot, self.groups[name], claimed) for name in self._workers}
+
+    def is_settled(self) -> bool:
+        """No host can be had for any work, so going through it would change nothing."""
+        if self.spoken_for or self._has_spare or self.sites:
+            return False
+        takers = (self.groups[name] for name in self._wanting if name in self.groups)
+        return not any(self._pick(self._ranked([group]), lambda *_: 1, 1) for group in takers)
 
     def gather(
         self,
@@ -162,7 +184,9 @@ class Draft:
         return 2 * self._begun >= self.snapshot.policy.moves_per_hour
 
     def is_wanted(self, host: Host) -> bool:
-        return host.name in self._claimed or host.name in self.rooms.used
+        if host.group not in self._wanting and host.target not in self._wanting:
+            return False
+        return host.name in self._claimed.used or host.name in self.rooms.used
 
     def closure(self, site: str) -> str:
         return self.sites[site].closed if site in self.sites else "may not be used"
@@ -243,8 +267,9 @@ class Draft:
             return "running a pod that cannot be evicted" if host.anchored else ""
         draining, recalled = host.state is State.DRAINING, self._recalls(source, to)
         if (host.jobs or draining) and not recalled:
-            workers = self.snapshot.running and self._consolidations.get(source.name)
-            if objection := workers.objection(host) if workers else f"busy in {source.name}":
+            if not (source.name in self._workers and self.snapshot.running):
+                return f"busy in {source.name}"
+            if objection := self._consolidations[source.name].objection(host):
                 return objection
         if self.is_cooling(host) and not draining:
             return "moved too recently"
@@ -254,7 +279,7 @@ class Draft:
         return "not idle for long enough" if brief else ""
 
     def _yields_busy(self, source: Group, to: Group) -> bool:
-        has_pods = source.name in self._consolidations and bool(self.snapshot.running)
+        has_pods = source.name in self._workers and bool(self.snapshot.running)
         return has_pods or to.priority > source.priority or self._recalls(source, to)
 
     def _recalls(self, source: Group, to: Group) -> bool:
@@ -263,7 +288,7 @@ class Draft:
         return peers and source.side is Side.SLURM
 
     def _consolidates(self, host: Host, to: Group) -> bool:
-        if not host.jobs or host.group not in self._consolidations:
+        if not host.jobs or host.group not in self._workers:
             return False
         return to.priority <= self.groups[host.group].priority
 

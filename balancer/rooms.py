@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Self
 
 from balancer.model import Group, Host, Size, State, Work
 
@@ -69,13 +68,6 @@ class Rooms:
         for name, home in idle + coming:
             if group := groups.get(home or ""):
                 self.open(name, group)
-
-    def copy(self) -> Self:
-        other = type(self)((), {})
-        other.used, other._names = set(self.used), self._names[:]
-        other._groups, other._free = dict(self._groups), dict(self._free)
-        other._words = set(self._words)
-        return other
 
     def open(self, host: str, group: Group, used: Size | None = None) -> None:
         if offer := group.offers.get(host):

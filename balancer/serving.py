@@ -15,9 +15,10 @@ _SCHEDULER = Wait("HasRoom", "there is room, or soon will be, and the rest is up
 _UNEXPLAINED = Wait("NoHostToTake", "no Host can be taken")
 
 
-def claims(snapshot: Snapshot, waiting: Sequence[Work], unclaimed: Rooms, siting: Siting) -> Rooms:
+def claims(snapshot: Snapshot, waiting: Sequence[Work], siting: Siting) -> Rooms:
     """What each side's work would take of the hosts that it has, were none to move."""
-    groups, found = {group.name: group for group in snapshot.groups}, unclaimed.copy()
+    groups = {group.name: group for group in snapshot.groups}
+    found = Rooms(snapshot.hosts, groups)
     out, hosts = State.UNAVAILABLE, snapshot.hosts if waiting else ()
     own = _Own({h.name: h.target or h.group for h in hosts if h.state is not out}, groups)
     for work in waiting:

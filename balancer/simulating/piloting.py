@@ -20,6 +20,8 @@ Propose = Callable[[Snapshot], Iterable[Proposal]]
 _TICK_SECONDS, _MINUTE = 1.0, 60.0
 # So that rounding cannot make an alarm early.
 _LATE_SECONDS = 1e-3
+# Drains take hours, so while some go on, a queue that only grows is looked at this seldom.
+_DRAIN_SECONDS = 300.0
 # The reasons of waits that any host which empties or arrives may end.
 _UNSETTLED = frozenset({"Budget", "Draining", "OverMaximum"})
 
@@ -72,24 +74,34 @@ class Pilot:
         return orders
 
     def _may_move(self, pool: sim.Snapshot) -> bool:
-        """False only where the forecast alone could move a host."""
+        """False only where the forecast alone could move a host. It also sets the next look."""
         self._recheck = math.inf
         if not pool.queued:
             return self._heeds_all or self._unsettled
-        if not self._jobs_need_empty_hosts or len(pool.waiting(sim.Side.KUBERNETES)):
-            self._recheck = pool.next_batch_end
-            return True
+        only_jobs = self._jobs_need_empty_hosts and not len(pool.waiting(sim.Side.KUBERNETES))
+        if only_jobs and not self._heeds_all:
+            return self._may_serve_jobs(pool) or self._unsettled
+        emptied = ((pool.running == 0) & (pool.touched_at > self._decided)).any()
+        patience = self._decided + _DRAIN_SECONDS
+        if self._unsettled and pool.now < patience and not (emptied or self._heeds_all):
+            self._recheck = patience
+            return False
+        self._recheck = pool.next_batch_end
+        return True
+
+    def _may_serve_jobs(self, pool: sim.Snapshot) -> bool:
         slurms = pool.targets == int(sim.Side.SLURM)
         if not (empty := (pool.running == 0) & ~slurms).any():
-            return self._heeds_all or self._unsettled
-        if (pool.touched_at[empty] > self._decided).any():
-            return True
+            return False
+        idle = self._stage.start.policy.idle_seconds + _LATE_SECONDS
+        free_from = (pool.touched_at[empty] + idle).tolist()
         # With the room that a job leaves, these hosts may be enough to start another.
-        self._recheck = pool.next_batch_end
+        self._recheck = min([pool.next_batch_end, *(t for t in free_from if t > pool.now)])
+        if any(self._decided < time <= pool.now for time in free_from):
+            return True
         works = filter(None, map(self._stage.work, pool.waiting(sim.Side.SLURM).tolist()))
         room, whole = pool.free[CPU] @ (slurms | empty), pool.capacity[CPU] @ slurms
-        hopeful = any(not room < work.size.cpu * work.tasks <= whole for work in works)
-        return hopeful or self._heeds_all or self._unsettled
+        return any(not room < work.size.cpu * work.tasks <= whole for work in works)
 
     def _timers(self, snapshot: Snapshot) -> Iterator[float]:
         """When each of the policy's times runs out."""
