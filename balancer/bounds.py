@@ -7,7 +7,7 @@ from typing import Self
 from balancer import forecasting
 from balancer.model import Group, Host, Side, Snapshot, State
 from balancer.quotas import Quotas
-from balancer.rooms import Rooms
+from balancer.rooms import Rooms, fullness
 from balancer.terms import Terms
 
 # Room is summed in floats.
@@ -34,10 +34,12 @@ class Bounds:
                 for index in self._keeps(host, own):
                     self._kept[index] += 1
         self._rooms = rooms
-        self._workers = [g.name for g in snapshot.groups if g.side is Side.KUBERNETES]
+        self._workers = {g.name: g.offers for g in snapshot.groups if g.side is Side.KUBERNETES}
         self.quotas = Quotas.of(snapshot)
         self._headroom = {g.name: rooms.headroom(g) for g in snapshot.groups if g.spare}
         self.forecasts = forecasting.forecasts(snapshot)
+        self._expecting = [g for g in snapshot.groups if g.name in self.forecasts]
+        self._pool = frozenset(h.name for h in snapshot.hosts if not homes[h.name] and _at_hand(h))
         self.vacated: dict[str, frozenset[str]] = {}
         """By group: the busy hosts that it gives up."""
 
@@ -57,16 +59,26 @@ class Bounds:
         for index in self._keeps(host, group.name):
             if self._kept[index] <= self._terms.keeps[index].count:
                 return f"kept by rule {self._terms.keeps[index].rule}"
-        if group.spare and not outranked:
+        # A drain takes room away by itself, so to count that against it would start and stop it.
+        if group.spare and not outranked and not (host.state is State.DRAINING and host.target):
             left = self._headroom[group.name] - self._room_lost(host)
             if left < group.spare - SLACK:
                 return f"needed for the spare room of {group.name}"
         return ""
 
-    def is_reserved(self, group: Group) -> bool:
-        """Its pods are expected to need all the hosts that it has."""
-        expected = self.forecasts.get(group.name)
-        return expected is not None and self.least[group.name] <= expected.hosts
+    def pooled(self, group: Group) -> int:
+        """How many hosts it could have for the asking. For a forecast, they are as good as had."""
+        return len(group.offers.keys() & self._pool)
+
+    def reservation(self, host: Host, to: Group) -> str:
+        """Why the host is kept for pods that are yet to come, if it is."""
+        for group in self._expecting if self.most[to.name] >= to.minimum else ():
+            pooled = to.side is Side.SLURM and host.name in self._pool and host.name in group.offers
+            if (pooled or host.group == group.name) and to.priority <= group.priority:
+                have = self.least[group.name] + self.pooled(group)
+                if have <= self.forecasts[group.name].hosts:
+                    return f"needed for the pods that {group.name} expects"
+        return ""
 
     def leaves_a_third(self, source: Group, to: Group) -> bool:
         """Of the two groups' hosts. So no flood of pods starves a group of equal priority."""
@@ -75,6 +87,7 @@ class Bounds:
     def record(self, host: Host, to: Group | None) -> None:
         if to:
             self.most[to.name] += 1
+        self._pool = self._pool - {host.name} if to else self._pool | {host.name}
         if host.unmade:
             self.quotas = self.quotas.after(host)
         if host.group:
@@ -89,8 +102,8 @@ class Bounds:
 
     def _room_lost(self, host: Host) -> float:
         """A worker's pods go on to take room on the others."""
-        evicted = host.jobs and host.group in self._workers
-        return 1.0 if evicted else self._rooms.share(host.name)
+        offer = self._workers.get(host.group or "", {}).get(host.name)
+        return self._rooms.share(host.name) + (fullness(host.used, offer) if offer else 0.0)
 
     def _keeps(self, host: Host, group: str) -> list[int]:
         return [
@@ -98,6 +111,11 @@ class Bounds:
             for index, keep in enumerate(self._terms.keeps)
             if keep.group == group and (keep.hosts is None or host.name in keep.hosts)
         ]
+
+
+def _at_hand(host: Host) -> bool:
+    unpaid = host.vm is not None and host.state is State.OFF
+    return not (host.state is State.UNAVAILABLE or host.fixed or host.lease or unpaid)
 
 
 def homes(hosts: Iterable[Host]) -> dict[str, str | None]:

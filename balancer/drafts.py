@@ -300,7 +300,7 @@ class Draft:
         if host.name in self.spoken_for:
             return "given to other work"
         if host.group is None:
-            return ""
+            return limits.reservation(host, to)
         source = self.groups[host.group]
         outranked = to.priority > source.priority
         if (hold := limits.hold_on(host, source, outranked=outranked)) or outranked:
@@ -310,8 +310,8 @@ class Draft:
                 return "" if limits.leaves_a_third(source, to) else f"busy in {source.name}"
             if self.is_wanted(host):
                 return f"needed by work that waits in {source.name}"
-        if limits.is_reserved(source):
-            return f"needed for the pods that {source.name} expects"
+        if reservation := limits.reservation(host, to):
+            return reservation
         if self._consolidates(host, to):
             leaving = limits.vacated.get(source.name, frozenset()) | {host.name}
             if not self._consolidations[source.name].fits(leaving):

@@ -1,6 +1,7 @@
 """Keeps as many workers as pods are expected to need, and steers new pods away from the rest."""
 
 import math
+from collections.abc import Iterable
 
 from balancer import rooms
 from balancer.bounds import SLACK
@@ -18,27 +19,30 @@ _UNUSED_SECONDS = 1200
 
 
 def reserve(draft: Draft, group: Group) -> None:
-    """Nothing is evicted, bought or woken for a forecast. A host in the pool is as good as had."""
+    """Nothing is evicted, bought or woken for a forecast."""
     if not (expected := draft.bounds.forecasts.get(group.name)):
         return
     hosts, name = draft.snapshot.hosts, group.name
     batch = {other.name for other in draft.snapshot.groups if other.side is Side.SLURM}
 
-    def grow(size: int, when: str, among: set[str]) -> None:
-        lacking = size - draft.bounds.most[name]
-        picks = draft.gather([group], lambda host, _: host in among, lacking, paying=False)
-        text = f"as the pods of {name} fill {expected.demand:.1f} Hosts, and may need {size} {when}"
-        draft.take([pick for pick in picks if pick.host.group], Cause("Forecast", text))
+    def lacking(size: int) -> int:
+        return size - draft.bounds.most[name] - draft.bounds.pooled(group)
 
-    if expected.hosts > draft.bounds.most[name]:
+    def grow(size: int, when: str, among: Iterable[Host]) -> None:
+        names = {host.name for host in among if host.group}
+        picks = draft.gather([group], lambda host, _: host in names, lacking(size))
+        text = f"as the pods of {name} fill {expected.demand:.1f} Hosts, and may need {size} {when}"
+        draft.take(picks, Cause("Forecast", text))
+
+    if lacking(expected.hosts) > 0:
         soon = expected.soon == expected.hosts
         when = "within the hour" if soon else "before Slurm's jobs have ended"
-        grow(expected.hosts, when, {h.name for h in hosts if not h.jobs or h.group in batch})
-    if expected.peak > draft.bounds.most[name]:
+        grow(expected.hosts, when, (h for h in hosts if not h.jobs or h.group in batch))
+    if lacking(expected.peak) > 0:
         # Slurm would start a job of any length there, before a decision could keep it.
         since = draft.snapshot.now - _UNUSED_SECONDS
         idle = [h for h in hosts if not h.jobs and h.idle_since <= since and h.group != name]
-        if unused := {host.name for host in idle if not draft.is_wanted(host)}:
+        if unused := [host for host in idle if not draft.is_wanted(host)]:
             grow(expected.peak, "within a day", unused)
 
 

@@ -64,7 +64,7 @@ def snapshots(draw):
         moves_per_hour=draw(st.sampled_from([100, 4])),
     )
     past = st.lists(st.sampled_from([0.0, 1.5, 4.0]), max_size=8).map(tuple)
-    known = History(NOW, draw(past), draw(past) * 6, draw(st.integers(0, 6)))
+    known = History(NOW, draw(past) * 3, draw(past) * 6, draw(st.integers(0, 6)))
     history = draw(st.sampled_from([{}, {"web": known}]))
     more = {"disruptions": {"open": 1, "spent": 0}, "history": history}
     return Snapshot(NOW, groups, hosts, waiting, running, policy, draw(st.integers(0, 4)), **more)

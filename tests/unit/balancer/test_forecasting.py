@@ -6,7 +6,7 @@ import pytest
 from balancer import forecasting
 from balancer.deciding import decide
 from balancer.model import History
-from tests.unit.balancer.small_pools import jobs, moved, pool, said, serving, work
+from tests.unit.balancer.small_pools import jobs, moved, off, pool, said, serving, work
 from tests.unit.balancer.strategies import NOW
 
 HOUR = 3600
@@ -34,6 +34,20 @@ def test_long_jobs_do_not_get_the_workers_that_pods_will_need_meanwhile(limit):
     snapshot = site(*jobs(9, duration=limit), limit=limit)
     assert moved(snapshot) == []
     assert "4 needed for the pods that web expects" in said(snapshot)
+
+
+def test_hosts_that_are_off_are_kept_for_the_pods_without_being_woken():
+    snapshot = site(*jobs(9), limit=math.inf)
+    hosts = [off(h.name) if h.group == "web" and not h.jobs else h for h in snapshot.hosts]
+    snapshot = dataclasses.replace(snapshot, hosts=hosts)
+    assert moved(snapshot) == []
+    assert "4 needed for the pods that web expects" in said(snapshot)
+
+
+def test_a_groups_min_comes_before_a_forecast():
+    snapshot = site(limit=math.inf)
+    groups = [dataclasses.replace(snapshot.groups[0], minimum=7), snapshot.groups[1]]
+    assert [to for _, to in moved(dataclasses.replace(snapshot, groups=groups))] == ["batch"]
 
 
 def test_a_job_that_needs_most_of_the_pool_is_not_starved_by_the_forecast():

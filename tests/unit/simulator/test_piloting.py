@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import random
 
 import hypothesis
 import pytest
@@ -8,6 +9,7 @@ import simulator as sim
 from balancer import deciding
 from balancer.model import Proposal, ProposalKind, Side, State
 from balancer.simulating import piloting, replaying, staging
+from simulator import splits
 from sluice.core.errors import SluiceError
 from sluice.core.resources.balancers import BalancerSpec
 from tests.unit.balancer import promises, strategies
@@ -120,3 +122,22 @@ def test_a_bad_balancer_is_refused_with_the_cause(tmp_path, old, new, said):
     )
     with pytest.raises(SluiceError, match=said):
         sluice_sim("run", EXAMPLES / "pool.yaml", "--balancer", file)
+
+
+def test_with_its_defaults_both_sides_wait_less_than_with_the_best_fixed_split():
+    """Pods come by day and jobs by night, and neither side has hosts for its own height."""
+    draw, work = random.Random(1), []
+    for hour in range(5 * 24):
+        by_day = 8 <= hour % 24 < 18
+        for side, count, seconds in ((POD, 4 + 26 * by_day, 3600), (JOB, 12 - 10 * by_day, 7200)):
+            starts = (3600 * (hour + draw.random()) for _ in range(count))
+            work += [(start, draw.expovariate(1 / seconds), side) for start in starts]
+    submit, duration, sides = zip(*sorted(work), strict=True)
+    workload = sim.Workload.of(submit, duration, side=sides, cpu=1000)
+    split, _ = splits.best(sim.Scenario(sim.read_nodes("count=12,cpu=4"), workload))
+    fixed, moving = sim.simulate(split), replaying.replay(split)
+    for side in (POD, JOB):
+        own = workload.jobs["side"] == side
+        assert moving.waits[own].mean() < fixed.waits[own].mean()
+    assert moving.waits.mean() < fixed.waits.mean() / 2
+    assert sim.summarise(moving)["interruptions"] == 0
