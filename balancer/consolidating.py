@@ -4,13 +4,26 @@ import collections
 import functools
 import heapq
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from balancer import rooms
-from balancer.model import Group, Host, Running, Size, Snapshot, State, Work
+from balancer.model import Group, Host, Size, Snapshot, State, Work
 from balancer.rooms import Rooms
 
 # Whether it is avoided, how full it is, its name, and what is free on it.
 _Receiver = tuple[bool, float, str, Size]
+
+
+class _Evicted(NamedTuple):
+    host: str
+    size: Size
+    suited: frozenset[str]
+    apart: str
+
+    def clashes_with(self, other: "_Evicted") -> bool:
+        """Two pods that avoid each other, or have one port, are barred from each other's host."""
+        barred = self.host not in other.suited and other.host not in self.suited
+        return (barred and self.host != other.host) or self.apart == other.apart != ""
 
 
 class Consolidation:
@@ -41,30 +54,38 @@ class Consolidation:
 
     def _adds_up(self, leaving: frozenset[str]) -> bool:
         lost = [self._claimed.free(host) for host in leaving if host in self._receivers]
-        need = _total([*lost, *(pod.size for pod in self._pods(leaving))])
+        running = self._snapshot.running
+        need = _total([*lost, *(pod.size for host in leaving for pod in running.get(host, ()))])
         return all(wanted <= left + 1e-6 for wanted, left in zip(need, self._room, strict=True))
 
     def _can_place(self, leaving: frozenset[str]) -> bool:
         """As kube-scheduler spreads them, and in the worst order: the largest pods last."""
         heap = [item for host, item in self._receivers.items() if host not in leaving]
-        words: dict[str, set[str]] = collections.defaultdict(set)
+        shunners: dict[str, list[_Evicted]] = collections.defaultdict(list)
         for pod in sorted(self._pods(leaving), key=lambda pod: (pod.size.gpus, pod.size)):
-            suited, passed = (pod.where or {}).get(self._group.name, ()), []
+            shuns, passed = pod.apart or not leaving <= pod.suited, []
             while heap:
                 avoided, _, host, free = heap[0]
-                if host in suited and pod.apart not in words[host] and free.holds(pod.size, 1):
+                clashes = shuns and any(map(pod.clashes_with, shunners[host]))
+                if host in pod.suited and not clashes and free.holds(pod.size, 1):
                     break
                 passed.append(heapq.heappop(heap))
             else:
                 return False
-            words[host].update([pod.apart] if pod.apart else [])
+            if shuns:
+                shunners[host].append(pod)
             heapq.heapreplace(heap, self._receiver(host, avoided, free.plus(pod.size, -1)))
             for item in passed:
                 heapq.heappush(heap, item)
         return True
 
-    def _pods(self, hosts: Iterable[str]) -> list[Running]:
-        return [pod for host in sorted(hosts) for pod in self._snapshot.running.get(host, ())]
+    def _pods(self, hosts: Iterable[str]) -> list[_Evicted]:
+        group = self._group.name
+        return [
+            _Evicted(host, pod.size, (pod.where or {}).get(group, frozenset()), pod.apart)
+            for host in sorted(hosts)
+            for pod in self._snapshot.running.get(host, ())
+        ]
 
     def _receiver(self, host: str, avoided: bool, free: Size) -> _Receiver:
         offer = self._group.offers[host]

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from balancer.guests import Guests
+from balancer.live.evictions import Evictions
 from balancer.model import Host, Snapshot, State, Wait
 
 # After a longer gap, a host may have had work that was not seen.
@@ -20,6 +21,7 @@ class Memory:
         self._moving_since: dict[tuple[str, str | None], float] = {}
         self._lost_since: dict[str, float] = {}
         self._vms: dict[str, object] = {}
+        self._evictions = Evictions()
         self._seen = -math.inf
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
@@ -39,7 +41,8 @@ class Memory:
             else host
             for host in (self._note(h, idle.get(h.name), moved.get(h.name)) for h in snapshot.hosts)
         ]
-        return dataclasses.replace(snapshot, hosts=hosts)
+        snapshot = dataclasses.replace(snapshot, hosts=hosts)
+        return dataclasses.replace(snapshot, running=self._evictions.running(snapshot))
 
     def waits(self) -> list[Wait]:
         text = "{} has been moving for over {} minutes, and is not counted on. See `sluice status`."
@@ -47,7 +50,8 @@ class Memory:
         text = "{} is out of service and may still cost money. See `sluice status`."
         before = self._seen - 60 * _LOST_MINUTES
         lost = sorted(name for name, since in self._lost_since.items() if since < before)
-        return waits + [Wait("NotGivenBack", text.format(name)) for name in lost]
+        waits += [Wait("NotGivenBack", text.format(name)) for name in lost]
+        return waits + self._evictions.waits
 
     def _follow_vms(self, snapshot: Snapshot) -> dict[str, float]:
         """Return the time for each VM that has just started, stopped or migrated."""

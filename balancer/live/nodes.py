@@ -42,6 +42,8 @@ class Node(NamedTuple):
     closed: bool = False
     surplus: Json | None = None
     """The taint of a Balancer."""
+    storage: float = 0
+    """The ephemeral storage that pods may request, in GiB."""
 
 
 def digest(body: Json) -> Node | None:
@@ -61,6 +63,7 @@ def digest(body: Json) -> Node | None:
         joined=bodies.is_true(body, "Ready") and passing.isdisjoint(_ARRIVING),
         closed=bool(spec.get("unschedulable") or closing),
         surplus=next((taint for taint in soft if taint["key"] == names.SURPLUS_TAINT), None),
+        storage=scheduling.sizes(room)["storage"],
     )
 
 

@@ -25,6 +25,8 @@ class Pod:
     key: Key
     node: str
     size: Size
+    storage: float
+    """The ephemeral storage that it requests, in GiB."""
     labels: dict[str, str]
     likeness: str
     """Its namespace and labels, so no selector tells apart two pods that have the same."""
@@ -33,6 +35,8 @@ class Pod:
     ports: frozenset[str]
     avoids: tuple[str, ...]
     """The pods that may not share its Node, each term as JSON."""
+    avoids_widely: tuple[str, ...]
+    """The same, for its zone or another set of Nodes."""
     apart: str
     resident: bool
     """Every Node has one, and a drain passes it by."""
@@ -56,16 +60,11 @@ def digest(body: Json) -> Pod | None:
     key, labels = Key.of(body), metadata.get("labels", {})
     ports = sorted(
         f"{port.get('protocol', 'TCP')}/{port['hostPort']}"
-        for container in spec["containers"]
+        for container in _containers(spec)
         for port in container.get("ports", [])
         if port.get("hostPort")
     )
-    avoids = [
-        {"selector": term["labelSelector"], "namespaces": _namespaces(term, key.namespace)}
-        for term in _on_host(spec, "podAntiAffinity")
-        if "labelSelector" in term
-    ]
-    terms = tuple(json.dumps(item, sort_keys=True) for item in avoids)
+    terms, requests = _avoided(spec, key.namespace, on_host=True), scheduling.requests(spec)
     own = (term for term in terms if is_avoided(term, key.namespace, labels))
     asked = {field: spec.get(field) for field in ("nodeSelector", "tolerations") if field in spec}
     asked["affinity"] = {"nodeAffinity": spec.get("affinity", {}).get("nodeAffinity", {})}
@@ -75,14 +74,16 @@ def digest(body: Json) -> Pod | None:
     return Pod(
         key=key,
         node=spec.get("nodeName", ""),
-        size=size_of(scheduling.requests(spec), pods=1),
+        size=size_of(requests, pods=1),
+        storage=requests["storage"],
         labels=labels,
         likeness=sys.intern(json.dumps([key.namespace, labels], sort_keys=True)),
         needs=sys.intern(json.dumps(asked, sort_keys=True)),
         ports=frozenset(ports),
         avoids=terms,
+        avoids_widely=_avoided(spec, key.namespace, on_host=False),
         apart=next(own, "") or "".join(ports[:1]),
-        resident=evicting.stays(metadata),
+        resident=evicting.is_resident(metadata),
         leaving="deletionTimestamp" in metadata,
         evictable=evicting.is_evictable(body),
         predictable=_is_predictable(spec),
@@ -128,6 +129,19 @@ def _parsed(term: str) -> tuple[list[str] | None, Json]:
     return found["namespaces"], found["selector"]
 
 
+def _avoided(spec: Json, namespace: str, *, on_host: bool) -> tuple[str, ...]:
+    found = (
+        {"selector": term["labelSelector"], "namespaces": _namespaces(term, namespace)}
+        for term in _required(spec, "podAntiAffinity")
+        if "labelSelector" in term and (term["topologyKey"] == HOSTNAME) == on_host
+    )
+    return tuple(json.dumps(item, sort_keys=True) for item in found)
+
+
+def _containers(spec: Json) -> list[Json]:
+    return [*spec["containers"], *spec.get("initContainers", [])]
+
+
 def _namespaces(term: Json, own: str) -> list[str] | None:
     return None if "namespaceSelector" in term else term.get("namespaces") or [own]
 
@@ -142,9 +156,7 @@ def _on_host(spec: Json, kind: str) -> list[Json]:
 
 
 def _uncounted(spec: Json) -> str | None:
-    asked = (
-        name for c in spec["containers"] for name in c.get("resources", {}).get("requests", {})
-    )
+    asked = (name for c in _containers(spec) for name in c.get("resources", {}).get("requests", {}))
     return next((name for name in asked if name not in _COUNTED), None)
 
 
@@ -156,6 +168,8 @@ def _is_predictable(spec: Json) -> bool:
         or _required(spec, "podAntiAffinity") != _on_host(spec, "podAntiAffinity")
         or _uncounted(spec)
         or spec.get("resourceClaims")
+        # A claim's volume may be tied to one Node or zone.
+        or any("persistentVolumeClaim" in volume for volume in spec.get("volumes", []))
         or spec.get("schedulerName", _SCHEDULER) != _SCHEDULER
     )
 

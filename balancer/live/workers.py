@@ -1,5 +1,6 @@
 """A Kubernetes cluster's groups, as its Nodes and pods show their load."""
 
+import bisect
 import collections
 import functools
 import json
@@ -31,6 +32,7 @@ class Workers:
         self._budgets = Budgets(budgets)
         self._places: dict[Hashable, Where] = {}
         self._against: dict[str, tuple[str, ...]] = {}
+        self._shunned: dict[str, bool] = {}
         self._admitted: dict[str, Where] = {}
         self.joined: dict[str, Node] = {}
         """By Host."""
@@ -109,24 +111,39 @@ class Workers:
         own = [pod for pod in self._pods[node.name] if not pod.resident]
         staying = [pod for pod in own if not pod.leaving]
         covered = [(pod, self._budgets.of(pod) if pod.evictable else []) for pod in staying]
-        running = [self._running(pod, budgets, label) for pod, budgets in covered]
+        cramped = self._lacking(sum(pod.storage for pod in staying))
+        running = [self._running(pod, budgets, cramped, label) for pod, budgets in covered]
         # The API server refuses to evict a pod that has two budgets.
         anchored = any(not pod.evictable or len(budgets) > 1 for pod, budgets in covered)
         avoided = node.surplus is not None
         return Use(not node.closed, _total(staying), len(own), running, anchored, avoided=avoided)
 
-    def _running(self, pod: Pod, budgets: list[str], label: str) -> Running:
+    def _running(self, pod: Pod, budgets: list[str], cramped: set[str], label: str) -> Running:
         movable = pod.evictable and pod.predictable and len(budgets) < 2
+        where = self._where(pod) if movable and not self._is_avoided_widely(pod) else None
+        if where and pod.storage and cramped:
+            where = {group: hosts - cramped for group, hosts in where.items()}
         return Running(
             f"pod {label}{pod.key}",
             pod.size,
             pod.key.namespace,
             pod.ends_at,
-            where=self._where(pod) if movable else None,
+            where=where,
             endless=pod.evictable,
             budget=label + budgets[0] if budgets else "",
             apart=pod.apart,
         )
+
+    def _lacking(self, storage: float) -> set[str]:
+        """The Hosts that have less ephemeral storage left. A decision does not count it."""
+        left = self._storage_left if storage else []
+        return {host for _, host in left[: bisect.bisect(left, (storage, ""))]}
+
+    def _is_avoided_widely(self, pod: Pod) -> bool:
+        if pod.likeness not in self._shunned:
+            found = (pods.is_avoided(t, pod.key.namespace, pod.labels) for t in self._wide_terms)
+            self._shunned[pod.likeness] = any(found)
+        return self._shunned[pod.likeness]
 
     def _where(self, pod: Pod) -> Where:
         against = self.against(pod)
@@ -162,6 +179,18 @@ class Workers:
             if avoided or other.ports & pod.ports or any(t in against for t in other.avoids):
                 barred |= hosts
         return barred
+
+    @functools.cached_property
+    def _storage_left(self) -> list[tuple[float, str]]:
+        return sorted(
+            (node.storage - sum(pod.storage for pod in self._pods[node.name]), host)
+            for host, node in self.joined.items()
+        )
+
+    @functools.cached_property
+    def _wide_terms(self) -> set[str]:
+        placed = (pod for node, own in self._pods.items() if node for pod in own)
+        return {term for pod in placed for term in pod.avoids_widely}
 
     @functools.cached_property
     def _repellers(self) -> dict[str | None, set[str]]:

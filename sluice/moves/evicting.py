@@ -14,10 +14,11 @@ _TAINT = {"key": names.MOVING_TAINT, "effect": "NoSchedule"}
 _REPLACERS = {"ReplicaSet", "StatefulSet", "ReplicationController"}
 
 
-async def pods_on(api: Client, node: str) -> list[Json]:
-    """The pods that a drain must wait for, as Cluster API counts them."""
+async def pods_on(api: Client, node: str, balancer: str | None = None) -> list[Json]:
+    """The pods that a drain must wait for, as Cluster API counts them or as a Balancer does."""
     pods = await api.items(kinds.POD, fieldSelector=f"spec.nodeName={node}")
-    return [pod for pod in pods if not stays(pod["metadata"])]
+    is_passed_by = is_resident if balancer else stays
+    return [pod for pod in pods if not is_passed_by(pod["metadata"])]
 
 
 async def close(api: Client, name: str) -> bool:
@@ -102,6 +103,12 @@ async def _evict(api: Client, pod: Json) -> str:
             cause = "its PodDisruptionBudget allows no eviction" if error.status == 429 else error
             return f"pod {key}, as {cause}"
     return f"pod {key} to stop"
+
+
+def is_resident(metadata: Json) -> bool:
+    """A pod that a drain passes by ends with its Node, and a Balancer ends no Job's pod."""
+    owners = metadata.get("ownerReferences", [])
+    return stays(metadata) and all(owner["kind"] != "Job" for owner in owners)
 
 
 def stays(metadata: Json) -> bool:

@@ -104,7 +104,7 @@ class MoveReconciler:
                 if await evicting.close(workload, machine.node) and move.by:
                     await asyncio.sleep(_BINDING_SECONDS)
                 # One list, so that no pod is evicted that has not been looked at.
-                pods = await evicting.pods_on(workload, machine.node)
+                pods = await evicting.pods_on(workload, machine.node, move.by)
                 if not move.evict:
                     # Cluster API would evict those that have ended, and not look again for 20 s.
                     return evicting.running(pods) or await evicting.evict(workload, pods)

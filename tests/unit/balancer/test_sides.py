@@ -253,12 +253,51 @@ def affinity(kind, key, app="web"):
         affinity("podAntiAffinity", "zone"),
         {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
         {"containers": [{"resources": {"requests": {"example.com/fpga": "1"}}}]},
+        {"initContainers": [{"resources": {"requests": {"example.com/fpga": "1"}}}]},
         {"resourceClaims": [{"name": "gpu"}]},
         {"schedulerName": "volcano"},
     ],
 )
 def test_no_place_is_promised_to_a_pod_whose_needs_are_not_all_known(spec):
     assert sight(pod("p", "a", **spec)).uses["a"].running[0].where is None
+
+
+def test_no_place_is_promised_to_a_pod_whose_volume_may_tie_it_to_its_node():
+    safe = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}
+    use = sight(pod("p", "a", metadata=safe, volumes=[{"persistentVolumeClaim": {}}])).uses["a"]
+    assert not use.anchored and use.running[0].where is None
+
+
+def test_no_place_is_promised_to_a_pod_that_another_keeps_out_of_a_zone():
+    db = pod("db", "far", metadata={"labels": {}}, **affinity("podAntiAffinity", "zone"))
+    seen = sight(db, pod("web", "a"), pod("cache", "a", metadata={"labels": {"app": "cache"}}))
+    assert [bool(item.where) for item in seen.uses["a"].running] == [False, True]
+
+
+def test_a_pod_has_no_place_where_a_sidecar_has_its_port():
+    sidecar = {"restartPolicy": "Always", "ports": [{"hostPort": 80}]}
+    seen = sight(pod("p", "a", initContainers=[sidecar]), pod("q", initContainers=[sidecar]))
+    assert seen.waiting[0].where == {"web": {"b"}}
+
+
+@pytest.mark.parametrize(("gib", "fits"), [(40, True), (41, False)])
+def test_pods_have_no_place_on_a_node_that_lacks_the_storage_for_all_of_them(gib, fits):
+    def storing(name, node, amount):
+        requests = {"ephemeral-storage": f"{amount}Gi"}
+        return pod(name, node, containers=[{"resources": {"requests": requests}}])
+
+    ready = [{"type": "Ready", "status": "True"}]
+    status = {"allocatable": {"ephemeral-storage": "100Gi"}, "conditions": ready}
+    found = {n: nodes.digest({"metadata": {"name": n}, "spec": {}, "status": status}) for n in "ab"}
+    every = storing("p", "a", 30), storing("q", "a", 30), storing("r", "b", gib)
+    use = Workers([seat("web", Side.KUBERNETES, {}, "ab")], found, every, {}).see().uses["a"]
+    assert ["b" in item.where["web"] for item in use.running] == [fits, fits]
+
+
+def test_a_jobs_pod_keeps_its_host_even_if_a_drain_would_pass_it_by():
+    skipped = {"labels": {"cluster.x-k8s.io/drain": "skip"}}
+    assert sight(pod("p", "a", "Job", metadata=skipped)).uses["a"].anchored
+    assert not sight(pod("p", "a", metadata=skipped)).uses["a"].jobs
 
 
 def test_a_pod_has_no_place_beside_one_that_avoids_it():

@@ -91,6 +91,13 @@ async def test_a_jobs_pod_that_is_bound_during_a_drain_is_not_evicted(leaving, m
     assert evicted == ["web"]
 
 
+async def test_a_jobs_pod_that_a_drain_would_pass_by_is_waited_for(leaving):
+    api, evicted = leaving
+    api.put("pods", pod("job", "Job", {"labels": {names.DRAIN_LABEL: "skip"}}))
+    move = (await two_groups.settle(api))["status"]["move"]
+    assert (move["message"], evicted) == ("Waiting for pod default/job to end.", [])
+
+
 async def test_a_budget_that_refuses_is_named(leaving):
     api, _ = leaving
     api.fault = lambda _, path: "eviction" in path and ApiError(429, "Too many")
