@@ -61,7 +61,7 @@ class Bounds:
                 return f"kept by rule {self._terms.keeps[index].rule}"
         # A drain takes room away by itself, so to count that against it would start and stop it.
         if group.spare and not outranked and not (host.state is State.DRAINING and host.target):
-            left = self._headroom[group.name] - self._room_lost(host)
+            left = self._headroom[group.name] - self.room_lost(host)
             if left < group.spare - SLACK:
                 return f"needed for the spare room of {group.name}"
         return ""
@@ -95,12 +95,12 @@ class Bounds:
             for index in self._keeps(host, host.group):
                 self._kept[index] -= 1
             if host.group in self._headroom:
-                self._headroom[host.group] -= self._room_lost(host)
+                self._headroom[host.group] -= self.room_lost(host)
             if host.jobs:
                 before = self.vacated.get(host.group, frozenset())
                 self.vacated = self.vacated | {host.group: before | {host.name}}
 
-    def _room_lost(self, host: Host) -> float:
+    def room_lost(self, host: Host) -> float:
         """A worker's pods go on to take room on the others."""
         offer = self._workers.get(host.group or "", {}).get(host.name)
         return self._rooms.share(host.name) + (fullness(host.used, offer) if offer else 0.0)

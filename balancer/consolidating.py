@@ -41,10 +41,14 @@ class Consolidation:
             return f"busy in {name}"
         if any(rooms.when_empty(work, host.name, self._group) for work in self._waiting):
             return f"needed by work that waits in {name}"
-        # A drain that has begun uses the budget up itself, and the API server holds it to that.
-        budgets = () if begun else (pod.budget for pod in pods if pod.budget)
-        spent = min((b for b in budgets if snapshot.disruptions.get(b, 0) < 1), default="")
+        spent = self.spent_budget(host)
         return f"held by PodDisruptionBudget {spent}" if spent else ""
+
+    def spent_budget(self, host: Host) -> str:
+        # A drain that has begun uses the budget up itself, and the API server holds it to that.
+        pods = () if host.state is State.DRAINING else self._snapshot.running.get(host.name, ())
+        budgets = (pod.budget for pod in pods if pod.budget)
+        return min((b for b in budgets if self._snapshot.disruptions.get(b, 0) < 1), default="")
 
     def fits(self, leaving: frozenset[str]) -> bool:
         """Whether the pods of all these hosts have room on the group's other busy ones."""

@@ -93,7 +93,7 @@ class Draft:
         return self._claims()
 
     @functools.cached_property
-    def _consolidations(self) -> dict[str, Consolidation]:
+    def consolidations(self) -> dict[str, Consolidation]:
         snapshot, claimed = self.snapshot, self._claimed
         return {name: Consolidation(snapshot, self.groups[name], claimed) for name in self._workers}
 
@@ -269,7 +269,7 @@ class Draft:
         if (host.jobs or draining) and not recalled:
             if not (source.name in self._workers and self.snapshot.running):
                 return f"busy in {source.name}"
-            if objection := self._consolidations[source.name].objection(host):
+            if objection := self.consolidations[source.name].objection(host):
                 return objection
         if self.is_cooling(host) and not draining:
             return "moved too recently"
@@ -314,7 +314,7 @@ class Draft:
             return reservation
         if self._consolidates(host, to):
             leaving = limits.vacated.get(source.name, frozenset()) | {host.name}
-            if not self._consolidations[source.name].fits(leaving):
+            if not self.consolidations[source.name].fits(leaving):
                 return "running pods that would not fit elsewhere"
         return ""
 

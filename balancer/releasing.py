@@ -1,8 +1,8 @@
 """Gives up the hosts that nobody needs: to the pool, and then to sleep."""
 
+from balancer.bounds import SLACK
 from balancer.drafts import Cause, Draft
-from balancer.model import Group, Host, Side, State, Verb, Wait, Work
-from balancer.rooms import Rooms
+from balancer.model import Group, Host, State, Verb, Wait
 
 _SAVING = Wait("Budget", "Idle Hosts stay on, to leave half of budget.perHour for work to come.")
 
@@ -78,29 +78,13 @@ def _is_kept(draft: Draft, host: Host, group: Group) -> bool:
 
 
 def _fits_elsewhere(draft: Draft, host: Host, group: Group) -> bool:
-    others = [
-        other
-        for other in draft.snapshot.hosts
-        if other.state is State.SERVING and other is not host
-        # Pods that went to an idle host would only swap one host for another.
-        if other.jobs and other.name not in draft.spoken_for and not draft.is_wanted(other)
-    ]
-    rooms = Rooms(others, draft.groups)
-    pods = draft.snapshot.running.get(host.name, ())
-    for pod in sorted(pods, key=lambda pod: pod.size, reverse=True):
-        again = Work(pod.name, Side.KUBERNETES, pod.size, pod.where or {})
-        if pod.where is None or not (spots := rooms.find(again, 1)):
-            return False
-        rooms.fill(again, spots)
-        if not any(draft.homes[name] == group.name for name in spots):
-            return False
-    idle = sum(
-        other.state is State.SERVING and not other.jobs and draft.homes[other.name] == group.name
-        for other in draft.snapshot.hosts
-        if other is not host
-    )
+    workers = draft.consolidations[group.name]
+    leaving = draft.bounds.vacated.get(group.name, frozenset()) | {host.name}
+    if workers.spent_budget(host) or not workers.fits(leaving):
+        return False
     # With only the spare room left, the very next pod would fetch the host back.
-    return rooms.headroom(group) + idle >= group.spare + bool(group.spare)
+    left = draft.rooms.headroom(group) - draft.bounds.room_lost(host)
+    return not group.spare or left >= group.spare + 1 - SLACK
 
 
 def _is_up(host: Host) -> bool:

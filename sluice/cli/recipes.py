@@ -27,9 +27,8 @@ def import_(
 
     What was left out, and what to check, goes to stderr. Nothing is fetched or applied.
     """
-    import yaml
-
     from sluice.sites.recipes import importing, model
+    from vkubelet.mapping import dialect
 
     if not all("=" in item for item in inputs or ()):
         raise SluiceError("Write each input as --input NAME=VALUE.")
@@ -40,6 +39,6 @@ def import_(
             manifests, notes = importing.convert(data, name, given, image)
     except SluiceError as error:
         raise SluiceError(tables.printable(str(error))) from None
-    print(yaml.safe_dump_all(manifests, sort_keys=False), end="", flush=True)
+    print(dialect.dump(manifests), end="", flush=True)
     for note in notes:
         print(tables.printable(f"{note.kind}: {note.where}: {note.text}"), file=sys.stderr)

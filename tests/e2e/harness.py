@@ -10,11 +10,10 @@ import subprocess
 import sys
 import time
 
-import yaml
-
 from sluice.core.errors import SluiceError
 from sluice.lab import commands, kubectl, lab, layout, lived_in, network, services
 from tests.e2e import management, reading
+from vkubelet.mapping import dialect
 
 SLUICE = pathlib.Path(sys.executable).with_name("sluice")
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
@@ -44,7 +43,7 @@ def exists(kind, name):
 
 
 def apply(*objects):
-    run("apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+    run("apply", "--filename=-", stdin=dialect.dump(objects))
 
 
 def create(body, *words):

@@ -41,6 +41,10 @@ QUICK = {
     "missing-program": "./absent 2>/dev/null",
     "clean-up-trap": "work=$(mktemp -d); trap 'rm -r $work; echo cleaned' EXIT\nexit 2",
     "exports": "--export=ALL,MODE=fast,TEXT=$(MODE)\necho $MODE $TEXT; srun printenv MODE",
+    "exports-short-name": "--export=ALL,n=5\necho $n",
+    "task-renames-itself": (
+        "-a 0-1\nscontrol update job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID name=x; sleep 2"
+    ),
     "exports-none": "--export=NONE\necho $SLURM_EXPORT_ENV; srun /usr/bin/id -un",
     "mail-and-account": "-A abc@v100 --mail-type=END\n--mail-type=FAIL --mail-user=a@b.test\ntrue",
     "empty-values": "-C absent -A none\n--constraint= --account=\necho $SLURM_JOB_ACCOUNT",

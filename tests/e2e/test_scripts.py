@@ -283,6 +283,15 @@ def test_deleting_a_job_cancels_it_and_no_other_of_its_name():
     assert h.job_state(spared) == "RUNNING"
 
 
+@pytest.mark.slow
+def test_deleting_a_heterogeneous_job_cancels_all_its_components():
+    lines = ("-N1 -n1", "#SBATCH hetjob", "-N1 -n1", "sleep 99")
+    number = submit("mixed", *lines, options=["--parsable"]).stdout.strip()
+    h.until_phase(pod_with(number)["metadata"]["name"], "Running")
+    h.run("delete", "job", pod_with(number)["metadata"]["labels"]["job-name"])
+    h.until("both to end", lambda: [x["JobState"] for x in records()[number]] == ["CANCELLED"] * 2)
+
+
 def test_a_script_in_an_image_has_its_folder_its_arguments_and_its_text():
     lines = [
         "#!/bin/sh",

@@ -15,6 +15,7 @@ from sluice.core.resources.kinds import Json, Key, Kind
 from sluice.dashboard.guards import Refusal
 from sluice.dashboard.routes.calls import Call, Form
 from sluice.moves import snapshots
+from vkubelet.mapping import dialect
 
 Replicas = Annotated[int, Field(ge=0, le=100_000)]
 _VARIABLE = re.compile(r"\$\{(\w+)(?::=[^}]*)?\}")
@@ -74,7 +75,7 @@ async def preview(call: Call) -> Json:
         await _rehearse(call.api, bodies)
     except ApiError as error:
         refusal = str(error)
-    return {"manifests": yaml.safe_dump_all(bodies, sort_keys=False), "refusal": refusal}
+    return {"manifests": dialect.dump(bodies), "refusal": refusal}
 
 
 async def create(call: Call) -> Json:

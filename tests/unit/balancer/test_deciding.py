@@ -8,11 +8,12 @@ from balancer.model import (
     Proposal,
     ProposalKind,
     Running,
+    Side,
     State,
     Verb,
 )
 from tests.unit.balancer.small_pools import free, jobs, moved, off, pool, said, serving, work
-from tests.unit.balancer.strategies import NOW
+from tests.unit.balancer.strategies import NOW, size
 
 
 def test_it_takes_free_hosts_then_sleeping_then_idle_and_busy_ones_only_for_priority():
@@ -139,6 +140,19 @@ def test_packing_empties_one_host_whose_pods_fit_on_the_busy_others():
     newcomer = serving("c", "web", 8, moved_at=NOW)
     assert moved(pool([*hosts[:2], newcomer], running=running), pack) == []
     assert "never move" in said(pool(hosts), Proposal(ProposalKind.PACK, "night", "batch"))
+
+
+def test_packing_closes_no_worker_whose_pods_could_not_leave_or_might_find_no_room():
+    anywhere, pack = {"web": frozenset("abc")}, Proposal(ProposalKind.PACK, "night", "web")
+
+    def pod(cpus, **more):
+        return Running("pod", size(cpus, side=Side.KUBERNETES), where=anywhere, **more)
+
+    hosts = [serving(name, "web", 2) for name in "ab"]
+    assert moved(pool(hosts, running={n: [pod(2, budget="spent")] for n in "ab"}), pack) == []
+    # The scheduler would spread the two small pods, and leave no room for the large one.
+    hosts = [serving("a", "web", 6), *(serving(name, "web", 4, anchored=True) for name in "bc")]
+    assert moved(pool(hosts, running={"a": [pod(1), pod(1), pod(4)]}), pack) == []
 
 
 def test_packing_leaves_more_than_the_spare_room_so_that_the_next_pod_undoes_nothing():
