@@ -358,7 +358,7 @@ spec:
               budget:
                 properties:
                   atOnce:
-                    default: 8
+                    default: 16
                     description: How many moves may be under way.
                     maximum: 100000
                     minimum: 1

@@ -36,7 +36,7 @@ class SiteTerms(base.Model):
 
 
 class Budget(base.Model):
-    at_once: Annotated[int, Field(ge=1, le=100_000)] = 8
+    at_once: Annotated[int, Field(ge=1, le=100_000)] = 16
     """How many moves may be under way."""
     per_hour: Annotated[int, Field(ge=1, le=2000)] = 60
     """How many may begin in any hour."""

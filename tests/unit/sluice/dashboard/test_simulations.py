@@ -34,7 +34,7 @@ def asking(**fields):
 
 def test_the_offered_policies_are_the_simulators_own():
     offered = {side: set(names) for side, names in tasks.POLICIES.items()}
-    # That one needs the site's slurm.conf, which the page does not take.
+    # That one is for a site's slurm.conf, which the page does not take.
     batch = {*policies.BATCH_POLICIES} - {"slurm"}
     assert offered == {"Slurm": batch, "Kubernetes": {*policies.POD_POLICIES}}
 
