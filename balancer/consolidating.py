@@ -3,7 +3,7 @@
 import collections
 import functools
 import heapq
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from balancer import rooms
@@ -27,8 +27,8 @@ class _Evicted(NamedTuple):
 
 
 class Consolidation:
-    def __init__(self, snapshot: Snapshot, group: Group, claimed: Rooms) -> None:
-        """`claimed` is the room that is left once the group's waiting pods have started."""
+    def __init__(self, snapshot: Snapshot, group: Group, claimed: Callable[[], Rooms]) -> None:
+        """`claimed` gives the room that is left once the group's waiting pods have started."""
         self._snapshot, self._group, self._claimed = snapshot, group, claimed
         self._verdicts: dict[frozenset[str], bool] = {}
 
@@ -57,7 +57,7 @@ class Consolidation:
         return self._verdicts[leaving]
 
     def _adds_up(self, leaving: frozenset[str]) -> bool:
-        lost = [self._claimed.free(host) for host in leaving if host in self._receivers]
+        lost = [self._claimed().free(host) for host in leaving if host in self._receivers]
         running = self._snapshot.running
         need = _total([*lost, *(pod.size for host in leaving for pod in running.get(host, ()))])
         return all(wanted <= left + 1e-6 for wanted, left in zip(need, self._room, strict=True))
@@ -99,7 +99,7 @@ class Consolidation:
     def _receivers(self) -> dict[str, _Receiver]:
         """In the scheduler's order. To fill an idle host would only swap one for another."""
         found = [
-            self._receiver(host.name, host.avoided, self._claimed.free(host.name))
+            self._receiver(host.name, host.avoided, self._claimed().free(host.name))
             for host in self._snapshot.hosts
             if host.group == self._group.name and host.state is State.SERVING
             if host.jobs and host.name in self._group.offers

@@ -62,16 +62,20 @@ class Draft:
         self.groups = {group.name: group for group in snapshot.groups}
         self.sites = {site.name: site for site in snapshot.sites}
         self.guests = Guests(snapshot)
-        self._claims, self._waiting = claims, waiting
+        self._claimed, self._waiting = functools.cache(claims), waiting
         self._wanting = {name for work in waiting for name in work.where}
         self.homes = bounds.homes(snapshot.hosts)
         self._has_spare = any(group.spare for group in snapshot.groups)
-        left = self._claimed if self._has_spare else Rooms((), {})
+        left = self._claimed() if self._has_spare else Rooms((), {})
         self.bounds = bounds.Bounds(snapshot, terms, left, self.homes)
         self.actions: list[Action] = []
         self.waits: list[Wait] = []
         self.spoken_for: set[str] = set()
-        self._workers = {g.name for g in snapshot.groups if g.side is Side.KUBERNETES}
+        self.consolidations = {
+            group.name: Consolidation(snapshot, group, self._claimed)
+            for group in snapshot.groups
+            if group.side is Side.KUBERNETES
+        }
         self._candidates: dict[tuple[str, ...], list[tuple[Host, Group]]] = {}
         self.by_state: dict[State, list[Host]] = collections.defaultdict(list)
         for host in snapshot.hosts:
@@ -87,15 +91,6 @@ class Draft:
     def rooms(self) -> Rooms:
         needed = self._waiting or self._has_spare
         return Rooms(self.snapshot.hosts if needed else (), self.groups)
-
-    @functools.cached_property
-    def _claimed(self) -> Rooms:
-        return self._claims()
-
-    @functools.cached_property
-    def consolidations(self) -> dict[str, Consolidation]:
-        snapshot, claimed = self.snapshot, self._claimed
-        return {name: Consolidation(snapshot, self.groups[name], claimed) for name in self._workers}
 
     def is_settled(self) -> bool:
         """No host can be had for any work, so going through it would change nothing."""
@@ -186,7 +181,7 @@ class Draft:
     def is_wanted(self, host: Host) -> bool:
         if host.group not in self._wanting and host.target not in self._wanting:
             return False
-        return host.name in self._claimed.used or host.name in self.rooms.used
+        return host.name in self._claimed().used or host.name in self.rooms.used
 
     def closure(self, site: str) -> str:
         return self.sites[site].closed if site in self.sites else "may not be used"
@@ -267,7 +262,7 @@ class Draft:
             return "running a pod that cannot be evicted" if host.anchored else ""
         draining, recalled = host.state is State.DRAINING, self._recalls(source, to)
         if (host.jobs or draining) and not recalled:
-            if not (source.name in self._workers and self.snapshot.running):
+            if not (source.name in self.consolidations and self.snapshot.running):
                 return f"busy in {source.name}"
             if objection := self.consolidations[source.name].objection(host):
                 return objection
@@ -279,7 +274,7 @@ class Draft:
         return "not idle for long enough" if brief else ""
 
     def _yields_busy(self, source: Group, to: Group) -> bool:
-        has_pods = source.name in self._workers and bool(self.snapshot.running)
+        has_pods = source.name in self.consolidations and bool(self.snapshot.running)
         return has_pods or to.priority > source.priority or self._recalls(source, to)
 
     def _recalls(self, source: Group, to: Group) -> bool:
@@ -288,7 +283,7 @@ class Draft:
         return peers and source.side is Side.SLURM
 
     def _consolidates(self, host: Host, to: Group) -> bool:
-        if not host.jobs or host.group not in self._workers:
+        if not host.jobs or host.group not in self.consolidations:
             return False
         return to.priority <= self.groups[host.group].priority
 

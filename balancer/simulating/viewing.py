@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from balancer.model import (
 )
 from balancer.simulating.stages import SIDES, Stage
 from simulator.hosts import Change
-from simulator.model import CPU, GPUS, MEMORY, SLOTS
+from simulator.model import CPU, GPUS, MEMORY, SLOTS, Array
 
 _HOUR = 3600.0
 _SIZE = np.array([CPU, MEMORY, GPUS, SLOTS])
@@ -32,6 +32,7 @@ _VM_STATES = {Verb.SUSPEND: VmState.SUSPENDED, Verb.DESTROY: VmState.UNMADE}
 _REMEMBERED = 64
 # What is used of a host, as a Size, then how many jobs it has and when they will have ended.
 _Load = tuple[float, ...]
+_Describe = Callable[[int, int, float], Running | None]
 _Seen = dict[_Load, Host]
 
 
@@ -54,6 +55,7 @@ class Viewer:
         self._works: dict[int, Work | None] = {}
         self._moves = collections.deque([start.now] * start.recent_moves)
         self._history = start.history
+        self._describe = functools.lru_cache(maxsize=1 << 16)(self._running)
         self._changes = 0
         self._last = -math.inf
 
@@ -68,7 +70,7 @@ class Viewer:
             start.groups,
             list(self._hosts),
             self._waiting(pool),
-            _Running(self._stage, pool, self._origin) if self._lists_running else {},
+            _Running(self._stage, pool, self._describe) if self._lists_running else {},
             start.policy,
             len(self._moves),
             start.time_zone,
@@ -194,6 +196,13 @@ class Viewer:
             return State.DRAINING if phase == sim.Phase.DRAINING else State.MOVING
         return State.OFF if phase == sim.Phase.OFF and not group else State.UNAVAILABLE
 
+    def _running(self, job: int, tasks: int, limit: float) -> Running | None:
+        if (known := self._stage.endless.get(job)) or not (work := self._stage.work(job)):
+            return known
+        ends = self._origin + limit if work.duration < math.inf else math.inf
+        where = work.where if work.side is Side.KUBERNETES and work.where else None
+        return Running(work.name, Size().plus(work.size, tasks), work.user, ends, where)
+
     def _waiting(self, pool: sim.Snapshot) -> list[Work]:
         known, describe = self._works, self._stage.work
         sides = SIDES.values() if pool.queued else ()
@@ -217,30 +226,20 @@ def _as_staged(host: Host) -> Host:
 class _Running(Mapping[str, Sequence[Running]]):
     """Worked out on demand, as few decisions read it."""
 
-    def __init__(self, stage: Stage, pool: sim.Snapshot, origin: float) -> None:
-        self._stage, self._pool, self._origin = stage, pool, origin
+    def __init__(self, stage: Stage, pool: sim.Snapshot, describe: _Describe) -> None:
+        self._stage, self._pool, self._describe = stage, pool, describe
 
     def __getitem__(self, host: str) -> list[Running]:
-        found = []
-        for job, tasks, limit in self._shares.get(self._stage.places[host], ()):
-            if known := self._stage.endless.get(job):
-                found.append(known)
-            elif work := self._stage.work(job):
-                ends = self._origin + limit if work.duration < math.inf else math.inf
-                where = work.where if work.side is Side.KUBERNETES and work.where else None
-                size = Size().plus(work.size, tasks)
-                found.append(Running(work.name, size, work.user, ends, where))
-        return found
+        nodes, *columns = self._shares
+        here = nodes == self._stage.places[host]
+        shares = zip(*(column[here].tolist() for column in columns), strict=True)
+        return [item for share in shares if (item := self._describe(*share))]
 
     @functools.cached_property
-    def _shares(self) -> dict[int, list[tuple[int, int, float]]]:
-        found = collections.defaultdict(list)
+    def _shares(self) -> tuple[Array, ...]:
         runs, indexes = self._pool.present()
         shares = self._pool.shares[indexes]
-        columns = (shares["node"], runs["job"], shares["tasks"], runs["limit"])
-        for host, job, tasks, limit in zip(*(column.tolist() for column in columns), strict=True):
-            found[host].append((job, tasks, limit))
-        return found
+        return shares["node"].copy(), runs["job"], shares["tasks"], runs["limit"]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._stage.places)
