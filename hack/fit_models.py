@@ -2,7 +2,7 @@
 
     python -m hack.fit_models SPECPOWER.csv PRICES.csv >coefficients.py
 
-The errors on held-out rows go to standard error. docs/profile-models.md describes the tables.
+The errors on held-out rows go to standard error. docs/profile-values.md describes the tables.
 """
 
 import argparse

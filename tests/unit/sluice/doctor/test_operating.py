@@ -78,7 +78,7 @@ def test_the_alerts_name_only_metrics_that_exist_and_the_manual_has_them_all():
     [group] = yaml.safe_load((ROOT / "config/monitoring/alerts.yaml").read_text())["groups"]
     for rule in group["rules"]:
         assert set() < set(re.findall(r"sluice_\w+", rule["expr"])) <= known, rule["alert"]
-    assert set(re.findall(r"`(sluice_\w+)", (ROOT / "docs/monitoring.md").read_text())) == known
+    assert set(re.findall(r"`(sluice_\w+)", (ROOT / "docs/operating.md").read_text())) == known
 
 
 def test_a_move_counts_once_when_it_ends():
