@@ -32,6 +32,12 @@ def coredns() -> pathlib.Path:
     return folder / "bin/coredns"
 
 
+def helm() -> pathlib.Path:
+    specs = ["kubernetes-helm=4.2"]
+    folder = cached("helm", "Downloading Helm", [specs], lambda folder: conda(specs, folder))
+    return folder / "bin/helm"
+
+
 def cluster_api() -> pathlib.Path:
     """A folder with bin/ (core, kubeadm, clusterctl) and the two managers' manifests."""
     title = "Compiling Cluster API (some minutes, once)"
