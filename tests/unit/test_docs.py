@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the README leads to each page."""
+"""The manual's links lead somewhere, and its index leads to each page."""
 
 import collections
 import re
@@ -8,6 +8,7 @@ import pytest
 from tests.support import ROOT
 
 README = ROOT / "README.md"
+INDEX = ROOT / "docs/README.md"
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 
 
@@ -42,13 +43,19 @@ def broken(page):
     ]
 
 
-@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [README, ROOT / "CONTRIBUTING.md", *PAGES], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_each_link_resolves(page):
     assert broken(page) == []
 
 
-def test_the_readme_links_to_each_page():
-    linked = {file for _, file, _ in links(README)}
+def test_the_readme_links_to_the_index():
+    assert INDEX in {file for _, file, _ in links(README)}
+
+
+def test_the_index_links_to_each_page():
+    linked = {INDEX, *(file for _, file, _ in links(INDEX))}
     assert [page.name for page in PAGES if page not in linked] == []
 
 
