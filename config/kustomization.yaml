@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - admission.yaml
+  - approval.yaml
   - crd/bootstrap.cluster.x-k8s.io_slurmconfigs.yaml
   - crd/bootstrap.cluster.x-k8s.io_slurmconfigtemplates.yaml
   - crd/controlplane.cluster.x-k8s.io_slurmcontrolplanes.yaml

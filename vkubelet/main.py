@@ -57,7 +57,7 @@ async def run(
         certificates = Certificates(api, listener)
         certificates.load()
         runtime = Runtime(api, Scope("", watch_filter))
-        # A standby gets its certificate too, so that a takeover waits for no approval.
+        # A standby gets its certificate too, so that a takeover waits for no signer.
         acting = _act(runtime, listener, certificates, Connections(), elected, pod_network)
         await tasks.first_of(certificates.keep_fresh(), acting)
 

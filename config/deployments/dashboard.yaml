@@ -10,7 +10,11 @@ spec:
     matchLabels: {app.kubernetes.io/name: sluice-dashboard}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: sluice-dashboard, app.kubernetes.io/part-of: sluice}
+      labels:
+        app.kubernetes.io/name: sluice-dashboard
+        app.kubernetes.io/part-of: sluice
+        # It must start on a real node, even if its namespace sends pods to Slurm.
+        sluice.dev/slurm: "false"
     spec:
       # It has no identity. Each request carries its visitor's token.
       automountServiceAccountToken: false

@@ -11,7 +11,11 @@ spec:
     matchLabels: {app.kubernetes.io/name: sluice-vkubelet}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: sluice-vkubelet, app.kubernetes.io/part-of: sluice}
+      labels:
+        app.kubernetes.io/name: sluice-vkubelet
+        app.kubernetes.io/part-of: sluice
+        # It must start on a real node, even if its namespace sends pods to Slurm.
+        sluice.dev/slurm: "false"
     spec:
       serviceAccountName: sluice-vkubelet
       enableServiceLinks: false

@@ -58,7 +58,10 @@ async def _certificate_remedy(api: Client) -> str:
     ]
     if not waiting:
         return "Give it a certificate for its --address from the kubelets' authority."
-    return f"Run `kubectl certificate approve` for {some(Key.of(item).name for item in waiting)}."
+    return (
+        "The virtual kubelet's log says why it could not approve its certificate. Mend that, or "
+        f"run `kubectl certificate approve` for {some(Key.of(item).name for item in waiting)}."
+    )
 
 
 async def evictable_pods(check: Check, api: Client) -> list[Finding]:

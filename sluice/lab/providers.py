@@ -12,6 +12,7 @@ _NAMESPACE = "sluice-system"
 def install() -> None:
     kubectl.run("apply", "--server-side", "--force-conflicts", "-k", shipped.CONFIG)
     kubectl.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-b"}}])
+    _allow_address()
     kubectl.run("wait", "--for=condition=Established", "crd", "--all")
 
 
@@ -29,16 +30,19 @@ def start() -> None:
     _start("vkubelet", *addresses, f"--cert-dir={layout.PKI}")
 
 
-def approve_certificate() -> None:
-    """As an admin would, so that the API server can verify the virtual kubelet."""
-
-    def has_one() -> bool:
-        for request in kubectl.get("csr")["items"]:
-            if request["spec"]["username"].endswith(":sluice-vkubelet") and not request["status"]:
-                kubectl.run("certificate", "approve", request["metadata"]["name"])
-        return (layout.PKI / f"{layout.ADDRESS}.pem").exists()
-
-    services.wait_until_ready("vkubelet", has_one)
+def _allow_address() -> None:
+    """Outside a pod, the virtual kubelet may approve a certificate only for what it is given."""
+    name, version = "lab-vkubelet-address", "rbac.authorization.k8s.io/v1"
+    rule = {"apiGroups": ["sluice.dev"], "resources": ["addresses"], "verbs": ["use"]}
+    role = {"kind": "ClusterRole", "rules": [rule | {"resourceNames": [layout.ADDRESS]}]}
+    account = {"kind": "ServiceAccount", "name": "sluice-vkubelet", "namespace": _NAMESPACE}
+    binding = {
+        "kind": "ClusterRoleBinding",
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
+        "subjects": [account],
+    }
+    common = {"apiVersion": version, "metadata": {"name": name}}
+    kubectl.apply([{**common, **role}, {**common, **binding}])
 
 
 def _start(name: str, *flags: str) -> None:

@@ -58,9 +58,6 @@ def wait():
     address = pod("vkubelet")["status"]["podIP"]
 
     def trusted():
-        for request in h.items("certificatesigningrequests"):
-            if request["spec"]["username"].endswith(":sluice-vkubelet") and not request["status"]:
-                h.run("certificate", "approve", request["metadata"]["name"])
         nodes = h.items("nodes", "--selector=sluice.dev/virtual-node")
         moved = all(node["status"]["addresses"][0]["address"] == address for node in nodes)
         health = f"--raw=/api/v1/nodes/{nodes[0]['metadata']['name']}/proxy/healthz"

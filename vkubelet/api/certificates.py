@@ -13,13 +13,15 @@ from sluice.core import pki
 from sluice.core.errors import SluiceError
 from sluice.core.kube.client import ApiError, Client
 from sluice.core.resources import kinds
-from sluice.core.resources.kinds import Key
+from sluice.core.resources.kinds import Json, Key
 from slurm_bridge import durable
 
 # The signer insists on a node's name and group. The certificate cannot log in: it only serves.
-_SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")
+# config/approval.yaml lets the virtual kubelet approve no request but one with this subject.
+SUBJECT = ("system:node:sluice-vkubelet", "system:nodes")
 _CLIENT_AUTHORITY = Key("kube-system", "extension-apiserver-authentication")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\s*")
+_APPROVED = {"type": "Approved", "status": "True", "reason": "OwnAddress"}
 _CHECK_SECONDS = 60
 _RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
@@ -100,7 +102,7 @@ class Certificates:
             self.context.verify_mode = ssl.CERT_OPTIONAL
 
     async def _renew(self) -> None:
-        request, key = pki.request(*_SUBJECT, [self._listener.address])
+        request, key = pki.request(*SUBJECT, [self._listener.address])
         spec = {
             "request": base64.b64encode(request.encode()).decode(),
             "signerName": "kubernetes.io/kubelet-serving",
@@ -108,9 +110,12 @@ class Certificates:
         }
         metadata = {"generateName": "sluice-vkubelet-"}
         body = await self._api.create(kinds.SIGNING_REQUEST, {"metadata": metadata, "spec": spec})
-        name, delay = Key.of(body), 0.2
-        log.warning("To let the API server verify us, run: kubectl certificate approve %s", name)
+        name, delay, told = Key.of(body), 0.2, ""
         while "certificate" not in body.get("status", {}):
+            if (obstacle := await self._approve(body)) and obstacle != told:
+                remedy = f"To let the API server verify us, run: kubectl certificate approve {name}"
+                log.warning("Could not approve our certificate: %s. %s", obstacle, remedy)
+                told = obstacle
             await asyncio.sleep(delay := min(delay * 1.1, 10))
             body = await self._api.get(kinds.SIGNING_REQUEST, name)
         self._signed = base64.b64decode(body["status"]["certificate"]).decode() + key
@@ -118,3 +123,16 @@ class Certificates:
         if self._kept:
             durable.write(self._kept, self._signed)
         log.info("The kubelet port has its certificate")
+
+    async def _approve(self, request: Json) -> str:
+        """Return why not. A new pod is refused until its kubelet has reported its address."""
+        if request.get("status", {}).get("conditions"):
+            return ""
+        patch = {"status": {"conditions": [_APPROVED]}}
+        try:
+            await self._api.patch(
+                kinds.SIGNING_REQUEST, Key.of(request), patch, subresource="approval"
+            )
+        except ApiError as error:
+            return str(error)
+        return ""

@@ -54,9 +54,9 @@ def test_nothing_is_outside_the_one_namespace_that_clusterctl_would_move_it_to(c
     assert places == {None, release.NAMESPACE}
 
 
-def test_an_upgrade_removes_no_policy_that_confines_a_token(components):
+def test_an_upgrade_removes_no_policy_that_confines_a_token_that_others_hold(components):
     removed = names(components["infrastructure"], "ValidatingAdmissionPolicy")
-    assert removed == {"sbatch-annotations.sluice.dev"}
+    assert removed == {"sbatch-annotations.sluice.dev", "kubelet-certificate.sluice.dev"}
 
 
 def test_clusterctl_finds_a_plain_image_and_nothing_to_substitute(folder):

@@ -23,7 +23,7 @@ ADDRESS = "127.0.0.1"
 
 
 class FakeSigner:
-    """An API server whose admin approves each request, for the next of these lifetimes."""
+    """An API server that signs each request at once, for the next of these lifetimes."""
 
     def __init__(self, *minutes_left):
         self.authority, self._left = pki.new_authority("cluster"), iter(minutes_left)
