@@ -128,14 +128,19 @@ class KeyStore:
             patch = without_finalizer(secret["metadata"].get("finalizers", []))
             await self._api.patch(kinds.SECRET, key, patch)
 
-    async def ensure_bridge_certificate(self, keys: Keys) -> None:
-        key = bridge_secret(self._cluster)
-        data = await self._api.read_secret(key) or {}
+    async def ensure_bridge_certificate(self, keys: Keys, bridge: Json | None = None) -> None:
+        """It belongs to the SlurmBridge, once there is one to refer to."""
+        key, owner = bridge_secret(self._cluster), bridge or self._owner
+        secret = await self._api.find(kinds.SECRET, key) or {}
+        data = secret_data(secret)
         trusts = data.get("ca.crt") == keys.authority.certificate.encode()
         if not trusts or pki.past_half_life(data["tls.crt"].decode()):
             new = keys.identity(wellknown.VKUBELET)
             data = {"ca.crt": new.ca, "tls.crt": new.certificate, "tls.key": new.key}
-            await self._api.apply(kinds.SECRET, secret_body(key, self._cluster, self._owner, data))
+            body = secret_body(key, self._cluster, owner, data)
+            secret = await self._api.apply(kinds.SECRET, body)
+        if secret["metadata"].get("ownerReferences") != [owner]:
+            await self._api.patch(kinds.SECRET, key, {"metadata": {"ownerReferences": [owner]}})
 
     async def ensure_kubeconfig(self, system_namespace: str) -> None:
         """Point Cluster API at the management cluster, where the virtual Nodes are."""

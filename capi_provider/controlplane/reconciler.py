@@ -1,7 +1,6 @@
 """Reconciles SlurmControlPlanes: keys, controllers, configuration, nodes and the SlurmBridge."""
 
 import collections
-import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +11,7 @@ from capi_provider.controlplane import (
     attendance,
     controllers,
     draining,
+    publishing,
     rollouts,
     serving,
 )
@@ -22,14 +22,12 @@ from sluice.agent.slurm_setup import paths
 from sluice.core import metrics, names
 from sluice.core.control.reconciling import ClusterReconciler, Problem, Waiting, intent
 from sluice.core.control.runtime import Runtime
-from sluice.core.kube.client import NotFound
-from sluice.core.resources import base, bridges, kinds
+from sluice.core.resources import base, kinds
 from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.controlplane import Initialization, SlurmControlPlane, Version
 from sluice.core.resources.hosts import Host
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.sites import Site
-from slurm_bridge.protocol import wellknown
 
 _IDLE_SECONDS = 10.0
 _BUSY_SECONDS = 1.0
@@ -49,13 +47,13 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
         super().__init__(runtime)
         self._system_namespace = system_namespace
         self._machines = runtime.store(kinds.MACHINE)
-        self._bridges = runtime.store(SlurmBridge.KIND)
+        self._publisher = publishing.Publisher(runtime)
         self._spares = Spares(runtime)
         self._server = serving.Server(runtime, self._spares)
         self._links: dict[Key, Links] = collections.defaultdict(Links)
         metrics.NODE_FAULTS.follow(lambda: attendance.count(self._machines))
         runtime.watch(kinds.MACHINE, self.queue, self._plane_of, members.what_matters)
-        runtime.watch(SlurmBridge.KIND, self.queue, self._plane_of, lambda body: body["spec"])
+        runtime.watch(SlurmBridge.KIND, self.queue, publishing.plane_of, lambda body: body["spec"])
         runtime.watch(kinds.NODE, self.queue, self._plane_of_node, draining.is_cordoned)
         runtime.watch(Host.KIND, self.queue, self._plane_of_host, _traits)
         runtime.watch(Site.KIND, self.queue, self.store.keys_beside, intent)
@@ -64,14 +62,15 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
     async def reconcile(self, plane: SlurmControlPlane) -> float:
         scope = self._scope(plane, Key.of(self.cluster(plane)))
         plane.status.external_managed_control_plane = True
+        bridge = self._publisher.reference(scope)
         key_store = keys.KeyStore(self.api, plane, scope.cluster)
         scope, cluster_keys = await self._with_keys(scope, key_store)
         await key_store.ensure_kubeconfig(self._system_namespace)
-        await key_store.ensure_bridge_certificate(cluster_keys)
+        await key_store.ensure_bridge_certificate(cluster_keys, bridge)
         arrivals.require_addresses(scope)
         await arrivals.record_ages(self.api, scope)
         outcome = await self._serve(scope, cluster_keys)
-        await self._publish_bridge(scope)
+        await self._publisher.publish(scope)
         self.rest(plane, len(scope.machines))
         await self._report_controllers(scope)
         await self._roll_controllers(scope, outcome.conversion)
@@ -110,11 +109,10 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             await self._serve(scope, await key_store.ensure_keys(in_use=True))
             message = "Slurm stays until its other Machines are gone. Delete the whole Cluster."
             raise Waiting("Deleting", message, retry=_BUSY_SECONDS)
-        if self._bridges.get(cluster):
-            with contextlib.suppress(NotFound):
-                await self.api.annotate(SlurmBridge.KIND, cluster, {names.CLOSING_ANNOTATION: ""})
-            await self.api.delete(SlurmBridge.KIND, cluster)
-            raise Waiting("Deleting", f"SlurmBridge {cluster.name} is removing its Nodes.")
+        if self._publisher.own(scope):
+            await self._publisher.close(cluster)
+            message = f"SlurmBridge {cluster.name} is removing its Nodes."
+            raise Waiting("Deleting", message, retry=_IDLE_SECONDS)
         for member in scope.controllers:
             await self.api.delete(kinds.MACHINE, member.key)
             if member.held:
@@ -125,6 +123,7 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
 
     async def forget(self, key: Key) -> None:
         await self._links.pop(key, Links()).keep_only([])
+        await self._publisher.leave(key)
 
     def _scope(self, plane: SlurmControlPlane, cluster: Key) -> Scope:
         return Scope(plane, cluster, members.of_cluster(self._machines, cluster))
@@ -165,32 +164,6 @@ class ControlPlaneReconciler(ClusterReconciler[SlurmControlPlane]):
             plane.set_condition("FeaturesLost", False, "NoneLost")
         elif plane.set_condition("FeaturesLost", True, "JobsWait", message):
             await self.event(plane, "FeaturesLost", message, warning=True)
-
-    async def _publish_bridge(self, scope: Scope) -> None:
-        if not scope.ranked:
-            return
-        spec = bridges.SlurmBridgeSpec(
-            endpoints=[base.Endpoint(host=m.address, port=wellknown.PORT) for m in scope.ranked],
-            tls_secret_ref=bridges.SecretReference(name=keys.bridge_secret(scope.cluster).name),
-            pods=scope.plane.spec.pods,
-            machines=[
-                bridges.BridgedMachine(name=m.node_name, provider_id=m.provider_id, role=m.role)
-                for m in scope.machines
-                if m.provisioned and m.held
-            ],
-        ).to_json()
-        existing = self._bridges.get(scope.cluster)
-        labels = {names.CLUSTER_NAME_LABEL: scope.cluster.name}
-        if watch_filter := scope.plane.metadata.labels.get(names.WATCH_FILTER_LABEL):
-            labels[names.WATCH_FILTER_LABEL] = watch_filter
-        labelled = existing and labels.items() <= existing["metadata"].get("labels", {}).items()
-        if existing is None or existing["spec"] != spec or not labelled:
-            metadata = {
-                **scope.cluster._asdict(),
-                "labels": labels,
-                "ownerReferences": [scope.plane.reference(controller=True)],
-            }
-            await self.api.apply(SlurmBridge.KIND, {"metadata": metadata, "spec": spec})
 
     async def _roll_controllers(self, scope: Scope, conversion: str) -> None:
         plane = scope.plane

@@ -103,6 +103,10 @@ MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
 # On a Slurm Machine. Deleting a Cluster skips pre-drain hooks, but never pre-terminate ones.
 SLURM_DRAIN_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/sluice-slurm"
 
+# On a SlurmBridge: the name of the control plane that keeps it, or nothing once that has gone.
+PLANE_ANNOTATION = "sluice.dev/control-plane"
+# On a control plane: what the admin has set on its SlurmBridge, as JSON, for `clusterctl move`.
+BRIDGE_SETTINGS_ANNOTATION = "sluice.dev/bridge-settings"
 # On a control plane's SlurmBridge: the control plane itself is going, so it may wind down.
 CLOSING_ANNOTATION = "sluice.dev/closing"
 

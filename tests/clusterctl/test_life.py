@@ -4,6 +4,7 @@ It needs a fresh demo, and uses it up. hack/test-clusterctl runs it.
 """
 
 import base64
+import contextlib
 import datetime
 from unittest import mock
 
@@ -52,7 +53,7 @@ def until_off(host):
 
 def on_record():
     """What the management cluster knows, and must not lose."""
-    secrets = ["hpc-slurm-keys", "hpc-slurm-bridge", layout.SSH_SECRET, layout.BMC_SECRET]
+    secrets = ["hpc-slurm-keys", layout.SSH_SECRET, layout.BMC_SECRET]
     kinds = "hosts,balancers,sluicemachines,slurmcontrolplanes,clusterclasses"
     found = {(body["kind"], body["metadata"]["name"]): body["spec"] for body in h.items(kinds)}
     return found | {name: h.secret(name) for name in secrets}
@@ -145,14 +146,17 @@ def test_a_move_carries_everything_and_touches_no_machine(target):
     until_off(asleep)
     all_ready()
     job, controller = h.Gate().wait("RUNNING"), h.controller()
-    h.apply(h.idle("left-behind"))
-    pods_job = h.job_of(h.until_phase("left-behind", "Running"))
+    h.apply(h.shell("running", "until [ -e /tmp/end ]; do sleep 0.1; done; echo done; exit 3"))
+    pods_job = h.job_of(h.until_phase("running", "Running"))
+    held = h.shell("queued", "echo started")
+    held["metadata"]["annotations"] = {"slurm.sluice.dev/hold": "true"}
+    h.apply(held)
+    held_job = h.until("the held job", lambda: h.jobs_named_for(h.get("pod", "queued")))[0]
     before = on_record(), on_machines(asleep)
     clusterctl.run("move", f"--to-kubeconfig={clusterctl.from_inside(target)}")
 
-    assert not h.items("sluice,clusters,machines")
-    h.until("the old Nodes to go", lambda: not h.items("nodes", "-lsluice.dev/virtual-node"))
-    h.run("delete", "pod", "left-behind", "--force", "--ignore-not-found")
+    assert [body["kind"] for body in h.items("sluice,clusters,machines")] == ["SlurmBridge"]
+    h.until_condition("slurmbridge", "hpc", reason="LeftBehind")
     with management.at(target):
         all_ready()
         until_off(asleep)
@@ -165,8 +169,20 @@ def test_a_move_carries_everything_and_touches_no_machine(target):
         )
         h.patch("host", asleep, {"spec": {"power": {"online": True}}})
         job.open()
-        h.slurm(f"scancel {pods_job}")
         assert h.output_of(h.pod("moved", *h.HOST_UID)) == "2001\n"
+        h.slurm(f"scontrol release {held_job}")
+
+    # The pod's end may cut the command short.
+    with contextlib.suppress(h.SluiceError):
+        h.run("exec", "running", "--", "touch", "/tmp/end")
+    (status,) = h.until_phase("running", "Failed")["status"]["containerStatuses"]
+    assert (status["state"]["terminated"]["exitCode"], h.run("logs", "running")) == (3, "done\n")
+    assert h.job_of(h.until_phase("queued", "Succeeded")) == held_job
+    spools = [h.spool_of(h.get("pod", name)) for name in ("running", "queued")]
+    h.delete("pods", "--all-namespaces", "--field-selector=spec.nodeName=hpc-partition-batch")
+    h.until("the old Nodes to go", lambda: not h.items("nodes", "-lsluice.dev/virtual-node"))
+    h.until("the old Secret to go", lambda: not h.exists("secret", "hpc-slurm-bridge"))
+    assert not h.items("sluice") and not any(spool.exists() for spool in spools)
 
 
 def test_the_new_management_cluster_can_end_what_the_old_one_built(target):

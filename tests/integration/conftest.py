@@ -27,13 +27,18 @@ def kubeconfig():
         yield plane.kubeconfig
 
 
-@pytest_asyncio.fixture(scope="session", loop_scope="session")
-async def stage():
-    """Its Slurm has nine processors."""
+@pytest.fixture(scope="session")
+def downloads():
+    """What a stage needs, fetched while there is still a network."""
     assert os.geteuid() == 0, "These tests need root."
     preflight.install_programs()
     for download in (programs.kubernetes, programs.cluster_api, debian.trees):
         download()
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def stage(downloads):
+    """Its Slurm has nine processors."""
     with own_network(), tempfile.TemporaryDirectory(prefix="sluice-") as folder:
         pathlib.Path(folder).chmod(0o711)
         async with Stage(pathlib.Path(folder), starved=False) as running:

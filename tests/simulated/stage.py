@@ -32,7 +32,10 @@ _CONTROLLERS = (
 
 
 class Stage:
-    def __init__(self, folder, starved, *, heartbeats=True):
+    def __init__(self, folder, starved, *, heartbeats=True, second=False):
+        """A second one runs beside the first. It has other ports, and shares etcd and the site."""
+        self._offset = 10 if second else 0
+        self._server = f"https://{layout.ADDRESS}:{layout.API_PORT + self._offset}"
         self.folder, self.patience = folder, 3600 if starved else 600
         # For so long nothing must be written, for the work to count as done.
         self.lull_seconds = 15 if starved else 3
@@ -44,13 +47,18 @@ class Stage:
         self._processes = {}
 
     async def __aenter__(self):
-        scratch.raise_loopback()
-        scratch.write_keys(self.folder, layout.SERVER)
+        scratch.write_keys(self.folder, self._server)
+        own = []
+        if self._offset:
+            (self.folder / "outside").replace(self.folder / "inside")
+            own = ["--etcd-prefix=/second", f"--secure-port={layout.API_PORT + self._offset}"]
+        else:
+            scratch.raise_loopback()
+            self.start("etcd", *scratch.etcd(self.folder, debian.trees().servers))
         (self.folder / "audit.json").write_text(json.dumps(audit.POLICY))
-        self.start("etcd", *scratch.etcd(self.folder, debian.trees().servers))
         auditing = ["--audit-policy-file=audit.json", "--audit-log-path=audit.log"]
         auditing.append("--audit-log-maxsize=100000")
-        self.start("kube-apiserver", *scratch.api_server(self._binaries), *auditing)
+        self.start("kube-apiserver", *scratch.api_server(self._binaries), *auditing, *own)
         self.api = Client(Credentials(self.folder / "inside"))
         await self.until("the API server", lambda: self.api.fetch("GET", "/readyz"))
         self.start(
@@ -89,7 +97,9 @@ class Stage:
     def start_vkubelet(self):
         flags = [f"--kubeconfig={self.account('sluice-vkubelet')}", f"--address={layout.ADDRESS}"]
         flags += ["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]
-        flags.append(f"--pod-addresses={layout.SLURM_POD_NETWORK}")
+        flags.append(f"--port={10250 + self._offset}")
+        if not self._offset:  # The directory's port is fixed.
+            flags.append(f"--pod-addresses={layout.SLURM_POD_NETWORK}")
         self.start_module("vkubelet", "sluice.cli", "vkubelet", *flags, *self._election)
 
     def start_manager(self):
@@ -97,14 +107,14 @@ class Stage:
         self.start_module("manager", "tests.simulated.manager", "manager", *flags, *self._election)
 
     async def start_cluster_api(self):
-        built = programs.cluster_api()
+        built, port = programs.cluster_api(), _WEBHOOK_PORT + self._offset
         manifests = self.kubectl("kustomize", built / "core/default")
-        self.apply(cluster_api.without_pods(manifests, _WEBHOOK_PORT, self.folder / "ca.crt"))
+        self.apply(cluster_api.without_pods(manifests, port, self.folder / "ca.crt"))
         self.kubectl("wait", "--for=condition=Established", "--timeout=300s", "crd", "--all")
-        flags = cluster_api.flags(self.account("capi-manager", "capi-system"), _WEBHOOK_PORT)
+        flags = cluster_api.flags(self.account("capi-manager", "capi-system"), port)
         flags += [f"--webhook-cert-dir={self.folder}", "--webhook-cert-name=tls.crt"]
         self.start("cluster-api", built / "bin/core", *flags, "--webhook-key-name=tls.key")
-        ready = f"http://127.0.0.1:{_WEBHOOK_PORT + 100}/readyz"
+        ready = f"http://127.0.0.1:{port + 100}/readyz"
         await self.until("Cluster API", lambda: _call("GET", ready))
 
     def kill(self, name):
@@ -128,7 +138,7 @@ class Stage:
         if not path.exists():
             token = self.kubectl("create", "token", name, f"-n={namespace}", "--duration=24h")
             authority = (self.folder / "ca.crt").read_text()
-            path.write_text(kubeconfigs.render(name, layout.SERVER, authority, token.strip()))
+            path.write_text(kubeconfigs.render(name, self._server, authority, token.strip()))
         return path
 
     async def site(self, action, **request):

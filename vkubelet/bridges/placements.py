@@ -8,7 +8,6 @@ from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
-from sluice.core.resources.controlplane import SlurmControlPlane
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.pods import PodPolicy
 from slurm_bridge.protocol.client import BridgeError
@@ -65,9 +64,7 @@ def deleted(bridge: Key) -> Problem:
 
 
 def winds_down(metadata: Json) -> bool:
-    """Deleting a living control plane's SlurmBridge is a slip: it would only be made again."""
-    owners = (owner["kind"] for owner in metadata.get("ownerReferences", []))
-    closing = names.CLOSING_ANNOTATION in metadata.get("annotations", {})
-    return "deletionTimestamp" in metadata and (
-        closing or SlurmControlPlane.KIND.name not in owners
-    )
+    """A control plane's SlurmBridge does so only when told. Otherwise its pods come first."""
+    notes = metadata.get("annotations", {})
+    kept = names.PLANE_ANNOTATION in notes and names.CLOSING_ANNOTATION not in notes
+    return "deletionTimestamp" in metadata and not kept

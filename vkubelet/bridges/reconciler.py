@@ -23,6 +23,16 @@ from vkubelet.translation import networks
 # Secrets are not watched, so this is how soon a renewed certificate is used.
 _RESYNC_SECONDS = 60.0
 _MAX_RDMA_NAMES = 32
+_IN_USE = (
+    "InUse",
+    "Pods run as usual, as its control plane still needs it. It is made afresh once it has no pod. "
+    "To remove it for good, delete the Cluster.",
+)
+_LEFT_BEHIND = (
+    "LeftBehind",
+    "Its control plane has moved or gone, and pods run as usual. It goes once you have deleted the "
+    "last of them, including those that have ended.",
+)
 
 
 class BridgeReconciler(Reconciler[SlurmBridge]):
@@ -147,12 +157,11 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         await self.reconcile(bridge)
         bridge.status.conditions = conditions  # Or Ready would flap with each look.
         link = self._links[bridge.key]
-        if link.pods or not link.connected:
-            message = (
-                "Pods run as usual, as its control plane still needs it. It is made afresh once it "
-                "has no pod. To remove it for good, delete the Cluster."
-            )
-            raise Waiting("InUse", message, retry=2)
+        # One that waits for its image or its gang has no job yet.
+        waiting = any(map(_wants_a_job, self._pods_of(bridge, "Pending")))
+        if link.pods or waiting or not link.connected:
+            left = not bridge.metadata.annotations[names.PLANE_ANNOTATION]
+            raise Waiting(*(_LEFT_BEHIND if left else _IN_USE), retry=2)
 
     async def forget(self, key: Key) -> None:
         if link := self._links.pop(key, None):
@@ -199,6 +208,11 @@ async def _wind_down(link: Link) -> None:
     if live:
         jobs = ", ".join(f"{pod.job.id} ({pod.namespace}/{pod.name})" for pod in live[:10])
         raise Waiting("Deleting", f"Waiting for jobs {jobs}.", retry=1)
+
+
+def _wants_a_job(pod: Json) -> bool:
+    mirror = names.MIRROR_LABEL in pod["metadata"].get("labels", {})
+    return pod["spec"].get("runtimeClassName") == names.RUNTIME_CLASS and not mirror
 
 
 def _rdma_of(pod: Json | None) -> list[str]:
