@@ -13,7 +13,7 @@ from sluice.core.resources.bridges import SlurmBridge
 from sluice.core.resources.kinds import Key
 from sluice.lab import commands
 from sluice.lab.build import programs
-from tests.integration.test_pods import job_states, until_states
+from tests.integration.pod_states import job_states, until_states
 from tests.simulated import objects, watching
 from tests.simulated.stage import Stage
 from tests.support import own_network

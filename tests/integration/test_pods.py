@@ -1,11 +1,10 @@
 """One pod, one job, wherever the virtual kubelet dies."""
 
-import collections
-
 import pytest
 
 from sluice.core.resources import kinds
 from sluice.core.resources.kinds import Key
+from tests.integration.pod_states import job_states, until_states
 from tests.simulated import objects
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -17,24 +16,6 @@ async def create(stage, namespace, count):
     for name in names:
         await stage.api.create(kinds.POD, objects.bound_pod(name, namespace))
     return names
-
-
-async def states(stage, namespace):
-    found = await stage.api.items(kinds.POD, namespace)
-    return {body["metadata"]["name"]: objects.pod_state(body) for body in found}
-
-
-async def until_states(stage, namespace, **wanted):
-    async def probe():
-        return collections.Counter((await states(stage, namespace)).values()) == wanted
-
-    await stage.until(f"the pods to be {wanted}", probe)
-    return await states(stage, namespace)
-
-
-async def job_states(stage, namespace):
-    found = await stage.site("jobs", namespace=namespace)
-    return {pod: list(jobs.values()) for pod, jobs in found.items()}
 
 
 async def test_a_kill_in_a_burst_repeats_no_job_and_loses_no_outcome(stage, own_namespace):
