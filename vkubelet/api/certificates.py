@@ -8,6 +8,7 @@ import pathlib
 import re
 import ssl
 import tempfile
+import time
 
 from sluice.core import pki
 from sluice.core.errors import SluiceError
@@ -24,6 +25,8 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE
 _APPROVED = {"type": "Approved", "status": "True", "reason": "OwnAddress"}
 _CHECK_SECONDS = 60
 _RETRY_SECONDS = 5
+# A new pod's approval is refused until its kubelet has reported its address.
+_QUIET_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
@@ -111,8 +114,10 @@ class Certificates:
         metadata = {"generateName": "sluice-vkubelet-"}
         body = await self._api.create(kinds.SIGNING_REQUEST, {"metadata": metadata, "spec": spec})
         name, delay, told = Key.of(body), 0.2, ""
+        quiet_until = time.monotonic() + _QUIET_SECONDS
         while "certificate" not in body.get("status", {}):
-            if (obstacle := await self._approve(body)) and obstacle != told:
+            obstacle = await self._approve(body)
+            if obstacle not in ("", told) and time.monotonic() > quiet_until:
                 remedy = f"To let the API server verify us, run: kubectl certificate approve {name}"
                 log.warning("Could not approve our certificate: %s. %s", obstacle, remedy)
                 told = obstacle
@@ -125,7 +130,7 @@ class Certificates:
         log.info("The kubelet port has its certificate")
 
     async def _approve(self, request: Json) -> str:
-        """Return why not. A new pod is refused until its kubelet has reported its address."""
+        """Return the refusal, if there is one."""
         if request.get("status", {}).get("conditions"):
             return ""
         patch = {"status": {"conditions": [_APPROVED]}}
