@@ -237,7 +237,7 @@ class Policy:
     """How long a host stays where it has been put."""
     power_off_seconds: float | None = None
     """How long a host is idle before it is switched off. None is never."""
-    moves_at_once: int = 8
+    moves_at_once: int = 16
     moves_per_hour: int = 60
     give_back_seconds: float = 600
     """How long a machine that the balancer ordered is idle before it is given back."""

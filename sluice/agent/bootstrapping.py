@@ -157,10 +157,9 @@ def _apply(plan: dict[str, Any]) -> str:
     paths = [file["path"] for file in plan["files"]]
     if slurm.is_set_up_by(paths):
         slurm.watch(journal)
-    # Or kubectl's logs and exec would fail. The port asks for the cluster's certificates.
     if kubernetes.is_set_up_by(paths) and firewalld.is_running():
         journal.expect_folders(undo_scripts.FOLDER)
-        firewalld.accept([f'port port="{kubernetes.PORT}" protocol="tcp"'], claims.FOLDER)
+        firewalld.accept(kubernetes.traffic(paths), claims.FOLDER)
     if "cloudConfig" in plan:
         with cloud_init.prepared(plan, journal) as script:
             warning = _run_script("cloud-init", script, deadline)

@@ -13,7 +13,6 @@ from sluice.agent.baseline import Baseline
 from sluice.agent.traces import Trace
 
 KUBELET, CONTAINERD = UNITS = ("kubelet.service", "containerd.service")
-PORT = 10250
 # Its keys are in these, so cleaning must be able to reach them.
 KEY_FOLDERS = ("/etc/kubernetes", "/var/lib/kubelet")
 
@@ -33,12 +32,24 @@ _KUBEADMS = re.compile(
 _PODS_MOUNTS = re.compile(
     r"/run/netns/cni-.*|/run/containerd/(io\.containerd\.grpc\.v1\.cri|[^/]+/k8s\.io)/.*"
 )
+# Each of these ports asks for the cluster's certificates.
+_KUBELETS_PORT = 'port port="10250" protocol="tcp"'
+_SERVED = {
+    "/etc/kubernetes/pki/sa.key": 'port port="6443" protocol="tcp"',
+    "/etc/kubernetes/pki/etcd/ca.key": 'port port="2379-2380" protocol="tcp"',
+    "/etc/sluice/keepalived.conf": 'protocol value="112"',
+}
 _CTR = ("ctr", "--namespace=k8s.io")
 
 
 def is_set_up_by(paths: Iterable[str]) -> bool:
     """Whether a cloud-config that writes these files is kubeadm's."""
     return any(system.is_below(path, _KUBEADM) for path in paths)
+
+
+def traffic(paths: Iterable[str]) -> list[str]:
+    """What firewalld must accept for a cloud-config that writes these files."""
+    return [_KUBELETS_PORT, *(_SERVED[path] for path in paths if path in _SERVED)]
 
 
 def authority() -> str | None:

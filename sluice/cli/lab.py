@@ -56,6 +56,19 @@ def demo(
     demo.run(balance=balance)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def shell(
+    command: Annotated[list[str] | None, typer.Argument(help="By default, bash.")] = None,
+    docker: Annotated[
+        bool, typer.Option("--docker", help="Use this machine's Docker, and the stock images.")
+    ] = False,
+) -> None:
+    """Start a lab that has only hosts, and open a shell there with kind, clusterctl and Helm."""
+    from sluice.lab.workstation import shell
+
+    shell.run(command or [], with_docker=docker)
+
+
 @app.command()
 def status() -> None:
     """Show each part of the lab. Fails if one has stopped, but for hosts that are switched off."""

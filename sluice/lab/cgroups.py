@@ -9,6 +9,7 @@ from sluice.core.errors import SluiceError
 from sluice.lab import commands, layout
 
 _MOUNT = pathlib.Path("/sys/fs/cgroup")
+_JOIN = 'until [ "$1" = -- ]; do echo $$ >"$1" || exit; shift; done; shift; exec "$@"'
 
 
 def unified_root() -> pathlib.Path:
@@ -19,6 +20,11 @@ def unified_root() -> pathlib.Path:
         f"The lab needs a writable cgroup2 file system at {_MOUNT} or {_MOUNT}/unified. "
         "Use a virtual machine or a privileged container."
     )
+
+
+def joining(name: str, argv: list[str]) -> list[str]:
+    """The command that runs these words in a cgroup of the lab."""
+    return ["sh", "-c", _JOIN, "sh", *map(str, create(name)), "--", *argv]
 
 
 def create(name: str) -> list[pathlib.Path]:

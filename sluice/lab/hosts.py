@@ -26,7 +26,7 @@ _ADMIN_ID = 1000
 _NO_PENALTIES = "PerSourcePenalties no\n"
 _KUBELET_CERTIFICATE = "etc/ssl/kubelet.pem"
 # Hosts share the machine's kernel, and have no network but the lab's.
-_MASKED = (
+MASKED = (
     "systemd-sysctl.service",
     "systemd-modules-load.service",
     "systemd-binfmt.service",
@@ -71,7 +71,10 @@ def index_of(name: str) -> int:
 def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
     """Give the host a new disk, with a new host key, and start it."""
     name = layout.host_name(index)
-    _personalize(new_disk(name, _DISKS), image, index)
+    root = new_disk(name, _DISKS)
+    _personalize(root, image, index)
+    if layout.BARE.exists():
+        _for_any_cluster(root)
     binds = [f"--bind={layout.SHARED}:/shared", f"--bind-ro={programs}:/opt/kubernetes"]
     binds.append(f"--bind-ro={pod_network.SOURCE}:/usr/local/lib/gateway")
     start(name, _DISKS, str(image), layout.host_namespace(index), binds)
@@ -87,7 +90,7 @@ def new_disk(name: str, disks: pathlib.Path) -> pathlib.Path:
         (disk / part).mkdir(parents=True)
     root = disk / "upper"
     (root / "etc/systemd/system").mkdir(parents=True)
-    for unit in _MASKED:
+    for unit in MASKED:
         (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
     return root
 
@@ -170,6 +173,15 @@ def _personalize(root: pathlib.Path, image: pathlib.Path, index: int) -> None:
     lived_in.furnish(root, image, index)
 
 
+def _for_any_cluster(root: pathlib.Path) -> None:
+    """In place of what ties a kubelet to the lab's own Kubernetes."""
+    kubeadm = root / "usr/local/sbin/kubeadm"
+    kubeadm.unlink()
+    shutil.copytree(layout.DATA / "bare", root, dirs_exist_ok=True)
+    kubeadm.chmod(0o755)
+    (root / "etc/systemd/system/gateway.service").symlink_to("/dev/null")
+
+
 def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
     peers = [
         f"{layout.host_address(i)} {lived_in.own_name(i)} {layout.host_name(i)}"
@@ -184,7 +196,7 @@ def _identity(image: pathlib.Path, index: int) -> dict[str, str]:
         "etc/machine-id": f"{layout.host_uuid(index).hex}\n",
         "etc/hosts": "\n".join(known),
         "etc/resolv.conf": "nameserver 127.0.0.1\n",
-        "etc/apt/sources.list": f"{source} ./\n{source}/wireguard ./\n",
+        "etc/apt/sources.list": f"{source} ./\n{source}/extra ./\n",
         **trust(image),
     }
 

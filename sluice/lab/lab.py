@@ -35,7 +35,9 @@ _COMPLETE = layout.STATE / "complete"
 _SUITE = layout.STATE / "suite"
 
 
-def up(count: int | None = None, stock: int = 0, suite: str | None = None) -> None:
+def up(
+    count: int | None = None, stock: int = 0, suite: str | None = None, *, bare: bool = False
+) -> None:
     """Start the lab, or mend a running one. The last `stock` hosts have no packages installed."""
     if not 0 <= stock <= (count or layout.DEFAULT_HOSTS):
         raise SluiceError("--stock cannot exceed the number of hosts.")
@@ -44,12 +46,12 @@ def up(count: int | None = None, stock: int = 0, suite: str | None = None) -> No
     preflight.check()
     with _locked():
         if is_up():
-            _mend(count, suite)
+            _mend(count, suite, bare)
             return
         _remove()
         preflight.install_programs()
         try:
-            _create(count or layout.DEFAULT_HOSTS, stock, suite or debian.SUITE)
+            _create(count or layout.DEFAULT_HOSTS, stock, suite or debian.SUITE, bare)
         except BaseException:
             # The logs stay, to show why.
             cgroups.remove()
@@ -85,9 +87,11 @@ def reimage(name: str, *, stock: bool) -> str:
     return hosts.reimage(name, trees.stock if stock else trees.prepared, programs.kubernetes())
 
 
-def _create(count: int, stock: int, suite: str) -> None:
+def _create(count: int, stock: int, suite: str, bare: bool) -> None:
     layout.STATE.mkdir(mode=0o700, parents=True)
     _SUITE.write_text(suite)
+    if bare:
+        layout.BARE.touch()
     # First, because a kernel without bridges should fail before the long builds.
     network.create(count)
     pod_network.route(count)
@@ -97,36 +101,41 @@ def _create(count: int, stock: int, suite: str) -> None:
         compiling = pool.submit(programs.cluster_api)
         kubernetes, trees, images = programs.kubernetes(), debian.trees(suite), containers.layout()
         simulator, coredns = debian.ipmi_simulator(trees), programs.coredns()
-        wireguard = debian.wireguard_repository(trees, suite)
+        extra = debian.extra_repository(trees, suite)
         managers = compiling.result()
     kubectl.PROGRAM.parent.mkdir()
     kubectl.PROGRAM.symlink_to(kubernetes / "kubectl")
     kubectl.PROGRAM.with_name("clusterctl").symlink_to(managers / "bin/clusterctl")
     certificates.create_authority()
-    with commands.step(f"Starting Kubernetes and {count} hosts"):
+    with commands.step(f"Starting {count} hosts"):
         hosts.create_shared()
         for index in range(count):
             hosts.boot(index, trees.prepared if index < count - stock else trees.stock, kubernetes)
-        registry.start(trees, wireguard)
+        registry.start(trees, extra)
         bmcs.start(count, trees.servers, simulator)
-        control_plane.start(kubernetes, trees.servers)
-    with commands.step("Starting Cluster API and Sluice"):
-        cluster_api.start(managers)
-        cloud.install()
-        providers.install()
-        pod_network.start(coredns)
-        providers.start()
-        registry.fill(images)
-        control_plane.wait_for_controllers()
-        cluster_api.wait()
+    if not bare:
+        with commands.step("Starting Kubernetes, Cluster API and Sluice"):
+            control_plane.start(kubernetes, trees.servers)
+            cluster_api.start(managers)
+            cloud.install()
+            providers.install()
+            pod_network.start(coredns)
+            providers.start()
     with commands.step("Checking the hosts"):
+        registry.fill(images)
         for index in range(count):
             hosts.wait(index)
         services.wait_for_port("power", bmcs.SWITCH_PORT)
-        hosts.register(count)
-        providers.approve_certificate()
-        services.wait_until_ready("manager", _hosts_available)
+        if not bare:
+            _register(count)
     _COMPLETE.write_text(str(count))
+
+
+def _register(count: int) -> None:
+    control_plane.wait_for_controllers()
+    cluster_api.wait()
+    hosts.register(count)
+    services.wait_until_ready("manager", _hosts_available)
 
 
 def _hosts_available() -> bool:
@@ -135,7 +144,10 @@ def _hosts_available() -> bool:
     return all(status.get("phase") == "Available" and "profile" in status for status in found)
 
 
-def _mend(count: int | None, suite: str | None) -> None:
+def _mend(count: int | None, suite: str | None, bare: bool) -> None:
+    if bare != layout.BARE.exists():
+        has = "its own Kubernetes" if bare else "only hosts, for `sluice lab shell`"
+        raise SluiceError(f"The lab is up with {has}. Run `sluice lab down` first.")
     if suite and suite != _SUITE.read_text():
         raise SluiceError(f"The lab is up with {_SUITE.read_text()}. Run `sluice lab down` first.")
     running = int(_COMPLETE.read_text())
@@ -144,6 +156,8 @@ def _mend(count: int | None, suite: str | None) -> None:
     for name in services.names():
         if not hosts.is_switched_off(name):
             services.resume(name)
+    if bare:
+        return
     services.wait_until_ready("kube-apiserver", lambda: kubectl.run("get", "--raw=/readyz"))
     cluster_api.wait()
     if sys.executable not in services.command("manager"):

@@ -20,6 +20,9 @@ KUBECONFIG = local_lab.KUBECONFIG
 SSH_CONFIG = local_lab.SSH_CONFIG
 SSH_KEY = STATE / "ssh-key"
 
+# While this exists, the lab has only hosts: no Kubernetes, no Cluster API and no Sluice.
+BARE = STATE / "bare"
+
 DATA = pathlib.Path(__file__).parent / "data"
 
 # The management side: Kubernetes, Cluster API, Sluice, the registry and the apt repository.

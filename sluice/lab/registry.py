@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"[a-z0-9]+([-._/]+[a-z0-9]+)*(:\w[-.\w]{0,127})?", re.A
 _MAX_INDEX_BYTES = 1 << 20
 
 
-def start(trees: debian.Trees, wireguard: pathlib.Path) -> None:
+def start(trees: debian.Trees, extra: pathlib.Path) -> None:
     _SERVERS.symlink_to(trees.servers)
     (_FOLDER / "trust").mkdir(parents=True)
     (_FOLDER / "trust/ca.crt").write_text(certificates.CA.read_text())
@@ -37,14 +37,14 @@ def start(trees: debian.Trees, wireguard: pathlib.Path) -> None:
     (_FOLDER / "config.yml").write_text(json.dumps(config))
     services.start("registry", in_servers("docker-registry", "serve", "/mnt/config.yml"))
     _start_private(config)
-    _start_apt(trees.repository, wireguard)
+    _start_apt(trees.repository, extra)
 
 
-def _start_apt(repository: pathlib.Path, wireguard: pathlib.Path) -> None:
+def _start_apt(repository: pathlib.Path, extra: pathlib.Path) -> None:
     _APT.mkdir()
     for file in repository.iterdir():
         (_APT / file.name).symlink_to(file)
-    (_APT / "wireguard").symlink_to(wireguard)
+    (_APT / "extra").symlink_to(extra)
     serve = ["-m", "http.server", "--bind", layout.ADDRESS, "--directory", str(_APT)]
     services.start("apt", [sys.executable, *serve, str(layout.APT_PORT)])
 

@@ -16,8 +16,6 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
     local_lab.VARIABLE: local_lab.WORD,
 }
-# Joins the cgroups that come before "--", and leaves what follows running in the background.
-_DETACH = 'until [ "$1" = -- ]; do echo $$ >"$1" || exit; shift; done; shift; exec setsid -f "$@"'
 
 
 def start(name: str, argv: Sequence[commands.Word], *, namespace: str | None = layout.NAME) -> None:
@@ -37,7 +35,7 @@ def resume(name: str) -> None:
     layout.LOGS.mkdir(exist_ok=True)
     with log_file(name).open("ab") as log:
         subprocess.run(
-            ["sh", "-c", _DETACH, "sh", *cgroups.create(name), "--", *words],
+            cgroups.joining(name, ["setsid", "-f", *words]),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -24,7 +24,7 @@ _SITE = "firewalld sssd-ldap libnss-sss slapd"
 _SERVERS = "etcd-server docker-registry skopeo cloud-init apt-utils"
 # Without the other dependencies of openipmi, which its simulator does not use.
 _IPMI = "openipmi libopenipmi0t64 libgdbm6t64"
-_WIREGUARD = "wireguard-tools wireguard-go"
+_EXTRA = "wireguard-tools wireguard-go keepalived"
 _STRICT = "libpam-oath bindfs fuse3 tinyproxy environment-modules"
 _DAEMONS = "munge slurmd slurmctld slurmdbd slurmrestd containerd"
 _APT = ("apt-get", "--yes", "--no-install-recommends", "-o", "Dpkg::Options::=--force-unsafe-io")
@@ -97,19 +97,20 @@ def ipmi_simulator(built: Trees) -> pathlib.Path:
     return cached("openipmi", "Downloading OpenIPMI", [SUITE, _IPMI], build)
 
 
-def wireguard_repository(built: Trees, suite: str = SUITE) -> pathlib.Path:
-    """A second apt repository, from which Sluice itself installs these on hosts."""
+def extra_repository(built: Trees, suite: str = SUITE) -> pathlib.Path:
+    """A second apt repository, from which Sluice and its templates install these on hosts."""
 
     def build(folder: pathlib.Path) -> None:
-        def run(tree: pathlib.Path, *argv: str) -> str:
-            inside = [*chroot(tree, {"/mnt": folder}), "env", "--chdir=/mnt", "TMPDIR=/tmp"]
-            return commands.run(*inside, *argv)
+        (folder / "partial").mkdir()
+        # So that apt fetches what a stock host lacks.
+        shutil.copy(built.stock / "var/lib/dpkg/status", folder)
+        places = ("-oDir::Cache::Archives=/mnt", "-oDir::State::status=/mnt/status")
+        fetch = ("install", "--download-only", *places, *_EXTRA.split())
+        _apt(built.pool, *fetch, binds={"/mnt": folder})
+        _index(folder, built.servers)
 
-        run(built.pool, "apt-get", "download", *_WIREGUARD.split())
-        (folder / "Packages").write_text(run(built.servers, "apt-ftparchive", "packages", "."))
-
-    name = "wireguard" if suite == SUITE else f"{suite}.wireguard"
-    return cached(name, "Downloading WireGuard", [suite, _WIREGUARD], build)
+    name = "extra" if suite == SUITE else f"{suite}.extra"
+    return cached(name, "Downloading WireGuard and keepalived", [built.stock, _EXTRA], build)
 
 
 def strict_layer(built: Trees) -> pathlib.Path:
@@ -139,7 +140,8 @@ def chroot(root: pathlib.Path, binds: dict[str, pathlib.Path] | None = None) -> 
 
 
 def mmdebstrap(target: pathlib.Path, variant: str, packages: str, suite: str = SUITE) -> None:
-    options = [f"--variant={variant}", f"--include={packages}", "--dpkgopt=force-unsafe-io"]
+    options = [f"--variant={variant}", "--dpkgopt=force-unsafe-io"]
+    options += [f"--include={packages}"] if packages else []
     # Where this machine's own apt is set to accept a mirror's older lists, the lab's does too.
     inherited = commands.run("apt-config", "dump", "Acquire::Check-Valid-Until")
     options += [f"--aptopt={line}" for line in inherited.splitlines()]
@@ -177,9 +179,15 @@ def _build_repository(
     folder: pathlib.Path, stock: pathlib.Path, pool: pathlib.Path, servers: pathlib.Path
 ) -> None:
     for package in pool.glob("srv/pool/*.deb"):
-        # apt escapes a version's colon in file names, which a web server would unescape.
-        shutil.copy(package, folder / package.name.replace("%3a", "."))
+        shutil.copy(package, folder)
     _package_apptainer(folder, stock)
+    _index(folder, servers)
+
+
+def _index(folder: pathlib.Path, servers: pathlib.Path) -> None:
+    for package in list(folder.glob("*.deb")):
+        # apt escapes a version's colon in file names, which a web server would unescape.
+        package.rename(folder / package.name.replace("%3a", "."))
     inside = chroot(servers, {"/mnt": folder})
     index = commands.run(*inside, "env", "--chdir=/mnt", "apt-ftparchive", "packages", ".")
     (folder / "Packages").write_text(index)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from sluice.core.resources.kinds import Json
 
 _OCI = "application/vnd.oci.image"
+_NAME = "org.opencontainers.image.ref.name"
 
 
 class Layer(NamedTuple):
@@ -46,12 +47,17 @@ def image(folder: pathlib.Path, tag: str, layers: list[Layer], settings: Json) -
         "layers": [item.descriptor for item in layers],
     }
     descriptor = _document(folder, "manifest.v1+json", manifest)
-    return descriptor | {"annotations": {"org.opencontainers.image.ref.name": tag}}
+    return descriptor | {"annotations": {_NAME: tag}}
 
 
 def index(folder: pathlib.Path, manifests: list[Json]) -> None:
     (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
     (folder / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
+
+
+def tags(folder: pathlib.Path) -> list[str]:
+    manifests = json.loads((folder / "index.json").read_text())["manifests"]
+    return [item["annotations"][_NAME] for item in manifests]
 
 
 def _document(folder: pathlib.Path, media_type: str, content: Json) -> Json:

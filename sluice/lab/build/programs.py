@@ -38,10 +38,27 @@ def helm() -> pathlib.Path:
     return folder / "bin/helm"
 
 
+def kind() -> pathlib.Path:
+    """A folder whose bin/ has kind, and Podman for it to use."""
+    specs = ["kubernetes-kind=0.31", "podman=5.8", "runc"]
+    return cached("kind", "Downloading kind and Podman", [specs], lambda f: conda(specs, f))
+
+
 def cluster_api() -> pathlib.Path:
     """A folder with bin/ (core, kubeadm, clusterctl) and the two managers' manifests."""
     title = "Compiling Cluster API (some minutes, once)"
     return cached("cluster-api", title, [(_GO_TOOLS / "go.mod").read_text()], _build_cluster_api)
+
+
+def kubeadm_control_plane() -> pathlib.Path:
+    """Apart from the rest of Cluster API, as only a lab with kind runs it."""
+
+    def build(folder: pathlib.Path) -> None:
+        shutil.copytree(_GO_TOOLS, folder / "module")
+        _compile(folder, "sigs.k8s.io/cluster-api/controlplane/kubeadm")
+
+    inputs: list[object] = [(_GO_TOOLS / "go.mod").read_text()]
+    return cached("go.kubeadm", "Compiling KubeadmControlPlane", inputs, build) / "bin/kubeadm"
 
 
 def conda(specs: list[str], folder: pathlib.Path, *, runs_at: str | None = None) -> None:
@@ -74,15 +91,33 @@ def conda(specs: list[str], folder: pathlib.Path, *, runs_at: str | None = None)
 def go_tools(module: pathlib.Path, folder: pathlib.Path) -> None:
     """Compile the tools that a module pins into the folder's bin/."""
     shutil.copytree(module, folder / "module")
+    _compile(folder, "tool")
+
+
+def go_module(name: str, release: str, *packages: str) -> pathlib.Path:
+    """A folder whose bin/ has these programs of MODULE@VERSION, with the libraries that it pins."""
+    module, _, version = release.partition("@")
+    paths = [str(pathlib.PurePosixPath(module, package)) for package in packages]
+
+    def build(folder: pathlib.Path) -> None:
+        (folder / "module").mkdir()
+        commands.run(_go(), "mod", "init", "lab", cwd=folder / "module")
+        commands.run(_go(), "get", *(f"{path}@{version}" for path in paths), cwd=folder / "module")
+        _compile(folder, *paths)
+
+    return cached(f"go.{name}", f"Compiling {release} (once)", [release, packages], build)
+
+
+def _compile(folder: pathlib.Path, *packages: str) -> None:
     # Less collecting of the compiler's garbage, and no debug data that the linker would drop.
     settings = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "1500MiB"}
     flags = ("-gcflags=all=-dwarf=false", "-ldflags=-s -w")
-    build = (_go(), "build", *flags, "-o", f"{folder}/bin/", "tool")
+    build = (_go(), "build", *flags, "-o", f"{folder}/bin/", *packages)
     commands.run(*build, cwd=folder / "module", env=settings, timeout=3600)
 
 
 def go_source(name: str, folder: pathlib.Path) -> pathlib.Path:
-    """Where Go keeps a module that `go_tools` has compiled into this folder."""
+    """Where Go keeps a module that has been compiled into this folder."""
     locate = (_go(), "list", "-m", "-f", "{{.Dir}}", name)
     return pathlib.Path(commands.run(*locate, cwd=folder / "module").strip())
 
