@@ -14,7 +14,8 @@ from profiler.machines import Machine
 
 _CONTROL_PLANES = ("slurmctld", "kube-apiserver", "etcd", "k3s-server")
 # Every Node has pods of these namespaces, so they count only by the CPU time that they use.
-_SYSTEM_PODS = ("kube-system", "sluice-system")
+# Of a folder NAMESPACE_POD_UID. Helm can put the gateways in any namespace.
+_SYSTEM_POD = re.compile(r"kube-system_|sluice-system_|[^_]+_sluice-gateway-")
 _POD = re.compile(r"[-/]pod([0-9a-f][-_0-9a-f]{31,35})")
 _AGENT_LOCKS = ("run/sluice/claim.lock", "run/sluice/bootstrap.lock")
 _SAMPLE_SECONDS = 0.2
@@ -58,8 +59,8 @@ def obstacle(machine: Machine) -> str:
 
 
 def _workload(machine: Machine, processes: list[_Process]) -> str:
-    folders = [name.rpartition("/")[2].split("_") for name in machine.glob("var/log/pods/*")]
-    system = {parts[-1] for parts in folders if parts[0] in _SYSTEM_PODS}
+    folders = [name.rpartition("/")[2] for name in machine.glob("var/log/pods/*")]
+    system = {folder.rpartition("_")[2] for folder in folders if _SYSTEM_POD.match(folder)}
     for pid, name, _ in processes:
         # With cgroup v2, one slurmstepd sleeps for ever to hold the scope open.
         if name == "slurmstepd" and "infinity" not in machine.optional(f"proc/{pid}/cmdline"):

@@ -217,6 +217,11 @@ UID = "0a1b2c3d-0000-1111-2222-333344445555"
         ("slurmctld", {}, "runs a control plane"),
         ("a) b", {"proc/7/cgroup": f"0::/kubepods-pod{UID.replace('-', '_')}.slice"}, "runs a pod"),
         ("a", {"proc/7/cgroup": f"0::/pod{UID}", f"var/log/pods/kube-system_a_{UID}/0": ""}, ""),
+        (
+            "a",
+            {"proc/7/cgroup": f"0::/pod{UID}", f"var/log/pods/x_sluice-gateway-a_{UID}/0": ""},
+            "",
+        ),
     ],
 )
 def test_work_is_recognised(tmp_path, name, files, verdict):
