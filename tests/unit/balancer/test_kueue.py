@@ -12,7 +12,7 @@ from balancer.live.workers import Workers
 from balancer.model import Side, Size
 from sluice.core.kube.client import ApiError
 from sluice.core.resources.kinds import Key
-from tests.unit.balancer.test_sides import seat
+from tests.unit.balancer.seats import seat
 from tests.unit.fake_api import FakeApi
 
 ROOM = 'couldn\'t assign flavors to pod set main: topology "t" allows to fit only 1 out of 2 pod(s)'

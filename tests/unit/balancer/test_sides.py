@@ -5,33 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from balancer.live import batch, budgets, constraints, nodes, pods
-from balancer.live.sides import LiveGroup
 from balancer.live.workers import Workers
 from balancer.model import Side, Size
-from capi_provider.members import Member
-from sluice.core.resources.balancers import GroupTerms
 from sluice.core.resources.controlplane import Partition
-from sluice.core.resources.hosts import Host
 from slurm_bridge.server.nodes import demand
 from tests.unit.balancer.queue_rows import JOB
-
-
-def seat(name, side, template, machines=(), notes=None):
-    facts = {"os": "debian", "architecture": "amd64", "cpus": 8, "memoryMiB": 16384, "python": "3"}
-    hosts = [
-        Host.model_validate(
-            {
-                "metadata": {"name": host},
-                "spec": {"address": host, "sshKeySecretRef": {"name": "key"}, "site": site},
-                "status": {"facts": {"hostname": host, **facts}, "profile": {"labels": labels}},
-            }
-        )
-        for host, labels, site in (("a", [], "north"), ("b", ["avx512"], "south"))
-    ]
-    deployment = {"metadata": {"annotations": notes or {}}, "spec": {"template": {"spec": {}}}}
-    bootstrap = {"metadata": {"name": name}, "spec": {"template": {"spec": template}}}
-    members = {host: Member({"status": {"nodeRef": {"name": host}}}) for host in machines}
-    return LiveGroup(GroupTerms(name=name, max=9), side, deployment, bootstrap, hosts, members)
+from tests.unit.balancer.seats import seat
 
 
 def waiting(*others, **fields):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.vkubelet.pods.test_statuses import RUNNING, status
+from tests.unit.vkubelet.pods.reported import RUNNING, status
 
 EXITED = {"terminated": {"exitCode": 3, **RUNNING["running"]}}
 
