@@ -65,7 +65,7 @@ spec:
       nodeRegistration:
         kubeletExtraArgs: [{name: node-ip, value: "{{ ds.meta_data.local_ipv4 }}"}]
     preKubeadmCommands:
-      - sh /etc/sluice/endpoint.sh prepare && systemctl enable --now sluice-endpoint || exit
+      - /etc/sluice/endpoint.sh prepare && systemctl enable --now sluice-endpoint || exit
       - systemctl enable --now containerd && systemctl enable kubelet || exit
       - sysctl --write net.ipv4.ip_forward=1
     files:
@@ -80,8 +80,8 @@ spec:
 
           [Service]
           RuntimeDirectory=sluice-endpoint
-          ExecStart=/bin/sh /etc/sluice/endpoint.sh run
-          ExecStopPost=/bin/sh /etc/sluice/endpoint.sh drop
+          ExecStart=/etc/sluice/endpoint.sh run
+          ExecStopPost=/etc/sluice/endpoint.sh drop
           Restart=always
           RestartSec=2
 
@@ -95,7 +95,7 @@ spec:
             vrrp_version 3
           }
           vrrp_script api_server {
-            script "/bin/sh /etc/sluice/endpoint.sh check"
+            script "/etc/sluice/endpoint.sh check"
             interval 3
             fall 2
             init_fail
@@ -115,7 +115,9 @@ spec:
           }
       # Its own variables have no braces, or clusterctl would take them for the template's.
       - path: /etc/sluice/endpoint.sh
+        permissions: "0755"
         content: |
+          #!/bin/sh
           set -eu
           address='${ENDPOINT_ADDRESS}' folder=/run/sluice-endpoint
           device=$(ip -4 route show match "$address" scope link | awk '$2 == "dev" { print $3; exit }')
@@ -140,7 +142,7 @@ spec:
               # Two clusters on one network must not share a router's number.
               router=$(($(echo "$address" | cut -d. -f4) % 255 + 1))
               sed "s/DEVICE/$device/; s/ROUTER/$router/" /etc/sluice/keepalived.conf >$folder/conf
-              exec keepalived --dont-fork --vrrp --log-console --dont-respawn --use-file $folder/conf \
+              exec keepalived --dont-fork --vrrp --dont-respawn --use-file $folder/conf \
                 --pid $folder/pid --vrrp_pid $folder/vrrp.pid ;;
             drop)
               ip address delete "$address/32" dev "$device" 2>/dev/null || true ;;

@@ -73,10 +73,12 @@ def boot(index: int, image: pathlib.Path, programs: pathlib.Path) -> None:
     name = layout.host_name(index)
     root = new_disk(name, _DISKS)
     _personalize(root, image, index)
-    if layout.BARE.exists():
-        _for_any_cluster(root)
     binds = [f"--bind={layout.SHARED}:/shared", f"--bind-ro={programs}:/opt/kubernetes"]
     binds.append(f"--bind-ro={pod_network.SOURCE}:/usr/local/lib/gateway")
+    if layout.BARE.exists():
+        _for_any_cluster(root)
+        (root.parent / "images").mkdir()
+        binds.append(f"--bind={root.parent}/images:/var/lib/containerd")
     start(name, _DISKS, str(image), layout.host_namespace(index), binds)
 
 
@@ -179,7 +181,14 @@ def _for_any_cluster(root: pathlib.Path) -> None:
     kubeadm.unlink()
     shutil.copytree(layout.DATA / "bare", root, dirs_exist_ok=True)
     kubeadm.chmod(0o755)
+    use_overlays(root)
     (root / "etc/systemd/system/gateway.service").symlink_to("/dev/null")
+
+
+def use_overlays(root: pathlib.Path) -> None:
+    """Where containerd's folder is on a real disk, it need not copy each image for each pod."""
+    settings = root / "etc/containerd/lab.toml"
+    settings.write_text(settings.read_text().replace('"native"', '"overlayfs"'))
 
 
 def _identity(image: pathlib.Path, index: int) -> dict[str, str]:

@@ -133,14 +133,12 @@ def _node_context() -> pathlib.Path:
     (root / "opt/kubernetes").mkdir(parents=True)
     for name in ("kubeadm", "kubelet", "kubectl"):
         shutil.copy(programs.kubernetes() / name, root / "opt/kubernetes")
-    containerd = (root / _FROM_A_HOST[0]).read_text()
+    hosts.use_overlays(root)
     bridge = {"type": "bridge", "isDefaultGateway": True, "ipMasq": True, "hairpinMode": True}
     plugins = [bridge | {"ipam": {"type": "host-local", "subnet": _PODS}}]
     files = {
         "kind/version": f"v{programs.KUBERNETES_VERSION}",
         "kind/boot": (layout.DATA / "kind-node.sh").read_text(),
-        # Its /var is a volume, which can hold an overlay.
-        _FROM_A_HOST[0]: containerd.replace('"native"', '"overlayfs"'),
         "etc/ssl/certs/lab.pem": certificates.CA.read_text(),
         "etc/cni/net.d/lab.conflist": json.dumps(
             {"cniVersion": "1.0.0", "name": "lab", "plugins": plugins}
@@ -148,7 +146,7 @@ def _node_context() -> pathlib.Path:
     }
     hosts.write(root, files)
     commands.run("chmod", "-R", "a+rX,go-w", root)
-    (root / _FROM_A_HOST[1]).chmod(0o755)
+    (root / "usr/local/sbin/with-cgroups").chmod(0o755)
     masked = " ".join([*hosts.MASKED, "getty@.service", "getty-static.service"])
     (folder / "Containerfile").write_text(_NODE_CONTAINERFILE.format(masked=masked))
     return folder
