@@ -15,7 +15,7 @@ concurrency:
 
 jobs:
   kind-e2e:
-    # Its image has Docker, kind, Go and Python 3.12.
+    # Its image has Docker, Go and Python 3.12.
     runs-on: ubuntu-24.04
     timeout-minutes: 75
     steps:

@@ -37,7 +37,7 @@ class Search:
         return self._fewest(pool)
 
     def balanced(self, fixed: Pool) -> Pool | None:
-        """What a fixed split has to buy is the first guess, as runs under a Balancer take longest."""
+        """What a fixed split has to buy is the first guess, as a Balancer's runs cost most."""
         catalogue = self._catalogue
         if self._excess(pool := catalogue.today) > 1:
             for kind, group in {group.kind: group for group in catalogue.scales}.items():

@@ -2,32 +2,25 @@
 
 import contextlib
 import os
-import pathlib
 import random
 
 import pytest
 
+from sluice.core import shipped
 from sluice.core.errors import SluiceError
-from sluice.lab import commands, lab, layout
+from sluice.lab import commands, lab, services
 from sluice.lab.build import cache, programs
 from tests.e2e import harness as h
-from tests.e2e import management, pool
+from tests.e2e import pool
 
 pytest.register_assert_rewrite("tests.conformance", "tests.e2e.differential")
 _CHANGING = ("story", "ends_lab")
-
-
-def pytest_configure():
-    if kubeconfig := os.environ.get("SLUICE_E2E_KUBECONFIG"):
-        layout.KUBECONFIG = pathlib.Path(kubeconfig).resolve()
 
 
 def pytest_collection_modifyitems(items):
     if seed := os.environ.get("SLUICE_E2E_ORDER"):
         items.sort(key=lambda test: random.Random(f"{seed} {test.path.name}").random())
     items.sort(key=lambda test: bool(test.get_closest_marker("ends_lab")))
-    for test in () if management.is_own() else filter(management.needs_own, items):
-        test.add_marker(pytest.mark.skip("It needs the lab's own management cluster."))
 
 
 @pytest.fixture(scope="session")
@@ -35,14 +28,12 @@ def running_lab():
     # Fails rather than skips: a run without the real parts has tested nothing.
     lab.require_up()
     lab.up()
-    if not management.is_own():
-        management.hand_over_hosts()
 
 
 @pytest.fixture(scope="module", autouse=True)
 def demo_clusters(running_lab, request):
     lab.require_up()
-    h.run("apply", *management.examples())
+    h.run("apply", "--filename", shipped.EXAMPLES)
     pool.arrange()
     h.until_phase("hello", "Succeeded")
     before = pool.state()
@@ -99,7 +90,8 @@ def lent_host():
 def pytest_runtest_makereport(call):
     report = yield
     if report.failed and lab.is_up():
-        for name, log in management.logs().items():
+        for name in ("manager", "vkubelet"):
+            log = services.log_file(name).read_text()
             report.sections.append((name, commands.tail(log, 30)))
         report.sections.append(("resources", h.run("get", "sluice,machines,nodes", "-o", "wide")))
         with contextlib.suppress(SluiceError, IndexError):

@@ -6,9 +6,10 @@ import threading
 
 import pytest
 
+from sluice.core import shipped
 from sluice.lab import cgroups, services
 from tests.e2e import harness as h
-from tests.e2e import management, work
+from tests.e2e import work
 
 SLURM = {"slurmd", "slurmstepd"}
 KUBERNETES = {"kubelet", "containerd-shim"}
@@ -89,7 +90,7 @@ def test_a_host_moves_under_a_job_serves_a_pod_and_comes_back_never_serving_both
     job.open()
     assert "Done" in h.sluice("move", host, "--to", "cloud-workers").stdout
     assert h.job_state(job.id) == "COMPLETED"
-    h.run("apply", *management.examples())
+    h.run("apply", "--filename", shipped.EXAMPLES)
     assert (replicas(), h.hosts_in("hpc-compute"), h.free_hosts()) == ([1, 2], [other], free)
     traces = "pgrep -u lab1; ipcs | grep games; ls -d /tmp/left* /dev/shm/left /etc/munge/*"
     assert h.on(host, f"set +e; ({traces}) 2>/dev/null; true") == ""

@@ -7,13 +7,11 @@ import yaml
 
 from sluice.lab import layout
 from tests.e2e import harness as h
-from tests.e2e import management
 from tests.support import ROOT
 
 GATE = [{"name": "Pass the gate", "ansible.builtin.command": "test ! -e /run/gate-shut"}]
 
 
-@pytest.mark.skipif(not management.is_own(), reason="Only the lab's own manager has its roles.")
 @pytest.mark.slow
 @pytest.mark.promise
 def test_roles_come_before_the_cloud_config_and_a_failed_one_keeps_the_host_out():

@@ -29,7 +29,7 @@ SETTINGS += " net/ipv4/ip_forward net/netfilter/nf_conntrack_max"
 def machine():
     files = (pathlib.Path("/proc/sys", name) for name in SETTINGS.split())
     found = {str(file): file.read_text() for file in files if file.exists()}
-    found["links"] = sorted(os.listdir("/sys/class/net"))
+    found["links"] = sorted(pathlib.Path("/sys/class/net").iterdir())
     found["mounts"] = pathlib.Path("/proc/mounts").read_text().count(layout.NAME)
     found["podman"] = pathlib.Path("/var/lib/containers").exists()
     return found
@@ -127,7 +127,7 @@ def test_its_pods_run_on_slurm_through_a_virtual_kubelet_from_helm(sh):
 
 
 def test_a_host_moves_when_asked(sh):
-    sh.run("kubectl patch balancer pool --type merge --patch '{\"spec\": {\"mode\": \"Recommend\"}}'")
+    sh.run('kubectl patch balancer pool --type merge --patch \'{"spec": {"mode": "Recommend"}}\'')
     sh.run("cloud scale deployment web --replicas 1")
     sh.run("sluice move --count 1 --from cloud-workers --to hpc-compute")
     assert len(hosts_of(sh, "hpc")) == 4

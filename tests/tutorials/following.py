@@ -47,7 +47,8 @@ class Shell:
         self._process.stdin.flush()
         output, deadline = b"", time.monotonic() + timeout
         while not (end := _END.search(text := output.decode(errors="replace"))):
-            ready, _, _ = select.select([self._process.stdout], [], [], deadline - time.monotonic())
+            left = max(deadline - time.monotonic(), 0)
+            ready, _, _ = select.select([self._process.stdout], [], [], left)
             more = ready and os.read(self._process.stdout.fileno(), 1 << 16)
             assert more, f"`{command}` did not end, or ended the shell:\n{text}"
             output += more

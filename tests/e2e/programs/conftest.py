@@ -4,7 +4,6 @@ import pytest
 
 from sluice.core.errors import SluiceError
 from tests.e2e import harness as h
-from tests.e2e import management
 
 pytest.register_assert_rewrite("tests.e2e.programs.teams")
 from tests.e2e.programs import teams  # noqa: E402
@@ -12,8 +11,6 @@ from tests.e2e.programs import teams  # noqa: E402
 
 @pytest.fixture(scope="module", autouse=True)
 def labelled_namespace(demo_clusters):
-    if not management.is_own():
-        pytest.skip("It needs the lab's own management cluster.")
     volumes = h.run("get", "pv", "--output=name")
     h.run("create", "namespace", teams.NAMESPACE)
     h.run("label", "namespace", teams.NAMESPACE, "sluice.dev/slurm=true")
