@@ -82,10 +82,12 @@ class Publisher:
                 await self._api.annotate(SlurmBridge.KIND, key, {names.PLANE_ANNOTATION: ""})
 
     def _is_anothers(self, scope: Scope) -> bool:
-        """A control plane that is moved back has an endpoint, and resumes its SlurmBridge."""
+        """A control plane that is moved back resumes its SlurmBridge. Its machines show that."""
         bridge = self._bridges.get(scope.cluster)
-        left = bridge is not None and _plane_name(bridge) == ""
-        return left and scope.plane.spec.control_plane_endpoint is None
+        if bridge is None or _plane_name(bridge) != "":
+            return False
+        known = {machine["providerID"] for machine in bridge["spec"].get("machines", [])}
+        return known.isdisjoint(machine.provider_id for machine in scope.machines)
 
     async def _carry_settings(self, scope: Scope, bridge: Json) -> None:
         """They are noted on the control plane, and so reach the next management cluster."""

@@ -139,8 +139,8 @@ spec:
                 fi
               fi ;;
             run)
-              # Two clusters on one network must not share a router's number.
-              router=$(($(echo "$address" | cut -d. -f4) % 255 + 1))
+              router='${VRRP_ID:=auto}'
+              [ "$router" != auto ] || router=$(($(echo "$address" | cksum | cut -d' ' -f1) % 255 + 1))
               sed "s/DEVICE/$device/; s/ROUTER/$router/" /etc/sluice/keepalived.conf >$folder/conf
               exec keepalived --dont-fork --vrrp --dont-respawn --use-file $folder/conf \
                 --pid $folder/pid --vrrp_pid $folder/vrrp.pid ;;

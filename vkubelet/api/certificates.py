@@ -118,8 +118,9 @@ class Certificates:
         while "certificate" not in body.get("status", {}):
             obstacle = await self._approve(body)
             if obstacle not in ("", told) and time.monotonic() > quiet_until:
-                remedy = f"To let the API server verify us, run: kubectl certificate approve {name}"
-                log.warning("Could not approve our certificate: %s. %s", obstacle, remedy)
+                log.warning(
+                    "The API server cannot verify us, as request %s %s", name.name, obstacle
+                )
                 told = obstacle
             await asyncio.sleep(delay := min(delay * 1.1, 10))
             body = await self._api.get(kinds.SIGNING_REQUEST, name)
@@ -130,14 +131,18 @@ class Certificates:
         log.info("The kubelet port has its certificate")
 
     async def _approve(self, request: Json) -> str:
-        """Return the refusal, if there is one."""
-        if request.get("status", {}).get("conditions"):
-            return ""
+        """Return what keeps the request from being signed, if anything does."""
+        conditions = request.get("status", {}).get("conditions", [])
+        for item in conditions:
+            if item["type"] in ("Denied", "Failed"):
+                return f"is {item['type']} ({item.get('message', '')}). Delete it to ask again"
+        if conditions:
+            return "is approved, but the cluster does not sign kubelets' serving certificates"
         patch = {"status": {"conditions": [_APPROVED]}}
         try:
             await self._api.patch(
                 kinds.SIGNING_REQUEST, Key.of(request), patch, subresource="approval"
             )
         except ApiError as error:
-            return str(error)
+            return f"could not be approved ({error}). Use `kubectl certificate approve`"
         return ""

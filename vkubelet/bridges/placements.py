@@ -8,6 +8,7 @@ from sluice.core.control.reconciling import Problem, Waiting
 from sluice.core.control.runtime import Runtime
 from sluice.core.resources import kinds
 from sluice.core.resources.bridges import SlurmBridge
+from sluice.core.resources.controlplane import SlurmControlPlane
 from sluice.core.resources.kinds import Json, Key
 from sluice.core.resources.pods import PodPolicy
 from slurm_bridge.protocol.client import BridgeError
@@ -66,5 +67,8 @@ def deleted(bridge: Key) -> Problem:
 def winds_down(metadata: Json) -> bool:
     """A control plane's SlurmBridge does so only when told. Otherwise its pods come first."""
     notes = metadata.get("annotations", {})
-    kept = names.PLANE_ANNOTATION in notes and names.CLOSING_ANNOTATION not in notes
+    # A stored one has an owner, until the manager gives it the annotation instead.
+    owners = [owner["kind"] for owner in metadata.get("ownerReferences", [])]
+    of_a_plane = names.PLANE_ANNOTATION in notes or SlurmControlPlane.KIND.name in owners
+    kept = of_a_plane and names.CLOSING_ANNOTATION not in notes
     return "deletionTimestamp" in metadata and not kept

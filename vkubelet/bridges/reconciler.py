@@ -160,7 +160,7 @@ class BridgeReconciler(Reconciler[SlurmBridge]):
         # One that waits for its image or its gang has no job yet.
         waiting = any(map(_wants_a_job, self._pods_of(bridge, "Pending")))
         if link.pods or waiting or not link.connected:
-            left = not bridge.metadata.annotations[names.PLANE_ANNOTATION]
+            left = bridge.metadata.annotations.get(names.PLANE_ANNOTATION) == ""
             raise Waiting(*(_LEFT_BEHIND if left else _IN_USE), retry=2)
 
     async def forget(self, key: Key) -> None:

@@ -26,8 +26,8 @@ def main(name: str, *words: str) -> None:
     elif words[:1] == ("push",):
         _push(words[-1], with_docker=with_docker)
         return
-    elif name != "kind" and not with_docker:
-        argv = podman.command(*words)
+    elif name != "kind":
+        argv = docker.with_internet(argv) if with_docker else podman.command(*words)
     os.execvp(argv[0], argv)
 
 

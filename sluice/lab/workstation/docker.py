@@ -34,8 +34,8 @@ def create_cluster(argv: list[str]) -> None:
 
 
 def with_internet(argv: list[str]) -> list[str]:
-    """These two fetch Cluster API and cert-manager, which the lab's network cannot."""
-    if argv[1:2] not in (["init"], ["upgrade"]):
+    """These fetch a base image, Cluster API or cert-manager, which the lab's network cannot."""
+    if argv[1:2] not in (["build"], ["init"], ["upgrade"]):
         return argv
     os.environ["KUBECONFIG"] = str(_OUTSIDE_KUBECONFIG)
     return ["nsenter", f"--target={cgroups.processes(places.HOLDER)[0]}", "--net", *argv]

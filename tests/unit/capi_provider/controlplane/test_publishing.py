@@ -40,8 +40,7 @@ async def test_neither_it_nor_its_secret_keeps_an_owner_that_would_be_moved(api,
 
 
 async def test_one_that_is_left_behind_is_kept_from_a_new_cluster_of_its_name(api, publisher):
-    moved, new = arrived(machine("first")), arrived()
-    new.plane.spec.control_plane_endpoint = None
+    moved, new = arrived(machine("first")), arrived(machine("second"))
     await publisher.publish(moved)
     await publisher.leave(CLUSTER.sibling("another"))
     assert "deletionTimestamp" not in api.objects["slurmbridges", "hpc"]["metadata"]
@@ -57,3 +56,8 @@ async def test_one_that_is_closed_winds_down(api, publisher):
     await publisher.publish(arrived(machine("first")))
     await publisher.close(CLUSTER)
     assert placements.winds_down(api.objects["slurmbridges", "hpc"]["metadata"])
+
+
+def test_a_stored_one_that_was_deleted_by_mistake_keeps_its_pods(api, publisher):
+    metadata = api.objects["slurmbridges", "hpc"]["metadata"]
+    assert not placements.winds_down(metadata | {"deletionTimestamp": "2030-01-01T00:00:00Z"})
