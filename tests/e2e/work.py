@@ -12,7 +12,7 @@ TRACES = {
         ls /etc/sluice | grep -v undo.d  # A worker has undo scripts too, for its firewall.
         grep -rl 6818 /etc/firewalld; true""",
     KUBERNETES: """set +e; exec 2>/dev/null
-        pgrep -l 'kubelet|containerd|pause'; grep -E 'kubelet|containerd|netns' /proc/mounts
+        pgrep -l 'kubelet|containerd|pause'; grep -E 'kubelet|/containerd/|netns' /proc/mounts
         ls -d /etc/kubernetes/*.conf /etc/kubernetes/pki/* /var/lib/kubelet/* /var/lib/cni/*
         ip -brief link | grep -E '^(cni0|veth|vxlan|sluice0)'
         iptables-save | grep -E 'KUBE-|CNI-|cali-|MASQUERADE'
