@@ -48,7 +48,7 @@ def replace_processes():
     clusterctl.init()
     # The lab's own would hide a mistake in the installed ones.
     bindings = (f"sluice-{name}" for name in (*PARTS, "node-access"))
-    h.run("delete", "clusterrolebindings", *bindings)
+    h.run("delete", "clusterrolebindings", "lab-vkubelet-address", *bindings)
 
 
 def wait():
