@@ -52,7 +52,11 @@ def get(sh, words):
 
 
 def until_prints(sh, command, wanted, timeout=180):
-    h.until(f"`{command}` to print {wanted!r}", lambda: wanted in sh.attempt(command)[1], timeout)
+    def printed():
+        status, output = sh.attempt(command)
+        return status == 0 and wanted in output
+
+    h.until(f"`{command}` to print {wanted!r}", printed, timeout)
 
 
 def job_of_the_pod(sh):
