@@ -17,6 +17,7 @@ HELD = {f"{OURS}hold": "true"}
 INCIDENTAL = {
     *("JobId", "SubmitTime", "LastSchedEval", "Scheduler", "AllocNode:Sid"),
     *("Command", "WorkDir", "StdErr", "StdOut"),
+    "AccrueTime",  # Slurm fills it in at its next pass over the queue.
 }
 
 
