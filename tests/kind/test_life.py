@@ -32,6 +32,7 @@ def machine():
     found["links"] = sorted(pathlib.Path("/sys/class/net").iterdir())
     found["mounts"] = pathlib.Path("/proc/mounts").read_text().count(layout.NAME)
     found["podman"] = pathlib.Path("/var/lib/containers").exists()
+    found["namespaces"] = sorted(pathlib.Path("/run/netns").glob("netns-*"))
     return found
 
 

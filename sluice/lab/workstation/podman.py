@@ -112,7 +112,7 @@ def install() -> None:
 def _hide_own_files() -> None:
     """Podman has no setting for some of its places. Over those, only it sees a folder in memory."""
     inside = ["nsenter", f"--target={cgroups.processes(places.HOLDER)[0]}", "--mount"]
-    kept = [network.path().parent, layout.STATE, pathlib.Path("/etc/resolv.conf").resolve().parent]
+    kept = [layout.STATE, pathlib.Path("/etc/resolv.conf").resolve().parent]
     for folder in ("/run", "/var/lib"):
         below = [path.relative_to(folder) for path in kept if path.is_relative_to(folder)]
         commands.run(*inside, "sh", "-ec", _COVER, "sh", folder, *below)
